@@ -1,0 +1,5 @@
+workspace(name = "relight")
+
+load("//tools/build:deps.bzl", "relight_deps")
+
+relight_deps()

@@ -1,0 +1,47 @@
+#include "checkpoint/snapshot/shared_memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <utility>
+
+namespace relight {
+
+absl::StatusOr<SharedMemory> SharedMemory::Create(const char* name, size_t size) {
+  UniqueFd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!fd.valid() || ftruncate(fd.get(), static_cast<off_t>(size)) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot make shared memory");
+  }
+  // A file that shrank would give whoever maps it a SIGBUS.
+  fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW);
+  return Map(std::move(fd));
+}
+
+absl::StatusOr<SharedMemory> SharedMemory::Map(UniqueFd fd) {
+  struct stat info {};
+  if (fstat(fd.get(), &info) != 0) return absl::ErrnoToStatus(errno, "bad shared memory");
+  void* data = mmap(nullptr, info.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
+  if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map shared memory");
+  madvise(data, info.st_size, MADV_DONTFORK);
+  madvise(data, info.st_size, MADV_DONTDUMP);
+  SharedMemory memory;
+  memory.fd_ = std::move(fd);
+  memory.data_ = static_cast<char*>(data);
+  memory.size_ = info.st_size;
+  return memory;
+}
+
+SharedMemory& SharedMemory::operator=(SharedMemory&& other) noexcept {
+  std::swap(fd_, other.fd_);
+  std::swap(data_, other.data_);
+  std::swap(size_, other.size_);
+  return *this;
+}
+
+SharedMemory::~SharedMemory() {
+  if (data_ != nullptr) munmap(data_, size_);
+}
+
+}  // namespace relight

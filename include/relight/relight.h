@@ -1,0 +1,191 @@
+/* Relight's C ABI. relight.hpp and cuda.hpp are written over it.
+ *
+ * A function that returns int gives 0 on success. Otherwise it gives the exit code that suits the
+ * error (64 misuse, 65 a bad or mismatched checkpoint, 74 could not save, 78 environment, 1 any
+ * other), and relight_last_error() says more. No function returns once it has found the CUDA
+ * context dead: the process reports the fault and ends, and its successor resumes.
+ *
+ * Structs begin with their size and only grow. Zero one, then set `size` to its sizeof. */
+#ifndef RELIGHT_RELIGHT_H_
+#define RELIGHT_RELIGHT_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+const char* relight_version(void);
+
+/* The calling thread's latest error. Valid until its next call. */
+const char* relight_last_error(void);
+
+/* ---- The process ---- */
+
+/* Turns this process into a supervisor that runs the same command as its worker. Returns only in
+ * a worker, or on error. Call it first in main, before CUDA is touched. */
+int relight_supervise(int argc, char* const* argv);
+
+/* Whether a run in `dir` will resume from saved state. Callable before the run is opened. */
+int relight_will_resume(const char* dir, int* resumes);
+
+/* Nonzero while this process is a standby that has not taken over. */
+int relight_is_standby(void);
+
+/* Nest freely. While suspended, no silence counts as a hang. */
+void relight_suspend_hang_timeout(void);
+void relight_resume_hang_timeout(void);
+
+/* ---- A run. One at a time in a process, used from one thread at a time. ---- */
+
+typedef struct relight_run relight_run;
+
+typedef struct relight_run_options {
+  size_t size;
+  const char* dir;
+  /* The cudaStream_t that trains. NULL is the legacy default stream. */
+  void* stream;
+  /* Nonzero for a GPU trainer. Otherwise the first tracked GPU memory makes it one. */
+  int32_t uses_cuda;
+  /* Describes the configuration. State saved under another fingerprint is refused. */
+  const char* fingerprint;
+  /* Options of `relight run`, as "checkpoint-every=100". Flags and the environment beat them. */
+  const char* const* settings;
+  size_t setting_count;
+} relight_run_options;
+
+int relight_run_open(const relight_run_options* options, relight_run** run);
+void relight_run_close(relight_run* run);
+
+/* Names another stream that writes tracked state. Snapshots wait for it, and it for them. */
+int relight_add_stream(relight_run* run, void* stream);
+
+/* ---- Tracked state ---- */
+
+typedef enum relight_dtype {
+  RELIGHT_U8 = 0,
+  RELIGHT_I8 = 1,
+  RELIGHT_U16 = 2,
+  RELIGHT_I16 = 3,
+  RELIGHT_U32 = 4,
+  RELIGHT_I32 = 5,
+  RELIGHT_U64 = 6,
+  RELIGHT_I64 = 7,
+  RELIGHT_F16 = 8,
+  RELIGHT_BF16 = 9,
+  RELIGHT_F32 = 10,
+  RELIGHT_F64 = 11,
+  RELIGHT_BOOL = 12,
+  RELIGHT_F8_E4M3 = 13,
+  RELIGHT_F8_E5M2 = 14
+} relight_dtype;
+
+enum {
+  RELIGHT_ALLOW_NON_FINITE = 1, /* NaN and infinity in it are no fault. */
+  RELIGHT_PLAIN_VALUE = 2       /* A variable, not a tensor. It may hold anything. */
+};
+
+typedef struct relight_tensor {
+  size_t size;
+  const char* name;
+  void* data; /* Contiguous device, managed or host memory. Borrowed. */
+  int32_t dtype;
+  uint32_t flags;
+  const int64_t* shape;
+  size_t rank;
+} relight_tensor;
+
+/* Tracks a tensor. Tracking a name again gives it a new address or shape. Tensors with the same
+ * address and size are stored once. */
+int relight_track(relight_run* run, const relight_tensor* tensor);
+
+/* Both return 0 on success. What `save` gives must stay valid until its next call. */
+typedef int (*relight_save_fn)(void* user, const void** data, size_t* length);
+typedef int (*relight_load_fn)(void* user, const void* data, size_t length);
+
+/* Tracks bytes whose length may change. */
+int relight_track_blob(relight_run* run, const char* name, relight_save_fn save,
+                       relight_load_fn load, void* user);
+
+int relight_untrack(relight_run* run, const char* name);
+
+/* Before the restore: describes the entries of the state that will be restored, so that their
+ * destinations can be made. `data` is NULL; the rest is valid until the restore. */
+int relight_saved_count(relight_run* run, size_t* count);
+int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry);
+/* Copies a saved entry into host memory. `length` must be its size. */
+int relight_saved_read(relight_run* run, const char* name, void* data, size_t length);
+
+/* Called with the step after each restore of saved state, or in place of a step that is skipped.
+ * Returns 0 on success. */
+typedef int (*relight_hook_fn)(void* user, int64_t step);
+int relight_on_restore(relight_run* run, relight_hook_fn hook, void* user);
+int relight_on_skip(relight_run* run, relight_hook_fn hook, void* user);
+
+/* A checksum over the names and bytes of all tracked state. Waits for the stream. */
+int relight_digest(relight_run* run, uint64_t* digest);
+
+/* ---- The loop. After a stop signal these save and end the process instead of returning. ---- */
+
+/* Restores the newest state that verifies, and gives the step to do first. `total_steps` is 0 if
+ * unknown. `*more` is 0 if nothing is left to do. */
+int relight_restore(relight_run* run, int64_t total_steps, int64_t* step, int* more);
+
+/* Call it once the step's work is queued. It gives the next step, and at `total_steps` it finishes
+ * the run. */
+int relight_step_done(relight_run* run, int64_t* step, int* more);
+
+/* Ends the run here and saves its final state. `mid_step` is nonzero if the current step has
+ * begun, as after a `break`; it then counts as done. */
+int relight_finish(relight_run* run, int mid_step);
+
+/* Epoch loops, in place of relight_restore and relight_step_done. Each call gives the next epoch
+ * or batch; the first relight_next_epoch restores. A batch is a step. relight_leave_batches ends an
+ * inner loop early. */
+int relight_next_epoch(relight_run* run, int64_t total_epochs, int64_t* epoch, int* more);
+int relight_next_batch(relight_run* run, int64_t total_batches, int64_t* batch, int* more);
+int relight_leave_batches(relight_run* run);
+
+/* The step under way, which is also the number of steps done. */
+int64_t relight_step(const relight_run* run);
+
+/* Optional: says that tracked GPU state is unchanged since the step began, and is about to change.
+ * Where no device slot fits, a snapshot can then overlap the forward and backward pass. Once used,
+ * call it in every step. */
+int relight_before_update(relight_run* run);
+
+/* Asks for a checkpoint at the next step boundary. */
+int relight_save(relight_run* run);
+
+/* Records a measurement of the state that the next step boundary will see. */
+int relight_metric(relight_run* run, const char* name, double value);
+
+/* ---- Checks and scopes. Thread-safe, and usable with no run. ---- */
+
+typedef enum relight_api {
+  RELIGHT_API_CUDA_RUNTIME = 0,
+  RELIGHT_API_CUDA_DRIVER = 1,
+  RELIGHT_API_CUBLAS = 2,
+  RELIGHT_API_CUDNN = 3,
+  RELIGHT_API_NCCL = 4
+} relight_api;
+
+/* Judges a call's failure, without synchronizing. Does not return if the context is dead. Otherwise
+ * returns 1, with the error described in relight_last_error(). `status_name` may be NULL. */
+int relight_call_failed(int32_t api, int32_t status, const char* status_name, const char* call,
+                        const char* file, int32_t line);
+
+/* Returns if the context is alive, or if there is none. */
+void relight_probe(const char* noticed_by);
+
+/* Has the GPU mark, in stream order, that the work queued until relight_scope_leave belongs to
+ * `name`. Scopes nest, and can be captured in a graph. The stream's context must be current. */
+void relight_scope_enter(void* stream, const char* name);
+void relight_scope_leave(void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* RELIGHT_RELIGHT_H_ */

@@ -1,0 +1,440 @@
+// Relight for C++17. Header-only, over the C ABI; it needs no CUDA header.
+//
+//   relight::Supervise(argc, argv);
+//   relight::Run run("runs/mnist", stream);
+//   run.Track("weights", weights, {rows, columns});
+//   for (int64_t step : run.Steps(100'000)) TrainStep(step);
+#ifndef RELIGHT_RELIGHT_HPP_
+#define RELIGHT_RELIGHT_HPP_
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <exception>
+#include <functional>
+#include <list>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "relight/relight.h"
+
+struct CUstream_st;
+struct __half;         // NOLINT(bugprone-reserved-identifier)
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+
+namespace relight {
+
+// Left uncaught, it ends the program with its message and exit code.
+class Error : public std::runtime_error {
+ public:
+  Error(int exit_code, const std::string& message)
+      : std::runtime_error(message), exit_code_(exit_code) {}
+  int exit_code() const { return exit_code_; }
+
+ private:
+  int exit_code_;
+};
+
+namespace internal {
+
+[[noreturn]] inline void Exit(int exit_code, const char* message) {
+  std::fprintf(stderr, "relight: %s\n", message);
+  std::fflush(nullptr);
+  std::_Exit(exit_code);
+}
+
+inline void ExitPlainlyOnUncaughtError() {
+  static const std::terminate_handler previous = std::set_terminate([] {
+    relight_probe("an uncaught exception");
+    try {
+      if (std::current_exception()) throw;
+    } catch (const Error& error) {
+      Exit(error.exit_code(), error.what());
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the previous handler describes it.
+    }
+    if (previous != nullptr) previous();
+    std::abort();
+  });
+}
+
+inline void ThrowIfFailed(int code) {
+  if (code == 0) return;
+  ExitPlainlyOnUncaughtError();
+  throw Error(code, relight_last_error());
+}
+
+template <typename T>
+constexpr int32_t DTypeOf() {  // -1 if T is no number.
+  if constexpr (std::is_same_v<T, float>) return RELIGHT_F32;
+  if constexpr (std::is_same_v<T, double>) return RELIGHT_F64;
+  if constexpr (std::is_same_v<T, __half>) return RELIGHT_F16;
+  if constexpr (std::is_same_v<T, __nv_bfloat16>) return RELIGHT_BF16;
+  if constexpr (std::is_integral_v<T> && sizeof(T) <= 8) {
+    const int32_t is_signed = std::is_signed_v<T> ? 1 : 0;
+    return std::is_same_v<T, bool> ? RELIGHT_BOOL : 2 * __builtin_ctz(sizeof(T)) + is_signed;
+  }
+  return -1;
+}
+
+// A range of indices for a range-for. It must be looped over once, where it is made.
+class Loop {
+ public:
+  using Advance = std::function<bool(int64_t& index)>;
+  struct End {};
+  struct Iterator {
+    Loop* loop;
+    int64_t operator*() const { return loop->index_; }
+    void operator++() { loop->Next(); }
+    bool operator!=(End) const { return loop->in_body_; }
+  };
+
+  Loop(Advance advance, std::function<int()> on_break)
+      : advance_(std::move(advance)), on_break_(std::move(on_break)) {}
+  Loop(const Loop&) = delete;
+  Loop& operator=(const Loop&) = delete;
+  ~Loop() {
+    // A range-for shows a `break` only here. An exception leaves the step half done.
+    if (!in_body_ || std::uncaught_exceptions() > exceptions_) return;
+    if (const int code = on_break_()) Exit(code, relight_last_error());
+  }
+
+  Iterator begin() {
+    Next();
+    return {this};
+  }
+  End end() const { return {}; }
+
+ private:
+  void Next() {
+    in_body_ = false;
+    in_body_ = advance_(index_);
+  }
+
+  Advance advance_;
+  std::function<int()> on_break_;
+  int64_t index_ = 0;
+  bool in_body_ = false;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+}  // namespace internal
+
+// Call it first in main. Returns only in a worker; a no-op under `relight run`.
+inline void Supervise(int argc, char** argv) {
+  internal::ThrowIfFailed(relight_supervise(argc, argv));
+  internal::ExitPlainlyOnUncaughtError();
+}
+
+// Whether a Run in `dir` will resume from saved state. Ask before truncating a log.
+inline bool WillResume(const std::string& dir) {
+  int resumes = 0;
+  internal::ThrowIfFailed(relight_will_resume(dir.c_str(), &resumes));
+  return resumes != 0;
+}
+
+// Whether this process waits to take over. It may do a throwaway step to warm up before the loop.
+inline bool IsStandby() { return relight_is_standby() != 0; }
+
+// While one lives, no silence counts as a hang.
+class NoHangTimeout {
+ public:
+  NoHangTimeout() { relight_suspend_hang_timeout(); }
+  NoHangTimeout(const NoHangTimeout&) = delete;
+  NoHangTimeout& operator=(const NoHangTimeout&) = delete;
+  ~NoHangTimeout() { relight_resume_hang_timeout(); }
+};
+
+struct Options {
+  // Describes the configuration. State saved under another fingerprint is refused.
+  std::string fingerprint;
+  // Options of `relight run`, by flag name. Flags and the environment beat them.
+  std::map<std::string, std::string> settings;
+
+  Options& Set(const std::string& name, std::string value) {
+    settings[name] = std::move(value);
+    return *this;
+  }
+  template <typename Number, typename = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  Options& Set(const std::string& name, Number value) {
+    return Set(name, std::to_string(value));
+  }
+};
+
+struct SavedEntry {
+  relight_dtype dtype;
+  std::vector<int64_t> shape;
+};
+
+// A training run that resumes by itself. Methods throw Error. Tracked memory is borrowed, and must
+// outlive the loop.
+class Run {
+ public:
+  // For a CPU trainer, or one on CUDA's legacy default stream.
+  explicit Run(const std::string& dir, const Options& options = {}) {
+    Open(dir, nullptr, false, options);
+  }
+  Run(const std::string& dir, CUstream_st* stream, const Options& options = {}) {
+    Open(dir, stream, stream != nullptr, options);
+  }
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  ~Run() { relight_run_close(run_); }
+
+  // Names another stream that writes tracked state.
+  void AddStream(CUstream_st* stream) { Check(relight_add_stream(run_, stream)); }
+
+  // A tensor in device, managed or host memory. Call it again when the address or shape changes.
+  template <typename T>
+  void Track(const std::string& name, T* data, const std::vector<int64_t>& shape,
+             uint32_t flags = 0) {
+    if constexpr (internal::DTypeOf<T>() >= 0) {
+      Track(name, data, static_cast<relight_dtype>(internal::DTypeOf<T>()), shape, flags);
+    } else {
+      static_assert(std::is_trivially_copyable_v<T>, "elements must be trivially copyable");
+      std::vector<int64_t> bytes = shape;
+      bytes.push_back(sizeof(T));
+      Track(name, data, RELIGHT_U8, bytes, flags);
+    }
+  }
+  void Track(const std::string& name, void* data, relight_dtype dtype,
+             const std::vector<int64_t>& shape, uint32_t flags = 0) {
+    const relight_tensor tensor{sizeof tensor, name.c_str(), data,        dtype,
+                                flags,         shape.data(), shape.size()};
+    Check(relight_track(run_, &tensor));
+  }
+
+  // A plain variable: a counter, a struct, a random engine.
+  template <typename T>
+  void Track(const std::string& name, T& value) {
+    static_assert(!std::is_pointer_v<T>, "to track what a pointer points at, give its shape");
+    static_assert(!std::is_const_v<T>, "a restore must be able to write it");
+    static_assert(std::is_trivially_copyable_v<T>, "give Track a save and a load function");
+    Track(name, &value, {}, RELIGHT_PLAIN_VALUE);
+  }
+
+  // A vector or string, whose length may change. It is not scanned for NaN.
+  template <typename T>
+  void Track(const std::string& name, std::vector<T>& values) {
+    TrackResizable(name, values);
+  }
+  void Track(const std::string& name, std::string& text) { TrackResizable(name, text); }
+
+  // Anything else, as bytes.
+  void Track(const std::string& name, std::function<std::string()> save,
+             std::function<void(std::string_view)> load) {
+    auto keep_and_view = [save = std::move(save), bytes = std::string()]() mutable {
+      bytes = save();
+      return std::string_view(bytes);
+    };
+    TrackBlob(name, std::move(keep_and_view), std::move(load));
+  }
+
+  void Untrack(const std::string& name) { Check(relight_untrack(run_, name.c_str())); }
+
+  // Before the loop: the entries of the state that will be restored, so that their destinations can
+  // be made. Empty in a new run.
+  std::map<std::string, SavedEntry> Saved() {
+    size_t count = 0;
+    Check(relight_saved_count(run_, &count));
+    std::map<std::string, SavedEntry> entries;
+    for (size_t i = 0; i < count; ++i) {
+      relight_tensor entry{};
+      entry.size = sizeof entry;
+      Check(relight_saved_entry(run_, i, &entry));
+      entries[entry.name] = {static_cast<relight_dtype>(entry.dtype),
+                             {entry.shape, entry.shape + entry.rank}};
+    }
+    return entries;
+  }
+  void ReadSaved(const std::string& name, void* host_memory, size_t length) {
+    Check(relight_saved_read(run_, name.c_str(), host_memory, length));
+  }
+
+  // Runs after saved state is restored, to rebuild what derives from it. When an epoch loop resumes
+  // mid-epoch it runs twice: before the epoch's first line, and before the batch.
+  void OnRestore(std::function<void(int64_t step)> hook) {
+    Check(relight_on_restore(run_, CallHook, &hooks_.emplace_back(Hook{this, std::move(hook)})));
+  }
+  // Runs in place of a step that --skip-budget leaves out, to move the data on.
+  void OnSkip(std::function<void(int64_t step)> hook) {
+    Check(relight_on_skip(run_, CallHook, &hooks_.emplace_back(Hook{this, std::move(hook)})));
+  }
+
+  // The steps that are left of 0 to total - 1. `break` and `return` finish the run.
+  internal::Loop Steps(int64_t total) {
+    auto advance = [this, total, first = true](int64_t& step) mutable {
+      int more = 0;
+      if (total <= 0) return false;
+      Check(std::exchange(first, false) ? relight_restore(run_, total, &step, &more)
+                                        : relight_step_done(run_, &step, &more));
+      return more != 0;
+    };
+    return {advance, [this] { return relight_finish(run_, 1); }};
+  }
+
+  // for (int64_t epoch : run.Epochs(10)) {
+  //   Shuffle(epoch);
+  //   for (int64_t batch : run.Batches(count)) TrainStep(batch);
+  //   Validate();
+  // }
+  // The code around the inner loop takes effect on tracked state exactly once an epoch.
+  internal::Loop Epochs(int64_t total) {
+    return {Advancing(relight_next_epoch, total), [this] { return relight_finish(run_, 0); }};
+  }
+  internal::Loop Batches(int64_t total) {
+    return {Advancing(relight_next_batch, total), [this] { return relight_leave_batches(run_); }};
+  }
+
+  // For a trainer that owns its loop. Both give the step to do next.
+  //   for (int64_t step = run.Restore(total); step < total; step = run.StepDone()) TrainStep(step);
+  // Without `total`, or to stop early, call Finish after the last StepDone.
+  int64_t Restore(int64_t total = 0) {
+    int64_t step = 0;
+    int more = 0;
+    Check(relight_restore(run_, total, &step, &more));
+    finished_ = more == 0;
+    return finished_ && step < total ? total : step;
+  }
+  int64_t StepDone() {
+    int64_t step = 0;
+    int more = 0;
+    Check(relight_step_done(run_, &step, &more));
+    finished_ = more == 0;
+    return step;
+  }
+  void Finish() {
+    Check(relight_finish(run_, 0));
+    finished_ = true;
+  }
+  // Whether such a loop has nothing left to do.
+  bool finished() const { return finished_; }
+
+  int64_t step() const { return relight_step(run_); }
+
+  // Optional, in every step: the GPU work queued so far in this step only reads tracked state.
+  void BeforeUpdate() { Check(relight_before_update(run_)); }
+  // Asks for a checkpoint at the next step boundary.
+  void Save() { Check(relight_save(run_)); }
+  // Records a measurement, for the journal and for --keep-best.
+  void Metric(const std::string& name, double value) {
+    Check(relight_metric(run_, name.c_str(), value));
+  }
+
+  // A checksum over all tracked state, in hex. Waits for the stream.
+  std::string Digest() {
+    uint64_t digest = 0;
+    Check(relight_digest(run_, &digest));
+    char hex[17];
+    std::snprintf(hex, sizeof hex, "%016llx", static_cast<unsigned long long>(digest));
+    return hex;
+  }
+
+ private:
+  struct Blob {
+    Run* run;
+    std::function<std::string_view()> save;
+    std::function<void(std::string_view)> load;
+  };
+  struct Hook {
+    Run* run;
+    std::function<void(int64_t)> call;
+  };
+
+  void Open(const std::string& dir, void* stream, bool uses_cuda, const Options& options) {
+    std::vector<std::string> settings;
+    std::vector<const char*> pointers;
+    settings.reserve(options.settings.size());
+    pointers.reserve(options.settings.size());
+    for (const auto& [name, value] : options.settings) {
+      pointers.push_back(settings.emplace_back(name).append("=").append(value).c_str());
+    }
+    const relight_run_options c_options{
+        sizeof c_options, dir.c_str(),    stream, uses_cuda, options.fingerprint.c_str(),
+        pointers.data(),  pointers.size()};
+    internal::ExitPlainlyOnUncaughtError();
+    Check(relight_run_open(&c_options, &run_));
+  }
+
+  void Check(int code) {
+    if (thrown_) std::rethrow_exception(std::exchange(thrown_, nullptr));
+    internal::ThrowIfFailed(code);
+  }
+
+  // Exceptions must not cross the C ABI. Check throws them again on this side.
+  template <typename Function>
+  int Guarded(Function function) noexcept {
+    try {
+      function();
+      return 0;
+    } catch (...) {
+      thrown_ = std::current_exception();
+      return 1;
+    }
+  }
+
+  static int CallHook(void* user, int64_t step) {
+    auto& hook = *static_cast<Hook*>(user);
+    return hook.run->Guarded([&] { hook.call(step); });
+  }
+
+  internal::Loop::Advance Advancing(int (*next)(relight_run*, int64_t, int64_t*, int*),
+                                    int64_t total) {
+    return [this, next, total](int64_t& index) {
+      int more = 0;
+      Check(next(run_, total, &index, &more));
+      return more != 0;
+    };
+  }
+
+  template <typename Container>
+  void TrackResizable(const std::string& name, Container& values) {
+    using Element = typename Container::value_type;
+    static_assert(std::is_trivially_copyable_v<Element>, "give Track a save and a load function");
+    auto save = [&values] {
+      return std::string_view(reinterpret_cast<const char*>(values.data()),
+                              values.size() * sizeof(Element));
+    };
+    auto load = [&values, name](std::string_view bytes) {
+      if (bytes.size() % sizeof(Element) != 0) {
+        throw Error(65, "'" + name + "' was saved with elements of another size");
+      }
+      values.resize(bytes.size() / sizeof(Element));
+      if (!bytes.empty()) std::memcpy(static_cast<void*>(values.data()), bytes.data(), bytes.size());
+    };
+    TrackBlob(name, save, load);
+  }
+
+  void TrackBlob(const std::string& name, std::function<std::string_view()> save,
+                 std::function<void(std::string_view)> load) {
+    Blob& kept = blobs_[name] = {this, std::move(save), std::move(load)};
+    auto call_save = [](void* user, const void** data, size_t* length) {
+      auto& blob = *static_cast<Blob*>(user);
+      return blob.run->Guarded([&] {
+        const std::string_view bytes = blob.save();
+        *data = bytes.data();
+        *length = bytes.size();
+      });
+    };
+    auto call_load = [](void* user, const void* data, size_t length) {
+      auto& blob = *static_cast<Blob*>(user);
+      return blob.run->Guarded([&] { blob.load({static_cast<const char*>(data), length}); });
+    };
+    Check(relight_track_blob(run_, name.c_str(), call_save, call_load, &kept));
+  }
+
+  relight_run* run_ = nullptr;
+  std::map<std::string, Blob> blobs_;
+  std::list<Hook> hooks_;
+  std::exception_ptr thrown_;
+  bool finished_ = false;
+};
+
+}  // namespace relight
+
+#endif  // RELIGHT_RELIGHT_HPP_

@@ -1,0 +1,32 @@
+"""C++ code from a .proto file."""
+
+def _protoc_impl(ctx):
+    source = ctx.file.src
+    root = ctx.label.workspace_root or "."  # It is external/NAME in a consumer's build.
+    stem = source.basename.removesuffix(".proto")
+    outputs = [ctx.actions.declare_file(stem + ending) for ending in [".pb.cc", ".pb.h"]]
+    ctx.actions.run(
+        executable = ctx.executable._protoc,
+        arguments = ["-I" + root, "--cpp_out=%s/%s" % (ctx.bin_dir.path, root), source.path],
+        inputs = [source] + ctx.files.imports,
+        outputs = outputs,
+        mnemonic = "Protoc",
+    )
+    return [DefaultInfo(files = depset(outputs))]
+
+_protoc = rule(_protoc_impl, attrs = {
+    "imports": attr.label_list(allow_files = [".proto"]),
+    "src": attr.label(allow_single_file = [".proto"]),
+    "_protoc": attr.label(default = "@com_google_protobuf//:protoc", executable = True, cfg = "exec"),
+})
+
+def proto_cc_library(name, imports = [], **kwargs):
+    """Compiles NAME.proto. `imports` names the targets of this package that it imports, directly or not."""
+    _protoc(name = name + "_source", src = name + ".proto", imports = [other + ".proto" for other in imports])
+    native.cc_library(
+        name = name,
+        srcs = [name + "_source"],
+        hdrs = [name + "_source"],
+        deps = [":" + other for other in imports] + [Label("@com_google_protobuf//:protobuf")],
+        **kwargs
+    )
