@@ -83,7 +83,8 @@ typedef enum relight_dtype {
 
 enum {
   RELIGHT_ALLOW_NON_FINITE = 1, /* NaN and infinity in it are no fault. */
-  RELIGHT_PLAIN_VALUE = 2       /* A variable, not a tensor. It may hold anything. */
+  RELIGHT_PLAIN_VALUE = 2,      /* A variable, not a tensor. It may hold anything. */
+  RELIGHT_FROZEN = 4            /* It never changes once the loop has begun, and is saved once. */
 };
 
 typedef struct relight_tensor {

@@ -21,12 +21,13 @@ _protoc = rule(_protoc_impl, attrs = {
 })
 
 def proto_cc_library(name, imports = [], **kwargs):
-    """Compiles NAME.proto. `imports` names the targets of this package that it imports, directly or not."""
-    _protoc(name = name + "_source", src = name + ".proto", imports = [other + ".proto" for other in imports])
+    """Compiles NAME.proto. `imports` names the targets that it imports, directly or not."""
+    labels = [other if ":" in other else ":" + other for other in imports]
+    _protoc(name = name + "_source", src = name + ".proto", imports = [label + ".proto" for label in labels])
     native.cc_library(
         name = name,
         srcs = [name + "_source"],
         hdrs = [name + "_source"],
-        deps = [":" + other for other in imports] + [Label("@com_google_protobuf//:protobuf")],
+        deps = labels + [Label("@com_google_protobuf//:protobuf")],
         **kwargs
     )
