@@ -1,0 +1,31 @@
+// Finds the checkpoints that a script writes by itself.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace relight {
+
+// A file, or a directory taken as a whole.
+struct ScriptCheckpoint {
+  std::string path;         // Relative if the glob is.
+  int64_t modified_ns = 0;  // Since 1970; for a directory, that of its newest file.
+  uint64_t bytes = 0;
+
+  friend bool operator==(const ScriptCheckpoint& a, const ScriptCheckpoint& b) {
+    return a.path == b.path && a.modified_ns == b.modified_ns && a.bytes == b.bytes;
+  }
+};
+
+// The matches of `glob`, newest first. It takes `*`, `?`, `[a-z]`, `{a,b}`, `**` for any depth and
+// a leading `~/`. Where times are too close to tell, the numbers in the names decide. Empty matches
+// and temporary names (`x.tmp`, `tmp-checkpoint-5`) are left out.
+std::vector<ScriptCheckpoint> FindScriptCheckpoints(std::string_view glob);
+
+// Changes when a checkpoint appears or is overwritten, but not when an older one is deleted. Zero
+// if there is none. Reads no file's contents.
+uint64_t ScriptCheckpointSignature(std::string_view glob);
+
+}  // namespace relight

@@ -1,0 +1,51 @@
+// Builds the command line that makes a script resume from a checkpoint of its own.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "recovery/scripts/find.h"
+
+namespace relight {
+
+// Splits as a shell would, with quotes and backslashes, but expands nothing.
+absl::StatusOr<std::vector<std::string>> SplitArguments(std::string_view text);
+
+// Chooses the checkpoint for each attempt. Deletes nothing.
+class ScriptResumer {
+ public:
+  struct Launch {
+    std::vector<std::string> command;
+    std::string checkpoint;  // The one to resume from; empty if there is none, or no glob.
+  };
+
+  // Either may be empty. A usage error (exit 64) for an open quote, or `{latest}` without a glob.
+  static absl::StatusOr<ScriptResumer> Create(std::string_view glob, std::string_view resume_args);
+
+  // `command` for `attempt`, counted from 1. The resume arguments are added whenever a checkpoint
+  // exists or, without a glob, from the second attempt on. Rather than start over when only
+  // passed-over checkpoints are left, it takes the newest of them again.
+  Launch Prepare(std::vector<std::string> command, int attempt);
+
+  // Call when the last launch failed at once. Passes over its checkpoint, until that changes on
+  // disk, and returns the path of the one before. Returns nothing, and passes over nothing, if
+  // there is no older one or no `{latest}` to name it with.
+  std::optional<std::string> FallBack();
+
+ private:
+  ScriptResumer() = default;
+
+  // The newest of `found` that was not passed over, or null.
+  const ScriptCheckpoint* Choose(const std::vector<ScriptCheckpoint>& found) const;
+
+  std::string glob_;
+  std::vector<std::string> arguments_;
+  bool names_latest_ = false;
+  std::optional<ScriptCheckpoint> launched_with_;
+  std::vector<ScriptCheckpoint> passed_over_;
+};
+
+}  // namespace relight
