@@ -1,0 +1,82 @@
+#include "recovery/journal/journal.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "base/unique_fd.h"
+#include "proto/json.h"
+
+namespace relight {
+namespace {
+
+constexpr size_t kMaxLineBytes = 4 << 20;  // Above the longest command line.
+
+bool EndsMidLine(int fd) {
+  struct stat info {};
+  char last = '\n';
+  return fstat(fd, &info) == 0 && info.st_size > 0 && pread(fd, &last, 1, info.st_size - 1) == 1 &&
+         last != '\n';
+}
+
+}  // namespace
+
+absl::Status ReadJournal(const std::string& run_dir,
+                         absl::FunctionRef<void(const pb::Event&)> visit) {
+  const std::string path = absl::StrCat(run_dir, "/", kJournalName);
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!file.valid()) return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path));
+
+  std::string line;
+  const auto end_line = [&] {
+    pb::Event event;
+    if (!line.empty() && line.size() <= kMaxLineBytes && FromJson(line, event).ok() &&
+        event.body_case() != pb::Event::BODY_NOT_SET) {
+      visit(event);
+    }
+    line.clear();
+  };
+  std::string buffer(1 << 16, '\0');
+  while (true) {
+    const ssize_t size = TEMP_FAILURE_RETRY(read(file.get(), buffer.data(), buffer.size()));
+    if (size < 0) return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path));
+    if (size == 0) break;
+    for (std::string_view rest(buffer.data(), size); !rest.empty();) {
+      const size_t end = rest.find('\n');
+      if (line.size() <= kMaxLineBytes) line.append(rest.substr(0, end));
+      if (end == std::string_view::npos) break;
+      end_line();
+      rest.remove_prefix(end + 1);
+    }
+  }
+  end_line();
+  return absl::OkStatus();
+}
+
+absl::Status AppendToJournal(const std::string& run_dir, const pb::Event& event,
+                             Durability durability) {
+  const std::string path = absl::StrCat(run_dir, "/", kJournalName);
+  const auto failure = [&] {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot write ", path));
+  };
+  // Opened each time, so that the journal goes on after a mount has dropped and come back.
+  const UniqueFd file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+  if (!file.valid()) return failure();
+
+  const std::string line = absl::StrCat(EndsMidLine(file.get()) ? "\n" : "", ToJson(event), "\n");
+  for (std::string_view rest = line; !rest.empty();) {
+    const ssize_t written = TEMP_FAILURE_RETRY(write(file.get(), rest.data(), rest.size()));
+    if (written < 0) return failure();
+    rest.remove_prefix(written);
+  }
+  // Some mounts cannot sync, and say so with EINVAL.
+  if (durability == Durability::kSynced && fdatasync(file.get()) != 0 && errno != EINVAL) {
+    return failure();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace relight
