@@ -1,0 +1,76 @@
+// Work that needs CUDA or can hang, done in another process with a time limit.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "recovery/channel/channel.h"
+#include "recovery/process/event_loop.h"
+#include "recovery/process/process_tree.h"
+
+namespace relight {
+
+// Where a helper finds its request and sends its reply: Channel(UniqueFd(kHelperChannelFd)).
+inline constexpr int kHelperChannelFd = 3;
+
+struct HelperJob {
+  std::vector<std::string> argv;           // Such as {"relight", "save"}.
+  std::string program = "/proc/self/exe";  // Empty: argv[0].
+  std::map<std::string, std::optional<std::string>> environment;
+  absl::Duration time_limit = absl::InfiniteDuration();
+  // If set, sent with `descriptors` during Start; neither is needed afterwards.
+  const google::protobuf::MessageLite* request = nullptr;
+  std::vector<int> descriptors;
+  std::string input;  // Its stdin.
+  // Deaf to the signals that stop a run, so that a save finishes during a preemption.
+  bool shielded = true;
+};
+
+struct HelperResult {
+  // OK if it exited with 0; kDeadlineExceeded if it was ended at the limit. The message reads on
+  // from a name: "was killed by SIGSEGV".
+  absl::Status status;
+  Exit exit;
+  std::string output;  // Its stdout and stderr; the start and end, if long.
+  std::string errors;
+  Channel channel;
+
+  // Reads the reply, once. Without one, the error says how the helper ended.
+  absl::Status Reply(google::protobuf::MessageLite& reply) const;
+};
+
+// Out of the terminal's reach. Destroying it, or the death of this process, kills its whole tree.
+class Helper {
+ public:
+  // Called once, from the loop. It may destroy the helper.
+  using Done = std::function<void(HelperResult)>;
+
+  static absl::StatusOr<std::unique_ptr<Helper>> Start(EventLoop& loop, const HelperJob& job,
+                                                       Done done);
+  ~Helper();
+
+  // Replaces the time limit, counting from now.
+  void SetTimeLimit(absl::Duration limit);
+
+ private:
+  class Capture;
+
+  Helper(EventLoop& loop, Done done);
+  void Finish();
+
+  EventLoop& loop_;
+  Done done_;
+  Channel channel_;
+  std::unique_ptr<Capture> output_;
+  std::unique_ptr<Capture> errors_;
+  std::unique_ptr<ProcessTree> tree_;
+  EventLoop::Watch deadline_;
+  std::optional<absl::Duration> exceeded_;
+};
+
+}  // namespace relight

@@ -1,0 +1,52 @@
+// What to start, and how it ended.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace relight {
+
+struct Launch {
+  enum class Group {
+    kShared,    // In this process's group: the terminal, Ctrl-C and Ctrl-Z reach it.
+    kDetached,  // In a session of its own.
+    kShielded,  // Detached, and ignoring SIGTERM, SIGUSR1, SIGUSR2, SIGHUP and SIGINT.
+  };
+
+  // In `descriptors`: /dev/null. A standby takes it as stdin, so that it steals no input.
+  static constexpr int kNull = -1;
+
+  std::vector<std::string> argv;
+  std::string program;  // Looked up as by execvp. Empty: argv[0].
+  // Changes to this process's environment; nullopt removes a variable.
+  std::map<std::string, std::optional<std::string>> environment;
+  // The child's number for each of our descriptors. Besides these it gets only those that this
+  // process has without close-on-exec: 0, 1, 2 and any that the user's shell passed in.
+  std::map<int, int> descriptors;
+  Group group = Group::kShared;
+
+  // How long descendants get to end by themselves after the main process (a `tee` has lines left
+  // to write). It costs nothing when there are none, and Kill cuts it short.
+  absl::Duration linger = absl::Milliseconds(200);
+  // How long killed processes get to disappear before they count as stuck.
+  absl::Duration patience = absl::Seconds(60);
+};
+
+// The end of a tree's main process.
+struct Exit {
+  int code = 0;    // As in the shell: 128 plus the signal; 126 or 127 if it could not start.
+  int signal = 0;  // What killed it, or 0.
+  std::string start_error;  // "cannot run 'pyton': No such file or directory"
+
+  // "exited with code 3", "was killed by SIGSEGV", "did not start: ..."
+  std::string Describe() const;
+};
+
+// "SIGSEGV"
+std::string SignalName(int signal);
+
+}  // namespace relight

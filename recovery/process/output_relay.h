@@ -1,0 +1,77 @@
+// Carries one launch's stdout and stderr to the console, unchanged and live.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "base/unique_fd.h"
+#include "recovery/process/console.h"
+#include "recovery/process/event_loop.h"
+#include "recovery/process/launch.h"
+
+namespace relight {
+
+class CappedLog;
+class HeadAndTail;
+
+// The command gets a pseudo-terminal where the console has a terminal, and a pipe elsewhere. Where
+// stdout and stderr lead to the same place they share one, which keeps their order exact, and all
+// of it counts as kStderr. A blocked reader holds the command up, as it would without Relight.
+class OutputRelay {
+ public:
+  // Sees every byte as it arrives, held back or not. Must not destroy the relay.
+  using Tap = std::function<void(int stream, std::string_view bytes)>;
+
+  // Sets descriptors 1 and 2 of `launch`. With `held_back`, for a standby, nothing is shown until
+  // Release, and stdin is /dev/null. The console must outlive the relay.
+  static absl::StatusOr<std::unique_ptr<OutputRelay>> Create(EventLoop& loop, Console& console,
+                                                             Launch& launch, Tap tap,
+                                                             bool held_back = false);
+  ~OutputRelay();
+
+  // Shows what was held back (its start and end, if it was long), and all that follows.
+  void Release();
+
+  // Keeps the start and end of the output, from its first byte, in this file, and makes its folder.
+  // Call it at any time, also after Drain. Failures to write are ignored.
+  void LogTo(const std::string& path);
+
+  // Call on SIGWINCH and SIGCONT. If it returns true the size changed: send the tree SIGWINCH.
+  bool FollowWindowSize();
+
+  // Takes in all that the command has written so far and flushes the log, without blocking. Call
+  // it before judging the output, and when the tree is gone.
+  void Drain();
+
+  // MonotonicNanos of the last output, or of Create or Release if later. It is the present while a
+  // blocked reader holds the command up, which is no hang.
+  int64_t last_output_ns() const;
+
+ private:
+  struct Stream {
+    UniqueFd ours;
+    UniqueFd theirs;  // Kept open, so that a command may close and reopen its end.
+    bool terminal = false;
+    std::unique_ptr<HeadAndTail> held;
+    EventLoop::Watch watch;
+    bool stalled = false;
+  };
+
+  OutputRelay(EventLoop& loop, Console& console, Tap tap);
+  void Listen(int index);
+  size_t ReadOnce(int index);
+
+  EventLoop& loop_;
+  Console& console_;
+  Tap tap_;
+  std::array<Stream, 2> streams_;
+  std::unique_ptr<CappedLog> log_;
+  int64_t last_output_ns_;
+};
+
+}  // namespace relight

@@ -1,0 +1,47 @@
+// Signals as events of the loop: blocked and read from a descriptor, with no handlers.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "base/unique_fd.h"
+#include "recovery/process/event_loop.h"
+
+namespace relight {
+
+struct Signal {
+  int number = 0;
+  // The terminal sent it to its whole foreground group, so the command has it already.
+  bool from_terminal = false;
+  pid_t sender = 0;  // 0 for the kernel and for another PID namespace.
+};
+
+// Create one before any thread or ProcessTree. While it exists it reaps every child of this
+// process, adopted orphans too, and a write to a closed pipe or past the file size limit is an
+// error instead of a signal.
+class Signals {
+ public:
+  // Delivers SIGTERM, SIGUSR1, SIGUSR2, SIGHUP, SIGINT, SIGWINCH and SIGCONT. A SIGHUP that was
+  // ignored, as by nohup, stays ignored.
+  static absl::StatusOr<std::unique_ptr<Signals>> Create(EventLoop& loop,
+                                                         std::function<void(Signal)> on_signal);
+
+  // Drops what is pending and puts the mask and dispositions back.
+  ~Signals();
+
+  // For a forked child: puts back the mask and dispositions that this process started with.
+  static void RestoreOriginal();
+
+ private:
+  Signals() = default;
+  void ReadOne();
+
+  UniqueFd fd_;
+  EventLoop::Watch watch_;
+  std::function<void(Signal)> on_signal_;
+};
+
+}  // namespace relight
