@@ -1,0 +1,61 @@
+// Reads one checkpoint's two files.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "checkpoint/format/source.h"
+#include "checkpoint/fs/file_system.h"
+#include "proto/manifest/manifest.pb.h"
+
+namespace relight {
+
+// Damage is DataLoss, and names the file and the entry. A newer format is an error with exit code
+// 65. The tensor file stays open, so a rename or a removal does not disturb. Not thread-safe.
+class Reader {
+ public:
+  // Verifies the manifest, and that the tensor file has the size that it gives.
+  static absl::StatusOr<Reader> Open(FileSystem& fs, const std::string& manifest_path,
+                                     const std::string& tensor_path);
+  // The same for a manifest that is already verified.
+  static absl::StatusOr<Reader> Open(FileSystem& fs, pb::Manifest manifest,
+                                     const std::string& tensor_path);
+
+  const pb::State& state() const { return manifest_.state(); }
+  const pb::Manifest& manifest() const { return manifest_; }
+  // The checkpoint's directory.
+  std::string path() const;
+
+  // Checks every byte.
+  absl::Status Verify();
+
+  // Hands over every entry, aliases too, in chunks whose checksum has passed. On error the sink
+  // may already have had some.
+  absl::Status ReadAll(Sink sink);
+  // The same for the entries with these indices.
+  absl::Status ReadAll(absl::Span<const int> entries, Sink sink);
+
+  // `into` must have the entry's size.
+  absl::Status ReadEntry(int entry, absl::Span<char> into);
+
+  // Writes the tensor file's verified bytes to `to`. Does not sync.
+  absl::Status CopyTensorFile(WritableFile& to);
+
+ private:
+  struct Chunk;
+  using Visit = absl::FunctionRef<absl::Status(const Chunk&, std::string_view bytes)>;
+
+  Reader(pb::Manifest manifest, std::unique_ptr<ReadableFile> file, std::string tensor_path);
+  // The header's chunks and those of the `wanted` entries, in the file's order.
+  std::vector<Chunk> Chunks(bool header, absl::FunctionRef<bool(int entry)> wanted) const;
+  absl::Status ReadChunks(const std::vector<Chunk>& chunks, Visit visit);
+  int HolderOf(int entry) const;
+
+  pb::Manifest manifest_;
+  std::unique_ptr<ReadableFile> file_;
+  std::string tensor_path_;
+};
+
+}  // namespace relight

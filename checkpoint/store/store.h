@@ -1,0 +1,98 @@
+// The checkpoints of one run directory.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/format/reader.h"
+#include "checkpoint/format/source.h"
+#include "checkpoint/fs/file_system.h"
+#include "proto/options.pb.h"
+#include "proto/state.pb.h"
+
+namespace relight {
+
+// Something on disk that claims to be a checkpoint. One state may have several.
+struct Candidate {
+  pb::StateId id;
+  std::string path;  // Its directory.
+  bool in_mirror = false;
+  // Why it cannot be whole: a file is missing or has the wrong size, or the manifest is damaged.
+  // If OK, only reading it can tell.
+  absl::Status problem;
+  std::string manifest_path;
+  std::string tensor_path;
+};
+
+struct Listing {
+  // Newest first, and for each state the run directory's copy first. Abandoned lineages and runs
+  // that were set aside are left out. Empty only if no checkpoint exists.
+  std::vector<Candidate> candidates;
+  // Why the mirror could not be listed. Do not start from step 0 unless this is OK.
+  absl::Status mirror_problem;
+};
+
+// An open checkpoint.
+struct Checkpoint {
+  Reader reader;
+  std::optional<Reader> frozen;  // Its frozen entries, if it has any.
+
+  absl::Status Verify();
+};
+
+struct Resumed {
+  std::optional<pb::StateId> id;         // Nothing if no checkpoint exists: start from step 0.
+  std::string path;                      // Where it came from.
+  std::vector<std::string> passed_over;  // A line for each newer one, with the reason.
+};
+
+// Holds no state of its own. One process at a time may Save and Prune, and one SaveFrozen; any
+// number may read meanwhile.
+class Store {
+ public:
+  // `dir` must exist for a save. `mirror` is only read, and may be empty.
+  Store(FileSystem& fs, std::string dir, std::string mirror = "");
+
+  // On OK the checkpoint survives power loss, and its directory is returned. On error the partial
+  // files are gone, older checkpoints are untouched, and the call can be repeated with a new
+  // source. I/O errors carry exit code 74. Replaces a checkpoint with the same id. The state's
+  // frozen set must have been saved.
+  absl::StatusOr<std::string> Save(const pb::State& state, const pb::History& history,
+                                   Source& source);
+
+  // Removes what keep_last, keep_every and keep_best do not keep. `saved` is the checkpoint that
+  // was just committed: it and all newer ones stay, and nothing goes unless it opens.
+  absl::Status Prune(const pb::Options& options, const pb::History& history,
+                     const pb::StateId& saved);
+
+  // Exit code 65 if a checkpoint has a newer format or belongs to another run.
+  absl::StatusOr<Listing> List(const pb::History& history);
+
+  // An error without an exit code is a reason to pass the candidate over, and names its path.
+  absl::StatusOr<Checkpoint> Open(const Candidate& candidate);
+
+  // Opens candidates, newest first, or only those of `step`, until `load` accepts one. An error
+  // from `load` passes that one over, unless it has an exit code, which ends the search. Exit code
+  // 65 if checkpoints exist and none is accepted, or `step` has none; 78 if there is none here and
+  // the mirror cannot be reached.
+  absl::StatusOr<Resumed> Resume(const pb::History& history, std::optional<int64_t> step,
+                                 absl::FunctionRef<absl::Status(Checkpoint&)> load);
+
+  // The entries that states with this `frozen_id` share. Saved like a checkpoint.
+  absl::Status SaveFrozen(uint64_t frozen_id, const pb::State& entries, Source& source);
+  // Whether the run directory itself has a set that opens. Reads no tensor bytes.
+  bool HasFrozen(uint64_t frozen_id);
+  // From the run directory, or else the mirror.
+  absl::StatusOr<Reader> OpenFrozen(uint64_t frozen_id);
+
+ private:
+  FileSystem& fs_;
+  std::string dir_;
+  std::string mirror_;
+};
+
+// The error, with exit code 65, for a run whose checkpoints were all passed over.
+absl::Status NoneVerifiesError(const std::string& dir, const std::vector<std::string>& passed_over);
+
+}  // namespace relight
