@@ -9,10 +9,10 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "base/unique_fd.h"
 #include "recovery/process/console.h"
 #include "recovery/process/event_loop.h"
 #include "recovery/process/launch.h"
+#include "recovery/process/pipe.h"
 
 namespace relight {
 
@@ -54,9 +54,7 @@ class OutputRelay {
 
  private:
   struct Stream {
-    UniqueFd ours;
-    UniqueFd theirs;  // Kept open, so that a command may close and reopen its end.
-    bool terminal = false;
+    Pipe pipe;  // Unused for stdout where both streams share one.
     std::unique_ptr<HeadAndTail> held;
     EventLoop::Watch watch;
     bool stalled = false;
@@ -64,7 +62,8 @@ class OutputRelay {
 
   OutputRelay(EventLoop& loop, Console& console, Tap tap);
   void Listen(int index);
-  size_t ReadOnce(int index);
+  void Stall(int index);
+  void Take(int index, std::string_view bytes);
 
   EventLoop& loop_;
   Console& console_;

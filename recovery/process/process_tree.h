@@ -61,7 +61,7 @@ class ProcessTree {
   void ReadReport();
   void KillStrays();
   void StartPatience(absl::Duration extra);
-  void ReportExit(Exit exit);
+  void ReportExit(const Exit& exit);
   void ReportGone(bool stuck);
 
   EventLoop& loop_;

@@ -1,0 +1,211 @@
+#include "recovery/process/keeper.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "base/unique_fd.h"
+#include "recovery/process/event_loop.h"
+#include "recovery/process/proc.h"
+#include "recovery/process/signals.h"
+
+namespace relight {
+namespace {
+
+constexpr int kCannotExecute = 126;
+constexpr int kNotFound = 127;
+
+[[noreturn]] void FailToStart(int socket) {
+  const int error = errno;
+  KeeperMessage{KeeperMessage::kStartFailed, error}.Send(socket);
+  _exit(error == ENOENT ? kNotFound : kCannotExecute);
+}
+
+// Moves everything out of the way first, since a source may be another's target.
+void PlaceDescriptors(std::map<int, int> descriptors, int& socket) {
+  if (descriptors.empty()) return;
+  const auto lift = [&, above = descriptors.rbegin()->first + 1](int fd) {
+    const int lifted = fcntl(fd, F_DUPFD_CLOEXEC, above);
+    if (lifted < 0) FailToStart(socket);
+    return lifted;
+  };
+  socket = lift(socket);
+  for (auto& [target, source] : descriptors) {
+    source = lift(source == Launch::kNull ? open("/dev/null", O_RDWR | O_CLOEXEC) : source);
+  }
+  for (const auto& [target, source] : descriptors) {
+    if (dup2(source, target) < 0) FailToStart(socket);
+  }
+}
+
+[[noreturn]] void BecomeCommand(const Launch& launch, int socket, pid_t keeper) {
+  // For when the keeper and the supervisor are killed together.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != keeper) _exit(kCannotExecute);
+
+  if (launch.group != Launch::Group::kShared) setsid();
+  if (launch.group == Launch::Group::kShielded) {
+    for (int number : {SIGTERM, SIGUSR1, SIGUSR2, SIGHUP, SIGINT}) signal(number, SIG_IGN);
+  }
+  PlaceDescriptors(launch.descriptors, socket);
+  for (const auto& [name, value] : launch.environment) {
+    value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+  }
+  std::vector<char*> argv;
+  argv.reserve(launch.argv.size() + 1);
+  for (const std::string& word : launch.argv) argv.push_back(const_cast<char*>(word.c_str()));
+  argv.push_back(nullptr);
+  Signals::RestoreOriginal();
+  execvp(launch.program.empty() ? argv[0] : launch.program.c_str(), argv.data());
+  FailToStart(socket);
+}
+
+// `pkill -9 relight` and `pkill -9 -f train.py` must miss the one process that can clean up.
+void TakeOwnName() {
+  static constexpr char kName[] = "tree-keeper";
+  prctl(PR_SET_NAME, kName);
+  // The arguments lie end to end from argv[0], and /proc shows that memory as it is.
+  const UniqueFd shown(open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC));
+  char* const arguments = program_invocation_name;
+  size_t size = 0;
+  char buffer[4096];
+  for (ssize_t part = 0; (part = read(shown.get(), buffer, sizeof buffer)) > 0; size += part) {
+    if (!std::equal(buffer, buffer + part, arguments + size)) return;
+  }
+  if (size == 0) return;
+  std::memset(arguments, 0, size);
+  std::memcpy(arguments, kName, std::min(sizeof kName, size) - 1);
+}
+
+class Keeper {
+ public:
+  Keeper(int socket, pid_t main, absl::Duration linger)
+      : socket_(socket), main_(main), linger_(linger) {}
+
+  void Run() {
+    sigset_t child;
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    const UniqueFd deaths(signalfd(-1, &child, SFD_NONBLOCK));
+    const EventLoop::Watch on_death = loop_.OnReadable(deaths.get(), [&] {
+      for (signalfd_siginfo info{}; read(deaths.get(), &info, sizeof info) > 0;) {
+      }
+    });
+    orders_ = loop_.OnReadable(socket_, [this] { Obey(); });
+    loop_.RunUntil([this] { return ReapedAll(); });
+    KeeperMessage{KeeperMessage::kGone, 0}.Send(socket_);
+  }
+
+ private:
+  // A subreaper with no children has no descendants: the common case needs no look at /proc.
+  bool ReapedAll() {
+    int status = 0;
+    pid_t pid = 0;
+    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+      if (pid != main_) continue;
+      main_ = 0;
+      KeeperMessage{KeeperMessage::kExited, status}.Send(socket_);
+      if (!next_sweep_.active()) next_sweep_ = loop_.After(linger_, [this] { Kill(); });
+    }
+    return pid < 0;
+  }
+
+  void Obey() {
+    const std::optional<KeeperMessage> order = KeeperMessage::Receive(socket_);
+    if (!order) orders_ = {};
+    if (!order || order->kind == KeeperMessage::kKill) {
+      Kill();
+    } else if (order->kind == KeeperMessage::kSignalMain) {
+      SignalMain(order->value);
+    } else {
+      SignalAll(order->value);
+    }
+  }
+
+  // Until we reap it, its pid cannot be reused.
+  void SignalMain(int signal) const {
+    if (main_ != 0) kill(main_, signal);
+  }
+
+  void SignalAll(int signal) const {
+    const std::vector<Descendant> descendants = Descendants();
+    SignalMain(signal);
+    for (const Descendant& process : descendants) {
+      if (process.pid != main_) process.Send(signal);
+    }
+  }
+
+  // Sweeps until none is left, since a process may fork between the listing and its death.
+  void Kill(absl::Duration pause = absl::Milliseconds(2)) {
+    SignalMain(SIGKILL);
+    SignalAll(SIGKILL);
+    next_sweep_ = loop_.After(pause, [this, pause] { Kill(std::min(2 * pause, absl::Seconds(1))); });
+  }
+
+  const int socket_;
+  pid_t main_;
+  const absl::Duration linger_;
+  EventLoop loop_;
+  EventLoop::Watch orders_;
+  EventLoop::Watch next_sweep_;
+};
+
+}  // namespace
+
+void KeeperMessage::Send(int socket) const {
+  send(socket, this, sizeof *this, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+std::optional<KeeperMessage> KeeperMessage::Receive(int socket) {
+  KeeperMessage message{};
+  ssize_t size = recv(socket, &message, sizeof message, 0);
+  // A peer that died with unread messages shows one ECONNRESET, ahead of what it had sent.
+  if (size < 0 && errno == ECONNRESET) size = recv(socket, &message, sizeof message, 0);
+  if (size != sizeof message) return std::nullopt;
+  return message;
+}
+
+void RunKeeper(const Launch& launch, int socket) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  if (launch.group != Launch::Group::kShared) setsid();
+
+  // The command waits for this pipe to close, so that it never runs beside a keeper that a kill of
+  // the supervisor's group would reach.
+  int gate[2];
+  const pid_t keeper = getpid();
+  const pid_t main = pipe2(gate, O_CLOEXEC) == 0 ? fork() : -1;
+  if (main == 0) {
+    close(gate[1]);
+    for (char byte = 0; read(gate[0], &byte, 1) > 0;) {
+    }
+    BecomeCommand(launch, socket, keeper);
+  }
+  if (main < 0) {
+    KeeperMessage{KeeperMessage::kStartFailed, errno}.Send(socket);
+    KeeperMessage{KeeperMessage::kExited, W_EXITCODE(kCannotExecute, 0)}.Send(socket);
+    KeeperMessage{KeeperMessage::kGone, 0}.Send(socket);
+    _exit(0);
+  }
+  // A session, not just a group: a parent elsewhere in the same session would change whether the
+  // supervisor's group counts as orphaned, and so what Ctrl-Z does to it.
+  setsid();
+  TakeOwnName();
+  KeeperMessage{KeeperMessage::kStarted, main}.Send(socket);
+  CloseAllBut(socket);
+  Keeper(socket, main, launch.linger).Run();
+  _exit(0);
+}
+
+}  // namespace relight

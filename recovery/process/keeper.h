@@ -1,0 +1,40 @@
+// The process between a supervisor and a command.
+//
+// As a child subreaper it inherits every orphan below it, so no descendant can slip away. It lives
+// in a session of its own, holds nothing but a socket to the supervisor, and kills the tree when
+// the main process ends, when told to, and when that socket closes, however the supervisor died.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "recovery/process/launch.h"
+
+namespace relight {
+
+struct KeeperMessage {
+  enum Kind : int32_t {
+    // Orders.
+    kSignalMain,  // With the signal.
+    kSignalAll,   // Likewise.
+    kKill,
+    // Reports.
+    kStarted,      // With the pid.
+    kStartFailed,  // With errno; kExited follows.
+    kExited,       // With the wait status.
+    kGone,
+  };
+
+  // Never blocks, and ignores a closed socket.
+  void Send(int socket) const;
+  // For a readable socket. Nullopt once the other end has closed.
+  static std::optional<KeeperMessage> Receive(int socket);
+
+  Kind kind;
+  int32_t value;
+};
+
+// Call in a freshly forked child.
+[[noreturn]] void RunKeeper(const Launch& launch, int socket);
+
+}  // namespace relight

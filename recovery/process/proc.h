@@ -1,0 +1,41 @@
+// What /proc says about this process's descendants.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace relight {
+
+struct Descendant {
+  pid_t pid = 0;
+  pid_t branch = 0;   // The child of ours that it is, or descends from.
+  pid_t proc_id = 0;  // Its name in /proc, which may belong to an outer PID namespace.
+  bool zombie = false;
+  uint64_t start_ticks = 0;       // With the pid, it names one process for good.
+  uint64_t own_cpu_ticks = 0;
+  uint64_t reaped_cpu_ticks = 0;  // Of the children that it has waited for.
+
+  // Does nothing if the pid has since passed to another process.
+  void Send(int signal) const;
+  // The contents of /proc/PID/`name`; empty if it cannot be read.
+  std::string Read(std::string_view name) const;
+  uint64_t IoBytes() const;
+};
+
+// Parents come before their children.
+std::vector<Descendant> Descendants();
+
+// The present, in the unit of `start_ticks`.
+uint64_t TicksSinceBoot();
+
+// How many processes the OOM killer has ended in our cgroup or, failing that, on the machine.
+uint64_t OomKills();
+
+// Closes every descriptor but one.
+void CloseAllBut(int kept);
+
+}  // namespace relight

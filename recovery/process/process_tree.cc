@@ -1,0 +1,197 @@
+#include "recovery/process/process_tree.h"
+
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "recovery/process/keeper.h"
+#include "recovery/process/proc.h"
+
+namespace relight {
+namespace {
+
+// PID 1 adopts orphans that are none of its business, so there this variable marks our own.
+constexpr char kMarkVariable[] = "_RELIGHT_TREE";
+
+std::set<pid_t>& LiveKeepers() {
+  static auto* const keepers = new std::set<pid_t>;
+  return *keepers;
+}
+
+// Those that this process had before its first tree, such as the `tee` of `> >(tee log)`.
+const std::vector<Descendant>& InheritedDescendants() {
+  static const auto* const inherited = [] {
+    siginfo_t info{};
+    const bool any = waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+    return new std::vector<Descendant>(any ? Descendants() : std::vector<Descendant>());
+  }();
+  return *inherited;
+}
+
+// Whether a child of ours came from a killed keeper that had started at `since_ticks`.
+bool IsStray(const Descendant& child, uint64_t since_ticks) {
+  if (LiveKeepers().count(child.pid) > 0 || child.start_ticks < since_ticks) return false;
+  for (const Descendant& other : InheritedDescendants()) {
+    if (other.pid == child.pid && other.start_ticks == child.start_ticks) return false;
+  }
+  return getpid() != 1 || getsid(child.pid) == getsid(0) ||
+         absl::StrContains(child.Read("environ"), kMarkVariable);
+}
+
+Exit Killed(int signal) { return {128 + signal, signal, ""}; }
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(EventLoop& loop,
+                                                                const Launch& launch,
+                                                                Callbacks callbacks) {
+  if (launch.argv.empty()) return absl::InvalidArgumentError("there is no command to run");
+  InheritedDescendants();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);  // If a keeper is killed, its tree falls to us.
+
+  std::unique_ptr<ProcessTree> tree(new ProcessTree(loop, std::move(callbacks)));
+  tree->program_ = launch.program.empty() ? launch.argv[0] : launch.program;
+  tree->linger_ = launch.linger;
+  tree->patience_ = launch.patience;
+  tree->started_ticks_ = TicksSinceBoot();
+  tree->oom_kills_before_ = OomKills();
+
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot start '", tree->program_, "'"));
+  }
+  tree->socket_.reset(ends[0]);
+  const UniqueFd keepers_end(ends[1]);
+  Launch marked = launch;
+  if (getpid() == 1) marked.environment[kMarkVariable] = "1";
+  tree->keeper_ = fork();
+  if (tree->keeper_ == 0) RunKeeper(marked, keepers_end.get());
+  if (tree->keeper_ < 0) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot start '", tree->program_, "'"));
+  }
+  LiveKeepers().insert(tree->keeper_);
+  tree->reports_ = loop.OnReadable(ends[0], [self = tree.get()] { self->ReadReport(); });
+  return tree;
+}
+
+ProcessTree::ProcessTree(EventLoop& loop, Callbacks callbacks)
+    : loop_(loop), callbacks_(std::move(callbacks)) {}
+
+ProcessTree::~ProcessTree() { LiveKeepers().erase(keeper_); }
+
+void ProcessTree::SignalMain(int signal) {
+  KeeperMessage{KeeperMessage::kSignalMain, signal}.Send(socket_.get());
+}
+
+void ProcessTree::SignalAll(int signal) {
+  KeeperMessage{KeeperMessage::kSignalAll, signal}.Send(socket_.get());
+}
+
+void ProcessTree::Kill() {
+  KeeperMessage{KeeperMessage::kKill, 0}.Send(socket_.get());
+  StartPatience(absl::ZeroDuration());
+}
+
+TreeUsage ProcessTree::Usage() const {
+  TreeUsage usage;
+  if (keeper_ == 0) return usage;
+  uint64_t ticks = 0;
+  for (const Descendant& process : Descendants()) {
+    if (process.branch != keeper_) continue;
+    ticks += process.reaped_cpu_ticks;
+    usage.io_bytes += process.IoBytes();
+    if (process.pid == keeper_) continue;
+    ticks += process.own_cpu_ticks;
+    usage.processes += process.zombie ? 0 : 1;
+  }
+  usage.cpu = absl::Seconds(ticks) / sysconf(_SC_CLK_TCK);
+  return usage;
+}
+
+bool ProcessTree::Contains(pid_t pid) const {
+  if (keeper_ == 0 || pid == keeper_) return false;
+  if (pid != 0 && pid == main_pid_ && !exit_) return true;
+  const std::vector<Descendant> all = Descendants();
+  return std::any_of(all.begin(), all.end(), [&](const Descendant& process) {
+    return process.pid == pid && process.branch == keeper_ && !process.zombie;
+  });
+}
+
+bool ProcessTree::OomKillerFired() const { return OomKills() > oom_kills_before_; }
+
+void ProcessTree::ReadReport() {
+  const std::optional<KeeperMessage> report = KeeperMessage::Receive(socket_.get());
+  if (!report) {
+    // The keeper was killed. Its socket closes a moment before its children pass to us.
+    reports_ = {};
+    waitpid(keeper_, nullptr, 0);
+    LiveKeepers().erase(std::exchange(keeper_, 0));
+    StartPatience(absl::ZeroDuration());
+    next_sweep_ = loop_.After(absl::ZeroDuration(), [this] { KillStrays(); });
+    ReportExit(Killed(SIGKILL));
+  } else if (report->kind == KeeperMessage::kStarted) {
+    main_pid_ = report->value;
+  } else if (report->kind == KeeperMessage::kStartFailed) {
+    start_errno_ = report->value;
+  } else if (report->kind == KeeperMessage::kExited) {
+    const int status = report->value;
+    Exit exit = WIFSIGNALED(status) ? Killed(WTERMSIG(status)) : Exit{WEXITSTATUS(status), 0, ""};
+    if (start_errno_ != 0) {
+      exit.start_error = absl::StrCat("cannot run '", program_, "': ", std::strerror(start_errno_));
+    }
+    StartPatience(linger_);
+    ReportExit(exit);
+  } else {
+    ReportGone(/*stuck=*/false);
+  }
+}
+
+void ProcessTree::KillStrays() {
+  std::set<pid_t> strays;
+  for (const Descendant& process : Descendants()) {
+    if (process.pid == process.branch && IsStray(process, started_ticks_)) {
+      strays.insert(process.pid);
+    }
+    if (strays.count(process.branch) > 0) process.Send(SIGKILL);
+  }
+  if (strays.empty()) return ReportGone(/*stuck=*/false);
+  next_sweep_ = loop_.After(absl::Milliseconds(10), [this] { KillStrays(); });
+}
+
+void ProcessTree::StartPatience(absl::Duration extra) {
+  if (gone_ || out_of_patience_.active()) return;
+  out_of_patience_ = loop_.After(patience_ + extra, [this] {
+    // Two rounds, because the first callback may destroy this object.
+    reports_ = {};
+    next_sweep_ = loop_.After(absl::ZeroDuration(), [this] { ReportGone(/*stuck=*/true); });
+    ReportExit(Killed(SIGKILL));
+  });
+}
+
+void ProcessTree::ReportExit(const Exit& exit) {
+  if (exit_) return;
+  exit_ = exit;
+  if (const auto on_exit = std::move(callbacks_.on_exit)) on_exit(exit);
+}
+
+void ProcessTree::ReportGone(bool stuck) {
+  gone_ = true;
+  reports_ = {};
+  next_sweep_ = {};
+  out_of_patience_ = {};
+  socket_.reset();
+  LiveKeepers().erase(std::exchange(keeper_, 0));
+  if (const auto on_gone = std::move(callbacks_.on_gone)) on_gone(stuck);
+}
+
+}  // namespace relight

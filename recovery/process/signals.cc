@@ -1,0 +1,84 @@
+#include "recovery/process/signals.h"
+
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <csignal>
+#include <optional>
+
+namespace relight {
+namespace {
+
+struct Original {
+  sigset_t mask;
+  struct sigaction on_child;
+};
+
+std::optional<Original> original;
+
+bool IsIgnored(int signal) {
+  struct sigaction action {};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Signals>> Signals::Create(EventLoop& loop,
+                                                         std::function<void(Signal)> on_signal) {
+  if (original) return absl::FailedPreconditionError("signals are being read already");
+  sigset_t wanted;
+  sigemptyset(&wanted);
+  for (int number :
+       {SIGTERM, SIGUSR1, SIGUSR2, SIGINT, SIGWINCH, SIGCONT, SIGCHLD, SIGPIPE, SIGXFSZ}) {
+    sigaddset(&wanted, number);
+  }
+  // Linux queues a blocked signal even if it is ignored.
+  if (!IsIgnored(SIGHUP)) sigaddset(&wanted, SIGHUP);
+
+  UniqueFd fd(signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC));
+  if (!fd.valid()) return absl::ErrnoToStatus(errno, "signalfd");
+  original.emplace();
+  sigprocmask(SIG_BLOCK, &wanted, &original->mask);
+  // With SIGCHLD ignored, the kernel would throw away wait statuses.
+  struct sigaction by_default {};
+  by_default.sa_handler = SIG_DFL;
+  sigaction(SIGCHLD, &by_default, &original->on_child);
+
+  std::unique_ptr<Signals> signals(new Signals);
+  signals->fd_ = std::move(fd);
+  signals->on_signal_ = std::move(on_signal);
+  signals->watch_ =
+      loop.OnReadable(signals->fd_.get(), [self = signals.get()] { self->ReadOne(); });
+  return signals;
+}
+
+Signals::~Signals() {
+  for (signalfd_siginfo dropped{}; read(fd_.get(), &dropped, sizeof dropped) > 0;) {
+  }
+  RestoreOriginal();
+  original.reset();
+}
+
+void Signals::RestoreOriginal() {
+  sigset_t none;
+  sigemptyset(&none);
+  if (original) sigaction(SIGCHLD, &original->on_child, nullptr);
+  sigprocmask(SIG_SETMASK, original ? &original->mask : &none, nullptr);
+}
+
+void Signals::ReadOne() {
+  signalfd_siginfo info{};
+  if (read(fd_.get(), &info, sizeof info) != sizeof info) return;
+  const int number = static_cast<int>(info.ssi_signo);
+  if (number == SIGCHLD) {
+    while (waitpid(-1, nullptr, WNOHANG) > 0) {
+    }
+  } else if (number != SIGPIPE && number != SIGXFSZ) {
+    // A hang-up goes to the session's leader alone.
+    const bool only_ours = number == SIGHUP && getsid(0) == getpid();
+    on_signal_({number, info.ssi_code == SI_KERNEL && !only_ours, static_cast<pid_t>(info.ssi_pid)});
+  }
+}
+
+}  // namespace relight
