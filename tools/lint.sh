@@ -8,7 +8,7 @@ source tools/setup/common.sh
 source tools/setup/toolchain.sh
 
 if [[ -n $(find_conda) ]]; then
-  conda_env lint clang-tools=22.1.0 buildifier=8.5.1 shellcheck=0.11.0 ruff mypy
+  conda_env lint clang-tools=22.1.0 clang-22=22.1.0 buildifier=8.5.1 shellcheck=0.11.0 ruff mypy
   PATH=$env/bin:$PATH
 fi
 for tool in clang-format clang-tidy buildifier shellcheck ruff mypy; do

@@ -23,9 +23,9 @@ struct alignas(4096) Board {
   };
 
   std::atomic<uint32_t> phase;
-  std::atomic<int64_t> first_step;  // Where this attempt began.
-  std::atomic<int64_t> host_step;   // The step that the host is queueing.
-  std::atomic<int64_t> steps_done;  // Written by the GPU, in stream order, where there is one.
+  std::atomic<int64_t> first_step;   // Where this attempt began.
+  std::atomic<int64_t> host_step;    // The step that the host is queueing.
+  std::atomic<int64_t> steps_done;   // Written by the GPU, in stream order, where there is one.
   std::atomic<int64_t> total_steps;  // 0 if unknown.
 
   std::atomic<int64_t> last_boundary_ns;  // MonotonicNanos() at the latest change of step or phase.

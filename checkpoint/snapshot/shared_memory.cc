@@ -20,7 +20,7 @@ absl::StatusOr<SharedMemory> SharedMemory::Create(const char* name, size_t size)
 }
 
 absl::StatusOr<SharedMemory> SharedMemory::Map(UniqueFd fd) {
-  struct stat info {};
+  struct stat info{};
   if (fstat(fd.get(), &info) != 0) return absl::ErrnoToStatus(errno, "bad shared memory");
   void* data = mmap(nullptr, info.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map shared memory");

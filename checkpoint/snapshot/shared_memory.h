@@ -8,7 +8,8 @@
 namespace relight {
 
 // A mapped in-memory file that outlives this process while another holds its descriptor. It does
-// not count against /dev/shm, its size cannot change, and forked children do not inherit the mapping.
+// not count against /dev/shm, its size cannot change, and forked children do not inherit the
+// mapping.
 class SharedMemory {
  public:
   // Zeroed. `name` shows in /proc.

@@ -19,7 +19,7 @@ uint32_t CrcOf(const SlotHeader::Label& label) {
 void Seal(SlotHeader::Label& label) { label.crc = CrcOf(label); }
 
 std::optional<pb::StateId> CommittedState(const SlotHeader& header) {
-  const uint64_t mark = __atomic_load_n(&header.mark, __ATOMIC_ACQUIRE);
+  const uint64_t mark = __atomic_load_n(&header.commit.mark, __ATOMIC_ACQUIRE);
   const SlotHeader::Label label = header.label;
   if (mark == 0 || mark != label.ticket || label.crc != CrcOf(label) || label.step < 0) {
     return std::nullopt;

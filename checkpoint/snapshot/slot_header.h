@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "checkpoint/snapshot/slot_records.h"
 #include "proto/state.pb.h"
 
 namespace relight {
@@ -15,18 +16,17 @@ struct SlotHeader {
     int64_t step;
     uint32_t lineage;
     uint32_t revision;
-    uint64_t entry_count;
-    uint64_t state_bytes;  // Of the serialized pb::State.
+    int64_t taken_ns;            // MonotonicNanos().
+    int64_t last_checkpoint_ns;  // Carried along, so that faults do not keep putting the next off.
+    uint64_t device_area;        // Offsets in the shared memory; see slot_layout.h.
+    uint64_t host_area;
+    uint64_t state_offset;  // Of the serialized pb::State.
+    uint64_t state_bytes;
     uint32_t state_crc;
     uint32_t crc;  // Of the fields above.
   };
   Label label;
-
-  // Written by whoever copies, which is the GPU where there is one.
-  uint64_t began_ns;
-  uint64_t ended_ns;
-  uint64_t poisoned_ticket;  // The copy ran, and found a new NaN or infinity.
-  uint64_t mark;             // Written last. The snapshot counts only if it equals the ticket.
+  Commit commit;
 };
 
 // Sets `label.crc`.

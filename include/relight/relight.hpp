@@ -49,18 +49,23 @@ namespace internal {
   std::_Exit(exit_code);
 }
 
+inline std::terminate_handler previous_terminate_handler = nullptr;
+
+[[noreturn]] inline void Terminate() {
+  relight_probe("an uncaught exception");
+  try {
+    if (std::current_exception()) throw;
+  } catch (const Error& error) {
+    Exit(error.exit_code(), error.what());
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the previous handler describes it.
+  }
+  if (previous_terminate_handler != nullptr) previous_terminate_handler();
+  std::abort();
+}
+
 inline void ExitPlainlyOnUncaughtError() {
-  static const std::terminate_handler previous = std::set_terminate([] {
-    relight_probe("an uncaught exception");
-    try {
-      if (std::current_exception()) throw;
-    } catch (const Error& error) {
-      Exit(error.exit_code(), error.what());
-    } catch (...) {  // NOLINT(bugprone-empty-catch): the previous handler describes it.
-    }
-    if (previous != nullptr) previous();
-    std::abort();
-  });
+  [[maybe_unused]] static const auto once = previous_terminate_handler =
+      std::set_terminate(Terminate);
 }
 
 inline void ThrowIfFailed(int code) {
@@ -405,7 +410,8 @@ class Run {
         throw Error(65, "'" + name + "' was saved with elements of another size");
       }
       values.resize(bytes.size() / sizeof(Element));
-      if (!bytes.empty()) std::memcpy(static_cast<void*>(values.data()), bytes.data(), bytes.size());
+      if (!bytes.empty())
+        std::memcpy(static_cast<void*>(values.data()), bytes.data(), bytes.size());
     };
     TrackBlob(name, save, load);
   }
