@@ -19,9 +19,10 @@ struct DiagnosticRerun {
 // How to rerun `command` so that its first GPU fault is recorded in `directory`, which is created
 // and cleared of earlier records. Pass `device_assert` if that is the fault being looked for.
 //
-// Never fails: with no GPU or no means, the command comes back as it is and ReadDiagnosis says why.
+// Never fails: with no GPU, the command comes back as it is and ReadDiagnosis says why.
 // The rerun still fails at the fault, but perhaps with another CUDA error and exit code, and the
-// program may be a child of the process started. Trying a means out can block for 15 s at most.
+// program may be a child of the process started. Trying a means out can block for 15 s at most,
+// and needs a live Signals.
 DiagnosticRerun PlanDiagnosticRerun(const std::vector<std::string>& command,
                                     const std::string& directory, bool device_assert = false);
 
