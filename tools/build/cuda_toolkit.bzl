@@ -12,7 +12,10 @@ cc_library(
     deps = [":headers"],
 )
 
-[cc_library(name = name, linkopts = {search} + ["-l" + name], deps = [":cudart"]) for name in ["cublas", "cudnn", "nccl"]]
+[cc_library(name = name, linkopts = {search} + ["-l" + name], deps = [":cudart"]) for name in ["cublas", "cudnn"]]
+
+# Optional: code asks whether its header exists.
+cc_library(name = "nccl", linkopts = {search} + ["-lnccl"] if glob(["libnccl.so"]) else [], deps = [":cudart"])
 """
 
 def _existing(ctx, paths):
