@@ -19,16 +19,7 @@
 #include <utility>
 
 #include "relight/relight.h"
-
-// nvcc mistakes a handler there, which names the static that it initializes, for an early use.
-#ifdef __NVCC__
-#pragma nv_diagnostic push
-#pragma nv_diag_suppress 549
-#endif
 #include "relight/relight.hpp"
-#ifdef __NVCC__
-#pragma nv_diagnostic pop
-#endif
 
 #if __has_include(<cublas_v2.h>)
 #include <cublas_v2.h>
