@@ -60,8 +60,8 @@ each '\.cc$' "${tidy[@]}" -isystem "$external/local_cuda/include"
 # Clang insists on a cuRAND header that a minimal toolkit lacks.
 mkdir -p "$cache/lint-include" && touch "$cache/lint-include/curand_mtgp32_kernel.h"
 each '\.cu$' "${tidy[@]}" -xcuda --cuda-host-only -nocudalib -Wno-unknown-cuda-version \
-  --cuda-path="$kernel_cuda" -isystem "$external/kernel_cuda/include" \
-  -idirafter "$external/local_cuda/include" -idirafter "$cache/lint-include"
+  --cuda-path="$cuda" -isystem "$external/local_cuda/include" \
+  -isystem "$external/local_cuda/include/cccl" -idirafter "$cache/lint-include"
 
 ((${#failed[@]} == 0)) || { echo "lint: failed on files matching ${failed[*]}" >&2; exit 1; }
 echo "lint: clean"
