@@ -54,10 +54,9 @@ absl::StatusOr<Images> LoadImages(const std::string& prefix) {
 }
 
 absl::Status WithRemedy(const absl::Status& status) {
-  return {status.code(),
-          absl::StrCat(status.message(),
-                       ". Give --data a folder with Fashion-MNIST's four idx files; "
-                       "tools/setup/fashion_mnist.sh fetches one.")};
+  return {status.code(), absl::StrCat(status.message(),
+                                      ". Give --data a folder with Fashion-MNIST's four idx files; "
+                                      "tools/setup/fashion_mnist.sh fetches one.")};
 }
 
 }  // namespace

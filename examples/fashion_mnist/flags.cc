@@ -33,7 +33,8 @@ Flags ParseFlags(int argc, char** argv) {
   CLI::App app("Trains a small convolutional net on Fashion-MNIST, and survives faults.",
                "fashion_mnist");
   app.add_option("--dir", flags.dir, "The run's directory. A run that is there resumes")
-      ->type_name("DIR")->check(NotEmpty)
+      ->type_name("DIR")
+      ->check(NotEmpty)
       ->capture_default_str();
   app.add_option("--steps", flags.steps, "How many batches to train on, in all")
       ->transform(count)
@@ -43,10 +44,12 @@ Flags ParseFlags(int argc, char** argv) {
       ->capture_default_str();
   app.add_option("--data", flags.data,
                  "The idx files. Default: $FASHION_MNIST_DIR, set-up's copy or Debian's")
-      ->type_name("DIR")->check(NotEmpty);
+      ->type_name("DIR")
+      ->check(NotEmpty);
   app.add_option("--checkpoint-every", flags.checkpoint_every, "Steps between checkpoints on disk")
       ->transform(count);
-  app.footer("Example:\n  RELIGHT_INJECT=illegal_address@120 fashion_mnist --dir runs/a --steps 500");
+  app.footer(
+      "Example:\n  RELIGHT_INJECT=illegal_address@120 fashion_mnist --dir runs/a --steps 500");
   app.failure_message([](const CLI::App*, const CLI::Error& error) {
     return std::string("fashion_mnist: ") + error.what() + ". See --help.\n";
   });

@@ -30,7 +30,8 @@ double Loss(const Logits& logits, const Batch& batch) {
 
 Adam::Adam(int64_t step) {
   const double count = step + 1;
-  // The schedule ignores the total, so a run that is extended equals one that was long from the start.
+  // The schedule ignores the total, so a run that is extended equals one that was long from the
+  // start.
   const double rate = 3e-3 / (1 + std::pow(count / 1000, 2));
   rate_ = rate * std::sqrt(1 - std::pow(kSquareDecay, count)) / (1 - std::pow(kMeanDecay, count));
 }

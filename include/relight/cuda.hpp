@@ -108,7 +108,8 @@ inline void Failed(ncclResult_t status, const char* call, Site site) {
 
 template <typename Status>
 inline void Check(Status status, const char* call, Site site = Site()) {
-  if (__builtin_expect(status != Status{}, 0)) Failed(status, call, site);  // All five succeed as 0.
+  if (__builtin_expect(status != Status{}, 0))
+    Failed(status, call, site);  // All five succeed as 0.
 }
 
 // While one lives, this thread may allocate although a graph is being captured.

@@ -68,10 +68,9 @@ size_t Convolution::WorkspaceBytes() const {
 }
 
 void Convolution::Forward(const float* parameters, const float* input, float* output) const {
-  RELIGHT_CHECK(cudnnConvolutionForward(cudnn_, &kOne, input_.get(), input, filter_.get(),
-                                        parameters + layer_.weights, convolution_.get(), kForward,
-                                        workspace_, workspace_bytes_, &kZero, output_.get(),
-                                        output));
+  RELIGHT_CHECK(cudnnConvolutionForward(
+      cudnn_, &kOne, input_.get(), input, filter_.get(), parameters + layer_.weights,
+      convolution_.get(), kForward, workspace_, workspace_bytes_, &kZero, output_.get(), output));
 }
 
 void Convolution::WeightGradient(const float* input, const float* output_gradient,
@@ -90,7 +89,8 @@ void Convolution::InputGradient(const float* parameters, const float* output_gra
       input_gradient));
 }
 
-// cuBLAS is column-major. It sees the weights as inputs x outputs, and a batch as one image a column.
+// cuBLAS is column-major. It sees the weights as inputs x outputs, and a batch as one image a
+// column.
 
 void Dense::Forward(const float* parameters, const float* input, float* output) const {
   const int inputs = layer_.fan_in(), outputs = layer_.outputs;
