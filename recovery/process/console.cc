@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "base/message.h"
 #include "recovery/process/outlet.h"
+#include "recovery/process/proc.h"
 
 namespace relight {
 namespace {
@@ -19,6 +20,7 @@ bool LeadToSamePlace(int one, int other) {
 }  // namespace
 
 Console::Console(EventLoop& loop, int out_fd, int error_fd) {
+  FillStandardDescriptors();
   outlets_[kStdout] = std::make_shared<Outlet>(loop, out_fd);
   outlets_[kStderr] = LeadToSamePlace(out_fd, error_fd) ? outlets_[kStdout]
                                                         : std::make_shared<Outlet>(loop, error_fd);

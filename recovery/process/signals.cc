@@ -7,6 +7,8 @@
 #include <csignal>
 #include <optional>
 
+#include "recovery/process/proc.h"
+
 namespace relight {
 namespace {
 
@@ -27,6 +29,7 @@ bool IsIgnored(int signal) {
 absl::StatusOr<std::unique_ptr<Signals>> Signals::Create(EventLoop& loop,
                                                          std::function<void(Signal)> on_signal) {
   if (original) return absl::FailedPreconditionError("signals are being read already");
+  FillStandardDescriptors();
   sigset_t wanted;
   sigemptyset(&wanted);
   for (int number :
