@@ -19,6 +19,12 @@ struct ScriptCheckpoint {
   }
 };
 
+// The regular files of the checkpoint at `path`, sorted. Links to files are followed.
+std::vector<ScriptCheckpoint> FilesOfScriptCheckpoint(const std::string& path);
+
+// With no bytes if there is nothing at `path`.
+ScriptCheckpoint DescribeScriptCheckpoint(const std::string& path);
+
 // The matches of `glob`, newest first. It takes `*`, `?`, `[a-z]`, `{a,b}`, `**` for any depth and
 // a leading `~/`. Where times are too close to tell, the numbers in the names decide. Empty matches
 // and temporary names (`x.tmp`, `tmp-checkpoint-5`) are left out.

@@ -1,0 +1,39 @@
+// Words that name no failure, but change what a signature near them means.
+#pragma once
+
+#include <string_view>
+
+namespace relight::classify {
+
+enum Cue {
+  kHarmless,   // Nothing on the line counts.
+  kHint,       // Nothing behind it on the line counts.
+  kSource,     // The line is source code.
+  kFrame,      // The next line is source code.
+  kWarning,    // What follows on the line was survived.
+  kInfo,       // Likewise, unless it is an exception that a logger passed on.
+  kSerious,    // The line is a failure, whatever its log level.
+  kException,  // An exception with its type.
+  kRetry,      // The program caught an error and goes on.
+  kChain,      // The next exception is a result of the last.
+  kIgnored,    // The next exception is one that Python ignored.
+  kOwnMessage,
+  kCueCount,
+};
+
+// For a PatternSet, and anchored as signatures are.
+std::string_view CuePattern(Cue cue);
+
+// `line` without the timestamps, ranks, host names and quoting before it.
+std::string_view WithoutPrefixes(std::string_view line);
+
+struct Progress {
+  std::string_view step;  // Empty if the line shows no training step.
+  bool is_bar = false;    // Bars are also redrawn when nothing has advanced.
+};
+Progress ProgressIn(std::string_view line);
+
+// Whether `line` says that training reached its end.
+bool SaysFinished(std::string_view line);
+
+}  // namespace relight::classify

@@ -1,0 +1,113 @@
+#include "recovery/classify/findings.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+
+namespace relight::classify {
+namespace {
+
+constexpr uint64_t kStepsToSurvive = 2;
+constexpr uint64_t kStepsToSurviveSticky = 20;  // No process does; a successor may.
+constexpr uint64_t kLinesToSurvive = 5000;      // More than the stacks of many ranks take.
+constexpr uint64_t kStepsToForget = 256;        // More than a stdout buffer holds.
+constexpr uint64_t kLinesToRetry = 12;
+constexpr uint64_t kLinesOfLastWords = 2;
+
+}  // namespace
+
+void Findings::Add(Clue clue) {
+  last_clue_ = now_;
+  const auto same = absl::c_find_if(findings_, [&](const Finding& finding) {
+    return finding.clue.kind == clue.kind && finding.clue.rank == clue.rank;
+  });
+  if (same == findings_.end()) {
+    findings_.push_back({std::move(clue), now_.lines, now_});
+  } else if (Survived(*same) || clue.rank == Rank::kMention) {
+    *same = {std::move(clue), now_.lines, now_};
+  } else {
+    same->last = now_;
+    const bool uncaught = same->clue.uncaught || clue.uncaught;
+    // Of two unrelated exceptions the first was caught. Of an abort's lines, one has the message.
+    const bool says_more = clue.kind == pb::USER_ERROR ? clue.rank == Rank::kFailure
+                                                       : clue.evidence.find("what():") != std::string::npos &&
+                                                             clue.rank == Rank::kAbort;
+    if (says_more) same->clue = std::move(clue);
+    same->clue.uncaught = uncaught;
+  }
+}
+
+void Findings::NoteRetry() {
+  for (Finding& finding : findings_) {
+    finding.retried |= !finding.clue.IsSticky() && finding.clue.rank != Rank::kSuspect &&
+                       now_.lines - finding.last.lines <= kLinesToRetry;
+  }
+}
+
+// A job script says so after a failure too, so it takes steps in between to be believed.
+void Findings::NoteFinished() {
+  const auto is_past = [&](const Finding& finding) {
+    return finding.retried || now_.steps - finding.last.steps >= kStepsToSurvive;
+  };
+  findings_.erase(std::remove_if(findings_.begin(), findings_.end(), is_past), findings_.end());
+}
+
+bool Findings::WatchesProgress() const {
+  return !findings_.empty() && now_.steps - last_clue_.steps < kStepsToForget &&
+         now_.lines - last_clue_.lines < kLinesToSurvive;
+}
+
+bool Findings::HasStickyError() const {
+  return absl::c_any_of(findings_, [&](const Finding& finding) {
+    return finding.clue.IsSticky() && finding.last.steps == now_.steps;
+  });
+}
+
+bool Findings::Survived(const Finding& finding) const {
+  const uint64_t steps = now_.steps - finding.last.steps;
+  if (finding.clue.IsSticky()) return steps >= kStepsToSurviveSticky;
+  return finding.retried || steps >= kStepsToSurvive ||
+         now_.lines - finding.last.lines >= kLinesToSurvive;
+}
+
+bool Findings::Forgotten(const Finding& finding) const {
+  if (finding.clue.rank >= Rank::kFatal) return false;
+  const uint64_t steps = now_.steps - finding.last.steps;
+  if (finding.retried) return steps > 0;
+  return steps >= (finding.clue.uncaught ? kStepsToForget : kStepsToSurvive);
+}
+
+const Findings::Finding* Findings::Best(bool survived) const {
+  const Finding* best = nullptr;
+  for (const Finding& finding : findings_) {
+    if (Survived(finding) != survived || Forgotten(finding)) continue;
+    if (best == nullptr || std::pair(finding.clue.rank, best->first_line) >
+                               std::pair(best->clue.rank, finding.first_line)) {
+      best = &finding;
+    }
+  }
+  return best;
+}
+
+std::optional<Clue> Findings::RootCause(bool failed) const {
+  const Finding* best = Best(/*survived=*/false);
+  const Finding* earlier = Best(/*survived=*/true);
+  if (earlier != nullptr &&
+      (best == nullptr || (best->clue.rank < Rank::kFailure && best->clue.rank < earlier->clue.rank))) {
+    best = earlier;
+  }
+  if (best == nullptr || best->clue.rank == Rank::kSuspect) return std::nullopt;
+  if (best->clue.rank == Rank::kMention && !failed &&
+      now_.lines - best->last.lines >= kLinesOfLastWords) {
+    return std::nullopt;
+  }
+  if (best->clue.kind == pb::LIBRARY_FAILURE) {
+    for (const Finding& finding : findings_) {
+      if (finding.clue.rank == Rank::kSuspect && !Survived(finding)) return finding.clue;
+    }
+  }
+  return best->clue;
+}
+
+}  // namespace relight::classify

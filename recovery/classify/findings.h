@@ -1,0 +1,67 @@
+// Weighs what a log has shown so far.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "recovery/classify/signatures.h"
+
+namespace relight::classify {
+
+// A line that matched a signature.
+struct Clue {
+  pb::FailureKind kind = pb::NO_FAILURE;
+  Rank rank = Rank::kSuspect;
+  std::string evidence;  // Bytes of any sort.
+  std::string_view advice;
+  bool uncaught = false;  // It was printed the way that a program's last words are.
+
+  bool IsSticky() const { return rank >= Rank::kFatal && kind != pb::ENVIRONMENT; }
+};
+
+// Keeps one clue for each kind and rank. A clue that training went on after was survived, and gives
+// way to any later failure. It is not forgotten at once: buffered output and other ranks also put
+// steps behind a fatal error.
+class Findings {
+ public:
+  void Add(Clue clue);
+  void CountLine() { ++now_.lines; }
+  void CountStep() { ++now_.steps; }
+  // The program says that it caught the last error.
+  void NoteRetry();
+  // It says that training is over.
+  void NoteFinished();
+  // A new attempt begins, or the run is known to have succeeded.
+  void Clear() { findings_.clear(); }
+
+  // Whether steps could still change the verdict. Most lines need not be searched for them.
+  bool WatchesProgress() const;
+  bool HasStickyError() const;
+  // With `failed`, a mere mention of an error will do.
+  std::optional<Clue> RootCause(bool failed) const;
+
+ private:
+  struct Time {
+    uint64_t lines = 0;
+    uint64_t steps = 0;
+  };
+  struct Finding {
+    Clue clue;
+    uint64_t first_line = 0;
+    Time last;
+    bool retried = false;
+  };
+
+  bool Survived(const Finding& finding) const;
+  bool Forgotten(const Finding& finding) const;
+  const Finding* Best(bool survived) const;
+
+  Time now_;
+  Time last_clue_;
+  std::vector<Finding> findings_;
+};
+
+}  // namespace relight::classify

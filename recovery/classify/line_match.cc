@@ -1,0 +1,96 @@
+#include "recovery/classify/line_match.h"
+
+#include <string>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "recovery/classify/pattern_set.h"
+
+namespace relight::classify {
+namespace {
+
+constexpr size_t kEvidenceBytes = 400;
+constexpr size_t kBytesBeforeMatch = 200;
+
+// The cues, then the signatures.
+const PatternSet& Patterns() {
+  static const PatternSet* const kPatterns = [] {
+    std::vector<std::string_view> patterns;
+    patterns.reserve(kCueCount + Signatures().size());
+    for (int cue = 0; cue < kCueCount; ++cue) patterns.push_back(CuePattern(static_cast<Cue>(cue)));
+    for (const Signature& signature : Signatures()) patterns.push_back(signature.pattern);
+    return new PatternSet(patterns);
+  }();
+  return *kPatterns;
+}
+
+// The part of a long line around `position`, cut between characters.
+std::string Excerpt(std::string_view line, size_t position) {
+  const auto boundary = [&](size_t at) {
+    for (int i = 0; i < 3 && at < line.size() && (line[at] & 0xc0) == 0x80; ++i) ++at;
+    return at;
+  };
+  const bool fits = line.size() <= kEvidenceBytes || position <= kBytesBeforeMatch;
+  const size_t begin = fits ? 0 : boundary(position - kBytesBeforeMatch);
+  return std::string(
+      absl::StripAsciiWhitespace(line.substr(begin, boundary(begin + kEvidenceBytes) - begin)));
+}
+
+}  // namespace
+
+std::vector<int> LineMatch::Candidates(std::string_view line) { return Patterns().Candidates(line); }
+
+LineMatch::LineMatch(std::string_view line, std::vector<int> candidates)
+    : line_(absl::StripTrailingAsciiWhitespace(line)),
+      body_(WithoutPrefixes(line_)),
+      candidates_(std::move(candidates)) {
+  cues_.fill(std::string_view::npos);
+  for (const int pattern : candidates_) {
+    if (pattern >= kCueCount) break;
+    if (const auto match = Find(pattern)) cues_[pattern] = match->data() - line_.data();
+  }
+}
+
+std::optional<std::string_view> LineMatch::Find(int pattern) const {
+  const RE2& expression = Patterns()[pattern];
+  const bool anchored = body_.size() < line_.size() && expression.pattern().find('^') != std::string::npos;
+  std::string_view match;
+  if (expression.Match(line_, 0, line_.size(), RE2::UNANCHORED, &match, 1) ||
+      (anchored && expression.Match(body_, 0, body_.size(), RE2::ANCHOR_START, &match, 1))) {
+    return match;
+  }
+  return std::nullopt;
+}
+
+bool LineMatch::WasSurvived(size_t position) const {
+  if (Has(kRetry)) return true;
+  if (Has(kSerious)) return false;
+  return cues_[kWarning] <= position || (cues_[kInfo] <= position && !Has(kException));
+}
+
+std::optional<Clue> LineMatch::FindClue(size_t min_end) const {
+  if (Has(kSource) || Has(kFrame)) return std::nullopt;
+  for (const int pattern : candidates_) {
+    if (pattern < kCueCount) continue;
+    const std::optional<std::string_view> match = Find(pattern);
+    if (!match) continue;
+    const size_t begin = match->data() - line_.data();
+    const size_t end = begin + match->size();
+    if (end <= min_end || (cues_[kHint] < end && cues_[kException] > cues_[kHint])) continue;
+    if (cues_[kHint] <= begin) continue;
+
+    const Signature signature = Signatures()[pattern - kCueCount];
+    Clue clue{signature.kind, signature.rank, Excerpt(line_, begin), signature.advice};
+    clue.uncaught = Has(kException) || clue.rank >= Rank::kFatal ||
+                    (clue.rank > Rank::kMention && clue.rank <= Rank::kFailure);
+    if (clue.IsSticky()) return clue;  // Even as a warning: nothing survives these.
+    if (Has(kHarmless)) return std::nullopt;
+    if (!WasSurvived(end - 1)) return clue;
+    if (clue.kind != pb::ENVIRONMENT && clue.kind != pb::DEVICE_OOM) return std::nullopt;
+    clue.rank = Rank::kSuspect;
+    return clue;
+  }
+  return std::nullopt;
+}
+
+}  // namespace relight::classify

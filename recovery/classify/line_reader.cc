@@ -1,0 +1,107 @@
+#include "recovery/classify/line_reader.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "recovery/classify/own_messages.h"
+#include "recovery/classify/pattern_set.h"
+
+namespace relight::classify {
+namespace {
+
+constexpr size_t kJoinedBytes = 160;
+constexpr uint64_t kLinesOfTraceback = 400;
+
+// The lines in `line`, if it passed through JSON, a browser or a tool that spells out ESC. Empty if
+// it did not.
+std::vector<std::string> Unmangled(std::string_view line) {
+  static const RE2* const kColour =
+      new RE2(R"((?:\\u001b|\\x1b|\\033|#033|\^\[|\xe2\x90\x9b|\xef\xbf\xbd)?\[\d[\d;]*m)", PatternOptions());
+  const bool is_json = absl::StartsWith(line, "{\"");
+  if (!is_json && !absl::StrContains(line, "\xc2\xa0") && !absl::StrContains(line, "[0m") &&
+      !absl::StrContains(line, "[39m")) {
+    return {};
+  }
+  std::string text = absl::StrReplaceAll(line, {{"\xc2\xa0", " "}});
+  RE2::GlobalReplace(&text, *kColour, "");
+  if (is_json) {
+    absl::StrReplaceAll({{R"(\\)", "\\"}, {R"(\")", "\""}, {R"(\n)", "\n"}, {R"(\r)", "\n"},
+                         {R"(":")", "\n"}, {R"(": ")", "\n"}}, &text);
+  }
+  return absl::StrSplit(text, '\n', absl::SkipEmpty());
+}
+
+}  // namespace
+
+void LineReader::Read(std::string_view line, Findings& findings) {
+  ++number_;
+  findings.CountLine();
+  if (!unfinished_.empty()) ReadContinuation(line, findings);
+  std::vector<int> candidates = LineMatch::Candidates(line);
+  if (candidates.empty()) return ReadProgress(line, findings);
+  const std::vector<std::string> pieces = Unmangled(line);
+  if (pieces.empty()) return ReadMatch(LineMatch(line, std::move(candidates)), line, findings);
+  for (const std::string& piece : pieces) {
+    ReadMatch(LineMatch(piece, LineMatch::Candidates(piece)), piece, findings);
+  }
+}
+
+void LineReader::ReadMatch(const LineMatch& match, std::string_view line, Findings& findings) {
+  if (match.Has(kOwnMessage)) return ReadOwnMessage(match, findings);
+  // A frame need not have source, and another rank may print in between.
+  const bool is_source = number_ == source_line_ && !match.Has(kException) &&
+                         absl::StrContains(line, "  ") &&
+                         match.body().find_first_of("\"'#") != std::string_view::npos;
+  if (match.Has(kFrame)) source_line_ = number_ + 1;
+  if (is_source || match.Has(kSource) || match.Has(kFrame)) return;
+
+  if (match.Has(kChain) || match.Has(kIgnored)) {
+    next_exception_ = match.Has(kChain) ? NextException::kChained : NextException::kIgnored;
+    next_exception_until_ = number_ + kLinesOfTraceback;
+  }
+  std::optional<Clue> clue = match.FindClue();
+  if (match.Has(kRetry) && !match.Has(kHarmless)) findings.NoteRetry();
+  if (!clue) return ReadProgress(line, findings);
+  clue = InContext(*std::move(clue), match.Has(kException));
+  if (!clue) return;
+  if (clue->kind == pb::USER_ERROR) {
+    unfinished_ = line.substr(line.size() - std::min(line.size(), kJoinedBytes));
+  }
+  findings.Add(*std::move(clue));
+}
+
+std::optional<Clue> LineReader::InContext(Clue clue, bool is_exception) {
+  if (number_ > next_exception_until_) return clue;
+  if (is_exception) next_exception_until_ = 0;
+  if (clue.kind != pb::USER_ERROR) return clue;
+  if (next_exception_ == NextException::kIgnored) return std::nullopt;
+  clue.rank = std::min(clue.rank, Rank::kAbort);
+  return clue;
+}
+
+void LineReader::ReadContinuation(std::string_view line, Findings& findings) {
+  const std::string before = std::exchange(unfinished_, "");
+  const std::string_view after = WithoutPrefixes(line).substr(0, kJoinedBytes);
+  for (const char* gap : {"", " "}) {
+    const std::string joined = absl::StrCat(before, gap, after);
+    std::optional<Clue> clue =
+        LineMatch(joined, LineMatch::Candidates(joined)).FindClue(before.size());
+    if (clue && clue->rank > Rank::kFailure) return findings.Add(*std::move(clue));
+  }
+}
+
+void LineReader::ReadProgress(std::string_view line, Findings& findings) {
+  if (!findings.WatchesProgress()) return last_step_.clear();
+  if (SaysFinished(line)) return findings.NoteFinished();
+  const Progress progress = ProgressIn(line);
+  if (progress.step.empty() || progress.step == last_step_) return;
+  if (!progress.is_bar || !last_step_.empty()) findings.CountStep();
+  last_step_ = progress.step;
+}
+
+}  // namespace relight::classify

@@ -1,0 +1,319 @@
+#include "recovery/classify/signatures.h"
+
+namespace relight::classify {
+namespace {
+
+constexpr std::string_view kWrongArchitecture =
+    "The code was not built for this GPU's architecture. Rebuild it for this GPU (nvcc -arch, "
+    "TORCH_CUDA_ARCH_LIST) or install a build that covers it; `relight doctor` shows both sides.";
+constexpr std::string_view kOldDriver =
+    "The NVIDIA driver does not fit the CUDA version that the program was built with. Update the "
+    "driver (and reboot), or install a build for an older CUDA; `relight doctor` shows both.";
+constexpr std::string_view kNoGpu =
+    "The program found no GPU that it can use. Check nvidia-smi, CUDA_VISIBLE_DEVICES, the "
+    "container's or job's GPU request, and that the framework is a CUDA build.";
+constexpr std::string_view kBadLibrary =
+    "A shared library is missing or of the wrong version. Look for a second copy on "
+    "LD_LIBRARY_PATH and rebuild extensions against the installed framework; `relight doctor` "
+    "lists what gets loaded.";
+constexpr std::string_view kSharedMemory =
+    "Shared memory ran out. Enlarge /dev/shm (docker run --shm-size or --ipc=host), or use fewer "
+    "loader workers.";
+constexpr std::string_view kDiskFull =
+    "The disk or the quota is full. Free some space or keep fewer checkpoints, then resume. The "
+    "file that was being written is probably cut short.";
+constexpr std::string_view kDiverged =
+    "The program stopped itself because training diverged. Resume from an earlier checkpoint with "
+    "a lower learning rate, clip gradients, and prefer bfloat16 to float16.";
+constexpr std::string_view kBadCheckpoint =
+    "A checkpoint is cut short or damaged. Resume from the one before it.";
+constexpr std::string_view kTimeLimit =
+    "The scheduler ended the job. Submit it again to resume from the last checkpoint.";
+constexpr std::string_view kLaunchTimeout =
+    "A kernel ran longer than the display's watchdog allows. Use a GPU that drives no display, or "
+    "shorter kernels.";
+constexpr std::string_view kNcclCuda =
+    "A CUDA call failed inside NCCL. Rerun with NCCL_DEBUG=WARN to see which, and check free GPU "
+    "memory and the driver with `relight doctor`.";
+constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C or SIGINT.";
+
+// A status given only by its number. Those below 100 are mostly from before CUDA 10.1.
+#define CUDA_CODE(numbers)                                                             \
+  R"(\b(?:cuda|cudart|gpu)[ _]?(?:runtime |driver |api |kernel )*)"                    \
+  R"((?:error|failure|failed with error|status|result|assert)(?:_t)?)"                 \
+  R"((?:[ :=(#\[]|code|number)+(?:)" numbers R"()(?:$|[^\w.]|\.$|\. ))"                \
+  R"(|\bcuda.*\b(?:error code|error=|code=|returned error)[ :=]*(?:)" numbers R"()\b)" \
+  R"(|cudaSuccess.{0,16}\((?:0 vs\. )?(?:)" numbers R"()(?: vs\. 0)?\))"
+
+// A process's end as launchers report it.
+#define SIGNAL(number, shell_code, name)                                                     \
+  R"((?:exitcode|exit code|return code|returncode|exit status|exited with code)[ :=]*(?:-)" \
+  number "|" shell_code R"()\b)"                                                            \
+  R"(|(?:died with|with signal|by signal|on signal|due to signal|caught signal|fatal signal))" \
+  R"([ :<]*(?:Signals\.)?(?:)" number "|" name R"()\b)"
+
+// How shells and srun report a signal.
+#define SHELL_SAYS(words)                                                              \
+  R"((?-i)(?:^|: line \d+: +\d+ |\]\+? +(?:\d+ )?|tasks? [\d,-]+: |[\]/]s?\]|\^C))" \
+  "(?:" words R"()(?:$|  | \(core dumped\)|: \d+$| +python| +\./))"
+
+constexpr Signature kSignatures[] = {
+    // Lines that look worse than they are.
+    {pb::ENVIRONMENT, Rank::kSuspect,
+     R"(could not load dynamic library '[^']*(?:cudnn|cublas|cusolver|cufft|cusparse))",
+     kBadLibrary},
+    {pb::ENVIRONMENT, Rank::kSuspect, "failed call to cuInit|kernel version .* does not match DSO",
+     kOldDriver},
+    {pb::ENVIRONMENT, Rank::kSuspect, "is not compatible with the current PyTorch",
+     kWrongArchitecture},
+    {pb::DEVICE_OOM, Rank::kSuspect,
+     R"(failed to allocate .* from device|allocator \(GPU\w+\) ran out of memory)"},
+
+    // The GPU itself.
+    {pb::HARDWARE, Rank::kHardware,
+     R"(uncorrectable (?:ECC|NVLink|double.bit) error(?:$|[^s:]|: *[^\s\d])|ECC_?UNCORRECTABLE|)"
+     R"(NVLINK_?UNCORRECTABLE|double.bit ECC error\b|uncontained (?:ECC )?error)"},
+    {pb::HARDWARE, Rank::kHardware,
+     "fallen off the bus|GPU_IS_LOST|GPU is lost|unable to determine the device handle for GPU|"
+     "GPU requires reset|RmInitAdapter failed"},
+    {pb::HARDWARE, Rank::kHardware,
+     R"(NVRM: Xid.{0,24}: (?:48|62|64|74|79|94|95|119|120|140)\b|SXid .*, Fatal)"},
+    {pb::HARDWARE, Rank::kHardware,
+     R"(over nvlink or a hardware error|(?:cudaError|CUDA_ERROR_)Contained\b)"},
+    {pb::HARDWARE, Rank::kHardware, CUDA_CODE("214|220|226")},
+
+    // Assertions in kernels. A host's assert() closes its quote with ', a kernel's with `.
+    {pb::DEVICE_ASSERT, Rank::kAssert,
+     R"(device.side assert(?:ion)? (?:was )?triggered|(?:cudaError|CUDA_ERROR_)Assert\b)"},
+    {pb::DEVICE_ASSERT, Rank::kAssert,
+     R"(Assertion `.*` failed|block: ?\[[\d, ]+\], thread: ?\[[\d, ]+\] Assertion)"},
+    {pb::DEVICE_ASSERT, Rank::kAssert, CUDA_CODE("710|59")},
+
+    // Sticky errors.
+    {pb::CONTEXT_FAULT, Rank::kFatal,
+     "illegal memory access|illegal instruction was|unspecified launch failure|"
+     "hardware stack error|invalid program counter|"
+     "operation not supported on global/shared address space"},
+    {pb::CONTEXT_FAULT, Rank::kFatal,
+     R"((?:cuda|gpu|hip|error|failed).*(?:misaligned address(?:$|[^ ]| [^0])|illegal address))"
+     R"(|^misaligned address$)"},
+    {pb::CONTEXT_FAULT, Rank::kFatal,
+     R"((?:cudaError|CUDA_ERROR_|hipError)(?:Illegal_?(?:Address|Instruction)|)"
+     R"(Misaligned_?Address|Launch_?Fail(?:ed|ure)|Hardware_?Stack|Invalid_?(?:Pc\b|Address_?Space)|)"
+     R"(External_?Device|Mps_?Client_?Terminated|Tensor_?Memory_?Leak))"},
+    {pb::CONTEXT_FAULT, Rank::kFatal,
+     "launch timed out and was terminated|(?:cudaError|CUDA_ERROR_)Launch_?Timeout", kLaunchTimeout},
+    {pb::CONTEXT_FAULT, Rank::kFatal,
+     R"(Invalid __(?:global|shared|local)__ (?:read|write|atomic)|CUDA Exception: Warp|)"
+     R"(CUDA_EXCEPTION_\d|NVRM: Xid.{0,24}: (?:13|31|43)\b|Memory access fault by GPU|)"
+     R"(cuda error: (?:an )?illegal instruction)"},
+    {pb::CONTEXT_FAULT, Rank::kFatal, CUDA_CODE("700|702|71[4-9]|721|810|911|7[3-7]")},
+
+    // Code, driver and GPU do not fit together.
+    {pb::ENVIRONMENT, Rank::kFatal,
+     "no kernel image is available|No_?Kernel_?Image|NO_BINARY_FOR_GPU|invalid device function|"
+     "InvalidDeviceFunction|_STATUS_ARCH_MISMATCH|device kernel image is invalid|"
+     "unsupported gpu architecture|is not defined for option 'gpu-name'|"
+     "invalid value for --gpu-architecture|has no device code compatible with|"
+     R"(FATAL: kernel .* is for sm\d+|ptxas.* does not support (?:CC|sm_))",
+     kWrongArchitecture},
+    {pb::ENVIRONMENT, Rank::kFatal,
+     "driver version is insufficient|Insufficient_?Driver|driver on your system is too old|"
+     "Unsupported_?Ptx_?Version|compiled with an unsupported toolchain|"
+     R"(ptxas.*Unsupported \.version|System_?Driver_?Mismatch|Driver/library version mismatch|)"
+     "unsupported display driver|forward compatibility was attempted|Compat_?Not_?Supported|"
+     "requires a newer driver|CallRequiresNewerDriver|unsatisfied condition: cuda",
+     kOldDriver},
+    {pb::ENVIRONMENT, Rank::kFatal,
+     "Loaded runtime CuDNN library|cuDNN version (?:incompatibility|mismatch)|"
+     R"(CUDNN_STATUS_\w*(?:VERSION_MISMATCH|LOADING_FAILED|PREREQUISITE_MISSING)|)"
+     R"(could not (?:load|locate) (?:library |symbol )?(?:lib)?(?:cudnn|cublas|zlibwapi)|)"
+     "unable to load any of .libcudnn|cannot load symbol cu(?:dnn|blas)",
+     kBadLibrary},
+    {pb::ENVIRONMENT, Rank::kFatal,
+     "PTX JIT compilation failed|(?:cudaError|CUDA_ERROR_)(?:Invalid_?(?:Ptx|Image|KernelImage)|"
+     "System_?Not_?Ready|Stub_?Library|Jit_?Compiler_?Not_?Found)|system not yet initialized|"
+     "driver is a stub library"},
+    {pb::ENVIRONMENT, Rank::kFatal, CUDA_CODE("35|48|98|209|218|222|80[234]")},
+
+    // Memory. Which memory is told by the allocator's name, so the host's come first.
+    {pb::HOST_OOM, Rank::kResource,
+     R"(insufficient shared memory|out of shared memory|unable to write to file </torch_|)"
+     R"((?:/dev/shm|shared.memory|/torch_\d|SemLock).*no space left|no space left.*/dev/shm|)"
+     R"(error while creating shared memory segment|unable to allocate shared memory|)"
+     R"(failed to extend /dev/shm|worker \(pid \d+\) is killed by signal: Bus error)",
+     kSharedMemory},
+    {pb::HOST_OOM, Rank::kResource,
+     R"(DefaultCPUAllocator: (?:can't allocate|not enough)|OOM when allocating.*device:CPU|)"
+     R"(failed to alloc \d+ bytes on host|(?:could not|failed to) allocate pinned host|)"
+     R"(cudaHostAlloc.*out of memory|cudaMallocHost.*out of memory)"},
+    {pb::DEVICE_OOM, Rank::kResource,
+     R"((?:cuda|gpu|hip|cupy|vram|MPS backend).*out.of.memory|out.of.memory.*(?:cuda|gpu|\.cu\b)|)"
+     R"(^out of memory\.?$|out of (?:GPU|device|CUDA) memory)"},
+    {pb::DEVICE_OOM, Rank::kResource,
+     R"(torch\.OutOfMemoryError|cudaErrorMemoryAllocation|OOM when allocating|)"
+     R"(out of memory (?:allocating [\d,]+ bytes \(|while trying to allocate|to allocate)|)"
+     R"(RESOURCE.?EXHAUSTED.*(?:out of memory|allocat)|Dst tensor is not initialized|)"
+     R"((?:CUBLAS|CUDNN|CUSOLVER|CUSPARSE|CURAND|CUFFT)_\w*ALLOC(?:ATION)?_FAILED|)"
+     R"((?:thrust::system::detail|rmm)::(?:bad_alloc|out_of_memory)|cudaMalloc\w* failed|)"
+     R"(failed to CUDA calloc|ran out of memory in memory space hbm)"},
+    {pb::HOST_OOM, Rank::kResource,
+     R"(oom[-_]kill(?::| event)|invoked oom-killer|OOMKilled\b(?:$|[^"]|": true)|)"
+     R"(out of memory: Kill|cgroup out.of.memory|task \d+: Out Of Memory|)"
+     R"(exceeded (?:job |step )?memory limit|TERM_MEMLIMIT|State: OUT_OF_MEMORY|)"
+     R"(crashed after using all available RAM|tried to allocate more memory than is available|)"
+     R"(node running low on memory|RayOutOfMemoryError|low on resource: memory)"},
+    {pb::HOST_OOM, Rank::kResource,
+     R"(cannot allocate memory(?:$|[^ ]| [^i]| in[^ ])|\b(?:_?Array)?MemoryError\b|)"
+     R"(unable to allocate .* for an array|paging file is too small|)"
+     R"(memory allocation of \d+ bytes failed|worker \(pid \d+\) is killed by signal: Killed)"},
+
+    // Disks and mounts. Sockets share some of these errors.
+    {pb::COMMUNICATION, Rank::kLostPeer,
+     R"((?:socket|gloo|nccl|TCPStore|what\(\)).*Transport endpoint is not connected)"},
+    {pb::USER_ERROR, Rank::kFailure, "inotify.*no space left|no space left.*inotify"},
+    {pb::STORAGE, Rank::kResource,
+     R"(no space left on device|disk quota exceeded|not enough (?:free )?(?:disk space|space on the disk)|)"
+     R"(database or disk is full|storage quota has been exceeded|low on resource: ephemeral)",
+     kDiskFull},
+    {pb::STORAGE, Rank::kResource,
+     "input/output error|transport endpoint is not connected|stale (?:NFS )?file handle|"
+     "read-only file system|remote I/O error|transport endpoint shutdown|"
+     "PytorchStreamWriter failed writing|inline_container.*unexpected pos|"
+     "Google Drive (?:quota|timeout) has|structure needs cleaning"},
+
+    // Statuses that name no cause.
+    {pb::HOST_OOM, Rank::kSymptom, "std::bad_alloc|St9bad_alloc"},
+    {pb::DEVICE_OOM, Rank::kSymptom, CUDA_CODE("2")},
+    {pb::DEVICE_OOM, Rank::kSymptom, R"(\bOutOfMemoryError\b|No executable batch size found)"},
+    {pb::ENVIRONMENT, Rank::kSymptom,
+     "no CUDA.capable device|No CUDA GPUs are available|(?:cudaError|CUDA_ERROR_)No_?Device|"
+     "Found no NVIDIA driver|not compiled with CUDA enabled|devices? (?:is/)?are busy or unavailable|"
+     "(?:cudaError|CUDA_ERROR_)Devices?_?Unavailable|couldn't communicate with the NVIDIA driver|"
+     "Error: .*(?:CUDA unknown error|CUDA driver initialization failed|cudaGetDeviceCount|"
+     R"(Unable to initialize backend '(?:cuda|gpu)|torch\.cuda\.is_available\(\) is False|no GPUs found)|)"
+     "No supported gpu backend found|could not select device driver",
+     kNoGpu},
+    {pb::ENVIRONMENT, Rank::kSymptom,
+     R"(Error: .*(?:detected CUDA version .* mismatches|compiled with different CUDA|)"
+     R"(version of Cuda that does not match|libdevice not found|ptxas.*not found)|)"
+     R"(Installed CUDA version .* does not match|DNN library is not found)",
+     kBadLibrary},
+    {pb::LIBRARY_FAILURE, Rank::kSymptom,
+     R"((?:CUBLAS|CUDNN|CUSOLVER|CUSPARSE|CURAND|CUTENSOR)_STATUS_(?:[^S\W]|S[^U]|SU[^C])|)"
+     R"(CUFFT_(?:INTERNAL|EXEC|INVALID|SETUP)|NVRTC_ERROR_INTERNAL|)"
+     R"(\b(?:cublas|cudnn|cusolver|cusparse|curand|cufft)(?:Lt)?[ _]?(?:runtime |frontend )?error ?[:(]|)"
+     R"(Check failed: .*_STATUS_SUCCESS|cublasLt ran into an error)"},
+    {pb::LIBRARY_FAILURE, Rank::kSymptom,
+     R"(Blas \w+ launch failed|cuDNN (?:\w+ )*launch failure|Failed to get convolution algorithm|)"
+     R"(unable to find (?:an engine to execute|a valid cuDNN algorithm)|No algorithm worked|)"
+     R"(DNN library initialization failed|Fail to find the dnn implementation|)"
+     R"((?:could not|failed to) create (?:cudnn|cublas) handle|Failed to call ThenRnn|)"
+     R"(without BLAS support|cuSolver internal error|Failed to determine best cudnn conv)"},
+    {pb::CONTEXT_FAULT, Rank::kSymptom,
+     R"(cuda.*error.*: unknown error|(?:cudaError|CUDA_ERROR_)Unknown\b|Unexpected Event status: 1)"},
+    {pb::CONTEXT_FAULT, Rank::kSymptom, CUDA_CODE("4|999")},
+
+    // The program's own mistakes, where the usual advice or the neighbours below would mislead.
+    {pb::ENVIRONMENT, Rank::kFailure,
+     R"((?:ImportError|OSError|RuntimeError|NotFoundError): .*(?:cannot open shared object file|)"
+     R"(undefined symbol|DLL load failed|WinError 12[67]|\.so\S* is not found or cannot be loaded)|)"
+     R"(error while loading shared libraries|symbol lookup error|)"
+     R"(version .(?:GLIBC|CXXABI|libcu)\S* not (?:found|defined))",
+     kBadLibrary},
+    {pb::USER_ERROR, Rank::kFailure,
+     R"((?:Error|Exception)\b.*(?:minimum loss scale|loss scale already at minimum|)"
+     R"(returned nan values|loss (?:is|became|=) (?:nan|inf)|non-finite|tensor had NaN)|)"
+     R"(loss is (?:nan|inf), stopping)",
+     kDiverged},
+    {pb::USER_ERROR, Rank::kFailure,
+     "PytorchStreamReader failed|EOFError: Ran out of input|pickle data was truncated|"
+     "Error while deserializing header|unexpected EOF, expected",
+     kBadCheckpoint},
+    {pb::USER_ERROR, Rank::kFailure,
+     "Duplicate GPU detected|ncclInvalid(?:Usage|Argument)|NCCL error.*invalid (?:usage|argument)|"
+     "Error: .*address already in use|shapes cannot be multiplied|must match the size of tensor|"
+     "invalid configuration argument|too many resources requested|invalid device ordinal"},
+
+    // Peers.
+    {pb::HANG, Rank::kFailure,
+     R"(watchdog got stuck|Timeout \(\d+:\d\d:\d\d\)!|DataLoader timed out after|)"
+     R"(blocked for more than \d+ seconds)"},
+    {pb::COMMUNICATION, Rank::kFailure,
+     R"(collective operation timeout|Timed out waiting \d+ms for (?:send|recv)|)"
+     R"(Timed out (?:initializing process group|after \d+ seconds waiting for clients)|)"
+     R"(failed to pass monitoredBarrier|client socket has timed out|wait timeout after \d+ms|)"
+     R"((?:Error|what\(\)): +Socket Timeout|Termination timeout for .* exceeded)"},
+    {pb::COMMUNICATION, Rank::kLostPeer, "unhandled cuda error|ncclUnhandledCudaError", kNcclCuda},
+    {pb::COMMUNICATION, Rank::kLostPeer,
+     R"(\bNCCL (?:error|failure|communicator was aborted|operations have failed)|)"
+     R"(nccl(?:System|Remote|Internal)Error|NCCL operation .* failed|)"
+     R"(NCCL WARN .*(?:connection|completion|socket\w* .*failed)|)"
+     R"(NCCL watchdog.* terminated|detected by watchdog|unhandled system error|)"
+     R"(Dist(?:Backend|Network|Store)Error\b|Rendezvous(?:Connection|Timeout|Closed)Error\b)"},
+    {pb::COMMUNICATION, Rank::kLostPeer,
+     R"(connection closed by (?:remote )?peer|gloo/transport|gloo::\w*(?:Exception|NotMet)|)"
+     R"(connectFullMesh failed|(?:RuntimeError|what\(\)): +(?:Connection reset by peer|Broken pipe)|)"
+     R"(HorovodInternalError|Horovod has been shut down|)"
+     R"((?:coordination|distributed) service.*(?:error|unavailable|unhealthy)|)"
+     R"((?:UNAVAILABLE|UnavailableError): .*(?:socket closed|connect|heartbeat)|)"
+     R"(DEADLINE_EXCEEDED: .*(?:barrier|GetKeyValue)|ORTE has lost communication)"},
+
+    // Signals.
+    {pb::CRASH, Rank::kFailure, SIGNAL("(?:11|7|4|8)", "13[2569]", "SIG(?:SEGV|BUS|ILL|FPE)")},
+    {pb::CRASH, Rank::kFailure,
+     SHELL_SAYS("Bus error|Illegal instruction|Floating point exception")},
+    {pb::CRASH, Rank::kFailure,
+     R"(segmentation fault|segfault (?:at|encountered)|SIGSEGV(?:\)| \(@| received)|)"
+     R"((?:Fatal Python error|killed by signal): (?:Bus error|Illegal instr|Floating.point)|)"
+     R"(Windows fatal exception: access violation|0xC0000005|)"
+     R"(double free (?:or corruption|detected)|(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted|unaligned|memory corruption)|)"
+     R"(corrupted (?:size vs|double-linked)|stack smashing detected|ERROR: AddressSanitizer)"},
+    {pb::KILLED, Rank::kFailure,
+     "CANCELLED AT .* DUE TO|job killed: walltime|TERM_RUNLIMIT|CPU time limit exceeded", kTimeLimit},
+    {pb::KILLED, Rank::kFailure, SIGNAL("9", "137", "SIGKILL")},
+    {pb::KILLED, Rank::kFailure, SHELL_SAYS("Killed")},
+    {pb::KILLED, Rank::kFailure, "SignalException: Process|Received .* death signal"},
+    {pb::CRASH, Rank::kAbort, SIGNAL("6", "134", "SIGABRT")},
+    {pb::CRASH, Rank::kAbort, SHELL_SAYS("Aborted")},
+    {pb::CRASH, Rank::kAbort,
+     R"(terminate called (?:after|without|recursively)|what\(\):  |Assertion .*' failed|)"
+     R"(Fatal Python error|killed by signal: Aborted|\(core dumped\)|SIGABRT (?:\(@|received)|)"
+     R"((?-i:\bF(?:\d{4})? .*Check failed)|kernel (?:crashed while|appears to have died)|)"
+     R"(session crashed for an unknown reason|DeadKernelError)"},
+    {pb::KILLED, Rank::kAbort, SIGNAL("(?:15|1)", "143", "SIG(?:TERM|HUP)")},
+    {pb::KILLED, Rank::kAbort, SHELL_SAYS("Terminated|Hangup")},
+    {pb::KILLED, Rank::kAbort, R"(\*\*\* (?:JOB|STEP) .* CANCELLED AT|killed by signal: Terminated)"},
+
+    // Wrappers around a failure that was, or will be, printed elsewhere.
+    {pb::CRASH, Rank::kAbort,
+     R"(DataLoader worker .* exited unexpectedly|BrokenProcessPool: |TerminatedWorkerError: )"},
+    {pb::USER_ERROR, Rank::kExit,
+     R"((?:ChildFailed|CalledProcess|PapermillExecution|CellExecution|RayTask|BrokenPipe|ConnectionReset|EOF)Error\b|)"
+     R"(Process(?:Raised|Exited)Exception|Error: (?:Graph execution error|\d+ root error)|)"
+     R"(Traceback \(most recent call last\)|Error executing job with overrides|)"
+     R"((?:failed \(exitcode:|exits with return code =|(?:exited|finished) with (?:exit )?code|non-zero exit status) [1-9])"},
+
+    // Anything else that ends a program.
+    {pb::USER_ERROR, Rank::kFailure, R"(^KeyboardInterrupt\b)", kInterrupted},
+    {pb::USER_ERROR, Rank::kFailure,
+     R"((?-i)\w(?:Error|Exception)(?:\([\w.]+\))?: +[^ ]|\bException: +[^ ])"},
+    {pb::USER_ERROR, Rank::kFailure,
+     R"(^(?-i)(?:[\w.]+(?:Error|Exception):?$|StopIteration\b|[a-z_]\w*(?:\.\w+)*\.[A-Z]\w*(?:Failed|Unsupported|NotFound|Exceeded): ))"},
+    {pb::USER_ERROR, Rank::kFailure,
+     R"(: error: (?:unrecognized arguments|the following arguments|argument )|command not found|)"
+     R"(can't open file '|: No module named |thread '.*' panicked at|FATAL Flags parsing error|)"
+     R"(^\S*(?:bash|\.sh|/bin/sh): .*(?:No such file or directory|Permission denied|syntax error))"},
+    {pb::USER_ERROR, Rank::kAbort, R"(\bCUDA error(?::| at | \d)|Check failed: )"},
+    {pb::USER_ERROR, Rank::kMention, R"(^(?:[\w./-]+: )?(?:fatal error|error|fatal)\b[:!\] ] *[^\d\s=])"},
+};
+
+#undef CUDA_CODE
+#undef SIGNAL
+#undef SHELL_SAYS
+
+}  // namespace
+
+absl::Span<const Signature> Signatures() { return kSignatures; }
+
+}  // namespace relight::classify

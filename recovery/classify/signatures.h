@@ -1,0 +1,37 @@
+// What failing programs print.
+#pragma once
+
+#include <string_view>
+
+#include "absl/types/span.h"
+#include "proto/fault.pb.h"
+
+namespace relight::classify {
+
+// How close a line is to the root cause. The highest rank wins, and within a rank the first line.
+enum class Rank {
+  kSuspect,   // Healthy runs print it too. It counts only as the reason for a library's failure.
+  kMention,   // Just the word "error". It counts only at the very end.
+  kExit,      // Something failed: a launcher's report, or the head of a traceback.
+  kAbort,     // How a process ends after most other failures.
+  kLostPeer,  // What the other ranks see when one fails.
+  kFailure,   // An exception, a signal or a timeout.
+  kSymptom,   // A library's status, which names no cause.
+  kResource,  // Memory or storage ran out.
+  kFatal,     // The context died, or could never have worked.
+  kAssert,    // Explains a dead context.
+  kHardware,  // Explains anything.
+};
+
+struct Signature {
+  pb::FailureKind kind;
+  Rank rank;
+  // For a PatternSet. ^ also matches behind the line's timestamps and rank prefixes.
+  std::string_view pattern;
+  std::string_view advice = {};  // Empty where the kind's own will do.
+};
+
+// A line takes the first that matches, so exceptions to a signature stand before it.
+absl::Span<const Signature> Signatures();
+
+}  // namespace relight::classify

@@ -1,0 +1,113 @@
+#include "recovery/scripts/find.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "recovery/scripts/glob.h"
+
+namespace relight {
+namespace {
+
+// Files that one command copied or unpacked get times this close, in no useful order.
+constexpr int64_t kTooCloseNs = 20'000'000;
+
+void AddIfFile(const std::string& path, std::vector<ScriptCheckpoint>& files) {
+  struct stat info {};
+  if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return;
+  files.push_back({path, absl::ToUnixNanos(absl::TimeFromTimespec(info.st_mtim)),
+                   static_cast<uint64_t>(info.st_size)});
+}
+
+struct NumberedName {
+  std::string words;                                   // "step-#.pt"
+  std::vector<std::pair<size_t, std::string>> numbers;  // With their lengths, to compare by value.
+};
+
+NumberedName SplitNumbers(std::string_view path) {
+  NumberedName name;
+  for (size_t i = 0; i < path.size(); ++i) {
+    if (!absl::ascii_isdigit(path[i])) {
+      name.words += path[i];
+      continue;
+    }
+    const size_t end = std::min(path.find_first_not_of("0123456789", i), path.size());
+    const size_t begin = std::min(path.find_first_not_of('0', i), end);
+    name.words += '#';
+    name.numbers.emplace_back(end - begin, path.substr(begin, end - begin));
+    i = end - 1;
+  }
+  return name;
+}
+
+// Among names that differ only in their numbers, puts the higher first.
+void OrderByNumber(absl::Span<ScriptCheckpoint> checkpoints) {
+  std::map<std::string, std::vector<ScriptCheckpoint>> series;
+  for (const ScriptCheckpoint& one : checkpoints) series[SplitNumbers(one.path).words].push_back(one);
+  for (auto& [words, members] : series) {
+    absl::c_sort(members, [](const ScriptCheckpoint& a, const ScriptCheckpoint& b) {
+      return SplitNumbers(a.path).numbers < SplitNumbers(b.path).numbers;
+    });
+  }
+  for (ScriptCheckpoint& place : checkpoints) {
+    std::vector<ScriptCheckpoint>& members = series[SplitNumbers(place.path).words];
+    place = std::move(members.back());
+    members.pop_back();
+  }
+}
+
+}  // namespace
+
+std::vector<ScriptCheckpoint> FilesOfScriptCheckpoint(const std::string& path) {
+  std::vector<ScriptCheckpoint> files;
+  AddIfFile(path, files);
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(path, error), end;
+       !error && entry != end; entry.increment(error)) {
+    AddIfFile(entry->path(), files);
+  }
+  absl::c_sort(files, [](const auto& a, const auto& b) { return a.path < b.path; });
+  return files;
+}
+
+ScriptCheckpoint DescribeScriptCheckpoint(const std::string& path) {
+  ScriptCheckpoint whole{path};
+  for (const ScriptCheckpoint& file : FilesOfScriptCheckpoint(path)) {
+    whole.modified_ns = std::max(whole.modified_ns, file.modified_ns);
+    whole.bytes += file.bytes;
+  }
+  return whole;
+}
+
+std::vector<ScriptCheckpoint> FindScriptCheckpoints(std::string_view glob) {
+  std::vector<ScriptCheckpoint> found;
+  for (const std::string& path : ExpandGlob(glob)) {
+    ScriptCheckpoint checkpoint = DescribeScriptCheckpoint(path);
+    if (checkpoint.bytes > 0) found.push_back(std::move(checkpoint));
+  }
+  absl::c_stable_sort(found, [](const auto& a, const auto& b) { return a.modified_ns > b.modified_ns; });
+  for (size_t begin = 0, end = 0; begin < found.size(); begin = end) {
+    while (end < found.size() && found[begin].modified_ns - found[end].modified_ns < kTooCloseNs) ++end;
+    OrderByNumber(absl::MakeSpan(found).subspan(begin, end - begin));
+  }
+  return found;
+}
+
+uint64_t ScriptCheckpointSignature(std::string_view glob) {
+  const std::vector<ScriptCheckpoint> found = FindScriptCheckpoints(glob);
+  if (found.empty()) return 0;
+  int64_t latest_ns = 0;
+  for (const ScriptCheckpoint& one : found) latest_ns = std::max(latest_ns, one.modified_ns);
+  return std::hash<std::string>()(absl::StrCat(found[0].path, "/", found[0].bytes, "/", latest_ns)) | 1;
+}
+
+}  // namespace relight
