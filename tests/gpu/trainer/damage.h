@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tests/gpu/trainer/arithmetic.h"
+
+namespace relight::test {
+
+// Plays a wild write: flips one bit in each copy of `live` in this process's GPU memory, but not in
+// `live` itself. Gives the number of copies.
+int DamageCopiesOf(const Region& live);
+
+}  // namespace relight::test
