@@ -1,0 +1,50 @@
+#pragma once
+
+#include <vector>
+
+#include "bench/training/job.h"
+#include "bench/training/worker/kernels.h"
+
+namespace relight::bench {
+
+// GPU memory that lasts as long as the process.
+float* Allocate(int64_t floats);
+
+// A deep perceptron that learns to reproduce random inputs, in TF32 with Adam.
+class Model {
+ public:
+  Model(Stream& stream, const ModelSize& size);
+
+  void Track(Run& run) const;
+
+  // A step, in order. `run` may be null.
+  void LoadBatch(int64_t step);
+  void Forward();
+  void BackwardAndUpdate(int64_t step, Run* run);
+
+  // All tensors of the state lie in one allocation, with gaps between them.
+  const float* state() const { return state_; }
+  uint32_t Checksum();
+
+ private:
+  struct Layer {
+    Parameter weight;
+    Parameter bias;
+  };
+
+  void Update(const Layer& layer, int64_t step);
+  void Multiply(cublasOperation_t left_op, const float* left, cublasOperation_t right_op,
+                const float* right, int columns, int depth, float* product);
+  float* activation(int layer) const { return activations_ + layer * batch_floats_; }
+
+  Stream& stream_;
+  const ModelSize size_;
+  const int64_t batch_floats_;
+  int64_t state_floats_ = 0;
+  float* state_ = nullptr;
+  float* activations_ = nullptr;  // The input, each layer's output, and two gradients.
+  float* ones_ = nullptr;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace relight::bench
