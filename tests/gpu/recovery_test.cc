@@ -118,7 +118,9 @@ class Injection : public Gpu {
 };
 
 TEST_F(Injection, IllegalAddress) { ExpectDeadContext("illegal_address", "illegal memory access"); }
-TEST_F(Injection, IllegalInstruction) { Survives("illegal_instruction", pb::CONTEXT_FAULT); }
+TEST_F(Injection, IllegalInstruction) {
+  ExpectDeadContext("illegal_instruction", "illegal instruction");
+}
 TEST_F(Injection, MisalignedAddress) { ExpectDeadContext("misaligned_address", "misaligned"); }
 TEST_F(Injection, Segv) { Survives("segv", pb::CRASH); }
 TEST_F(Injection, Kill) { Survives("kill", pb::KILLED); }
