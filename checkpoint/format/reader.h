@@ -48,14 +48,16 @@ class Reader {
   using Visit = absl::FunctionRef<absl::Status(const Chunk&, std::string_view bytes)>;
 
   Reader(pb::Manifest manifest, std::unique_ptr<ReadableFile> file, std::string tensor_path);
-  // The header's chunks and those of the `wanted` entries, in the file's order.
-  std::vector<Chunk> Chunks(bool header, absl::FunctionRef<bool(int entry)> wanted) const;
-  absl::Status ReadChunks(const std::vector<Chunk>& chunks, Visit visit);
-  int HolderOf(int entry) const;
+  void AddChunks(int entry, std::vector<Chunk>& chunks) const;
+  absl::Status ReadWholeFile(Visit visit);
+  // Visits them in the file's order.
+  absl::Status ReadChunks(std::vector<Chunk> chunks, Visit visit);
+  absl::Status Check(const Chunk& chunk, std::string_view bytes) const;
 
   pb::Manifest manifest_;
   std::unique_ptr<ReadableFile> file_;
   std::string tensor_path_;
+  std::vector<int> holders_;  // For each entry, the one that holds its bytes.
 };
 
 }  // namespace relight

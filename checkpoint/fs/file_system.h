@@ -50,7 +50,8 @@ struct FileInfo {
 
 struct Mount {
   std::string point;
-  std::string type;  // As in /proc/mounts.
+  std::string type;          // As in /proc/mounts.
+  bool local_locks = false;  // A network mount whose options hide locks from other machines.
 
   // Drive, rclone, gcsfuse and their like, which upload in their own time.
   bool is_fuse() const { return type.rfind("fuse", 0) == 0 && type != "fuseblk"; }
@@ -77,6 +78,10 @@ class FileSystem {
 
   // Creates the file if need be. Unavailable if the lock is held; Unimplemented without locks.
   virtual absl::StatusOr<std::unique_ptr<FileLock>> TryLock(const std::string& path) = 0;
+  // Whether TryLock would find the lock held. Changes nothing. Unimplemented without locks.
+  virtual absl::StatusOr<bool> IsLocked(const std::string& path) {
+    return absl::UnimplementedError(path + ": no locks");
+  }
 
   // Absolute, with links resolved as far as the path exists.
   virtual std::string Resolve(const std::string& path) = 0;

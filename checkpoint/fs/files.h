@@ -13,6 +13,8 @@ namespace relight {
 std::string JoinPath(std::string_view dir, std::string_view name);
 std::string ParentOf(std::string_view path);
 std::string NameOf(std::string_view path);
+// Whether `path` is `dir` or lies below it, by their spelling alone.
+bool IsWithin(std::string_view path, std::string_view dir);
 
 // The same error, with `context` and a colon before its message.
 absl::Status WithContext(std::string_view context, const absl::Status& status);
@@ -31,6 +33,9 @@ absl::StatusOr<std::string> ReadWholeFile(FileSystem& fs, const std::string& pat
 
 // Writes in place and syncs the file, but not its directory.
 absl::Status WriteWholeFile(FileSystem& fs, const std::string& path, std::string_view bytes);
+
+// Writes by way of `path` + ".partial", so that power loss leaves the old bytes or the new.
+absl::Status ReplaceFile(FileSystem& fs, const std::string& path, std::string_view bytes);
 
 // Empties a file and then removes it, since Drive counts deleted files against the quota. A file
 // with other names is only removed. OK if it does not exist.

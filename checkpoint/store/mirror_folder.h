@@ -10,12 +10,18 @@ namespace relight {
 
 // Unavailable, with the remedy, if `mirror` looks unmounted: CheckMounted fails, it was set up and
 // has vanished, or it is new and its parent is missing from a local disk. Writes nothing.
-absl::Status CheckMirror(FileSystem& fs, const std::string& dir, const std::string& mirror);
+// With `starting`, for the start of a command, a mirror that was deleted from a file system that is
+// still mounted counts as new.
+absl::Status CheckMirror(FileSystem& fs, const std::string& dir, const std::string& mirror,
+                         bool starting = false);
 
 // CheckMirror, then creates the mirror if it is new. Call it before each round of writes, and
-// create nothing in the mirror with EnsureDirs. With `starting`, for the start of a command, a
-// mirror that was deleted from a file system that is still mounted counts as new.
+// create nothing in the mirror with EnsureDirs.
 absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::string& mirror,
                            bool starting = false);
+
+// The error, with exit code 78, for a run that has no checkpoint in `dir` and cannot tell whether
+// the mirror has one.
+absl::Status UnreachableMirrorError(const std::string& dir, const absl::Status& why);
 
 }  // namespace relight

@@ -87,6 +87,8 @@ class Store {
   absl::StatusOr<Reader> OpenFrozen(uint64_t frozen_id);
 
  private:
+  absl::StatusOr<Reader> OpenFrozenIn(const std::vector<std::string>& roots, uint64_t frozen_id);
+
   FileSystem& fs_;
   std::string dir_;
   std::string mirror_;

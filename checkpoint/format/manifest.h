@@ -1,0 +1,32 @@
+// What makes a manifest valid.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "checkpoint/format/source.h"
+#include "checkpoint/fs/file_system.h"
+#include "proto/manifest/manifest.pb.h"
+
+namespace relight {
+
+inline constexpr char kManifestName[] = "manifest.pb";
+inline constexpr char kTensorFileName[] = "rank-0.safetensors";
+
+// The most that the safetensors library reads.
+inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+
+constexpr uint64_t ChunkCount(uint64_t bytes) { return (bytes + kChunkBytes - 1) / kChunkBytes; }
+
+// Checks the state, and that the checksums cover every byte of the tensor file exactly once.
+absl::Status CheckManifest(const pb::Manifest& manifest);
+
+// Both fail as DecodeRecord does, also for what CheckManifest refuses.
+absl::StatusOr<pb::Manifest> DecodeManifest(std::string_view bytes, std::string_view path);
+absl::StatusOr<pb::Manifest> ReadManifest(FileSystem& fs, const std::string& path);
+
+// DataLoss unless the tensor file at `path`, of `size` bytes, is as long as the manifest says.
+absl::Status CheckTensorFileSize(const pb::Manifest& manifest, std::string_view path, uint64_t size);
+
+}  // namespace relight

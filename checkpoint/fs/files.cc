@@ -1,0 +1,160 @@
+#include "checkpoint/fs/files.h"
+
+#include <algorithm>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+
+namespace relight {
+namespace {
+
+std::string_view WithoutLastSlashes(std::string_view path) {
+  while (path.size() > 1 && path.back() == '/') path.remove_suffix(1);
+  return path;
+}
+
+// The checksum of a file, which is copied to `to` on the way unless that is null.
+absl::StatusOr<absl::crc32c_t> Stream(ReadableFile& from, WritableFile* to) {
+  std::string buffer(std::min<uint64_t>(from.size(), 4 << 20), '\0');
+  absl::crc32c_t crc{0};
+  for (uint64_t offset = 0; offset < from.size(); offset += buffer.size()) {
+    buffer.resize(std::min<uint64_t>(buffer.size(), from.size() - offset));
+    RETURN_IF_ERROR(from.Read(offset, absl::MakeSpan(buffer)));
+    crc = absl::ExtendCrc32c(crc, buffer);
+    if (to != nullptr) RETURN_IF_ERROR(to->Append(buffer));
+  }
+  return crc;
+}
+
+absl::StatusOr<uint64_t> CopyAndReadBack(FileSystem& fs, const std::string& from,
+                                         const std::string& to) {
+  ASSIGN_OR_RETURN(const FileInfo before, fs.Stat(from));
+  ASSIGN_OR_RETURN(const auto original, fs.Open(from));
+  ASSIGN_OR_RETURN(const auto copy, fs.Create(to, original->size()));
+  const auto crc = Stream(*original, copy.get());
+  ASSIGN_OR_RETURN(const FileInfo after, fs.Stat(from));
+  if (after.size != before.size || after.modified_unix_ms != before.modified_unix_ms) {
+    return absl::AbortedError(from + " changed while it was being copied");
+  }
+  RETURN_IF_ERROR(crc.status());
+  RETURN_IF_ERROR(copy->SyncAndClose());
+
+  ASSIGN_OR_RETURN(const auto written, fs.Open(to));
+  ASSIGN_OR_RETURN(const absl::crc32c_t written_crc, Stream(*written, nullptr));
+  if (written->size() != original->size() || written_crc != *crc) {
+    return absl::DataLossError(absl::StrCat(to, " reads back differently from ", from));
+  }
+  return original->size();
+}
+
+// Has `write` fill a temporary file, which then becomes `path`.
+template <typename Write>
+absl::Status ByWayOfPartial(FileSystem& fs, const std::string& path, Write write) {
+  const std::string partial = path + ".partial";
+  absl::Status status = write(partial);
+  if (status.ok()) status = fs.Rename(partial, path);
+  if (status.ok()) return fs.SyncDir(ParentOf(path));
+  TruncateAndRemove(fs, partial).IgnoreError();
+  return status;
+}
+
+}  // namespace
+
+std::string JoinPath(std::string_view dir, std::string_view name) {
+  return absl::StrCat(dir, dir.empty() || dir.back() == '/' ? "" : "/", name);
+}
+
+std::string ParentOf(std::string_view path) {
+  path = WithoutLastSlashes(path);
+  const size_t slash = path.rfind('/');
+  if (slash == std::string_view::npos) return ".";
+  return std::string(WithoutLastSlashes(path.substr(0, slash + 1)));
+}
+
+std::string NameOf(std::string_view path) {
+  path = WithoutLastSlashes(path);
+  return std::string(path.substr(path.rfind('/') + 1));
+}
+
+bool IsWithin(std::string_view path, std::string_view dir) {
+  return absl::StartsWith(JoinPath(path, ""), JoinPath(dir, ""));
+}
+
+absl::Status WithContext(std::string_view context, const absl::Status& status) {
+  absl::Status result(status.code(), absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload(
+      [&](std::string_view type, const absl::Cord& payload) { result.SetPayload(type, payload); });
+  return result;
+}
+
+absl::Status EnsureDir(FileSystem& fs, const std::string& dir) {
+  if (const absl::Status made = fs.MakeDir(dir); !made.ok()) {
+    const auto info = fs.Stat(dir);
+    if (!info.ok()) return made;
+    if (!info->is_directory) return absl::FailedPreconditionError(dir + " is not a folder");
+  }
+  // Also if it was there: whoever made it may have died before this point.
+  return fs.SyncDir(ParentOf(dir));
+}
+
+absl::Status EnsureDirs(FileSystem& fs, const std::string& dir) {
+  const auto info = fs.Stat(dir);
+  if (info.ok() && info->is_directory) return absl::OkStatus();
+  const std::string parent = ParentOf(dir);
+  if (absl::IsNotFound(info.status()) && parent != dir) RETURN_IF_ERROR(EnsureDirs(fs, parent));
+  return EnsureDir(fs, dir);
+}
+
+absl::StatusOr<std::vector<std::string>> ListIfPresent(FileSystem& fs, const std::string& dir) {
+  auto names = fs.List(dir);
+  if (absl::IsNotFound(names.status())) return std::vector<std::string>();
+  return names;
+}
+
+absl::StatusOr<std::string> ReadWholeFile(FileSystem& fs, const std::string& path,
+                                          uint64_t max_bytes) {
+  ASSIGN_OR_RETURN(const auto file, fs.Open(path));
+  if (file->size() > max_bytes) {
+    return absl::DataLossError(absl::StrCat(path, " has ", FormatBytes(file->size()),
+                                            ", and the limit is ", FormatBytes(max_bytes)));
+  }
+  std::string bytes(file->size(), '\0');
+  RETURN_IF_ERROR(file->Read(0, absl::MakeSpan(bytes)));
+  return bytes;
+}
+
+absl::Status WriteWholeFile(FileSystem& fs, const std::string& path, std::string_view bytes) {
+  ASSIGN_OR_RETURN(const auto file, fs.Create(path, bytes.size()));
+  RETURN_IF_ERROR(file->Append(bytes));
+  return file->SyncAndClose();
+}
+
+absl::Status ReplaceFile(FileSystem& fs, const std::string& path, std::string_view bytes) {
+  return ByWayOfPartial(
+      fs, path, [&](const std::string& partial) { return WriteWholeFile(fs, partial, bytes); });
+}
+
+absl::Status TruncateAndRemove(FileSystem& fs, const std::string& path) {
+  const auto info = fs.Stat(path);
+  if (info.ok() && !info->is_directory && !info->has_other_names && info->size > 0) {
+    WriteWholeFile(fs, path, "").IgnoreError();  // A read-only file can still be removed.
+  }
+  const absl::Status removed = fs.Remove(path);
+  return absl::IsNotFound(removed) ? absl::OkStatus() : removed;
+}
+
+absl::StatusOr<uint64_t> CopyFileSafely(FileSystem& fs, const std::string& from,
+                                        const std::string& to) {
+  absl::StatusOr<uint64_t> size;
+  RETURN_IF_ERROR(ByWayOfPartial(fs, to, [&](const std::string& partial) {
+    size = CopyAndReadBack(fs, from, partial);
+    return size.status();
+  }));
+  return size;
+}
+
+}  // namespace relight

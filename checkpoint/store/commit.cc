@@ -1,0 +1,168 @@
+#include "checkpoint/store/commit.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "checkpoint/format/manifest.h"
+#include "checkpoint/format/record.h"
+#include "checkpoint/fs/files.h"
+
+namespace relight {
+namespace {
+
+// Removes our files, and the folder if that empties it. Never follows a link.
+absl::Status Erase(FileSystem& fs, const std::string& path) {
+  const Folder folder = ReadFolder(fs, path);
+  if (absl::IsNotFound(folder.problem)) return absl::OkStatus();
+  RETURN_IF_ERROR(folder.problem);
+  if (folder.is_link) return absl::OkStatus();
+
+  // Truncating would disturb a reader, so it is done only where the quota needs it.
+  const bool truncate = fs.MountOf(path).is_fuse();
+  const auto remove = [&](const std::string& file) {
+    const absl::Status removed = truncate ? TruncateAndRemove(fs, file) : fs.Remove(file);
+    return absl::IsNotFound(removed) ? absl::OkStatus() : removed;
+  };
+  for (const std::string& file : folder.manifests) RETURN_IF_ERROR(remove(file));
+  // A manifest that outlived its tensors would pass for a damaged checkpoint.
+  if (!folder.manifests.empty() && folder.stage == Folder::kPartial) {
+    RETURN_IF_ERROR(fs.SyncDir(path));
+  }
+  for (const std::string& file : folder.tensor_files) RETURN_IF_ERROR(remove(file));
+  return folder.has_other_files ? absl::OkStatus() : fs.Remove(path);
+}
+
+absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& shelf,
+                                       const std::string& name, std::string_view ending) {
+  for (int number = 0;; ++number) {
+    std::string path = JoinPath(shelf, absl::StrCat(TwinName(name, number), ending));
+    const absl::Status found = fs.Stat(path).status();
+    if (absl::IsNotFound(found)) return path;
+    RETURN_IF_ERROR(found);
+  }
+}
+
+// Takes a folder out of the listing at once, and then erases it.
+absl::Status Retire(FileSystem& fs, const Folder& folder) {
+  if (folder.is_link) return absl::OkStatus();
+  if (folder.has_other_files) return Erase(fs, folder.path);
+  const std::string shelf = ParentOf(folder.path);
+  ASSIGN_OR_RETURN(const std::string trash, UnusedPath(fs, shelf, folder.name, kTrashEnding));
+  // A rename needs room, and removing is how a full disk gets some.
+  if (!fs.Rename(folder.path, trash).ok()) return Erase(fs, folder.path);
+  RETURN_IF_ERROR(fs.SyncDir(shelf));
+  return Erase(fs, trash);
+}
+
+absl::Status Stage(FileSystem& fs, const std::string& staging, bool read_back, WriteTensors write) {
+  const std::string manifest_path = JoinPath(staging, kManifestName);
+  RETURN_IF_ERROR(fs.MakeDir(staging));
+  ASSIGN_OR_RETURN(const std::string manifest, write(JoinPath(staging, kTensorFileName)));
+  RETURN_IF_ERROR(fs.SyncDir(staging));  // From here on, a manifest vouches for its tensors.
+  RETURN_IF_ERROR(WriteWholeFile(fs, manifest_path, manifest));
+  if (read_back) RETURN_IF_ERROR(ReadManifest(fs, manifest_path).status());
+  return fs.SyncDir(staging);
+}
+
+// Whether a folder in the way holds only an earlier save of the same state, whole or not.
+absl::StatusOr<bool> MayReplace(FileSystem& fs, const Folder& folder, const Destination& to) {
+  RETURN_IF_ERROR(folder.problem);
+  if (folder.is_link || folder.has_other_files) return false;
+  if (to.shelf == kFrozenShelf) return true;
+  for (const Copy& copy : FindCopies(fs, {folder})) {
+    if (!copy.summary && !IsDamage(copy.problem)) return copy.problem;
+    if (copy.summary &&
+        (copy.summary->state().run_id() != to.run_id || CheckpointName(copy.id) != to.name)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Finds the path to publish under. Whatever is there may be replaced.
+absl::StatusOr<Folder> Target(FileSystem& fs, const std::string& shelf, const Destination& to) {
+  for (int number = 0;; ++number) {
+    Folder folder = ReadFolder(fs, JoinPath(shelf, TwinName(to.name, number)));
+    if (absl::IsNotFound(folder.problem)) return folder;
+    ASSIGN_OR_RETURN(const bool may_replace, MayReplace(fs, folder, to));
+    if (may_replace) return folder;
+  }
+}
+
+absl::Status Replace(FileSystem& fs, const std::string& staging, const Folder& old) {
+  const std::string shelf = ParentOf(staging);
+  ASSIGN_OR_RETURN(const std::string trash, UnusedPath(fs, shelf, old.name, kTrashEnding));
+  RETURN_IF_ERROR(fs.SyncDir(shelf));  // Between the two renames, the staged copy is the only one.
+  RETURN_IF_ERROR(fs.Rename(old.path, trash));
+  absl::Status renamed = fs.Rename(staging, old.path);
+  if (!renamed.ok()) fs.Rename(trash, old.path).IgnoreError();
+  return renamed;
+}
+
+void AddFolders(const Copy& copy, std::set<std::string>& folders) {
+  folders.insert({copy.folder.path, ParentOf(copy.tensor_path)});
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteTensors write) {
+  const std::string shelf = JoinPath(to.root, to.shelf);
+  RETURN_IF_ERROR(EnsureDir(fs, shelf));
+  Sweep(fs, to.root, to.shelf).IgnoreError();
+  ASSIGN_OR_RETURN(const Folder target, Target(fs, shelf, to));
+  ASSIGN_OR_RETURN(const std::string staging, UnusedPath(fs, shelf, to.name, kPartialEnding));
+  const bool replacing = target.problem.ok();
+
+  absl::Status status = Stage(fs, staging, to.read_back, write);
+  const bool staged = status.ok();
+  if (staged) status = replacing ? Replace(fs, staging, target) : fs.Rename(staging, target.path);
+  if (!status.ok()) {
+    // If the old copy could not be put back, the staged one stands in for it.
+    const bool stands_in = staged && replacing && !(fs.SyncDir(shelf).ok() && fs.Stat(target.path).ok());
+    if (!stands_in) Erase(fs, staging).IgnoreError();
+    return status;
+  }
+  RETURN_IF_ERROR(fs.SyncDir(shelf));  // Until this returns, power loss can undo the rename.
+  if (replacing) Sweep(fs, to.root, to.shelf).IgnoreError();
+  return target.path;
+}
+
+absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view shelf) {
+  ASSIGN_OR_RETURN(std::vector<Folder> folders, ListFolders(fs, root, shelf));
+  std::set<std::string> unsettled;
+  for (const Folder& folder : folders) {
+    if (folder.stage != Folder::kPublished) unsettled.insert(folder.name);
+  }
+  folders.erase(std::remove_if(folders.begin(), folders.end(),
+                               [&](const Folder& f) { return unsettled.count(f.name) == 0; }),
+                folders.end());
+
+  std::set<std::string> in_use;
+  for (const Copy& copy : FindCopies(fs, folders)) {
+    if (!copy.whole() && !IsDamage(copy.problem)) return copy.problem;
+    AddFolders(copy, in_use);
+  }
+  absl::Status status;
+  for (const Folder& folder : folders) {
+    if (folder.stage == Folder::kPublished || in_use.count(folder.path) != 0) continue;
+    RETURN_IF_ERROR(fs.SyncDir(ParentOf(folder.path)));  // So that its old name cannot come back.
+    status.Update(Erase(fs, folder.path));
+  }
+  return status;
+}
+
+absl::Status RemoveCopies(FileSystem& fs, const std::vector<Copy>& copies,
+                          const std::vector<bool>& kept) {
+  std::set<std::string> left_alone;
+  for (size_t i = 0; i < copies.size(); ++i) {
+    if (kept[i]) AddFolders(copies[i], left_alone);
+  }
+  absl::Status status;
+  for (auto copy = copies.rbegin(); copy != copies.rend(); ++copy) {
+    if (left_alone.insert(copy->folder.path).second) status.Update(Retire(fs, copy->folder));
+  }
+  return status;
+}
+
+}  // namespace relight

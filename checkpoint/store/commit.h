@@ -1,0 +1,35 @@
+// Puts folders on a shelf and takes them off, in an order that power loss cannot hurt.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "checkpoint/store/survey.h"
+
+namespace relight {
+
+struct Destination {
+  std::string root;  // Must exist.
+  std::string_view shelf;
+  std::string name;
+  std::string run_id;  // A checkpoint of another run is not replaced.
+  bool read_back = false;
+};
+
+// Writes and syncs the tensor file at the given path, and gives the manifest's bytes.
+using WriteTensors = absl::FunctionRef<absl::StatusOr<std::string>(const std::string& path)>;
+
+// Gives the new folder's path once it is durable. On error, nothing partial stays, if it can be
+// removed, and the next call tries again if not. One caller at a time for each shelf.
+absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteTensors write);
+
+// Removes what interrupted commits and removals left. For whoever may call Commit.
+absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view shelf);
+
+// Removes our files from the folders of the copies that are not `kept`.
+absl::Status RemoveCopies(FileSystem& fs, const std::vector<Copy>& copies,
+                          const std::vector<bool>& kept);
+
+}  // namespace relight

@@ -1,0 +1,209 @@
+#include "checkpoint/store/history.h"
+
+#include <algorithm>
+#include <random>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/exit_code.h"
+#include "base/status_macros.h"
+#include "checkpoint/fs/files.h"
+#include "checkpoint/store/history_records.h"
+#include "checkpoint/store/lineage.h"
+#include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/survey.h"
+#include "proto/json.h"
+
+namespace relight {
+namespace {
+
+constexpr std::string_view kJournalName = "journal.jsonl";
+
+// All that speaks of a run: in its directory first, and then in the mirror.
+struct Evidence {
+  std::vector<Copy> copies;
+  std::vector<HistoryFile> files;
+  size_t local_files = 0;
+  bool mirror_reached = false;
+
+  // Those of manifests first.
+  std::vector<pb::History> Histories() const {
+    std::vector<pb::History> all;
+    for (const Copy& copy : copies) {
+      if (!copy.summary) continue;
+      all.emplace_back(copy.summary->history()).set_run_id(copy.summary->state().run_id());
+    }
+    for (const HistoryFile& file : files) {
+      if (file.history.ok()) all.push_back(*file.history);
+    }
+    return all;
+  }
+};
+
+absl::Status Gather(FileSystem& fs, const std::string& root, Evidence& evidence) {
+  ASSIGN_OR_RETURN(const auto copies, Survey(fs, root, kCheckpointShelf));
+  ASSIGN_OR_RETURN(const auto files, ReadHistoryFiles(fs, root));
+  evidence.copies.insert(evidence.copies.end(), copies.begin(), copies.end());
+  evidence.files.insert(evidence.files.end(), files.begin(), files.end());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Evidence> GatherAll(FileSystem& fs, const std::string& dir,
+                                   const std::string& mirror) {
+  Evidence evidence;
+  RETURN_IF_ERROR(Gather(fs, dir, evidence));
+  evidence.local_files = evidence.files.size();
+  if (mirror.empty()) return evidence;
+
+  const bool has_local = !evidence.copies.empty();
+  absl::Status reached = CheckMirror(fs, dir, mirror, /*starting=*/true);
+  if (reached.ok()) reached = Gather(fs, mirror, evidence);
+  // A mount that dropped meanwhile looked empty.
+  if (reached.ok()) reached = CheckMirror(fs, dir, mirror, /*starting=*/true);
+  if (ExitCodeOf(reached, 0) != 0) return reached;
+  if (!reached.ok() && !has_local) return UnreachableMirrorError(dir, reached);
+  evidence.mirror_reached = reached.ok();
+  return evidence;
+}
+
+// A lost fork would bring abandoned checkpoints back. On Drive a record may simply be late.
+absl::Status CheckNoForkIsLost(FileSystem& fs, const Evidence& evidence, const pb::History& history) {
+  for (size_t i = 0; i < evidence.local_files; ++i) {
+    const HistoryFile& file = evidence.files[i];
+    if (file.history.ok() || file.lineage <= CurrentLineage(history)) continue;
+    if (fs.MountOf(file.path).is_fuse()) continue;
+    return ExitError(kExitBadCheckpoint,
+                     absl::StrCat(file.history.status().message(),
+                                  ". It said which checkpoints were abandoned. Delete it, and "
+                                  "choose one with --resume-step."));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<pb::History> Conclude(FileSystem& fs, const Evidence& evidence) {
+  const std::vector<pb::History> all = evidence.Histories();
+  std::set<std::string> replaced;
+  for (const pb::History& one : all) {
+    replaced.insert(one.replaced_run_ids().begin(), one.replaced_run_ids().end());
+  }
+  // A run with checkpoints wins over one that only began.
+  const auto live = std::find_if(all.begin(), all.end(), [&](const pb::History& one) {
+    return replaced.count(one.run_id()) == 0;
+  });
+  pb::History history;
+  if (live != all.end()) {
+    for (const pb::History& one : all) {
+      if (one.run_id() == live->run_id()) MergeHistory(one, history);
+    }
+  }
+  history.mutable_replaced_run_ids()->Assign(replaced.begin(), replaced.end());
+  RETURN_IF_ERROR(CheckOwnership(evidence.copies, history));
+  RETURN_IF_ERROR(CheckNoForkIsLost(fs, evidence, history));
+  return history;
+}
+
+std::string NewRunId() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x", random(), random());
+}
+
+absl::StatusOr<std::string> Record(FileSystem& fs, const std::string& dir,
+                                   const pb::History& history) {
+  auto path = WriteHistoryFile(fs, dir, history);
+  if (path.ok()) return path;
+  return ExitError(kExitCouldNotSave, path.status().message());
+}
+
+// Moves all of a run but the record at `kept`. Gives the new folder, or "" if there was nothing.
+absl::StatusOr<std::string> MoveAside(FileSystem& fs, const std::string& root,
+                                      const std::string& kept) {
+  std::vector<std::string> paths;
+  for (const std::string_view name : {kCheckpointShelf, kFrozenShelf, kJournalName}) {
+    ASSIGN_OR_RETURN(const auto found, FindWithTwins(fs, root, name));
+    paths.insert(paths.end(), found.begin(), found.end());
+  }
+  ASSIGN_OR_RETURN(const auto files, ReadHistoryFiles(fs, root));
+  if (paths.empty() && files.size() <= 1) return "";
+
+  const std::string shelf = JoinPath(root, "set-aside");
+  RETURN_IF_ERROR(EnsureDir(fs, shelf));
+  ASSIGN_OR_RETURN(const auto taken, fs.List(shelf));
+  int number = 1;
+  while (std::count(taken.begin(), taken.end(), absl::StrCat(number)) != 0) ++number;
+  std::string aside = JoinPath(shelf, absl::StrCat(number));
+  const std::string lineage = JoinPath(aside, kLineageShelf);
+  RETURN_IF_ERROR(EnsureDir(fs, aside));
+  RETURN_IF_ERROR(EnsureDir(fs, lineage));
+
+  for (const std::string& path : paths) {
+    RETURN_IF_ERROR(fs.Rename(path, JoinPath(aside, NameOf(path))));
+  }
+  for (const HistoryFile& file : files) {
+    if (file.path != kept) RETURN_IF_ERROR(fs.Rename(file.path, JoinPath(lineage, NameOf(file.path))));
+  }
+  for (const std::string& changed : {lineage, aside, ParentOf(kept), root}) {
+    RETURN_IF_ERROR(fs.SyncDir(changed));
+  }
+  return aside;
+}
+
+}  // namespace
+
+absl::StatusOr<pb::History> ReadHistory(FileSystem& fs, const std::string& dir,
+                                        const std::string& mirror) {
+  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
+  return Conclude(fs, evidence);
+}
+
+absl::StatusOr<pb::History> LoadHistory(FileSystem& fs, const std::string& dir,
+                                        const std::string& mirror) {
+  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
+  ASSIGN_OR_RETURN(pb::History history, Conclude(fs, evidence));
+  if (history.run_id().empty()) history.set_run_id(NewRunId());
+  RETURN_IF_ERROR(Record(fs, dir, history).status());
+  // A mirror that can be read but not written does not stop the run. Each pass reports it.
+  if (evidence.mirror_reached) PrepareMirror(fs, dir, mirror, /*starting=*/true).IgnoreError();
+  return history;
+}
+
+absl::StatusOr<pb::History> AppendFork(FileSystem& fs, const std::string& dir,
+                                       const pb::History& history, pb::Fork fork) {
+  fork.set_lineage(CurrentLineage(history) + 1);
+  fork.set_reason(ValidUtf8(fork.reason()));
+  pb::History forked = history;
+  *forked.add_forks() = std::move(fork);
+  RETURN_IF_ERROR(Record(fs, dir, forked).status());
+  return forked;
+}
+
+absl::StatusOr<bool> HasState(FileSystem& fs, const std::string& dir, const std::string& mirror) {
+  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
+  ASSIGN_OR_RETURN(const pb::History history, Conclude(fs, evidence));
+  return std::any_of(evidence.copies.begin(), evidence.copies.end(),
+                     [&](const Copy& copy) { return Counts(copy, history); });
+}
+
+absl::StatusOr<std::string> SetAside(FileSystem& fs, const std::string& dir,
+                                     const std::string& mirror) {
+  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
+  pb::History fresh;
+  fresh.set_run_id(NewRunId());
+  for (const pb::History& old : evidence.Histories()) {
+    pb::History disowned;
+    *disowned.mutable_replaced_run_ids() = old.replaced_run_ids();
+    disowned.add_replaced_run_ids(old.run_id());
+    MergeHistory(disowned, fresh);
+  }
+
+  // The new record comes first: with it, whatever an interruption leaves unmoved no longer counts.
+  ASSIGN_OR_RETURN(const std::string record, Record(fs, dir, fresh));
+  ASSIGN_OR_RETURN(std::string aside, MoveAside(fs, dir, record));
+  if (!evidence.mirror_reached) return aside;
+  RETURN_IF_ERROR(PrepareMirror(fs, dir, mirror, /*starting=*/true));
+  ASSIGN_OR_RETURN(const std::string mirrored, Record(fs, mirror, fresh));
+  ASSIGN_OR_RETURN(std::string mirror_aside, MoveAside(fs, mirror, mirrored));
+  return aside.empty() ? mirror_aside : aside;
+}
+
+}  // namespace relight

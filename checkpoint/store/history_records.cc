@@ -1,0 +1,71 @@
+#include "checkpoint/store/history_records.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "checkpoint/format/record.h"
+#include "checkpoint/fs/files.h"
+#include "checkpoint/store/layout.h"
+#include "checkpoint/store/lineage.h"
+#include "proto/manifest/manifest.pb.h"
+
+namespace relight {
+namespace {
+
+// The run's name comes from a file, so it must not steer the path.
+std::string FileName(const pb::History& history) {
+  const std::string& run = history.run_id();
+  const bool plain = run.size() <= 64 && std::all_of(run.begin(), run.end(), absl::ascii_isalnum);
+  return absl::StrCat(plain ? run : absl::StrCat(Crc32c(run)), "-", CurrentLineage(history), ".pb");
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<HistoryFile>> ReadHistoryFiles(FileSystem& fs, const std::string& root) {
+  std::vector<HistoryFile> files;
+  ASSIGN_OR_RETURN(const auto shelves, FindWithTwins(fs, root, kLineageShelf));
+  for (const std::string& shelf : shelves) {
+    ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, shelf));
+    for (const std::string& name : names) {
+      const std::string plain = WithoutTwinMark(name);
+      std::string_view stem = plain;
+      const bool partial = absl::ConsumeSuffix(&stem, kPartialEnding);
+      HistoryFile file;
+      if (name[0] == '.' || !absl::ConsumeSuffix(&stem, ".pb") ||
+          !absl::SimpleAtoi(stem.substr(stem.rfind('-') + 1), &file.lineage)) {
+        continue;
+      }
+      file.path = JoinPath(shelf, name);
+      const auto record = ReadRecord<pb::HistoryRecord>(fs, file.path);
+      if (record.ok()) {
+        file.history = record->history();
+      } else {
+        if (!IsDamage(record.status())) return record.status();
+        if (partial || absl::IsNotFound(record.status())) continue;
+        file.history = record.status();
+      }
+      files.push_back(std::move(file));
+    }
+  }
+  return files;
+}
+
+absl::StatusOr<std::string> WriteHistoryFile(FileSystem& fs, const std::string& root,
+                                             const pb::History& history) {
+  pb::HistoryRecord record;
+  record.set_format_version(kFormatVersion);
+  *record.mutable_history() = history;
+  const std::string bytes = EncodeRecord(record);
+  const std::string shelf = JoinPath(root, kLineageShelf);
+  std::string path = JoinPath(shelf, FileName(history));
+
+  RETURN_IF_ERROR(EnsureDir(fs, shelf));
+  const bool present = ReadWholeFile(fs, path, bytes.size()).value_or("") == bytes;
+  RETURN_IF_ERROR(present ? fs.SyncDir(shelf) : ReplaceFile(fs, path, bytes));
+  return path;
+}
+
+}  // namespace relight

@@ -1,0 +1,39 @@
+// The names in a run directory or a mirror, as docs/format.md specifies them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/fs/file_system.h"
+#include "proto/state.pb.h"
+
+namespace relight {
+
+// A shelf is a folder at the top of a run directory.
+inline constexpr std::string_view kCheckpointShelf = "checkpoints";
+inline constexpr std::string_view kFrozenShelf = "frozen";
+inline constexpr std::string_view kLineageShelf = "lineage";
+
+inline constexpr std::string_view kPartialEnding = ".partial";
+inline constexpr std::string_view kTrashEnding = ".trash";
+
+// "step-000001200", or "step-000001200-l2-r1" with a lineage and a revision.
+std::string CheckpointName(const pb::StateId& id);
+std::optional<pb::StateId> ParseCheckpointName(std::string_view name);
+
+std::string FrozenName(uint64_t frozen_id);
+std::optional<uint64_t> ParseFrozenName(std::string_view name);
+
+// Drive shows a second "name.pb" as "name (1).pb" or "name.pb (1)". Gives "name.pb".
+std::string WithoutTwinMark(std::string_view name);
+// `name` itself for number 0.
+std::string TwinName(std::string_view name, int number);
+
+// The paths of the shelf, or another name, in `root`, and of its twins. None if `root` is missing.
+absl::StatusOr<std::vector<std::string>> FindWithTwins(FileSystem& fs, const std::string& root,
+                                                       std::string_view name);
+
+}  // namespace relight

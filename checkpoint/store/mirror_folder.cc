@@ -1,0 +1,99 @@
+#include "checkpoint/store/mirror_folder.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/exit_code.h"
+#include "checkpoint/format/record.h"
+#include "checkpoint/fs/files.h"
+#include "checkpoint/fs/mounts.h"
+#include "checkpoint/store/layout.h"
+#include "proto/manifest/manifest.pb.h"
+
+namespace relight {
+namespace {
+
+constexpr std::string_view kMarkerName = "relight-mirror.txt";
+constexpr std::string_view kRecordName = "mirror.pb";
+
+absl::Status Unreachable(const std::string& mirror, std::string_view why) {
+  return absl::UnavailableError(absl::StrCat("the mirror ", mirror, " cannot be reached: ", why));
+}
+
+// Whether it has our marker or, should that have been lost, our checkpoints.
+absl::StatusOr<bool> IsSetUp(FileSystem& fs, const std::string& mirror) {
+  ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, mirror));
+  for (const std::string& name : names) {
+    const std::string plain = WithoutTwinMark(name);
+    if (plain == kMarkerName || plain == kCheckpointShelf) return true;
+  }
+  return false;
+}
+
+// An empty FUSE mount has lost its server.
+bool IsLiveFuseMount(FileSystem& fs, const Mount& mount) {
+  const auto names = fs.List(mount.point);
+  return mount.is_fuse() && names.ok() && !names->empty();
+}
+
+}  // namespace
+
+absl::Status CheckMirror(FileSystem& fs, const std::string& dir, const std::string& mirror,
+                         bool starting) {
+  const std::string path = fs.Resolve(mirror);
+  if (path == fs.Resolve(dir)) {
+    return ExitError(kExitUsage,
+                     absl::StrCat("the mirror ", mirror, " is the run directory itself"));
+  }
+  if (const absl::Status mounted = CheckMounted(fs, mirror); !mounted.ok()) {
+    return Unreachable(mirror, mounted.message());
+  }
+  const auto is_set_up = IsSetUp(fs, mirror);
+  if (!is_set_up.ok()) return Unreachable(mirror, is_set_up.status().message());
+  if (*is_set_up) return absl::OkStatus();
+
+  const Mount mount = fs.MountOf(path);
+  const bool has_parent = fs.Stat(ParentOf(path)).ok();
+  const std::string record_path = JoinPath(dir, kRecordName);
+  const auto record = ReadRecord<pb::MirrorRecord>(fs, record_path);
+  if (!record.ok() && !IsDamage(record.status())) return record.status();
+  if (record.ok() && record->path() == path) {
+    if (starting && has_parent && mount.point == record->mount_point()) return absl::OkStatus();
+    return Unreachable(mirror, absl::StrCat("it was on ", record->mount_point(),
+                                            " and has vanished. Mount that again or, to start a "
+                                            "new mirror there, delete ",
+                                            record_path, "."));
+  }
+  if (has_parent || IsLiveFuseMount(fs, mount)) return absl::OkStatus();
+  return Unreachable(mirror, ParentOf(path) + " does not exist. Mount it or create it.");
+}
+
+absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::string& mirror,
+                           bool starting) {
+  RETURN_IF_ERROR(CheckMirror(fs, dir, mirror, starting));
+  const std::string path = fs.Resolve(mirror);
+  const Mount mount = fs.MountOf(path);
+  ASSIGN_OR_RETURN(const bool is_set_up, IsSetUp(fs, mirror));
+  const std::string record_path = JoinPath(dir, kRecordName);
+  if (!is_set_up) {
+    // Once more, in case the mount has dropped since the first look.
+    RETURN_IF_ERROR(CheckMirror(fs, dir, mirror, starting));
+    RETURN_IF_ERROR(mount.is_fuse() ? EnsureDirs(fs, path) : EnsureDir(fs, path));
+    RETURN_IF_ERROR(ReplaceFile(fs, JoinPath(mirror, kMarkerName),
+                                "Relight keeps copies of a training run's checkpoints here.\n"));
+  }
+
+  pb::MirrorRecord record;
+  record.set_format_version(kFormatVersion);
+  record.set_path(path);
+  record.set_mount_point(mount.point);
+  const std::string bytes = EncodeRecord(record);
+  if (ReadWholeFile(fs, record_path, bytes.size()).value_or("") == bytes) return absl::OkStatus();
+  return ReplaceFile(fs, record_path, bytes);
+}
+
+absl::Status UnreachableMirrorError(const std::string& dir, const absl::Status& why) {
+  return ExitError(kExitEnvironment,
+                   absl::StrCat(why.message(), "\n", dir,
+                                " has no checkpoint to go on from, and the mirror may have one."));
+}
+
+}  // namespace relight

@@ -1,0 +1,233 @@
+#include "checkpoint/store/store.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "base/exit_code.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "checkpoint/format/manifest.h"
+#include "checkpoint/format/writer.h"
+#include "checkpoint/fs/files.h"
+#include "checkpoint/fs/mounts.h"
+#include "checkpoint/store/commit.h"
+#include "checkpoint/store/lineage.h"
+#include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/retention.h"
+#include "checkpoint/store/survey.h"
+
+namespace relight {
+namespace {
+
+// Tells a source's errors from the disk's.
+class WatchedSource final : public Source {
+ public:
+  explicit WatchedSource(Source& source) : source_(source) {}
+  absl::Status Read(int entry, uint64_t offset, absl::Span<char> into) override {
+    return status_ = source_.Read(entry, offset, into);
+  }
+  absl::Status Finish() override { return status_ = source_.Finish(); }
+  const absl::Status& status() const { return status_; }
+
+ private:
+  Source& source_;
+  absl::Status status_;
+};
+
+absl::StatusOr<std::string> Write(FileSystem& fs, const Destination& to, pb::State state,
+                                  const pb::History& history, Source& source) {
+  ASSIGN_OR_RETURN(Writer writer, Writer::Plan(std::move(state), history));
+  WatchedSource watched(source);
+  auto folder = Commit(fs, to, [&](const std::string& path) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const auto file, fs.Create(path, writer.tensor_file_bytes()));
+    ASSIGN_OR_RETURN(std::string manifest, std::move(writer).Write(watched, *file));
+    RETURN_IF_ERROR(file->SyncAndClose());
+    return manifest;
+  });
+  RETURN_IF_ERROR(watched.status());
+  if (!folder.ok()) return ExitError(kExitCouldNotSave, folder.status().message());
+  return folder;
+}
+
+Candidate CandidateOf(const Copy& copy, bool in_mirror) {
+  return {copy.id, copy.folder.path, in_mirror, copy.problem, copy.manifest_path, copy.tensor_path};
+}
+
+absl::StatusOr<Reader> OpenFiles(FileSystem& fs, const Candidate& candidate) {
+  auto reader = Reader::Open(fs, candidate.manifest_path, candidate.tensor_path);
+  std::string_view published = candidate.path;
+  if (!absl::IsNotFound(reader.status()) || !absl::ConsumeSuffix(&published, kPartialEnding)) {
+    return reader;
+  }
+  // It was listed just before its commit.
+  return Reader::Open(fs, JoinPath(published, kManifestName), JoinPath(published, kTensorFileName));
+}
+
+// A run directory on a mount that has dropped looks like one without checkpoints.
+absl::Status CheckReallyEmpty(FileSystem& fs, const std::string& dir, const pb::History& history) {
+  absl::Status status = CheckMounted(fs, dir);
+  if (status.ok() && !history.run_id().empty() && fs.MountOf(dir).is_fuse()) {
+    status = fs.List(dir).status();
+  }
+  return status.ok() ? status : ExitError(kExitEnvironment, status.message());
+}
+
+absl::Status NoSuchStepError(const std::string& dir, int64_t step, const Listing& listing) {
+  std::set<int64_t> steps;
+  for (const Candidate& candidate : listing.candidates) steps.insert(candidate.id.step());
+  return ExitError(kExitBadCheckpoint,
+                   absl::StrCat(dir, " has no checkpoint of step ", step, ". It has ",
+                                steps.empty() ? "none" : "steps ", absl::StrJoin(steps, ", "), ".",
+                                listing.mirror_problem.ok() ? "" : "\n",
+                                listing.mirror_problem.message()));
+}
+
+}  // namespace
+
+absl::Status Checkpoint::Verify() {
+  RETURN_IF_ERROR(reader.Verify());
+  return frozen ? frozen->Verify() : absl::OkStatus();
+}
+
+Store::Store(FileSystem& fs, std::string dir, std::string mirror)
+    : fs_(fs), dir_(std::move(dir)), mirror_(std::move(mirror)) {}
+
+absl::StatusOr<std::string> Store::Save(const pb::State& state, const pb::History& history,
+                                        Source& source) {
+  pb::State named = state;
+  if (named.run_id().empty()) named.set_run_id(history.run_id());
+  if (!history.run_id().empty() && named.run_id() != history.run_id()) {
+    return absl::InvalidArgumentError(absl::StrCat("a state of run ", Quoted(named.run_id()),
+                                                   " cannot be saved in run ",
+                                                   Quoted(history.run_id())));
+  }
+  if (state.frozen_id() != 0) {
+    const absl::Status frozen = OpenFrozen(state.frozen_id()).status();
+    if (!frozen.ok()) return ExitError(kExitCouldNotSave, frozen.message());
+  }
+  const Destination to{dir_, kCheckpointShelf, CheckpointName(state.id()), named.run_id()};
+  return Write(fs_, to, std::move(named), history, source);
+}
+
+absl::Status Store::Prune(const pb::Options& options, const pb::History& history,
+                          const pb::StateId& saved) {
+  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, dir_, kCheckpointShelf));
+  RETURN_IF_ERROR(CheckOwnership(copies, history));
+  const auto anchor = std::find_if(copies.begin(), copies.end(), [&](const Copy& copy) {
+    return SameState(copy.id, saved) && Counts(copy, history);
+  });
+  const absl::Status opens =
+      anchor == copies.end() ? absl::NotFoundError(CheckpointName(saved) + " is missing or abandoned")
+                             : Open(CandidateOf(*anchor, false)).status();
+  if (!opens.ok()) return WithContext("kept every checkpoint in " + dir_, opens);
+  return ApplyRetention(fs_, dir_, copies, {options, history, saved, fs_.MountOf(dir_).is_fuse()});
+}
+
+absl::StatusOr<Listing> Store::List(const pb::History& history) {
+  Listing listing;
+  const auto add = [&](const std::string& root, bool in_mirror) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, root, kCheckpointShelf));
+    RETURN_IF_ERROR(CheckOwnership(copies, history));
+    for (const Copy& copy : copies) {
+      if (Counts(copy, history)) listing.candidates.push_back(CandidateOf(copy, in_mirror));
+    }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(add(dir_, false));
+  if (listing.candidates.empty()) RETURN_IF_ERROR(CheckReallyEmpty(fs_, dir_, history));
+  if (mirror_.empty()) return listing;
+
+  absl::Status& problem = listing.mirror_problem;
+  problem = CheckMirror(fs_, dir_, mirror_);
+  if (problem.ok()) problem = add(mirror_, true);
+  if (problem.ok()) problem = CheckMirror(fs_, dir_, mirror_);  // It may have dropped meanwhile.
+  if (ExitCodeOf(problem, 0) != 0) return problem;
+  std::stable_sort(listing.candidates.begin(), listing.candidates.end(),
+                   [](const Candidate& a, const Candidate& b) { return Newer(a.id, b.id); });
+  return listing;
+}
+
+absl::StatusOr<Checkpoint> Store::Open(const Candidate& candidate) {
+  ASSIGN_OR_RETURN(Reader reader, OpenFiles(fs_, candidate));
+  const uint64_t frozen_id = reader.state().frozen_id();
+  if (frozen_id == 0) return Checkpoint{std::move(reader), std::nullopt};
+  // The mirror's checkpoint is tried because the local one failed, perhaps for its frozen set.
+  auto frozen = candidate.in_mirror ? OpenFrozenIn({mirror_, dir_}, frozen_id) : OpenFrozen(frozen_id);
+  if (!frozen.ok()) return WithContext(candidate.path, frozen.status());
+  return Checkpoint{std::move(reader), *std::move(frozen)};
+}
+
+absl::StatusOr<Resumed> Store::Resume(const pb::History& history, std::optional<int64_t> step,
+                                      absl::FunctionRef<absl::Status(Checkpoint&)> load) {
+  ASSIGN_OR_RETURN(const Listing listing, List(history));
+  Resumed resumed;
+  for (const Candidate& candidate : listing.candidates) {
+    if (step && candidate.id.step() != *step) continue;
+    auto checkpoint = Open(candidate);
+    const absl::Status loaded = checkpoint.ok() ? load(*checkpoint) : checkpoint.status();
+    if (ExitCodeOf(loaded, 0) != 0) return loaded;
+    if (loaded.ok()) {
+      resumed.id = candidate.id;
+      resumed.path = candidate.path;
+      return resumed;
+    }
+    const bool names_it = absl::StrContains(loaded.message(), candidate.path);
+    resumed.passed_over.emplace_back((names_it ? loaded : WithContext(candidate.path, loaded)).message());
+  }
+
+  if (!resumed.passed_over.empty()) {
+    if (!listing.mirror_problem.ok()) resumed.passed_over.emplace_back(listing.mirror_problem.message());
+    return NoneVerifiesError(dir_, resumed.passed_over);
+  }
+  if (listing.candidates.empty() && !listing.mirror_problem.ok()) {
+    return UnreachableMirrorError(dir_, listing.mirror_problem);
+  }
+  if (step) return NoSuchStepError(dir_, *step, listing);
+  return resumed;
+}
+
+absl::Status Store::SaveFrozen(uint64_t frozen_id, const pb::State& entries, Source& source) {
+  if (frozen_id == 0) return absl::InvalidArgumentError("a frozen set cannot have the number 0");
+  pb::State state = entries;
+  state.set_frozen_id(frozen_id);
+  const Destination to{dir_, kFrozenShelf, FrozenName(frozen_id), ""};
+  return Write(fs_, to, std::move(state), pb::History(), source).status();
+}
+
+bool Store::HasFrozen(uint64_t frozen_id) { return OpenFrozenIn({dir_}, frozen_id).ok(); }
+
+absl::StatusOr<Reader> Store::OpenFrozen(uint64_t frozen_id) {
+  return OpenFrozenIn({dir_, mirror_}, frozen_id);
+}
+
+absl::StatusOr<Reader> Store::OpenFrozenIn(const std::vector<std::string>& roots,
+                                           uint64_t frozen_id) {
+  absl::Status why;
+  for (const std::string& root : roots) {
+    if (root.empty()) continue;
+    const auto sets = Survey(fs_, root, kFrozenShelf);
+    why.Update(sets.status());
+    for (const Copy& set : sets.value_or(std::vector<Copy>())) {
+      if (set.folder.name != FrozenName(frozen_id)) continue;
+      auto reader = OpenFiles(fs_, CandidateOf(set, false));
+      if (reader.ok() && reader->state().frozen_id() == frozen_id) return reader;
+      why.Update(reader.status());
+    }
+  }
+  const std::string path = JoinPath(JoinPath(dir_, kFrozenShelf), FrozenName(frozen_id));
+  why.Update(absl::NotFoundError("the frozen entries in " + path + " are missing"));
+  return why;
+}
+
+absl::Status NoneVerifiesError(const std::string& dir, const std::vector<std::string>& passed_over) {
+  return ExitError(kExitBadCheckpoint,
+                   absl::StrCat(dir, " has checkpoints, but none that verifies:\n  ",
+                                absl::StrJoin(passed_over, "\n  "),
+                                "\nPut back a whole copy, or start over with --fresh, which sets "
+                                "these aside."));
+}
+
+}  // namespace relight

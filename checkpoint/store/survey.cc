@@ -1,0 +1,202 @@
+#include "checkpoint/store/survey.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/exit_code.h"
+#include "checkpoint/format/entries.h"
+#include "checkpoint/format/manifest.h"
+#include "checkpoint/format/record.h"
+#include "checkpoint/fs/files.h"
+#include "checkpoint/store/lineage.h"
+
+namespace relight {
+namespace {
+
+Folder Named(const std::string& path) {
+  const std::string plain = WithoutTwinMark(NameOf(path));
+  std::string_view name = plain;
+  Folder folder;
+  if (absl::ConsumeSuffix(&name, kPartialEnding)) {
+    folder.stage = Folder::kPartial;
+  } else if (absl::ConsumeSuffix(&name, kTrashEnding)) {
+    folder.stage = Folder::kTrash;
+  }
+  folder.path = path;
+  folder.name = name;
+  return folder;
+}
+
+absl::StatusOr<std::vector<std::string>> FolderPaths(FileSystem& fs, const std::string& root,
+                                                     std::string_view shelf) {
+  ASSIGN_OR_RETURN(const auto shelves, FindWithTwins(fs, root, shelf));
+  std::vector<std::string> paths;
+  for (const std::string& dir : shelves) {
+    ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, dir));
+    for (const std::string& name : names) {
+      const std::string plain = Named(name).name;
+      if (shelf == kFrozenShelf ? ParseFrozenName(plain).has_value()
+                                : ParseCheckpointName(plain).has_value()) {
+        paths.push_back(JoinPath(dir, name));
+      }
+    }
+  }
+  return paths;
+}
+
+std::vector<Folder> ReadFolders(FileSystem& fs, const std::vector<std::string>& paths) {
+  std::vector<Folder> folders;
+  folders.reserve(paths.size());
+  for (const std::string& path : paths) folders.push_back(ReadFolder(fs, path));
+  return folders;
+}
+
+// The copy as it is if no manifest can be read.
+Copy Unread(const Folder& folder, const std::string& manifest_path, absl::Status problem) {
+  Copy copy;
+  copy.folder = folder;
+  copy.id = ParseCheckpointName(folder.name).value_or(pb::StateId());
+  copy.manifest_path = manifest_path;
+  copy.tensor_path = JoinPath(folder.path, kTensorFileName);
+  copy.problem = std::move(problem);
+  return copy;
+}
+
+// Pairs a manifest with each tensor file that may be its own. `spares` are those in the twins of
+// its folder.
+void AddCopies(FileSystem& fs, const Folder& folder, const std::string& manifest_path,
+               const std::vector<std::string>& spares, std::vector<Copy>& copies) {
+  auto manifest = ReadManifest(fs, manifest_path);
+  Copy copy = Unread(folder, manifest_path, manifest.status());
+  if (!manifest.ok()) {
+    if (folder.stage == Folder::kPublished || !IsDamage(copy.problem)) copies.push_back(copy);
+    return;
+  }
+
+  copy.id = manifest->state().id();
+  copy.problem = absl::NotFoundError(copy.tensor_path + " is missing");
+  std::vector<Copy> pairs;
+  for (const auto* paths : {&folder.tensor_files, &spares}) {
+    if (!pairs.empty()) break;
+    for (const std::string& path : *paths) {
+      const auto info = fs.Stat(path);
+      const auto fits = info.ok() ? CheckTensorFileSize(*manifest, path, info->size) : info.status();
+      if (!fits.ok()) {
+        if (IsDamage(copy.problem)) copy.problem = fits;
+        continue;
+      }
+      Copy& pair = pairs.emplace_back(copy);
+      pair.tensor_path = path;
+      pair.problem = absl::OkStatus();
+      pair.modified_unix_ms = info->modified_unix_ms;
+    }
+  }
+  if (pairs.empty()) pairs.push_back(std::move(copy));
+
+  manifest->clear_locations();
+  manifest->mutable_state()->clear_entries();
+  for (Copy& pair : pairs) {
+    pair.summary = *manifest;
+    copies.push_back(std::move(pair));
+  }
+}
+
+auto Trust(const Copy& copy) {
+  return std::make_tuple(copy.whole(), copy.folder.stage == Folder::kPublished,
+                         copy.summary ? copy.summary->written_unix_ms() : 0);
+}
+
+}  // namespace
+
+Folder ReadFolder(FileSystem& fs, const std::string& path) {
+  Folder folder = Named(path);
+  const auto info = fs.Stat(path);
+  folder.is_link = !info.ok() || info->has_other_names;
+  if (info.ok() && !info->is_directory) {
+    folder.has_other_files = true;
+    return folder;
+  }
+  const auto names = info.ok() ? fs.List(path) : info.status();
+  folder.problem = names.status();
+  for (const std::string& name : names.value_or(std::vector<std::string>())) {
+    const std::string plain = WithoutTwinMark(name);
+    if (plain == kManifestName || plain == kTensorFileName) {
+      auto& paths = plain == kManifestName ? folder.manifests : folder.tensor_files;
+      paths.insert(plain == name ? paths.begin() : paths.end(), JoinPath(path, name));
+    } else {
+      folder.has_other_files = true;
+    }
+  }
+  return folder;
+}
+
+absl::StatusOr<std::vector<Folder>> ListFolders(FileSystem& fs, const std::string& root,
+                                                std::string_view shelf) {
+  ASSIGN_OR_RETURN(const auto paths, FolderPaths(fs, root, shelf));
+  return ReadFolders(fs, paths);
+}
+
+std::vector<Copy> FindCopies(FileSystem& fs, const std::vector<Folder>& folders) {
+  std::map<std::string, std::vector<std::string>> tensor_files;
+  for (const Folder& folder : folders) {
+    if (folder.stage == Folder::kTrash) continue;
+    auto& paths = tensor_files[folder.name];
+    paths.insert(paths.end(), folder.tensor_files.begin(), folder.tensor_files.end());
+  }
+
+  std::vector<Copy> copies;
+  for (const Folder& folder : folders) {
+    if (folder.stage == Folder::kTrash) continue;
+    for (const std::string& path : folder.manifests) {
+      AddCopies(fs, folder, path, tensor_files[folder.name], copies);
+    }
+    const std::string path = JoinPath(folder.path, kManifestName);
+    const bool only_others = folder.has_other_files && folder.tensor_files.empty();
+    if (!IsDamage(folder.problem) && !folder.problem.ok()) {
+      copies.push_back(Unread(folder, path, folder.problem));
+    } else if (folder.manifests.empty() && folder.stage == Folder::kPublished && !only_others) {
+      copies.push_back(Unread(folder, path, absl::NotFoundError(path + " is missing")));
+    }
+  }
+  std::stable_sort(copies.begin(), copies.end(), [](const Copy& a, const Copy& b) {
+    return SameState(a.id, b.id) ? Trust(a) > Trust(b) : Newer(a.id, b.id);
+  });
+  return copies;
+}
+
+absl::StatusOr<std::vector<Copy>> Survey(FileSystem& fs, const std::string& root,
+                                         std::string_view shelf) {
+  constexpr int kMaxTries = 20;
+  ASSIGN_OR_RETURN(auto paths, FolderPaths(fs, root, shelf));
+  for (int tries = 1;; ++tries) {
+    std::vector<Copy> copies = FindCopies(fs, ReadFolders(fs, paths));
+    ASSIGN_OR_RETURN(auto paths_now, FolderPaths(fs, root, shelf));
+    if (paths_now == paths || tries == kMaxTries) return copies;
+    paths = std::move(paths_now);
+  }
+}
+
+bool Counts(const Copy& copy, const pb::History& history) {
+  if (copy.summary && Replaces(history, copy.summary->state().run_id())) return false;
+  return !IsAbandoned(history, copy.id);
+}
+
+absl::Status CheckOwnership(const std::vector<Copy>& copies, const pb::History& history) {
+  for (const Copy& copy : copies) {
+    if (ExitCodeOf(copy.problem, 0) != 0) return copy.problem;
+    if (!copy.summary || history.run_id().empty()) continue;
+    const std::string& run_id = copy.summary->state().run_id();
+    if (run_id == history.run_id() || Replaces(history, run_id)) continue;
+    return ExitError(kExitBadCheckpoint,
+                     absl::StrCat(copy.folder.path, " belongs to run ", Quoted(run_id),
+                                  ", but this is run ", Quoted(history.run_id()),
+                                  ". Give each run its own directory and its own mirror, or set "
+                                  "both runs aside with --fresh."));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace relight
