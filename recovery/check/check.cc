@@ -1,0 +1,198 @@
+#include "recovery/check/check.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "recovery/check/compare.h"
+#include "recovery/check/drill.h"
+#include "recovery/check/trials.h"
+
+namespace relight {
+namespace {
+
+constexpr char kHowToTrack[] =
+    "Something that the steps read is not restored: often a random generator, the position in the "
+    "data, a schedule or an optimizer's counter. Track it, or rebuild it in the restore hook.";
+constexpr char kHowToRepeat[] =
+    "A resume cannot be judged until they agree. Seed every generator and choose deterministic "
+    "algorithms; leave out an entry that may differ, such as a clock, with --ignore NAME.";
+
+template <typename... Pieces>
+absl::Status Unusable(const Pieces&... pieces) {
+  return ExitError(kExitUsage, absl::StrCat(pieces...));
+}
+
+std::string Count(int64_t number, std::string_view one, std::string_view many) {
+  return absl::StrCat(number, " ", number == 1 ? one : many);
+}
+
+std::string ListDifferences(const Comparison& comparison) {
+  constexpr size_t kNamed = 6;
+  const std::vector<Difference>& all = comparison.differences;
+  std::string text =
+      absl::StrCat("The first entry that differs is ", Quoted(all[0].name), ": ", all[0].how, ".");
+  for (size_t i = 1; i < std::min(all.size(), kNamed); ++i) {
+    absl::StrAppend(&text, i == 1 ? "\nAlso different: " : ", ", Quoted(all[i].name));
+  }
+  if (all.size() > kNamed) absl::StrAppend(&text, " and ", all.size() - kNamed, " more");
+  return text + (all.size() > 1 ? "." : "");
+}
+
+class Check {
+ public:
+  Check(const CheckOptions& options, Trials& trials, const std::string& scratch)
+      : options_(options),
+        trials_(trials),
+        first_(scratch + "/first"),
+        second_(scratch + "/second"),
+        disturbed_(scratch + "/disturbed") {}
+
+  absl::StatusOr<Verdict> Run() {
+    Say("run 1 of 3: ", options_.steps, " steps, undisturbed");
+    ASSIGN_OR_RETURN(steps_, RunUndisturbed(first_));
+    if (steps_ < Drill::kFewestSteps) {
+      return Unusable("the trainer ends after ", Count(steps_, "step", "steps"),
+                      ", which leaves no room for a resume. Give it ", Drill::kFewestSteps,
+                      " or more.");
+    }
+    if (steps_ < options_.steps) Say("the trainer finishes after ", steps_, " steps");
+
+    Say("run 2 of 3: the same again");
+    ASSIGN_OR_RETURN(const int64_t second_steps, RunUndisturbed(second_));
+    ASSIGN_OR_RETURN(const std::string unlike, HowUnlikeFirst(second_, second_steps));
+    if (unlike.empty()) return RunDisturbed();
+    return Verdict{Verdict::kNotDeterministic,
+                   absl::StrCat("The trainer is not deterministic: two undisturbed runs end "
+                                "differently.\n",
+                                unlike, "\n", kHowToRepeat)};
+  }
+
+ private:
+  // Gives the step that it ended at.
+  absl::StatusOr<int64_t> RunUndisturbed(const std::string& dir) {
+    ASSIGN_OR_RETURN(const Trial trial,
+                     trials_.Run(dir, {{"stop-at-step", absl::StrCat(options_.steps)}}));
+    if (trial.completed()) return trial.status.checkpoints.back();
+    const std::string program = Quoted(options_.command[0]);
+    if (trial.too_slow) {
+      return Unusable(program, " reached no Relight step loop within ",
+                      absl::FormatDuration(options_.start_timeout),
+                      ". Either it does not use the library, and has no tracked state to check, or "
+                      "it needs a longer --start-timeout.",
+                      trial.last_words);
+    }
+    if (trial.exit.code == 0 && !trial.status.first_restored) {
+      return Unusable(program,
+                      " does not use the Relight library, or ended before its step loop, so it has "
+                      "no tracked state to check.");
+    }
+    const bool not_runnable = trial.exit.code == 126 || trial.exit.code == 127;
+    return ExitError(
+        not_runnable ? trial.exit.code : kExitGaveUp,
+        absl::StrCat("cannot check ", program, ": undisturbed, its run ", trial.exit.Describe(),
+                     trial.status.first_restored ? "." : " before any Relight step loop.",
+                     trial.last_words));
+  }
+
+  absl::StatusOr<Verdict> RunDisturbed() {
+    const Drill drill(steps_);
+    Say("run 3 of 3: with faults (", drill.Injections(), ") and a stop at step ", drill.stop_step);
+    Trial trial;
+    for (const int64_t stop : {drill.stop_step, options_.steps}) {
+      ASSIGN_OR_RETURN(trial, trials_.Run(disturbed_, {{"stop-at-step", absl::StrCat(stop)},
+                                                       {"inject", drill.Injections()},
+                                                       {"snapshot-every", "1"},
+                                                       {"max-restarts", "1"}}));
+      if (!trial.completed()) return JudgeFailure(trial);
+      if (trial.exit.code == 0) break;
+    }
+    const absl::StatusOr<std::vector<std::string>> proof = drill.Prove(trial.status);
+    for (const std::string& line : proof.value_or(std::vector<std::string>())) Say("  ", line);
+
+    // A difference counts even without the proof: lost state can end a run before its next fault.
+    ASSIGN_OR_RETURN(const std::string unlike,
+                     HowUnlikeFirst(disturbed_, trial.status.checkpoints.back()));
+    if (!unlike.empty()) {
+      return Verdict{Verdict::kStateLost,
+                     absl::StrCat("The trainer does not track all of its state: a resumed run ends "
+                                  "differently from an undisturbed one.\n",
+                                  unlike, "\n", kHowToTrack)};
+    }
+    if (!proof.ok()) {
+      return absl::InternalError(
+          absl::StrCat("the check proves nothing: ", proof.status().message(), trial.last_words));
+    }
+    return Verdict{
+        Verdict::kPassed,
+        absl::StrCat("Passed: after ", proof->size(), " interruptions in ", steps_,
+                     " steps, the tracked state (", Count(entries_, "entry", "entries"),
+                     ") has the same bits as in an undisturbed run.")};
+  }
+
+  static absl::StatusOr<Verdict> JudgeFailure(const Trial& trial) {
+    const std::string what = absl::StrCat(trial.exit.Describe(), ".", trial.last_words);
+    if (trial.too_slow || trial.exit.code == kExitCouldNotSave ||
+        trial.exit.code == kExitGpuUnhealthy) {
+      return absl::InternalError(absl::StrCat("the check could not finish: run 3 ", what));
+    }
+    return Verdict{Verdict::kStateLost,
+                   absl::StrCat("The trainer does not survive a resume: it runs undisturbed, but "
+                                "the interrupted run ",
+                                what, "\n", kHowToTrack)};
+  }
+
+  // Empty if the run in `dir` ended as the first did.
+  absl::StatusOr<std::string> HowUnlikeFirst(const std::string& dir, int64_t steps) {
+    if (steps != steps_) return absl::StrCat("It ends at step ", steps, ", not ", steps_, ".");
+    ASSIGN_OR_RETURN(const Comparison comparison, CompareRuns(first_, dir, options_.ignore));
+    for (const std::string& name : options_.ignore) {
+      if (comparison.ignored.count(name) > 0) continue;
+      return Unusable("--ignore names ", Quoted(name), ", which the trainer does not track.");
+    }
+    entries_ = comparison.entries;
+    if (entries_ == 0) return Unusable("the trainer tracks no entry to compare.");
+    return comparison.differences.empty() ? "" : ListDifferences(comparison);
+  }
+
+  const CheckOptions& options_;
+  Trials& trials_;
+  const std::string first_;
+  const std::string second_;
+  const std::string disturbed_;
+  int64_t steps_ = 0;  // Of the first run.
+  int entries_ = 0;
+};
+
+absl::StatusOr<std::string> MakeScratch() {
+  const char* given = std::getenv("TMPDIR");
+  const std::string root = given != nullptr && *given != '\0' ? given : "/tmp";
+  std::string path = root + "/relight-check-XXXXXX";
+  if (mkdtemp(path.data()) != nullptr) return path;
+  return absl::ErrnoToStatus(errno,
+                             absl::StrCat("cannot make a scratch folder in ", root, " (TMPDIR)"));
+}
+
+}  // namespace
+
+absl::StatusOr<Verdict> CheckTrainer(const CheckOptions& options) {
+  // First, so that no stop signal comes between making the scratch folder and removing it.
+  ASSIGN_OR_RETURN(const std::unique_ptr<Trials> trials,
+                   Trials::Create(options.command, options.start_timeout));
+  ASSIGN_OR_RETURN(const std::string scratch, MakeScratch());
+  absl::StatusOr<Verdict> verdict = Check(options, *trials, scratch).Run();
+  std::error_code error;
+  if (!options.keep) std::filesystem::remove_all(scratch, error);
+  if (options.keep || error) Say("the run directories are kept in ", scratch);
+  return verdict;
+}
+
+}  // namespace relight

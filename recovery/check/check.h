@@ -1,0 +1,34 @@
+// Finds out whether a trainer tracks all of its state, by interrupting it.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace relight {
+
+struct CheckOptions {
+  std::vector<std::string> command;
+  int64_t steps = 30;
+  std::set<std::string> ignore;  // Names of entries that may differ.
+  absl::Duration start_timeout = absl::Minutes(2);
+  bool keep = false;  // Leave the scratch run directories in place.
+};
+
+struct Verdict {
+  // The numbers are the exit codes.
+  enum Result { kPassed = 0, kStateLost = 1, kNotDeterministic = 2 };
+
+  Result result;
+  std::string text;
+};
+
+// For the `relight` command, which it starts again as `relight run`. Says what it is doing as it
+// goes. An error means that there is no verdict.
+absl::StatusOr<Verdict> CheckTrainer(const CheckOptions& options);
+
+}  // namespace relight

@@ -1,0 +1,107 @@
+#include "recovery/status/tally.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace relight {
+
+void Tally::Add(const pb::Event& event) {
+  ++events_;
+  status_.updated_unix_ms = event.unix_ms();
+  switch (event.body_case()) {
+    case pb::Event::kStarted:
+      return AddStarted(event.started());
+    case pb::Event::kRestored:
+      return AddRestored(event.restored());
+    case pb::Event::kFailed:
+      return AddFailed(event);
+    case pb::Event::kMirrored:
+      return AddMirrored(event);
+    case pb::Event::kLaunched:
+      if (status_.ended) BeginCommand();  // Its Started is lost.
+      if (event.attempt() > 1) ++status_.restarts;
+      if (recovering_) status_.faults.back().resumed_file = event.launched().checkpoint_file();
+      injecting_ = false;
+      return;
+    case pb::Event::kProgress:
+      status_.step = event.progress().step();
+      if (const int64_t total = event.progress().total_steps(); total > 0) {
+        status_.total_steps = total;
+      }
+      return;
+    case pb::Event::kSaved:
+      if (!event.saved().has_id()) return;
+      saved_step_ = event.saved().id().step();
+      status_.step = std::max(status_.step, saved_step_);
+      save_error_.clear();
+      return;
+    case pb::Event::kSaveFailed:
+      save_error_ = event.save_failed().error();
+      return;
+    case pb::Event::kSkipped:
+      status_.skipped_steps.push_back(event.skipped().step());
+      return;
+    case pb::Event::kInjected:
+      injecting_ = true;
+      return;
+    case pb::Event::kEnded:
+      status_.ended = event.ended();
+      if (event.ended().has_step()) status_.step = event.ended().step();
+      recovering_ = false;
+      return;
+    default:
+      return;
+  }
+}
+
+void Tally::BeginCommand() {
+  status_.started.reset();
+  status_.first_restored.reset();
+  status_.ended.reset();
+  injecting_ = recovering_ = false;
+}
+
+void Tally::AddStarted(const pb::Event::Started& started) {
+  BeginCommand();
+  status_.started = started;
+  status_.host = started.host();
+  const std::string& mirror = started.options().mirror();
+  if (mirror.empty()) {
+    status_.mirror.reset();
+  } else if (!status_.mirror || status_.mirror->path != mirror) {
+    status_.mirror = MirrorStatus();
+    status_.mirror->path = mirror;
+  }
+}
+
+void Tally::AddRestored(const pb::Event::Restored& restored) {
+  status_.step = restored.id().step();
+  if (!status_.first_restored) status_.first_restored = restored;
+  if (std::exchange(recovering_, false)) status_.faults.back().restored = restored;
+}
+
+void Tally::AddFailed(const pb::Event& event) {
+  const pb::Event::Failed& failed = event.failed();
+  if (failed.fault().kind() == pb::NO_FAILURE) return;
+  FaultRecord& record = status_.faults.emplace_back();
+  record.failed = failed;
+  record.unix_ms = event.unix_ms();
+  record.injected = std::exchange(injecting_, false);
+  recovering_ = failed.answer() != pb::Event::Failed::STOP;
+  if (status_.step && failed.fault().step() >= 0) status_.step = failed.fault().step();
+}
+
+void Tally::AddMirrored(const pb::Event& event) {
+  if (!status_.mirror) status_.mirror = MirrorStatus();
+  MirrorStatus& mirror = *status_.mirror;
+  mirror.error = event.mirrored().error();
+  if (mirror.error.empty()) mirror.synced_unix_ms = event.unix_ms();
+  // A pass that could not see the mirror says nothing of what it holds.
+  if (event.mirrored().has_step()) {
+    mirror.step = event.mirrored().step();
+  } else if (mirror.error.empty()) {
+    mirror.step.reset();
+  }
+}
+
+}  // namespace relight
