@@ -42,11 +42,8 @@ const Command kCheck(30, [](CLI::App& app, int& exit_code) {
       ->check(CLI::Range(1, 1'000'000'000).description(""));
   command.add_flag("--keep", options->keep, "Keep the scratch run directories, with their logs");
   // As an ordinary list of CLI11's, a word such as [1,2] would be split up.
-  const CLI::Option* words = command.add_option("CMD")
-                                 ->expected(1 << 20)
-                                 ->allow_extra_args(false)
-                                 ->take_all()
-                                 ->group("");
+  const CLI::Option* words =
+      command.add_option("CMD")->expected(1 << 20)->allow_extra_args(false)->take_all()->group("");
   command.positionals_at_end();
   command.usage("Usage: relight check [OPTIONS] -- CMD...");
   command.callback([options, words, &exit_code] {

@@ -131,11 +131,10 @@ class Check {
       return absl::InternalError(
           absl::StrCat("the check proves nothing: ", proof.status().message(), trial.last_words));
     }
-    return Verdict{
-        Verdict::kPassed,
-        absl::StrCat("Passed: after ", proof->size(), " interruptions in ", steps_,
-                     " steps, the tracked state (", Count(entries_, "entry", "entries"),
-                     ") has the same bits as in an undisturbed run.")};
+    return Verdict{Verdict::kPassed,
+                   absl::StrCat("Passed: after ", proof->size(), " interruptions in ", steps_,
+                                " steps, the tracked state (", Count(entries_, "entry", "entries"),
+                                ") has the same bits as in an undisturbed run.")};
   }
 
   static absl::StatusOr<Verdict> JudgeFailure(const Trial& trial) {

@@ -1,6 +1,5 @@
 #include "recovery/check/compare.h"
 
-#include <cstring>
 #include <map>
 #include <optional>
 
@@ -42,8 +41,8 @@ std::vector<Stored> EntriesOf(Checkpoint& checkpoint) {
 
 template <typename T>
 T As(std::string_view bytes) {
-  T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  T value{};
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

@@ -45,7 +45,8 @@ class EventLoop {
   // Called once, never from inside this call. An infinite delay never fires.
   Watch After(absl::Duration delay, Callback callback);
 
-  // Sleeps until something is due, then calls back: descriptors, oldest watch first, then deadlines.
+  // Sleeps until something is due, then calls back: descriptors, oldest watch first, then
+  // deadlines.
   void RunOnce();
 
   // Runs until `done` holds or `limit` has passed, and returns `done()`.

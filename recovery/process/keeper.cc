@@ -148,7 +148,8 @@ class Keeper {
   void Kill(absl::Duration pause = absl::Milliseconds(2)) {
     SignalMain(SIGKILL);
     SignalAll(SIGKILL);
-    next_sweep_ = loop_.After(pause, [this, pause] { Kill(std::min(2 * pause, absl::Seconds(1))); });
+    next_sweep_ =
+        loop_.After(pause, [this, pause] { Kill(std::min(2 * pause, absl::Seconds(1))); });
   }
 
   const int socket_;

@@ -15,7 +15,7 @@
 namespace relight {
 
 Outlet::Outlet(EventLoop& loop, int fd) : loop_(loop), fd_(fd) {
-  struct stat file {};
+  struct stat file{};
   if (fstat(fd, &file) != 0) {
     fd_ = -1;  // The number may soon mean something else.
   } else if (S_ISSOCK(file.st_mode)) {

@@ -15,7 +15,7 @@ struct Descendant {
   pid_t branch = 0;   // The child of ours that it is, or descends from.
   pid_t proc_id = 0;  // Its name in /proc, which may belong to an outer PID namespace.
   bool zombie = false;
-  uint64_t start_ticks = 0;       // With the pid, it names one process for good.
+  uint64_t start_ticks = 0;  // With the pid, it names one process for good.
   uint64_t own_cpu_ticks = 0;
   uint64_t reaped_cpu_ticks = 0;  // Of the children that it has waited for.
 

@@ -20,7 +20,7 @@ struct Original {
 std::optional<Original> original;
 
 bool IsIgnored(int signal) {
-  struct sigaction action {};
+  struct sigaction action{};
   return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
@@ -44,7 +44,7 @@ absl::StatusOr<std::unique_ptr<Signals>> Signals::Create(EventLoop& loop,
   original.emplace();
   sigprocmask(SIG_BLOCK, &wanted, &original->mask);
   // With SIGCHLD ignored, the kernel would throw away wait statuses.
-  struct sigaction by_default {};
+  struct sigaction by_default{};
   by_default.sa_handler = SIG_DFL;
   sigaction(SIGCHLD, &by_default, &original->on_child);
 
@@ -80,7 +80,8 @@ void Signals::ReadOne() {
   } else if (number != SIGPIPE && number != SIGXFSZ) {
     // A hang-up goes to the session's leader alone.
     const bool only_ours = number == SIGHUP && getsid(0) == getpid();
-    on_signal_({number, info.ssi_code == SI_KERNEL && !only_ours, static_cast<pid_t>(info.ssi_pid)});
+    on_signal_(
+        {number, info.ssi_code == SI_KERNEL && !only_ours, static_cast<pid_t>(info.ssi_pid)});
   }
 }
 

@@ -1,5 +1,6 @@
-#include "absl/strings/ascii.h"
 #include "nlohmann/json.hpp"
+
+#include "absl/strings/ascii.h"
 #include "recovery/classify/kinds.h"
 #include "recovery/status/render.h"
 
@@ -38,10 +39,8 @@ Json FaultJson(const FaultRecord& record) {
 
 Json MirrorJson(const MirrorStatus& mirror) {
   return {
-      {"path", OrNull(mirror.path)},
-      {"step", OrNull(mirror.step)},
-      {"lag_steps", OrNull(mirror.lag_steps)},
-      {"synced_unix_ms", OrNull(mirror.synced_unix_ms)},
+      {"path", OrNull(mirror.path)},           {"step", OrNull(mirror.step)},
+      {"lag_steps", OrNull(mirror.lag_steps)}, {"synced_unix_ms", OrNull(mirror.synced_unix_ms)},
       {"error", OrNull(mirror.error)},
   };
 }

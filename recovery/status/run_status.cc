@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <fstream>
-#include <utility>
 #include <set>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -115,11 +115,12 @@ absl::StatusOr<RunStatus> ReadRunStatus(FileSystem& fs, const std::string& dir) 
   RunStatus status;
   Tally tally(status);
 
-  // The lock is read on both sides, so that a run that starts or ends meanwhile is not called killed.
+  // The lock is read on both sides, so that a run that starts or ends meanwhile is not called
+  // killed.
   std::optional<pb::LockHolder> holder = RunLock::Holder(fs, dir);
   const std::string journal = JoinPath(dir, kJournalName);
   const int64_t lines = CountLines(journal, holder.has_value());
-  const absl::Status read = ReadJournal(dir, [&](const pb::Event& event) { tally.Add(event); });
+  absl::Status read = ReadJournal(dir, [&](const pb::Event& event) { tally.Add(event); });
   if (!read.ok() && !absl::IsNotFound(read)) return read;
   if (!holder) holder = RunLock::Holder(fs, dir);
 

@@ -29,10 +29,11 @@ std::string Steps(const std::vector<int64_t>& steps) {
 }
 
 std::string StateLine(const RunStatus& status) {
-  const std::string name = absl::StrReplaceAll(StateName(status.state), {{"_", " "}});
+  std::string name = absl::StrReplaceAll(StateName(status.state), {{"_", " "}});
   switch (status.state) {
     case RunState::kRunning:
-      return status.pid ? absl::StrCat(name, ", as process ", *status.pid, " on ", status.host) : name;
+      return status.pid ? absl::StrCat(name, ", as process ", *status.pid, " on ", status.host)
+                        : name;
     case RunState::kKilled:
       return name + ": no process holds the run, and its journal has no end";
     case RunState::kUnknown:
@@ -71,7 +72,8 @@ std::string Recovery(const FaultRecord& record) {
     text = absl::StrCat("; resumed at step ", restored.id().step(), " from ",
                         absl::AsciiStrToLower(pb::Tier_Name(restored.tier())));
   }
-  if (restored.has_recovery_ms()) absl::StrAppendFormat(&text, " in %.0f ms", restored.recovery_ms());
+  if (restored.has_recovery_ms())
+    absl::StrAppendFormat(&text, " in %.0f ms", restored.recovery_ms());
   return text;
 }
 

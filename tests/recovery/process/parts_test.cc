@@ -127,7 +127,8 @@ TEST_F(Process, ATreeIsGoneOnlyOnceItsOrphansAre) {
 TEST_F(Process, ATreeThatKeepsForkingIsEndedAndItsNeighbourIsNot) {
   const auto neighbour = Must(ProcessTree::Start(loop_, Script("exec sleep 1000"), {}));
   Pipe held = Must(Pipe::Plain());
-  Launch launch = Script("for i in $(seq 300); do (setsid sleep 1000 &); echo $$ >>pid; done; wait");
+  Launch launch =
+      Script("for i in $(seq 300); do (setsid sleep 1000 &); echo $$ >>pid; done; wait");
   launch.descriptors[9] = held.theirs.get();
   const auto tree = Must(ProcessTree::Start(loop_, launch, {}));
   held.theirs.reset();

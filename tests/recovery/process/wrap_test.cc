@@ -33,8 +33,9 @@ class Wrap : public ::testing::Test {
  protected:
   // Runs `script` under the wrapper, which `shell` starts as "$@".
   Child Start(const std::string& script, const std::string& shell = R"(exec "$@")") const {
-    return Child({"sh", "-c", shell, "sh", Built("tests/recovery/process/wrap"), "sh", "-c", script},
-                 {{"WRAP_LOG", dir_ / "logs/log"}}, dir_.path());
+    return Child(
+        {"sh", "-c", shell, "sh", Built("tests/recovery/process/wrap"), "sh", "-c", script},
+        {{"WRAP_LOG", dir_ / "logs/log"}}, dir_.path());
   }
 
   std::vector<pid_t> Pids(const std::string& file = "pids") const {
