@@ -71,7 +71,7 @@ void JudgeRuntime(const Program& program, int runtime, int driver, const Check& 
 
 void JudgePrograms(const Facts& facts, Report& report) {
   const Check check(report, "program");
-  JudgeLaunch(facts, check);
+  if (facts.has_launch()) JudgeLaunch(facts, check);
   for (const Program& program : facts.programs()) {
     if (!program.missing().empty()) {
       check.Problem(absl::StrCat(program.name(), " needs ", absl::StrJoin(program.missing(), ", "),

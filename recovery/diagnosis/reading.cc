@@ -7,7 +7,6 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
-#include <limits>
 #include <memory>
 
 #include "absl/strings/ascii.h"
@@ -29,7 +28,7 @@ constexpr size_t kMaxLine = 16 << 10;  // Room for the name of a deeply template
 constexpr size_t kMaxField = 1000;
 constexpr size_t kMaxFiles = 4096;
 
-// Calls `visit` on the start of each line, until it returns false.
+// Calls `visit` on each line, a long one piece by piece, until it returns false.
 void ForEachLine(const fs::path& path, const std::function<bool(std::string_view)>& visit) {
   std::error_code error;
   if (!fs::is_regular_file(path, error)) return;
@@ -37,10 +36,7 @@ void ForEachLine(const fs::path& path, const std::function<bool(std::string_view
   std::array<char, kMaxLine> line{};
   while (file.getline(line.data(), line.size()).gcount() > 0) {
     if (!visit(absl::StripAsciiWhitespace(line.data()))) return;
-    if (file.fail() && !file.bad()) {
-      file.clear();
-      file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
-    }
+    if (!file.bad()) file.clear();
   }
 }
 
@@ -111,6 +107,11 @@ Diagnosis ReadSanitizerLog(const fs::path& path, std::string& why_not) {
     }
     return found.kernel.empty() || (indented && found.detail.size() < kMaxField);
   });
+  if (found.kernel == "__assertfail") {
+    why_not = "a device-side assert failed, and compute-sanitizer did not say in which kernel. Set "
+              "RELIGHT_DIAGNOSE_WITH=trace";
+    return {};
+  }
   return found;
 }
 
@@ -156,15 +157,17 @@ Diagnosis ReadTrace(const fs::path& path, std::string& why_not) {
 
 // The driver's report of a failed device assert. Its function may be one that the kernel called.
 Diagnosis ReadAssert(const std::vector<std::string>& output_files) {
+  // It may follow the "]" of a progress bar directly.
   static const LazyRE2 kAssert = {
-      R"(([^\s:]+:\d+): (.+): block: (\[[\d,]+\]), thread: (\[[\d,]+\]) (Assertion .* failed))",
+      R"(([^\s:\]]+:\d+): (.+): block: (\[[\d,]+\]), thread: (\[[\d,]+\]) (Assertion .* failed))",
       RE2::Latin1};
   Diagnosis found;
   for (const std::string& path : output_files) {
     ForEachLine(path, [&](std::string_view line) {
       std::string block;
       std::string thread;
-      if (!RE2::PartialMatch(line, *kAssert, &found.source_location, &found.kernel, &block, &thread,
+      if (!absl::StrContains(line, "Assertion") ||
+          !RE2::PartialMatch(line, *kAssert, &found.source_location, &found.kernel, &block, &thread,
                              &found.detail)) {
         return true;
       }

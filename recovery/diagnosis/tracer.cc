@@ -77,12 +77,13 @@ class Tracer {
   }
 
   void OnCall(cupti::Domain domain, const cupti::Call& call) {
+    if (call.function == nullptr) return;
     const bool graph = Has(call.function, "GraphLaunch");
     const bool kernel =
         Has(call.function, "LaunchKernel") || Has(call.function, "LaunchCooperativeKernel");
     // Not all of the runtime's other functions return an error code.
     if (domain == cupti::kRuntimeApi && !graph && !kernel) return;
-    const bool faulted = call.returning != 0 && IsKernelFault(*call.result);
+    const bool faulted = call.returning != 0 && call.result != nullptr && IsKernelFault(*call.result);
     if (!graph && !kernel && !faulted) return;
 
     const std::lock_guard lock(mutex_);
