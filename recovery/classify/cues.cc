@@ -9,13 +9,14 @@ std::string_view CuePattern(Cue cue) {
   switch (cue) {
     case kHarmless:
       return R"(caller indicates that this is not a failure|Unable to register cu\w+ factory|)"
-             R"(\bwandb: |NCCL INFO [^\]]*$|driver shutting down|cudartUnloading|)"
+             R"(\bwandb: (?:[^E]|E[^R]|.*retry)|NCCL INFO [^\]]*$|driver shutting down|cudartUnloading|)"
              R"(CUDA_ERROR_DEINITIALIZED|Sending process \d+ closing signal|)"
              R"(pip's dependency resolver|ERROR: ld\.so: object|Error: +\d+\.\d+(?:$|[ ,%e])|)"
-             R"('MessageFactory' object has no attribute|will be ignored)";
+             R"('MessageFactory' object has no attribute)";
     case kHint:
       return R"(Search for .cuda|Compile with .TORCH_USE_CUDA_DSA|\[Hint: Please search|)"
-             R"(\bif (?:you|this) (?:see|get|hit|encounter|experience|run into|causes|are getting)|)"
+             R"(\bif (?:you|this) (?:see|get|hit|encounter|experience|run into|causes|are \w+ing)|)"
+             R"(\b(?:try|consider|by|or|recommend|suggest) (?:reducing|decreasing|lowering|retrying)|)"
              R"(\bto (?:avoid|prevent|work around) |\b(?:may|might|can|could) (?:cause|lead to|result in) |)"
              R"(\bin case of )";
     case kSource:
@@ -26,13 +27,17 @@ std::string_view CuePattern(Cue cue) {
       return R"(File "[^"]*", line \d+, in \S+$)";
     case kWarning:
       return R"((?-i)Warning(?::|\])|\bWARNING\b|\[warning\]|\bwarning: |\[WARN\]|)"
-             R"(\bW (?:tensorflow|external)/|\bW\d{4} .*(?:\.cc|\.cpp|\.py):\d+\] .*(?:error|failed|memory))";
+             R"(\bW (?:tensorflow|external)/|\bW\d{4} .*(?:\.cc|\.cpp|\.py):\d+\] .*(?i:error|failed|memory|traceback|exception))";
     case kInfo:
       return R"((?-i)[\[ ]INFO[\]: ]|^INFO[: ]|\bDEBUG\b|\bI (?:tensorflow|external)/)";
     case kSerious:
-      return "OP_REQUIRES failed|death signal|exits with return code|exitcode|killed by signal";
+      return "OP_REQUIRES failed|: F (?:tensorflow|external)/|death signal|exits with return code|exitcode|killed by signal";
     case kException:
       return R"((?-i)\w(?:Error|Exception)(?::|$))";
+    case kUncaught:
+      return R"(^(?-i)[\w.]+(?:Error|Exception): )";
+    case kShared:
+      return R"(SemLock|_share_f\w+_cpu|_new_shared|shm_open|multiprocessing/(?:synchronize|shared_memory|heap))";
     case kRetry:
       return R"(\bretrying\b|\bwill (?:retry|try again)|\btrying again|\bretry \d|\bskipping (?:\w+ )?(?:batch|step|sample|iteration)|)"
              R"(\b(?:reducing|halving|decreasing|lowering|trying) (?:the )?batch.size|\bfalling back|)"

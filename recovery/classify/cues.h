@@ -14,9 +14,11 @@ enum Cue {
   kInfo,       // Likewise, unless it is an exception that a logger passed on.
   kSerious,    // The line is a failure, whatever its log level.
   kException,  // An exception with its type.
+  kUncaught,   // One that begins the line, as Python prints it.
   kRetry,      // The program caught an error and goes on.
   kChain,      // The next exception is a result of the last.
   kIgnored,    // The next exception is one that Python ignored.
+  kShared,     // A frame in which "no space left" means shared memory.
   kOwnMessage,
   kCueCount,
 };

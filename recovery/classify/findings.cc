@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 
 namespace relight::classify {
 namespace {
@@ -14,6 +15,21 @@ constexpr uint64_t kLinesToSurvive = 5000;      // More than the stacks of many 
 constexpr uint64_t kStepsToForget = 256;        // More than a stdout buffer holds.
 constexpr uint64_t kLinesToRetry = 12;
 constexpr uint64_t kLinesOfLastWords = 2;
+
+// Whether a warning is the likely reason for a failure that names none.
+bool Explains(const Clue& warning, const Clue& failure) {
+  if (warning.rank > Rank::kMention || warning.kind == pb::USER_ERROR) return false;
+  if (warning.rank == Rank::kMention && failure.rank <= Rank::kAbort) return failure.kind != pb::KILLED;
+  return failure.kind == pb::LIBRARY_FAILURE ||
+         (warning.kind == pb::DEVICE_OOM && failure.kind == pb::CRASH && failure.rank == Rank::kAbort);
+}
+
+// Whether `later` is the better evidence, of two clues with the same kind and rank. Of two
+// unrelated exceptions the first was caught, and of an abort's lines one has the message.
+bool SaysMore(const Clue& later) {
+  if (later.rank == Rank::kFailure) return later.kind == pb::USER_ERROR;
+  return later.rank == Rank::kAbort && absl::StrContains(later.evidence, "what():");
+}
 
 }  // namespace
 
@@ -29,18 +45,14 @@ void Findings::Add(Clue clue) {
   } else {
     same->last = now_;
     const bool uncaught = same->clue.uncaught || clue.uncaught;
-    // Of two unrelated exceptions the first was caught. Of an abort's lines, one has the message.
-    const bool says_more = clue.kind == pb::USER_ERROR ? clue.rank == Rank::kFailure
-                                                       : clue.evidence.find("what():") != std::string::npos &&
-                                                             clue.rank == Rank::kAbort;
-    if (says_more) same->clue = std::move(clue);
+    if (SaysMore(clue)) same->clue = std::move(clue);
     same->clue.uncaught = uncaught;
   }
 }
 
 void Findings::NoteRetry() {
   for (Finding& finding : findings_) {
-    finding.retried |= !finding.clue.IsSticky() && finding.clue.rank != Rank::kSuspect &&
+    finding.retried |= !finding.clue.IsSticky() &&
                        now_.lines - finding.last.lines <= kLinesToRetry;
   }
 }
@@ -102,10 +114,8 @@ std::optional<Clue> Findings::RootCause(bool failed) const {
       now_.lines - best->last.lines >= kLinesOfLastWords) {
     return std::nullopt;
   }
-  if (best->clue.kind == pb::LIBRARY_FAILURE) {
-    for (const Finding& finding : findings_) {
-      if (finding.clue.rank == Rank::kSuspect && !Survived(finding)) return finding.clue;
-    }
+  for (const Finding& finding : findings_) {
+    if (!Survived(finding) && Explains(finding.clue, best->clue)) return finding.clue;
   }
   return best->clue;
 }

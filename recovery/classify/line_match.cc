@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "recovery/classify/pattern_set.h"
 
 namespace relight::classify {
@@ -42,33 +43,45 @@ std::vector<int> LineMatch::Candidates(std::string_view line) { return Patterns(
 
 LineMatch::LineMatch(std::string_view line, std::vector<int> candidates)
     : line_(absl::StripTrailingAsciiWhitespace(line)),
-      body_(WithoutPrefixes(line_)),
       candidates_(std::move(candidates)) {
   cues_.fill(std::string_view::npos);
   for (const int pattern : candidates_) {
-    if (pattern >= kCueCount) break;
-    if (const auto match = Find(pattern)) cues_[pattern] = match->data() - line_.data();
+    if (pattern < kCueCount) cues_[pattern].reset();
   }
+}
+
+std::string_view LineMatch::body() const {
+  if (!body_) body_ = WithoutPrefixes(line_);
+  return *body_;
+}
+
+size_t LineMatch::PositionOf(Cue cue) const {
+  if (!cues_[cue]) {
+    const std::optional<std::string_view> match = Find(cue);
+    cues_[cue] = match ? match->data() - line_.data() : std::string_view::npos;
+  }
+  return *cues_[cue];
 }
 
 std::optional<std::string_view> LineMatch::Find(int pattern) const {
   const RE2& expression = Patterns()[pattern];
-  const bool anchored = body_.size() < line_.size() && expression.pattern().find('^') != std::string::npos;
   std::string_view match;
-  if (expression.Match(line_, 0, line_.size(), RE2::UNANCHORED, &match, 1) ||
-      (anchored && expression.Match(body_, 0, body_.size(), RE2::ANCHOR_START, &match, 1))) {
+  if (expression.Match(line_, 0, line_.size(), RE2::UNANCHORED, &match, 1)) return match;
+  if (absl::StrContains(expression.pattern(), '^') && body().size() < line_.size() &&
+      expression.Match(body(), 0, body().size(), RE2::ANCHOR_START, &match, 1)) {
     return match;
   }
   return std::nullopt;
 }
 
 bool LineMatch::WasSurvived(size_t position) const {
-  if (Has(kRetry)) return true;
+  if (Has(kUncaught) && PositionOf(kWarning) > PositionOf(kUncaught)) return false;
+  if (GoesOn()) return true;
   if (Has(kSerious)) return false;
-  return cues_[kWarning] <= position || (cues_[kInfo] <= position && !Has(kException));
+  return PositionOf(kWarning) <= position || (PositionOf(kInfo) <= position && !Has(kException));
 }
 
-std::optional<Clue> LineMatch::FindClue(size_t min_end) const {
+std::optional<Clue> LineMatch::FindClue(size_t seam) const {
   if (Has(kSource) || Has(kFrame)) return std::nullopt;
   for (const int pattern : candidates_) {
     if (pattern < kCueCount) continue;
@@ -76,10 +89,11 @@ std::optional<Clue> LineMatch::FindClue(size_t min_end) const {
     if (!match) continue;
     const size_t begin = match->data() - line_.data();
     const size_t end = begin + match->size();
-    if (end <= min_end || (cues_[kHint] < end && cues_[kException] > cues_[kHint])) continue;
-    if (cues_[kHint] <= begin) continue;
+    if (seam != 0 && (begin >= seam || end <= seam)) continue;
+    if (PositionOf(kHint) < end) continue;
 
     const Signature signature = Signatures()[pattern - kCueCount];
+    if (signature.kind == pb::NO_FAILURE) return std::nullopt;
     Clue clue{signature.kind, signature.rank, Excerpt(line_, begin), signature.advice};
     clue.uncaught = Has(kException) || clue.rank >= Rank::kFatal ||
                     (clue.rank > Rank::kMention && clue.rank <= Rank::kFailure);

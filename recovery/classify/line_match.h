@@ -19,21 +19,26 @@ class LineMatch {
   // `line` must outlive it.
   LineMatch(std::string_view line, std::vector<int> candidates);
 
-  bool Has(Cue cue) const { return cues_[cue] != std::string_view::npos; }
-  std::string_view body() const { return body_; }
+  bool Has(Cue cue) const { return PositionOf(cue) != std::string_view::npos; }
+  // Whether the program says that it goes on, rather than advising the user to.
+  bool GoesOn() const { return Has(kRetry) && PositionOf(kRetry) < PositionOf(kHint) && !Has(kHarmless); }
+  std::string_view line() const { return line_; }
+  std::string_view body() const;  // Without prefixes.
 
-  // The first signature that the cues let stand, among those whose match reaches past `min_end`.
-  std::optional<Clue> FindClue(size_t min_end = 0) const;
+  // The first signature that the cues let stand, among those that match across `seam` if it is given.
+  std::optional<Clue> FindClue(size_t seam = 0) const;
 
  private:
   // The part of the line that a pattern matches.
   std::optional<std::string_view> Find(int pattern) const;
+  size_t PositionOf(Cue cue) const;
   bool WasSurvived(size_t position) const;
 
   std::string_view line_;
-  std::string_view body_;
   std::vector<int> candidates_;
-  std::array<size_t, kCueCount> cues_;  // Their positions.
+  // Worked out when first asked for, which on most lines is never.
+  mutable std::optional<std::string_view> body_;
+  mutable std::array<std::optional<size_t>, kCueCount> cues_;
 };
 
 }  // namespace relight::classify

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -15,19 +16,19 @@ namespace relight::classify {
 namespace {
 
 constexpr size_t kJoinedBytes = 160;
+constexpr uint64_t kLinesOfFrame = 4;
 constexpr uint64_t kLinesOfTraceback = 400;
 
-// The lines in `line`, if it passed through JSON, a browser or a tool that spells out ESC. Empty if
+// The lines in `line`, if it passed through JSON, Markdown, a browser or a tool that spells out ESC. Empty if
 // it did not.
 std::vector<std::string> Unmangled(std::string_view line) {
   static const RE2* const kColour =
       new RE2(R"((?:\\u001b|\\x1b|\\033|#033|\^\[|\xe2\x90\x9b|\xef\xbf\xbd)?\[\d[\d;]*m)", PatternOptions());
+  static constexpr std::string_view kSigns[] = {"\xc2\xa0", "\\_", "[0m", "[39m"};
   const bool is_json = absl::StartsWith(line, "{\"");
-  if (!is_json && !absl::StrContains(line, "\xc2\xa0") && !absl::StrContains(line, "[0m") &&
-      !absl::StrContains(line, "[39m")) {
-    return {};
-  }
-  std::string text = absl::StrReplaceAll(line, {{"\xc2\xa0", " "}});
+  const auto is_in_line = [&](std::string_view sign) { return absl::StrContains(line, sign); };
+  if (!is_json && absl::c_none_of(kSigns, is_in_line)) return {};
+  std::string text = absl::StrReplaceAll(line, {{"\xc2\xa0", " "}, {"\\_", "_"}});
   RE2::GlobalReplace(&text, *kColour, "");
   if (is_json) {
     absl::StrReplaceAll({{R"(\\)", "\\"}, {R"(\")", "\""}, {R"(\n)", "\n"}, {R"(\r)", "\n"},
@@ -45,19 +46,21 @@ void LineReader::Read(std::string_view line, Findings& findings) {
   std::vector<int> candidates = LineMatch::Candidates(line);
   if (candidates.empty()) return ReadProgress(line, findings);
   const std::vector<std::string> pieces = Unmangled(line);
-  if (pieces.empty()) return ReadMatch(LineMatch(line, std::move(candidates)), line, findings);
+  if (pieces.empty()) return ReadMatch(LineMatch(line, std::move(candidates)), findings);
   for (const std::string& piece : pieces) {
-    ReadMatch(LineMatch(piece, LineMatch::Candidates(piece)), piece, findings);
+    ReadMatch(LineMatch(piece, LineMatch::Candidates(piece)), findings);
   }
 }
 
-void LineReader::ReadMatch(const LineMatch& match, std::string_view line, Findings& findings) {
+void LineReader::ReadMatch(const LineMatch& match, Findings& findings) {
+  const std::string_view line = match.line();
   if (match.Has(kOwnMessage)) return ReadOwnMessage(match, findings);
   // A frame need not have source, and another rank may print in between.
   const bool is_source = number_ == source_line_ && !match.Has(kException) &&
                          absl::StrContains(line, "  ") &&
                          match.body().find_first_of("\"'#") != std::string_view::npos;
   if (match.Has(kFrame)) source_line_ = number_ + 1;
+  if (match.Has(kShared)) shared_memory_until_ = number_ + kLinesOfFrame;
   if (is_source || match.Has(kSource) || match.Has(kFrame)) return;
 
   if (match.Has(kChain) || match.Has(kIgnored)) {
@@ -65,17 +68,20 @@ void LineReader::ReadMatch(const LineMatch& match, std::string_view line, Findin
     next_exception_until_ = number_ + kLinesOfTraceback;
   }
   std::optional<Clue> clue = match.FindClue();
-  if (match.Has(kRetry) && !match.Has(kHarmless)) findings.NoteRetry();
-  if (!clue) return ReadProgress(line, findings);
-  clue = InContext(*std::move(clue), match.Has(kException));
-  if (!clue) return;
-  if (clue->kind == pb::USER_ERROR) {
+  if (clue) clue = InContext(*std::move(clue), match.Has(kException));
+  if (clue && clue->kind == pb::USER_ERROR) {
     unfinished_ = line.substr(line.size() - std::min(line.size(), kJoinedBytes));
   }
-  findings.Add(*std::move(clue));
+  if (clue) findings.Add(*clue);
+  if (match.GoesOn()) findings.NoteRetry();
+  if (!clue) ReadProgress(line, findings);
 }
 
 std::optional<Clue> LineReader::InContext(Clue clue, bool is_exception) {
+  if (clue.kind == pb::STORAGE && number_ <= shared_memory_until_) {
+    clue.kind = pb::HOST_OOM;
+    clue.advice = kSharedMemoryAdvice;
+  }
   if (number_ > next_exception_until_) return clue;
   if (is_exception) next_exception_until_ = 0;
   if (clue.kind != pb::USER_ERROR) return clue;
@@ -91,7 +97,7 @@ void LineReader::ReadContinuation(std::string_view line, Findings& findings) {
     const std::string joined = absl::StrCat(before, gap, after);
     std::optional<Clue> clue =
         LineMatch(joined, LineMatch::Candidates(joined)).FindClue(before.size());
-    if (clue && clue->rank > Rank::kFailure) return findings.Add(*std::move(clue));
+    if (clue && clue->rank > Rank::kSymptom) return findings.Add(*std::move(clue));
   }
 }
 

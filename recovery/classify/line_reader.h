@@ -21,7 +21,7 @@ class LineReader {
   // What is known of the exception that the stream is about to print.
   enum class NextException { kChained, kIgnored };
 
-  void ReadMatch(const LineMatch& match, std::string_view line, Findings& findings);
+  void ReadMatch(const LineMatch& match, Findings& findings);
   // Looks for a signature that begins in `unfinished_` and ends in `line`.
   void ReadContinuation(std::string_view line, Findings& findings);
   void ReadProgress(std::string_view line, Findings& findings);
@@ -30,6 +30,7 @@ class LineReader {
 
   uint64_t number_ = 0;
   uint64_t source_line_ = 0;  // The one behind a traceback's last frame.
+  uint64_t shared_memory_until_ = 0;
   NextException next_exception_ = NextException::kChained;
   uint64_t next_exception_until_ = 0; // The last line that it holds for.
   std::string unfinished_;  // The end of the last line, if that was an error with no known cause.

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kKeyBytes = 5;
 constexpr int kBucketBits = 15;
-constexpr int kBytesPerPattern = 256 << 10;  // A cap on each one's lazily built automaton.
+constexpr int kBytesPerPattern = 512 << 10;  // A cap on each one's lazily built automaton.
 
 uint64_t ShiftIn(uint64_t key, char c) { return key << 8 | static_cast<uint8_t>(c | 0x20); }
 
@@ -25,6 +25,7 @@ RE2::Options PatternOptions() {
   RE2::Options options(RE2::Latin1);
   options.set_case_sensitive(false);
   options.set_max_mem(kBytesPerPattern);
+  options.set_log_errors(false);  // It would report each fall back to a slower engine.
   return options;
 }
 

@@ -16,9 +16,6 @@ constexpr std::string_view kBadLibrary =
     "A shared library is missing or of the wrong version. Look for a second copy on "
     "LD_LIBRARY_PATH and rebuild extensions against the installed framework; `relight doctor` "
     "lists what gets loaded.";
-constexpr std::string_view kSharedMemory =
-    "Shared memory ran out. Enlarge /dev/shm (docker run --shm-size or --ipc=host), or use fewer "
-    "loader workers.";
 constexpr std::string_view kDiskFull =
     "The disk or the quota is full. Free some space or keep fewer checkpoints, then resume. The "
     "file that was being written is probably cut short.";
@@ -37,37 +34,38 @@ constexpr std::string_view kNcclCuda =
     "memory and the driver with `relight doctor`.";
 constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C or SIGINT.";
 
-// A status given only by its number. Those below 100 are mostly from before CUDA 10.1.
+// A status given only by its number. Those below 100 are mostly from before CUDA 10.1. The
+// groups keep RE2 from factoring out "cuda", which is too short a literal to filter by.
 #define CUDA_CODE(numbers)                                                             \
-  R"(\b(?:cuda|cudart|gpu)[ _]?(?:runtime |driver |api |kernel )*)"                    \
-  R"((?:error|failure|failed with error|status|result|assert)(?:_t)?)"                 \
+  R"(\b(?:(cuda[ _])(?:runtime |driver |api |kernel )*)"                    \
+  R"((?:error|failure|failed with error|status)|(cudaError)(?:_t)?|GPUassert|CUresult))"                 \
   R"((?:[ :=(#\[]|code|number)+(?:)" numbers R"()(?:$|[^\w.]|\.$|\. ))"                \
-  R"(|\bcuda.*\b(?:error code|error=|code=|returned error)[ :=]*(?:)" numbers R"()\b)" \
+  R"(|(?:\bcuda|\bkernel).*(?:error code|error=|\bcode[=:]|returned error)[ :=(]*(?:)" numbers R"()\b)" \
   R"(|cudaSuccess.{0,16}\((?:0 vs\. )?(?:)" numbers R"()(?: vs\. 0)?\))"
 
 // A process's end as launchers report it.
 #define SIGNAL(number, shell_code, name)                                                     \
-  R"((?:exitcode|exit code|return code|returncode|exit status|exited with code)[ :=]*(?:-)" \
+  R"((?:exitcode|exit code|return code|returncode|exit status|(?:exited|terminated) with code)[ :=]*(?:-)" \
   number "|" shell_code R"()\b)"                                                            \
-  R"(|(?:died with|with signal|by signal|on signal|due to signal|caught signal|fatal signal))" \
+  R"(|(?:died with|with signal|by signal|on signal|due to signal|caught signal|fatal signal|received signal))" \
   R"([ :<]*(?:Signals\.)?(?:)" number "|" name R"()\b)"
 
 // How shells and srun report a signal.
 #define SHELL_SAYS(words)                                                              \
-  R"((?-i)(?:^|: line \d+: +\d+ |\]\+? +(?:\d+ )?|tasks? [\d,-]+: |[\]/]s?\]|\^C))" \
+  R"((?-i)(?:^|: line \d+: +\d+ |\]\+? *(?:\d+ )?|tasks? [\d,-]+: |\d))" \
   "(?:" words R"()(?:$|  | \(core dumped\)|: \d+$| +python| +\./))"
 
 constexpr Signature kSignatures[] = {
     // Lines that look worse than they are.
     {pb::ENVIRONMENT, Rank::kSuspect,
-     R"(could not load dynamic library '[^']*(?:cudnn|cublas|cusolver|cufft|cusparse))",
+     R"(could not load dynamic library '[^']*(?:cudnn|cublas))",
      kBadLibrary},
-    {pb::ENVIRONMENT, Rank::kSuspect, "failed call to cuInit|kernel version .* does not match DSO",
-     kOldDriver},
+    {pb::NO_FAILURE, Rank::kSuspect, "could not load dynamic library|failed call to cuInit"},
     {pb::ENVIRONMENT, Rank::kSuspect, "is not compatible with the current PyTorch",
      kWrongArchitecture},
-    {pb::DEVICE_OOM, Rank::kSuspect,
-     R"(failed to allocate .* from device|allocator \(GPU\w+\) ran out of memory)"},
+    {pb::DEVICE_OOM, Rank::kMention,  // TensorFlow and XLA go on to ask for less.
+     R"(failed to allocate .* from device|failed to alloc \d+ bytes unified memory|)"
+     R"(allocator \(GPU\w+\) ran out of memory)"},
 
     // The GPU itself.
     {pb::HARDWARE, Rank::kHardware,
@@ -77,7 +75,7 @@ constexpr Signature kSignatures[] = {
      "fallen off the bus|GPU_IS_LOST|GPU is lost|unable to determine the device handle for GPU|"
      "GPU requires reset|RmInitAdapter failed"},
     {pb::HARDWARE, Rank::kHardware,
-     R"(NVRM: Xid.{0,24}: (?:48|62|64|74|79|94|95|119|120|140)\b|SXid .*, Fatal)"},
+     R"(NVRM: Xid.{0,24}: (?:48|62|64|74|79|94|95|119|120|140|143)\b|NVRM: Xid.* Fatal |SXid .*, Fatal)"},
     {pb::HARDWARE, Rank::kHardware,
      R"(over nvlink or a hardware error|(?:cudaError|CUDA_ERROR_)Contained\b)"},
     {pb::HARDWARE, Rank::kHardware, CUDA_CODE("214|220|226")},
@@ -86,7 +84,7 @@ constexpr Signature kSignatures[] = {
     {pb::DEVICE_ASSERT, Rank::kAssert,
      R"(device.side assert(?:ion)? (?:was )?triggered|(?:cudaError|CUDA_ERROR_)Assert\b)"},
     {pb::DEVICE_ASSERT, Rank::kAssert,
-     R"(Assertion `.*` failed|block: ?\[[\d, ]+\], thread: ?\[[\d, ]+\] Assertion)"},
+     R"(Assertion `.*` failed|block\W+\[[\d, ]+\]\W+thread\W+\[[\d, ]+\])"},
     {pb::DEVICE_ASSERT, Rank::kAssert, CUDA_CODE("710|59")},
 
     // Sticky errors.
@@ -141,14 +139,14 @@ constexpr Signature kSignatures[] = {
      R"(insufficient shared memory|out of shared memory|unable to write to file </torch_|)"
      R"((?:/dev/shm|shared.memory|/torch_\d|SemLock).*no space left|no space left.*/dev/shm|)"
      R"(error while creating shared memory segment|unable to allocate shared memory|)"
-     R"(failed to extend /dev/shm|worker \(pid \d+\) is killed by signal: Bus error)",
-     kSharedMemory},
+     R"(failed to extend /dev/shm|worker (?:\(pid.*\) )?is killed by signal: Bus error)",
+     kSharedMemoryAdvice},
     {pb::HOST_OOM, Rank::kResource,
-     R"(DefaultCPUAllocator: (?:can't allocate|not enough)|OOM when allocating.*device:CPU|)"
+     R"((?:can't allocate|not enough) memory: you tried|DefaultCPUAllocator: .*memory|OOM when allocating.*device:CPU|)"
      R"(failed to alloc \d+ bytes on host|(?:could not|failed to) allocate pinned host|)"
      R"(cudaHostAlloc.*out of memory|cudaMallocHost.*out of memory)"},
     {pb::DEVICE_OOM, Rank::kResource,
-     R"((?:cuda|gpu|hip|cupy|vram|MPS backend).*out.of.memory|out.of.memory.*(?:cuda|gpu|\.cu\b)|)"
+     R"((?:cuda|gpu|hip|cupy|vram|MPS backend).*out[ _-]of[ _-]memory|out[ _-]of[ _-]memory.*(?:cuda|gpu|\.cu\b)|)"
      R"(^out of memory\.?$|out of (?:GPU|device|CUDA) memory)"},
     {pb::DEVICE_OOM, Rank::kResource,
      R"(torch\.OutOfMemoryError|cudaErrorMemoryAllocation|OOM when allocating|)"
@@ -156,17 +154,17 @@ constexpr Signature kSignatures[] = {
      R"(RESOURCE.?EXHAUSTED.*(?:out of memory|allocat)|Dst tensor is not initialized|)"
      R"((?:CUBLAS|CUDNN|CUSOLVER|CUSPARSE|CURAND|CUFFT)_\w*ALLOC(?:ATION)?_FAILED|)"
      R"((?:thrust::system::detail|rmm)::(?:bad_alloc|out_of_memory)|cudaMalloc\w* failed|)"
-     R"(failed to CUDA calloc|ran out of memory in memory space hbm)"},
+     R"(bytes of device memory|failed to CUDA calloc|ran out of memory in memory space hbm)"},
     {pb::HOST_OOM, Rank::kResource,
      R"(oom[-_]kill(?::| event)|invoked oom-killer|OOMKilled\b(?:$|[^"]|": true)|)"
-     R"(out of memory: Kill|cgroup out.of.memory|task \d+: Out Of Memory|)"
+     R"(out of memory: Kill|cgroup out[ _-]of[ _-]memory|task \d+: Out Of Memory|)"
      R"(exceeded (?:job |step )?memory limit|TERM_MEMLIMIT|State: OUT_OF_MEMORY|)"
      R"(crashed after using all available RAM|tried to allocate more memory than is available|)"
-     R"(node running low on memory|RayOutOfMemoryError|low on resource: memory)"},
+     R"(node running low on memory|(?:Ray|java\.lang\.)OutOfMemoryError|low on resource: memory)"},
     {pb::HOST_OOM, Rank::kResource,
      R"(cannot allocate memory(?:$|[^ ]| [^i]| in[^ ])|\b(?:_?Array)?MemoryError\b|)"
-     R"(unable to allocate .* for an array|paging file is too small|)"
-     R"(memory allocation of \d+ bytes failed|worker \(pid \d+\) is killed by signal: Killed)"},
+     R"(unable to allocate .* for an array|\[Errno 12\]|paging file is too small|)"
+     R"(memory allocation of \d+ bytes failed|worker (?:\(pid.*\) )?is killed by signal: Killed)"},
 
     // Disks and mounts. Sockets share some of these errors.
     {pb::COMMUNICATION, Rank::kLostPeer,
@@ -174,29 +172,34 @@ constexpr Signature kSignatures[] = {
     {pb::USER_ERROR, Rank::kFailure, "inotify.*no space left|no space left.*inotify"},
     {pb::STORAGE, Rank::kResource,
      R"(no space left on device|disk quota exceeded|not enough (?:free )?(?:disk space|space on the disk)|)"
-     R"(database or disk is full|storage quota has been exceeded|low on resource: ephemeral)",
+     R"(\[Errno (?:28|122)\]|database or disk is full|storage quota has been exceeded|low on resource: ephemeral)",
      kDiskFull},
     {pb::STORAGE, Rank::kResource,
      "input/output error|transport endpoint is not connected|stale (?:NFS )?file handle|"
+     R"(\[Errno (?:5|116)\]|)"
      "read-only file system|remote I/O error|transport endpoint shutdown|"
      "PytorchStreamWriter failed writing|inline_container.*unexpected pos|"
-     "Google Drive (?:quota|timeout) has|structure needs cleaning"},
+     "Errno 103.*: '/|Google Drive (?:quota|timeout) has|structure needs cleaning"},
 
     // Statuses that name no cause.
     {pb::HOST_OOM, Rank::kSymptom, "std::bad_alloc|St9bad_alloc"},
     {pb::DEVICE_OOM, Rank::kSymptom, CUDA_CODE("2")},
-    {pb::DEVICE_OOM, Rank::kSymptom, R"(\bOutOfMemoryError\b|No executable batch size found)"},
+    {pb::DEVICE_OOM, Rank::kSymptom, R"(OutOfMemoryError\b|(?:Error|Exception): .*out of memory|No executable batch size found)"},
     {pb::ENVIRONMENT, Rank::kSymptom,
      "no CUDA.capable device|No CUDA GPUs are available|(?:cudaError|CUDA_ERROR_)No_?Device|"
      "Found no NVIDIA driver|not compiled with CUDA enabled|devices? (?:is/)?are busy or unavailable|"
      "(?:cudaError|CUDA_ERROR_)Devices?_?Unavailable|couldn't communicate with the NVIDIA driver|"
      "Error: .*(?:CUDA unknown error|CUDA driver initialization failed|cudaGetDeviceCount|"
      R"(Unable to initialize backend '(?:cuda|gpu)|torch\.cuda\.is_available\(\) is False|no GPUs found)|)"
+     "unknown error at .*THCGeneral|Cannot use GPU in CPU-only|Error at driver init|"
+     "Error: .*(?:not compiled with GPU support|GPU is not enabled|doesn't have NCCL built in)|"
      "No supported gpu backend found|could not select device driver",
      kNoGpu},
     {pb::ENVIRONMENT, Rank::kSymptom,
      R"(Error: .*(?:detected CUDA version .* mismatches|compiled with different CUDA|)"
      R"(version of Cuda that does not match|libdevice not found|ptxas.*not found)|)"
+     R"(CUDA Setup failed despite|failed to open .*nvrtc-builtins|libcuda\.so cannot found|)"
+     R"(Error: .*(?:CUDA_HOME environment|only supports Ampere|Couldn't invoke ptxas|ptxas too old)|)"
      R"(Installed CUDA version .* does not match|DNN library is not found)",
      kBadLibrary},
     {pb::LIBRARY_FAILURE, Rank::kSymptom,
@@ -211,16 +214,18 @@ constexpr Signature kSignatures[] = {
      R"((?:could not|failed to) create (?:cudnn|cublas) handle|Failed to call ThenRnn|)"
      R"(without BLAS support|cuSolver internal error|Failed to determine best cudnn conv)"},
     {pb::CONTEXT_FAULT, Rank::kSymptom,
-     R"(cuda.*error.*: unknown error|(?:cudaError|CUDA_ERROR_)Unknown\b|Unexpected Event status: 1)"},
+     R"((?:cuda.*error.*:|cudaSuccess.*) +unknown error|(?:cudaError|CUDA_ERROR_)Unknown\b|Unexpected Event status: 1)"},
     {pb::CONTEXT_FAULT, Rank::kSymptom, CUDA_CODE("4|999")},
 
     // The program's own mistakes, where the usual advice or the neighbours below would mislead.
     {pb::ENVIRONMENT, Rank::kFailure,
      R"((?:ImportError|OSError|RuntimeError|NotFoundError): .*(?:cannot open shared object file|)"
      R"(undefined symbol|DLL load failed|WinError 12[67]|\.so\S* is not found or cannot be loaded)|)"
-     R"(error while loading shared libraries|symbol lookup error|)"
+     R"(libcudnn\S* not found in library path|error while loading shared libraries|symbol lookup error|)"
      R"(version .(?:GLIBC|CXXABI|libcu)\S* not (?:found|defined))",
      kBadLibrary},
+    {pb::ENVIRONMENT, Rank::kMention,
+     R"((?:libcudnn|libcublas|libcuda)\S*: cannot open shared object)", kBadLibrary},
     {pb::USER_ERROR, Rank::kFailure,
      R"((?:Error|Exception)\b.*(?:minimum loss scale|loss scale already at minimum|)"
      R"(returned nan values|loss (?:is|became|=) (?:nan|inf)|non-finite|tensor had NaN)|)"
@@ -249,7 +254,8 @@ constexpr Signature kSignatures[] = {
      R"(\bNCCL (?:error|failure|communicator was aborted|operations have failed)|)"
      R"(nccl(?:System|Remote|Internal)Error|NCCL operation .* failed|)"
      R"(NCCL WARN .*(?:connection|completion|socket\w* .*failed)|)"
-     R"(NCCL watchdog.* terminated|detected by watchdog|unhandled system error|)"
+     R"(watchdog thread terminated with exc|detected by watchdog|unhandled system error|)"
+     R"(possible application crash on rank|successfully reached monitoredBarrier|failed to recv, got 0 bytes|)"
      R"(Dist(?:Backend|Network|Store)Error\b|Rendezvous(?:Connection|Timeout|Closed)Error\b)"},
     {pb::COMMUNICATION, Rank::kLostPeer,
      R"(connection closed by (?:remote )?peer|gloo/transport|gloo::\w*(?:Exception|NotMet)|)"
@@ -273,13 +279,15 @@ constexpr Signature kSignatures[] = {
      "CANCELLED AT .* DUE TO|job killed: walltime|TERM_RUNLIMIT|CPU time limit exceeded", kTimeLimit},
     {pb::KILLED, Rank::kFailure, SIGNAL("9", "137", "SIGKILL")},
     {pb::KILLED, Rank::kFailure, SHELL_SAYS("Killed")},
+    {pb::KILLED, Rank::kFailure, R"((?:zsh:|\] +\d+) killed  )"},
     {pb::KILLED, Rank::kFailure, "SignalException: Process|Received .* death signal"},
     {pb::CRASH, Rank::kAbort, SIGNAL("6", "134", "SIGABRT")},
     {pb::CRASH, Rank::kAbort, SHELL_SAYS("Aborted")},
     {pb::CRASH, Rank::kAbort,
      R"(terminate called (?:after|without|recursively)|what\(\):  |Assertion .*' failed|)"
      R"(Fatal Python error|killed by signal: Aborted|\(core dumped\)|SIGABRT (?:\(@|received)|)"
-     R"((?-i:\bF(?:\d{4})? .*Check failed)|kernel (?:crashed while|appears to have died)|)"
+     R"((?-i:\bF(?:\d{4})? .*Check failed|: F (?:tensorflow|external)/)|Check failure stack trace|)"
+     R"(kernel (?:crashed while|appears to have died)|)"
      R"(session crashed for an unknown reason|DeadKernelError)"},
     {pb::KILLED, Rank::kAbort, SIGNAL("(?:15|1)", "143", "SIG(?:TERM|HUP)")},
     {pb::KILLED, Rank::kAbort, SHELL_SAYS("Terminated|Hangup")},
@@ -291,8 +299,8 @@ constexpr Signature kSignatures[] = {
     {pb::USER_ERROR, Rank::kExit,
      R"((?:ChildFailed|CalledProcess|PapermillExecution|CellExecution|RayTask|BrokenPipe|ConnectionReset|EOF)Error\b|)"
      R"(Process(?:Raised|Exited)Exception|Error: (?:Graph execution error|\d+ root error)|)"
-     R"(Traceback \(most recent call last\)|Error executing job with overrides|)"
-     R"((?:failed \(exitcode:|exits with return code =|(?:exited|finished) with (?:exit )?code|non-zero exit status) [1-9])"},
+     R"(Traceback \(most recent call last\)|^stack traceback:|Error executing job with overrides|)"
+     R"((?:failed \(exitcode:|exits with return code =|(?:exited|finished|terminated) with (?:exit )?code|non-zero exit status) [1-9])"},
 
     // Anything else that ends a program.
     {pb::USER_ERROR, Rank::kFailure, R"(^KeyboardInterrupt\b)", kInterrupted},
@@ -302,6 +310,7 @@ constexpr Signature kSignatures[] = {
      R"(^(?-i)(?:[\w.]+(?:Error|Exception):?$|StopIteration\b|[a-z_]\w*(?:\.\w+)*\.[A-Z]\w*(?:Failed|Unsupported|NotFound|Exceeded): ))"},
     {pb::USER_ERROR, Rank::kFailure,
      R"(: error: (?:unrecognized arguments|the following arguments|argument )|command not found|)"
+     R"(\b(?:luajit|lua): \S+\.lua:\d+: |\[FAIL\] \S+:\d+: |)"
      R"(can't open file '|: No module named |thread '.*' panicked at|FATAL Flags parsing error|)"
      R"(^\S*(?:bash|\.sh|/bin/sh): .*(?:No such file or directory|Permission denied|syntax error))"},
     {pb::USER_ERROR, Rank::kAbort, R"(\bCUDA error(?::| at | \d)|Check failed: )"},

@@ -10,8 +10,8 @@ namespace relight::classify {
 
 // How close a line is to the root cause. The highest rank wins, and within a rank the first line.
 enum class Rank {
-  kSuspect,   // Healthy runs print it too. It counts only as the reason for a library's failure.
-  kMention,   // Just the word "error". It counts only at the very end.
+  kSuspect,   // Healthy runs print it too. It can only be the reason for a vague failure.
+  kMention,   // Likewise, but as a log's last words it is a failure.
   kExit,      // Something failed: a launcher's report, or the head of a traceback.
   kAbort,     // How a process ends after most other failures.
   kLostPeer,  // What the other ranks see when one fails.
@@ -24,12 +24,16 @@ enum class Rank {
 };
 
 struct Signature {
-  pb::FailureKind kind;
+  pb::FailureKind kind;  // NO_FAILURE: the line means nothing.
   Rank rank;
   // For a PatternSet. ^ also matches behind the line's timestamps and rank prefixes.
   std::string_view pattern;
   std::string_view advice = {};  // Empty where the kind's own will do.
 };
+
+inline constexpr std::string_view kSharedMemoryAdvice =
+    "Shared memory ran out. Enlarge /dev/shm (docker run --shm-size or --ipc=host), or use fewer "
+    "loader workers.";
 
 // A line takes the first that matches, so exceptions to a signature stand before it.
 absl::Span<const Signature> Signatures();

@@ -1,0 +1,44 @@
+#include "tests/recovery/classify/helpers.h"
+#include "tests/support/child.h"
+#include "tests/support/testing.h"
+
+namespace relight::test {
+namespace {
+
+class Explain : public ::testing::Test {
+ protected:
+  Outcome Shell(const std::string& command) {
+    return RunCommand({"/bin/sh", "-c", command}, {{"relight", Built("bin/relight")}}, dir_.path());
+  }
+
+  ScratchDir dir_;
+};
+
+TEST_F(Explain, ReadsAFileStandardInputOrGzip) {
+  WriteFile(dir_ / "log", "step 1\nKeyError: \"mask\"\n");
+  for (const char* command : {"$relight explain --json log", "$relight explain --json - <log", "gzip <log | $relight explain - --json"}) {
+    const Outcome outcome = Shell(command);
+    EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
+    EXPECT_EQ(outcome.out, absl::StrCat(R"({"kind":"user_error","evidence":"KeyError: \"mask\"","advice":")", AdviceFor(pb::USER_ERROR), "\"}\n"));
+  }
+  EXPECT_CONTAINS(Shell("$relight explain log").out, "evidence: KeyError: \"mask\"\n");
+}
+
+TEST_F(Explain, SaysThatAnEmptyLogShowsNoFailure) {
+  EXPECT_CONTAINS(Shell("$relight explain -").out, "no failure");
+  EXPECT_CONTAINS(Shell("$relight explain --json -").out, R"("kind":"none")");
+}
+
+TEST_F(Explain, NamesWhatItCannotRead) {
+  WriteFile(dir_ / "logs.zip", "PK\x03\x04");
+  for (const auto& [file, reason] : {std::pair("missing", "No such file"), {".", "folder"}, {"logs.zip", "archive"}}) {
+    const Outcome outcome = Shell(absl::StrCat("$relight explain ", file));
+    EXPECT_EQ(outcome.exit_code, 64);
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_CONTAINS(outcome.err, file);
+    EXPECT_CONTAINS(outcome.err, reason);
+  }
+}
+
+}  // namespace
+}  // namespace relight::test

@@ -1,0 +1,105 @@
+#include "tests/recovery/classify/helpers.h"
+#include "tests/support/testing.h"
+
+namespace relight::test {
+namespace {
+
+const std::string kHead = "Traceback (most recent call last):\n  File \"t.py\", line 8, in main\n";
+const std::string kOom = kHead + "    step()\ntorch.OutOfMemoryError: CUDA out of memory.\n";
+const std::string kKeyError = kHead + "    step()\nKeyError: 'mask'\n";
+const std::string kSticky = "RuntimeError: CUDA error: an illegal memory access was encountered\n";
+const std::string kLostPeer = "RuntimeError: Connection closed by peer [10.0.0.2]:4100\n";
+const std::string kTimeout = "[Rank 1] Watchdog caught collective operation timeout\n";
+const std::string kCudnn = "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR\n";
+
+TEST(RootCause, TheCauseBeatsItsSymptomsInEitherOrder) {
+  for (const std::string& symptom : {kCudnn, kLostPeer, kTimeout, kKeyError, std::string("Aborted\n")}) {
+    EXPECT_EQ(KindOf(symptom + kSticky), "context_fault") << symptom;
+    EXPECT_EQ(KindOf(kSticky + symptom), "context_fault") << symptom;
+    EXPECT_EQ(KindOf(kOom + symptom), "device_oom") << symptom;
+  }
+}
+
+TEST(RootCause, OneRanksOwnFailureBeatsWhatItsPeersSee) {
+  EXPECT_EQ(KindOf(kLostPeer + kKeyError + kLostPeer), "user_error");
+  EXPECT_EQ(KindOf(kKeyError + kTimeout), "user_error");
+  EXPECT_EQ(KindOf(kLostPeer + "failed (exitcode: -9) local_rank: 2\n"), "killed");
+  EXPECT_EQ(KindOf(kTimeout + "failed (exitcode: -6) local_rank: 2\n" + kKeyError), "communication");
+}
+
+TEST(RootCause, AnErrorInCleaningUpIsNotTheCause) {
+  const std::string chained = "During handling of the above exception, another exception occurred:\n" + kHead + "ValueError: closed\n";
+  EXPECT_EQ(Fed(kKeyError + chained).Explain().evidence, "KeyError: 'mask'");
+  EXPECT_EQ(KindOf(kLostPeer + chained), "communication");
+  EXPECT_EQ(KindOf(kKeyError + "Segmentation fault\n"), "user_error");
+  EXPECT_EQ(KindOf(Steps(0, 2) + "Exception ignored in: <function __del__>\n" + kKeyError), "none");
+}
+
+TEST(RootCause, AnErrorThatTrainingWentOnAfterGivesWay) {
+  EXPECT_EQ(KindOf(kOom + Steps(1, 3) + kKeyError), "user_error");
+  EXPECT_EQ(KindOf(kKeyError + Steps(1, 3) + kTimeout), "communication");
+  EXPECT_EQ(KindOf(kOom + "Retrying with batch size 8\n" + kKeyError), "user_error");
+  EXPECT_EQ(KindOf(kOom + "Retrying with batch size 8\n" + Steps(1, 1)), "none");
+  EXPECT_EQ(KindOf(kOom + Steps(1, 3) + "Training finished\n"), "none");
+  EXPECT_EQ(KindOf(kOom + Steps(1, 1000)), "none");
+  EXPECT_EQ(KindOf(kSticky + Steps(1, 50) + kOom), "device_oom");
+}
+
+TEST(RootCause, LateOutputDoesNotHideAFatalError) {
+  EXPECT_EQ(KindOf(kOom + Steps(1, 100)), "device_oom");  // A buffer that was flushed at exit.
+  EXPECT_EQ(KindOf(kOom + "Training finished\n"), "device_oom");  // The job script's next line.
+  EXPECT_EQ(KindOf(kOom + "Consider reducing the batch size.\n" + kTimeout), "device_oom");
+  EXPECT_EQ(KindOf(kSticky + Steps(1, 8) + kTimeout), "context_fault");  // The other ranks.
+  EXPECT_EQ(KindOf(kSticky + "Retrying\n" + Steps(1, 10'000)), "context_fault");
+}
+
+TEST(RootCause, AWarningExplainsOnlyAVagueFailureSoonAfterIt) {
+  const std::string warning = "W tensorflow/dso_loader.cc:64] Could not load dynamic library 'libcudnn.so.8'\n";
+  EXPECT_EQ(KindOf(warning + kCudnn), "environment");
+  EXPECT_EQ(KindOf(warning + kKeyError), "user_error");
+  EXPECT_EQ(KindOf(warning + Steps(1, 5) + kCudnn), "library_failure");
+}
+
+TEST(RootCause, SourceLinesAreNotErrors) {
+  EXPECT_EQ(KindOf(kHead + "    check(ok, 'an illegal memory access')\nKeyError: 'mask'\n"), "user_error");
+  EXPECT_EQ(KindOf(kHead + kSticky), "context_fault");
+}
+
+TEST(RootCause, TheFrameTellsSharedMemoryFromADisk) {
+  const std::string full = "OSError: [Errno 28] No space left on device\n";
+  EXPECT_EQ(KindOf(kHead + "    sl = _multiprocessing.SemLock(\n" + full), "host_oom");
+  EXPECT_EQ(KindOf(kHead + "    out.write(data)\n" + full), "storage");
+}
+
+TEST(RootCause, AMessageMayBeWrappedAnywhere) {
+  for (size_t cut = kSticky.find("CUDA") + 1; cut < kSticky.size(); ++cut) {
+    EXPECT_EQ(KindOf(kSticky.substr(0, cut) + "\n" + kSticky.substr(cut)), "context_fault") << cut;
+  }
+}
+
+TEST(RootCause, AKnownFailureIsTheUsersIfNothingElseShows) {
+  const std::string log = "ERROR: no such model\nbye\nnow\n";
+  EXPECT_EQ(KindOf(log), "none");
+  EXPECT_EQ(Fed(log).ExplainFailure().evidence, "ERROR: no such model");
+  EXPECT_EQ(Fed("").ExplainFailure().kind, pb::USER_ERROR);
+}
+
+TEST(Live, EachStreamHasItsOwnPartialLine) {
+  LogClassifier classifier = Fed("CUDA error: an illegal mem");
+  classifier.Feed(LogClassifier::kStdout, "saving\n");
+  EXPECT_FALSE(classifier.SawStickyError());
+  classifier.Feed(LogClassifier::kStderr, "ory access");
+  EXPECT_TRUE(classifier.SawStickyError());
+}
+
+TEST(Live, AStickyErrorStandsUntilTrainingAdvances) {
+  const std::string bar = " 4%|#   | 4/100 [00:01<00:20]\r";
+  EXPECT_FALSE(Fed(kOom).SawStickyError());
+  EXPECT_TRUE(Fed(kSticky + bar + bar).SawStickyError());
+  EXPECT_FALSE(Fed(kSticky + bar + " 5%|#   | 5/100 [00:01<00:20]\r").SawStickyError());
+  EXPECT_FALSE(Fed(kSticky + Steps(1, 1)).SawStickyError());
+  EXPECT_TRUE(Fed(kSticky + Steps(1, 1) + kSticky).SawStickyError());
+}
+
+}  // namespace
+}  // namespace relight::test

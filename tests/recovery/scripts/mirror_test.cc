@@ -1,0 +1,147 @@
+#include "recovery/scripts/mirror.h"
+
+#include "base/exit_code.h"
+#include "recovery/scripts/copies.h"
+#include "tests/recovery/scripts/fixture.h"
+
+namespace relight::test {
+namespace {
+
+class Mirror : public ScriptTest {
+ protected:
+  ScriptMirrorReport Push() { return Must(MirrorScriptCheckpoints(options_)); }
+  ScriptMirrorReport Pull() { return Must(BringBackScriptCheckpoints(options_)); }
+  std::vector<scripts::Copy> Copies() { return Must(scripts::ListCopies(options_.mirror_dir)).finished; }
+
+  ScriptMirrorOptions options_{"out/*", dir_ / "drive", absl::Hours(1)};
+};
+
+TEST_F(Mirror, BringsFilesAndFoldersToANewMachine) {
+  const std::string large(3'000'001, 'w');
+  Save("out/a.pt", 1, large);
+  Save("out/b/model", 2, "m");
+  Save("out/b/deep/done", 3, "");
+  const std::vector<ScriptCheckpoint> before = FindScriptCheckpoints("out/*");
+  EXPECT_EQ(Push().copied, (Strings{"out/a.pt", "out/b"}));
+  EXPECT_EQ(Push().copied, Strings{});
+
+  NewMachine();
+  EXPECT_EQ(Pull().copied, (Strings{"out/a.pt", "out/b"}));
+  EXPECT_TRUE(FindScriptCheckpoints("out/*") == before);
+  EXPECT_TRUE(ReadFile("out/a.pt") == large);
+  EXPECT_TRUE(Exists("out/b/deep/done"));
+  EXPECT_EQ(Pull().copied, Strings{});
+  EXPECT_EQ(Push().copied, Strings{});
+}
+
+TEST_F(Mirror, WaitsUntilAFileHasStoppedChanging) {
+  WriteFile("out/a.pt", "half");
+  EXPECT_EQ(Push().waiting, 1);
+  EXPECT_TRUE(Copies().empty());
+  options_.settle = absl::ZeroDuration();
+  EXPECT_EQ(Push().copied, Strings{"out/a.pt"});
+}
+
+TEST_F(Mirror, KeepsNoCopyOfAFileThatChangedMeanwhile) {
+  Save("out/a.pt", 1);
+  const ScriptCheckpoint seen = DescribeScriptCheckpoint("out/a.pt");
+  Save("out/a.pt", 2);
+  EXPECT_TRUE(absl::IsAborted(scripts::WriteCopy(seen, options_.mirror_dir, 1).status()));
+  EXPECT_TRUE(std::filesystem::is_empty(dir_ / "drive/scripts"));
+}
+
+TEST_F(Mirror, OldVersionsOfOneFileDoNotPushAnotherOut) {
+  Save("out/best.pt", 0);
+  for (int minute = 1; minute <= 5; ++minute) {
+    Save("out/last.pt", minute, std::to_string(minute));
+    EXPECT_EQ(Push().copied.size(), minute == 1 ? 2 : 1);
+  }
+  EXPECT_EQ(Copies().size(), 3);
+  NewMachine();
+  EXPECT_EQ(Pull().copied, (Strings{"out/best.pt", "out/last.pt"}));
+  EXPECT_EQ(ReadFile("out/last.pt"), "5");
+}
+
+TEST_F(Mirror, PassesOverACopyThatIsDamagedInAnyWay) {
+  Save("out/last.pt", 1, "older");
+  Push();
+  Save("out/last.pt", 2, "newer");
+  Push();
+  const std::string file = Copies()[0].dir + "/files/last.pt";
+  const std::string manifest = Copies()[0].dir + "/manifest.pb";
+  std::vector<std::pair<std::string, std::string>> damages = {{file, "newEr"}, {file, "new"}};
+  for (std::string bytes = ReadFile(manifest); !bytes.empty();) {
+    bytes.pop_back();
+    damages.emplace_back(manifest, bytes);
+  }
+  for (const auto& [path, bytes] : damages) {
+    const std::string whole = ReadFile(path);
+    WriteFile(path, bytes);
+    NewMachine();
+    EXPECT_EQ(Pull().notes.size(), 1);
+    EXPECT_EQ(ReadFile("out/last.pt"), "older");
+    WriteFile(path, whole);
+  }
+}
+
+TEST_F(Mirror, DoesNotStartOverWhenNoCopyIsWhole) {
+  Save("out/a.pt", 1);
+  Push();
+  std::filesystem::remove(Copies()[0].dir + "/files/a.pt");
+  NewMachine();
+  EXPECT_EQ(ExitCodeOf(BringBackScriptCheckpoints(options_).status(), 0), kExitBadCheckpoint);
+  EXPECT_EQ(Found("out/*"), Strings{});
+}
+
+TEST_F(Mirror, ClearsWhatAKilledPassLeftAndCopiesALostFileAgain) {
+  Save("out/a.pt", 1);
+  Push();
+  WriteFile(dir_ / "drive/scripts/copy-000002/files/b.pt", "half");
+  std::filesystem::remove(Copies()[0].dir + "/files/a.pt");
+  EXPECT_EQ(Push().copied, Strings{"out/a.pt"});
+  EXPECT_FALSE(Exists(dir_ / "drive/scripts/copy-000002"));
+}
+
+TEST_F(Mirror, LosesNoLocalFile) {
+  Save("out/a.pt", 5, "mirrored");
+  Save("out/b.pt", 5, "mirrored");
+  Push();
+  NewMachine();
+  Save("out/a.pt", 6, "newer");
+  Save("out/b.pt", 4, "older");
+  EXPECT_EQ(Pull().copied, Strings{"out/b.pt"});
+  EXPECT_EQ(ReadFile("out/a.pt"), "newer");
+  EXPECT_EQ(ReadFile("out/.b.pt.replaced"), "older");
+}
+
+TEST_F(Mirror, WritesOnlyWhatTheGlobMatches) {
+  Save("out/a/x", 1);
+  Push();
+  const scripts::Copy sound = Copies()[0];
+  pb::ScriptCopy other_path = sound.manifest;
+  other_path.set_path("a");
+  pb::ScriptCopy escaping = sound.manifest;
+  escaping.mutable_files(0)->set_suffix("/../a/x");
+  for (const pb::ScriptCopy& manifest : {other_path, escaping}) {
+    WriteFile(sound.dir + "/manifest.pb", manifest.SerializeAsString());
+    NewMachine();
+    EXPECT_EQ(Pull().notes.size(), 1);
+    EXPECT_TRUE(std::filesystem::is_empty("."));
+  }
+}
+
+TEST_F(Mirror, DoesNotMakeUpAMissingMount) {
+  Save("out/a.pt", 1);
+  options_.mirror_dir = dir_ / "mount/drive";
+  EXPECT_CONTAINS(MirrorScriptCheckpoints(options_).status().message(), "out/a.pt");
+  EXPECT_FALSE(Exists(dir_ / "mount"));
+}
+
+TEST_F(Mirror, SaysWhenThereIsNothing) {
+  EXPECT_EQ(Pull().matches, 0);
+  EXPECT_EQ(Push().matches, 0);
+  EXPECT_CONTAINS(NothingToMirror(options_), "out/*");
+}
+
+}  // namespace
+}  // namespace relight::test

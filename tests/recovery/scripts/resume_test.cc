@@ -1,0 +1,107 @@
+#include "recovery/scripts/resume.h"
+
+#include <cstdlib>
+
+#include "base/exit_code.h"
+#include "recovery/scripts/glob.h"
+#include "tests/recovery/scripts/fixture.h"
+
+namespace relight::test {
+namespace {
+
+using Find = ScriptTest;
+using Resume = ScriptTest;
+
+TEST_F(Find, TimeDecidesAndThenTheNumber) {
+  for (const char* name : {"s9.pt", "s100.pt", "s010.pt"}) Save(name, 1);
+  Save("s2.pt", 2);
+  EXPECT_EQ(Found("*.pt"), (Strings{"s2.pt", "s100.pt", "s010.pt", "s9.pt"}));
+}
+
+TEST_F(Find, LeavesOutEmptyHiddenAndTemporaryMatches) {
+  Save("out/temp_0.5.pt", 1);
+  Save("out/empty.pt", 2, "");
+  for (const char* name : {".hidden", "b.pt.tmp", "tmp-checkpoint-5/model", "7.orbax-checkpoint-tmp-1/x"}) {
+    Save(std::string("out/") + name, 3);
+  }
+  EXPECT_EQ(Found("out/*"), Strings{"out/temp_0.5.pt"});
+  EXPECT_EQ(Found("out/*.tmp"), Strings{"out/b.pt.tmp"});
+  EXPECT_EQ(Found(""), Strings{});
+}
+
+TEST_F(Find, TakesAFolderWhole) {
+  Save("ck-1/model", 1);
+  Save("ck-1/state/optimizer", 3);
+  Save("ck-2/model", 2);
+  EXPECT_EQ(Found("ck-*/"), (Strings{"ck-1", "ck-2"}));
+  EXPECT_EQ(FindScriptCheckpoints("ck-*")[0].bytes, 14);
+}
+
+TEST_F(Find, UnderstandsBracesDepthHomeAndOddNames) {
+  Save("a.pt", 1);
+  Save("run[1]/v 2/b.ckpt", 2);
+  std::filesystem::create_directory_symlink("..", "run[1]/loop");
+  const std::string home = std::filesystem::current_path();
+  setenv("HOME", home.c_str(), 1);
+  const std::pair<std::string, Strings> cases[] = {
+      {"**/*.{pt,ckpt}", {"run[1]/v 2/b.ckpt", "a.pt"}},
+      {"run[1]/v*/?.ckpt", {"run[1]/v 2/b.ckpt"}},
+      {"./[a-c].pt", {"./a.pt"}},
+      {"~/*.pt", {home + "/a.pt"}},
+  };
+  for (const auto& [glob, paths] : cases) {
+    EXPECT_EQ(Found(glob), paths);
+    for (const std::string& path : paths) EXPECT_TRUE(GlobMatches(glob, path)) << path;
+  }
+  for (const char* path : {"../a.pt", "/a.pt", "x/../../a.pt", "a.py"}) {
+    EXPECT_FALSE(GlobMatches("**/*.pt", path)) << path;
+  }
+}
+
+TEST_F(Find, OnlyANewCheckpointIsProgress) {
+  EXPECT_EQ(ScriptCheckpointSignature("*.pt"), 0);
+  Save("1.pt", 1);
+  const uint64_t first = ScriptCheckpointSignature("*.pt");
+  Save("2.pt", 2);
+  const uint64_t second = ScriptCheckpointSignature("*.pt");
+  EXPECT_NE(first, second);
+  std::filesystem::remove("1.pt");
+  EXPECT_EQ(ScriptCheckpointSignature("*.pt"), second);
+  Save("2.pt", 3);
+  EXPECT_NE(ScriptCheckpointSignature("*.pt"), second);
+}
+
+TEST_F(Resume, AddsTheArgumentsWheneverACheckpointExists) {
+  ScriptResumer resumer = Must(ScriptResumer::Create("*.pt", "--from={latest} --note 'a b' \"\""));
+  EXPECT_EQ(resumer.Prepare({"train"}, 2).command, Strings{"train"});
+  Save("it's $1.pt", 1);
+  EXPECT_EQ(resumer.Prepare({"train"}, 1).command, (Strings{"train", "--from=it's $1.pt", "--note", "a b", ""}));
+}
+
+TEST_F(Resume, WithoutAGlobAddsThemFromTheSecondAttempt) {
+  ScriptResumer resumer = Must(ScriptResumer::Create("", "--resume"));
+  EXPECT_EQ(resumer.Prepare({"train"}, 1).command, Strings{"train"});
+  EXPECT_EQ(resumer.Prepare({"train"}, 2).command, (Strings{"train", "--resume"}));
+  EXPECT_FALSE(resumer.FallBack());
+}
+
+TEST_F(Resume, FallsBackUntilTheBadCheckpointIsWrittenAgain) {
+  Save("1.pt", 1);
+  Save("2.pt", 2, "cut");
+  ScriptResumer resumer = Must(ScriptResumer::Create("*.pt", "{latest}"));
+  EXPECT_EQ(resumer.Prepare({}, 1).checkpoint, "2.pt");
+  EXPECT_EQ(resumer.FallBack(), "1.pt");
+  EXPECT_EQ(resumer.Prepare({}, 2).checkpoint, "1.pt");
+  EXPECT_FALSE(resumer.FallBack());
+  EXPECT_EQ(resumer.Prepare({}, 3).checkpoint, "1.pt");
+  Save("2.pt", 3);
+  EXPECT_EQ(resumer.Prepare({}, 4).checkpoint, "2.pt");
+}
+
+TEST_F(Resume, RefusesArgumentsThatCannotWork) {
+  EXPECT_EQ(ExitCodeOf(ScriptResumer::Create("", "{latest}").status(), 0), kExitUsage);
+  EXPECT_CONTAINS(ScriptResumer::Create("*.pt", "'open").status().message(), "never closed");
+}
+
+}  // namespace
+}  // namespace relight::test
