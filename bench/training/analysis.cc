@@ -87,7 +87,8 @@ std::string TiersUsed(const Trial& trial) {
   }
   std::string text;
   for (const auto& [tier, steps] : intervals) {
-    absl::StrAppend(&text, NameOf(tier), " tier every ", steps, " steps; ");
+    absl::StrAppend(&text, NameOf(tier), " tier ",
+                    steps > 0 ? absl::StrCat("every ", steps, " steps") : "in use", "; ");
   }
   return absl::StrCat(text, "checkpoints written: ", checkpoints);
 }

@@ -36,7 +36,6 @@ struct Job {
   // It ends after this many steps or, if there are faults, soon after the last of those.
   int64_t steps = 1'000'000;
   bool to_the_end = false;  // The final save too. Otherwise the benchmark cuts it short.
-  int64_t save_at = kNever;
 
   int faults = 0;
   int64_t first_fault_step = 0;

@@ -11,7 +11,7 @@ namespace {
 
 // A process needs this many steps to reach its pace, and Relight these to set up its buffers.
 constexpr int kWarmUp = 20;
-constexpr int kSetUp = 90;
+constexpr int kSetUp = 100;
 
 Quantity Milliseconds(const Samples& seconds) { return {Scaled(seconds, 1e3), "ms"}; }
 Quantity Microseconds(const Samples& seconds) { return {Scaled(seconds, 1e6), "us"}; }
@@ -66,15 +66,14 @@ void Calls(Bench& bench) {
   add("Added by a scope to a short kernel", Record::kScopedLaunch, Record::kPlainLaunch, 3);
 }
 
-Trial Snapshots(Bench& bench, const ModelSize& model, int64_t steps, const char* host_slots) {
+Trial Snapshots(Bench& bench, const ModelSize& model, int64_t steps) {
   Job job;
   job.model = model;
   job.steps = steps;
   job.time_copies = true;
   Trial trial(bench.scratch, job,
               {{"RELIGHT_SNAPSHOT_EVERY", "1"},
-               {"RELIGHT_HOST_SECONDS", "0.3"},
-               {"RELIGHT_HOST_SLOTS", host_slots}});
+               {"RELIGHT_HOST_SECONDS", "0.3"}});
   const Samples copies = trial.Values(Record::kDeviceCopy, kWarmUp);
   const Samples boundaries = trial.Values(Record::kBoundary, kWarmUp);
   // No snapshot is twice as fast as a copy: at such a boundary a busy tier skipped its turn.
@@ -91,7 +90,7 @@ Trial Snapshots(Bench& bench, const ModelSize& model, int64_t steps, const char*
 }
 
 void Snapshot(Bench& bench) {
-  const Trial trial = Snapshots(bench, kSmall, kSetUp + 40, "2");
+  const Trial trial = Snapshots(bench, kSmall, kSetUp + 30);
   const auto rates = [](Samples samples) {
     for (double& sample : samples) sample = kSmall.state_bytes() * 1e-9 / sample;
     return samples;
@@ -106,18 +105,18 @@ void Snapshot(Bench& bench) {
                            "by the worker's own timing, during training"});
 }
 
-void LargeSnapshot(Bench& bench) { Snapshots(bench, kLarge, kWarmUp + 15, "0"); }
+void LargeSnapshot(Bench& bench) { Snapshots(bench, kLarge, kWarmUp + 15); }
 
 // Each run with Relight is compared with the bare runs on both sides of it, which cancels a drift.
 void Throughput(Bench& bench) {
   Job job;
   job.steps = kSetUp + 130;
-  job.save_at = kSetUp + 10;  // By default none would fall within so short a run.
   Samples bare = {BareStep(bench)};
   Samples steps, lost, at_boundaries, set_up;
   std::string tiers;
   for (int round = 0; round < (bench.quick ? 1 : 3); ++round) {
-    const Trial trial(bench.scratch, job);
+    // At the default interval no checkpoint would fall within so short a run.
+    const Trial trial(bench.scratch, job, {{"RELIGHT_CHECKPOINT_SECONDS", "3"}});
     bare.push_back(BareStep(bench));
     const double bare_step = (bare[round] + bare[round + 1]) / 2;
     steps.push_back(Mean(trial.Values(Record::kStep, kSetUp)));
@@ -125,7 +124,7 @@ void Throughput(Bench& bench) {
     at_boundaries.push_back(100 * Mean(trial.Values(Record::kBoundary, kSetUp)) / steps.back());
     const Samples first_steps = trial.Values(Record::kStep, 0, kSetUp);
     set_up.push_back((Mean(first_steps) - bare_step) * first_steps.size());
-    tiers = TiersUsed(trial);
+    tiers = TiersUsed(trial) + ", at an interval of 3 s in place of the default";
   }
   bench.figures.push_back({"Throughput lost at default settings",
                            {lost, "%"},

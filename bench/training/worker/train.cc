@@ -150,7 +150,6 @@ class Trainer {
       Copy(copy_);
     }
     events.end.Queue(stream_);
-    if (step == job_.save_at) run_->Save();
     LogFinished(step - 1);
 
     const bool past_faults = job_.faults > 0 && static_cast<int>(faults_.size()) == job_.faults &&
