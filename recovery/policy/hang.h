@@ -1,0 +1,31 @@
+// How long a worker that uses the library may stand still. A pure function.
+#pragma once
+
+#include <optional>
+
+#include "absl/time/time.h"
+
+namespace relight {
+
+struct Pace {
+  enum Place {
+    kStartingUp,
+    kInStep,
+    kElsewhere,  // In validation, in a save or after the loop.
+  };
+  Place place = kStartingUp;
+  int64_t steps_done = 0;  // By this attempt.
+  absl::Duration longest_gap;
+  bool suspended = false;
+};
+
+// Both count from the last step boundary, and may be infinite.
+struct HangLimits {
+  absl::Duration quiet;  // For a process tree that uses no CPU, does no I/O and prints nothing.
+  absl::Duration busy;
+};
+
+// `timeout` is the user's, if there is one; zero turns detection off.
+HangLimits LimitsFor(const Pace& pace, std::optional<absl::Duration> timeout);
+
+}  // namespace relight

@@ -1,0 +1,88 @@
+#include "recovery/policy/policy.h"
+
+#include <array>
+#include <utility>
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kFirstBackOff = absl::Milliseconds(250);
+constexpr std::array<absl::Duration, 3> kStorageWaits = {absl::Seconds(2), absl::Seconds(6),
+                                                         absl::Seconds(20)};
+
+// Whether one step's data or code could be the cause.
+bool MayBelongToAStep(pb::FailureKind kind) {
+  return kind == pb::CONTEXT_FAULT || kind == pb::LIBRARY_FAILURE || kind == pb::HANG ||
+         kind == pb::CRASH || kind == pb::KILLED || kind == pb::NON_FINITE ||
+         kind == pb::DEVICE_ASSERT;
+}
+
+PolicyState Cleared(const PolicyState& state) { return PolicyState{state.restarts}; }
+
+Decision::Action AfterDiagnostic(const PolicyLimits& limits, const Setback& setback) {
+  if (setback.kind == pb::NO_FAILURE) return Decision::kRestart;
+  const bool skip =
+      limits.skips_left > 0 && setback.step_can_be_skipped && MayBelongToAStep(setback.kind);
+  return skip ? Decision::kSkipStep : Decision::kGiveUp;
+}
+
+Decision::Action AfterFault(pb::FailureKind kind, PolicyState& state) {
+  if (state.diagnosed) return Decision::kGiveUp;
+  ++state.faults;
+  if (kind == pb::DEVICE_ASSERT || state.faults > 2) return Decision::kDiagnose;
+  return state.faults == 1 ? Decision::kRestart : Decision::kRestartFromOlder;
+}
+
+Decision::Action Choose(const PolicyLimits& limits, const Setback& setback, PolicyState& state) {
+  if (setback.gpu_failed_check) return Decision::kBadGpu;
+  // Whatever ends a diagnostic rerun, the fault that led to it is what the user must hear of.
+  if (setback.diagnostic && (!setback.progressed || setback.kind == pb::NO_FAILURE)) {
+    return AfterDiagnostic(limits, setback);
+  }
+  if (setback.kind == pb::ENVIRONMENT) return Decision::kBadEnvironment;
+  if (!limits.may_restart) return Decision::kPassOn;
+  switch (setback.kind) {
+    case pb::USER_ERROR:
+      return setback.suspect_checkpoint && !std::exchange(state.tried_older_checkpoint, true)
+                 ? Decision::kRestartFromOlder
+                 : Decision::kPassOn;
+    case pb::DEVICE_OOM:
+    case pb::HOST_OOM:
+      return ++state.out_of_memory == 1 ? Decision::kRestart : Decision::kGiveUp;
+    case pb::STORAGE:
+      return ++state.storage_errors <= static_cast<int>(kStorageWaits.size()) ? Decision::kRestart
+                                                                              : Decision::kGiveUp;
+    default:
+      return AfterFault(setback.kind, state);
+  }
+}
+
+absl::Duration BackOff(pb::FailureKind kind, const PolicyState& state) {
+  if (kind == pb::STORAGE && state.storage_errors > 0) {
+    return kStorageWaits.at(state.storage_errors - 1);
+  }
+  const int failures = state.faults + state.out_of_memory + state.storage_errors;
+  if (failures <= 1 || kind == pb::NO_FAILURE) return absl::ZeroDuration();
+  return kFirstBackOff * (1 << (failures - 2));
+}
+
+}  // namespace
+
+Decision Decide(const PolicyLimits& limits, PolicyState state, const Setback& setback) {
+  if (setback.progressed) state = Cleared(state);
+  Decision decision;
+  decision.action = Choose(limits, setback, state);
+  if (!decision.ends_run() && limits.max_restarts && state.restarts >= *limits.max_restarts) {
+    decision.action = setback.kind == pb::USER_ERROR ? Decision::kPassOn : Decision::kOutOfRestarts;
+  }
+  if (!decision.ends_run()) {
+    if (decision.action == Decision::kSkipStep) state = Cleared(state);
+    state.diagnosed |= decision.action == Decision::kDiagnose;
+    ++state.restarts;
+    decision.delay = BackOff(setback.kind, state);
+  }
+  decision.state = state;
+  return decision;
+}
+
+}  // namespace relight

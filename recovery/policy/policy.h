@@ -1,0 +1,65 @@
+// What to do after an attempt has failed. A pure function: it reads no clock and touches nothing.
+#pragma once
+
+#include <optional>
+
+#include "absl/time/time.h"
+#include "proto/fault.pb.h"
+
+namespace relight {
+
+struct PolicyLimits {
+  bool may_restart = true;  // False for a command that might start over.
+  std::optional<int> max_restarts;
+  int skips_left = 0;
+};
+
+struct Setback {
+  // NO_FAILURE: a diagnostic rerun did not reproduce the fault.
+  pb::FailureKind kind = pb::NO_FAILURE;
+  bool progressed = false;  // The attempt got further than any before it.
+  bool diagnostic = false;  // It was a diagnostic rerun.
+  bool step_can_be_skipped = false;
+  bool gpu_failed_check = false;
+  // A script failed at once on a checkpoint of its own, and has an older one.
+  bool suspect_checkpoint = false;
+};
+
+// All that the policy remembers. Start with a default one.
+struct PolicyState {
+  int restarts = 0;
+  // The rest is cleared by progress and by a skip.
+  int faults = 0;
+  int out_of_memory = 0;
+  int storage_errors = 0;
+  bool diagnosed = false;
+  bool tried_older_checkpoint = false;
+};
+
+struct Decision {
+  enum Action {
+    kRestart,
+    kRestartFromOlder,
+    kDiagnose,
+    kSkipStep,
+    // The run ends after these.
+    kPassOn,  // With the command's own exit code.
+    kBadEnvironment,
+    kBadGpu,
+    kOutOfRestarts,
+    kGiveUp,
+  };
+
+  bool ends_run() const { return action >= kPassOn; }
+
+  Action action = kGiveUp;
+  absl::Duration delay;  // Before the next attempt.
+  PolicyState state;     // For the next call.
+};
+
+// No sequence of setbacks without progress or a skip gets more restarts than this.
+inline constexpr int kMostRestartsWithoutProgress = 9;
+
+Decision Decide(const PolicyLimits& limits, PolicyState state, const Setback& setback);
+
+}  // namespace relight

@@ -1,0 +1,142 @@
+#include "recovery/supervisor/attempt.h"
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "recovery/supervisor/account.h"
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kNow = absl::ZeroDuration();
+constexpr absl::Duration kTimeToSayHello = absl::Seconds(2);
+constexpr absl::Duration kTimeToLeave = absl::Seconds(2);  // After a worker has reported a fault.
+constexpr absl::Duration kTimeToDump = absl::Minutes(1);   // The same, in a diagnostic rerun.
+constexpr absl::Duration kLinger = absl::Milliseconds(200);  // A `tee` may have lines left to write.
+constexpr int kLogsKept = 50;
+
+// Logs are numbered on across commands, and the oldest go.
+std::string NextLogPath(const std::string& dir) {
+  const auto path = [&](int number) { return absl::StrFormat("%s/logs/attempt-%04d.log", dir, number); };
+  int last = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator it(dir + "/logs", error), end; !error && it != end;
+       it.increment(error)) {
+    const std::string name = it->path().filename();
+    std::string_view digits = name;
+    int number = 0;
+    if (absl::ConsumePrefix(&digits, "attempt-") && absl::ConsumeSuffix(&digits, ".log") &&
+        digits.size() < 10 && absl::SimpleAtoi(digits, &number)) {
+      last = std::max(last, number);
+    }
+  }
+  if (last >= kLogsKept) std::filesystem::remove(path(last + 1 - kLogsKept), error);
+  return path(last + 1);
+}
+
+}  // namespace
+
+Attempt::Attempt(Parts& parts, const Setup& setup)
+    : parts_(parts), setup_(setup), worker_(*parts.crew.worker()) {}
+
+void Attempt::Watch() {
+  EventLoop& loop = parts_.around.loop;
+  const EventLoop::Watch notice = loop.After(kTimeToSayHello, [this] {
+    if (!parts_.MayRestart() && !setup_.diagnostic && !worker_.connected() && !worker_.exit()) {
+      parts_.around.console.Say(kWillOnlyExplain);
+    }
+  });
+  const EventLoop::Watch time_limit = loop.After(setup_.time_limit, [this] {
+    timed_out_ = !worker_.exit();
+    worker_.KillAfter(kNow);
+  });
+  parts_.hang_watch.Restart();
+  loop.RunUntil([this] {
+    ServeCrew();
+    KeepLog();
+    LookForHang();
+    PassStopOn();
+    BoundWhatIsLeft();
+    return worker_.gone() || StandbyCanTakeOverNow();
+  });
+  worker_.relay().Drain();
+}
+
+void Attempt::KeepLog() {
+  if (!parts_.run.is_open() || parts_.run.options().dir() == log_dir_) return;
+  log_dir_ = parts_.run.options().dir();
+  log_path_ = NextLogPath(log_dir_);
+  worker_.relay().LogTo(log_path_);
+}
+
+void Attempt::ServeCrew() {
+  Crew& crew = parts_.crew;
+  if (crew.PredecessorsGone()) parts_.library.NotePredecessorGone();
+  if (crew.standby() != nullptr) parts_.conversation.Serve(*crew.standby());
+  parts_.conversation.Serve(worker_);
+  parts_.uses_library |= worker_.talk().greeted;
+  if (setup_.diagnostic || worker_.talk().fault || worker_.exit()) worker_.talk().standby_room.reset();
+  crew.TendStandby(setup_.number + 1);
+}
+
+void Attempt::LookForHang() {
+  if (worker_.killed() || worker_.exit() || parts_.around.stop.requested()) return;
+  hang_ = parts_.uses_library ? parts_.hang_watch.CheckLibrary(worker_, parts_.run.options())
+                              : parts_.hang_watch.CheckScript(worker_, parts_.run.options());
+  if (hang_) worker_.KillAfter(kNow);
+}
+
+void Attempt::PassStopOn() {
+  StopRequest& stop = parts_.around.stop;
+  if (const int signal = worker_.board().stop_signal; IsStopSignal(signal)) {
+    stop.Request(signal, SignalName(signal));  // It was sent to the worker alone.
+  }
+  if (stop.at_once() || !parts_.run.ownership().ok()) return worker_.KillAfter(kNow);
+  if (!stop.requested()) return;
+  parts_.crew.DismissStandby();
+  if (parts_.uses_library && (!worker_.talk().has_plan || setup_.diagnostic)) {
+    return worker_.KillAfter(kNow);  // It has nothing to save.
+  }
+  if (std::exchange(stop_passed_on_, true)) return;
+
+  if (parts_.uses_library) {
+    worker_.board().stop_signal = stop.signal();
+    // The rest of the grace period is for writing the checkpoint.
+    const absl::Duration saving = std::clamp(2 * parts_.library.saver().last_duration(),
+                                             stop.grace() / 2, stop.grace() * 0.9);
+    worker_.KillAfter(stop.grace_left() - saving);
+  } else {
+    if (!stop.command_has_signal()) worker_.tree().SignalMain(stop.signal());
+    worker_.KillAfter(stop.grace_left());
+  }
+}
+
+void Attempt::BoundWhatIsLeft() {
+  const StopRequest& stop = parts_.around.stop;
+  const bool faulted = worker_.talk().fault.has_value();
+  if (faulted) worker_.KillAfter(setup_.diagnostic ? kTimeToDump : kTimeToLeave);
+  if (!worker_.exit()) return;
+  if (!stop.requested()) return worker_.KillAfter(faulted ? kNow : kLinger);
+
+  // The signal may have ended a wrapper script, around a program that has yet to save.
+  if (parts_.uses_library) {
+    if (!worker_.connected()) worker_.KillAfter(kLinger);
+  } else if (!stop.command_has_signal() && !std::exchange(orphans_signalled_, true)) {
+    worker_.tree().SignalAll(stop.signal());
+  }
+}
+
+bool Attempt::StandbyCanTakeOverNow() const {
+  // Only a dead context is sure to write nothing more into the slots.
+  const std::optional<pb::Fault>& fault = worker_.talk().fault;
+  return fault && fault->kind() == pb::CONTEXT_FAULT && parts_.crew.standby() != nullptr &&
+         parts_.crew.PredecessorsGone();
+}
+
+}  // namespace relight

@@ -1,0 +1,130 @@
+#include "recovery/supervisor/crew.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "base/status_macros.h"
+
+namespace relight {
+namespace {
+
+std::string_view Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// With `skip_abort`, the work queued behind a faulting kernel still runs, commit marks included.
+void KeepFaultsFatal(Launch& launch) {
+  constexpr char kFlags[] = "CUDA_COREDUMP_GENERATION_FLAGS";
+  constexpr char kCpuDump[] = "CUDA_ENABLE_CPU_COREDUMP_ON_EXCEPTION";
+  if (absl::StrContains(Variable(kFlags), "skip_abort")) {
+    const auto kept = [](std::string_view flag) {
+      return !absl::StrContains(flag, "skip_abort") && !absl::StripAsciiWhitespace(flag).empty();
+    };
+    const std::string flags = absl::StrJoin(absl::StrSplit(Variable(kFlags), ',', kept), ",");
+    launch.environment[kFlags] = flags.empty() ? std::nullopt : std::optional(flags);
+  }
+  if (Variable(kCpuDump) == "0") launch.environment[kCpuDump] = std::nullopt;  // Its older name.
+}
+
+}  // namespace
+
+Crew::Crew(Surroundings& around, const Invocation& invocation, RunDirectory& run)
+    : around_(around), invocation_(invocation), run_(run) {}
+
+Launch Crew::LaunchFor(std::vector<std::string> command, int attempt, bool uses_library) const {
+  Launch launch;
+  launch.argv = std::move(command);
+  launch.program = invocation_.program;
+  launch.environment["RELIGHT_ATTEMPT"] = absl::StrCat(attempt);
+  launch.environment["WANDB_RUN_ID"] = run_.WandbRunId();
+  if (Variable("WANDB_RESUME").empty()) launch.environment["WANDB_RESUME"] = "allow";
+  if (uses_library) KeepFaultsFatal(launch);
+  return launch;
+}
+
+absl::Status Crew::StartWorker(const Launch& launch) {
+  ASSIGN_OR_RETURN(auto worker, Worker::Start(around_, launch, ++launches_, /*standby=*/false));
+  Retire(std::exchange(worker_, std::move(worker)));
+  return absl::OkStatus();
+}
+
+void Crew::PromoteStandby() {
+  Retire(std::exchange(worker_, std::move(standby_)));
+  worker_->TakeOver();
+}
+
+void Crew::TendStandby(int next_attempt) {
+  if (standby_ != nullptr && (standby_->exit() || standby_->talk().fault)) {
+    standby_->CatchUp();
+    const std::string evidence = standby_->talk().fault ? standby_->talk().fault->error()
+                                                        : standby_->output().Explain().evidence;
+    if (!around_.stop.requested()) {
+      around_.console.Say("the standby ",
+                          standby_->exit() ? standby_->exit()->Describe() : "failed",
+                          evidence.empty() ? "" : ": ", evidence, ". The run goes on without it.");
+    }
+    DismissStandby();
+  }
+  const auto room = std::exchange(worker_->talk().standby_room, std::nullopt);
+  if (!room || !run_.options().standby() || standby_forbidden_ || around_.stop.requested()) return;
+
+  std::string obstacle = room->obstacle();
+  if (obstacle.empty() && standby_ == nullptr) {
+    auto standby = Worker::Start(around_, LaunchFor(invocation_.command, next_attempt, true),
+                                 ++launches_, /*standby=*/true);
+    obstacle = standby.status().message();
+    if (standby.ok()) standby_ = *std::move(standby);
+  }
+  if (obstacle.empty()) return;
+  DismissStandby();
+  if (!std::exchange(obstacle_told_, true)) around_.console.Say("no standby: ", obstacle);
+}
+
+void Crew::DismissStandby() {
+  if (standby_ != nullptr) standby_->KillAfter(absl::ZeroDuration());
+  Retire(std::move(standby_));
+}
+
+void Crew::ForbidStandby() {
+  standby_forbidden_ = true;
+  DismissStandby();
+}
+
+void Crew::Retire(std::unique_ptr<Worker> worker) {
+  if (worker != nullptr && !worker->gone()) retired_.push_back(std::move(worker));
+}
+
+bool Crew::PredecessorsGone() {
+  for (const auto& worker : retired_) {
+    if (worker->exit()) worker->KillAfter(absl::ZeroDuration());
+  }
+  retired_.erase(std::remove_if(retired_.begin(), retired_.end(),
+                                [](const auto& worker) { return worker->gone(); }),
+                 retired_.end());
+  return retired_.empty();
+}
+
+void Crew::Clear() {
+  // Not cut short by a second interrupt: killing takes moments, and nothing may be left behind.
+  around_.loop.RunUntil([this] {
+    if (worker_ != nullptr && (worker_->exit() || around_.stop.at_once())) {
+      worker_->KillAfter(absl::ZeroDuration());
+    }
+    return PredecessorsGone() && (worker_ == nullptr || worker_->gone());
+  });
+}
+
+void Crew::FollowWindowSize() {
+  for (Worker* worker : {worker_.get(), standby_.get()}) {
+    if (worker != nullptr && worker->relay().FollowWindowSize()) worker->tree().SignalAll(SIGWINCH);
+  }
+}
+
+}  // namespace relight

@@ -1,0 +1,92 @@
+#include "recovery/supervisor/ending.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/exit_code.h"
+#include "proto/json.h"
+
+namespace relight {
+namespace {
+
+using Ended = pb::Event::Ended;
+
+constexpr absl::Duration kHookLimit = absl::Seconds(60);
+constexpr absl::Duration kLeastTimeForChores = absl::Seconds(3);
+
+// What is left of the grace period. Whoever pressed Ctrl-C can press it again.
+absl::Duration TimeForChores(const StopRequest& stop) {
+  if (stop.exit_code() == kExitInterrupted) return absl::InfiniteDuration();
+  return std::max(std::min(stop.grace_left(), stop.grace()), kLeastTimeForChores);
+}
+
+void Land(Parts& parts, Ending& ending) {
+  const StopRequest& stop = parts.around.stop;
+  Saver& saver = parts.library.saver();
+  const absl::Status landed = stop.at_once() ? absl::CancelledError() : saver.Land();
+  if (absl::IsCancelled(landed)) {
+    ending = Ending::Stopped(stop);
+    ending.message += parts.uses_library ? ", without saving the newest state" : "";
+  } else if (!landed.ok()) {
+    if (ending.state != Ended::STOPPED && !ending.message.empty()) {
+      parts.around.console.Say(ending.message);
+    }
+    ending = Ending::Failed(landed);
+  } else if (ending.state == Ended::STOPPED && saver.on_disk()) {
+    absl::StrAppend(&ending.message, " with step ", saver.on_disk()->step(),
+                    " saved. The same command continues the run.");
+  } else if (ending.state == Ended::GAVE_UP && saver.on_disk()) {
+    absl::StrAppend(&ending.message, "\nstep ", saver.on_disk()->step(), " is saved in ",
+                    parts.run.options().dir());
+  }
+}
+
+}  // namespace
+
+Ending Ending::Stopped(const StopRequest& stop) {
+  return {Ended::STOPPED, stop.exit_code(),
+          absl::StrCat("stopped by ", stop.requested() ? stop.cause() : "SIGINT")};
+}
+
+Ending Ending::Failed(const absl::Status& status) {
+  return {Ended::FAILED, ExitCodeOf(status, kExitCouldNotSave), std::string(status.message())};
+}
+
+int Conclude(Parts& parts, Ending ending) {
+  Surroundings& around = parts.around;
+  parts.crew.DismissStandby();
+  parts.crew.Clear();
+  const bool ours = parts.run.ownership().ok();
+  if (ours) Land(parts, ending);
+  // The doctor should see the GPU without our snapshots in it.
+  parts.library.slots().DropTier(pb::DEVICE);
+  parts.library.slots().DropTier(pb::HOST);
+  const Worker* worker = parts.crew.worker();
+  if (!ending.message.empty() && (worker == nullptr || !worker->JustPrinted(ending.message))) {
+    around.console.Say(ending.message);
+  }
+
+  if (ours) {
+    if (!around.stop.at_once() && worker != nullptr) {
+      parts.mirrorer.Finish(parts.uses_library, TimeForChores(around.stop));
+    }
+    pb::Event event;
+    Ended& ended = *event.mutable_ended();
+    ended.set_state(ending.state);
+    ended.set_exit_code(ending.exit_code);
+    if (const auto saved = parts.library.saver().on_disk()) ended.set_step(saved->step());
+    ended.set_message(ValidUtf8(ending.message));
+    parts.recorder.Record(std::move(event));
+  }
+  if (ending.call_doctor) parts.examiner.ShowDoctorsFindings();
+  parts.recorder.Finish(around.stop.requested() ? TimeForChores(around.stop) : kHookLimit);
+  if (!ending.last_words.empty()) around.console.Say(ending.last_words);
+
+  // A slow reader gets all of the output, unless the run is told to stop.
+  const auto flushed = [&] { return around.console.flushed(); };
+  around.Await([&] { return flushed() || around.stop.requested(); });
+  around.Await(flushed, kLeastTimeForChores);
+  return ending.exit_code;
+}
+
+}  // namespace relight

@@ -1,0 +1,27 @@
+// How a run ends: with its state on disk, its mirror up to date and its last words said.
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "proto/journal/journal.pb.h"
+#include "recovery/supervisor/parts.h"
+
+namespace relight {
+
+struct Ending {
+  static Ending Finished() { return {pb::Event::Ended::FINISHED, 0}; }
+  static Ending Stopped(const StopRequest& stop);
+  static Ending Failed(const absl::Status& status);
+
+  pb::Event::Ended::State state;
+  int exit_code;
+  std::string message = "";
+  bool call_doctor = false;
+  std::string last_words = "";  // Said after everything else.
+};
+
+// Returns the command's exit code.
+int Conclude(Parts& parts, Ending ending);
+
+}  // namespace relight

@@ -1,0 +1,61 @@
+#include "recovery/supervisor/errand.h"
+
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/exit_code.h"
+
+namespace relight {
+namespace {
+
+pb::ErrandReply Failure(const absl::Status& status) {
+  pb::ErrandReply reply;
+  reply.set_error(absl::StrCat("the helper process ", status.message()));
+  return reply;
+}
+
+}  // namespace
+
+void Errand::Start(const pb::ErrandRequest& request, const std::vector<int>& descriptors,
+                   absl::Duration limit, Done done) {
+  HelperJob job;
+  job.argv = {"relight", kErrandCommand};
+  job.request = &request;
+  job.descriptors = descriptors;
+  job.time_limit = limit;
+  started_ns_ = MonotonicNanos();
+  auto helper = Helper::Start(around_.loop, job, [this, done](const HelperResult& result) {
+    helper_.reset();
+    pb::ErrandReply reply;
+    if (const absl::Status status = result.Reply(reply); !status.ok()) reply = Failure(status);
+    for (const std::string& note : reply.notes()) around_.console.Say(note);
+    done(reply);
+  });
+  if (helper.ok()) {
+    helper_ = *std::move(helper);
+    return;
+  }
+  const pb::ErrandReply reply =
+      Failure(absl::InternalError(absl::StrCat("did not start: ", helper.status().message())));
+  failed_start_ =
+      around_.loop.After(absl::ZeroDuration(), [reply, done = std::move(done)] { done(reply); });
+}
+
+void Errand::Abort() {
+  if (helper_ != nullptr) helper_->SetTimeLimit(absl::ZeroDuration());
+}
+
+absl::StatusOr<pb::ErrandReply> RunErrand(Surroundings& around, const pb::ErrandRequest& request,
+                                          absl::Duration limit) {
+  std::optional<pb::ErrandReply> reply;
+  Errand errand(around);
+  errand.Start(request, {}, limit, [&](const pb::ErrandReply& given) { reply = given; });
+  around.Await([&] { return reply || around.stop.requested(); });
+  if (!reply) return absl::CancelledError("the run was stopped");
+  if (reply->exit_code() != 0) return ExitError(reply->exit_code(), reply->error());
+  if (!reply->error().empty()) return absl::UnknownError(reply->error());
+  return *std::move(reply);
+}
+
+}  // namespace relight

@@ -1,0 +1,122 @@
+#include "recovery/supervisor/errand_helper.h"
+
+#include <set>
+#include <utility>
+
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/store/history.h"
+#include "checkpoint/store/mirror.h"
+#include "checkpoint/store/store.h"
+#include "proto/errand/errand.pb.h"
+#include "recovery/diagnosis/diagnosis.h"
+#include "recovery/process/helper.h"
+#include "recovery/scripts/mirror.h"
+
+namespace relight {
+namespace {
+
+constexpr int kMaxKeptSteps = 2000;  // With --keep-every, the list would outgrow a message.
+
+ScriptMirrorOptions ScriptMirrorFor(const pb::Options& options) {
+  ScriptMirrorOptions mirror;
+  mirror.glob = options.checkpoints();
+  mirror.mirror_dir = options.mirror();
+  mirror.keep = options.keep_last();
+  return mirror;
+}
+
+void ListKeptSteps(const pb::SaveJob& job, pb::ErrandReply& reply) {
+  const auto listing = Store(RealFileSystem(), job.options().dir()).List(job.history());
+  if (!listing.ok()) return;
+  std::set<int64_t> steps;
+  for (const Candidate& candidate : listing->candidates) {
+    if (candidate.problem.ok() && steps.size() < kMaxKeptSteps) steps.insert(candidate.id.step());
+  }
+  reply.mutable_kept_steps()->Add(steps.begin(), steps.end());
+}
+
+absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply& reply) {
+  FileSystem& fs = RealFileSystem();
+  const pb::Options& options = request.options();
+  pb::ErrandReply::Prepared& prepared = *reply.mutable_prepared();
+  if (options.fresh()) {
+    ASSIGN_OR_RETURN(*prepared.mutable_set_aside(), SetAside(fs, options.dir(), options.mirror()));
+  }
+  ASSIGN_OR_RETURN(const bool has_state, HasState(fs, options.dir(), options.mirror()));
+  prepared.set_has_state(has_state);
+  if (!request.load_history()) return absl::OkStatus();
+
+  ASSIGN_OR_RETURN(*prepared.mutable_history(), LoadHistory(fs, options.dir(), options.mirror()));
+  if (options.checkpoints().empty() || options.mirror().empty() || options.fresh()) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(ScriptMirrorFor(options)));
+  for (const std::string& note : report.notes) reply.add_notes(note);
+  for (const std::string& path : report.copied) {
+    reply.add_notes(absl::StrCat("brought ", path, " back from ", options.mirror()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Mirror(const pb::ErrandRequest::Mirror& request, pb::ErrandReply& reply) {
+  pb::ErrandReply::Mirrored& mirrored = *reply.mutable_mirrored();
+  // For a script too: it checks the mount, and carries the run's name over.
+  const MirrorResult result = MirrorPass(RealFileSystem(), request.options(), request.history());
+  for (const std::string& warning : result.warnings) reply.add_notes(warning);
+  if (result.newest_mirrored) mirrored.set_step(result.newest_mirrored->step());
+  mirrored.set_lag_steps(result.lag_steps);
+  if (!result.status.ok() || request.options().checkpoints().empty()) return result.status;
+
+  ScriptMirrorOptions options = ScriptMirrorFor(request.options());
+  if (request.last()) options.settle = absl::ZeroDuration();
+  ASSIGN_OR_RETURN(const ScriptMirrorReport report, MirrorScriptCheckpoints(options));
+  for (const std::string& note : report.notes) reply.add_notes(note);
+  mirrored.set_files(static_cast<int64_t>(report.copied.size()));
+  mirrored.set_matches(report.matches);
+  mirrored.set_waiting(report.waiting);
+  return absl::OkStatus();
+}
+
+void PlanRerun(const pb::ErrandRequest::PlanRerun& request, pb::ErrandReply::Rerun& reply) {
+  const DiagnosticRerun rerun =
+      PlanDiagnosticRerun({request.command().begin(), request.command().end()}, request.directory(),
+                          request.device_assert());
+  for (const std::string& word : rerun.command) reply.add_command(word);
+  reply.mutable_environment()->insert(rerun.environment.begin(), rerun.environment.end());
+  reply.set_means(rerun.means);
+}
+
+}  // namespace
+
+int ServeErrand(SaveFunction save) {
+  const Channel channel{UniqueFd(kHelperChannelFd)};
+  pb::ErrandRequest request;
+  std::vector<UniqueFd> descriptors;
+  if (!channel.Receive(request, &descriptors).ok()) {
+    Say("only `relight run` starts this subcommand");
+    return kExitUsage;
+  }
+  pb::ErrandReply reply;
+  absl::Status status;
+  if (request.has_save()) {
+    *reply.mutable_saved() = save(request.save(), std::move(descriptors));
+    reply.set_error(reply.saved().error());
+    for (const std::string& warning : reply.saved().warnings()) reply.add_notes(warning);
+    ListKeptSteps(request.save(), reply);
+  } else if (request.has_prepare()) {
+    status = Prepare(request.prepare(), reply);
+  } else if (request.has_mirror()) {
+    status = Mirror(request.mirror(), reply);
+  } else {
+    PlanRerun(request.plan_rerun(), *reply.mutable_rerun());
+  }
+  if (!status.ok()) {
+    reply.set_error(std::string(status.message()));
+    reply.set_exit_code(ExitCodeOf(status, 0));
+  }
+  return channel.Send(reply).ok() ? 0 : 1;
+}
+
+}  // namespace relight

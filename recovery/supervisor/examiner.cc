@@ -1,0 +1,100 @@
+#include "recovery/supervisor/examiner.h"
+
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "recovery/diagnosis/diagnosis.h"
+#include "recovery/supervisor/errand.h"
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kPlanningLimit = absl::Minutes(1);
+constexpr absl::Duration kDoctorLimit = absl::Minutes(3);
+
+bool HappensInKernels(pb::FailureKind kind) {
+  return kind == pb::CONTEXT_FAULT || kind == pb::DEVICE_ASSERT || kind == pb::LIBRARY_FAILURE;
+}
+
+void Show(Console& console, const HelperResult& doctor) {
+  const std::string text = doctor.output + doctor.errors;
+  for (std::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
+    console.Say("doctor: ", absl::StripPrefix(line, "relight: "));
+  }
+  if (doctor.exit.signal != 0) console.Say("the doctor ", doctor.status.message());
+}
+
+}  // namespace
+
+Examiner::Examiner(Surroundings& around, const Invocation& invocation, const RunDirectory& run)
+    : around_(around), invocation_(invocation), run_(run) {}
+
+void Examiner::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
+  if (!run_.is_open()) return;
+  std::vector<std::string> command = launch.argv;
+  if (!launch.program.empty()) command[0] = launch.program;
+  pb::ErrandRequest request;
+  for (const std::string& word : command) request.mutable_plan_rerun()->add_command(word);
+  request.mutable_plan_rerun()->set_directory(RecordsDir());
+  request.mutable_plan_rerun()->set_device_assert(looked_for == pb::DEVICE_ASSERT);
+  const absl::StatusOr<pb::ErrandReply> reply = RunErrand(around_, request, kPlanningLimit);
+  if (!reply.ok()) {
+    around_.console.Say("running it once more, unwatched: ", reply.status().message());
+    return;
+  }
+  const pb::ErrandReply::Rerun& rerun = reply->rerun();
+  around_.console.Say("running it once more ", rerun.means());
+  for (const auto& [name, value] : rerun.environment()) launch.environment[name] = value;
+  std::vector<std::string> wrapped(rerun.command().begin(), rerun.command().end());
+  if (!wrapped.empty() && wrapped != command) {
+    launch.argv = std::move(wrapped);
+    launch.program.clear();
+  }
+}
+
+std::string Examiner::ReadRerun(const std::string& log, pb::Fault& fault) const {
+  if (!run_.is_open()) return "";
+  const absl::StatusOr<Diagnosis> diagnosis = ReadDiagnosis(RecordsDir(), {log});
+  if (!diagnosis.ok()) {
+    return HappensInKernels(fault.kind()) ? std::string(diagnosis.status().message()) : "";
+  }
+  fault.set_kernel(diagnosis->kernel);
+  fault.set_source_location(diagnosis->source_location);
+  return diagnosis->detail;
+}
+
+bool Examiner::GpuFailsCheck() {
+  const std::optional<HelperResult> doctor = RunDoctor({"--gpu-only"});
+  if (!doctor || doctor->status.ok()) return false;
+  Show(around_.console, *doctor);
+  return true;
+}
+
+void Examiner::ShowDoctorsFindings() {
+  std::vector<std::string> arguments = {"--brief"};
+  if (run_.is_open()) arguments.insert(arguments.end(), {"--dir", run_.options().dir()});
+  arguments.emplace_back("--");
+  for (std::string& word : invocation_.Runnable()) arguments.push_back(std::move(word));
+  if (const std::optional<HelperResult> doctor = RunDoctor(arguments)) Show(around_.console, *doctor);
+}
+
+std::optional<HelperResult> Examiner::RunDoctor(const std::vector<std::string>& arguments) {
+  if (around_.stop.requested()) return std::nullopt;
+  HelperJob job;
+  job.argv = {"relight", "doctor"};
+  job.argv.insert(job.argv.end(), arguments.begin(), arguments.end());
+  job.time_limit = kDoctorLimit;
+  std::optional<HelperResult> result;
+  const auto helper =
+      Helper::Start(around_.loop, job, [&](HelperResult given) { result = std::move(given); });
+  if (!helper.ok()) {
+    around_.console.Say("cannot run the doctor: ", helper.status().message());
+    return std::nullopt;
+  }
+  around_.Await([&] { return result || around_.stop.requested(); });
+  return result;
+}
+
+}  // namespace relight

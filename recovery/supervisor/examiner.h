@@ -1,0 +1,36 @@
+// The closer looks that a failure can call for: a diagnostic rerun, and the doctor.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/fault.pb.h"
+#include "recovery/process/helper.h"
+#include "recovery/process/launch.h"
+#include "recovery/supervisor/run_directory.h"
+
+namespace relight {
+
+// Each call waits for a helper process, and ends early at a stop request.
+class Examiner {
+ public:
+  Examiner(Surroundings& around, const Invocation& invocation, const RunDirectory& run);
+
+  // Makes `launch` a diagnostic rerun.
+  void PrepareRerun(pb::FailureKind looked_for, Launch& launch);
+  // Adds the kernel that the rerun recorded to `fault`. Returns what else there is to say.
+  std::string ReadRerun(const std::string& log, pb::Fault& fault) const;
+
+  bool GpuFailsCheck();
+  void ShowDoctorsFindings();
+
+ private:
+  std::string RecordsDir() const { return run_.options().dir() + "/diagnosis"; }
+  std::optional<HelperResult> RunDoctor(const std::vector<std::string>& arguments);
+
+  Surroundings& around_;
+  const Invocation& invocation_;
+  const RunDirectory& run_;
+};
+
+}  // namespace relight

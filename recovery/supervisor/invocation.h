@@ -1,0 +1,33 @@
+// What the user asked to have run.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/options.pb.h"
+#include "recovery/options/options.h"
+
+namespace relight {
+
+struct Invocation {
+  std::vector<std::string> command;
+  std::string program;  // The executable, where command[0] might not lead to it.
+  bool uses_library = false;
+  SettingLayers settings;
+  std::string working_dir;
+
+  // `command`, with a first word that leads to the executable.
+  std::vector<std::string> Runnable() const;
+
+  // The run directory of a command that names none: .relight/train.py-1a2b3c4d, where the digits
+  // stand for the whole command line.
+  std::string DefaultDir() const;
+
+  // A shell command that runs once more from the state in `options.dir`, saving nothing.
+  std::string ReproducingCommand(const pb::Options& options) const;
+};
+
+// The words as a shell would need them typed.
+std::string ShellWords(const std::vector<std::string>& words);
+
+}  // namespace relight

@@ -1,0 +1,89 @@
+#include "recovery/supervisor/judge.h"
+
+#include <csignal>
+
+#include "base/message.h"
+#include "proto/json.h"
+
+namespace relight {
+namespace {
+
+constexpr size_t kMaxTextBytes = 1000;
+constexpr absl::Duration kOldestCredibleReport = absl::Minutes(1);
+
+std::string Line(std::string_view text) {
+  return ValidUtf8(Printable(text.substr(0, kMaxTextBytes)));
+}
+
+bool IsCrash(int signal) {
+  return signal == SIGSEGV || signal == SIGABRT || signal == SIGBUS || signal == SIGILL ||
+         signal == SIGFPE || signal == SIGTRAP || signal == SIGSYS;
+}
+
+Verdict Plain(pb::FailureKind kind, std::string evidence) { return {kind, std::move(evidence), ""}; }
+
+Verdict FromExit(const Worker& worker, const std::optional<std::string>& hang) {
+  const LogClassifier& output = worker.output();
+  const Exit exit = worker.exit().value_or(Exit{128 + SIGKILL, SIGKILL, ""});
+  const int signal = FatalSignal(exit);
+  if (!exit.start_error.empty()) return Plain(pb::USER_ERROR, exit.start_error);
+  if ((hang || signal == SIGKILL) && output.SawStickyError()) return output.ExplainFailure();
+  if (hang) return Plain(pb::HANG, *hang);
+  if (signal == SIGKILL) {
+    return worker.tree().OomKillerFired()
+               ? Plain(pb::HOST_OOM, "the kernel's out-of-memory killer ended it")
+               : Plain(pb::KILLED, "it was killed by SIGKILL");
+  }
+  if (IsCrash(signal)) {
+    // Frameworks abort over errors that they have just printed.
+    Verdict verdict = output.Explain();
+    if (verdict.kind != pb::NO_FAILURE && verdict.kind != pb::USER_ERROR &&
+        verdict.kind != pb::CRASH) {
+      return verdict;
+    }
+    return Plain(pb::CRASH, absl::StrCat("it was killed by ", SignalName(signal)));
+  }
+  Verdict verdict = output.ExplainFailure();
+  if (verdict.evidence.empty()) verdict.evidence = absl::StrCat("it ", exit.Describe());
+  return verdict;
+}
+
+}  // namespace
+
+int FatalSignal(const Exit& exit) {
+  if (exit.signal != 0) return exit.signal;
+  const int signal = exit.code - 128;
+  return signal == SIGKILL || IsCrash(signal) ? signal : 0;
+}
+
+pb::Fault Judge(const Worker& worker, const std::optional<std::string>& hang) {
+  const int64_t now = MonotonicNanos();
+  pb::Fault fault;
+  fault.set_step(worker.StepsDone().value_or(-1));
+  fault.set_seen_monotonic_ns(worker.exit() ? worker.exit_ns() : now);
+  if (const std::optional<pb::Fault>& told = worker.talk().fault) {
+    const bool known = pb::FailureKind_IsValid(told->kind()) && told->kind() != pb::NO_FAILURE;
+    fault.set_kind(known ? told->kind() : pb::CRASH);
+    fault.set_error(Line(told->error()));
+    fault.set_scope(Line(told->scope()));
+    fault.set_noticed_by(Line(told->noticed_by()));
+    fault.set_advice(Line(told->advice()));
+    if (fault.step() >= 0 && told->step() >= 0 && told->step() - 1 <= worker.board().host_step) {
+      fault.set_step(told->step());
+    }
+    const int64_t seen = told->seen_monotonic_ns();
+    if (seen > 0 && seen <= now && Since(seen) < kOldestCredibleReport) {
+      fault.set_seen_monotonic_ns(seen);
+    }
+  } else {
+    const Verdict verdict = FromExit(worker, hang);
+    fault.set_kind(verdict.kind);
+    fault.set_error(Line(verdict.evidence));
+    fault.set_advice(verdict.advice);
+    fault.set_scope(Line(ActiveScopes(worker.board())));
+  }
+  if (fault.advice().empty()) fault.set_advice(std::string(AdviceFor(fault.kind())));
+  return fault;
+}
+
+}  // namespace relight

@@ -1,0 +1,277 @@
+#include "recovery/supervisor/ladder.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/exit_code.h"
+#include "base/status_macros.h"
+#include "proto/json.h"
+#include "recovery/supervisor/account.h"
+#include "recovery/supervisor/judge.h"
+
+namespace relight {
+namespace {
+
+using Ended = pb::Event::Ended;
+using Failed = pb::Event::Failed;
+using Leaving = pb::FromWorker::Leaving;
+
+// A diagnostic rerun gets this long, plus a multiple of what the failed attempt took.
+constexpr absl::Duration kRerunBaseLimit = absl::Minutes(5);
+constexpr int kRerunSlowdown = 10;
+
+bool Left(const Worker& worker, Leaving::Reason reason) {
+  return worker.talk().leaving && worker.talk().leaving->reason() == reason;
+}
+
+bool ExitedWell(const Attempt& attempt) {
+  const Worker& worker = attempt.worker();
+  return worker.exit() && worker.exit()->code == 0 && !worker.talk().fault && !worker.talk().leaving;
+}
+
+Failed::Answer AnswerFor(Decision::Action action) {
+  switch (action) {
+    case Decision::kRestart:
+      return Failed::RESTART;
+    case Decision::kRestartFromOlder:
+      return Failed::RESTART_FROM_OLDER;
+    case Decision::kDiagnose:
+      return Failed::DIAGNOSE;
+    case Decision::kSkipStep:
+      return Failed::SKIP;
+    default:
+      return Failed::STOP;
+  }
+}
+
+}  // namespace
+
+Ladder::Ladder(Parts& parts, ScriptRun script) : parts_(parts), script_(std::move(script)) {
+  if (parts.run.options().diagnose()) next_ = Decision::kDiagnose;
+}
+
+Ending Ladder::Climb() {
+  const StopRequest& stop = parts_.around.stop;
+  while (!stop.requested()) {
+    const absl::StatusOr<Attempt::Setup> setup = StartAttempt();
+    if (!setup.ok()) return Ending::Failed(ExitError(kExitGaveUp, setup.status().message()));
+    Attempt attempt(parts_, *setup);
+    attempt.Watch();
+    const bool did_new_step = parts_.library.EndAttempt();
+    const bool progressed = parts_.uses_library ? did_new_step : script_.EndAttempt();
+    if (auto ending = EndedOnPurpose(attempt)) return *std::move(ending);
+
+    // Whatever kept a standby from resuming, a new process may manage.
+    if (setup->from_standby && !attempt.worker().talk().restored) {
+      parts_.around.console.Say("the standby could not take over; starting a new worker");
+      continue;
+    }
+    if (auto ending = AnswerFailure(attempt, progressed)) return *std::move(ending);
+  }
+  return Ending::Stopped(stop);
+}
+
+absl::StatusOr<Attempt::Setup> Ladder::StartAttempt() {
+  Crew& crew = parts_.crew;
+  Attempt::Setup setup;
+  setup.number = ++attempts_;
+  setup.diagnostic = next_ == Decision::kDiagnose;
+  if (setup.diagnostic) crew.DismissStandby();
+  if (setup.diagnostic && attempts_ > 1) setup.time_limit = kRerunBaseLimit + kRerunSlowdown * lifetime_;
+  setup.from_standby = crew.standby() != nullptr;
+
+  pb::Event event;
+  LibraryRun::Terms terms = TermsFor(setup.diagnostic);
+  if (setup.from_standby) {
+    crew.PromoteStandby();
+    terms.predecessor_alive = !crew.PredecessorsGone();
+  } else {
+    crew.Clear();
+    const ScriptResumer::Launch resume = script_.BeginAttempt(
+        parts_.invocation.command, attempts_, next_ == Decision::kRestartFromOlder);
+    if (!resume.checkpoint.empty() && resume.command != parts_.invocation.command) {
+      parts_.around.console.Say("resuming from ", resume.checkpoint);
+    }
+    event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
+    Launch launch = crew.LaunchFor(resume.command, attempts_, parts_.uses_library);
+    if (setup.diagnostic) parts_.examiner.PrepareRerun(fault_.kind(), launch);
+    RETURN_IF_ERROR(crew.StartWorker(launch));
+  }
+  parts_.library.BeginAttempt(*crew.worker(), terms);
+  event.mutable_launched()->set_diagnostic(setup.diagnostic);
+  event.mutable_launched()->set_from_standby(setup.from_standby);
+  parts_.recorder.set_attempt(attempts_);
+  parts_.recorder.Record(std::move(event));
+  return setup;
+}
+
+LibraryRun::Terms Ladder::TermsFor(bool diagnostic) const {
+  LibraryRun::Terms terms;
+  if (diagnostic) {
+    terms.diagnose_until = parts_.run.options().diagnose() || after_loop_
+                               ? std::numeric_limits<int64_t>::max()
+                               : std::max(fault_.step(), parts_.library.furthest_step());
+  }
+  // A finished run's final state is never given up for a fault in the code after the loop.
+  if (next_ == Decision::kRestartFromOlder && !after_loop_) terms.older_than = resumed_step_;
+  return terms;
+}
+
+std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
+  StopRequest& stop = parts_.around.stop;
+  const Worker& worker = attempt.worker();
+  const Worker::Talk& talk = worker.talk();
+  if (!parts_.run.ownership().ok()) return Ending::Failed(parts_.run.ownership());
+  if (Left(worker, Leaving::STOPPED)) {
+    const int signal = talk.leaving->signal();
+    stop.Request(signal, IsStopSignal(signal) ? SignalName(signal) : "--stop-at-step");
+  } else if (worker.exit() && IsStopSignal(worker.exit()->signal) && !talk.fault) {
+    stop.Request(worker.exit()->signal, SignalName(worker.exit()->signal));
+  }
+  if (stop.requested()) {
+    // A script that exits 0 after a signal has saved, not finished.
+    return ExitedWell(attempt) && talk.finished ? Ending::Finished() : Ending::Stopped(stop);
+  }
+  if (ExitedWell(attempt)) {
+    if (parts_.run.options().diagnose()) return Ending{Ended::STOPPED, 0, "no fault came"};
+    // A diagnostic rerun that ran to the end has committed nothing.
+    const bool work_is_lost = attempt.setup().diagnostic && talk.restored && !talk.restored->finished();
+    if (!work_is_lost) return Ending::Finished();
+  } else if (talk.refusal && !talk.fault && !attempt.hang() && !attempt.setup().from_standby) {
+    const int code = talk.refusal->exit_code();
+    return Ending{Ended::FAILED, code > 0 && code < 256 ? code : 1, talk.refusal->message()};
+  }
+  return std::nullopt;
+}
+
+Setback Ladder::Assess(Attempt& attempt, bool progressed) {
+  const Worker& worker = attempt.worker();
+  Console& console = parts_.around.console;
+  Setback setback;
+  setback.progressed = progressed;
+  setback.diagnostic = attempt.setup().diagnostic;
+  if (setback.diagnostic && !worker.talk().fault &&
+      (attempt.timed_out() || ExitedWell(attempt) || Left(worker, Leaving::NOT_REPRODUCED))) {
+    console.Say(attempt.timed_out() ? "the diagnostic rerun reached its time limit without a fault"
+                                    : "the fault did not come back in the diagnostic rerun");
+    return setback;
+  }
+
+  const pb::Fault earlier = std::exchange(fault_, Judge(worker, attempt.hang()));
+  lifetime_ = attempt.lifetime();
+  after_loop_ = worker.talk().finished;
+  if (worker.talk().restored) resumed_step_ = worker.talk().restored->id().step();
+  std::string detail;
+  if (setback.diagnostic) {
+    // Under watch, the same fault can end the program in another way.
+    const bool less_telling = fault_.kind() == pb::USER_ERROR || fault_.kind() == pb::CRASH;
+    if (less_telling && !progressed && earlier.kind() != pb::NO_FAILURE) {
+      fault_.set_kind(earlier.kind());
+      fault_.set_error(earlier.error());
+      fault_.set_advice(earlier.advice());
+    }
+    detail = parts_.examiner.ReadRerun(attempt.log_path(), fault_);
+  }
+  console.Say(DescribeFault(fault_), detail.empty() ? "" : "\n", detail);
+
+  setback.kind = fault_.kind();
+  setback.step_can_be_skipped = parts_.uses_library && fault_.step() >= 0 && !after_loop_ &&
+                                worker.board().phase != Board::kBetweenLoops;
+  setback.suspect_checkpoint = setback.kind == pb::USER_ERROR && !parts_.uses_library &&
+                               script_.CheckpointIsSuspect(lifetime_);
+  if (setback.kind == pb::HARDWARE) {
+    parts_.crew.DismissStandby();
+    parts_.crew.Clear();
+    parts_.library.DistrustGpu();
+    setback.gpu_failed_check = parts_.examiner.GpuFailsCheck();
+  }
+  return setback;
+}
+
+std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
+  const std::optional<Exit>& exit = attempt.worker().exit();
+  if (exit && !exit->start_error.empty()) return Ending{Ended::FAILED, exit->code, exit->start_error};
+  if (!parts_.run.is_open() && !parts_.invocation.uses_library) {
+    if (const absl::Status opened = parts_.run.OpenDefault(); !opened.ok()) {
+      parts_.around.console.Say("no journal or log is kept: ", opened.message());
+    }
+    attempt.KeepLog();
+  }
+  const Setback setback = Assess(attempt, progressed);
+  attempts_without_progress_ = progressed ? 1 : attempts_without_progress_ + 1;
+  if (setback.kind == pb::HANG && !progressed) parts_.hang_watch.BeMorePatient();
+
+  const pb::Options& options = parts_.run.options();
+  PolicyLimits limits;
+  limits.may_restart = parts_.MayRestart();
+  if (options.has_max_restarts()) limits.max_restarts = options.max_restarts();
+  limits.skips_left = parts_.library.skips_left();
+  const Decision decision = options.diagnose() ? Decision() : Decide(limits, policy_, setback);
+  policy_ = decision.state;
+  next_ = decision.action;
+  if (setback.kind != pb::NO_FAILURE) {
+    parts_.library.NoteFault(fault_.seen_monotonic_ns());
+    RecordFailure(attempt, decision);
+  }
+  if (decision.ends_run()) return EndingFor(attempt, decision);
+  return PrepareRetry(decision, setback.kind);
+}
+
+void Ladder::RecordFailure(const Attempt& attempt, const Decision& decision) {
+  pb::Event event;
+  Failed& failed = *event.mutable_failed();
+  *failed.mutable_fault() = fault_;
+  failed.set_answer(AnswerFor(decision.action));
+  failed.set_delay_seconds(absl::ToDoubleSeconds(decision.delay));
+  failed.set_diagnostic(attempt.setup().diagnostic);
+  parts_.recorder.Record(std::move(event));
+}
+
+std::optional<Ending> Ladder::PrepareRetry(const Decision& decision, pb::FailureKind kind) {
+  Surroundings& around = parts_.around;
+  around.console.Say(DescribeRetry(decision, fault_));
+  if (kind == pb::DEVICE_OOM || kind == pb::HOST_OOM) {
+    parts_.crew.ForbidStandby();
+    parts_.crew.Clear();
+    parts_.library.GiveUpMemory(kind);
+  }
+  if (decision.action == Decision::kSkipStep) {
+    if (auto skipped = parts_.library.SkipStep(fault_.step()); !skipped.ok()) {
+      return Ending::Failed(skipped);
+    }
+  }
+  if (decision.delay > absl::ZeroDuration()) {
+    around.Await([&] { return around.stop.requested(); }, decision.delay);
+  }
+  return std::nullopt;
+}
+
+Ending Ladder::EndingFor(const Attempt& attempt, const Decision& decision) const {
+  const pb::Options& options = parts_.run.options();
+  if (options.diagnose()) return {Ended::FAILED, kExitGaveUp, fault_.advice()};
+  Ending ending{Ended::FAILED, kExitGaveUp,
+                absl::StrCat(DescribeEnd(decision, fault_, attempts_without_progress_), "\n",
+                             fault_.advice())};
+  const std::optional<Exit>& exit = attempt.worker().exit();
+  switch (decision.action) {
+    case Decision::kPassOn:
+      if (exit && exit->code != 0 && !attempt.hang()) ending.exit_code = exit->code;
+      break;
+    case Decision::kBadGpu:
+      ending.exit_code = kExitGpuUnhealthy;
+      break;
+    case Decision::kBadEnvironment:
+      ending.exit_code = kExitEnvironment;
+      ending.call_doctor = true;
+      break;
+    default:
+      ending.state = Ended::GAVE_UP;
+      ending.call_doctor = true;
+      ending.last_words =
+          absl::StrCat("to reproduce it: ", parts_.invocation.ReproducingCommand(options));
+  }
+  return ending;
+}
+
+}  // namespace relight

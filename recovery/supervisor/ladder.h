@@ -1,0 +1,46 @@
+// Runs attempt after attempt, as the policy decides, until the run ends.
+#pragma once
+
+#include <optional>
+
+#include "recovery/policy/policy.h"
+#include "recovery/supervisor/attempt.h"
+#include "recovery/supervisor/ending.h"
+#include "recovery/supervisor/script_run.h"
+
+namespace relight {
+
+class Ladder {
+ public:
+  Ladder(Parts& parts, ScriptRun script);
+
+  Ending Climb();
+
+ private:
+  absl::StatusOr<Attempt::Setup> StartAttempt();
+  LibraryRun::Terms TermsFor(bool diagnostic) const;
+
+  // Each returns the run's ending, if that is what it comes to.
+  std::optional<Ending> EndedOnPurpose(const Attempt& attempt);
+  std::optional<Ending> AnswerFailure(Attempt& attempt, bool progressed);
+  std::optional<Ending> PrepareRetry(const Decision& decision, pb::FailureKind kind);
+
+  Setback Assess(Attempt& attempt, bool progressed);
+  void RecordFailure(const Attempt& attempt, const Decision& decision);
+  Ending EndingFor(const Attempt& attempt, const Decision& decision) const;
+
+  Parts& parts_;
+  ScriptRun script_;
+  int attempts_ = 0;
+  int attempts_without_progress_ = 0;
+  PolicyState policy_;
+  Decision::Action next_ = Decision::kRestart;
+
+  // Of the latest failure.
+  pb::Fault fault_;
+  std::optional<int64_t> resumed_step_;
+  bool after_loop_ = false;
+  absl::Duration lifetime_;
+};
+
+}  // namespace relight

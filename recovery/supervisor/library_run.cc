@@ -1,0 +1,184 @@
+#include "recovery/supervisor/library_run.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status_macros.h"
+#include "checkpoint/store/lineage.h"
+#include "recovery/supervisor/account.h"
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kFirstProgressWait = absl::Seconds(1);
+constexpr absl::Duration kLongestProgressWait = absl::Seconds(15);
+
+}  // namespace
+
+LibraryRun::LibraryRun(Surroundings& around, const Invocation& invocation, RunDirectory& run,
+                       Recorder& recorder, Mirrorer& mirrorer)
+    : around_(around),
+      run_(run),
+      recorder_(recorder),
+      mirrorer_(mirrorer),
+      saver_(around, invocation, run, recorder, slots_,
+             {[this] { return !FaultIsAhead(); },
+              [this](const pb::ToWorker::Saved& saved) { TellSaved(saved); },
+              [this] { mirrorer_.Request(); }}) {}
+
+void LibraryRun::BeginAttempt(Worker& worker, const Terms& terms) {
+  worker_ = &worker;
+  terms_ = terms;
+  if (worker.talk().awaits_plan) SendPlan(worker);
+}
+
+bool LibraryRun::EndAttempt() {
+  next_progress_ = {};
+  // What a diagnostic rerun does is not kept.
+  const bool progressed =
+      !terms_.diagnose_until && worker_->StepsDone().value_or(0) > furthest_step_;
+  if (progressed) furthest_step_ = *worker_->StepsDone();
+  if (progressed || worker_->talk().finished) fault_ahead_ = false;
+  RecordProgress();
+  worker_ = nullptr;
+  return progressed;
+}
+
+void LibraryRun::NoteFault(int64_t seen_ns) {
+  fault_ahead_ = true;
+  fault_seen_ns_ = seen_ns;
+}
+
+bool LibraryRun::FaultIsAhead() const {
+  return fault_ahead_ && (worker_ == nullptr || (!worker_->talk().finished &&
+                                                 worker_->StepsDone().value_or(0) <= furthest_step_));
+}
+
+void LibraryRun::NotePredecessorGone() {
+  if (!std::exchange(terms_.predecessor_alive, false) || !worker_->talk().has_plan) return;
+  pb::ToWorker message;
+  message.mutable_predecessor_gone();
+  worker_->Send(message);
+}
+
+void LibraryRun::SendPlan(Worker& worker) {
+  const pb::Options& options = run_.options();
+  pb::ToWorker message;
+  pb::ToWorker::Plan& plan = *message.mutable_plan();
+  *plan.mutable_history() = run_.history();
+  const std::vector<int> descriptors = slots_.Describe(slots_.All(), *plan.mutable_slots());
+  for (pb::Slot& slot : *plan.mutable_slots()) {
+    slot.set_being_saved(saver_.IsSaving(slot.id()));
+    if (slot.being_saved()) worker.talk().awaited_saves.insert(slot.id());
+  }
+  if (FaultIsAhead()) plan.set_furthest_step(furthest_step_);
+  if (terms_.older_than) plan.set_older_than(*terms_.older_than);
+  if (terms_.diagnose_until) plan.set_diagnose_until(*terms_.diagnose_until);
+  plan.set_predecessor_alive(terms_.predecessor_alive);
+  if (options.has_resume_step() && !resume_step_done_) plan.set_resume_step(options.resume_step());
+  for (pb::Injection& injection : run_.PendingInjections()) {
+    *plan.add_injections() = std::move(injection);
+  }
+  if (no_device_slots_ || options.has_device_slots()) {
+    plan.set_device_slots(no_device_slots_ ? 0 : options.device_slots());
+  }
+  if (no_host_slots_ || options.has_host_slots()) {
+    plan.set_host_slots(no_host_slots_ ? 0 : options.host_slots());
+  }
+  worker.talk().awaits_plan = false;
+  worker.talk().has_plan = true;
+  worker.Send(message, descriptors);
+}
+
+void LibraryRun::NoteRestored(const pb::FromWorker::Restored& restored) {
+  furthest_step_ = std::max(furthest_step_, restored.id().step());
+  saver_.set_state_bytes(restored.state_bytes());
+  if (restored.tier() == pb::DISK || restored.tier() == pb::MIRROR) {
+    saver_.NoteOnDisk(restored.id());
+    mirrorer_.Request();  // An earlier command may have left it behind.
+  }
+
+  pb::Event event;
+  pb::Event::Restored& record = *event.mutable_restored();
+  record.set_tier(restored.tier());
+  *record.mutable_id() = restored.id();
+  record.set_finished(restored.finished());
+  *record.mutable_passed_over() = restored.passed_over();
+  record.set_state_bytes(restored.state_bytes());
+  record.set_uses_gpu(restored.uses_gpu());
+  if (const std::optional<int64_t> seen_ns = std::exchange(fault_seen_ns_, std::nullopt)) {
+    const int64_t resumed_ns = std::clamp(restored.monotonic_ns(), *seen_ns, MonotonicNanos());
+    record.set_recovery_ms(static_cast<double>((resumed_ns - *seen_ns) / 1000) / 1000);
+  }
+  if (const std::string text = DescribeRestore(record); !text.empty()) around_.console.Say(text);
+  recorder_.Record(std::move(event));
+  recorded_step_ = restored.id().step();
+  RecordProgressAfter(kFirstProgressWait);
+}
+
+absl::Status LibraryRun::StartLineage(const pb::Fork& fork) {
+  RETURN_IF_ERROR(run_.Fork(fork));
+  // The user abandoned the later steps, so doing them again is progress.
+  if (run_.options().has_resume_step() && !std::exchange(resume_step_done_, true)) {
+    furthest_step_ = fork.step();
+  }
+  mirrorer_.Request();
+  return absl::OkStatus();
+}
+
+void LibraryRun::GiveUpMemory(pb::FailureKind kind) {
+  (kind == pb::DEVICE_OOM ? no_device_slots_ : no_host_slots_) = true;
+  if (!saver_.Land().ok()) return;  // The slots hold the only copy.
+  slots_.DropTier(pb::DEVICE);
+  slots_.DropTier(pb::HOST);
+}
+
+void LibraryRun::DistrustGpu() {
+  no_device_slots_ = true;
+  slots_.DropTier(pb::DEVICE);
+}
+
+absl::Status LibraryRun::SkipStep(int64_t step) {
+  pb::Fork fork;
+  fork.set_step(step);
+  fork.set_reason(absl::StrCat("step ", step, " faults every time"));
+  fork.add_skipped_steps(step);
+  RETURN_IF_ERROR(StartLineage(fork));
+  pb::Event event;
+  event.mutable_skipped()->set_step(step);
+  recorder_.Record(std::move(event));
+  return absl::OkStatus();
+}
+
+int LibraryRun::skips_left() const {
+  return run_.options().skip_budget() - static_cast<int>(SkippedSteps(run_.history()).size());
+}
+
+bool LibraryRun::has_state() const {
+  return run_.had_state() || saver_.on_disk() || !slots_.Committed(run_.history()).empty();
+}
+
+void LibraryRun::RecordProgress() {
+  const std::optional<int64_t> step = worker_->StepsDone();
+  if (!step || terms_.diagnose_until || std::exchange(recorded_step_, step) == step) return;
+  pb::Event event;
+  event.mutable_progress()->set_step(*step);
+  event.mutable_progress()->set_total_steps(std::max<int64_t>(worker_->board().total_steps, 0));
+  recorder_.Record(std::move(event));
+}
+
+void LibraryRun::RecordProgressAfter(absl::Duration wait) {
+  next_progress_ = around_.loop.After(wait, [this, wait] {
+    RecordProgress();
+    RecordProgressAfter(std::min(wait * 1.25, kLongestProgressWait));
+  });
+}
+
+void LibraryRun::TellSaved(const pb::ToWorker::Saved& saved) {
+  if (worker_ == nullptr || worker_->talk().awaited_saves.erase(saved.slot()) == 0) return;
+  pb::ToWorker message;
+  *message.mutable_saved() = saved;
+  worker_->Send(message);
+}
+
+}  // namespace relight

@@ -1,0 +1,74 @@
+// What outlives the attempts of a program that uses the library: its snapshots, how far it has
+// come, and the terms on which the next worker resumes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "recovery/supervisor/mirrorer.h"
+#include "recovery/supervisor/saver.h"
+#include "recovery/supervisor/worker.h"
+
+namespace relight {
+
+class LibraryRun {
+ public:
+  // For one attempt's Plan.
+  struct Terms {
+    std::optional<int64_t> older_than;
+    std::optional<int64_t> diagnose_until;
+    bool predecessor_alive = false;
+  };
+
+  LibraryRun(Surroundings& around, const Invocation& invocation, RunDirectory& run,
+             Recorder& recorder, Mirrorer& mirrorer);
+
+  // `worker` must live until EndAttempt.
+  void BeginAttempt(Worker& worker, const Terms& terms);
+  // Returns whether the attempt got beyond every one before it.
+  bool EndAttempt();
+  // The next restore completes the recovery from a fault seen then.
+  void NoteFault(int64_t seen_ns);
+  void NotePredecessorGone();
+
+  void SendPlan(Worker& worker);
+  void NoteRestored(const pb::FromWorker::Restored& restored);
+  absl::Status StartLineage(const pb::Fork& fork);
+
+  // Leaves the state on disk, and takes no more memory of that kind. Needs every worker gone.
+  void GiveUpMemory(pb::FailureKind kind);
+  void DistrustGpu();
+  absl::Status SkipStep(int64_t step);
+  int skips_left() const;
+
+  bool has_state() const;
+  int64_t furthest_step() const { return furthest_step_; }
+  Slots& slots() { return slots_; }
+  Saver& saver() { return saver_; }
+
+ private:
+  bool FaultIsAhead() const;
+  void RecordProgress();
+  void RecordProgressAfter(absl::Duration wait);
+  void TellSaved(const pb::ToWorker::Saved& saved);
+
+  Surroundings& around_;
+  RunDirectory& run_;
+  Recorder& recorder_;
+  Mirrorer& mirrorer_;
+  Slots slots_;
+  Saver saver_;
+
+  Worker* worker_ = nullptr;
+  Terms terms_;
+  int64_t furthest_step_ = 0;  // Without the attempt under way.
+  bool fault_ahead_ = false;
+  std::optional<int64_t> fault_seen_ns_;
+  bool resume_step_done_ = false;
+  bool no_device_slots_ = false;
+  bool no_host_slots_ = false;
+  std::optional<int64_t> recorded_step_;
+  EventLoop::Watch next_progress_;
+};
+
+}  // namespace relight

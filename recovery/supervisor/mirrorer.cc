@@ -1,0 +1,112 @@
+#include "recovery/supervisor/mirrorer.h"
+
+#include <utility>
+
+#include "proto/json.h"
+#include "recovery/scripts/find.h"
+#include "recovery/scripts/mirror.h"
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kPassLimit = absl::Hours(3);
+constexpr absl::Duration kRetryWait = absl::Seconds(30);
+constexpr absl::Duration kLookInterval = absl::Seconds(5);
+
+std::string Lag(const pb::ErrandReply::Mirrored& mirrored) {
+  return mirrored.lag_steps() > 0 ? absl::StrCat(" by ", mirrored.lag_steps(), " steps") : "";
+}
+
+}  // namespace
+
+Mirrorer::Mirrorer(Surroundings& around, const RunDirectory& run, Recorder& recorder)
+    : around_(around), run_(run), recorder_(recorder), errand_(around) {}
+
+bool Mirrorer::enabled() const {
+  return !run_.options().mirror().empty() && !run_.options().diagnose();
+}
+
+void Mirrorer::Request() {
+  if (!enabled() || !run_.is_open()) return;
+  wanted_ = true;
+  if (!errand_.running() && !finishing_) StartPass(/*last=*/false);
+}
+
+void Mirrorer::FollowScript() {
+  if (!enabled() || run_.options().checkpoints().empty()) return;
+  next_look_ = around_.loop.After(kLookInterval, [this] {
+    const uint64_t signature = ScriptCheckpointSignature(run_.options().checkpoints());
+    if (std::exchange(script_signature_, signature) != signature || latest_.waiting() > 0) {
+      Request();
+    }
+    FollowScript();
+  });
+}
+
+void Mirrorer::StartPass(bool last) {
+  wanted_ = false;
+  retry_ = {};
+  pb::ErrandRequest request;
+  *request.mutable_mirror()->mutable_options() = run_.options();
+  *request.mutable_mirror()->mutable_history() = run_.history();
+  request.mutable_mirror()->set_last(last);
+  errand_.Start(request, {}, kPassLimit, [this](const pb::ErrandReply& reply) {
+    if (!std::exchange(aborting_, false)) EndPass(reply);
+  });
+}
+
+void Mirrorer::EndPass(const pb::ErrandReply& reply) {
+  const bool was_failing = !error_.empty();
+  error_ = reply.error();
+  latest_ = reply.mirrored();
+  if (!error_.empty() || was_failing || latest_.has_step() || latest_.files() > 0) {
+    pb::Event event;
+    pb::Event::Mirrored& mirrored = *event.mutable_mirrored();
+    if (latest_.has_step()) mirrored.set_step(latest_.step());
+    mirrored.set_error(ValidUtf8(error_));
+    mirrored.set_seconds(absl::ToDoubleSeconds(errand_.elapsed()));
+    mirrored.set_files(latest_.files());
+    recorder_.Record(std::move(event));
+  }
+  if (finishing_) return;
+
+  if (error_.empty()) {
+    if (was_failing) around_.console.Say("the mirror has caught up");
+  } else {
+    if (!was_failing) {
+      around_.console.Say("the mirror is behind", Lag(latest_), ", and will be retried: ", error_);
+    }
+    retry_ = around_.loop.After(kRetryWait, [this] { Request(); });
+  }
+  if (wanted_) StartPass(/*last=*/false);
+}
+
+void Mirrorer::Finish(bool uses_library, absl::Duration limit) {
+  if (!enabled()) return;
+  finishing_ = true;
+  retry_ = {};
+  next_look_ = {};
+  const bool has_glob = !run_.options().checkpoints().empty();
+  const auto idle = [this] { return !errand_.running(); };
+  if (run_.is_open() && (has_glob || wanted_ || !error_.empty())) {
+    // A pass that is under way may be busy with an older checkpoint.
+    aborting_ = errand_.running();
+    errand_.Abort();
+    if (around_.Await(idle)) StartPass(/*last=*/true);
+  }
+  // A stop request that comes meanwhile brings its own, shorter limit.
+  if (!around_.stop.requested()) around_.Await([&] { return idle() || around_.stop.requested(); });
+  if (!around_.Await(idle, limit)) error_ = "the last copy did not finish in time";
+
+  if (!error_.empty()) {
+    around_.console.Say("the mirror is left behind", Lag(latest_), ": ", error_,
+                        "\nthe same command on this machine brings it up to date");
+  } else if (!uses_library && latest_.matches() == 0) {
+    ScriptMirrorOptions options;
+    options.glob = run_.options().checkpoints();
+    options.mirror_dir = run_.options().mirror();
+    around_.console.Say(NothingToMirror(options));
+  }
+}
+
+}  // namespace relight

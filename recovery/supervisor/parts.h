@@ -1,0 +1,35 @@
+// The parts of a supervisor, wired together. Each may use those above it.
+#pragma once
+
+#include "recovery/supervisor/conversation.h"
+#include "recovery/supervisor/crew.h"
+#include "recovery/supervisor/examiner.h"
+#include "recovery/supervisor/hang_watch.h"
+
+namespace relight {
+
+struct Parts {
+  explicit Parts(const Invocation& asked) : invocation(asked), uses_library(asked.uses_library) {}
+
+  // A command that starts over could overwrite its own good checkpoint.
+  bool MayRestart() const {
+    const pb::Options& options = run.options();
+    return uses_library || !options.checkpoints().empty() || !options.resume_args().empty() ||
+           options.has_max_restarts();
+  }
+
+  const Invocation& invocation;
+  bool uses_library;  // Once any worker has said Hello.
+
+  Surroundings around;
+  Recorder recorder{around};
+  RunDirectory run{around, invocation, recorder};
+  Mirrorer mirrorer{around, run, recorder};
+  Crew crew{around, invocation, run};
+  LibraryRun library{around, invocation, run, recorder, mirrorer};
+  Conversation conversation{around, run, recorder, library};
+  Examiner examiner{around, invocation, run};
+  HangWatch hang_watch{around.loop};
+};
+
+}  // namespace relight

@@ -1,0 +1,67 @@
+#include "recovery/supervisor/recorder.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "proto/json.h"
+
+namespace relight {
+namespace {
+
+constexpr size_t kMaxFirstEvents = 64;
+// A trainer may report a metric at every step for weeks.
+constexpr int64_t kNanosPerMeasurement = 500'000'000;
+constexpr int64_t kMeasurementBurst = 2000;
+
+}  // namespace
+
+void Recorder::Attach(const pb::Options& options) {
+  dir_ = options.dir();
+  for (pb::Event& event : first_events_) {
+    if (event.has_started()) *event.mutable_started()->mutable_options() = options;
+    Append(event, Durability::kLazy).IgnoreError();
+  }
+}
+
+void Recorder::SetHook(const std::string& command) {
+  if (command == hook_command_) return;
+  hook_command_ = command;
+  hook_ = std::make_unique<HookRunner>(
+      around_.loop, command, [this](const std::string& warning) { around_.console.Say(warning); });
+}
+
+void Recorder::Finish(absl::Duration limit) {
+  if (hook_ == nullptr) return;
+  around_.Await([this] { return hook_->idle(); }, limit);
+  hook_->Finish(absl::ZeroDuration());
+}
+
+absl::Status Recorder::Write(pb::Event event, Durability durability) {
+  const bool measurement = event.has_metric() || event.has_timing();
+  if (measurement && !MayRecordMeasurement()) return absl::OkStatus();
+  event.set_unix_ms(absl::ToUnixMillis(absl::Now()));
+  event.set_attempt(attempt_);
+  absl::Status status = Append(event, durability);
+  if (hook_ != nullptr && !measurement && !event.has_progress()) hook_->Post(ToJson(event));
+  if (first_events_.size() < kMaxFirstEvents) first_events_.push_back(std::move(event));
+  return status;
+}
+
+absl::Status Recorder::Append(const pb::Event& event, Durability durability) {
+  if (dir_.empty()) return absl::OkStatus();
+  absl::Status status = AppendToJournal(dir_, event, durability);
+  if (!status.ok() && !failing_) {
+    around_.console.Say(status.message(), ". The run goes on, with a gap in its journal.");
+  }
+  failing_ = !status.ok();
+  return status;
+}
+
+bool Recorder::MayRecordMeasurement() {
+  const int64_t now = MonotonicNanos();
+  if (measurements_paid_until_ns_ > now + kMeasurementBurst * kNanosPerMeasurement) return false;
+  measurements_paid_until_ns_ = std::max(measurements_paid_until_ns_, now) + kNanosPerMeasurement;
+  return true;
+}
+
+}  // namespace relight

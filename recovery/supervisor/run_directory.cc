@@ -1,0 +1,189 @@
+#include "recovery/supervisor/run_directory.h"
+
+#include <cstdlib>
+#include <random>
+
+#include "absl/strings/str_format.h"
+#include "base/exit_code.h"
+#include "base/status_macros.h"
+#include "checkpoint/store/history.h"
+#include "proto/json.h"
+#include "recovery/options/injections.h"
+#include "recovery/supervisor/errand.h"
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kListingLimit = absl::Minutes(10);
+constexpr absl::Duration kCopyingLimit = absl::Hours(6);
+
+absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
+
+}  // namespace
+
+RunDirectory::RunDirectory(Surroundings& around, const Invocation& invocation, Recorder& recorder)
+    : around_(around), invocation_(invocation), recorder_(recorder) {}
+
+absl::Status RunDirectory::Configure(const Settings& code) {
+  SettingLayers layers = invocation_.settings;
+  layers.code = code;
+  layers.code.insert(code_.begin(), code_.end());
+  ASSIGN_OR_RETURN(pb::Options options, ResolveOptions(layers, invocation_.working_dir));
+  if (options.dir().empty()) options.set_dir(default_dir_);
+
+  if (!code.empty() && (options.checkpoints() != options_.checkpoints() ||
+                        options.resume_args() != options_.resume_args() ||
+                        options.diagnose() != options_.diagnose())) {
+    return Misuse(
+        "checkpoints, resume-args and diagnose shape how the program is started, so it cannot set "
+        "them. Give them to `relight run`.");
+  }
+  if (options.dir() != options_.dir() && code_.count("dir") > 0) {
+    return Misuse(absl::StrCat("the program opened ", options_.dir(), " and then ", options.dir(),
+                               ". One command has one run directory."));
+  }
+  if (options.dir() != options_.dir() || options.mirror() != options_.mirror() ||
+      options.fresh() != options_.fresh()) {
+    if (settled_) return Misuse("the program changed mirror or fresh after training had begun.");
+    if (!options.dir().empty()) RETURN_IF_ERROR(Open(options));
+  }
+  code_ = std::move(layers.code);
+  options_ = std::move(options);
+  around_.stop.Configure(options_);
+  recorder_.SetHook(options_.on_event());
+  return absl::OkStatus();
+}
+
+absl::Status RunDirectory::OpenDefault() {
+  if (is_open()) return absl::OkStatus();
+  default_dir_ = invocation_.DefaultDir();
+  absl::Status status = Configure({});
+  if (!status.ok()) default_dir_.clear();
+  return status;
+}
+
+absl::Status RunDirectory::Open(const pb::Options& options) {
+  std::unique_ptr<RunLock> new_lock;
+  if (options.dir() != options_.dir()) {
+    LockOptions lock_options;
+    lock_options.command = ValidUtf8(ShellWords(invocation_.command));
+    ASSIGN_OR_RETURN(new_lock, RunLock::Acquire(RealFileSystem(), options.dir(), lock_options));
+  }
+  // Until the mirror is known, loading the history could name a new run beside the mirror's.
+  RETURN_IF_ERROR(Prepare(options, /*load_history=*/!options.mirror().empty()));
+  if (new_lock == nullptr && !options.fresh()) return absl::OkStatus();
+
+  if (new_lock != nullptr) {
+    lock_ = std::move(new_lock);
+    RefreshLock();
+  }
+  ReadEarlierCommands(options.dir());
+  recorder_.Attach(options);
+  return absl::OkStatus();
+}
+
+absl::Status RunDirectory::Prepare(const pb::Options& options, bool load_history) {
+  pb::ErrandRequest request;
+  *request.mutable_prepare()->mutable_options() = options;
+  request.mutable_prepare()->set_load_history(load_history);
+  const bool copies = !options.checkpoints().empty() && !options.mirror().empty();
+  const auto reply = RunErrand(around_, request, copies ? kCopyingLimit : kListingLimit);
+  if (!reply.ok()) {
+    if (ExitCodeOf(reply.status(), 0) != 0) return reply.status();
+    return ExitError(kExitCouldNotSave, absl::StrCat("cannot open the run in ", options.dir(), ": ",
+                                                     reply.status().message()));
+  }
+  const pb::ErrandReply::Prepared& prepared = reply->prepared();
+  if (!prepared.set_aside().empty()) {
+    around_.console.Say("starting over; the old state is now in ", prepared.set_aside());
+  }
+  had_state_ = prepared.has_state();
+  history_ = prepared.history();
+  return absl::OkStatus();
+}
+
+absl::Status RunDirectory::Settle() {
+  if (history_.run_id().empty()) {
+    pb::Options options = options_;
+    options.set_fresh(false);  // That is done.
+    RETURN_IF_ERROR(Prepare(options, /*load_history=*/true));
+  }
+  settled_ = true;
+  return absl::OkStatus();
+}
+
+void RunDirectory::ReadEarlierCommands(const std::string& dir) {
+  fired_injections_.clear();
+  std::optional<pb::Event::Started> last;
+  ReadJournal(dir, [&](const pb::Event& event) {
+    if (event.has_started()) last = event.started();
+    if (event.has_injected()) {
+      fired_injections_.emplace(event.injected().kind(), event.injected().step());
+    }
+  }).IgnoreError();
+  if (!last) return;
+  if (!wandb_run_id_given_out_) wandb_run_id_ = last->wandb_run_id();
+
+  // The first word is left out: one program goes by many paths.
+  const auto& before = last->command();
+  const std::vector<std::string>& now = invocation_.command;
+  const auto same = [](const std::string& a, const std::string& b) { return a == ValidUtf8(b); };
+  if (!before.empty() &&
+      !std::equal(before.begin() + 1, before.end(), now.begin() + 1, now.end(), same)) {
+    around_.console.Say("the arguments have changed since the last run in ", dir,
+                        "; --fresh would start over\n  before: ",
+                        ShellWords({before.begin(), before.end()}), "\n  now:    ", ShellWords(now));
+  }
+}
+
+const std::string& RunDirectory::WandbRunId() {
+  if (std::exchange(wandb_run_id_given_out_, true)) return wandb_run_id_;
+  if (const char* users = std::getenv("WANDB_RUN_ID"); users != nullptr && *users != '\0') {
+    wandb_run_id_ = users;
+  }
+  if (wandb_run_id_.empty()) wandb_run_id_ = history_.run_id();  // The mirror knows this one.
+  if (wandb_run_id_.empty()) {
+    std::random_device random;
+    wandb_run_id_ = absl::StrFormat("%08x%08x", random(), random());
+  }
+  return wandb_run_id_;
+}
+
+void RunDirectory::RefreshLock() {
+  if (!lock_->needs_refresh()) return;
+  next_refresh_ = around_.loop.After(RunLock::kRefreshInterval, [this] {
+    const absl::Status status = lock_->Refresh();
+    if (ExitCodeOf(status, 0) == kExitUsage) {
+      ownership_ = status;
+    } else {
+      RefreshLock();
+    }
+  });
+}
+
+absl::Status RunDirectory::Fork(const pb::Fork& fork) {
+  ASSIGN_OR_RETURN(history_, AppendFork(RealFileSystem(), options_.dir(), history_, fork));
+  return absl::OkStatus();
+}
+
+std::vector<pb::Injection> RunDirectory::PendingInjections() const {
+  auto fired = fired_injections_;
+  std::vector<pb::Injection> pending;
+  for (pb::Injection& injection :
+       ParseInjections(options_.inject()).value_or(std::vector<pb::Injection>())) {
+    if (injection.every_time() || fired.extract({injection.kind(), injection.step()}).empty()) {
+      pending.push_back(std::move(injection));
+    }
+  }
+  return pending;
+}
+
+absl::Status RunDirectory::RecordInjection(const pb::Injection& injection) {
+  fired_injections_.emplace(injection.kind(), injection.step());
+  pb::Event event;
+  event.mutable_injected()->set_kind(injection.kind());
+  event.mutable_injected()->set_step(injection.step());
+  return recorder_.RecordDurably(std::move(event));
+}
+
+}  // namespace relight

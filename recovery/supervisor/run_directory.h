@@ -1,0 +1,72 @@
+// The run's options and its directory: the lock, the history and what earlier commands left.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "checkpoint/store/run_lock.h"
+#include "proto/control.pb.h"
+#include "recovery/supervisor/invocation.h"
+#include "recovery/supervisor/recorder.h"
+
+namespace relight {
+
+class RunDirectory {
+ public:
+  RunDirectory(Surroundings& around, const Invocation& invocation, Recorder& recorder);
+
+  // Adds settings made in code, and opens the directory if the options now name one. On error the
+  // options stay as they were.
+  absl::Status Configure(const Settings& code);
+  // Opens the command's default directory, unless another is open.
+  absl::Status OpenDefault();
+  // Loads the history. From here on the directory and the mirror cannot change.
+  absl::Status Settle();
+
+  // Durably starts the next lineage.
+  absl::Status Fork(const pb::Fork& fork);
+
+  std::vector<pb::Injection> PendingInjections() const;
+  absl::Status RecordInjection(const pb::Injection& injection);
+
+  bool is_open() const { return lock_ != nullptr; }
+  const pb::Options& options() const { return options_; }
+  const pb::History& history() const { return history_; }
+  bool had_state() const { return had_state_; }
+  // The same for all attempts and, if the directory is open by the first call, for all commands.
+  const std::string& WandbRunId();
+  // Not OK once another run has taken the directory over.
+  const absl::Status& ownership() const { return ownership_; }
+
+ private:
+  absl::Status Open(const pb::Options& options);
+  absl::Status Prepare(const pb::Options& options, bool load_history);
+  void ReadEarlierCommands(const std::string& dir);
+  void RefreshLock();
+
+  Surroundings& around_;
+  const Invocation& invocation_;
+  Recorder& recorder_;
+  Settings code_;
+  std::string default_dir_;  // Empty until it is needed.
+  pb::Options options_;
+
+  std::unique_ptr<RunLock> lock_;
+  EventLoop::Watch next_refresh_;
+  absl::Status ownership_;
+
+  pb::History history_;
+  bool settled_ = false;
+  bool had_state_ = false;
+  std::string wandb_run_id_;
+  bool wandb_run_id_given_out_ = false;
+  std::multiset<std::pair<std::string, int64_t>> fired_injections_;
+};
+
+}  // namespace relight

@@ -1,0 +1,38 @@
+// The snapshots that outlive a worker because the supervisor holds their descriptors.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "base/unique_fd.h"
+#include "proto/control.pb.h"
+
+namespace relight {
+
+class Slots {
+ public:
+  absl::Status Hold(const pb::Slot& slot, std::vector<UniqueFd> descriptors);
+  void Drop(uint64_t id) { held_.erase(id); }
+  void DropTier(pb::Tier tier);
+
+  std::vector<uint64_t> All() const;
+  // The states that the slots' marks vouch for, by slot, without those that `history` abandons.
+  std::map<uint64_t, pb::StateId> Committed(const pb::History& history) const;
+
+  // Adds those of `ids` that are still held to a message, and returns the descriptors to go with it.
+  std::vector<int> Describe(const std::vector<uint64_t>& ids,
+                            google::protobuf::RepeatedPtrField<pb::Slot>& into) const;
+
+ private:
+  struct Held {
+    pb::Slot slot;
+    std::vector<UniqueFd> descriptors;
+  };
+
+  std::map<uint64_t, Held> held_;
+};
+
+}  // namespace relight

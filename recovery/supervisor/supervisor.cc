@@ -1,0 +1,70 @@
+#include "recovery/supervisor/supervisor.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <utility>
+
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "base/version.h"
+#include "proto/json.h"
+#include "recovery/supervisor/ladder.h"
+
+namespace relight {
+namespace {
+
+void RecordStart(Parts& parts) {
+  pb::Event event;
+  pb::Event::Started& started = *event.mutable_started();
+  started.set_pid(getpid());
+  char host[256] = {};
+  gethostname(host, sizeof host - 1);
+  started.set_host(ValidUtf8(host));
+  for (const std::string& word : parts.invocation.command) started.add_command(ValidUtf8(word));
+  started.set_working_dir(ValidUtf8(parts.invocation.working_dir));
+  *started.mutable_options() = parts.run.options();
+  started.set_version(kVersion);
+  started.set_wandb_run_id(ValidUtf8(parts.run.WandbRunId()));
+  parts.recorder.Record(std::move(event));
+}
+
+absl::StatusOr<Ending> Run(Parts& parts) {
+  const Invocation& invocation = parts.invocation;
+  // Mistakes in the options are caught before anything is written.
+  ASSIGN_OR_RETURN(const pb::Options asked,
+                   ResolveOptions(invocation.settings, invocation.working_dir));
+  ASSIGN_OR_RETURN(ScriptRun script, ScriptRun::Create(asked));
+  RETURN_IF_ERROR(parts.run.Configure({}));
+  // Other commands get a directory when they name one or fail.
+  if (asked.diagnose() || !asked.checkpoints().empty() || !asked.resume_args().empty()) {
+    RETURN_IF_ERROR(parts.run.OpenDefault());
+  }
+  RecordStart(parts);
+  parts.mirrorer.FollowScript();
+  return Ladder(parts, std::move(script)).Climb();
+}
+
+}  // namespace
+
+int RunSupervisor(const Invocation& invocation) {
+  Parts parts(invocation);
+  StopRequest& stop = parts.around.stop;
+  auto signals = Signals::Create(parts.around.loop, [&](const Signal& signal) {
+    if (IsStopSignal(signal.number)) return stop.OnSignal(signal);
+    if (signal.number == SIGCONT) parts.hang_watch.Restart();
+    parts.crew.FollowWindowSize();
+  });
+  if (!signals.ok()) {
+    Say(signals.status().message());
+    return kExitGaveUp;
+  }
+  absl::StatusOr<Ending> ending = Run(parts);
+  if (!ending.ok()) ending = stop.requested() ? Ending::Stopped(stop) : Ending::Failed(ending.status());
+  // Signals stay blocked to the end, so that a late one cannot change the exit code.
+  [[maybe_unused]] static const Signals* const kept = signals->release();
+  return Conclude(parts, *std::move(ending));
+}
+
+}  // namespace relight
