@@ -20,7 +20,7 @@ struct Flags {
   bool json = false;
   bool brief = false;
   bool gpu_only = false;
-  double time_limit = 60;
+  int time_limit = 60;
   std::string python;
   std::string dir;
   std::vector<std::string> command;
@@ -71,7 +71,7 @@ void AddDoctor(CLI::App& app, int& exit_code) {
       ->excludes(python, dir, words);
   command.add_option("--time-limit", flags->time_limit, "For each check (default: 60)")
       ->type_name("SECONDS")
-      ->check(CLI::Range(0.001, 86400.0).description(""));
+      ->check(CLI::Range(1, 86400).description(""));
   command.callback([flags, &exit_code] { exit_code = RunDoctor(*flags); });
 }
 

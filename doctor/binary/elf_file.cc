@@ -18,7 +18,7 @@ constexpr uint64_t kMaxNameBytes = 16 << 20;
 absl::StatusOr<ElfFile> ElfFile::Open(const std::string& path) {
   ElfFile elf;
   elf.file_.reset(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));  // It may be a FIFO.
-  struct stat status {};
+  struct stat status{};
   if (!elf.file_.valid() || fstat(elf.file_.get(), &status) != 0) {
     return absl::ErrnoToStatus(errno, "cannot open it");
   }

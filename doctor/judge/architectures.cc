@@ -93,14 +93,16 @@ void JudgeOn(const Gpu& gpu, int driver, const std::vector<Kernels>& all, const 
     } else if (fit == Fit::kPtx && code.cuda_version() > driver) {
       check.Add(severity,
                 absl::StrCat(code.path(), " has only PTX for ", the_gpu, ". It is from CUDA ",
-                             CudaName(code.cuda_version()), ", and the driver compiles PTX only up "
-                             "to CUDA ", CudaName(driver), "."),
+                             CudaName(code.cuda_version()),
+                             ", and the driver compiles PTX only up "
+                             "to CUDA ",
+                             CudaName(driver), "."),
                 fix + " Or update the driver.");
     } else if (role == Kernels::kBinary && unfit != code.units().end()) {
-      check.Warning(absl::StrCat("Some kernels of ", code.path(), " were built only for ",
-                                 absl::StrJoin(unfit->targets(), ", "), ", which ", the_gpu,
-                                 " cannot run."),
-                    fix);
+      check.Warning(
+          absl::StrCat("Some kernels of ", code.path(), " were built only for ",
+                       absl::StrJoin(unfit->targets(), ", "), ", which ", the_gpu, " cannot run."),
+          fix);
     } else if (role == Kernels::kExtension) {
       continue;
     } else if (fit == Fit::kPtx) {

@@ -19,13 +19,16 @@ constexpr size_t kMaxProcessesShown = 8;
 // Errors of cuInit that lie in the installation, not in the GPU.
 const char* FixForDriverError(std::string_view error) {
   constexpr std::pair<const char*, const char*> kFixes[] = {
-      {"(34)", "That libcuda.so.1 is the toolkit's stub. Take its `stubs` folder off "
-               "LD_LIBRARY_PATH."},
+      {"(34)",
+       "That libcuda.so.1 is the toolkit's stub. Take its `stubs` folder off "
+       "LD_LIBRARY_PATH."},
       {"(802)", "Start nvidia-fabricmanager, in the same version as the driver."},
-      {"(803)", "The driver's library and kernel module differ. Reboot if the driver was just "
-                "updated, and take any `compat` folder off LD_LIBRARY_PATH."},
-      {"(804)", "This GPU cannot use the cuda-compat package. Take its `compat` folder off "
-                "LD_LIBRARY_PATH, or update the driver."},
+      {"(803)",
+       "The driver's library and kernel module differ. Reboot if the driver was just "
+       "updated, and take any `compat` folder off LD_LIBRARY_PATH."},
+      {"(804)",
+       "This GPU cannot use the cuda-compat package. Take its `compat` folder off "
+       "LD_LIBRARY_PATH, or update the driver."},
       {"(805)", "Start the MPS daemon, or unset CUDA_MPS_PIPE_DIRECTORY."},
       {"(101)", "Name each GPU only once in CUDA_VISIBLE_DEVICES."},
   };
@@ -97,12 +100,12 @@ void JudgeUse(const Monitor::Card& card, const std::string& name, const Check& m
       break;
     }
     users.push_back(absl::StrCat("pid ", process.pid()));
-    if (process.bytes() > 0) absl::StrAppend(&users.back(), " (", FormatBytes(process.bytes()), ")");
+    if (process.bytes() > 0)
+      absl::StrAppend(&users.back(), " (", FormatBytes(process.bytes()), ")");
   }
-  const std::string summary =
-      absl::StrCat(name, " has ", FormatBytes(card.free_bytes()), " free of ",
-                   FormatBytes(card.total_bytes()), users.empty() ? "" : "; it is in use by ",
-                   absl::StrJoin(users, ", "), ".");
+  const std::string summary = absl::StrCat(
+      name, " has ", FormatBytes(card.free_bytes()), " free of ", FormatBytes(card.total_bytes()),
+      users.empty() ? "" : "; it is in use by ", absl::StrJoin(users, ", "), ".");
   // A container is not shown the processes outside it.
   if (card.free_bytes() < card.total_bytes() / 4 * 3) {
     memory.Warning(summary,
@@ -143,8 +146,9 @@ void JudgeMonitor(const Facts& facts, Report& report) {
                  "The driver was updated while it ran. Reboot.");
   } else if (!monitor.error().empty() && !facts.gpus().empty()) {
     Check(report, kEccCheck)
-        .Note(absl::StrCat("ECC errors and memory are unknown without NVML: ", monitor.error(), "."),
-              "In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES.");
+        .Note(
+            absl::StrCat("ECC errors and memory are unknown without NVML: ", monitor.error(), "."),
+            "In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES.");
   }
 
   for (const Monitor::Card& card : monitor.cards()) {

@@ -50,8 +50,8 @@ bool JudgeMixtures(const Facts& facts, std::string_view family, const Check& che
   }
   // The loader does not list the parts that cuDNN opens later. A trial does.
   for (const Trial& trial : facts.trials()) {
-    mixed = mixed || JudgeOneProcess(trial.subject(), {trial.loaded().begin(), trial.loaded().end()},
-                                     family, check);
+    mixed = mixed || JudgeOneProcess(trial.subject(),
+                                     {trial.loaded().begin(), trial.loaded().end()}, family, check);
   }
   return mixed;
 }
@@ -80,9 +80,9 @@ void JudgeCopies(const Facts& facts, std::string_view family, const Check& check
   if (copies.empty()) return;
   const std::string list = absl::StrJoin(copies, ", ");
   if (copies.size() == 1) return check.Ok(absl::StrCat("One copy of ", family, ": ", list, "."));
-  const std::string summary =
-      absl::StrCat(majors.size() > 1 ? "Mixed major versions" : absl::StrCat(copies.size(), " copies"),
-                   " of ", family, " are on the load path: ", list, ".");
+  const std::string summary = absl::StrCat(
+      majors.size() > 1 ? "Mixed major versions" : absl::StrCat(copies.size(), " copies"), " of ",
+      family, " are on the load path: ", list, ".");
   if (brings_its_own) return check.Note(summary);
   check.Warning(summary, kKeepOne);
 }
@@ -91,8 +91,8 @@ void JudgeCudnnVersion(const Program& program, const Check& check) {
   const int built = program.cudnn_built();
   const int loaded = program.cudnn_loaded();
   if (built == 0 || loaded == 0 || (built / 100 == loaded / 100 && built <= loaded)) return;
-  check.Problem(absl::StrCat(program.name(), " was built with cuDNN ", built / 100, ".", built % 100,
-                             " but loads ", loaded / 100, ".", loaded % 100, "."),
+  check.Problem(absl::StrCat(program.name(), " was built with cuDNN ", built / 100, ".",
+                             built % 100, " but loads ", loaded / 100, ".", loaded % 100, "."),
                 "Take that cuDNN's folder off LD_LIBRARY_PATH, or reinstall the framework so that "
                 "it gets its own.");
 }

@@ -10,7 +10,7 @@ namespace {
 
 void JudgeLaunch(const Facts& facts, const Check& check) {
   const Launch& launch = facts.launch();
-  if (!launch.not_found().empty()) {
+  if (launch.has_not_found()) {
     check.Problem(absl::StrCat("Found no program '", launch.not_found(), "' that can be run."),
                   "Check its spelling, its execute permission and PATH.");
   } else if (!launch.opaque().empty()) {

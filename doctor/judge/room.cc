@@ -17,8 +17,9 @@ std::string Describe(const Room& room) {
 void JudgeDisk(const Room& disk, const Check& check) {
   const std::string make_room = "Delete files there, or choose another folder with --dir.";
   const uint64_t checkpoint = disk.checkpoint_bytes();
-  const std::string summary = absl::StrCat(
-      Describe(disk), checkpoint == 0 ? "" : "; a checkpoint takes " + FormatBytes(checkpoint), ".");
+  const std::string summary =
+      absl::StrCat(Describe(disk),
+                   checkpoint == 0 ? "" : "; a checkpoint takes " + FormatBytes(checkpoint), ".");
   if (!disk.error().empty()) {
     check.Problem(absl::StrCat("Cannot write to ", disk.path(), ": ", disk.error(), "."),
                   "Choose a folder that you can write to with --dir.");
@@ -40,7 +41,8 @@ void JudgeDisk(const Room& disk, const Check& check) {
 
 void JudgeSharedMemory(const Room& room, const Check& check) {
   if (room.error().empty() && (room.total_bytes() == 0 || room.free_bytes() >= kTight)) {
-    return check.Ok(room.total_bytes() == 0 ? room.path() + " has no limit." : Describe(room) + ".");
+    return check.Ok(room.total_bytes() == 0 ? room.path() + " has no limit."
+                                            : Describe(room) + ".");
   }
   check.Warning(absl::StrCat(room.error().empty() ? Describe(room) : room.error(),
                              ". PyTorch's loader workers and NCCL fail when it fills."),

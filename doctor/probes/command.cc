@@ -108,12 +108,14 @@ void Resolve(Words words, Launch& launch) {
       return launch.set_python(path);
     }
     // These choose the program, or its environment, only as they run.
-    if (NameMatches(path, "(ba|da|z|k|c|tc)?sh|uv|poetry|pixi|conda|(micro)?mamba|make|docker|"
-                          "apptainer|singularity")) {
+    if (NameMatches(path,
+                    "(ba|da|z|k|c|tc)?sh|uv|poetry|pixi|conda|(micro)?mamba|make|docker|"
+                    "apptainer|singularity")) {
       break;
     }
-    if (NameMatches(path, "env|nohup|nice|time|timeout|stdbuf|setsid|taskset|numactl|srun|"
-                          R"((mpirun|mpiexec)(\.\w+)?)")) {
+    if (NameMatches(path,
+                    "env|nohup|nice|time|timeout|stdbuf|setsid|taskset|numactl|srun|"
+                    R"((mpirun|mpiexec)(\.\w+)?)")) {
       words = SkipLauncher(words, launch);
       continue;
     }

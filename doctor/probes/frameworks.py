@@ -19,7 +19,8 @@ import json
 import os
 import platform
 import re
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 SIDE = 64
 CHANNELS = 8

@@ -35,8 +35,9 @@ std::string RealPath(const std::string& path) {
 
 // They hold a great deal of code for chosen GPUs, and the trials speak for them.
 bool IsNvidias(const std::string& path) {
-  static const LazyRE2 kName = {"/lib(cu(blas|dnn|da|fft|rand|solver|sparse|pti|tensor|file)|"
-                                "nv|nccl|npp)[^/]*$"};
+  static const LazyRE2 kName = {
+      "/lib(cu(blas|dnn|da|fft|rand|solver|sparse|pti|tensor|file)|"
+      "nv|nccl|npp)[^/]*$"};
   return RE2::PartialMatch(path, *kName);
 }
 

@@ -39,7 +39,7 @@ Room Measure(const std::string& path) {
   fs::path folder = fs::absolute(path, error);
   while (!fs::exists(folder, error) && folder.has_relative_path()) folder = folder.parent_path();
 
-  struct statfs space {};
+  struct statfs space{};
   if (!fs::is_directory(folder, error)) {
     room.set_error(folder.string() + " is not a folder");
   } else if (access(folder.c_str(), W_OK) != 0 || statfs(folder.c_str(), &space) != 0) {

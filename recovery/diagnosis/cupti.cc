@@ -10,7 +10,7 @@
 namespace relight::cupti {
 namespace {
 
-constexpr const char* kNames[] = {"libcupti.so.13",   "libcupti.so.12", "libcupti.so.11.8",
+constexpr const char* kNames[] = {"libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8",
                                   "libcupti.so.11.7", "libcupti.so"};
 
 // Beside the CUDA libraries and plug-ins that are loaded, as a toolkit or pip lays them out.

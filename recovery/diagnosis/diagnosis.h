@@ -21,8 +21,7 @@ struct DiagnosticRerun {
 //
 // Never fails: with no GPU, the command comes back as it is and ReadDiagnosis says why.
 // The rerun still fails at the fault, but perhaps with another CUDA error and exit code, and the
-// program may be a child of the process started. Trying a means out can block for 15 s at most,
-// and needs a live Signals.
+// program may be a child of the process started. Trying a means out can block for 15 s at most.
 DiagnosticRerun PlanDiagnosticRerun(const std::vector<std::string>& command,
                                     const std::string& directory, bool device_assert = false);
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "recovery/diagnosis/records.h"
 #include "recovery/process/helper.h"
+#include "recovery/process/signals.h"
 
 namespace relight {
 namespace {
@@ -71,6 +72,7 @@ bool SanitizerWorks(const DiagnosticTools& tools) {
       UnderSanitizer(tools.sanitizer, "/dev/null", {tools.relight, "doctor-probe", "first-gpu"});
   job.time_limit = kTrialLimit;
   EventLoop loop;
+  const auto signals = Signals::Create(loop, [](Signal) {});  // Unless the caller has one.
   std::optional<bool> works;
   const auto helper =
       Helper::Start(loop, job, [&](const HelperResult& result) { works = result.status.ok(); });

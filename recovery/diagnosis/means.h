@@ -20,7 +20,7 @@ struct DiagnosticTools {
 // Looks around this machine, for the `relight` command at that path.
 DiagnosticTools FindDiagnosticTools(const std::string& relight);
 
-// PlanDiagnosticRerun with the given tools. Needs a live Signals.
+// PlanDiagnosticRerun with the given tools.
 DiagnosticRerun PlanWith(const DiagnosticTools& tools, const std::vector<std::string>& command,
                          const std::string& directory, bool device_assert);
 

@@ -108,8 +108,9 @@ Diagnosis ReadSanitizerLog(const fs::path& path, std::string& why_not) {
     return found.kernel.empty() || (indented && found.detail.size() < kMaxField);
   });
   if (found.kernel == "__assertfail") {
-    why_not = "a device-side assert failed, and compute-sanitizer did not say in which kernel. Set "
-              "RELIGHT_DIAGNOSE_WITH=trace";
+    why_not =
+        "a device-side assert failed, and compute-sanitizer did not say in which kernel. Set "
+        "RELIGHT_DIAGNOSE_WITH=trace";
     return {};
   }
   return found;
@@ -150,7 +151,8 @@ Diagnosis ReadTrace(const fs::path& path, std::string& why_not) {
     return true;
   });
   if (!found.source_location.empty()) {
-    found.detail += "; the line is where the kernel begins, and compute-sanitizer finds the exact one";
+    found.detail +=
+        "; the line is where the kernel begins, and compute-sanitizer finds the exact one";
   }
   return found;
 }

@@ -30,7 +30,8 @@ bool Has(std::string_view text, std::string_view part) {
 void Record(const std::string& lines) {
   const char* directory = std::getenv(records::kDirectoryVariable);
   if (directory == nullptr) return;
-  const std::string path = std::string(directory) + "/" + records::kTrace + std::to_string(getpid());
+  const std::string path =
+      std::string(directory) + "/" + records::kTrace + std::to_string(getpid());
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
   if (file < 0) return;
   [[maybe_unused]] const ssize_t written = write(file, (lines + "\n").data(), lines.size() + 1);
@@ -83,7 +84,8 @@ class Tracer {
         Has(call.function, "LaunchKernel") || Has(call.function, "LaunchCooperativeKernel");
     // Not all of the runtime's other functions return an error code.
     if (domain == cupti::kRuntimeApi && !graph && !kernel) return;
-    const bool faulted = call.returning != 0 && call.result != nullptr && IsKernelFault(*call.result);
+    const bool faulted =
+        call.returning != 0 && call.result != nullptr && IsKernelFault(*call.result);
     if (!graph && !kernel && !faulted) return;
 
     const std::lock_guard lock(mutex_);

@@ -69,9 +69,9 @@ TEST_F(Doctor, FailsABrokenGpu) {
 }
 
 TEST_F(Doctor, OutlivesADriverThatHangs) {
-  const auto [exit_code, report] = RunDoctor({"--gpu-only", "--time-limit", "0.3"}, With("hang"));
+  const auto [exit_code, report] = RunDoctor({"--gpu-only", "--time-limit", "1"}, With("hang"));
   EXPECT_EQ(exit_code, 69);
-  EXPECT_FINDING(report, "problem gpu", "did not finish within 300ms");
+  EXPECT_FINDING(report, "problem gpu", "did not finish within 1s");
 }
 
 TEST_F(Doctor, AFullGpuIsNotABrokenOne) {
@@ -146,6 +146,7 @@ TEST_F(Doctor, SaysWhatItCannotFindAndRunsNothing) {
   const auto examine = [&](const std::string& program) {
     return RunDoctor({"--", program}, With("none")).report;
   };
+  EXPECT_FINDING(examine(""), "problem program", "''");
   EXPECT_FINDING(examine("pyton"), "problem program", "'pyton'");
   EXPECT_FINDING(examine(Script("a.py", "#!/usr/bin/env pyton\n")), "problem program", "'pyton'");
   EXPECT_FINDING(examine(Script("loop", "#!" + dir_ / "loop")), "warning program", "Cannot tell");
@@ -211,7 +212,8 @@ TEST_F(DoctorOfPython, ExaminesOnlyTheFrameworkThatTheScriptImports) {
   const std::string script = Script("train.py", "from torch import nn\n");
   const std::string torchrun = Script(
       "torchrun", std::string("#!/bin/sh\n'''exec' \"") + kPython + "\" \"$0\" \"$@\"\n' '''\n");
-  const auto [exit_code, report] = RunDoctor({"--", torchrun, "--standalone", script}, With("none"));
+  const auto [exit_code, report] =
+      RunDoctor({"--", torchrun, "--standalone", script}, With("none"));
   EXPECT_FINDING(report, "note runtime", "PyTorch 1.13 uses CUDA 11.7");
   EXPECT_FALSE(Found(report, "problem program", "jax"));
 }

@@ -34,7 +34,8 @@ Report OnT4(const std::string& text) { return Judged(kT4 + text); }
 // A binary with this device code.
 std::string App(const std::string& code) {
   return "launch { binary: 'app' } programs { name: 'app' kernel_files: ['app', 'libk.so'] }"
-         "code { path: 'app' " + code + "}";
+         "code { path: 'app' " +
+         code + "}";
 }
 
 bool AllIsWell(Report report) {

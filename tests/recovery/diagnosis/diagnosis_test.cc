@@ -6,7 +6,6 @@
 
 #include "recovery/diagnosis/cupti.h"
 #include "recovery/diagnosis/means.h"
-#include "recovery/process/signals.h"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
 
@@ -30,8 +29,6 @@ class Plan : public ::testing::Test {
   }
 
   DiagnosticRerun Make(bool device_assert = false) {
-    EventLoop loop;
-    const auto signals = Must(Signals::Create(loop, [](Signal) {}));
     return PlanWith(tools_, kCommand, records_, device_assert);
   }
 
@@ -155,7 +152,8 @@ TEST_F(Reading, TakesAnAssertFromTheOutputEvenBehindAProgressBar) {
   const std::string log = "========= Warp assert\n=========     at __assertfail+0x19a0\n";
   std::string output;
   for (int i = 0; i < 2000; ++i) output += "\r 3/500 [00:01<02:00, 4it/s]";
-  output += "/src/k.cu:18: void Lookup(int): block: [1,0,0], thread: [2,0,0] Assertion `i` failed.\n";
+  output +=
+      "/src/k.cu:18: void Lookup(int): block: [1,0,0], thread: [2,0,0] Assertion `i` failed.\n";
   const Diagnosis found = Must(Read("sanitizer-7", log, output));
   EXPECT_EQ(found.kernel, "void Lookup(int)");
   EXPECT_EQ(found.source_location, "/src/k.cu:18");
@@ -221,10 +219,10 @@ constexpr int kOutOfMemory = 2;
 constexpr int kIllegalAddress = 700;
 
 TEST(Tracer, BlamesTheFirstLaunchThatFaults) {
-  const auto found = Trace({Returned("cuLaunchKernel", kFine, "before"),
-                            Returned("cuMemAlloc_v2", kOutOfMemory),
-                            Returned("cuLaunchKernelEx", kIllegalAddress, "guilty"),
-                            Returned("cuLaunchKernel", kIllegalAddress, "after")});
+  const auto found =
+      Trace({Returned("cuLaunchKernel", kFine, "before"), Returned("cuMemAlloc_v2", kOutOfMemory),
+             Returned("cuLaunchKernelEx", kIllegalAddress, "guilty"),
+             Returned("cuLaunchKernel", kIllegalAddress, "after")});
   EXPECT_EQ(Must(found).kernel, "guilty");
 }
 
@@ -235,8 +233,8 @@ TEST(Tracer, BlamesTheLastLaunchWhenAnotherCallSeesTheFault) {
 }
 
 TEST(Tracer, BlamesNoKernelForAGraph) {
-  const auto found = Trace({Returned("cuLaunchKernel", kFine, "captured"),
-                            Returned("cuGraphLaunch", kIllegalAddress)});
+  const auto found = Trace(
+      {Returned("cuLaunchKernel", kFine, "captured"), Returned("cuGraphLaunch", kIllegalAddress)});
   EXPECT_CONTAINS(found.status().message(), "CUDA graph");
 }
 

@@ -23,7 +23,8 @@ int main(int argc, char** argv) {
   std::fflush(stdout);
   float* values = nullptr;
   cudaStream_t stream = nullptr;
-  if (cudaMalloc(&values, 1024) != cudaSuccess || cudaStreamCreate(&stream) != cudaSuccess) return 2;
+  if (cudaMalloc(&values, 1024) != cudaSuccess || cudaStreamCreate(&stream) != cudaSuccess)
+    return 2;
 
   if (fault == "graph") cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
   Innocent<<<1, 32, 0, stream>>>(values);

@@ -1,6 +1,5 @@
 // Real faults in programs that know nothing of Relight.
 #include "recovery/diagnosis/means.h"
-#include "recovery/process/signals.h"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
 
@@ -21,8 +20,6 @@ class Diagnose : public ::testing::TestWithParam<std::string> {
     if (!tools_.gpu) GTEST_SKIP() << "no GPU";
     ASSERT_NE(tools_.tracer, "");
     tools_.wanted = GetParam();
-    EventLoop loop;
-    const auto signals = Must(Signals::Create(loop, [](Signal) {}));
     plan_ = PlanWith(tools_, {}, dir_ / "records", false);
     if (!traced() && plan_.command.empty()) GTEST_SKIP() << "no compute-sanitizer works here";
   }
@@ -42,10 +39,11 @@ class Diagnose : public ::testing::TestWithParam<std::string> {
   }
 
   void ExpectWildWriteAmid(const std::string& module, const std::string& step) {
-    const std::string look = "import importlib.util as u; exit(not all(map(u.find_spec, ['cupy', '" +
-                             module + "'])))";
+    const std::string look =
+        "import importlib.util as u; exit(not all(map(u.find_spec, ['cupy', '" + module + "'])))";
     if (RunCommand({"python3", "-c", look}).exit_code != 0) GTEST_SKIP() << "no CuPy or " << module;
-    const auto found = Rerun({"python3", "-c", "import " + module + "\n" + step + kWildWrite + step});
+    const auto found =
+        Rerun({"python3", "-c", "import " + module + "\n" + step + kWildWrite + step});
     EXPECT_NE(outcome_.exit_code, 0);
     ASSERT_OK(found) << outcome_.err;
     EXPECT_EQ(found->kernel, "wild_write");
