@@ -16,9 +16,13 @@ constexpr uint64_t kStepsToForget = 256;        // More than a stdout buffer hol
 constexpr uint64_t kLinesToRetry = 12;
 constexpr uint64_t kLinesOfLastWords = 2;
 
+constexpr std::string_view kRecoveredAdvice =
+    "The run was restarted after this, and the log shows no failure since. `relight status` lists "
+    "all of its faults.";
+
 // Whether a warning is the likely reason for a failure that names none.
 bool Explains(const Clue& warning, const Clue& failure) {
-  if (warning.rank > Rank::kMention || warning.kind == pb::USER_ERROR) return false;
+  if (warning.rank > Rank::kMention || warning.kind == pb::USER_ERROR || failure.rank == Rank::kReported) return false;
   if (warning.rank == Rank::kMention && failure.rank <= Rank::kAbort) return failure.kind != pb::KILLED;
   return failure.kind == pb::LIBRARY_FAILURE ||
          (warning.kind == pb::DEVICE_OOM && failure.kind == pb::CRASH && failure.rank == Rank::kAbort);
@@ -48,6 +52,21 @@ void Findings::Add(Clue clue) {
     if (SaysMore(clue)) same->clue = std::move(clue);
     same->clue.uncaught = uncaught;
   }
+}
+
+void Findings::AddReport(Clue report) {
+  const std::optional<Clue> cause = RootCause(/*failed=*/true);
+  if (cause && cause->kind == report.kind && report.advice.empty()) report.advice = cause->advice;
+  findings_.clear();
+  Add(std::move(report));
+}
+
+void Findings::NoteRestart() {
+  const std::optional<Clue> cause = RootCause(/*failed=*/true);
+  if (cause && cause->rank >= Rank::kFailure) {
+    recovered_ = Clue{pb::NO_FAILURE, cause->rank, cause->evidence, kRecoveredAdvice};
+  }
+  findings_.clear();
 }
 
 void Findings::NoteRetry() {
@@ -109,10 +128,12 @@ std::optional<Clue> Findings::RootCause(bool failed) const {
       (best == nullptr || (best->clue.rank < Rank::kFailure && best->clue.rank < earlier->clue.rank))) {
     best = earlier;
   }
-  if (best == nullptr || best->clue.rank == Rank::kSuspect) return std::nullopt;
+  static const std::optional<Clue> kNone;
+  const std::optional<Clue>& nothing = failed ? kNone : recovered_;
+  if (best == nullptr || best->clue.rank == Rank::kSuspect) return nothing;
   if (best->clue.rank == Rank::kMention && !failed &&
       now_.lines - best->last.lines >= kLinesOfLastWords) {
-    return std::nullopt;
+    return nothing;
   }
   for (const Finding& finding : findings_) {
     if (!Survived(finding) && Explains(finding.clue, best->clue)) return finding.clue;

@@ -19,7 +19,7 @@ struct Clue {
   std::string_view advice;
   bool uncaught = false;  // It was printed the way that a program's last words are.
 
-  bool IsSticky() const { return rank >= Rank::kFatal && kind != pb::ENVIRONMENT; }
+  bool IsSticky() const { return rank >= Rank::kFatal && rank <= Rank::kHardware && kind != pb::ENVIRONMENT; }
 };
 
 // Keeps one clue for each kind and rank. A clue that training went on after was survived, and gives
@@ -34,13 +34,15 @@ class Findings {
   void NoteRetry();
   // It says that training is over.
   void NoteFinished();
-  // A new attempt begins, or the run is known to have succeeded.
-  void Clear() { findings_.clear(); }
+  // A supervisor's verdict replaces all that led to it.
+  void AddReport(Clue report);
+  // A new attempt begins.
+  void NoteRestart();
 
   // Whether steps could still change the verdict. Most lines need not be searched for them.
   bool WatchesProgress() const;
   bool HasStickyError() const;
-  // With `failed`, a mere mention of an error will do.
+  // With `failed`, a mere mention of an error will do. Without, the kind may be NO_FAILURE.
   std::optional<Clue> RootCause(bool failed) const;
 
  private:
@@ -62,6 +64,7 @@ class Findings {
   Time now_;
   Time last_clue_;
   std::vector<Finding> findings_;
+  std::optional<Clue> recovered_;  // The last failure that a restart followed.
 };
 
 }  // namespace relight::classify

@@ -25,18 +25,6 @@ const PatternSet& Patterns() {
   return *kPatterns;
 }
 
-// The part of a long line around `position`, cut between characters.
-std::string Excerpt(std::string_view line, size_t position) {
-  const auto boundary = [&](size_t at) {
-    for (int i = 0; i < 3 && at < line.size() && (line[at] & 0xc0) == 0x80; ++i) ++at;
-    return at;
-  };
-  const bool fits = line.size() <= kEvidenceBytes || position <= kBytesBeforeMatch;
-  const size_t begin = fits ? 0 : boundary(position - kBytesBeforeMatch);
-  return std::string(
-      absl::StripAsciiWhitespace(line.substr(begin, boundary(begin + kEvidenceBytes) - begin)));
-}
-
 }  // namespace
 
 std::vector<int> LineMatch::Candidates(std::string_view line) { return Patterns().Candidates(line); }
@@ -74,6 +62,17 @@ std::optional<std::string_view> LineMatch::Find(int pattern) const {
   return std::nullopt;
 }
 
+std::string LineMatch::Excerpt(size_t position) const {
+  const auto boundary = [&](size_t at) {  // Of a UTF-8 character.
+    for (int i = 0; i < 3 && at < line_.size() && (line_[at] & 0xc0) == 0x80; ++i) ++at;
+    return at;
+  };
+  const bool fits = line_.size() <= kEvidenceBytes || position <= kBytesBeforeMatch;
+  const size_t begin = fits ? 0 : boundary(position - kBytesBeforeMatch);
+  return std::string(
+      absl::StripAsciiWhitespace(line_.substr(begin, boundary(begin + kEvidenceBytes) - begin)));
+}
+
 bool LineMatch::WasSurvived(size_t position) const {
   if (Has(kUncaught) && PositionOf(kWarning) > PositionOf(kUncaught)) return false;
   if (GoesOn()) return true;
@@ -94,7 +93,7 @@ std::optional<Clue> LineMatch::FindClue(size_t seam) const {
 
     const Signature signature = Signatures()[pattern - kCueCount];
     if (signature.kind == pb::NO_FAILURE) return std::nullopt;
-    Clue clue{signature.kind, signature.rank, Excerpt(line_, begin), signature.advice};
+    Clue clue{signature.kind, signature.rank, Excerpt(begin), signature.advice};
     clue.uncaught = Has(kException) || clue.rank >= Rank::kFatal ||
                     (clue.rank > Rank::kMention && clue.rank <= Rank::kFailure);
     if (clue.IsSticky()) return clue;  // Even as a warning: nothing survives these.

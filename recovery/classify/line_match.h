@@ -3,6 +3,7 @@
 
 #include <array>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -24,6 +25,9 @@ class LineMatch {
   bool GoesOn() const { return Has(kRetry) && PositionOf(kRetry) < PositionOf(kHint) && !Has(kHarmless); }
   std::string_view line() const { return line_; }
   std::string_view body() const;  // Without prefixes.
+
+  // The line, or of a long one the part around `position`.
+  std::string Excerpt(size_t position) const;
 
   // The first signature that the cues let stand, among those that match across `seam` if it is given.
   std::optional<Clue> FindClue(size_t seam = 0) const;

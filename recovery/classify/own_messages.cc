@@ -1,16 +1,51 @@
 #include "recovery/classify/own_messages.h"
 
-#include <utility>
+#include <string>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
 #include "recovery/classify/pattern_set.h"
 
 namespace relight::classify {
+namespace {
+
+struct Wordings {
+  // The supervisor's verdict on an attempt.
+  const RE2 report{R"(([a-z_]+)(?: at step \d+)?(?: in '.*')?: )", PatternOptions()};
+  const RE2 stopped{"stopped by ", PatternOptions()};
+  const RE2 going_on{
+      "restarting|.*; restarting|resum(?:ed at step|ing from)|started again|skipping step|"
+      ".*run (?:has|is) already finished",
+      PatternOptions()};
+  const RE2 note{R"((?:no|cannot|could not|the|a|passed over|running|doctor:|warning:) )",
+                 PatternOptions()};
+  // An uncaught CudaError, or a fault in a program that has no supervisor.
+  const RE2 failed_call{R"((?-i)cudaError|CUDA_ERROR_|_STATUS_|\bnccl[A-Z])", PatternOptions()};
+};
+
+bool Begins(std::string_view text, const RE2& wording) { return RE2::Consume(&text, wording); }
+
+}  // namespace
 
 void ReadOwnMessage(const LineMatch& match, Findings& findings) {
-  static const RE2* const kStatus =
-      new RE2(R"((?-i)cudaError|CUDA_ERROR_|_STATUS_|nccl\w+Error)", PatternOptions());
-  if (!RE2::PartialMatch(match.body(), *kStatus)) return;
-  if (auto clue = match.FindClue()) findings.Add(*std::move(clue));
+  static const Wordings* const kWordings = new Wordings;
+  const std::string_view message = absl::StripPrefix(match.body(), "relight: ");
+  std::string_view rest = message;
+  std::string name;
+  pb::FailureKind kind = pb::NO_FAILURE;
+  if (RE2::Consume(&rest, kWordings->report, &name) &&
+      pb::FailureKind_Parse(absl::AsciiStrToUpper(name), &kind)) {
+    findings.AddReport({kind, Rank::kReported, match.Excerpt(0), {}, true});
+  } else if (Begins(message, kWordings->stopped)) {
+    findings.AddReport({pb::KILLED, Rank::kReported, match.Excerpt(0),
+                        "The run was told to stop. The same command continues it.", true});
+  } else if (Begins(message, kWordings->going_on)) {
+    findings.NoteRestart();
+  } else if (!Begins(message, kWordings->note) && RE2::PartialMatch(message, kWordings->failed_call)) {
+    Clue clue = match.FindClue().value_or(Clue{pb::USER_ERROR, Rank::kFailure, match.Excerpt(0), {}});
+    clue.uncaught = true;
+    findings.Add(clue);
+  }
 }
 
 }  // namespace relight::classify

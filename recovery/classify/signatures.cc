@@ -254,7 +254,7 @@ constexpr Signature kSignatures[] = {
      R"(\bNCCL (?:error|failure|communicator was aborted|operations have failed)|)"
      R"(nccl(?:System|Remote|Internal)Error|NCCL operation .* failed|)"
      R"(NCCL WARN .*(?:connection|completion|socket\w* .*failed)|)"
-     R"(watchdog thread terminated with exc|detected by watchdog|unhandled system error|)"
+     R"(watchdog thread terminated with exc|detected by watchdog|remote process exited|unhandled system error|)"
      R"(possible application crash on rank|successfully reached monitoredBarrier|failed to recv, got 0 bytes|)"
      R"(Dist(?:Backend|Network|Store)Error\b|Rendezvous(?:Connection|Timeout|Closed)Error\b)"},
     {pb::COMMUNICATION, Rank::kLostPeer,

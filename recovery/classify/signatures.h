@@ -21,6 +21,7 @@ enum class Rank {
   kFatal,     // The context died, or could never have worked.
   kAssert,    // Explains a dead context.
   kHardware,  // Explains anything.
+  kReported,  // A supervisor's verdict, which rests on more than the log.
 };
 
 struct Signature {

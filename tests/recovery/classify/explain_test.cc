@@ -29,6 +29,18 @@ TEST_F(Explain, SaysThatAnEmptyLogShowsNoFailure) {
   EXPECT_CONTAINS(Shell("$relight explain --json -").out, R"("kind":"none")");
 }
 
+TEST_F(Explain, ReadsTheLogOfASupervisedRun) {
+  const auto explained = [&](const std::string& script) {
+    return Shell("rm -rf run; $relight run --dir run --max-restarts 1 -- sh -c '" + script +
+                 "' 2>&1 | $relight explain -").out;
+  };
+  const std::string recovered = explained("test -e once || { touch once; kill -KILL $$; }");
+  EXPECT_CONTAINS(recovered, "kind:     none");
+  EXPECT_CONTAINS(recovered, "SIGKILL");
+  EXPECT_CONTAINS(explained("kill -KILL $$"), "kind:     killed");
+  EXPECT_CONTAINS(explained("exit 3"), "kind:     user_error");
+}
+
 TEST_F(Explain, NamesWhatItCannotRead) {
   WriteFile(dir_ / "logs.zip", "PK\x03\x04");
   for (const auto& [file, reason] : {std::pair("missing", "No such file"), {".", "folder"}, {"logs.zip", "archive"}}) {

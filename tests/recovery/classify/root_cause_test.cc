@@ -84,6 +84,28 @@ TEST(RootCause, AKnownFailureIsTheUsersIfNothingElseShows) {
   EXPECT_EQ(Fed("").ExplainFailure().kind, pb::USER_ERROR);
 }
 
+TEST(OwnMessages, AnUncaughtCudaErrorCountsAndANoteDoesNot) {
+  const std::string note = "relight: no snapshot in GPU memory: CUDA_ERROR_OUT_OF_MEMORY.\n";
+  EXPECT_EQ(KindOf(note), "none");
+  EXPECT_EQ(KindOf(note + kKeyError), "user_error");
+  EXPECT_EQ(KindOf("relight: cudaMalloc(&p, n): cudaErrorMemoryAllocation (out of memory)"), "device_oom");
+  EXPECT_EQ(KindOf("relight: cublasSgemm(h): CUBLAS_STATUS_EXECUTION_FAILED"), "library_failure");
+  EXPECT_EQ(KindOf("relight: Scale: cudaErrorInvalidValue (invalid argument)"), "user_error");
+}
+
+TEST(OwnMessages, ASupervisedRunIsExplainedByItsLastAttempt) {
+  const std::string first = kSticky + "relight: context_fault at step 7: " + kSticky;
+  const std::string restarted = first + "relight: restarting\n" + Steps(7, 1);
+  EXPECT_EQ(KindOf(first), "context_fault");
+  EXPECT_EQ(KindOf(restarted), "none");
+  EXPECT_CONTAINS(Fed(restarted).Explain().evidence, "context_fault at step 7");
+  EXPECT_EQ(KindOf(restarted + kKeyError), "user_error");
+  EXPECT_EQ(KindOf(restarted + "relight: stopped by SIGTERM with step 9 saved.\n"), "killed");
+  EXPECT_EQ(KindOf(restarted + "relight: non_finite at step 9 in 'loss': NaN\n"
+                               "relight: giving up: 4 attempts in a row failed\n"
+                               "relight: doctor: cudaErrorInsufficientDriver\n"), "non_finite");
+}
+
 TEST(Live, EachStreamHasItsOwnPartialLine) {
   LogClassifier classifier = Fed("CUDA error: an illegal mem");
   classifier.Feed(LogClassifier::kStdout, "saving\n");
