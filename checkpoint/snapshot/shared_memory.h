@@ -24,6 +24,8 @@ class SharedMemory {
   char* data() const { return data_; }
   size_t size() const { return size_; }
   int fd() const { return fd_.get(); }
+  // The mapping stays.
+  void CloseDescriptor() { fd_.reset(); }
 
  private:
   UniqueFd fd_;

@@ -22,11 +22,17 @@ struct SlotHeader {
     uint64_t host_area;
     uint64_t state_offset;  // Of the serialized pb::State.
     uint64_t state_bytes;
+    uint64_t entries;  // With state_bytes, the SnapshotSize.
+    uint64_t device_bytes;
+    uint64_t host_bytes;
     uint32_t state_crc;
     uint32_t crc;  // Of the fields above.
   };
   Label label;
   Commit commit;
+  // The ticket, while this state is meant for a checkpoint that the supervisor has not been asked
+  // for yet. A successor then asks.
+  uint64_t awaits_save;
 };
 
 // Sets `label.crc`.

@@ -7,10 +7,13 @@
 
 namespace relight {
 
-// Written by whoever copies, which is the GPU where there is one. Both hold tickets.
+// Written by whoever copies, which is the GPU where there is one.
 struct Commit {
-  uint64_t poisoned;  // The copy ran, and found a new NaN or infinity.
-  uint64_t mark;      // Written last. The snapshot counts only if it equals the label's ticket.
+  uint64_t began_ns;  // By the copier's own clock.
+  uint64_t ended_ns;
+  uint64_t awaited_ns;  // When training began to wait for an overlapped copy; 0 if it has not.
+  uint64_t poisoned;    // The ticket, if the copy found a new NaN or infinity.
+  uint64_t mark;        // Written last. The snapshot counts only if it equals the label's ticket.
 };
 
 // One for each entry of the state.

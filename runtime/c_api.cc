@@ -1,0 +1,346 @@
+// The C ABI: checks what callers pass, and turns each Status into a code and a message.
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <exception>
+#include <memory>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/exit_code.h"
+#include "base/monotonic.h"
+#include "base/status_macros.h"
+
+#include "base/version.h"
+#include "proto/json.h"
+#include "relight/relight.h"
+#include "runtime/cuda/health.h"
+#include "runtime/cuda/scopes.h"
+#include "runtime/link/supervise.h"
+#include "runtime/run/loop.h"
+
+struct relight_run {
+  explicit relight_run(std::unique_ptr<relight::Run> opened)
+      : run(std::move(opened)), loop(*run), link(relight::Link::Current()) {}
+
+  // A forked child has the memory, but none of the threads or mappings.
+  bool inherited() const { return link != relight::Link::Current(); }
+
+  std::unique_ptr<relight::Run> run;
+  relight::Loop loop;
+  relight::Link* link;
+};
+
+namespace relight {
+namespace {
+
+thread_local std::string last_error;
+std::atomic<relight_run*> open_run = nullptr;
+
+absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
+
+template <typename Function>
+int Guarded(Function function) {
+  absl::Status status;
+  try {
+    status = function();
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("out of memory (std::bad_alloc)");
+  }
+  if (status.ok()) return 0;
+  last_error = status.message();
+  const int code = ExitCodeOf(status, 1);
+  // No restart would mend these, however the trainer goes on to exit.
+  if (Link* link = Link::Current(); link != nullptr && code != 1 && code != kExitUsage) {
+    pb::FromWorker note;
+    note.mutable_refusal()->set_exit_code(code);
+    note.mutable_refusal()->set_message(ValidUtf8(last_error.substr(0, 10'000)));
+    link->Note(note);
+  }
+  return code;
+}
+
+// Refuses a null among `needed`.
+template <typename Function>
+int WithRun(relight_run* run, std::initializer_list<const void*> needed, Function function) {
+  return Guarded([&]() -> absl::Status {
+    if (run == nullptr || std::count(needed.begin(), needed.end(), nullptr) > 0) {
+      return Misuse("an argument is null");
+    }
+    if (run->inherited()) return Misuse("a run cannot be used in a forked child");
+    return function();
+  });
+}
+
+// Reads a struct of an older or a newer release.
+template <typename Struct>
+absl::StatusOr<Struct> Sized(const Struct* given, const char* name) {
+  if (given == nullptr || given->size < sizeof(size_t) + sizeof(void*)) {
+    return Misuse(absl::StrCat("set the size of ", name, " to its sizeof"));
+  }
+  Struct copy{};
+  std::memcpy(&copy, given, std::min(given->size, sizeof copy));
+  return copy;
+}
+
+absl::StatusOr<std::string> Text(const char* text, const char* what) {
+  if (text == nullptr) return std::string();
+  if (ValidUtf8(text) != text) return Misuse(absl::StrCat(what, " is not UTF-8: ", ValidUtf8(text)));
+  return std::string(text);
+}
+
+absl::StatusOr<RunSpec> SpecOf(const relight_run_options* given) {
+  ASSIGN_OR_RETURN(const relight_run_options options, Sized(given, "relight_run_options"));
+  RunSpec spec;
+  spec.stream = options.stream;
+  spec.uses_cuda = options.uses_cuda != 0 || options.stream != nullptr;
+  ASSIGN_OR_RETURN(spec.dir, Text(options.dir, "the run directory's name"));
+  ASSIGN_OR_RETURN(spec.fingerprint, Text(options.fingerprint, "the fingerprint"));
+  for (size_t i = 0; options.settings != nullptr && i < options.setting_count; ++i) {
+    ASSIGN_OR_RETURN(const std::string setting, Text(options.settings[i], "a setting"));
+    const std::pair<std::string, std::string> parts = absl::StrSplit(setting, absl::MaxSplits('=', 1));
+    spec.settings[parts.first] = parts.second;
+  }
+  return spec;
+}
+
+absl::Status Give(const Loop::Next& next, int64_t otherwise, int64_t* index, int* more) {
+  RETURN_IF_ERROR(next.status());
+  *index = next->value_or(otherwise);
+  *more = next->has_value();
+  return absl::OkStatus();
+}
+
+Run::Hook HookOf(relight_hook_fn hook, void* user) {
+  return [=](int64_t step) {
+    if (hook(user, step) == 0) return absl::OkStatus();
+    return absl::UnknownError(absl::StrCat("the trainer's hook failed at step ", step));
+  };
+}
+
+absl::StatusOr<const pb::State*> Peek(relight_run* run) {
+  ASSIGN_OR_RETURN(Restorer * restorer, run->run->Saved());
+  return restorer->Peek();
+}
+
+void SuspendHangTimeout(int change) {
+  Link* link = Link::Get().value_or(nullptr);
+  if (link == nullptr) return;
+  link->board().last_boundary_ns = MonotonicNanos();
+  link->board().hang_timeout_suspensions += change;
+}
+
+}  // namespace
+}  // namespace relight
+
+using relight::Guarded;
+using relight::WithRun;
+
+const char* relight_version() { return relight::kVersion; }
+const char* relight_last_error() { return relight::last_error.c_str(); }
+
+int relight_supervise(int argc, char* const* argv) {
+  return Guarded([&] { return relight::Supervise(argc, argv); });
+}
+
+int relight_will_resume(const char* dir, int* resumes) {
+  return Guarded([&]() -> absl::Status {
+    if (resumes == nullptr) return relight::Misuse("an argument is null");
+    relight::RunSpec spec;
+    ASSIGN_OR_RETURN(spec.dir, relight::Text(dir, "the run directory's name"));
+    ASSIGN_OR_RETURN(relight::Link * link, relight::Link::Get());
+    ASSIGN_OR_RETURN(const auto opened, OpenDirectory(*link, spec));
+    // A standby must leave alone what the worker beside it is writing.
+    *resumes = opened.has_state() || link->standby();
+    return absl::OkStatus();
+  });
+}
+
+int relight_is_standby() {
+  const relight::Link* link = relight::Link::Get().value_or(nullptr);
+  return link != nullptr && link->standby();
+}
+
+void relight_suspend_hang_timeout() { relight::SuspendHangTimeout(1); }
+void relight_resume_hang_timeout() { relight::SuspendHangTimeout(-1); }
+
+int relight_run_open(const relight_run_options* options, relight_run** run) {
+  return Guarded([&]() -> absl::Status {
+    if (run == nullptr) return relight::Misuse("an argument is null");
+    if (const relight_run* other = relight::open_run; other != nullptr && !other->inherited()) {
+      return relight::Misuse("a process has one run at a time, and another is open");
+    }
+    ASSIGN_OR_RETURN(const relight::RunSpec spec, relight::SpecOf(options));
+    ASSIGN_OR_RETURN(auto opened, relight::Run::Open(spec));
+    relight::open_run = *run = new relight_run(std::move(opened));
+    return absl::OkStatus();
+  });
+}
+
+void relight_run_close(relight_run* run) {
+  if (run == nullptr || run->inherited()) return;
+  relight::open_run = nullptr;
+  delete run;
+}
+
+int relight_add_stream(relight_run* run, void* stream) {
+  return WithRun(run, {}, [&] {
+    run->run->AddStream(stream);
+    return absl::OkStatus();
+  });
+}
+
+int relight_track(relight_run* run, const relight_tensor* tensor) {
+  return WithRun(run, {}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const relight_tensor known, relight::Sized(tensor, "relight_tensor"));
+    if (known.name == nullptr) return relight::Misuse("a tracked tensor needs a name");
+    return run->run->Track(known);
+  });
+}
+
+int relight_track_blob(relight_run* run, const char* name, relight_save_fn save,
+                       relight_load_fn load, void* user) {
+  return WithRun(run, {name}, [&] { return run->run->tracked().TrackBlob(name, {save, load, user}); });
+}
+
+int relight_untrack(relight_run* run, const char* name) {
+  return WithRun(run, {name}, [&] { return run->run->tracked().Untrack(name); });
+}
+
+int relight_saved_count(relight_run* run, size_t* count) {
+  return WithRun(run, {count}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const auto* saved, relight::Peek(run));
+    *count = saved->entries_size();
+    return absl::OkStatus();
+  });
+}
+
+int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry) {
+  return WithRun(run, {entry}, [&]() -> absl::Status {
+    RETURN_IF_ERROR(relight::Sized(entry, "relight_tensor").status());
+    ASSIGN_OR_RETURN(const auto* saved, relight::Peek(run));
+    if (index >= static_cast<size_t>(saved->entries_size())) {
+      return relight::Misuse(absl::StrCat("there is no saved entry number ", index));
+    }
+    const relight::pb::Entry& found = saved->entries(index);
+    const relight_tensor described = {
+        entry->size,
+        found.name().c_str(),
+        nullptr,
+        found.dtype(),
+        found.kind() == relight::pb::Entry::VALUE ? RELIGHT_PLAIN_VALUE : 0U,
+        reinterpret_cast<const int64_t*>(found.shape().data()),
+        static_cast<size_t>(found.shape_size())};
+    std::memcpy(entry, &described, std::min(entry->size, sizeof described));
+    return absl::OkStatus();
+  });
+}
+
+int relight_saved_read(relight_run* run, const char* name, void* data, size_t length) {
+  return WithRun(run, {name, length == 0 ? name : data}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(relight::Restorer * restorer, run->run->Saved());
+    return restorer->ReadEntry(name, {static_cast<char*>(data), length});
+  });
+}
+
+int relight_on_restore(relight_run* run, relight_hook_fn hook, void* user) {
+  return WithRun(run, {reinterpret_cast<void*>(hook)}, [&] {
+    run->run->OnRestore(relight::HookOf(hook, user));
+    return absl::OkStatus();
+  });
+}
+
+int relight_on_skip(relight_run* run, relight_hook_fn hook, void* user) {
+  return WithRun(run, {reinterpret_cast<void*>(hook)}, [&] {
+    run->run->OnSkip(relight::HookOf(hook, user));
+    return absl::OkStatus();
+  });
+}
+
+int relight_digest(relight_run* run, uint64_t* digest) {
+  return WithRun(run, {digest}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(*digest, run->run->Digest());
+    return absl::OkStatus();
+  });
+}
+
+int relight_restore(relight_run* run, int64_t total_steps, int64_t* step, int* more) {
+  return WithRun(run, {step, more}, [&] {
+    const relight::Loop::Next next = run->loop.FirstStep(total_steps);
+    return relight::Give(next, run->loop.step(), step, more);
+  });
+}
+
+int relight_step_done(relight_run* run, int64_t* step, int* more) {
+  return WithRun(run, {step, more}, [&] {
+    const relight::Loop::Next next = run->loop.StepDone();
+    return relight::Give(next, run->loop.step(), step, more);
+  });
+}
+
+int relight_finish(relight_run* run, int mid_step) {
+  if (run != nullptr && run->inherited()) return 0;  // A forked child that leaves the loop's scope.
+  return WithRun(run, {}, [&] { return run->loop.Finish(mid_step != 0); });
+}
+
+int relight_next_epoch(relight_run* run, int64_t total_epochs, int64_t* epoch, int* more) {
+  return WithRun(run, {epoch, more}, [&] {
+    return relight::Give(run->loop.NextEpoch(total_epochs), total_epochs, epoch, more);
+  });
+}
+
+int relight_next_batch(relight_run* run, int64_t total_batches, int64_t* batch, int* more) {
+  return WithRun(run, {batch, more}, [&] {
+    return relight::Give(run->loop.NextBatch(total_batches), total_batches, batch, more);
+  });
+}
+
+int relight_leave_batches(relight_run* run) {
+  if (run != nullptr && run->inherited()) return 0;
+  return WithRun(run, {}, [&] { return run->loop.LeaveBatches(); });
+}
+
+int64_t relight_step(const relight_run* run) { return run == nullptr ? 0 : run->loop.step(); }
+
+int relight_before_update(relight_run* run) {
+  return WithRun(run, {}, [&] { return run->run->BeforeUpdate(); });
+}
+
+int relight_save(relight_run* run) {
+  return WithRun(run, {}, [&] {
+    run->run->AskForSave();
+    return absl::OkStatus();
+  });
+}
+
+int relight_metric(relight_run* run, const char* name, double value) {
+  return WithRun(run, {name}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const std::string checked, relight::Text(name, "a metric's name"));
+    run->run->Metric(checked, value);
+    return absl::OkStatus();
+  });
+}
+
+int relight_call_failed(int32_t api, int32_t status, const char* status_name, const char* call,
+                        const char* file, int32_t line) {
+  constexpr size_t kLongestCall = 200;
+  std::string_view text = call != nullptr ? call : "a call";
+  const std::string where = relight::ValidUtf8(absl::StrCat(
+      text.substr(0, kLongestCall), file != nullptr ? absl::StrCat(" at ", file, ":", line) : ""));
+  relight::last_error =
+      relight::JudgeFailure(static_cast<relight_api>(api), status, status_name, where);
+  return 1;
+}
+
+void relight_probe(const char* noticed_by) {
+  relight::Probe(relight::ValidUtf8(noticed_by != nullptr ? noticed_by : "a probe"));
+}
+
+void relight_scope_enter(void* stream, const char* name) {
+  relight::EnterScope(static_cast<CUstream>(stream), name != nullptr ? name : "unnamed");
+}
+
+void relight_scope_leave(void* stream) { relight::LeaveScope(static_cast<CUstream>(stream)); }

@@ -1,0 +1,23 @@
+// The first page of a Board, as the GPU sees it.
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/cuda/driver.h"
+
+namespace relight {
+
+// Pins the page that holds `word` for good, unless it is pinned already, and gives the word's
+// address in the current context. 0 on failure.
+inline CUdeviceptr ShareWithGpu(void* word) {
+  constexpr uintptr_t kPage = 4096;
+  void* page = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(word) / kPage * kPage);
+  CUdeviceptr address = 0;
+  if (cu().cuMemHostGetDevicePointer(&address, page, 0) != CUDA_SUCCESS) {
+    cu().cuMemHostRegister(page, kPage, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (cu().cuMemHostGetDevicePointer(&address, page, 0) != CUDA_SUCCESS) return 0;
+  }
+  return address + (Address(word) - Address(page));
+}
+
+}  // namespace relight

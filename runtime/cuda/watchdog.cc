@@ -1,0 +1,85 @@
+#include "runtime/cuda/watchdog.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+
+#include "base/monotonic.h"
+#include "runtime/cuda/context.h"
+#include "runtime/cuda/health.h"
+#include "runtime/link/thread.h"
+
+namespace relight {
+namespace {
+
+constexpr std::chrono::milliseconds kInterval(10);
+constexpr std::chrono::milliseconds kRelaxedInterval(250);
+
+pid_t watched_process = 0;
+std::atomic<bool> exiting = false;
+std::mutex polling;  // The driver must not be shut down under a poll.
+
+void ProbeAtExit() {
+  if (getpid() != watched_process) return;
+  exiting = true;
+  const std::lock_guard lock(polling);
+  Probe("the trainer's own check, which called exit()");
+}
+
+// CUDA cannot be called here, so this only gives the watchdog time to report.
+void DelayAbort(int number) {
+  const timespec delay = {0, std::chrono::nanoseconds(5 * kInterval).count()};
+  if (getpid() == watched_process) nanosleep(&delay, nullptr);
+  std::signal(number, SIG_DFL);
+  raise(number);
+}
+
+void WatchTheExits() {
+  watched_process = getpid();
+  // Registered after the CUDA runtime's own handler, so it runs before that one.
+  std::atexit(ProbeAtExit);
+  struct sigaction present{};
+  sigaction(SIGABRT, nullptr, &present);
+  if (present.sa_handler == SIG_DFL) std::signal(SIGABRT, DelayAbort);
+}
+
+CUresult Poll(CUcontext context) {
+  const std::lock_guard lock(polling);
+  if (exiting) return CUDA_SUCCESS;
+  const InContext in_context(context);
+  // This thread's own stream, which is idle, and whose handle survives a reset of the device.
+  return cu().cuStreamQuery(CU_STREAM_PER_THREAD);
+}
+
+}  // namespace
+
+Watchdog::Watchdog(CUcontext context) {
+  SetTrainingContext(context);
+  if (watched_process != getpid()) WatchTheExits();
+  thread_ = StartThread("relight-watch", [this, context] { Watch(context); });
+}
+
+Watchdog::~Watchdog() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  thread_.join();
+  SetTrainingContext(nullptr);
+}
+
+void Watchdog::Watch(CUcontext context) {
+  std::unique_lock lock(mutex_);
+  while (!wake_.wait_for(lock, relaxed_ ? kRelaxedInterval : kInterval, [&] { return stopping_; })) {
+    const CUresult answer = Poll(context);
+    if (!ShowsDeadContext(answer)) continue;
+    const int64_t seen_ns = MonotonicNanos();
+    std::this_thread::sleep_for(kInterval);  // A check in the trainer can name its call.
+    ReportDeadContext(answer, "Relight's watchdog", seen_ns);
+  }
+}
+
+}  // namespace relight

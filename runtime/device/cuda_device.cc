@@ -1,0 +1,185 @@
+#include <optional>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "base/status_macros.h"
+#include "runtime/cuda/core_dumps.h"
+#include "runtime/cuda/health.h"
+#include "runtime/cuda/host_mapping.h"
+#include "runtime/cuda/watchdog.h"
+#include "runtime/device/cuda_faults.h"
+#include "runtime/device/device.h"
+
+namespace relight {
+namespace {
+
+// On the way to the host, the copy engine takes entries from this size on, and leaves the
+// multiprocessors to training. For smaller ones a call each would cost more than it saves.
+constexpr uint64_t kCopyEngineBytes = 256 << 10;
+
+bool ByCopyEngine(const Region& region, const SnapshotOrder& order) {
+  return !order.device_area_on_gpu && region.bytes >= kCopyEngineBytes;
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(Gpu& gpu, CUstream stream)
+      : gpu_(gpu), stream_(stream), copier_(gpu.kernels()), watchdog_(gpu.context()) {}
+
+  ~CudaDevice() override {
+    if (!gpu_.exists()) return;
+    const auto use = gpu_.Use();
+    copier_.Release();
+    if (event_ != nullptr) cu().cuEventDestroy(event_);
+  }
+
+  absl::Status Start(Board& board) {
+    const auto use = gpu_.Use();
+    steps_done_ = ShareWithGpu(&board.steps_done);
+    if (steps_done_ == 0) {
+      Probe("Relight's start");
+      return absl::UnavailableError("the GPU cannot map host memory, where it must write marks");
+    }
+    RETURN_IF_ERROR(CU(cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING)));
+    return copier_.Reserve(0);
+  }
+
+  Gpu* gpu() override { return &gpu_; }
+
+  void AddStream(void* stream) override {
+    const auto other = static_cast<CUstream>(stream);
+    if (other != stream_ && !absl::c_linear_search(others_, other)) others_.push_back(other);
+  }
+
+  bool Capturing() override {
+    const auto use = gpu_.Use();
+    const auto capturing = [](CUstream stream) {
+      CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+      const CUresult result = cu().cuStreamIsCapturing(stream, &status);
+      return status != CU_STREAM_CAPTURE_STATUS_NONE || result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    };
+    return capturing(stream_) || absl::c_any_of(others_, capturing);
+  }
+
+  absl::Status Synchronize() override {
+    const auto use = gpu_.Use();
+    for (CUstream other : others_) RETURN_IF_ERROR(CU(cuStreamSynchronize(other)));
+    RETURN_IF_ERROR(CU(cuStreamSynchronize(stream_)));
+    return CU(cuStreamSynchronize(gpu_.side_stream()));
+  }
+
+  absl::Status MarkStepsDone(int64_t steps) override {
+    const auto use = gpu_.Use();
+    return CU(cuStreamWriteValue64(stream_, steps_done_, steps, CU_STREAM_WRITE_VALUE_DEFAULT));
+  }
+
+  absl::Status QueueSnapshot(const SnapshotOrder& order) override {
+    const auto use = gpu_.Use();
+    CUstream on = order.device_area_on_gpu ? stream_ : gpu_.side_stream();
+    RETURN_IF_ERROR(JoinInto(on));
+    RETURN_IF_ERROR(SetSpans(order, on));
+    const CUdeviceptr area = order.device_area_on_gpu ? Address(order.device_area)
+                                                      : order.pin.ForGpu(order.device_area);
+    RETURN_IF_ERROR(copier_.QueueCopy(area, order.outdated_mark, on));
+    if (!order.device_area_on_gpu) RETURN_IF_ERROR(QueueLargeEntries(order, on));
+
+    const Ending ending = {order.pin.ForGpu(order.records), order.pin.ForGpu(order.commit),
+                           order.ticket};
+    if (!order.overlap || order.device_area_on_gpu) return CommitAndRelease(ending, on);
+    overlapped_ = ending;
+    return absl::OkStatus();
+  }
+
+  absl::Status BeforeUpdate() override {
+    if (!overlapped_ || Capturing()) return absl::OkStatus();
+    const auto use = gpu_.Use();
+    const Ending ending = *std::exchange(overlapped_, std::nullopt);
+    RETURN_IF_ERROR(copier_.QueueStamp(ending.commit + offsetof(Commit, awaited_ns), stream_));
+    return CommitAndRelease(ending, gpu_.side_stream());
+  }
+
+  absl::StatusOr<bool> AbandonOverlap() override {
+    if (!std::exchange(overlapped_, std::nullopt)) return false;
+    const auto use = gpu_.Use();
+    RETURN_IF_ERROR(copier_.QueueDiscard(gpu_.side_stream()));
+    RETURN_IF_ERROR(CU(cuStreamSynchronize(gpu_.side_stream())));
+    return true;
+  }
+
+  absl::Status Inject(std::string_view kind) override {
+    const auto use = gpu_.Use();
+    return InjectCudaFault(kind, stream_);
+  }
+
+  void LoopEnded() override { watchdog_.Relax(); }
+
+ private:
+  struct Ending {
+    CUdeviceptr records;
+    CUdeviceptr commit;
+    uint64_t ticket;
+  };
+
+  // What `later` does from now on follows all that `earlier` has queued.
+  absl::Status Order(CUstream earlier, CUstream later) {
+    if (earlier == later) return absl::OkStatus();
+    RETURN_IF_ERROR(CU(cuEventRecord(event_, earlier)));
+    return CU(cuStreamWaitEvent(later, event_, 0));
+  }
+
+  absl::Status JoinInto(CUstream on) {
+    for (CUstream other : others_) RETURN_IF_ERROR(Order(other, on));
+    return Order(stream_, on);
+  }
+
+  absl::Status CommitAndRelease(const Ending& ending, CUstream on) {
+    RETURN_IF_ERROR(copier_.QueueCommit(ending.records, ending.commit, ending.ticket, on));
+    for (CUstream other : others_) RETURN_IF_ERROR(Order(on, other));
+    return Order(on, stream_);
+  }
+
+  absl::Status SetSpans(const SnapshotOrder& order, CUstream on) {
+    const std::pair wanted(order.version, order.device_area_on_gpu);
+    if (spans_for_ == wanted) return absl::OkStatus();
+    std::vector<Span> spans;
+    for (int i = 0; i < order.state.size(); ++i) {
+      const Region& region = order.state.regions[i];
+      if (!region.on_gpu || order.state.IsAlias(i)) continue;
+      spans.push_back({Address(region.data), region.offset, region.bytes, region.mask, 0,
+                       static_cast<uint32_t>(i), !ByCopyEngine(region, order), region.watched});
+    }
+    RETURN_IF_ERROR(copier_.SetSpans(std::move(spans), on));
+    spans_for_ = wanted;
+    return absl::OkStatus();
+  }
+
+  static absl::Status QueueLargeEntries(const SnapshotOrder& order, CUstream on) {
+    for (int i = 0; i < order.state.size(); ++i) {
+      const Region& region = order.state.regions[i];
+      if (!region.on_gpu || order.state.IsAlias(i) || !ByCopyEngine(region, order)) continue;
+      RETURN_IF_ERROR(QueueToHost(order.device_area + region.offset, region.data, region.bytes, on));
+    }
+    return absl::OkStatus();
+  }
+
+  Gpu& gpu_;
+  CUstream stream_;
+  std::vector<CUstream> others_;
+  CUevent event_ = nullptr;
+  CUdeviceptr steps_done_ = 0;
+  Copier copier_;
+  std::optional<std::pair<uint64_t, bool>> spans_for_;
+  std::optional<Ending> overlapped_;
+  Watchdog watchdog_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(Gpu& gpu, CUstream stream, Board& board) {
+  RETURN_IF_ERROR(CheckCoreDumpFlags());
+  auto device = std::make_unique<CudaDevice>(gpu, stream);
+  RETURN_IF_ERROR(device->Start(board));
+  return device;
+}
+
+}  // namespace relight

@@ -1,0 +1,71 @@
+// The seam between a run and what it trains on.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "checkpoint/snapshot/board.h"
+#include "checkpoint/snapshot/slot_records.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/cuda/pin.h"
+#include "runtime/state/view.h"
+
+namespace relight {
+
+// Finishes a snapshot whose host entries are in place: copies the GPU's, and commits.
+struct SnapshotOrder {
+  const StateView& state;
+  uint64_t version;  // Of `state`.
+  uint64_t ticket;
+
+  // In the slot's shared memory, which `pin` covers on a GPU.
+  const Pin& pin;
+  Commit* commit;
+  EntryRecord* records;
+
+  char* device_area;
+  bool device_area_on_gpu;
+  CUdeviceptr outdated_mark;  // Of the snapshot that `device_area` held; or 0.
+  // Lets training go on beside a copy to the host. Only BeforeUpdate commits it then.
+  bool overlap;
+};
+
+// For the training thread. No method returns once it has found the context dead.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual Gpu* gpu() = 0;  // Null on the CPU.
+  virtual void AddStream(void* stream) = 0;
+
+  // While the training stream is being captured into a graph, call none of the methods below.
+  virtual bool Capturing() = 0;
+
+  // Waits for the training streams, and for the snapshots queued on them.
+  virtual absl::Status Synchronize() = 0;
+
+  // Sets the Board's steps_done once the work queued so far is done.
+  virtual absl::Status MarkStepsDone(int64_t steps) = 0;
+
+  virtual absl::Status QueueSnapshot(const SnapshotOrder& order) = 0;
+  // Commits an overlapped snapshot, and holds training until it is done.
+  virtual absl::Status BeforeUpdate() = 0;
+  // Gives up an overlapped snapshot that BeforeUpdate has not committed. Says if there was one.
+  virtual absl::StatusOr<bool> AbandonOverlap() = 0;
+
+  // Causes the real thing: illegal_address, illegal_instruction, misaligned_address, device_assert,
+  // oom or hang.
+  virtual absl::Status Inject(std::string_view kind) = 0;
+
+  virtual void LoopEnded() {}
+};
+
+// A real SIGSEGV.
+void WriteToUnmappedMemory();
+
+std::unique_ptr<Device> MakeCpuDevice(Board& board);
+absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(Gpu& gpu, CUstream stream, Board& board);
+
+}  // namespace relight

@@ -1,0 +1,1 @@
+{ global: relight_*; local: *; };

@@ -1,0 +1,72 @@
+#include "runtime/link/leave.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <utility>
+
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/monotonic.h"
+#include "runtime/link/link.h"
+
+namespace relight {
+namespace {
+
+void BeTheOneToEnd() {
+  static std::atomic<bool> ending = false;
+  if (!ending.exchange(true)) return;
+  while (true) pause();
+}
+
+[[noreturn]] void FlushAndExit(int exit_code) {
+  // A thread that is stuck in the driver may hold a stream's lock, so the flush has a time limit.
+  static volatile sig_atomic_t code;
+  code = exit_code;
+  std::signal(SIGALRM, [](int) { _exit(code); });
+  sigset_t alarm_only;
+  sigemptyset(&alarm_only);
+  sigaddset(&alarm_only, SIGALRM);
+  pthread_sigmask(SIG_UNBLOCK, &alarm_only, nullptr);
+  alarm(2);
+  std::fflush(nullptr);
+  _exit(exit_code);
+}
+
+}  // namespace
+
+pb::Fault MakeFault(pb::FailureKind kind, std::string error) {
+  pb::Fault fault;
+  fault.set_kind(kind);
+  fault.set_step(-1);
+  fault.set_error(std::move(error));
+  return fault;
+}
+
+void ReportFault(pb::Fault fault) {
+  if (fault.seen_monotonic_ns() == 0) fault.set_seen_monotonic_ns(MonotonicNanos());
+  BeTheOneToEnd();
+  if (Link* link = Link::Get().value_or(nullptr)) {
+    const Board& board = link->board();
+    if (fault.step() < 0 && board.phase != Board::kStartingUp) fault.set_step(board.steps_done);
+    pb::FromWorker note;
+    *note.mutable_fault() = std::move(fault);
+    link->Note(note);
+  } else {
+    Say(fault.error());
+  }
+  FlushAndExit(kExitGaveUp);
+}
+
+void Leave(pb::FromWorker::Leaving::Reason reason, int signal) {
+  BeTheOneToEnd();
+  pb::FromWorker note;
+  note.mutable_leaving()->set_reason(reason);
+  note.mutable_leaving()->set_signal(signal);
+  Link::Current()->Note(note);
+  FlushAndExit(signal == SIGINT ? kExitInterrupted : kExitStopped);
+}
+
+}  // namespace relight

@@ -1,0 +1,47 @@
+// This process's way to its supervisor.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/unique_fd.h"
+#include "checkpoint/snapshot/board.h"
+#include "proto/control.pb.h"
+
+namespace relight {
+
+// Lives until the process ends. A forked child starts without one.
+class Link {
+ public:
+  // Connects on first use. Without a supervisor, gives a stand-in that only keeps checkpoints.
+  static absl::StatusOr<Link*> Get();
+  // Null unless Get has succeeded in this process. Safe in a signal handler.
+  static Link* Current();
+
+  virtual ~Link() = default;
+
+  // One at a time. A denial becomes an error with its exit code.
+  virtual absl::StatusOr<pb::ToWorker> Request(const pb::FromWorker& request,
+                                               std::vector<UniqueFd>* descriptors) = 0;
+  // From any thread.
+  virtual void Note(const pb::FromWorker& note, const std::vector<int>& descriptors) = 0;
+  void Note(const pb::FromWorker& note) { Note(note, {}); }
+
+  // The answer to the outstanding Save, once.
+  virtual std::optional<pb::ToWorker::Saved> TakeSaved(bool wait) = 0;
+  virtual bool PredecessorGone(bool wait) = 0;
+  virtual void RunClosed() {}
+
+  virtual bool supervised() const = 0;
+  virtual bool standby() const = 0;  // Until its Plan comes.
+  virtual uint32_t launch() const = 0;
+  virtual Board& board() = 0;
+
+ protected:
+  // Runs in a forked child, so it may only close descriptors.
+  virtual void Forsake() = 0;
+};
+
+}  // namespace relight

@@ -1,0 +1,52 @@
+#include "runtime/link/stop_signals.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "base/exit_code.h"
+#include "runtime/link/link.h"
+
+namespace relight {
+namespace {
+
+struct Replaced {
+  int number;
+  struct sigaction before;
+};
+Replaced replaced[] = {{SIGTERM, {}}, {SIGINT, {}}, {SIGHUP, {}}, {SIGUSR1, {}}, {SIGUSR2, {}}};
+
+void AskToStop(int number) {
+  Link* link = Link::Current();
+  if (link == nullptr) return;
+  int32_t first = 0;
+  link->board().stop_signal.compare_exchange_strong(first, number);
+  // A supervisor counts the interrupts itself.
+  if (first == SIGINT && number == SIGINT && !link->supervised()) _exit(kExitInterrupted);
+}
+
+void GiveBack() {
+  for (const Replaced& signal : replaced) {
+    struct sigaction now{};
+    sigaction(signal.number, nullptr, &now);
+    if (now.sa_handler == AskToStop) sigaction(signal.number, &signal.before, nullptr);
+  }
+}
+
+}  // namespace
+
+StopSignals::StopSignals() {
+  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, GiveBack);
+  struct sigaction ours{};
+  ours.sa_handler = AskToStop;
+  ours.sa_flags = SA_RESTART;
+  for (Replaced& signal : replaced) {
+    sigaction(signal.number, nullptr, &signal.before);
+    if (signal.before.sa_handler != SIG_IGN) sigaction(signal.number, &ours, nullptr);
+  }
+}
+
+StopSignals::~StopSignals() { GiveBack(); }
+
+}  // namespace relight

@@ -1,0 +1,57 @@
+#include "runtime/link/supervise.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "base/exit_code.h"
+#include "recovery/channel/channel.h"
+#include "runtime/link/link.h"
+
+namespace relight {
+namespace {
+
+std::string CommandBesideLibrary() {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(&CommandBesideLibrary), &library) == 0) return "";
+  std::error_code ignored;
+  return std::filesystem::canonical(library.dli_fname, ignored).parent_path().parent_path() /
+         "bin/relight";
+}
+
+}  // namespace
+
+absl::Status Supervise(int argc, char* const* argv) {
+  if (argc < 1 || argv == nullptr) return ExitError(kExitUsage, "Supervise needs main's arguments");
+  if (const char* socket = std::getenv(kSocketVariable); socket != nullptr && *socket != '\0') {
+    return Link::Get().status();
+  }
+
+  std::error_code error;
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) return ExitError(kExitEnvironment, "cannot find this program: /proc is not mounted");
+  std::vector<const char*> arguments = {"relight", "run", "--uses-library", "--exe"};
+  arguments.insert(arguments.end(), {program.c_str(), "--"});
+  arguments.insert(arguments.end(), argv, argv + argc);
+  arguments.push_back(nullptr);
+
+  const std::string command = CommandBesideLibrary();
+  std::fflush(nullptr);
+  execv(command.c_str(), const_cast<char* const*>(arguments.data()));
+  const int beside_error = errno;
+  execvp("relight", const_cast<char* const*>(arguments.data()));
+  return ExitError(kExitEnvironment,
+                   absl::StrCat("cannot start the supervisor ", command, ": ",
+                                std::strerror(beside_error),
+                                ". Keep bin/ beside the library's lib/, or put relight on PATH."));
+}
+
+}  // namespace relight

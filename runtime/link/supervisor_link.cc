@@ -1,0 +1,132 @@
+#include "runtime/link/supervisor_link.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/snapshot/shared_memory.h"
+#include "recovery/channel/channel.h"
+#include "runtime/link/thread.h"
+
+namespace relight {
+namespace {
+
+absl::Status Denial(const pb::ToWorker& reply) {
+  if (!reply.has_denied()) return absl::OkStatus();
+  return ExitError(reply.denied().exit_code(), reply.denied().message());
+}
+
+class SupervisorLink final : public Link {
+ public:
+  SupervisorLink(Channel channel, const pb::ToWorker::Welcome& welcome, SharedMemory board)
+      : channel_(std::move(channel)),
+        board_(std::move(board)),
+        launch_(welcome.launch()),
+        standby_(welcome.standby()) {
+    board_.CloseDescriptor();
+    StartThread("relight-link", [this] { Listen(); }).detach();
+  }
+
+  absl::StatusOr<pb::ToWorker> Request(const pb::FromWorker& request,
+                                       std::vector<UniqueFd>* descriptors) override {
+    RETURN_IF_ERROR(channel_.Send(request));
+    std::unique_lock lock(mutex_);
+    news_.wait(lock, [&] { return reply_.has_value(); });
+    pb::ToWorker reply = *std::exchange(reply_, std::nullopt);
+    if (descriptors != nullptr) *descriptors = std::move(reply_descriptors_);
+    RETURN_IF_ERROR(Denial(reply));
+    if (reply.has_plan()) standby_ = false;
+    return reply;
+  }
+
+  void Note(const pb::FromWorker& note, const std::vector<int>& descriptors) override {
+    channel_.Send(note, descriptors).IgnoreError();  // Listen sees a supervisor that is gone.
+  }
+
+  std::optional<pb::ToWorker::Saved> TakeSaved(bool wait) override {
+    std::unique_lock lock(mutex_);
+    news_.wait(lock, [&] { return !wait || saved_.has_value(); });
+    return std::exchange(saved_, std::nullopt);
+  }
+
+  bool PredecessorGone(bool wait) override {
+    std::unique_lock lock(mutex_);
+    news_.wait(lock, [&] { return !wait || predecessor_gone_; });
+    return predecessor_gone_;
+  }
+
+  bool supervised() const override { return true; }
+  bool standby() const override { return standby_; }
+  uint32_t launch() const override { return launch_; }
+  Board& board() override { return *reinterpret_cast<Board*>(board_.data()); }
+
+ private:
+  void Forsake() override { channel_ = Channel(); }
+
+  [[noreturn]] void Listen() {
+    while (true) {
+      pb::ToWorker message;
+      std::vector<UniqueFd> descriptors;
+      if (const absl::Status status = channel_.Receive(message, &descriptors); !status.ok()) {
+        Say("lost the supervisor (", status.message(), "); run the command again to resume");
+        _exit(kExitGaveUp);
+      }
+      const std::lock_guard lock(mutex_);
+      if (message.has_saved()) {
+        saved_ = message.saved();
+      } else if (message.has_predecessor_gone()) {
+        predecessor_gone_ = true;
+      } else {
+        reply_ = std::move(message);
+        reply_descriptors_ = std::move(descriptors);
+      }
+      news_.notify_all();
+    }
+  }
+
+  Channel channel_;
+  SharedMemory board_;
+  const uint32_t launch_;
+  std::atomic<bool> standby_;
+
+  std::mutex mutex_;
+  std::condition_variable news_;
+  std::optional<pb::ToWorker> reply_;
+  std::vector<UniqueFd> reply_descriptors_;
+  std::optional<pb::ToWorker::Saved> saved_;
+  bool predecessor_gone_ = false;
+};
+
+absl::StatusOr<std::unique_ptr<Link>> Greet(const std::string& socket_name) {
+  ASSIGN_OR_RETURN(Channel channel, Channel::Connect(socket_name));
+  pb::FromWorker hello;
+  hello.mutable_hello()->set_protocol(kProtocolVersion);
+  RETURN_IF_ERROR(channel.Send(hello));
+
+  pb::ToWorker reply;
+  std::vector<UniqueFd> descriptors;
+  RETURN_IF_ERROR(channel.Receive(reply, &descriptors));
+  RETURN_IF_ERROR(Denial(reply));
+  if (!reply.has_welcome() || descriptors.size() != 1) return absl::DataLossError("no welcome");
+  ASSIGN_OR_RETURN(SharedMemory board, SharedMemory::Map(std::move(descriptors[0])));
+  if (board.size() < sizeof(Board)) return absl::DataLossError("it is of another release");
+  return std::make_unique<SupervisorLink>(std::move(channel), reply.welcome(), std::move(board));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Link>> ConnectToSupervisor(const std::string& socket_name) {
+  absl::StatusOr<std::unique_ptr<Link>> link = Greet(socket_name);
+  if (link.ok() || ExitCodeOf(link.status(), 0) != 0) return link;
+  return ExitError(kExitEnvironment,
+                   absl::StrCat("cannot reach the supervisor that ", kSocketVariable, " names: ",
+                                link.status().message(), ". Unset it to run on your own."));
+}
+
+}  // namespace relight

@@ -1,0 +1,48 @@
+// The states that a restore may try, in the order to try them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/store/store.h"
+#include "runtime/tiers/slot.h"
+
+namespace relight {
+
+struct RestoreCandidate {
+  pb::StateId id;
+  pb::Tier tier = pb::NO_TIER;
+  Slot* slot = nullptr;  // Or else:
+  Candidate checkpoint;
+
+  std::string Name() const { return slot != nullptr ? slot->Name() : checkpoint.path; }
+};
+
+class Candidates {
+ public:
+  Candidates(const pb::ToWorker::Plan& plan, const Slots& slots, Store& store)
+      : plan_(plan), slots_(slots), store_(store) {}
+
+  // Nothing once all have been given. An error has an exit code.
+  absl::StatusOr<std::optional<RestoreCandidate>> Next();
+
+  // Once Next has given nothing: OK if the run may start from its beginning.
+  absl::Status MayStartOver(const std::string& dir,
+                            const std::vector<std::string>& passed_over) const;
+
+ private:
+  absl::Status List();
+  void PutOlderFirst();
+
+  const pb::ToWorker::Plan& plan_;
+  const Slots& slots_;
+  Store& store_;
+
+  const Slot* given_early_ = nullptr;
+  std::optional<Listing> listing_;
+  std::vector<RestoreCandidate> ordered_;
+  size_t next_ = 0;
+};
+
+}  // namespace relight

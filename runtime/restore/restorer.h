@@ -1,0 +1,75 @@
+// Finds the newest state that verifies, and puts it into the trainer's memory.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "runtime/restore/candidates.h"
+#include "runtime/restore/saved_state.h"
+#include "runtime/state/tracked_state.h"
+
+namespace relight {
+
+// Only reads the slots. An error has an exit code.
+class Restorer {
+ public:
+  Restorer(const pb::Options& options, const pb::ToWorker::Plan& plan, const Slots& slots,
+           Store& store)
+      : options_(options), store_(store), candidates_(plan, slots, store) {}
+
+  // Settles on a state without touching the trainer, and gives all its entries, frozen ones too.
+  // Empty if the run starts from its beginning.
+  absl::StatusOr<const pb::State*> Peek();
+  absl::Status ReadEntry(std::string_view name, absl::Span<char> into);
+
+  // `frozen_id` is that of the frozen entries as they are now, which are left alone if it is also
+  // the saved one. The trainer's streams must be idle.
+  absl::Status Restore(TrackedState& tracked, const std::string& fingerprint, uint64_t frozen_id,
+                       Gpu* gpu);
+  // Puts the same state back once more.
+  absl::Status RestoreAgain(TrackedState& tracked, const std::string& fingerprint,
+                            uint64_t frozen_id, Gpu* gpu);
+
+  // What was restored; null for the beginning.
+  const RestoreCandidate* source() const { return saved_ != nullptr ? &candidate_ : nullptr; }
+  const pb::State& state() const { return saved_->state(); }
+  bool loaded_frozen() const { return loaded_frozen_; }
+  // Whether a state that proved damaged was partly copied into the trainer's memory.
+  bool touched_trainer() const { return touched_trainer_; }
+
+  const std::vector<std::string>& passed_over() const { return passed_over_; }
+  const std::vector<Slot*>& damaged_slots() const { return damaged_slots_; }
+  // The highest step of a checkpoint that was passed over; -1 if none was.
+  int64_t highest_checkpoint_passed_over() const { return highest_checkpoint_passed_over_; }
+
+ private:
+  // Goes on from the present candidate until `attempt` accepts one, or none is left.
+  absl::Status TryEach(absl::FunctionRef<absl::Status()> attempt);
+  absl::Status Open();
+  absl::Status OpenFrozen();
+  absl::Status Verify();
+  absl::Status Load(TrackedState& tracked, const std::string& fingerprint, uint64_t frozen_id,
+                    Gpu* gpu);
+
+  const pb::Options& options_;
+  Store& store_;
+  Candidates candidates_;
+
+  RestoreCandidate candidate_;
+  std::unique_ptr<SavedState> saved_;
+  std::unique_ptr<SavedState> frozen_;
+  bool verified_ = false;
+  std::optional<pb::State> peeked_;
+
+  bool loaded_frozen_ = false;
+  bool touched_trainer_ = false;
+  bool said_left_out_ = false;
+  std::vector<std::string> passed_over_;
+  std::vector<Slot*> damaged_slots_;
+  int64_t highest_checkpoint_passed_over_ = -1;
+};
+
+}  // namespace relight

@@ -1,0 +1,91 @@
+#include "runtime/restore/saved_state.h"
+
+#include <cstring>
+#include <utility>
+
+#include "base/status_macros.h"
+#include "runtime/cuda/health.h"
+#include "runtime/state/transfer.h"
+#include "runtime/state/view_source.h"
+
+namespace relight {
+namespace {
+
+class SavedSnapshot final : public SavedState {
+ public:
+  SavedSnapshot(StateView view, Gpu* holder) : view_(std::move(view)), holder_(holder) {}
+
+  const pb::State& state() const override { return view_.state; }
+
+  absl::Status Verify() override {
+    std::vector<Target> nowhere;
+    nowhere.reserve(view_.size());
+    for (int i = 0; i < view_.size(); ++i) nowhere.push_back({i, {}});
+    return Load(nowhere, nullptr);
+  }
+
+  absl::Status Load(const std::vector<Target>& targets, Gpu* gpu) override {
+    std::vector<Move> moves;
+    moves.reserve(targets.size());
+    for (const Target& target : targets) moves.push_back({view_.regions[target.entry], target.to});
+    ASSIGN_OR_RETURN(const std::vector<Scan> scans,
+                     CopyAndScan(gpu != nullptr ? gpu : holder_, moves));
+    for (size_t i = 0; i < moves.size(); ++i) {
+      if (scans[i].sum != moves[i].from.sum) return ChecksumError(state().entries(targets[i].entry));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  StateView view_;
+  Gpu* holder_;
+};
+
+class SavedCheckpoint final : public SavedState {
+ public:
+  explicit SavedCheckpoint(Reader reader) : reader_(std::move(reader)) {}
+
+  const pb::State& state() const override { return reader_.state(); }
+  absl::Status Verify() override { return reader_.Verify(); }
+
+  absl::Status Load(const std::vector<Target>& targets, Gpu* gpu) override {
+    std::vector<int> entries;
+    std::vector<const Region*> places(state().entries_size());
+    entries.reserve(targets.size());
+    for (const Target& target : targets) {
+      entries.push_back(target.entry);
+      places[target.entry] = &target.to;
+    }
+    std::optional<InContext> in_context;
+    if (gpu != nullptr) in_context.emplace(gpu->context());
+    const absl::Status read =
+        reader_.ReadAll(entries, [&](int entry, uint64_t offset, std::string_view bytes) {
+          char* to = places[entry]->data + offset;
+          // From pageable memory, the driver has taken its own copy by the time this returns.
+          if (places[entry]->on_gpu) {
+            return QueueToGpu(to, bytes.data(), bytes.size(), gpu->side_stream());
+          }
+          std::memcpy(to, bytes.data(), bytes.size());
+          return absl::OkStatus();
+        });
+    if (gpu != nullptr) RETURN_IF_ERROR(CU(cuStreamSynchronize(gpu->side_stream())));
+    return read;
+  }
+
+ private:
+  Reader reader_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot) {
+  ASSIGN_OR_RETURN(StateView view, slot.View());
+  Gpu* holder = slot.buffer() != nullptr ? &(*slot.buffer()->memory)->gpu() : nullptr;
+  return std::make_unique<SavedSnapshot>(std::move(view), holder);
+}
+
+std::unique_ptr<SavedState> OpenCheckpoint(Reader reader) {
+  return std::make_unique<SavedCheckpoint>(std::move(reader));
+}
+
+}  // namespace relight

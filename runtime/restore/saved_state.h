@@ -1,0 +1,32 @@
+// A state that could be restored, in whichever tier.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "checkpoint/format/reader.h"
+#include "runtime/tiers/slot.h"
+
+namespace relight {
+
+// An error without an exit code means that it is damaged or out of reach.
+class SavedState {
+ public:
+  struct Target {
+    int entry;
+    Region to;  // Of the entry's size.
+  };
+
+  virtual ~SavedState() = default;
+  virtual const pb::State& state() const = 0;
+  virtual absl::Status Verify() = 0;
+  // Copies, and verifies what it copied. `gpu` may be null if no target is on one.
+  virtual absl::Status Load(const std::vector<Target>& targets, Gpu* gpu) = 0;
+};
+
+// The slot must outlive the result.
+absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot);
+std::unique_ptr<SavedState> OpenCheckpoint(Reader reader);
+
+}  // namespace relight

@@ -1,0 +1,124 @@
+// Run, up to its loop: opening and tracking.
+#include "runtime/run/run.h"
+
+#include <filesystem>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/exit_code.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "runtime/cuda/health.h"
+#include "runtime/link/heartbeat.h"
+#include "runtime/run/metrics.h"
+#include "runtime/state/transfer.h"
+
+namespace relight {
+namespace {
+
+// Null if there is no telling yet.
+absl::StatusOr<Gpu*> GpuOf(CUstream stream, const PointerInfo* tensor) {
+  CUcontext context = CurrentContext();
+  if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
+    RETURN_IF_ERROR(OpenDriver());
+    RETURN_IF_ERROR(CU(cuStreamGetCtx(stream, &context)));
+  } else if (tensor != nullptr && tensor->kind == PointerInfo::kDevice) {
+    if (tensor->context == nullptr) return Gpu::Numbered(tensor->ordinal);
+    context = tensor->context;
+  } else if (tensor != nullptr && context == nullptr) {
+    return Gpu::Numbered(tensor->ordinal);
+  }
+  if (context == nullptr) return nullptr;
+  return Gpu::Of(context);
+}
+
+}  // namespace
+
+absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& spec) {
+  if (spec.dir.empty()) return ExitError(kExitUsage, "a run needs a directory");
+  std::error_code ignored;
+  pb::FromWorker request;
+  request.mutable_open()->set_dir(std::filesystem::absolute(spec.dir, ignored));
+  request.mutable_open()->mutable_settings()->insert(spec.settings.begin(), spec.settings.end());
+  ASSIGN_OR_RETURN(pb::ToWorker reply, link.Request(request, nullptr));
+  return std::move(*reply.mutable_opened());
+}
+
+absl::StatusOr<std::unique_ptr<Run>> Run::Open(const RunSpec& spec) {
+  ASSIGN_OR_RETURN(Link * link, Link::Get());
+  ASSIGN_OR_RETURN(const pb::ToWorker::Opened opened, OpenDirectory(*link, spec));
+  std::unique_ptr<Run> run(new Run(*link, spec, opened.options()));
+  if (spec.uses_cuda) RETURN_IF_ERROR(run->UseGpu(nullptr));
+  return run;
+}
+
+Run::Run(Link& link, const RunSpec& spec, pb::Options options)
+    : link_(link),
+      spec_(spec),
+      options_(std::move(options)),
+      store_(RealFileSystem(), options_.dir(), options_.mirror()),
+      frozen_(tracked_, store_),
+      device_(MakeCpuDevice(link.board())),
+      was_standby_(link.standby()) {}
+
+Run::~Run() {
+  if (device_->gpu() != nullptr) Probe("the end of the run");
+  if (tiers_) Beat(link_.board(), Board::kAfterLoop);
+  restorer_.reset();
+  tiers_.reset();
+  link_.RunClosed();
+}
+
+absl::Status Run::UseGpu(const PointerInfo* first_tensor) {
+  const auto stream = static_cast<CUstream>(spec_.stream);
+  ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(stream, first_tensor));
+  if (gpu == nullptr) return absl::OkStatus();
+  ASSIGN_OR_RETURN(device_, MakeCudaDevice(*gpu, stream, link_.board()));
+  for (void* other : other_streams_) device_->AddStream(other);
+  const std::map<std::string, std::string> description = gpu->Description();
+  heading_.mutable_environment()->insert(description.begin(), description.end());
+  return absl::OkStatus();
+}
+
+void Run::AddStream(void* stream) {
+  other_streams_.push_back(stream);
+  device_->AddStream(stream);
+}
+
+absl::Status Run::Track(const relight_tensor& tensor) {
+  ASSIGN_OR_RETURN(const PointerInfo where, Locate(tensor.data));
+  if (where.on_gpu() && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(&where));
+  if (where.kind == PointerInfo::kDevice && where.ordinal != device_->gpu()->device()) {
+    return ExitError(kExitUsage, absl::StrCat("cannot track ", Quoted(tensor.name), ": it is on GPU ",
+                                              where.ordinal, ", but this run trains on GPU ",
+                                              device_->gpu()->device()));
+  }
+  return tracked_.Track(tensor, where);
+}
+
+absl::StatusOr<uint64_t> Run::Digest() {
+  if (device_->Capturing()) return ExitError(kExitUsage, "no digest can be taken during a capture");
+  RETURN_IF_ERROR(device_->Synchronize());
+  RETURN_IF_ERROR(tracked_.Gather());
+  ASSIGN_OR_RETURN(const uint64_t changing, DigestOf(device_->gpu(), tracked_.changing()));
+  ASSIGN_OR_RETURN(const uint64_t frozen, DigestOf(device_->gpu(), tracked_.frozen()));
+  return changing + frozen;
+}
+
+absl::Status Run::BeforeUpdate() {
+  // Within a graph it would not be called again.
+  announces_updates_ = !device_->Capturing();
+  return device_->BeforeUpdate();
+}
+
+void Run::Metric(const std::string& name, double value) {
+  if (!tiers_) return;  // A standby's rehearsal, or the like: it measures no state of this run.
+  save_wanted_ |= RecordMetric(options_.keep_best(), name, value, heading_);
+  pb::FromWorker note;
+  note.mutable_metric()->set_name(name);
+  note.mutable_metric()->set_value(value);
+  note.mutable_metric()->set_step(heading_.id().step());
+  link_.Note(note);
+}
+
+}  // namespace relight

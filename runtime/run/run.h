@@ -1,0 +1,107 @@
+// A training run inside its worker: what is tracked, the restore, and what a step boundary does.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "runtime/link/stop_signals.h"
+#include "runtime/restore/restorer.h"
+#include "runtime/run/drills.h"
+#include "runtime/run/frozen_set.h"
+#include "runtime/tiers/tiers.h"
+
+namespace relight {
+
+struct RunSpec {
+  std::string dir;
+  void* stream = nullptr;
+  bool uses_cuda = false;
+  std::string fingerprint;
+  std::map<std::string, std::string> settings;
+};
+
+// Tells the supervisor of a run directory, and gives the merged options.
+absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& spec);
+
+// Used from one thread at a time. Loop decides where the boundaries are.
+class Run {
+ public:
+  using Hook = std::function<absl::Status(int64_t step)>;
+
+  static absl::StatusOr<std::unique_ptr<Run>> Open(const RunSpec& spec);
+  ~Run();
+
+  void AddStream(void* stream);
+  absl::Status Track(const relight_tensor& tensor);
+  TrackedState& tracked() { return tracked_; }
+  void OnRestore(Hook hook) { on_restore_.push_back(std::move(hook)); }
+  void OnSkip(Hook hook) { on_skip_.push_back(std::move(hook)); }
+
+  // Before Restore. A standby waits here until it takes over.
+  absl::StatusOr<Restorer*> Saved();
+  absl::StatusOr<uint64_t> Digest();
+  absl::Status BeforeUpdate();
+  void AskForSave() { save_wanted_ = true; }
+  void Metric(const std::string& name, double value);
+
+  // Where the run stands, without its entries. Loop moves it on.
+  pb::State& heading() { return heading_; }
+  // Fills in the heading. `is_done` judges it, for the supervisor's account.
+  absl::Status Restore(const std::function<bool()>& is_done);
+  absl::Status RestoreAgain();
+  void ShowTotalSteps(int64_t steps) { link_.board().total_steps = steps; }
+
+  // The trainer's state is that of the heading. After a stop signal these do not return.
+  absl::Status Boundary(bool step_follows);
+  void LeaveIfStopped();
+  // After a Boundary: false if the step is one to skip, whose hooks have then run.
+  absl::StatusOr<bool> BeginStep();
+  absl::Status Finish();
+
+ private:
+  Run(Link& link, const RunSpec& spec, pb::Options options);
+
+  absl::Status UseGpu(const PointerInfo* first_tensor);
+  absl::Status WatchFiniteEntries();
+  absl::Status AfterLoad();
+  void SayRestored(bool done);
+  absl::Status StartLineage(int64_t step, const std::string& reason);
+  // What every boundary begins with. Says whether its state may be committed.
+  absl::StatusOr<bool> Arrive(bool last_chance);
+  absl::Status Diagnose();
+
+  Link& link_;
+  const RunSpec spec_;
+  const pb::Options options_;
+  Store store_;
+  TrackedState tracked_;
+  FrozenSet frozen_;
+  std::unique_ptr<Device> device_;
+  std::vector<void*> other_streams_;
+  std::vector<Hook> on_restore_;
+  std::vector<Hook> on_skip_;
+
+  const bool was_standby_;
+  pb::ToWorker::Plan plan_;
+  pb::History history_;
+  Slots adopted_;
+  std::optional<Restorer> restorer_;
+  std::optional<Tiers> tiers_;
+  std::optional<Drills> drills_;
+  std::optional<StopSignals> stop_signals_;
+
+  pb::State heading_;
+  pb::StateId last_boundary_;
+  int64_t first_step_ = 0;
+  bool rolled_back_ = false;  // And no step has succeeded from there yet.
+  std::set<int64_t> skipped_steps_;
+  bool save_wanted_ = false;
+  bool announces_updates_ = false;
+};
+
+}  // namespace relight

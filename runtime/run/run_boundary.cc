@@ -1,0 +1,121 @@
+// What a Run does between two steps, and at its end.
+#include <utility>
+
+#include "base/exit_code.h"
+#include "base/status_macros.h"
+#include "checkpoint/store/lineage.h"
+#include "runtime/link/heartbeat.h"
+#include "runtime/link/leave.h"
+#include "runtime/run/run.h"
+#include "runtime/state/transfer.h"
+
+namespace relight {
+
+absl::StatusOr<bool> Run::Arrive(bool last_chance) {
+  pb::StateId& id = *heading_.mutable_id();
+  const bool stepped = id.step() != last_boundary_.step();
+  id.set_revision(stepped ? 0 : last_boundary_.revision() + 1);
+  last_boundary_ = id;
+  RETURN_IF_ERROR(device_->MarkStepsDone(id.step()));
+
+  if (plan_.has_diagnose_until()) {
+    RETURN_IF_ERROR(Diagnose());
+    return false;
+  }
+  if (rolled_back_) {
+    // A trainer that cannot do even one step from here must not cost the run its newer states.
+    if (id.step() == first_step_ && !heading_.finished()) return false;
+    RETURN_IF_ERROR(device_->Synchronize());
+    RETURN_IF_ERROR(StartLineage(first_step_, "rolled back after a fault that came back"));
+    rolled_back_ = false;
+  }
+  id.set_lineage(CurrentLineage(history_));
+  RETURN_IF_ERROR(frozen_.Save(*device_, link_.board(), last_chance));
+  ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
+  heading_.set_frozen_id(frozen_id);
+  return true;
+}
+
+absl::Status Run::Diagnose() {
+  const int64_t step = heading_.id().step();
+  RETURN_IF_ERROR(device_->Synchronize());
+  RETURN_IF_ERROR(tracked_.Gather());
+  const StateView& view = tracked_.changing();
+  ASSIGN_OR_RETURN(const std::vector<Scan> scans, ScanView(device_->gpu(), view));
+  for (int i = 0; i < view.size(); ++i) {
+    if (scans[i].non_finite == 0) {
+      tracked_.Watch(i, true);
+    } else if (view.regions[i].watched) {
+      ReportNonFinite(view.state.entries(i).name(), step - 1);
+    }
+  }
+  if (step > plan_.diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
+  return absl::OkStatus();
+}
+
+absl::Status Run::Boundary(bool step_follows) {
+  Board& board = link_.board();
+  const int64_t step = heading_.id().step();
+  board.host_step = step;
+  Beat(board, step_follows ? Board::kInStep : Board::kBetweenLoops);
+  if (!stop_signals_) stop_signals_.emplace();
+  heading_.set_finished(false);
+  if (device_->Capturing()) return absl::OkStatus();
+
+  const int signal = board.stop_signal;
+  const bool stop = signal != 0 || (options_.has_stop_at_step() && step >= options_.stop_at_step());
+  ASSIGN_OR_RETURN(const bool may_commit, Arrive(stop));
+  if (stop) {
+    if (may_commit) RETURN_IF_ERROR(tiers_->Secure(heading_));
+    Leave(pb::FromWorker::Leaving::STOPPED, signal);
+  }
+  if (!may_commit) return absl::OkStatus();
+
+  if (std::exchange(save_wanted_, false)) tiers_->SaveAtNextBoundary();
+  const bool overlap = step_follows && announces_updates_ && skipped_steps_.count(step) == 0;
+  if (step_follows) announces_updates_ = false;
+  RETURN_IF_ERROR(tiers_->AtBoundary(heading_, overlap));
+  heading_.clear_metrics();
+  return absl::OkStatus();
+}
+
+void Run::LeaveIfStopped() {
+  // A trainer that saw the signal itself may have left a step half done.
+  if (const int signal = link_.board().stop_signal) Leave(pb::FromWorker::Leaving::STOPPED, signal);
+}
+
+absl::StatusOr<bool> Run::BeginStep() {
+  const int64_t step = heading_.id().step();
+  if (skipped_steps_.count(step) != 0) {
+    for (const Hook& hook : std::vector<Hook>(on_skip_)) RETURN_IF_ERROR(hook(step));
+    return false;
+  }
+  if (drills_->any() && !device_->Capturing()) {
+    RETURN_IF_ERROR(drills_->Fire(step, link_, *device_, tracked_));
+  }
+  return true;
+}
+
+absl::Status Run::Finish() {
+  if (device_->Capturing()) return ExitError(kExitUsage, "a run cannot finish during a capture");
+  Board& board = link_.board();
+  board.host_step = heading_.id().step();
+  Beat(board, Board::kBetweenLoops);
+  heading_.set_finished(true);
+  ASSIGN_OR_RETURN(const bool may_commit, Arrive(true));
+  // The code after the loop would publish a state that a diagnostic rerun has not committed.
+  if (!may_commit) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
+  RETURN_IF_ERROR(tiers_->Secure(heading_));
+  heading_.clear_metrics();
+
+  pb::FromWorker note;
+  *note.mutable_finished() = heading_.id();
+  link_.Note(note);
+  tiers_->FreeGpuMemory();
+  device_->LoopEnded();
+  stop_signals_.reset();
+  Beat(board, Board::kAfterLoop);
+  return absl::OkStatus();
+}
+
+}  // namespace relight

@@ -1,0 +1,150 @@
+// Run's restore.
+#include <algorithm>
+#include <utility>
+
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "checkpoint/store/lineage.h"
+#include "proto/json.h"
+#include "runtime/link/heartbeat.h"
+#include "runtime/link/leave.h"
+#include "runtime/run/run.h"
+#include "runtime/state/transfer.h"
+
+namespace relight {
+
+absl::StatusOr<Restorer*> Run::Saved() {
+  if (tiers_) return ExitError(kExitUsage, "saved entries can be read only before the loop");
+  if (restorer_) return &*restorer_;
+  // A standby does now what would otherwise count towards its takeover.
+  RETURN_IF_ERROR(frozen_.Id(*device_).status());
+  RETURN_IF_ERROR(device_->Synchronize());
+
+  pb::FromWorker request;
+  request.mutable_resume();
+  std::vector<UniqueFd> descriptors;
+  ASSIGN_OR_RETURN(pb::ToWorker reply, link_.Request(request, &descriptors));
+  plan_ = std::move(*reply.mutable_plan());
+  history_ = plan_.history();
+  ASSIGN_OR_RETURN(adopted_, AdoptSlots(plan_.slots(), std::move(descriptors), device_->gpu()));
+  return &restorer_.emplace(options_, plan_, adopted_, store_);
+}
+
+absl::Status Run::Restore(const std::function<bool()>& is_done) {
+  if (device_->Capturing()) return ExitError(kExitUsage, "the loop cannot begin during a capture");
+  if (spec_.uses_cuda && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(nullptr));
+  RETURN_IF_ERROR(Saved().status());
+  RETURN_IF_ERROR(device_->Synchronize());
+  ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
+  RETURN_IF_ERROR(restorer_->Restore(tracked_, spec_.fingerprint, frozen_id, device_->gpu()));
+
+  const RestoreCandidate* source = restorer_->source();
+  if (source == nullptr && (was_standby_ || restorer_->touched_trainer())) {
+    // The trainer's memory is no longer what the beginning needs.
+    if (plan_.predecessor_alive()) link_.PredecessorGone(true);
+    for (Slot* slot : restorer_->damaged_slots()) slot->Unmark();
+    for (const std::string& line : restorer_->passed_over()) Say("passed over ", line);
+    Leave(pb::FromWorker::Leaving::NEEDS_COLD_START);
+  }
+
+  Start start;
+  start.damaged = restorer_->damaged_slots();
+  if (source != nullptr) {
+    const pb::State& saved = restorer_->state();
+    *heading_.mutable_id() = start.id = saved.id();
+    *heading_.mutable_position() = saved.position();
+    *heading_.mutable_best_metrics() = saved.best_metrics();
+    heading_.set_finished(saved.finished());
+    heading_.set_goal(saved.goal());
+    start.tier = source->tier;
+    if (source->slot != nullptr) start.last_checkpoint_ns = source->slot->label().last_checkpoint_ns;
+  }
+  last_boundary_ = start.id;
+  first_step_ = start.id.step();
+  heading_.set_run_id(history_.run_id());
+  heading_.set_fingerprint(spec_.fingerprint);
+  skipped_steps_ = SkippedSteps(history_);
+  drills_.emplace(plan_);
+  tiers_.emplace(Tiers::Parts{link_, options_, history_, store_, tracked_, device_}, plan_,
+                 std::move(adopted_), start);
+
+  if (!plan_.has_diagnose_until()) {
+    if (plan_.has_resume_step()) {
+      RETURN_IF_ERROR(StartLineage(first_step_, "resumed from a chosen step"));
+    } else if (restorer_->highest_checkpoint_passed_over() > first_step_) {
+      RETURN_IF_ERROR(StartLineage(first_step_, "a later checkpoint did not verify"));
+    } else {
+      rolled_back_ = plan_.has_older_than() && first_step_ < plan_.older_than();
+    }
+  }
+  RETURN_IF_ERROR(AfterLoad());
+  SayRestored(is_done());
+  return absl::OkStatus();
+}
+
+absl::Status Run::RestoreAgain() {
+  RETURN_IF_ERROR(device_->Synchronize());
+  ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
+  RETURN_IF_ERROR(restorer_->RestoreAgain(tracked_, spec_.fingerprint, frozen_id, device_->gpu()));
+  // What the epoch's first lines measured, they measured on the way to this state.
+  heading_.clear_metrics();
+  *heading_.mutable_best_metrics() = restorer_->state().best_metrics();
+  save_wanted_ = false;
+  return AfterLoad();
+}
+
+absl::Status Run::AfterLoad() {
+  if (restorer_->loaded_frozen()) frozen_.BytesChanged();
+  RETURN_IF_ERROR(WatchFiniteEntries());
+  if (restorer_->source() == nullptr) return absl::OkStatus();
+  for (size_t i = 0; i < on_restore_.size(); ++i) {  // A hook may add another.
+    RETURN_IF_ERROR(Hook(on_restore_[i])(first_step_));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Run::WatchFiniteEntries() {
+  const StateView& view = tracked_.changing();
+  std::vector<Move> moves(view.size());
+  for (int i = 0; i < view.size(); ++i) {
+    if (view.regions[i].mask != 0) moves[i].from = view.regions[i];
+  }
+  ASSIGN_OR_RETURN(const std::vector<Scan> scans, CopyAndScan(device_->gpu(), moves));
+  for (int i = 0; i < view.size(); ++i) tracked_.Watch(i, scans[i].non_finite == 0);
+  return absl::OkStatus();
+}
+
+void Run::SayRestored(bool done) {
+  Board& board = link_.board();
+  board.first_step = board.host_step = board.steps_done = first_step_;
+  Beat(board, done ? Board::kAfterLoop : Board::kBetweenLoops);
+  if (!done) stop_signals_.emplace();
+
+  pb::FromWorker note;
+  pb::FromWorker::Restored& restored = *note.mutable_restored();
+  if (const RestoreCandidate* source = restorer_->source()) restored.set_tier(source->tier);
+  *restored.mutable_id() = last_boundary_;
+  restored.set_finished(done);
+  restored.set_uses_gpu(device_->gpu() != nullptr);
+  restored.set_state_bytes(StoredBytes(tracked_.changing().state));
+  constexpr size_t kMostLines = 20;  // They must fit in one message.
+  for (size_t i = 0; i < std::min(kMostLines, restorer_->passed_over().size()); ++i) {
+    restored.add_passed_over(ValidUtf8(restorer_->passed_over()[i]));
+  }
+  restored.set_monotonic_ns(MonotonicNanos());
+  link_.Note(note);
+}
+
+absl::Status Run::StartLineage(int64_t step, const std::string& reason) {
+  pb::FromWorker request;
+  request.mutable_start_lineage()->set_step(step);
+  request.mutable_start_lineage()->set_reason(reason);
+  ASSIGN_OR_RETURN(const pb::ToWorker reply, link_.Request(request, nullptr));
+  history_ = reply.forked().history();
+  tiers_->ForgetAbandoned();
+  return absl::OkStatus();
+}
+
+}  // namespace relight

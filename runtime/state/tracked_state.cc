@@ -1,0 +1,201 @@
+#include "runtime/state/tracked_state.h"
+
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "checkpoint/snapshot/checksum.h"
+
+namespace relight {
+namespace {
+
+constexpr uint32_t kKnownFlags = RELIGHT_ALLOW_NON_FINITE | RELIGHT_PLAIN_VALUE | RELIGHT_FROZEN;
+
+template <typename... Pieces>
+absl::Status Misuse(std::string_view name, const Pieces&... why) {
+  return ExitError(kExitUsage, absl::StrCat("cannot track ", Quoted(name), ": ", why...));
+}
+
+absl::StatusOr<uint64_t> CheckedSize(const pb::Entry& entry) {
+  const absl::StatusOr<uint64_t> bytes = CheckEntry(entry);
+  if (!bytes.ok()) return Misuse(entry.name(), bytes.status().message());
+  return bytes;
+}
+
+absl::StatusOr<pb::Entry> EntryOf(const relight_tensor& tensor) {
+  pb::Entry entry;
+  entry.set_name(tensor.name);
+  if ((tensor.flags & ~kKnownFlags) != 0) return Misuse(tensor.name, "unknown flags");
+  if (tensor.rank > kMaxDimensions) {
+    return Misuse(tensor.name, tensor.rank, " dimensions, and the limit is ", kMaxDimensions);
+  }
+  if (tensor.rank > 0 && tensor.shape == nullptr) return Misuse(tensor.name, "its shape is null");
+  entry.set_kind((tensor.flags & RELIGHT_PLAIN_VALUE) != 0 ? pb::Entry::VALUE : pb::Entry::TENSOR);
+  entry.set_dtype(static_cast<pb::DType>(tensor.dtype));
+  for (size_t i = 0; i < tensor.rank; ++i) {
+    if (tensor.shape[i] < 0) return Misuse(tensor.name, "dimension ", i, " is ", tensor.shape[i]);
+    entry.add_shape(tensor.shape[i]);
+  }
+  return entry;
+}
+
+}  // namespace
+
+absl::Status TrackedState::Track(const relight_tensor& tensor, const PointerInfo& where) {
+  Item item;
+  ASSIGN_OR_RETURN(item.entry, EntryOf(tensor));
+  ASSIGN_OR_RETURN(const uint64_t bytes, CheckedSize(item.entry));
+  if (bytes > 0 && tensor.data == nullptr) return Misuse(tensor.name, "its address is null");
+  if (bytes > where.bytes_left) {
+    return Misuse(tensor.name, Describe(item.entry), " takes ", bytes,
+                  " bytes, but its allocation has only ", where.bytes_left, " from there on");
+  }
+  item.region = {static_cast<char*>(tensor.data), bytes, bytes > 0 && where.on_gpu()};
+  if ((tensor.flags & kKnownFlags) == 0) item.region.mask = NonFiniteMask(item.entry.dtype());
+  item.frozen = (tensor.flags & RELIGHT_FROZEN) != 0;
+  item.shared = where.kind == PointerInfo::kManaged || where.kind == PointerInfo::kPinned;
+  return Put(std::move(item));
+}
+
+absl::Status TrackedState::TrackBlob(std::string_view name, const BlobCallbacks& callbacks) {
+  if (callbacks.save == nullptr || callbacks.load == nullptr) {
+    return Misuse(name, "a blob needs a save and a load function");
+  }
+  Item item;
+  item.entry.set_name(std::string(name));
+  item.entry.set_kind(pb::Entry::BLOB);
+  item.entry.add_shape(0);
+  item.blob = callbacks;
+  RETURN_IF_ERROR(CheckedSize(item.entry).status());
+  return Put(std::move(item));
+}
+
+absl::Status TrackedState::Put(Item item) {
+  const auto known = by_name_.find(item.entry.name());
+  if (known == by_name_.end()) {
+    if (items_.size() == kMaxEntries) return Misuse(item.entry.name(), "too many entries");
+    Changed(item);
+    const auto added = items_.insert(items_.end(), std::move(item));
+    by_name_[added->entry.name()] = added;
+    ++entries_version_;
+    return absl::OkStatus();
+  }
+
+  Item& old = *known->second;
+  const bool same_entry = old.entry.kind() == item.entry.kind() &&
+                          old.entry.dtype() == item.entry.dtype() && old.frozen == item.frozen &&
+                          absl::c_equal(old.entry.shape(), item.entry.shape());
+  // A trainer may track all of its tensors again in every step.
+  if (same_entry && item.blob.save == nullptr && old.region.data == item.region.data &&
+      old.region.on_gpu == item.region.on_gpu && old.region.mask == item.region.mask) {
+    return absl::OkStatus();
+  }
+  item.region.watched = old.region.watched && item.region.mask != 0;
+  if (!same_entry) ++entries_version_;
+  Changed(old);
+  Changed(item);
+  old = std::move(item);
+  return absl::OkStatus();
+}
+
+absl::Status TrackedState::Untrack(std::string_view name) {
+  const auto known = by_name_.find(name);
+  if (known == by_name_.end()) {
+    return ExitError(kExitUsage, absl::StrCat("cannot untrack ", Quoted(name), ": not tracked"));
+  }
+  Changed(*known->second);
+  items_.erase(known->second);
+  by_name_.erase(known);
+  ++entries_version_;
+  return absl::OkStatus();
+}
+
+void TrackedState::Changed(const Item& item) {
+  stale_ = true;
+  ++(item.frozen ? frozen_version_ : version_);
+}
+
+void TrackedState::Rebuild() {
+  if (!std::exchange(stale_, false)) return;
+  changing_ = {};
+  frozen_ = {};
+  changing_items_.clear();
+  shares_memory_ = false;
+  absl::flat_hash_map<std::tuple<const char*, uint64_t, bool>, int> holders;
+  for (Item& item : items_) {
+    StateView& view = item.frozen ? frozen_ : changing_;
+    pb::Entry& entry = *view.state.add_entries() = item.entry;
+    if (item.region.bytes > 0) {
+      const auto [holder, first] =
+          holders.try_emplace({item.region.data, item.region.bytes, item.frozen}, view.size());
+      if (!first) entry.set_alias_of(view.state.entries(holder->second).name());
+    }
+    view.regions.push_back(item.region);
+    if (item.frozen) continue;
+    changing_items_.push_back(&item);
+    shares_memory_ |= item.shared;
+  }
+}
+
+const StateView& TrackedState::changing() {
+  Rebuild();
+  return changing_;
+}
+
+const StateView& TrackedState::frozen() {
+  Rebuild();
+  return frozen_;
+}
+
+bool TrackedState::shares_memory() {
+  Rebuild();
+  return shares_memory_;
+}
+
+absl::Status TrackedState::Gather() {
+  Rebuild();
+  size_ = {changing_.regions.size()};
+  for (int i = 0; i < changing_.size(); ++i) {
+    Region& region = changing_.regions[i];
+    if (const BlobCallbacks blob = changing_items_[i]->blob; blob.save != nullptr) {
+      const void* data = nullptr;
+      size_t length = 0;
+      const bool failed = blob.save(blob.user, &data, &length) != 0;
+      if (stale_) return ExitError(kExitUsage, "a save function must not change what is tracked");
+      if (failed || (data == nullptr && length > 0)) {
+        return absl::UnknownError(absl::StrCat(
+            "the save function of ", Quoted(changing_.state.entries(i).name()), " failed"));
+      }
+      region = {static_cast<char*>(const_cast<void*>(data)), length};
+      changing_.state.mutable_entries(i)->set_shape(0, length);
+    }
+    if (changing_.IsAlias(i)) continue;
+    uint64_t& area_bytes = region.on_gpu ? size_.device_bytes : size_.host_bytes;
+    region.offset = area_bytes;
+    area_bytes += PaddedSize(region.bytes);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TrackedState::LoadBlob(std::string_view name, std::string_view bytes) {
+  const auto known = by_name_.find(name);
+  // An earlier load function may have untracked it.
+  if (known == by_name_.end() || known->second->blob.load == nullptr) return absl::OkStatus();
+  const BlobCallbacks blob = known->second->blob;
+  if (blob.load(blob.user, bytes.data(), bytes.size()) == 0) return absl::OkStatus();
+  return ExitError(kExitBadCheckpoint, absl::StrCat("the load function of ", Quoted(name),
+                                                    " refused its ", bytes.size(), " saved bytes"));
+}
+
+void TrackedState::Watch(int entry, bool watched) {
+  Rebuild();
+  Region& region = changing_.regions[entry];
+  if (region.mask == 0 || region.watched == watched) return;
+  region.watched = changing_items_[entry]->region.watched = watched;
+  ++version_;
+}
+
+}  // namespace relight

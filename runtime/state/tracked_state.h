@@ -1,0 +1,79 @@
+// What the trainer has asked Relight to keep.
+#pragma once
+
+#include <list>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "checkpoint/snapshot/slot_layout.h"
+#include "relight/relight.h"
+#include "runtime/cuda/pointers.h"
+#include "runtime/state/view.h"
+
+namespace relight {
+
+struct BlobCallbacks {
+  relight_save_fn save = nullptr;
+  relight_load_fn load = nullptr;
+  void* user = nullptr;
+};
+
+// Misuse is an error with exit code 64. Views hold only entries, and last until the next change.
+class TrackedState {
+ public:
+  absl::Status Track(const relight_tensor& tensor, const PointerInfo& where);
+  absl::Status TrackBlob(std::string_view name, const BlobCallbacks& callbacks);
+  absl::Status Untrack(std::string_view name);
+
+  // All but the frozen entries. Its blobs are empty until Gather.
+  const StateView& changing();
+  const StateView& frozen();
+
+  // Asks each blob for its bytes, and lays `changing` out for a snapshot.
+  absl::Status Gather();
+  const SnapshotSize& size() const { return size_; }  // Without state_bytes.
+
+  absl::Status LoadBlob(std::string_view name, std::string_view bytes);
+
+  // From now on, an entry of `changing` is watched for NaN and infinity, or not.
+  void Watch(int entry, bool watched);
+
+  // Whether the GPU may write tracked memory that the host reads, or the other way round.
+  bool shares_memory();
+
+  // Each rises with a change: to the entries of `changing`; to those, their addresses or what is
+  // watched; to `frozen`.
+  uint64_t entries_version() const { return entries_version_; }
+  uint64_t version() const { return version_; }
+  uint64_t frozen_version() const { return frozen_version_; }
+
+ private:
+  struct Item {
+    pb::Entry entry;
+    Region region;
+    BlobCallbacks blob;
+    bool frozen = false;
+    bool shared = false;
+  };
+
+  absl::Status Put(Item item);
+  void Changed(const Item& item);
+  void Rebuild();
+
+  std::list<Item> items_;  // In the order of tracking.
+  absl::flat_hash_map<std::string, std::list<Item>::iterator> by_name_;
+  uint64_t entries_version_ = 1;
+  uint64_t version_ = 1;
+  uint64_t frozen_version_ = 0;
+
+  bool stale_ = false;
+  StateView changing_;
+  std::vector<Item*> changing_items_;
+  StateView frozen_;
+  SnapshotSize size_;
+  bool shares_memory_ = false;
+};
+
+}  // namespace relight

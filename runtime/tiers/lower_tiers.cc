@@ -1,0 +1,190 @@
+#include "runtime/tiers/lower_tiers.h"
+
+#include <utility>
+
+#include "base/message.h"
+#include "base/monotonic.h"
+#include "base/status_macros.h"
+#include "runtime/tiers/descent.h"
+
+namespace relight {
+namespace {
+
+constexpr uint64_t kQuickToPrepare = 16 << 20;
+
+}  // namespace
+
+LowerTiers::LowerTiers(Link& link, const std::unique_ptr<Device>& device, SlotPool& pool,
+                       Schedule& schedule, Store& store, const pb::History& history,
+                       bool disk_is_good)
+    : link_(link),
+      device_(device),
+      pool_(pool),
+      schedule_(schedule),
+      store_(store),
+      history_(history),
+      disk_is_good_(disk_is_good) {}
+
+void LowerTiers::Collect() {
+  background_.Collect(false);
+  if (!awaits_answer_) return;
+  if (const auto saved = link_.TakeSaved(false)) Answered(*saved);
+}
+
+void LowerTiers::AwaitDisk() {
+  AwaitBackground();
+  while (awaits_answer_) Answered(*link_.TakeSaved(true));
+}
+
+absl::Status LowerTiers::Prepare(Slot& slot, const SnapshotSize& size, Gpu* gpu) {
+  return slot.Prepare(size, gpu, [this] { return background_.go_on(); });
+}
+
+bool LowerTiers::IsQuicklyReady(const Slot& slot, const SnapshotSize& size) const {
+  return slot.IsPrepared(size, device_->gpu()) || slot.LayoutFor(size).end <= kQuickToPrepare;
+}
+
+bool LowerTiers::MakeReady(Slot& slot, const SnapshotSize& size) {
+  Gpu* gpu = device_->gpu();
+  if (IsQuicklyReady(slot, size)) {
+    const absl::Status prepared = Prepare(slot, size, gpu);
+    if (!prepared.ok()) Unusable(slot, prepared);
+    return prepared.ok();
+  }
+  ++slot.holds;
+  background_.Queue([this, &slot, size, gpu] { return Prepare(slot, size, gpu); },
+                    [this, &slot](const absl::Status& prepared) {
+                      --slot.holds;
+                      if (!prepared.ok()) Unusable(slot, prepared);
+                    });
+  return false;
+}
+
+void LowerTiers::Unusable(Slot& slot, const absl::Status& why) {
+  Say("cannot pin memory for a snapshot, so a lower tier serves: ", why.message());
+  slot.Retire();
+  pool_.StopGrowing(slot.tier());
+}
+
+void LowerTiers::Demote(Slot& from, Slot& to, bool and_save) {
+  ++from.holds;
+  ++to.holds;
+  to.content = Slot::kComing;
+  if (and_save) BeginSave(from);
+  const auto prepared = std::make_shared<absl::Status>();
+  auto work = [this, &from, &to, and_save, prepared, gpu = device_->gpu()]() -> absl::Status {
+    RETURN_IF_ERROR(*prepared = Prepare(to, from.size(), gpu));
+    RETURN_IF_ERROR(AwaitMark(from, [this] { return background_.go_on(); }));
+    const int64_t began_ns = MonotonicNanos();
+    RETURN_IF_ERROR(CopyToHost(from, to, *gpu));
+    if (++demotions_; (demotions_ & (demotions_ - 1)) == 0) {
+      pb::FromWorker note;
+      note.mutable_timing()->set_tier(pb::HOST);
+      note.mutable_timing()->set_bytes(from.label().device_bytes + from.label().host_bytes);
+      note.mutable_timing()->set_seconds((MonotonicNanos() - began_ns) * 1e-9);
+      link_.Note(note);
+    }
+    if (!and_save) return absl::OkStatus();
+    AskForSave(to);
+    from.header().awaits_save = 0;
+    return absl::OkStatus();
+  };
+  background_.Queue(work, [this, &from, &to, and_save, prepared](const absl::Status& status) {
+    --from.holds;
+    --to.holds;
+    to.content = status.ok() ? Slot::kGood : Slot::kEmpty;
+    if (!prepared->ok()) Unusable(to, *prepared);
+    if (and_save) Handed(status, &to);
+  });
+}
+
+void LowerTiers::Save(Slot& slot) {
+  BeginSave(slot);
+  const bool by_supervisor = slot.tier() == pb::HOST;
+  if (by_supervisor && slot.content == Slot::kGood) {
+    AskForSave(slot);
+    return Handed(absl::OkStatus(), &slot);
+  }
+  ++slot.holds;
+  // With no room in host memory this process writes: a helper would need a context of its own.
+  auto work = [this, &slot, by_supervisor, history = history_]() -> absl::Status {
+    RETURN_IF_ERROR(AwaitMark(slot, [this] { return background_.go_on(); }));
+    if (by_supervisor) {
+      AskForSave(slot);
+      return absl::OkStatus();
+    }
+    RETURN_IF_ERROR(WriteCheckpoint(store_, history, slot));
+    SayWritten(slot.state());
+    slot.header().awaits_save = 0;
+    return absl::OkStatus();
+  };
+  background_.Queue(work, [this, &slot, by_supervisor](const absl::Status& status) {
+    --slot.holds;
+    Handed(status, by_supervisor ? &slot : nullptr);
+  });
+}
+
+void LowerTiers::InheritSave(Slot& slot) {
+  disk_busy_ = true;
+  save_began_ns_ = MonotonicNanos();
+  Handed(absl::OkStatus(), &slot);
+}
+
+absl::Status LowerTiers::Write(StateView view) {
+  const pb::StateId id = view.state.id();
+  disk_busy_ = true;
+  schedule_.Begun(save_began_ns_ = MonotonicNanos());
+  const absl::Status written = WriteCheckpoint(store_, history_, std::move(view), device_->gpu());
+  if (written.ok()) SayWritten(id);
+  Handed(written, nullptr);
+  return written;
+}
+
+void LowerTiers::BeginSave(Slot& slot) {
+  disk_busy_ = true;
+  schedule_.Begun(save_began_ns_ = MonotonicNanos());
+  slot.header().awaits_save = slot.label().ticket;
+}
+
+void LowerTiers::AskForSave(Slot& slot) {
+  pb::FromWorker note;
+  note.mutable_save()->set_slot(slot.id());
+  link_.Note(note);
+  slot.header().awaits_save = 0;
+}
+
+void LowerTiers::SayWritten(const pb::StateId& id) {
+  pb::FromWorker note;
+  *note.mutable_save()->mutable_written() = id;
+  link_.Note(note);
+}
+
+void LowerTiers::Handed(const absl::Status& status, Slot* saving) {
+  if (!status.ok()) {
+    if (!absl::IsAborted(status)) Say("warning: could not write a checkpoint: ", status.message());
+    disk_busy_ = false;
+    schedule_.Ended(false, 0, MonotonicNanos());
+    return;
+  }
+  awaits_answer_ = true;
+  saving_ = saving;
+  if (saving_ != nullptr) ++saving_->holds;
+}
+
+void LowerTiers::Answered(const pb::ToWorker::Saved& saved) {
+  if (saved.slot() != (saving_ != nullptr ? saving_->id() : 0)) return;  // A predecessor's.
+  if (Slot* slot = std::exchange(saving_, nullptr)) {
+    --slot->holds;
+    if (saved.damaged()) {
+      slot->Unmark();
+      if (slot->content == Slot::kGood) slot->content = Slot::kEmpty;
+    }
+  }
+  awaits_answer_ = disk_busy_ = false;
+  disk_is_good_ |= saved.ok();
+  const int64_t now_ns = MonotonicNanos();
+  const double seconds = saved.slot() != 0 ? saved.seconds() : (now_ns - save_began_ns_) * 1e-9;
+  schedule_.Ended(saved.ok(), seconds, now_ns);
+}
+
+}  // namespace relight

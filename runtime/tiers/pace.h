@@ -1,0 +1,41 @@
+// How often to take a snapshot. No I/O and no clock of its own.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+
+namespace relight {
+
+class Pace {
+ public:
+  // With `fixed_every` 0, it keeps the time that snapshots take within `budget`, a share of 1.
+  Pace(int64_t fixed_every, double budget, int64_t first_step);
+
+  bool Due(int64_t step, int64_t now_ns) const;
+  void Taken(int64_t step, int64_t now_ns);
+  // There is no slot to take one in. It is worth asking again only much later.
+  void Rest(int64_t step);
+
+  struct Sample {
+    int64_t step;
+    uint64_t began_ns;  // By one clock, which need not be that of now_ns.
+    double seconds;     // What it cost training.
+  };
+  void Measured(const Sample& sample);
+  // For another tier, whose cost is not known yet.
+  void Forget();
+
+  int64_t every() const { return every_; }
+
+ private:
+  bool fixed_;
+  double budget_;
+  int64_t every_;
+  double period_seconds_ = 0;
+  int64_t last_step_;
+  std::optional<int64_t> last_ns_;
+  std::deque<Sample> samples_;
+};
+
+}  // namespace relight

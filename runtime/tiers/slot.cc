@@ -1,0 +1,165 @@
+#include "runtime/tiers/slot.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "checkpoint/snapshot/slot_contents.h"
+#include "checkpoint/store/lineage.h"
+
+namespace relight {
+namespace {
+
+constexpr uint64_t kTouchBytes = 2 << 20;  // The trainer's own mmap calls wait for each piece.
+constexpr uint64_t kPinSlack = 64 << 10;
+constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, from Linux 5.14 on.
+
+void Touch(char* pages, uint64_t bytes) {
+  if (madvise(pages, bytes, kPopulateWrite) == 0) return;
+  for (uint64_t at = 0; at < bytes; at += kPageBytes) {
+    __atomic_fetch_add(pages + at, 0, __ATOMIC_RELAXED);
+  }
+}
+
+absl::StatusOr<std::unique_ptr<ExportedMemory>> Import(const pb::Slot& slot, int descriptor,
+                                                       Gpu* gpu) {
+  if (gpu == nullptr) {
+    ASSIGN_OR_RETURN(gpu, Gpu::WithUuid(slot.device_uuid()));
+  }
+  if (gpu->uuid() != slot.device_uuid()) return absl::NotFoundError("it is on another GPU");
+  return ExportedMemory::Import(*gpu, descriptor, slot.device_bytes());
+}
+
+}  // namespace
+
+Slot::Slot(uint64_t id, SharedMemory memory, std::shared_ptr<DeviceBuffer> buffer)
+    : id_(id), memory_(std::move(memory)), buffer_(std::move(buffer)) {
+  memory_.CloseDescriptor();
+  // A copy, since a dying predecessor's GPU may still write here.
+  const SlotHeader seen = header();
+  if (!CommittedState(seen)) return;
+  label_ = seen.label;
+  content = kGood;
+}
+
+bool Slot::Fits(const SnapshotSize& size) const {
+  if (retired_ || LayoutFor(size).end > memory_.size()) return false;
+  return buffer_ == nullptr ||
+         (buffer_->memory.ok() && size.device_bytes <= (*buffer_->memory)->size());
+}
+
+bool Slot::IsPrepared(const SnapshotSize& size, const Gpu* gpu) const {
+  return touched_bytes_ > 0 && (gpu == nullptr || pin_.bytes() >= LayoutFor(size).state);
+}
+
+absl::Status Slot::Prepare(const SnapshotSize& size, Gpu* gpu, const std::function<bool()>& go_on) {
+  if (IsPrepared(size, gpu)) return absl::OkStatus();
+  const SlotLayout layout = LayoutFor(size);
+  const uint64_t end = RoundUp(layout.end, kPageBytes);
+  for (uint64_t at = touched_bytes_; at < end; at += kTouchBytes) {
+    if (!go_on()) return absl::CancelledError("the run is closing");
+    Touch(data() + at, std::min(kTouchBytes, end - at));
+  }
+  touched_bytes_ = end;
+  if (gpu == nullptr) return absl::OkStatus();
+  return pin_.Cover(*gpu, data(), std::min<uint64_t>(memory_.size(), layout.state + kPinSlack),
+                    go_on);
+}
+
+void Slot::Relabel(SlotHeader::Label label) {
+  Unmark();
+  label_ = label;
+  const SlotLayout layout = LayoutFor(size());
+  label_.device_area = layout.device_area;
+  label_.state_offset = layout.state;
+  label_.host_area = layout.host_area;
+  Seal(label_);
+  header() = {label_, {}, 0};
+}
+
+bool Slot::IsMarked() const {
+  return __atomic_load_n(&header().commit.mark, __ATOMIC_ACQUIRE) == label_.ticket;
+}
+
+pb::StateId Slot::state() const {
+  pb::StateId id;
+  id.set_lineage(label_.lineage);
+  id.set_step(label_.step);
+  id.set_revision(label_.revision);
+  return id;
+}
+
+SnapshotSize Slot::size() const {
+  return {label_.entries, label_.device_bytes, label_.host_bytes, label_.state_bytes};
+}
+
+absl::StatusOr<StateView> Slot::View() const {
+  char* gpu_memory = nullptr;
+  std::optional<uint64_t> gpu_bytes;
+  if (buffer_ != nullptr) {
+    RETURN_IF_ERROR(buffer_->memory.status());
+    gpu_memory = (*buffer_->memory)->data();
+    gpu_bytes = (*buffer_->memory)->size();
+  }
+  ASSIGN_OR_RETURN(SlotContents contents, ReadSlot({data(), memory_.size()}, gpu_bytes));
+  if (!SameState(contents.state.id(), state())) return absl::DataLossError("it was overwritten");
+  StateView view{std::move(contents.state), {}};
+  for (const SlotContents::Place& place : contents.places) {
+    Region& region = view.regions.emplace_back();
+    region.data = (place.in_gpu_memory ? gpu_memory : data()) + place.offset;
+    region.bytes = place.bytes;
+    region.on_gpu = place.in_gpu_memory;
+    region.sum = place.sum;
+  }
+  return view;
+}
+
+std::string Slot::Name() const {
+  return absl::StrCat("the ", buffer_ != nullptr ? "device" : "host", " snapshot of step ",
+                      label_.step);
+}
+
+absl::StatusOr<Slots> AdoptSlots(const google::protobuf::RepeatedPtrField<pb::Slot>& described,
+                                 std::vector<UniqueFd> descriptors, Gpu* gpu) {
+  Slots slots;
+  std::map<uint64_t, std::shared_ptr<DeviceBuffer>> buffers;
+  size_t next = 0;
+  for (const pb::Slot& slot : described) {
+    const bool on_gpu = slot.device_bytes() != 0;
+    if (next + on_gpu >= descriptors.size()) return absl::InternalError("a slot has no descriptor");
+    ASSIGN_OR_RETURN(SharedMemory memory, SharedMemory::Map(std::move(descriptors[next++])));
+    if (memory.size() < kRecordsOffset) return absl::InternalError("a slot is too small");
+    std::shared_ptr<DeviceBuffer> buffer;
+    if (on_gpu) {
+      const int descriptor = descriptors[next++].get();
+      std::shared_ptr<DeviceBuffer>& known = buffers[slot.device_buffer()];
+      if (known == nullptr) {
+        known = std::make_shared<DeviceBuffer>(
+            DeviceBuffer{slot.device_buffer(), Import(slot, descriptor, gpu)});
+      }
+      buffer = known;
+    }
+    slots.push_back(std::make_unique<Slot>(slot.id(), std::move(memory), std::move(buffer)));
+  }
+  return slots;
+}
+
+std::vector<Slot*> NewestFirst(const Slots& slots, const pb::History& history, pb::Tier preferred) {
+  std::vector<Slot*> good;
+  for (const auto& slot : slots) {
+    if (slot->content == Slot::kGood && !IsAbandoned(history, slot->state())) {
+      good.push_back(slot.get());
+    }
+  }
+  std::sort(good.begin(), good.end(), [&](const Slot* a, const Slot* b) {
+    if (!SameState(a->state(), b->state())) return Newer(a->state(), b->state());
+    return a->tier() == preferred && b->tier() != preferred;
+  });
+  return good;
+}
+
+}  // namespace relight

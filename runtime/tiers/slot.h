@@ -1,0 +1,89 @@
+// A place for one snapshot, which the supervisor holds too.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "checkpoint/snapshot/shared_memory.h"
+#include "checkpoint/snapshot/slot_layout.h"
+#include "proto/control.pb.h"
+#include "runtime/cuda/exported_memory.h"
+#include "runtime/cuda/pin.h"
+#include "runtime/state/view.h"
+
+namespace relight {
+
+// The GPU memory of the device tier. Several slots take turns in one buffer, so that a host that
+// runs ahead can describe the next snapshots while the GPU still holds an earlier one.
+struct DeviceBuffer {
+  uint64_t number = 0;
+  absl::StatusOr<std::unique_ptr<ExportedMemory>> memory;
+};
+
+class Slot {
+ public:
+  // `buffer` is null in the host tier.
+  Slot(uint64_t id, SharedMemory memory, std::shared_ptr<DeviceBuffer> buffer);
+
+  uint64_t id() const { return id_; }
+  pb::Tier tier() const { return buffer_ != nullptr ? pb::DEVICE : pb::HOST; }
+  DeviceBuffer* buffer() const { return buffer_.get(); }
+  char* data() const { return memory_.data(); }
+  SlotHeader& header() const { return *reinterpret_cast<SlotHeader*>(data()); }
+  const Pin& pin() const { return pin_; }
+  SlotLayout LayoutFor(const SnapshotSize& size) const { return {size, buffer_ != nullptr}; }
+
+  // Nothing fits in a slot that is retired, or whose GPU memory could not be mapped.
+  bool Fits(const SnapshotSize& size) const;
+  void Retire() { retired_ = true; }
+
+  // Touches the pages, and pins them if there is a GPU. Slow, and keeps the contents.
+  bool IsPrepared(const SnapshotSize& size, const Gpu* gpu) const;
+  absl::Status Prepare(const SnapshotSize& size, Gpu* gpu, const std::function<bool()>& go_on);
+
+  // Takes the mark away, and then writes a new label. Fills in the label's offsets and checksum.
+  void Relabel(SlotHeader::Label label);
+  void Unmark() { __atomic_store_n(&header().commit.mark, 0, __ATOMIC_SEQ_CST); }
+  bool IsMarked() const;
+
+  // From this process's own copy of the label, which a wild write is unlikely to reach.
+  const SlotHeader::Label& label() const { return label_; }
+  pb::StateId state() const;
+  SnapshotSize size() const;
+
+  // The committed snapshot, with the sums that its bytes must have. DataLoss if there is none.
+  absl::StatusOr<StateView> View() const;
+  // "the device snapshot of step 120"
+  std::string Name() const;
+
+  // The training thread's books.
+  enum Content { kEmpty, kComing, kGood };
+  Content content = kEmpty;
+  int holds = 0;  // While positive, nothing may overwrite it.
+  // Tells the background thread that no mark will come for this ticket, unless it is there.
+  std::atomic<uint64_t> settled_ticket = 0;
+
+ private:
+  uint64_t id_;
+  SharedMemory memory_;
+  std::shared_ptr<DeviceBuffer> buffer_;
+  SlotHeader::Label label_{};
+  uint64_t touched_bytes_ = 0;
+  bool retired_ = false;
+  Pin pin_;
+};
+
+using Slots = std::vector<std::unique_ptr<Slot>>;
+
+// Maps the slots of a Plan or a SaveJob. `gpu` is the one that trains, or null.
+absl::StatusOr<Slots> AdoptSlots(const google::protobuf::RepeatedPtrField<pb::Slot>& described,
+                                 std::vector<UniqueFd> descriptors, Gpu* gpu);
+
+// Those with a good snapshot that `history` has not abandoned, newest first. Of two with one state,
+// that of `preferred` comes first.
+std::vector<Slot*> NewestFirst(const Slots& slots, const pb::History& history, pb::Tier preferred);
+
+}  // namespace relight

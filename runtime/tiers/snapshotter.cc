@@ -1,0 +1,186 @@
+#include "runtime/tiers/snapshotter.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_cat.h"
+#include "base/monotonic.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "checkpoint/snapshot/checksum.h"
+#include "runtime/link/leave.h"
+
+namespace relight {
+namespace {
+
+// Even a copy that hides behind the step takes some of the GPU, for its scan.
+constexpr double kLeastShareOfOverlap = 0.03;
+
+double Seconds(uint64_t from_ns, uint64_t to_ns) {
+  return to_ns > from_ns ? (to_ns - from_ns) * 1e-9 : 0;
+}
+
+}  // namespace
+
+void ReportNonFinite(std::string_view entry, int64_t step) {
+  pb::Fault fault = MakeFault(
+      pb::NON_FINITE, absl::StrCat("NaN or infinity appeared in ",
+                                   entry.empty() ? "a tracked tensor" : Quoted(entry)));
+  fault.set_step(std::max<int64_t>(step, 0));
+  ReportFault(std::move(fault));
+}
+
+absl::Status Snapshotter::Gather(const pb::State& heading) {
+  if (tracked_.shares_memory()) RETURN_IF_ERROR(Settle());
+  const int64_t began_ns = MonotonicNanos();
+  RETURN_IF_ERROR(tracked_.Gather());
+  id_ = heading.id();
+  // Two messages in a row read as one.
+  heading.SerializeToString(&description_);
+  tracked_.changing().state.AppendToString(&description_);
+  size_ = tracked_.size();
+  size_.state_bytes = description_.size();
+  gather_ns_ = MonotonicNanos() - began_ns;
+  return absl::OkStatus();
+}
+
+absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, bool overlap) {
+  const int64_t began_ns = MonotonicNanos();
+  const Slot* outdated = slot.buffer() != nullptr ? pool_.Latest(*slot.buffer()) : nullptr;
+  if (outdated == &slot) outdated = nullptr;
+
+  SlotHeader::Label label{};
+  label.ticket = uint64_t{link_.launch()} << 40 | ++taken_;
+  label.step = id_.step();
+  label.lineage = id_.lineage();
+  label.revision = id_.revision();
+  label.taken_ns = began_ns;
+  label.last_checkpoint_ns = last_checkpoint_ns;
+  label.entries = size_.entries;
+  label.device_bytes = size_.device_bytes;
+  label.host_bytes = size_.host_bytes;
+  label.state_bytes = size_.state_bytes;
+  label.state_crc = static_cast<uint32_t>(absl::ComputeCrc32c(description_));
+  slot.content = Slot::kEmpty;
+  slot.Relabel(label);
+  FillHostPart(slot);
+
+  const bool on_gpu = slot.buffer() != nullptr;
+  overlap &= !on_gpu && device_->gpu() != nullptr && !tracked_.shares_memory();
+  RETURN_IF_ERROR(device_->QueueSnapshot(
+      {tracked_.changing(), tracked_.version(), label.ticket, slot.pin(), &slot.header().commit,
+       RecordsOf(slot.data()),
+       on_gpu ? (*slot.buffer()->memory)->data() : slot.data() + slot.label().device_area, on_gpu,
+       outdated != nullptr ? outdated->pin().ForGpu(&outdated->header().commit.mark) : 0, overlap}));
+  slot.content = Slot::kComing;
+  const int64_t now_ns = MonotonicNanos();
+  queued_.push_back({&slot, tracked_.entries_version(), began_ns,
+                     Seconds(began_ns - gather_ns_, now_ns), overlap});
+  pace_.Taken(label.step, now_ns);
+  // The host could otherwise write managed memory that the GPU has yet to read.
+  if (tracked_.shares_memory()) return Settle();
+  Harvest();
+  return absl::OkStatus();
+}
+
+void Snapshotter::FillHostPart(Slot& slot) {
+  const StateView& view = tracked_.changing();
+  std::memcpy(slot.data() + slot.label().state_offset, description_.data(), description_.size());
+  EntryRecord* records = RecordsOf(slot.data());
+  for (int i = 0; i < view.size(); ++i) {
+    const Region& region = view.regions[i];
+    records[i] = {{}, region.offset, region.on_gpu};
+    if (region.on_gpu || view.IsAlias(i)) continue;
+    char* to = slot.data() + slot.label().host_area + region.offset;
+    records[i].scan = CopyAndScan(region.data, to, region.bytes, region.mask);
+    if (records[i].scan.non_finite != 0 && region.watched) {
+      Settle().IgnoreError();  // A dead context would be the cause.
+      ReportNonFinite(view.state.entries(i).name(), id_.step() - 1);
+    }
+  }
+}
+
+void Snapshotter::Harvest(bool all_done) {
+  while (!queued_.empty()) {
+    const Queued queued = queued_.front();
+    Slot& slot = *queued.slot;
+    // Read before the marks: once the GPU is past it, a missing mark is lost for good.
+    const bool passed = all_done || link_.board().steps_done > slot.label().step;
+    const uint64_t ticket = slot.label().ticket;
+    if (__atomic_load_n(&slot.header().commit.poisoned, __ATOMIC_ACQUIRE) == ticket) {
+      ReportPoison(slot, queued.entries_version);
+    }
+    const bool marked = slot.IsMarked();
+    if (!marked && !passed) return;
+
+    queued_.pop_front();
+    for (const auto& other : pool_.slots()) {
+      const bool overwritten = slot.buffer() != nullptr && other->buffer() == slot.buffer();
+      if (overwritten && other->content == Slot::kGood) other->content = Slot::kEmpty;
+    }
+    slot.content = marked ? Slot::kGood : Slot::kEmpty;
+    slot.settled_ticket = ticket;
+    if (marked) Committed(queued);
+  }
+}
+
+void Snapshotter::Committed(const Queued& queued) {
+  const Slot& slot = *queued.slot;
+  if (queued.entries_version == tracked_.entries_version()) {
+    const StateView& view = tracked_.changing();
+    for (int i = 0; i < view.size(); ++i) {
+      const Region& region = view.regions[i];
+      if (region.mask == 0 || region.watched || view.IsAlias(i)) continue;
+      tracked_.Watch(i, RecordsOf(slot.data())[i].scan.non_finite == 0);
+    }
+  }
+
+  const Commit& commit = slot.header().commit;
+  const bool by_gpu = device_->gpu() != nullptr;
+  const double copy_seconds = by_gpu ? Seconds(commit.began_ns, commit.ended_ns) : 0;
+  double held_seconds = copy_seconds;
+  if (queued.overlap) {
+    held_seconds = std::max(kLeastShareOfOverlap * copy_seconds,
+                            commit.awaited_ns == 0 ? 0 : Seconds(commit.awaited_ns, commit.ended_ns));
+  }
+  if (std::exchange(timed_tier_, slot.tier()) != slot.tier()) pace_.Forget();
+  pace_.Measured({slot.label().step, by_gpu ? commit.began_ns : queued.began_ns,
+                  held_seconds + queued.host_seconds});
+
+  // At powers of two, so that the journal stays small.
+  if (++committed_; committed_ < 4 || (committed_ & (committed_ - 1)) != 0) return;
+  pb::FromWorker note;
+  note.mutable_timing()->set_tier(slot.tier());
+  note.mutable_timing()->set_bytes(slot.label().device_bytes + slot.label().host_bytes);
+  note.mutable_timing()->set_seconds(by_gpu ? copy_seconds : queued.host_seconds);
+  note.mutable_timing()->set_every_steps(pace_.every());
+  link_.Note(note);
+}
+
+void Snapshotter::ReportPoison(const Slot& slot, uint64_t entries_version) {
+  const StateView& view = tracked_.changing();
+  for (int i = 0; i < view.size() && entries_version == tracked_.entries_version(); ++i) {
+    if (view.regions[i].watched && RecordsOf(slot.data())[i].scan.non_finite != 0) {
+      ReportNonFinite(view.state.entries(i).name(), slot.label().step - 1);
+    }
+  }
+  ReportNonFinite("", slot.label().step - 1);
+}
+
+absl::Status Snapshotter::DropUnfinishedOverlap() {
+  ASSIGN_OR_RETURN(const bool dropped, device_->AbandonOverlap());
+  if (!dropped) return absl::OkStatus();
+  queued_.back().slot->content = Slot::kEmpty;
+  queued_.pop_back();
+  return absl::OkStatus();
+}
+
+absl::Status Snapshotter::Settle() {
+  RETURN_IF_ERROR(DropUnfinishedOverlap());
+  RETURN_IF_ERROR(device_->Synchronize());
+  Harvest(true);
+  return absl::OkStatus();
+}
+
+}  // namespace relight

@@ -1,0 +1,68 @@
+// Takes snapshots of the trainer's state, and learns what became of them.
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "runtime/device/device.h"
+#include "runtime/link/link.h"
+#include "runtime/state/tracked_state.h"
+#include "runtime/tiers/pace.h"
+#include "runtime/tiers/slot_pool.h"
+
+namespace relight {
+
+// For the training thread. A new NaN or infinity ends the process with a report.
+class Snapshotter {
+ public:
+  Snapshotter(Link& link, TrackedState& tracked, const std::unique_ptr<Device>& device,
+              SlotPool& pool, Pace& pace)
+      : link_(link), tracked_(tracked), device_(device), pool_(pool), pace_(pace) {}
+
+  // Collects the host's share of the state. `heading` is all of it but the entries.
+  absl::Status Gather(const pb::State& heading);
+  const SnapshotSize& size() const { return size_; }
+
+  // Of what was gathered, into a slot that is prepared.
+  absl::Status Take(Slot& slot, int64_t last_checkpoint_ns, bool overlap);
+
+  // Books the snapshots that have committed. Does not wait.
+  void Harvest(bool all_done = false);
+  // Waits for all of them.
+  absl::Status Settle();
+  // At each boundary, before anything else.
+  absl::Status DropUnfinishedOverlap();
+
+ private:
+  struct Queued {
+    Slot* slot;
+    uint64_t entries_version;
+    int64_t began_ns;
+    double host_seconds;
+    bool overlap;
+  };
+
+  void FillHostPart(Slot& slot);
+  void Committed(const Queued& queued);
+  [[noreturn]] void ReportPoison(const Slot& slot, uint64_t entries_version);
+
+  Link& link_;
+  TrackedState& tracked_;
+  const std::unique_ptr<Device>& device_;
+  SlotPool& pool_;
+  Pace& pace_;
+
+  pb::StateId id_;
+  std::string description_;
+  SnapshotSize size_;
+  int64_t gather_ns_ = 0;
+  uint64_t taken_ = 0;
+  uint64_t committed_ = 0;
+  pb::Tier timed_tier_ = pb::NO_TIER;
+  std::deque<Queued> queued_;
+};
+
+// Ends the process with a report. `step` is the last one that ran.
+[[noreturn]] void ReportNonFinite(std::string_view entry, int64_t step);
+
+}  // namespace relight

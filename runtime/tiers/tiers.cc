@@ -1,0 +1,308 @@
+#include "runtime/tiers/tiers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/time/clock.h"
+#include "base/exit_code.h"
+#include "base/monotonic.h"
+#include "base/status_macros.h"
+#include "checkpoint/store/lineage.h"
+#include "runtime/cuda/health.h"
+#include "runtime/link/heartbeat.h"
+#include "runtime/state/transfer.h"
+#include "runtime/tiers/room.h"
+
+namespace relight {
+namespace {
+
+// By then a trainer has taken its workspaces and its optimizer's state.
+constexpr int64_t kWarmUpSteps = 2;
+constexpr uint64_t kNeedsNoWarmUp = 16 << 20;
+constexpr double kDefaultHostSeconds = 10;
+
+SlotLimits LimitsOf(const pb::Options& options, const pb::ToWorker::Plan& plan) {
+  SlotLimits limits;
+  if (plan.has_device_slots()) limits.device_buffers = plan.device_slots();
+  if (plan.has_host_slots()) limits.host_slots = plan.host_slots();
+  limits.leave_room_for_standby = options.standby();
+  return limits;
+}
+
+}  // namespace
+
+Tiers::Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, const Start& start)
+    : parts_(parts),
+      predecessor_alive_(plan.predecessor_alive()),
+      furthest_step_(plan.has_furthest_step() ? std::optional(plan.furthest_step()) : std::nullopt),
+      first_step_(start.id.step()),
+      damaged_(start.damaged),
+      pool_(parts.link, LimitsOf(parts.options, plan), std::move(adopted)),
+      pace_(parts.options.snapshot_every(), parts.options.overhead_percent() / 100, first_step_),
+      schedule_(parts.options, first_step_, start.last_checkpoint_ns.value_or(MonotonicNanos())),
+      snapshots_(parts.link, parts.tracked, parts.device, pool_, pace_),
+      lower_(parts.link, parts.device, pool_, schedule_, parts.store, parts.history,
+             start.tier == pb::DISK || start.tier == pb::MIRROR) {
+  for (int i = 0; i < plan.slots_size(); ++i) {
+    if (plan.slots(i).being_saved()) lower_.InheritSave(*pool_.slots()[i]);
+  }
+}
+
+Tiers::~Tiers() {
+  // The slots are about to be unmapped.
+  const Gpu* gpu = parts_.device->gpu();
+  if (gpu == nullptr || !gpu->exists()) return;
+  const auto use = gpu->Use();
+  CU(cuCtxSynchronize()).IgnoreError();  // The trainer's streams may be gone.
+}
+
+bool Tiers::MayWrite(bool wait) {
+  if (!writing_ && (!predecessor_alive_ || parts_.link.PredecessorGone(wait))) {
+    writing_ = true;
+    Inherit();
+  }
+  return writing_;
+}
+
+void Tiers::Inherit() {
+  for (const auto& slot : pool_.slots()) {
+    const Slot* occupant = slot->buffer() != nullptr ? pool_.Latest(*slot->buffer()) : slot.get();
+    if (slot->content == Slot::kGood && slot->IsMarked() && occupant == slot.get() &&
+        !absl::c_linear_search(damaged_, slot.get())) {
+      continue;
+    }
+    slot->Unmark();
+    slot->content = Slot::kEmpty;
+  }
+  ForgetAbandoned();
+
+  const std::vector<Slot*> good = NewestFirst(pool_.slots(), parts_.history, pb::DEVICE);
+  if (furthest_step_ && !good.empty()) ++(pinned_ = good.back())->holds;
+  for (Slot* slot : good) {
+    const bool was_meant_for_disk = slot->header().awaits_save == slot->label().ticket;
+    if (!was_meant_for_disk || lower_.disk_busy() || !slot->Fits(slot->size())) continue;
+    if (slot->tier() == pb::HOST || !SendDown(*slot, true)) lower_.Save(*slot);
+  }
+}
+
+void Tiers::ForgetAbandoned() {
+  if (!writing_) return;
+  for (const auto& slot : pool_.slots()) {
+    if (slot->content != Slot::kGood || !IsAbandoned(parts_.history, slot->state())) continue;
+    if (slot.get() == pinned_) Unpin();
+    slot->Unmark();
+    slot->content = Slot::kEmpty;
+  }
+}
+
+void Tiers::Unpin() {
+  if (pinned_ != nullptr) --std::exchange(pinned_, nullptr)->holds;
+}
+
+absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
+  const int64_t step = heading.id().step();
+  const int64_t now_ns = MonotonicNanos();
+  RETURN_IF_ERROR(snapshots_.DropUnfinishedOverlap());
+  snapshots_.Harvest();
+  lower_.Collect();
+  warm_ = step >= first_step_ + kWarmUpSteps;
+  const Schedule::Need need = schedule_.At(step, now_ns, lower_.disk_busy());
+  if (!MayWrite(need == Schedule::kNow)) return absl::OkStatus();
+  if (pinned_ != nullptr && parts_.link.board().steps_done > *furthest_step_) Unpin();
+
+  const bool judge_standby = parts_.options.standby() && warm_ && !standby_judged_;
+  if (need != Schedule::kNone || pace_.Due(step, now_ns) || judge_standby) {
+    RETURN_IF_ERROR(Gather(heading));
+    if (judge_standby) {
+      standby_judged_ = true;
+      pb::FromWorker note;
+      note.mutable_standby_room()->set_obstacle(
+          StandbyObstacle(parts_.device->gpu(), pool_.DeviceBytes()));
+      parts_.link.Note(note);
+    }
+    if (need == Schedule::kNow) return SaveSurely(heading);
+
+    const bool checkpoint = need == Schedule::kWhenFree && !lower_.disk_busy();
+    if (!pool_.HasDevice(snapshots_.size()) && !pool_.HostPossible(snapshots_.size())) {
+      pace_.Rest(step);
+      if (checkpoint) return SaveSurely(heading);
+    } else if (checkpoint || pace_.Due(step, now_ns)) {
+      RETURN_IF_ERROR(Place(checkpoint, overlap).status());
+    }
+  }
+  KeepHostFresh();
+  return absl::OkStatus();
+}
+
+absl::Status Tiers::Gather(pb::State& heading) {
+  heading.set_taken_unix_ms(absl::ToUnixMillis(absl::Now()));
+  RETURN_IF_ERROR(snapshots_.Gather(heading));
+  return FitSlots();
+}
+
+absl::Status Tiers::FitSlots() {
+  const SnapshotSize& size = snapshots_.size();
+  const auto outgrown = [&](const Slot& slot) { return pool_.IsOutgrown(slot, size); };
+  if (absl::c_any_of(pool_.slots(), [&](const auto& slot) { return outgrown(*slot); })) {
+    RETURN_IF_ERROR(snapshots_.Settle());
+    pool_.Drop(outgrown);
+  }
+  if (Gpu* gpu = parts_.device->gpu(); gpu != nullptr && warm_) pool_.ProvideDevice(size, *gpu);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Tiers::Place(bool checkpoint, bool overlap) {
+  const SnapshotSize& size = snapshots_.size();
+  if (pool_.HasDevice(size)) {
+    ASSIGN_OR_RETURN(Slot * slot, TakeOnDevice());
+    return slot != nullptr && checkpoint && SendDown(*slot, true);
+  }
+  // Before the warm-up, it is not known yet what memory is free.
+  const bool device_may_come = size.device_bytes > 0 && pool_.DeviceAllowed();
+  const bool large = SlotLayout(size, false).end > kNeedsNoWarmUp;
+  if (!warm_ && !checkpoint && (device_may_come || large)) return false;
+
+  ASSIGN_OR_RETURN(Slot * slot, TakeOnHost(overlap && !checkpoint));
+  if (slot == nullptr || !checkpoint) return false;
+  lower_.Save(*slot);
+  return true;
+}
+
+absl::StatusOr<Slot*> Tiers::TakeOnDevice() {
+  const SnapshotSize& size = snapshots_.size();
+  Slot* slot = pool_.ClaimDevice(size, pool_.HasGood(pb::HOST) || lower_.disk_is_good());
+  if (slot == nullptr || !lower_.MakeReady(*slot, size)) return nullptr;
+  // The GPU takes away the mark of the snapshot that it overwrites, so it must reach that too.
+  Slot* occupant = pool_.Latest(*slot->buffer());
+  if (occupant != nullptr && occupant->pin().bytes() == 0 && !lower_.MakeReady(*occupant, size)) {
+    return nullptr;
+  }
+  RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), false));
+  return slot;
+}
+
+absl::StatusOr<Slot*> Tiers::TakeOnHost(bool overlap) {
+  Slot* slot = ClaimHost(snapshots_.size());
+  if (slot == nullptr || !lower_.MakeReady(*slot, snapshots_.size())) return nullptr;
+  RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), overlap));
+  return slot;
+}
+
+Slot* Tiers::ClaimHost(const SnapshotSize& size) {
+  Slot* slot = pool_.ClaimHost(size, parts_.device->gpu() != nullptr, lower_.disk_is_good());
+  // A lone slot may be overwritten only once the disk holds a state.
+  Slot* latest = pool_.Latest(pb::HOST);
+  if (slot == nullptr && latest != nullptr && latest->content == Slot::kGood && lower_.idle() &&
+      !lower_.disk_is_good() && !lower_.disk_busy() && schedule_.MayRetry(MonotonicNanos())) {
+    lower_.Save(*latest);
+  }
+  return slot;
+}
+
+bool Tiers::SendDown(Slot& slot, bool checkpoint) {
+  Slot* below = pool_.HostPossible(slot.size()) ? ClaimHost(slot.size()) : nullptr;
+  if (below != nullptr) {
+    // Preparing takes seconds, for which only a checkpoint is worth holding a device buffer.
+    if (!checkpoint && !lower_.MakeReady(*below, slot.size())) return false;
+    lower_.Demote(slot, *below, checkpoint);
+    return true;
+  }
+  if (!checkpoint || lower_.disk_busy()) return false;
+  lower_.Save(slot);
+  return true;
+}
+
+void Tiers::KeepHostFresh() {
+  Slot* latest = pool_.Latest(pb::DEVICE);
+  if (latest == nullptr || !lower_.idle() || !warm_ || !latest->Fits(latest->size())) return;
+  if (!pool_.HostPossible(latest->size())) {
+    // Until the disk holds a state, a lone buffer cannot be overwritten.
+    if (!lower_.disk_is_good() && !lower_.disk_busy() && schedule_.MayRetry(MonotonicNanos())) {
+      lower_.Save(*latest);
+    }
+    return;
+  }
+  const double fixed_seconds = parts_.options.host_seconds();
+  const Slot* below = pool_.Latest(pb::HOST);
+  if (below == nullptr || (latest->label().taken_ns - below->label().taken_ns) * 1e-9 >=
+                              (fixed_seconds > 0 ? fixed_seconds : kDefaultHostSeconds)) {
+    SendDown(*latest, false);
+  }
+}
+
+absl::Status Tiers::Drain() {
+  RETURN_IF_ERROR(snapshots_.Settle());
+  lower_.AwaitDisk();
+  return absl::OkStatus();
+}
+
+absl::Status Tiers::SaveSurely(const pb::State& heading) {
+  const SavingPhase saving(parts_.link.board());
+  // The first try waits for nothing, the second for what is under way, and the third for a slot
+  // that the second began to prepare.
+  for (int tries = 0; tries < 3; ++tries) {
+    if (tries > 0 || lower_.disk_busy()) RETURN_IF_ERROR(Drain());
+    ASSIGN_OR_RETURN(const bool on_its_way, Place(true, false));
+    if (on_its_way) return absl::OkStatus();
+  }
+  const absl::Status written = WriteLive(heading);
+  return ExitCodeOf(written, 0) == kExitCouldNotSave ? absl::OkStatus() : written;
+}
+
+absl::Status Tiers::WriteLive(const pb::State& heading) {
+  RETURN_IF_ERROR(Drain());
+  StateView view = parts_.tracked.changing();
+  view.state.MergeFrom(heading);
+  ASSIGN_OR_RETURN(const std::vector<Scan> scans, ScanView(parts_.device->gpu(), view));
+  for (int i = 0; i < view.size(); ++i) {
+    if (view.regions[i].watched && scans[i].non_finite != 0) {
+      ReportNonFinite(view.state.entries(i).name(), heading.id().step() - 1);
+    }
+    view.regions[i].sum = scans[i].sum;
+  }
+  RETURN_IF_ERROR(lower_.Write(std::move(view)));
+  // A restore takes the newest snapshot without a look at the disk.
+  for (const auto& slot : pool_.slots()) {
+    if (slot->content != Slot::kGood || !Newer(heading.id(), slot->state())) continue;
+    if (slot.get() == pinned_) Unpin();
+    slot->Unmark();
+    slot->content = Slot::kEmpty;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Tiers::Secure(pb::State& heading) {
+  const SavingPhase saving(parts_.link.board());
+  RETURN_IF_ERROR(snapshots_.Settle());
+  MayWrite(true);
+  Unpin();
+  warm_ = false;  // No new buffer is worth making now.
+  RETURN_IF_ERROR(Gather(heading));
+  const SnapshotSize& size = snapshots_.size();
+
+  // The device tier first: it takes a moment, and the grace period may not outlast the rest.
+  Slot* on_device = nullptr;
+  if (pool_.HasDevice(size)) {
+    ASSIGN_OR_RETURN(on_device, TakeOnDevice());
+    RETURN_IF_ERROR(snapshots_.Settle());
+  }
+  // From host memory the supervisor can write it without a CUDA context.
+  lower_.AwaitBackground();
+  Slot* on_host = pool_.ClaimHost(size, parts_.device->gpu() != nullptr, lower_.disk_is_good());
+  if (on_host != nullptr && lower_.IsQuicklyReady(*on_host, size) &&
+      lower_.MakeReady(*on_host, size)) {
+    RETURN_IF_ERROR(snapshots_.Take(*on_host, schedule_.last_checkpoint_ns(), false));
+    RETURN_IF_ERROR(snapshots_.Settle());
+    if (on_host->content == Slot::kGood) return absl::OkStatus();
+  }
+  const absl::Status written = WriteLive(heading);
+  device_is_needed_ = !written.ok() && on_device != nullptr && on_device->content == Slot::kGood;
+  return device_is_needed_ ? absl::OkStatus() : written;
+}
+
+void Tiers::FreeGpuMemory() {
+  if (!device_is_needed_) pool_.Drop([](const Slot& slot) { return slot.tier() == pb::DEVICE; });
+}
+
+}  // namespace relight

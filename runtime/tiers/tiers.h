@@ -1,0 +1,84 @@
+// Decides, at each step boundary, what goes into which tier.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/tiers/lower_tiers.h"
+#include "runtime/tiers/snapshotter.h"
+
+namespace relight {
+
+// What this attempt starts from.
+struct Start {
+  pb::Tier tier = pb::NO_TIER;
+  pb::StateId id;
+  std::optional<int64_t> last_checkpoint_ns;
+  std::vector<Slot*> damaged;
+};
+
+// For the training thread. A `heading` is the state at the boundary, without its entries.
+class Tiers {
+ public:
+  struct Parts {
+    Link& link;
+    const pb::Options& options;
+    const pb::History& history;
+    Store& store;
+    TrackedState& tracked;
+    const std::unique_ptr<Device>& device;
+  };
+  Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, const Start& start);
+  Tiers(const Tiers&) = delete;
+  Tiers& operator=(const Tiers&) = delete;
+  ~Tiers();
+
+  // Takes what is due. With `overlap`, BeforeUpdate will be called before tracked state changes.
+  absl::Status AtBoundary(pb::State& heading, bool overlap);
+  // Returns once this state is where the supervisor can land it, or on disk.
+  absl::Status Secure(pb::State& heading);
+
+  void SaveAtNextBoundary() { schedule_.Ask(Schedule::kNow); }
+  // After the history has gained a fork.
+  void ForgetAbandoned();
+  // After Secure, for what the program does next.
+  void FreeGpuMemory();
+
+ private:
+  bool MayWrite(bool wait);
+  void Inherit();
+  absl::Status Gather(pb::State& heading);
+  absl::Status FitSlots();
+  // Says whether the checkpoint, if one is wanted, is on its way.
+  absl::StatusOr<bool> Place(bool checkpoint, bool overlap);
+  absl::StatusOr<Slot*> TakeOnDevice();
+  absl::StatusOr<Slot*> TakeOnHost(bool overlap);
+  Slot* ClaimHost(const SnapshotSize& size);
+  bool SendDown(Slot& slot, bool checkpoint);
+  void KeepHostFresh();
+  absl::Status SaveSurely(const pb::State& heading);
+  absl::Status WriteLive(const pb::State& heading);
+  absl::Status Drain();
+  void Unpin();
+
+  const Parts parts_;
+  const bool predecessor_alive_;
+  const std::optional<int64_t> furthest_step_;
+  const int64_t first_step_;
+  std::vector<Slot*> damaged_;
+
+  SlotPool pool_;
+  Pace pace_;
+  Schedule schedule_;
+  Snapshotter snapshots_;
+  LowerTiers lower_;
+
+  bool writing_ = false;
+  bool warm_ = false;
+  bool standby_judged_ = false;
+  bool device_is_needed_ = false;  // It alone holds the final state.
+  Slot* pinned_ = nullptr;  // The older state for a fault that comes back.
+};
+
+}  // namespace relight
