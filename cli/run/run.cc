@@ -40,6 +40,7 @@ int Run(Invocation& invocation) {
 void AddRun(CLI::App& app, int& exit_code) {
   CLI::App* run = app.add_subcommand(
       "run", "Supervise a command: restart what a restart can fix, and explain the rest");
+  run->usage("Usage: relight run [OPTIONS] -- COMMAND...");
   run->footer("Each option can also be set as RELIGHT_<OPTION>, such as RELIGHT_MAX_RESTARTS=5.");
   const auto invocation = std::make_shared<Invocation>();
 

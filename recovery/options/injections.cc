@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -27,13 +28,14 @@ absl::StatusOr<pb::Injection> ParseInjection(const std::string_view text) {
       absl::StrSplit(text, absl::MaxSplits('@', 1));
   auto& [kind, place] = kind_and_place;
   const bool marked_last = absl::ConsumeSuffix(&place, "!");
-  std::vector<std::string_view> step_and_rank = absl::StrSplit(place, absl::MaxSplits(':', 1));
-  const bool marked_step = absl::ConsumeSuffix(&step_and_rank[0], "!");
+  std::pair<std::string_view, std::string_view> step_and_rank =
+      absl::StrSplit(place, absl::MaxSplits(':', 1));
+  const bool marked_step = absl::ConsumeSuffix(&step_and_rank.first, "!");
 
   int64_t step = 0;
   int rank = 0;
-  if (!absl::SimpleAtoi(step_and_rank[0], &step) || step < 0 ||
-      (step_and_rank.size() == 2 && !absl::SimpleAtoi(step_and_rank[1], &rank))) {
+  if (!absl::SimpleAtoi(step_and_rank.first, &step) || step < 0 ||
+      (absl::StrContains(place, ':') && !absl::SimpleAtoi(step_and_rank.second, &rank))) {
     return error("is not KIND@STEP, KIND@STEP! or KIND@STEP:RANK");
   }
   if (!absl::c_linear_search(kKinds, kind)) {

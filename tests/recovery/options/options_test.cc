@@ -1,0 +1,69 @@
+#include "recovery/options/options.h"
+
+#include "base/exit_code.h"
+#include "recovery/options/injections.h"
+#include "tests/support/testing.h"
+
+namespace relight {
+namespace {
+
+TEST(Options, FlagsBeatTheEnvironmentWhichBeatsTheCode) {
+  const pb::Options options = test::Must(
+      ResolveOptions({{{"grace", "1m30s"}},
+                      {{"grace", "2"}, {"keep-last", "5"}},
+                      {{"grace", "3"}, {"keep_last", "6"}, {"dir", "./runs//a/"}}},
+                     "/home"));
+  EXPECT_EQ(options.grace(), 90);
+  EXPECT_EQ(options.keep_last(), 5);
+  EXPECT_EQ(options.dir(), "/home/runs/a");
+  EXPECT_EQ(options.overhead_percent(), 1);
+}
+
+TEST(Options, TheTableNamesEveryField) {
+  ASSERT_EQ(OptionTable().size(), pb::Options::descriptor()->field_count());
+  for (const OptionSpec& spec : OptionTable()) {
+    const std::string value = spec.name == "inject" ? "nan@1" : spec.name == "keep-best" ? "a:min" : "1";
+    EXPECT_OK(ResolveOptions({{{std::string(spec.name), value}}, {}, {}}, "/")) << spec.name;
+  }
+}
+
+TEST(Options, AMistakeIsNamedAsItWasSpelled) {
+  const std::pair<SettingLayers, const char*> cases[] = {
+      {{{{"max-restarts", "-1"}}, {}, {}}, "--max-restarts cannot be '-1': it must be at least 0"},
+      {{{}, {{"grace", "nan"}}, {}}, "RELIGHT_GRACE cannot be 'nan'"},
+      {{{}, {{"time-limit", "inf"}}, {}}, "it must be at most"},
+      {{{}, {}, {{"keep-lats", "2"}}}, "Did you mean keep-last?"},
+      {{{{"keep-best", "loss"}}, {}, {}}, "NAME:min or NAME:max"},
+      {{{{"inject", "fire@3"}}, {}, {}}, "has no known kind"},
+      {{{{"fresh", "1"}, {"resume-step", "3"}}, {}, {}}, "Give only one"},
+      {{{{"dir", "a"}, {"mirror", "./a/"}}, {}, {}}, "Mirror to another folder"},
+  };
+  for (const auto& [layers, message] : cases) {
+    const absl::Status status = ResolveOptions(layers, "/").status();
+    EXPECT_EQ(ExitCodeOf(status, 0), kExitUsage);
+    EXPECT_CONTAINS(status.message(), message);
+  }
+}
+
+TEST(Options, OnlyAMistypedVariableGetsAWarning) {
+  const char* environment[] = {"RELIGHT_STANDBY=1",  "RELIGHT_MAX_RESTART=2", "RELIGHT_ATTEMPT=1",
+                               "RELIGHT_SOCKET=abc", "RELIGHT_DIR=",          nullptr};
+  std::vector<std::string> warnings;
+  EXPECT_EQ(SettingsFromEnvironment(environment, warnings), (Settings{{"standby", "1"}}));
+  ASSERT_EQ(warnings.size(), 1);
+  EXPECT_CONTAINS(warnings[0], "Did you mean RELIGHT_MAX_RESTARTS?");
+}
+
+TEST(Injections, AreReadWithTheirMarks) {
+  const auto injections = test::Must(ParseInjections("illegal_address@120, hang@300!,segv@7:0"));
+  ASSERT_EQ(injections.size(), 3);
+  EXPECT_FALSE(injections[0].every_time());
+  EXPECT_TRUE(injections[1].every_time());
+  EXPECT_EQ(injections[2].step(), 7);
+  for (const char* bad : {"segv", "segv@", "segv@-1", "@3", "segv@3:1"}) {
+    EXPECT_FALSE(ParseInjections(bad).ok()) << bad;
+  }
+}
+
+}  // namespace
+}  // namespace relight

@@ -1,0 +1,142 @@
+#include "recovery/policy/policy.h"
+
+#include <random>
+#include <vector>
+
+#include "recovery/policy/hang.h"
+#include "tests/support/testing.h"
+
+namespace relight {
+namespace {
+
+using Actions = std::vector<Decision::Action>;
+
+// The answers to a failure that follows progress and then keeps coming back.
+Actions Answers(pb::FailureKind kind, const PolicyLimits& limits = {}) {
+  Actions actions;
+  Setback setback;
+  setback.kind = kind;
+  setback.progressed = true;
+  setback.step_can_be_skipped = true;
+  for (Decision decision = Decide(limits, {}, setback);;
+       decision = Decide(limits, decision.state, setback)) {
+    actions.push_back(decision.action);
+    if (decision.ends_run() || decision.action == Decision::kSkipStep) return actions;
+    setback.progressed = false;
+    setback.diagnostic = decision.action == Decision::kDiagnose;
+  }
+}
+
+Setback RandomSetback(std::mt19937_64& random, Decision::Action previous) {
+  Setback setback;
+  setback.diagnostic = previous == Decision::kDiagnose;
+  const int least = setback.diagnostic ? pb::NO_FAILURE : pb::CONTEXT_FAULT;
+  setback.kind =
+      static_cast<pb::FailureKind>(std::uniform_int_distribution<int>(least, pb::USER_ERROR)(random));
+  setback.step_can_be_skipped = random() % 2 == 0;
+  setback.suspect_checkpoint = random() % 2 == 0;
+  setback.gpu_failed_check = setback.kind == pb::HARDWARE && random() % 4 == 0;
+  return setback;
+}
+
+TEST(Policy, StopsWhenAFaultReturnsWithoutProgress) {
+  for (const auto kind : {pb::CONTEXT_FAULT, pb::LIBRARY_FAILURE, pb::COMMUNICATION, pb::HANG,
+                          pb::CRASH, pb::KILLED, pb::NON_FINITE, pb::HARDWARE}) {
+    EXPECT_EQ(Answers(kind), (Actions{Decision::kRestart, Decision::kRestartFromOlder,
+                                      Decision::kDiagnose, Decision::kGiveUp}))
+        << kind;
+  }
+}
+
+TEST(Policy, GivesTheOtherKindsTheirOwnAnswers) {
+  EXPECT_EQ(Answers(pb::DEVICE_ASSERT), (Actions{Decision::kDiagnose, Decision::kGiveUp}));
+  EXPECT_EQ(Answers(pb::DEVICE_OOM), (Actions{Decision::kRestart, Decision::kGiveUp}));
+  EXPECT_EQ(Answers(pb::HOST_OOM), (Actions{Decision::kRestart, Decision::kGiveUp}));
+  EXPECT_EQ(Answers(pb::STORAGE), (Actions{Decision::kRestart, Decision::kRestart,
+                                           Decision::kRestart, Decision::kGiveUp}));
+  EXPECT_EQ(Answers(pb::ENVIRONMENT), Actions{Decision::kBadEnvironment});
+  EXPECT_EQ(Answers(pb::USER_ERROR), Actions{Decision::kPassOn});
+}
+
+TEST(Policy, KeepsToTheUsersLimits) {
+  EXPECT_EQ(Answers(pb::CRASH, {false, std::nullopt, 0}), Actions{Decision::kPassOn});
+  EXPECT_EQ(Answers(pb::CRASH, {true, 0, 0}), Actions{Decision::kOutOfRestarts});
+  EXPECT_EQ(Answers(pb::CRASH, {true, 1, 0}), (Actions{Decision::kRestart, Decision::kOutOfRestarts}));
+  EXPECT_EQ(Answers(pb::DEVICE_ASSERT, {true, std::nullopt, 1}),
+            (Actions{Decision::kDiagnose, Decision::kSkipStep}));
+  EXPECT_EQ(Answers(pb::COMMUNICATION, {true, std::nullopt, 1}).back(), Decision::kGiveUp);
+}
+
+TEST(Policy, ARunThatMakesProgressRestartsAtOnceForEver) {
+  Setback setback;
+  setback.kind = pb::CONTEXT_FAULT;
+  setback.progressed = true;
+  Decision decision;
+  for (int i = 0; i < 10'000; ++i) {
+    decision = Decide({}, decision.state, setback);
+    ASSERT_EQ(decision.action, Decision::kRestart);
+    ASSERT_EQ(decision.delay, absl::ZeroDuration());
+  }
+}
+
+TEST(Policy, BacksOffWithoutProgress) {
+  Setback setback;
+  setback.kind = pb::CRASH;
+  const Decision first = Decide({}, {}, setback);
+  const Decision second = Decide({}, first.state, setback);
+  EXPECT_GT(second.delay, first.delay);
+  EXPECT_GT(Decide({}, second.state, setback).delay, second.delay);
+}
+
+TEST(Policy, NoRandomHistoryRestartsForEverWithoutProgress) {
+  std::mt19937_64 random(test::Seed());
+  int longest_streak = 0;
+  for (int history = 0; history < 100'000; ++history) {
+    PolicyLimits limits;
+    limits.skips_left = static_cast<int>(random() % 3);
+    if (random() % 4 == 0) limits.max_restarts = random() % 12;
+    Decision decision;
+    int restarts = 0;
+    int streak = 0;
+    while (true) {
+      Setback setback = RandomSetback(random, decision.action);
+      setback.progressed = random() % 8 == 0;
+      if (setback.progressed) streak = 0;
+      decision = Decide(limits, decision.state, setback);
+      if (decision.ends_run()) break;
+      ASSERT_LE(++restarts, limits.max_restarts.value_or(1000));
+      ASSERT_LE(++streak, kMostRestartsWithoutProgress);
+      ASSERT_LE(decision.delay, absl::Minutes(1));
+      ASSERT_FALSE(setback.gpu_failed_check);
+      longest_streak = std::max(longest_streak, streak);
+      if (decision.action == Decision::kSkipStep) {
+        ASSERT_GE(--limits.skips_left, 0);
+        streak = 0;
+      }
+    }
+  }
+  EXPECT_GE(longest_streak, 6);
+}
+
+TEST(HangLimits, AreLearnedFromTheLongestGap) {
+  EXPECT_EQ(LimitsFor({Pace::kInStep, 100, absl::Milliseconds(50)}, {}).quiet, absl::Seconds(30));
+  EXPECT_EQ(LimitsFor({Pace::kInStep, 100, absl::Minutes(2)}, {}).quiet, absl::Minutes(20));
+}
+
+TEST(HangLimits, SpareCompilationValidationAndSuspendedWork) {
+  const absl::Duration gap = absl::Milliseconds(50);
+  EXPECT_GE(LimitsFor({Pace::kInStep, 0, gap}, {}).busy, absl::Hours(1));
+  EXPECT_EQ(LimitsFor({Pace::kElsewhere, 100, gap}, {}).busy, absl::InfiniteDuration());
+  EXPECT_GE(LimitsFor({Pace::kElsewhere, 100, gap}, absl::Seconds(1)).quiet, absl::Minutes(10));
+  EXPECT_EQ(LimitsFor({Pace::kInStep, 100, gap, true}, absl::Seconds(1)).quiet,
+            absl::InfiniteDuration());
+}
+
+TEST(HangLimits, YieldToTheUsersTimeout) {
+  const Pace pace{Pace::kInStep, 100, absl::Hours(1)};
+  EXPECT_EQ(LimitsFor(pace, absl::Seconds(2)).busy, absl::Seconds(2));
+  EXPECT_EQ(LimitsFor(pace, absl::ZeroDuration()).quiet, absl::InfiniteDuration());
+}
+
+}  // namespace
+}  // namespace relight
