@@ -28,7 +28,8 @@ struct Arguments {
 
 // Read as text, these would pass for logs with no failure.
 bool IsArchive(std::string_view head) {
-  for (const char* magic : {"PK\x03\x04", "\xfd\x37zXZ", "\x28\xb5\x2f\xfd", "BZh91AY", "7z\xbc\xaf"}) {
+  for (const char* magic :
+       {"PK\x03\x04", "\xfd\x37zXZ", "\x28\xb5\x2f\xfd", "BZh91AY", "7z\xbc\xaf"}) {
     if (absl::StartsWith(head, magic)) return true;
   }
   return false;
@@ -41,7 +42,8 @@ absl::StatusOr<Verdict> ExplainFile(const std::string& path) {
   if (file == nullptr) return absl::UnknownError(std::strerror(errno));
   LogClassifier classifier;
   std::string buffer(size_t{1} << 16, '\0');
-  for (int size = 0, pieces = 0; (size = gzread(file.get(), buffer.data(), buffer.size())) > 0; pieces = 1) {
+  for (int size = 0, pieces = 0; (size = gzread(file.get(), buffer.data(), buffer.size())) > 0;
+       pieces = 1) {
     const std::string_view piece(buffer.data(), size);
     if (pieces == 0 && IsArchive(piece)) {
       return absl::UnknownError("it is an archive, not a log. Unpack it first");
@@ -83,7 +85,8 @@ int Explain(const Arguments& arguments) {
 const Command kExplain(40, [](CLI::App& app, int& exit_code) {
   auto arguments = std::make_shared<Arguments>();
   CLI::App* command = app.add_subcommand("explain", "Find the root cause of a failure in a log");
-  command->add_option("FILE", arguments->file, "A log or a notebook; - for standard input")->required();
+  command->add_option("FILE", arguments->file, "A log or a notebook; - for standard input")
+      ->required();
   command->add_flag("--json", arguments->json, "Print JSON: kind, evidence and advice");
   command->callback([arguments, &exit_code] { exit_code = Explain(*arguments); });
 });

@@ -31,7 +31,8 @@ std::string_view CuePattern(Cue cue) {
     case kInfo:
       return R"((?-i)[\[ ]INFO[\]: ]|^INFO[: ]|\bDEBUG\b|\bI (?:tensorflow|external)/)";
     case kSerious:
-      return "OP_REQUIRES failed|: F (?:tensorflow|external)/|death signal|exits with return code|exitcode|killed by signal";
+      return "OP_REQUIRES failed|: F (?:tensorflow|external)/|death signal|exits with return "
+             "code|exitcode|killed by signal";
     case kException:
       return R"((?-i)\w(?:Error|Exception)(?::|$))";
     case kUncaught:
@@ -52,17 +53,17 @@ std::string_view CuePattern(Cue cue) {
 }
 
 std::string_view WithoutPrefixes(std::string_view line) {
-  static const RE2* const kPrefix = new RE2(
-      R"((?:[ >`*|\x80-\xff])"                              // Quoting, boxes, a stray mark.
-      R"(|\[[^\]]{0,60}\](?:<std\w+>)?:?)"                  // [rank0]:, [1,0]<stderr>:
-      R"(|\([^)]*pid=[^)]*\))"                              // Ray
-      R"(|\d{4}[-/]\d\d[-/]\d\d[T ]?)"                      // A date,
-      R"(|\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?(?::| -)?)"  // a time,
-      R"(|[a-z]{3} +\d+ [\d:]{8} (?:\S+ \S+\[\d+\]:)?)"     // and both from syslog.
-      R"(|\d+\.\d+s? |std(?:out|err)(?: F |:))"             // Seconds; container runtimes.
-      R"(|(?:rank ?|[a-z][\w.-]*)?\d+(?:\.\d+){0,3}: )"     // srun --label, pdsh
-      R"(|[\w.-]+ +\| )*)",                                 // Compose
-      PatternOptions());
+  static const RE2* const kPrefix =
+      new RE2(R"((?:[ >`*|\x80-\xff])"              // Quoting, boxes, a stray mark.
+              R"(|\[[^\]]{0,60}\](?:<std\w+>)?:?)"  // [rank0]:, [1,0]<stderr>:
+              R"(|\([^)]*pid=[^)]*\))"              // Ray
+              R"(|\d{4}[-/]\d\d[-/]\d\d[T ]?)"      // A date,
+              R"(|\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?(?::| -)?)"  // a time,
+              R"(|[a-z]{3} +\d+ [\d:]{8} (?:\S+ \S+\[\d+\]:)?)"  // and both from syslog.
+              R"(|\d+\.\d+s? |std(?:out|err)(?: F |:))"          // Seconds; container runtimes.
+              R"(|(?:rank ?|[a-z][\w.-]*)?\d+(?:\.\d+){0,3}: )"  // srun --label, pdsh
+              R"(|[\w.-]+ +\| )*)",                              // Compose
+              PatternOptions());
   RE2::Consume(&line, *kPrefix);
   return absl::StripTrailingAsciiWhitespace(line);
 }
@@ -70,23 +71,24 @@ std::string_view WithoutPrefixes(std::string_view line) {
 Progress ProgressIn(std::string_view line) {
   static const RE2* const kBar =
       new RE2(R"((\d+)/\d+ (?:\[[\d=>.]|\xe2)|\b(\d+)it \[)", PatternOptions());
-  static const RE2* const kStep = new RE2(
-      R"((?:\b|_)(?:step|iter|iteration|batch|update|epoch)s?['"]?[ :=#\[(]+(\d[\d.]*)|)"
-      R"(loss['"]?[ :=]+(\d[\d.]*))",
-      PatternOptions());
+  static const RE2* const kStep =
+      new RE2(R"((?:\b|_)(?:step|iter|iteration|batch|update|epoch)s?['"]?[ :=#\[(]+(\d[\d.]*)|)"
+              R"(loss['"]?[ :=]+(\d[\d.]*))",
+              PatternOptions());
   std::string_view first;
   std::string_view second;
-  if (RE2::PartialMatch(line, *kBar, &first, &second)) return {first.empty() ? second : first, true};
+  if (RE2::PartialMatch(line, *kBar, &first, &second))
+    return {first.empty() ? second : first, true};
   if (!RE2::PartialMatch(line, *kStep, &first, &second)) return {};
   // An epoch's number stays the same for many steps, so what follows it is part of the step.
   return {line.substr((first.empty() ? second : first).data() - line.data(), 32), false};
 }
 
 bool SaysFinished(std::string_view line) {
-  static const RE2* const kFinished = new RE2(
-      R"(training (?:is |has )?(?:complete|finished|done)|(?:finished|done) training|)"
-      R"(Trainer.fit. stopped|train_runtime|(?:^|[\]:>] )(?:all )?(?:done|finished)[.!]?$)",
-      PatternOptions());
+  static const RE2* const kFinished =
+      new RE2(R"(training (?:is |has )?(?:complete|finished|done)|(?:finished|done) training|)"
+              R"(Trainer.fit. stopped|train_runtime|(?:^|[\]:>] )(?:all )?(?:done|finished)[.!]?$)",
+              PatternOptions());
   return RE2::PartialMatch(line, *kFinished);
 }
 

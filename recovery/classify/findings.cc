@@ -22,10 +22,14 @@ constexpr std::string_view kRecoveredAdvice =
 
 // Whether a warning is the likely reason for a failure that names none.
 bool Explains(const Clue& warning, const Clue& failure) {
-  if (warning.rank > Rank::kMention || warning.kind == pb::USER_ERROR || failure.rank == Rank::kReported) return false;
-  if (warning.rank == Rank::kMention && failure.rank <= Rank::kAbort) return failure.kind != pb::KILLED;
+  if (warning.rank > Rank::kMention || warning.kind == pb::USER_ERROR ||
+      failure.rank == Rank::kReported)
+    return false;
+  if (warning.rank == Rank::kMention && failure.rank <= Rank::kAbort)
+    return failure.kind != pb::KILLED;
   return failure.kind == pb::LIBRARY_FAILURE ||
-         (warning.kind == pb::DEVICE_OOM && failure.kind == pb::CRASH && failure.rank == Rank::kAbort);
+         (warning.kind == pb::DEVICE_OOM && failure.kind == pb::CRASH &&
+          failure.rank == Rank::kAbort);
 }
 
 // Whether `later` is the better evidence, of two clues with the same kind and rank. Of two
@@ -71,8 +75,7 @@ void Findings::NoteRestart() {
 
 void Findings::NoteRetry() {
   for (Finding& finding : findings_) {
-    finding.retried |= !finding.clue.IsSticky() &&
-                       now_.lines - finding.last.lines <= kLinesToRetry;
+    finding.retried |= !finding.clue.IsSticky() && now_.lines - finding.last.lines <= kLinesToRetry;
   }
 }
 
@@ -124,8 +127,8 @@ const Findings::Finding* Findings::Best(bool survived) const {
 std::optional<Clue> Findings::RootCause(bool failed) const {
   const Finding* best = Best(/*survived=*/false);
   const Finding* earlier = Best(/*survived=*/true);
-  if (earlier != nullptr &&
-      (best == nullptr || (best->clue.rank < Rank::kFailure && best->clue.rank < earlier->clue.rank))) {
+  if (earlier != nullptr && (best == nullptr || (best->clue.rank < Rank::kFailure &&
+                                                 best->clue.rank < earlier->clue.rank))) {
     best = earlier;
   }
   static const std::optional<Clue> kNone;

@@ -19,7 +19,9 @@ struct Clue {
   std::string_view advice;
   bool uncaught = false;  // It was printed the way that a program's last words are.
 
-  bool IsSticky() const { return rank >= Rank::kFatal && rank <= Rank::kHardware && kind != pb::ENVIRONMENT; }
+  bool IsSticky() const {
+    return rank >= Rank::kFatal && rank <= Rank::kHardware && kind != pb::ENVIRONMENT;
+  }
 };
 
 // Keeps one clue for each kind and rank. A clue that training went on after was survived, and gives

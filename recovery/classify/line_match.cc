@@ -27,11 +27,12 @@ const PatternSet& Patterns() {
 
 }  // namespace
 
-std::vector<int> LineMatch::Candidates(std::string_view line) { return Patterns().Candidates(line); }
+std::vector<int> LineMatch::Candidates(std::string_view line) {
+  return Patterns().Candidates(line);
+}
 
 LineMatch::LineMatch(std::string_view line, std::vector<int> candidates)
-    : line_(absl::StripTrailingAsciiWhitespace(line)),
-      candidates_(std::move(candidates)) {
+    : line_(absl::StripTrailingAsciiWhitespace(line)), candidates_(std::move(candidates)) {
   cues_.fill(std::string_view::npos);
   for (const int pattern : candidates_) {
     if (pattern < kCueCount) cues_[pattern].reset();

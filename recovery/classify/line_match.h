@@ -22,14 +22,17 @@ class LineMatch {
 
   bool Has(Cue cue) const { return PositionOf(cue) != std::string_view::npos; }
   // Whether the program says that it goes on, rather than advising the user to.
-  bool GoesOn() const { return Has(kRetry) && PositionOf(kRetry) < PositionOf(kHint) && !Has(kHarmless); }
+  bool GoesOn() const {
+    return Has(kRetry) && PositionOf(kRetry) < PositionOf(kHint) && !Has(kHarmless);
+  }
   std::string_view line() const { return line_; }
   std::string_view body() const;  // Without prefixes.
 
   // The line, or of a long one the part around `position`.
   std::string Excerpt(size_t position) const;
 
-  // The first signature that the cues let stand, among those that match across `seam` if it is given.
+  // The first signature that the cues let stand, among those that match across `seam` if it is
+  // given.
   std::optional<Clue> FindClue(size_t seam = 0) const;
 
  private:

@@ -19,11 +19,12 @@ constexpr size_t kJoinedBytes = 160;
 constexpr uint64_t kLinesOfFrame = 4;
 constexpr uint64_t kLinesOfTraceback = 400;
 
-// The lines in `line`, if it passed through JSON, Markdown, a browser or a tool that spells out ESC. Empty if
-// it did not.
+// The lines in `line`, if it passed through JSON, Markdown, a browser or a tool that spells out
+// ESC. Empty if it did not.
 std::vector<std::string> Unmangled(std::string_view line) {
   static const RE2* const kColour =
-      new RE2(R"((?:\\u001b|\\x1b|\\033|#033|\^\[|\xe2\x90\x9b|\xef\xbf\xbd)?\[\d[\d;]*m)", PatternOptions());
+      new RE2(R"((?:\\u001b|\\x1b|\\033|#033|\^\[|\xe2\x90\x9b|\xef\xbf\xbd)?\[\d[\d;]*m)",
+              PatternOptions());
   static constexpr std::string_view kSigns[] = {"\xc2\xa0", "\\_", "[0m", "[39m"};
   const bool is_json = absl::StartsWith(line, "{\"");
   const auto is_in_line = [&](std::string_view sign) { return absl::StrContains(line, sign); };
@@ -31,8 +32,13 @@ std::vector<std::string> Unmangled(std::string_view line) {
   std::string text = absl::StrReplaceAll(line, {{"\xc2\xa0", " "}, {"\\_", "_"}});
   RE2::GlobalReplace(&text, *kColour, "");
   if (is_json) {
-    absl::StrReplaceAll({{R"(\\)", "\\"}, {R"(\")", "\""}, {R"(\n)", "\n"}, {R"(\r)", "\n"},
-                         {R"(":")", "\n"}, {R"(": ")", "\n"}}, &text);
+    absl::StrReplaceAll({{R"(\\)", "\\"},
+                         {R"(\")", "\""},
+                         {R"(\n)", "\n"},
+                         {R"(\r)", "\n"},
+                         {R"(":")", "\n"},
+                         {R"(": ")", "\n"}},
+                        &text);
   }
   return absl::StrSplit(text, '\n', absl::SkipEmpty());
 }

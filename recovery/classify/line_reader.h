@@ -32,7 +32,7 @@ class LineReader {
   uint64_t source_line_ = 0;  // The one behind a traceback's last frame.
   uint64_t shared_memory_until_ = 0;
   NextException next_exception_ = NextException::kChained;
-  uint64_t next_exception_until_ = 0; // The last line that it holds for.
+  uint64_t next_exception_until_ = 0;  // The last line that it holds for.
   std::string unfinished_;  // The end of the last line, if that was an error with no known cause.
   std::string last_step_;
 };

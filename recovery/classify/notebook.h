@@ -11,8 +11,8 @@
 namespace relight::classify {
 
 // Of a notebook it passes on what the cells printed, and neither their source nor their images.
-// Any other text passes unchanged. It scans the JSON itself, because a parser would hold each string
-// whole and would reject a file that was cut short.
+// Any other text passes unchanged. It scans the JSON itself, because a parser would hold each
+// string whole and would reject a file that was cut short.
 class NotebookFilter {
  public:
   void Feed(std::string_view text, TextSink sink);

@@ -41,8 +41,10 @@ void ReadOwnMessage(const LineMatch& match, Findings& findings) {
                         "The run was told to stop. The same command continues it.", true});
   } else if (Begins(message, kWordings->going_on)) {
     findings.NoteRestart();
-  } else if (!Begins(message, kWordings->note) && RE2::PartialMatch(message, kWordings->failed_call)) {
-    Clue clue = match.FindClue().value_or(Clue{pb::USER_ERROR, Rank::kFailure, match.Excerpt(0), {}});
+  } else if (!Begins(message, kWordings->note) &&
+             RE2::PartialMatch(message, kWordings->failed_call)) {
+    Clue clue =
+        match.FindClue().value_or(Clue{pb::USER_ERROR, Rank::kFailure, match.Excerpt(0), {}});
     clue.uncaught = true;
     findings.Add(clue);
   }

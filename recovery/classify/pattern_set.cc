@@ -62,7 +62,8 @@ std::vector<int> PatternSet::Candidates(std::string_view line) const {
     const std::string_view rest = line.substr(i + 1 - kKeyBytes);
     for (; entry != 0; entry = next_in_bucket_[entry - 1]) {
       const std::string& literal = literals_[entry - 1];
-      if (literal.size() <= rest.size() && ((literal.back() ^ rest[literal.size() - 1]) & ~0x20) == 0 &&
+      if (literal.size() <= rest.size() &&
+          ((literal.back() ^ rest[literal.size() - 1]) & ~0x20) == 0 &&
           absl::StartsWithIgnoreCase(rest, literal) && !absl::c_linear_search(found, entry - 1)) {
         found.push_back(entry - 1);
       }

@@ -36,29 +36,29 @@ constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C o
 
 // A status given only by its number. Those below 100 are mostly from before CUDA 10.1. The
 // groups keep RE2 from factoring out "cuda", which is too short a literal to filter by.
-#define CUDA_CODE(numbers)                                                             \
-  R"(\b(?:(cuda[ _])(?:runtime |driver |api |kernel )*)"                    \
-  R"((?:error|failure|failed with error|status)|(cudaError)(?:_t)?|GPUassert|CUresult))"                 \
-  R"((?:[ :=(#\[]|code|number)+(?:)" numbers R"()(?:$|[^\w.]|\.$|\. ))"                \
-  R"(|(?:\bcuda|\bkernel).*(?:error code|error=|\bcode[=:]|returned error)[ :=(]*(?:)" numbers R"()\b)" \
+#define CUDA_CODE(numbers)                                                                     \
+  R"(\b(?:(cuda[ _])(?:runtime |driver |api |kernel )*)"                                       \
+  R"((?:error|failure|failed with error|status)|(cudaError)(?:_t)?|GPUassert|CUresult))"       \
+  R"((?:[ :=(#\[]|code|number)+(?:)" numbers R"()(?:$|[^\w.]|\.$|\. ))"                        \
+  R"(|(?:\bcuda|\bkernel).*(?:error code|error=|\bcode[=:]|returned error)[ :=(]*(?:)" numbers \
+  R"()\b)"                                                                                     \
   R"(|cudaSuccess.{0,16}\((?:0 vs\. )?(?:)" numbers R"()(?: vs\. 0)?\))"
 
 // A process's end as launchers report it.
-#define SIGNAL(number, shell_code, name)                                                     \
-  R"((?:exitcode|exit code|return code|returncode|exit status|(?:exited|terminated) with code)[ :=]*(?:-)" \
-  number "|" shell_code R"()\b)"                                                            \
-  R"(|(?:died with|with signal|by signal|on signal|due to signal|caught signal|fatal signal|received signal))" \
+#define SIGNAL(number, shell_code, name)                                                                          \
+  R"((?:exitcode|exit code|return code|returncode|exit status|(?:exited|terminated) with code)[ :=]*(?:-)" number \
+  "|" shell_code R"()\b)"                                                                                         \
+  R"(|(?:died with|with signal|by signal|on signal|due to signal|caught signal|fatal signal|received signal))"    \
   R"([ :<]*(?:Signals\.)?(?:)" number "|" name R"()\b)"
 
 // How shells and srun report a signal.
-#define SHELL_SAYS(words)                                                              \
+#define SHELL_SAYS(words)                                                \
   R"((?-i)(?:^|: line \d+: +\d+ |\]\+? *(?:\d+ )?|tasks? [\d,-]+: |\d))" \
   "(?:" words R"()(?:$|  | \(core dumped\)|: \d+$| +python| +\./))"
 
 constexpr Signature kSignatures[] = {
     // Lines that look worse than they are.
-    {pb::ENVIRONMENT, Rank::kSuspect,
-     R"(could not load dynamic library '[^']*(?:cudnn|cublas))",
+    {pb::ENVIRONMENT, Rank::kSuspect, R"(could not load dynamic library '[^']*(?:cudnn|cublas))",
      kBadLibrary},
     {pb::NO_FAILURE, Rank::kSuspect, "could not load dynamic library|failed call to cuInit"},
     {pb::ENVIRONMENT, Rank::kSuspect, "is not compatible with the current PyTorch",
@@ -84,7 +84,7 @@ constexpr Signature kSignatures[] = {
     {pb::DEVICE_ASSERT, Rank::kAssert,
      R"(device.side assert(?:ion)? (?:was )?triggered|(?:cudaError|CUDA_ERROR_)Assert\b)"},
     {pb::DEVICE_ASSERT, Rank::kAssert,
-     R"(Assertion `.*` failed|block\W+\[[\d, ]+\]\W+thread\W+\[[\d, ]+\])"},
+     R"(Assertion `.*` failed|^Kernel error:$|block\W+\[[\d, ]+\]\W+thread\W+\[[\d, ]+\])"},
     {pb::DEVICE_ASSERT, Rank::kAssert, CUDA_CODE("710|59")},
 
     // Sticky errors.
@@ -100,7 +100,8 @@ constexpr Signature kSignatures[] = {
      R"(Misaligned_?Address|Launch_?Fail(?:ed|ure)|Hardware_?Stack|Invalid_?(?:Pc\b|Address_?Space)|)"
      R"(External_?Device|Mps_?Client_?Terminated|Tensor_?Memory_?Leak))"},
     {pb::CONTEXT_FAULT, Rank::kFatal,
-     "launch timed out and was terminated|(?:cudaError|CUDA_ERROR_)Launch_?Timeout", kLaunchTimeout},
+     "launch timed out and was terminated|(?:cudaError|CUDA_ERROR_)Launch_?Timeout",
+     kLaunchTimeout},
     {pb::CONTEXT_FAULT, Rank::kFatal,
      R"(Invalid __(?:global|shared|local)__ (?:read|write|atomic)|CUDA Exception: Warp|)"
      R"(CUDA_EXCEPTION_\d|NVRM: Xid.{0,24}: (?:13|31|43)\b|Memory access fault by GPU|)"
@@ -184,10 +185,12 @@ constexpr Signature kSignatures[] = {
     // Statuses that name no cause.
     {pb::HOST_OOM, Rank::kSymptom, "std::bad_alloc|St9bad_alloc"},
     {pb::DEVICE_OOM, Rank::kSymptom, CUDA_CODE("2")},
-    {pb::DEVICE_OOM, Rank::kSymptom, R"(OutOfMemoryError\b|(?:Error|Exception): .*out of memory|No executable batch size found)"},
+    {pb::DEVICE_OOM, Rank::kSymptom,
+     R"(OutOfMemoryError\b|(?:Error|Exception|what\(\)|failed): .*out of memory|No executable batch size found)"},
     {pb::ENVIRONMENT, Rank::kSymptom,
      "no CUDA.capable device|No CUDA GPUs are available|(?:cudaError|CUDA_ERROR_)No_?Device|"
-     "Found no NVIDIA driver|not compiled with CUDA enabled|devices? (?:is/)?are busy or unavailable|"
+     "Found no NVIDIA driver|not compiled with CUDA enabled|devices? (?:is/)?are busy or "
+     "unavailable|"
      "(?:cudaError|CUDA_ERROR_)Devices?_?Unavailable|couldn't communicate with the NVIDIA driver|"
      "Error: .*(?:CUDA unknown error|CUDA driver initialization failed|cudaGetDeviceCount|"
      R"(Unable to initialize backend '(?:cuda|gpu)|torch\.cuda\.is_available\(\) is False|no GPUs found)|)"
@@ -253,7 +256,7 @@ constexpr Signature kSignatures[] = {
     {pb::COMMUNICATION, Rank::kLostPeer,
      R"(\bNCCL (?:error|failure|communicator was aborted|operations have failed)|)"
      R"(nccl(?:System|Remote|Internal)Error|NCCL operation .* failed|)"
-     R"(NCCL WARN .*(?:connection|completion|socket\w* .*failed)|)"
+     R"(NCCL WARN .*(?:connection|completion|socket)|)"
      R"(watchdog thread terminated with exc|detected by watchdog|remote process exited|unhandled system error|)"
      R"(possible application crash on rank|successfully reached monitoredBarrier|failed to recv, got 0 bytes|)"
      R"(Dist(?:Backend|Network|Store)Error\b|Rendezvous(?:Connection|Timeout|Closed)Error\b)"},
@@ -276,7 +279,8 @@ constexpr Signature kSignatures[] = {
      R"(double free (?:or corruption|detected)|(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted|unaligned|memory corruption)|)"
      R"(corrupted (?:size vs|double-linked)|stack smashing detected|ERROR: AddressSanitizer)"},
     {pb::KILLED, Rank::kFailure,
-     "CANCELLED AT .* DUE TO|job killed: walltime|TERM_RUNLIMIT|CPU time limit exceeded", kTimeLimit},
+     "CANCELLED AT .* DUE TO|job killed: walltime|TERM_RUNLIMIT|CPU time limit exceeded",
+     kTimeLimit},
     {pb::KILLED, Rank::kFailure, SIGNAL("9", "137", "SIGKILL")},
     {pb::KILLED, Rank::kFailure, SHELL_SAYS("Killed")},
     {pb::KILLED, Rank::kFailure, R"((?:zsh:|\] +\d+) killed  )"},
@@ -291,7 +295,8 @@ constexpr Signature kSignatures[] = {
      R"(session crashed for an unknown reason|DeadKernelError)"},
     {pb::KILLED, Rank::kAbort, SIGNAL("(?:15|1)", "143", "SIG(?:TERM|HUP)")},
     {pb::KILLED, Rank::kAbort, SHELL_SAYS("Terminated|Hangup")},
-    {pb::KILLED, Rank::kAbort, R"(\*\*\* (?:JOB|STEP) .* CANCELLED AT|killed by signal: Terminated)"},
+    {pb::KILLED, Rank::kAbort,
+     R"(\*\*\* (?:JOB|STEP) .* CANCELLED AT|killed by signal: Terminated)"},
 
     // Wrappers around a failure that was, or will be, printed elsewhere.
     {pb::CRASH, Rank::kAbort,
@@ -305,7 +310,7 @@ constexpr Signature kSignatures[] = {
     // Anything else that ends a program.
     {pb::USER_ERROR, Rank::kFailure, R"(^KeyboardInterrupt\b)", kInterrupted},
     {pb::USER_ERROR, Rank::kFailure,
-     R"((?-i)\w(?:Error|Exception)(?:\([\w.]+\))?: +[^ ]|\bException: +[^ ])"},
+     R"((?-i)\w(?:Error: |Exception: |Error\([\w.]+\): ) *[^ ]|\bException: +[^ ])"},
     {pb::USER_ERROR, Rank::kFailure,
      R"(^(?-i)(?:[\w.]+(?:Error|Exception):?$|StopIteration\b|[a-z_]\w*(?:\.\w+)*\.[A-Z]\w*(?:Failed|Unsupported|NotFound|Exceeded): ))"},
     {pb::USER_ERROR, Rank::kFailure,
@@ -314,7 +319,8 @@ constexpr Signature kSignatures[] = {
      R"(can't open file '|: No module named |thread '.*' panicked at|FATAL Flags parsing error|)"
      R"(^\S*(?:bash|\.sh|/bin/sh): .*(?:No such file or directory|Permission denied|syntax error))"},
     {pb::USER_ERROR, Rank::kAbort, R"(\bCUDA error(?::| at | \d)|Check failed: )"},
-    {pb::USER_ERROR, Rank::kMention, R"(^(?:[\w./-]+: )?(?:fatal error|error|fatal)\b[:!\] ] *[^\d\s=])"},
+    {pb::USER_ERROR, Rank::kMention,
+     R"(^(?:[\w./-]+: )?(?:(?:fatal )?error[:!\]]|fatal[: ]|(?-i:ERROR [(\[])) *[^\d\s=])"},
 };
 
 #undef CUDA_CODE

@@ -75,7 +75,8 @@ absl::Status FillCopy(const ScriptCheckpoint& checkpoint, Copy& copy) {
     file.set_suffix(original.path.substr(checkpoint.path.size()));
     file.set_size(original.bytes);
     file.set_modified_unix_ns(original.modified_ns);
-    const absl::StatusOr<uint32_t> crc = CopyBytes(original.path, StoredPath(copy, file), file.size());
+    const absl::StatusOr<uint32_t> crc =
+        CopyBytes(original.path, StoredPath(copy, file), file.size());
     copied = crc.status();
     if (!copied.ok()) break;
     file.set_crc32c(*crc);
@@ -85,7 +86,8 @@ absl::Status FillCopy(const ScriptCheckpoint& checkpoint, Copy& copy) {
     return absl::AbortedError(absl::StrCat(checkpoint.path, " changed while it was copied"));
   }
   RETURN_IF_ERROR(copied);
-  RETURN_IF_ERROR(WriteWholeFile(RealFileSystem(), ManifestPath(copy.dir), manifest.SerializeAsString()));
+  RETURN_IF_ERROR(
+      WriteWholeFile(RealFileSystem(), ManifestPath(copy.dir), manifest.SerializeAsString()));
   return RealFileSystem().SyncDir(copy.dir);
 }
 
@@ -99,7 +101,8 @@ absl::Status Fetch(const Copy& copy, const std::string& to) {
     }
     const timespec time = absl::ToTimespec(absl::FromUnixNanos(file.modified_unix_ns()));
     const timespec times[] = {time, time};
-    if (utimensat(AT_FDCWD, target.c_str(), times, 0) != 0) return absl::ErrnoToStatus(errno, target);
+    if (utimensat(AT_FDCWD, target.c_str(), times, 0) != 0)
+      return absl::ErrnoToStatus(errno, target);
   }
   return absl::OkStatus();
 }
@@ -122,7 +125,8 @@ absl::StatusOr<Copies> ListCopies(const std::string& mirror_dir) {
     if (!absl::ConsumePrefix(&digits, "copy-") || !absl::SimpleAtoi(digits, &number)) continue;
     copies.last_number = std::max<int64_t>(copies.last_number, number);
     Copy copy{JoinPath(Root(mirror_dir), name), {}};
-    const absl::StatusOr<std::string> bytes = ReadWholeFile(fs, ManifestPath(copy.dir), kLargestManifest);
+    const absl::StatusOr<std::string> bytes =
+        ReadWholeFile(fs, ManifestPath(copy.dir), kLargestManifest);
     if (bytes.ok() && copy.manifest.ParseFromString(*bytes) && IsSound(copy.manifest)) {
       copies.finished.insert(copies.finished.begin(), std::move(copy));
     } else if (bytes.ok() || absl::IsNotFound(bytes.status()) || absl::IsDataLoss(bytes.status())) {
@@ -149,7 +153,7 @@ absl::StatusOr<Copy> WriteCopy(const ScriptCheckpoint& checkpoint, const std::st
   RETURN_IF_ERROR(CheckMounted(RealFileSystem(), mirror_dir));
   RETURN_IF_ERROR(EnsureDir(RealFileSystem(), mirror_dir));
   Copy copy{absl::StrCat(Root(mirror_dir), "/copy-", absl::Dec(number, absl::kZeroPad6)), {}};
-  const absl::Status filled = FillCopy(checkpoint, copy);
+  absl::Status filled = FillCopy(checkpoint, copy);
   if (filled.ok()) return copy;
   RemoveCopy(copy.dir).IgnoreError();
   return filled;

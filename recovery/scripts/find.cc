@@ -22,14 +22,14 @@ namespace {
 constexpr int64_t kTooCloseNs = 20'000'000;
 
 void AddIfFile(const std::string& path, std::vector<ScriptCheckpoint>& files) {
-  struct stat info {};
+  struct stat info{};
   if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return;
   files.push_back({path, absl::ToUnixNanos(absl::TimeFromTimespec(info.st_mtim)),
                    static_cast<uint64_t>(info.st_size)});
 }
 
 struct NumberedName {
-  std::string words;                                   // "step-#.pt"
+  std::string words;                                    // "step-#.pt"
   std::vector<std::pair<size_t, std::string>> numbers;  // With their lengths, to compare by value.
 };
 
@@ -52,7 +52,8 @@ NumberedName SplitNumbers(std::string_view path) {
 // Among names that differ only in their numbers, puts the higher first.
 void OrderByNumber(absl::Span<ScriptCheckpoint> checkpoints) {
   std::map<std::string, std::vector<ScriptCheckpoint>> series;
-  for (const ScriptCheckpoint& one : checkpoints) series[SplitNumbers(one.path).words].push_back(one);
+  for (const ScriptCheckpoint& one : checkpoints)
+    series[SplitNumbers(one.path).words].push_back(one);
   for (auto& [words, members] : series) {
     absl::c_sort(members, [](const ScriptCheckpoint& a, const ScriptCheckpoint& b) {
       return SplitNumbers(a.path).numbers < SplitNumbers(b.path).numbers;
@@ -94,9 +95,11 @@ std::vector<ScriptCheckpoint> FindScriptCheckpoints(std::string_view glob) {
     ScriptCheckpoint checkpoint = DescribeScriptCheckpoint(path);
     if (checkpoint.bytes > 0) found.push_back(std::move(checkpoint));
   }
-  absl::c_stable_sort(found, [](const auto& a, const auto& b) { return a.modified_ns > b.modified_ns; });
+  absl::c_stable_sort(found,
+                      [](const auto& a, const auto& b) { return a.modified_ns > b.modified_ns; });
   for (size_t begin = 0, end = 0; begin < found.size(); begin = end) {
-    while (end < found.size() && found[begin].modified_ns - found[end].modified_ns < kTooCloseNs) ++end;
+    while (end < found.size() && found[begin].modified_ns - found[end].modified_ns < kTooCloseNs)
+      ++end;
     OrderByNumber(absl::MakeSpan(found).subspan(begin, end - begin));
   }
   return found;
@@ -107,7 +110,9 @@ uint64_t ScriptCheckpointSignature(std::string_view glob) {
   if (found.empty()) return 0;
   int64_t latest_ns = 0;
   for (const ScriptCheckpoint& one : found) latest_ns = std::max(latest_ns, one.modified_ns);
-  return std::hash<std::string>()(absl::StrCat(found[0].path, "/", found[0].bytes, "/", latest_ns)) | 1;
+  return std::hash<std::string>()(
+             absl::StrCat(found[0].path, "/", found[0].bytes, "/", latest_ns)) |
+         1;
 }
 
 }  // namespace relight

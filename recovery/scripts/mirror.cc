@@ -25,7 +25,8 @@ bool HasSettled(const ScriptCheckpoint& checkpoint, absl::Duration settle) {
 }
 
 // Keeps the copies of `wanted`, then the newest others. Those of other globs are not ours to count.
-absl::Status Prune(const ScriptMirrorOptions& options, const std::vector<ScriptCheckpoint>& wanted) {
+absl::Status Prune(const ScriptMirrorOptions& options,
+                   const std::vector<ScriptCheckpoint>& wanted) {
   ASSIGN_OR_RETURN(scripts::Copies copies, scripts::ListCopies(options.mirror_dir));
   absl::c_stable_partition(copies.finished, [&](const Copy& copy) {
     return absl::c_linear_search(wanted, copy.original());
@@ -109,10 +110,11 @@ absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(const ScriptMirror
   }
   report.matches = static_cast<int>(FindScriptCheckpoints(options.glob).size());
   if (!damaged || report.matches > 0) return report;
-  return ExitError(kExitBadCheckpoint,
-                   absl::StrCat(absl::StrJoin(report.notes, "\n"), "\nno copy in ", options.mirror_dir,
-                                " is whole. If it is still syncing, wait and run the command again. "
-                                "To start over, use another mirror folder."));
+  return ExitError(
+      kExitBadCheckpoint,
+      absl::StrCat(absl::StrJoin(report.notes, "\n"), "\nno copy in ", options.mirror_dir,
+                   " is whole. If it is still syncing, wait and run the command again. "
+                   "To start over, use another mirror folder."));
 }
 
 std::string NothingToMirror(const ScriptMirrorOptions& options) {

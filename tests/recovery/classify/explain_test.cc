@@ -16,10 +16,13 @@ class Explain : public ::testing::Test {
 
 TEST_F(Explain, ReadsAFileStandardInputOrGzip) {
   WriteFile(dir_ / "log", "step 1\nKeyError: \"mask\"\n");
-  for (const char* command : {"$relight explain --json log", "$relight explain --json - <log", "gzip <log | $relight explain - --json"}) {
+  for (const char* command : {"$relight explain --json log", "$relight explain --json - <log",
+                              "gzip <log | $relight explain - --json"}) {
     const Outcome outcome = Shell(command);
     EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
-    EXPECT_EQ(outcome.out, absl::StrCat(R"({"kind":"user_error","evidence":"KeyError: \"mask\"","advice":")", AdviceFor(pb::USER_ERROR), "\"}\n"));
+    EXPECT_EQ(outcome.out,
+              absl::StrCat(R"({"kind":"user_error","evidence":"KeyError: \"mask\"","advice":")",
+                           AdviceFor(pb::USER_ERROR), "\"}\n"));
   }
   EXPECT_CONTAINS(Shell("$relight explain log").out, "evidence: KeyError: \"mask\"\n");
 }
@@ -32,7 +35,8 @@ TEST_F(Explain, SaysThatAnEmptyLogShowsNoFailure) {
 TEST_F(Explain, ReadsTheLogOfASupervisedRun) {
   const auto explained = [&](const std::string& script) {
     return Shell("rm -rf run; $relight run --dir run --max-restarts 1 -- sh -c '" + script +
-                 "' 2>&1 | $relight explain -").out;
+                 "' 2>&1 | $relight explain -")
+        .out;
   };
   const std::string recovered = explained("test -e once || { touch once; kill -KILL $$; }");
   EXPECT_CONTAINS(recovered, "kind:     none");
@@ -43,7 +47,8 @@ TEST_F(Explain, ReadsTheLogOfASupervisedRun) {
 
 TEST_F(Explain, NamesWhatItCannotRead) {
   WriteFile(dir_ / "logs.zip", "PK\x03\x04");
-  for (const auto& [file, reason] : {std::pair("missing", "No such file"), {".", "folder"}, {"logs.zip", "archive"}}) {
+  for (const auto& [file, reason] :
+       {std::pair("missing", "No such file"), {".", "folder"}, {"logs.zip", "archive"}}) {
     const Outcome outcome = Shell(absl::StrCat("$relight explain ", file));
     EXPECT_EQ(outcome.exit_code, 64);
     EXPECT_EQ(outcome.out, "");

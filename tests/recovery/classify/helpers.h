@@ -22,7 +22,8 @@ inline std::string KindOf(std::string_view log) { return KindName(Fed(log).Expla
 
 inline std::string Steps(int first, int count) {
   std::string lines;
-  for (int step = first; step < first + count; ++step) absl::StrAppend(&lines, "step ", step, " loss 0.5\n");
+  for (int step = first; step < first + count; ++step)
+    absl::StrAppend(&lines, "step ", step, " loss 0.5\n");
   return lines;
 }
 

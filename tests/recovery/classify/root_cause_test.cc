@@ -13,7 +13,8 @@ const std::string kTimeout = "[Rank 1] Watchdog caught collective operation time
 const std::string kCudnn = "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR\n";
 
 TEST(RootCause, TheCauseBeatsItsSymptomsInEitherOrder) {
-  for (const std::string& symptom : {kCudnn, kLostPeer, kTimeout, kKeyError, std::string("Aborted\n")}) {
+  for (const std::string& symptom :
+       {kCudnn, kLostPeer, kTimeout, kKeyError, std::string("Aborted\n")}) {
     EXPECT_EQ(KindOf(symptom + kSticky), "context_fault") << symptom;
     EXPECT_EQ(KindOf(kSticky + symptom), "context_fault") << symptom;
     EXPECT_EQ(KindOf(kOom + symptom), "device_oom") << symptom;
@@ -24,11 +25,14 @@ TEST(RootCause, OneRanksOwnFailureBeatsWhatItsPeersSee) {
   EXPECT_EQ(KindOf(kLostPeer + kKeyError + kLostPeer), "user_error");
   EXPECT_EQ(KindOf(kKeyError + kTimeout), "user_error");
   EXPECT_EQ(KindOf(kLostPeer + "failed (exitcode: -9) local_rank: 2\n"), "killed");
-  EXPECT_EQ(KindOf(kTimeout + "failed (exitcode: -6) local_rank: 2\n" + kKeyError), "communication");
+  EXPECT_EQ(KindOf(kTimeout + "failed (exitcode: -6) local_rank: 2\n" + kKeyError),
+            "communication");
 }
 
 TEST(RootCause, AnErrorInCleaningUpIsNotTheCause) {
-  const std::string chained = "During handling of the above exception, another exception occurred:\n" + kHead + "ValueError: closed\n";
+  const std::string chained =
+      "During handling of the above exception, another exception occurred:\n" + kHead +
+      "ValueError: closed\n";
   EXPECT_EQ(Fed(kKeyError + chained).Explain().evidence, "KeyError: 'mask'");
   EXPECT_EQ(KindOf(kLostPeer + chained), "communication");
   EXPECT_EQ(KindOf(kKeyError + "Segmentation fault\n"), "user_error");
@@ -54,14 +58,16 @@ TEST(RootCause, LateOutputDoesNotHideAFatalError) {
 }
 
 TEST(RootCause, AWarningExplainsOnlyAVagueFailureSoonAfterIt) {
-  const std::string warning = "W tensorflow/dso_loader.cc:64] Could not load dynamic library 'libcudnn.so.8'\n";
+  const std::string warning =
+      "W tensorflow/dso_loader.cc:64] Could not load dynamic library 'libcudnn.so.8'\n";
   EXPECT_EQ(KindOf(warning + kCudnn), "environment");
   EXPECT_EQ(KindOf(warning + kKeyError), "user_error");
   EXPECT_EQ(KindOf(warning + Steps(1, 5) + kCudnn), "library_failure");
 }
 
 TEST(RootCause, SourceLinesAreNotErrors) {
-  EXPECT_EQ(KindOf(kHead + "    check(ok, 'an illegal memory access')\nKeyError: 'mask'\n"), "user_error");
+  EXPECT_EQ(KindOf(kHead + "    check(ok, 'an illegal memory access')\nKeyError: 'mask'\n"),
+            "user_error");
   EXPECT_EQ(KindOf(kHead + kSticky), "context_fault");
 }
 
@@ -88,7 +94,8 @@ TEST(OwnMessages, AnUncaughtCudaErrorCountsAndANoteDoesNot) {
   const std::string note = "relight: no snapshot in GPU memory: CUDA_ERROR_OUT_OF_MEMORY.\n";
   EXPECT_EQ(KindOf(note), "none");
   EXPECT_EQ(KindOf(note + kKeyError), "user_error");
-  EXPECT_EQ(KindOf("relight: cudaMalloc(&p, n): cudaErrorMemoryAllocation (out of memory)"), "device_oom");
+  EXPECT_EQ(KindOf("relight: cudaMalloc(&p, n): cudaErrorMemoryAllocation (out of memory)"),
+            "device_oom");
   EXPECT_EQ(KindOf("relight: cublasSgemm(h): CUBLAS_STATUS_EXECUTION_FAILED"), "library_failure");
   EXPECT_EQ(KindOf("relight: Scale: cudaErrorInvalidValue (invalid argument)"), "user_error");
 }
@@ -103,7 +110,8 @@ TEST(OwnMessages, ASupervisedRunIsExplainedByItsLastAttempt) {
   EXPECT_EQ(KindOf(restarted + "relight: stopped by SIGTERM with step 9 saved.\n"), "killed");
   EXPECT_EQ(KindOf(restarted + "relight: non_finite at step 9 in 'loss': NaN\n"
                                "relight: giving up: 4 attempts in a row failed\n"
-                               "relight: doctor: cudaErrorInsufficientDriver\n"), "non_finite");
+                               "relight: doctor: cudaErrorInsufficientDriver\n"),
+            "non_finite");
 }
 
 TEST(Live, EachStreamHasItsOwnPartialLine) {

@@ -17,7 +17,8 @@ using Form = std::function<std::string(const std::string&)>;
 Form EachLine(const std::string& before, const std::string& after = "\n") {
   return [=](const std::string& log) {
     std::string saved;
-    for (std::string_view line : absl::StrSplit(log, '\n')) absl::StrAppend(&saved, before, line, after);
+    for (std::string_view line : absl::StrSplit(log, '\n'))
+      absl::StrAppend(&saved, before, line, after);
     return saved;
   };
 }
@@ -37,12 +38,20 @@ std::string Utf16(std::string_view text, bool big_endian) {
 }
 
 std::string Quoted(std::string_view text) {
-  return absl::StrCat("\"", absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}, {"\r", "\\r"}, {"\t", "\\t"}, {"\x1b", "\\u001b"}}), "\"");
+  return absl::StrCat("\"",
+                      absl::StrReplaceAll(text, {{"\\", "\\\\"},
+                                                 {"\"", "\\\""},
+                                                 {"\n", "\\n"},
+                                                 {"\r", "\\r"},
+                                                 {"\t", "\\t"},
+                                                 {"\x1b", "\\u001b"}}),
+                      "\"");
 }
 
 std::string QuotedLines(const std::string& log, std::string_view end) {
   std::vector<std::string> lines;
-  for (std::string_view line : absl::StrSplit(log, '\n')) lines.push_back(Quoted(absl::StrCat(line, end)));
+  for (std::string_view line : absl::StrSplit(log, '\n'))
+    lines.push_back(Quoted(absl::StrCat(line, end)));
   return absl::StrJoin(lines, ",\n");
 }
 
@@ -51,7 +60,8 @@ std::string Notebook(const std::string& output) {
   return absl::StrCat(R"({
  "cells": [
   {"cell_type": "markdown", "source": ["Last time the GPU has fallen off the bus.\n"]},
-  {"cell_type": "code", "outputs": [{"data": {"image/png": "GPU is lost"}},)", output, R"(],
+  {"cell_type": "code", "outputs": [{"data": {"image/png": "GPU is lost"}},)",
+                      output, R"(],
    "source": ["note = \"uncorrectable ECC error encountered\"\n"]}
  ],
  "metadata": {"text": "GPU is lost"}, "nbformat": 4
@@ -75,7 +85,8 @@ const std::map<std::string, Form>& Forms() {
       {"UTF-16, no mark", [](auto& log) { return Utf16(log, false); }},
       {"UTF-16, appended", [](auto& log) { return "run 7\n" + Utf16(kMark + log, false); }},
       {"coloured lines", EachLine("\x1b]0;title\a\x1b[1;31m", "\x1b(B\x1b[0m\n")},
-      {"coloured words", [](auto& log) { return absl::StrReplaceAll(log, {{" ", "\x1b[0m \x1b[38;5;9m"}}); }},
+      {"coloured words",
+       [](auto& log) { return absl::StrReplaceAll(log, {{" ", "\x1b[0m \x1b[38;5;9m"}}); }},
       {"colours without ESC", EachLine("[0;31m", "[0m\n")},
       {"behind a bar", EachLine(" 40%|####  | 4/10 [00:01<00:02]\r")},
       {"invalid UTF-8", EachLine("\xe9\xc0 ", " \xff\n")},
@@ -91,13 +102,16 @@ const std::map<std::string, Form>& Forms() {
        [](auto& log) {
          std::string saved;
          for (std::string_view line : absl::StrSplit(log, '\n')) {
-           absl::StrAppend(&saved, R"({"log":)", Quoted(absl::StrCat(line, "\n")), R"(,"stream":"stderr"})", "\n");
+           absl::StrAppend(&saved, R"({"log":)", Quoted(absl::StrCat(line, "\n")),
+                           R"(,"stream":"stderr"})", "\n");
          }
          return saved;
        }},
       {"notebook stream", Streamed},
       {"notebook traceback",
-       [](auto& log) { return Notebook(absl::StrCat(R"({"traceback": [)", QuotedLines(log, "\x1b[0m"), "]}")); }},
+       [](auto& log) {
+         return Notebook(absl::StrCat(R"({"traceback": [)", QuotedLines(log, "\x1b[0m"), "]}"));
+       }},
       {"notebook in UTF-16", [](auto& log) { return Utf16(kMark + Streamed(log), false); }},
   };
   return *kForms;
@@ -114,7 +128,8 @@ TEST(SavedForms, EveryLogKeepsItsKindInEveryForm) {
       for (const std::string& before : {std::string(), harmless}) {
         const Verdict verdict = Fed(save(before + log)).Explain();
         EXPECT_TRUE(absl::c_linear_search(accepted, KindName(verdict.kind)))
-            << file << ", " << name << ": " << KindName(verdict.kind) << " from " << verdict.evidence;
+            << file << ", " << name << ": " << KindName(verdict.kind) << " from "
+            << verdict.evidence;
         EXPECT_NE(verdict.evidence, "");
         EXPECT_EQ(verdict.evidence, ValidUtf8(verdict.evidence));
       }
@@ -146,7 +161,9 @@ TEST(SavedForms, WhereTheInputIsCutAndAskingMeanwhileChangeNothing) {
 TEST(SavedForms, EvidenceKeepsItsCharacters) {
   const std::string line = "KeyError: 'größe 数'";
   EXPECT_EQ(Fed(Utf16("\xef\xbb\xbf" + line, false)).Explain().evidence, line);
-  EXPECT_EQ(Fed(Notebook(R"({"ename": "KeyError", "evalue": "'\u00f6\ud83d\ude00'"})")).Explain().evidence,
+  EXPECT_EQ(Fed(Notebook(R"({"ename": "KeyError", "evalue": "'\u00f6\ud83d\ude00'"})"))
+                .Explain()
+                .evidence,
             "KeyError: 'ö😀'");
 }
 
@@ -157,7 +174,10 @@ TEST(SavedForms, ANotebookThatWasCutShortIsReadAsFarAsItGoes) {
 
 TEST(SavedForms, AnErrorIsFoundAnywhereInAnEndlessLine) {
   for (size_t before = 8100; before < 8200; before += 7) {
-    const Verdict verdict = Fed(std::string(before, '.') + " an illegal memory access was encountered" + std::string(50'000, '.')).Explain();
+    const Verdict verdict =
+        Fed(std::string(before, '.') + " an illegal memory access was encountered" +
+            std::string(50'000, '.'))
+            .Explain();
     EXPECT_EQ(verdict.kind, pb::CONTEXT_FAULT);
     EXPECT_CONTAINS(verdict.evidence, "illegal memory access");
     EXPECT_LT(verdict.evidence.size(), 500);

@@ -18,7 +18,7 @@ TEST(Signatures, EachWordingGetsItsKind) {
 TEST(Signatures, HarmlessWordingsDoNotChangeAFailure) {
   for (const auto& [kind, line] : Table("wordings.tsv")) {
     if (kind != "none") continue;
-    EXPECT_EQ(KindOf(line + "\nKeyError: 'mask'\n" + line), "user_error") << line;
+    EXPECT_EQ(KindOf(absl::StrCat(line, "\nKeyError: 'mask'\n", line)), "user_error") << line;
     EXPECT_FALSE(Fed(line).SawStickyError()) << line;
   }
 }
@@ -27,8 +27,9 @@ TEST(Signatures, EachHasAWording) {
   const auto wordings = Table("wordings.tsv");
   for (const classify::Signature& signature : classify::Signatures()) {
     const RE2 pattern(signature.pattern, classify::PatternOptions());
-    EXPECT_TRUE(absl::c_any_of(wordings, [&](const auto& row) { return RE2::PartialMatch(row.second, pattern); }))
-        << signature.pattern;
+    EXPECT_TRUE(absl::c_any_of(wordings, [&](const auto& row) {
+      return RE2::PartialMatch(row.second, pattern);
+    })) << signature.pattern;
   }
 }
 

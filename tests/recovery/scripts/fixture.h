@@ -41,7 +41,8 @@ class ScriptTest : public ::testing::Test {
 
  private:
   std::filesystem::path origin_ = std::filesystem::current_path();
-  std::filesystem::file_time_type start_ = std::filesystem::file_time_type::clock::now() - std::chrono::hours(24);
+  std::filesystem::file_time_type start_ =
+      std::filesystem::file_time_type::clock::now() - std::chrono::hours(24);
   int machines_ = 0;
 };
 

@@ -11,7 +11,9 @@ class Mirror : public ScriptTest {
  protected:
   ScriptMirrorReport Push() { return Must(MirrorScriptCheckpoints(options_)); }
   ScriptMirrorReport Pull() { return Must(BringBackScriptCheckpoints(options_)); }
-  std::vector<scripts::Copy> Copies() { return Must(scripts::ListCopies(options_.mirror_dir)).finished; }
+  std::vector<scripts::Copy> Copies() {
+    return Must(scripts::ListCopies(options_.mirror_dir)).finished;
+  }
 
   ScriptMirrorOptions options_{"out/*", dir_ / "drive", absl::Hours(1)};
 };

@@ -21,7 +21,8 @@ TEST_F(Find, TimeDecidesAndThenTheNumber) {
 TEST_F(Find, LeavesOutEmptyHiddenAndTemporaryMatches) {
   Save("out/temp_0.5.pt", 1);
   Save("out/empty.pt", 2, "");
-  for (const char* name : {".hidden", "b.pt.tmp", "tmp-checkpoint-5/model", "7.orbax-checkpoint-tmp-1/x"}) {
+  for (const char* name :
+       {".hidden", "b.pt.tmp", "tmp-checkpoint-5/model", "7.orbax-checkpoint-tmp-1/x"}) {
     Save(std::string("out/") + name, 3);
   }
   EXPECT_EQ(Found("out/*"), Strings{"out/temp_0.5.pt"});
@@ -75,7 +76,8 @@ TEST_F(Resume, AddsTheArgumentsWheneverACheckpointExists) {
   ScriptResumer resumer = Must(ScriptResumer::Create("*.pt", "--from={latest} --note 'a b' \"\""));
   EXPECT_EQ(resumer.Prepare({"train"}, 2).command, Strings{"train"});
   Save("it's $1.pt", 1);
-  EXPECT_EQ(resumer.Prepare({"train"}, 1).command, (Strings{"train", "--from=it's $1.pt", "--note", "a b", ""}));
+  EXPECT_EQ(resumer.Prepare({"train"}, 1).command,
+            (Strings{"train", "--from=it's $1.pt", "--note", "a b", ""}));
 }
 
 TEST_F(Resume, WithoutAGlobAddsThemFromTheSecondAttempt) {
