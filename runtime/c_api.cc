@@ -231,7 +231,7 @@ int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry) {
         found.name().c_str(),
         nullptr,
         found.dtype(),
-        found.kind() == relight::pb::Entry::VALUE ? RELIGHT_PLAIN_VALUE : 0U,
+        found.kind() == relight::pb::Entry::VALUE ? uint32_t{RELIGHT_PLAIN_VALUE} : 0U,
         reinterpret_cast<const int64_t*>(found.shape().data()),
         static_cast<size_t>(found.shape_size())};
     std::memcpy(entry, &described, std::min(entry->size, sizeof described));
