@@ -65,7 +65,7 @@ HelperJob Trials::Job(const std::string& dir, Settings flags) const {
                 {"keep-last", "1"}});
   HelperJob job;
   job.shielded = false;
-  job.argv = {"relight", "run"};
+  job.argv = {"relight", "run", "--fresh=0"};
   for (const auto& [name, value] : flags) {
     job.argv.insert(job.argv.end(), {"--" + name, value});
     job.environment[VariableName(name)] = std::nullopt;
