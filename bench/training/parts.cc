@@ -72,8 +72,7 @@ Trial Snapshots(Bench& bench, const ModelSize& model, int64_t steps) {
   job.steps = steps;
   job.time_copies = true;
   Trial trial(bench.scratch, job,
-              {{"RELIGHT_SNAPSHOT_EVERY", "1"},
-               {"RELIGHT_HOST_SECONDS", "0.3"}});
+              {{"RELIGHT_SNAPSHOT_EVERY", "1"}, {"RELIGHT_HOST_SECONDS", "0.3"}});
   const Samples copies = trial.Values(Record::kDeviceCopy, kWarmUp);
   const Samples boundaries = trial.Values(Record::kBoundary, kWarmUp);
   // No snapshot is twice as fast as a copy: at such a boundary a busy tier skipped its turn.
