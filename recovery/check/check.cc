@@ -20,11 +20,11 @@ namespace relight {
 namespace {
 
 constexpr char kHowToTrack[] =
-    "Something that the steps read is not restored: often a random generator, the position in the "
+    "Something that the steps read is not restored: often a random generator, the position in the\n"
     "data, a schedule or an optimizer's counter. Track it, or rebuild it in the restore hook.";
 constexpr char kHowToRepeat[] =
-    "A resume cannot be judged until they agree. Seed every generator and choose deterministic "
-    "algorithms; leave out an entry that may differ, such as a clock, with --ignore NAME.";
+    "A resume cannot be judged until they agree. Seed every generator and choose deterministic\n"
+    "algorithms. Leave out an entry that may differ, such as a clock, with --ignore NAME.";
 
 template <typename... Pieces>
 absl::Status Unusable(const Pieces&... pieces) {
@@ -45,6 +45,20 @@ std::string ListDifferences(const Comparison& comparison) {
   }
   if (all.size() > kNamed) absl::StrAppend(&text, " and ", all.size() - kNamed, " more");
   return text + (all.size() > 1 ? "." : "");
+}
+
+// A run that simply ended at a fault says nothing about the trainer's state.
+absl::Status CheckFaultsWereAnswered(const Trial& trial) {
+  const std::vector<FaultRecord>& faults = trial.status.faults;
+  const auto restarted = std::count_if(faults.begin(), faults.end(), [](const FaultRecord& fault) {
+    return fault.injected && fault.failed.answer() != pb::Event::Failed::STOP;
+  });
+  if (restarted == trial.status.injections) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat(
+      "the check proves nothing: the command ", trial.exit.Describe(),
+      " at an injected fault and was not restarted. If a script or a pipe hides the trainer's exit "
+      "code, use `exec` or `set -o pipefail`.",
+      trial.last_words));
 }
 
 class Check {
@@ -112,8 +126,8 @@ class Check {
                                                        {"inject", drill.Injections()},
                                                        {"snapshot-every", "1"},
                                                        {"max-restarts", "1"}}));
+      RETURN_IF_ERROR(CheckFaultsWereAnswered(trial));
       if (!trial.completed()) return JudgeFailure(trial);
-      if (trial.exit.code == 0) break;
     }
     const absl::StatusOr<std::vector<std::string>> proof = drill.Prove(trial.status);
     for (const std::string& line : proof.value_or(std::vector<std::string>())) Say("  ", line);

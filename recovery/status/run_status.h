@@ -47,6 +47,7 @@ struct RunStatus {
 
   // Of the directory's whole life.
   int64_t restarts = 0;
+  int64_t injections = 0;  // That fired, whether or not they ended in a fault.
   std::vector<FaultRecord> faults;
   std::vector<int64_t> skipped_steps;
 

@@ -42,6 +42,7 @@ void Tally::Add(const pb::Event& event) {
       status_.skipped_steps.push_back(event.skipped().step());
       return;
     case pb::Event::kInjected:
+      ++status_.injections;
       injecting_ = true;
       return;
     case pb::Event::kEnded:

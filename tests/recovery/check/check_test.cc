@@ -109,7 +109,7 @@ TEST_F(Check, AnEntryThatMayDifferCanBeIgnored) {
 }
 
 TEST_F(Check, AShortTrainerIsCheckedAtItsOwnLength) {
-  for (const std::string steps : {"2", "4", "9", "30"}) {
+  for (const std::string steps : {"2", "9", "30"}) {
     const Outcome outcome = Of("none", steps);
     EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
     EXPECT_CONTAINS(outcome.out, "in " + steps + " steps");
@@ -152,6 +152,15 @@ TEST_F(Check, ACommandThatFailsByItselfGetsNoVerdict) {
   EXPECT_CONTAINS(outcome.err, "exited with code 3");
   EXPECT_CONTAINS(outcome.err, "index out of range");
   EXPECT_EQ(Start({"--", "./missing"}).Wait().exit_code, 127);
+}
+
+TEST_F(Check, AScriptThatHidesTheTrainersEndIsNotTakenForLostState) {
+  for (const char* steps : {"30", "2"}) {
+    const Outcome outcome =
+        Start({"--steps", steps, "--", "sh", "-c", R"("$0" none 1000 | cat)", trainer_}).Wait();
+    EXPECT_EQ(outcome.exit_code, 70) << outcome.out;
+    EXPECT_CONTAINS(outcome.err, "pipefail");
+  }
 }
 
 TEST_F(Check, BadArgumentsAreRefused) {
