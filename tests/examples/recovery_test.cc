@@ -98,7 +98,8 @@ TEST(Example, FindsItsPluginAndRecoversInAnInstalledTree) {
   };
   install(ExampleProgram(), "bin/fashion_mnist");
   install(Built("bin/relight"), "bin/relight");
-  install(Built("lib/librelight.so"), "lib/librelight.so");
+  const std::filesystem::path built = std::filesystem::canonical(Built("bin/relight"));
+  install(built.parent_path() / "../lib/librelight.so", "lib/librelight.so");
 
   const std::vector<std::string> on_gpu = {root / "bin/fashion_mnist", "--device", "cuda", "--data",
                                            root / "data"};

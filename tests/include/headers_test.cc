@@ -54,7 +54,7 @@ TEST(Check, StickyErrorEndsTheProcessPastAnyCatch) {
     } catch (...) {  // NOLINT(bugprone-empty-catch)
     }
   };
-  EXPECT_DEATH(swallow(), "illegal memory access");
+  EXPECT_EXIT(swallow(), testing::ExitedWithCode(70), "CUDA error 700.*headers_test.cc:");
 }
 
 TEST(Check, UncaughtErrorEndsTheProgramWithTheCallersLine) {
