@@ -1,0 +1,1 @@
+{ global: cuGetProcAddress_v2; local: *; };

@@ -1,0 +1,246 @@
+// Faults with real processes and signals, on the CPU back end and on a stand-in for the driver.
+#include <csignal>
+#include <random>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "tests/runtime/training.h"
+
+namespace relight::test {
+namespace {
+
+struct Backend {
+  const char* name;
+  const char* arguments;
+  pb::Tier tier;  // That serves a restore.
+};
+
+constexpr Backend kBackends[] = {
+    {"Cpu", "", pb::HOST},
+    {"CpuOneSlot", "--host-slots=1 step_us=500", pb::HOST},
+    {"Gpu", "gpu", pb::DEVICE},
+    {"GpuOneBuffer", "gpu --device-slots=1", pb::DEVICE},
+    {"GpuWithoutHostSlots", "gpu --host-slots=0", pb::DEVICE},
+    {"GpuWithoutDeviceSlots", "gpu --device-slots=0", pb::HOST},
+    {"GpuOverlapped", "gpu --device-slots=0 before_update=5", pb::HOST},
+    {"GpuWithoutSlots", "gpu --device-slots=0 --host-slots=0 --checkpoint-every=10", pb::DISK},
+};
+
+class Recovery : public ::testing::TestWithParam<Backend> {
+ protected:
+  bool on_gpu() const { return GetParam().arguments[0] == 'g'; }
+  Training training_{absl::StrCat("--snapshot-every=1 ", GetParam().arguments)};
+};
+
+INSTANTIATE_TEST_SUITE_P(, Recovery, ::testing::ValuesIn(kBackends),
+                         [](const auto& info) { return info.param.name; });
+
+TEST_P(Recovery, EveryKindOfFaultEndsWithTheSameBits) {
+  const Trained trained =
+      training_.Run("steps=150 moments=100 frozen=3",
+                    {{"RELIGHT_INJECT", "illegal_address@21,illegal_instruction@41,"
+                                        "misaligned_address@61,segv@81,kill@101,nan@121"}});
+  ASSERT_EQ(trained.exit_code, 0) << trained;
+  EXPECT_EQ(trained.digest, training_.Undisturbed("steps=150 moments=100 frozen=3"));
+
+  const pb::FailureKind bad_access = on_gpu() ? pb::CONTEXT_FAULT : pb::CRASH;
+  const std::vector<pb::FailureKind> kinds = {bad_access, bad_access, bad_access,
+                                              pb::CRASH,  pb::KILLED, pb::NON_FINITE};
+  const auto faults = training_.Faults();
+  const auto restores = training_.Restores();
+  ASSERT_EQ(faults.size(), kinds.size()) << trained;
+  ASSERT_EQ(restores.size(), kinds.size() + 1) << trained;
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    const int64_t step = 21 + 20 * i;
+    EXPECT_EQ(faults[i].kind(), kinds[i]) << trained;
+    EXPECT_TRUE(kinds[i] == pb::NON_FINITE ? faults[i].step() >= step : faults[i].step() == step) << trained;
+    EXPECT_GT(restores[i + 1].id().step(), 0) << trained;
+    EXPECT_LE(restores[i + 1].id().step(), step);
+  }
+  EXPECT_EQ(restores[1].tier(), GetParam().tier) << trained;
+  EXPECT_EQ(training_.Checkpoints().back(), 150);
+}
+
+TEST_P(Recovery, AStopSignalSavesTheStepThatItInterruptedAndTheCommandResumes) {
+  const Trained stopped = training_.Run(absl::StrCat("signal=33 signal_number=", SIGTERM));
+  EXPECT_EQ(stopped.exit_code, 75) << stopped;
+  EXPECT_LACKS(stopped.out, "after the loop");
+  ASSERT_FALSE(training_.Checkpoints().empty());
+  EXPECT_EQ(training_.Checkpoints().back(), 34);
+
+  const Trained resumed = training_.Run();
+  EXPECT_CONTAINS(resumed.out, "restored 34\n");
+  EXPECT_EQ(resumed.digest, training_.Undisturbed());
+}
+
+TEST_P(Recovery, AFaultAfterTheLoopRunsOnlyThatCodeAgain) {
+  const Trained trained = training_.Run("crash_after chatty");
+  EXPECT_CONTAINS(trained.out, "mishap crash_after\nrestored 60\nafter the loop at 60\n");
+  EXPECT_EQ(trained.digest, training_.Undisturbed()) << trained;
+}
+
+TEST_P(Recovery, KeepsEveryKthStepThroughAFaultRightBehindIt) {
+  const Trained trained = training_.Run("--keep-every=15 --keep-last=1", {{"RELIGHT_INJECT", "kill@30"}});
+  EXPECT_EQ(training_.Faults().size(), 1U) << trained;
+  EXPECT_EQ(training_.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
+}
+
+TEST(Faults, TwentyInOneRun) {
+  for (const char* backend : {"", "gpu"}) {
+    const Training training(absl::StrCat("steps=220 ", backend));
+    std::string faults;
+    for (int i = 1; i <= 20; ++i) absl::StrAppend(&faults, i % 2 ? "illegal_address@" : "kill@", 10 * i, ",");
+    const Trained trained = training.Run("", {{"RELIGHT_INJECT", faults}});
+    EXPECT_EQ(training.Faults().size(), 20U) << trained;
+    EXPECT_EQ(trained.digest, training.Undisturbed());
+  }
+}
+
+TEST(Faults, KillsOfTheWholeTreeAtRandomMomentsLoseNothing) {
+  std::mt19937_64 random(Seed());
+  for (const char* backend : {"", "gpu"}) {
+    const Training training(absl::StrCat("steps=1500 moments=5 --checkpoint-every=7 ", backend));
+    for (int kills = 0; kills < 12; ++kills) {
+      const size_t restores = training.Restores().size();
+      // Far too slow to finish, so that each kill hits a live run.
+      Child child(training.Command("step_us=2000"), Training::Variables());
+      if (kills % 3 != 0) {
+        ASSERT_TRUE(Eventually([&] { return training.Restores().size() > restores; })) << child.err();
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(random() % 80'000));
+      if (kills == 11) {
+        ASSERT_TRUE(Eventually([&] { return !training.Checkpoints().empty(); }));
+      }
+      child.SignalGroup(SIGKILL);
+      ASSERT_EQ(child.Wait().exit_code, 128 + SIGKILL) << child.err();
+    }
+    const Trained trained = training.Run();
+    EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
+    EXPECT_EQ(training.Restores().back().tier(), pb::DISK);
+  }
+}
+
+TEST(Faults, ADamagedSnapshotIsPassedOverForAnOlderOne) {
+  const Training training("--snapshot-every=1");
+  const Trained trained = training.Run("damage_newest=30");
+  EXPECT_CONTAINS(trained.err, "the host snapshot of step 30: 'weights' does not match its checksum");
+  EXPECT_CONTAINS(trained.out, "restored 29\n");
+  EXPECT_EQ(trained.digest, training.Undisturbed());
+}
+
+TEST(Faults, DamagedGpuMemoryIsPassedOverForTheHostTier) {
+  const Training training("gpu --snapshot-every=1 step_us=300 steps=200");
+  const Trained trained = training.Run("damage_gpu=150");
+  EXPECT_CONTAINS(trained.err, "the device snapshot of step");
+  EXPECT_EQ(training.Restores().back().tier(), pb::HOST) << trained;
+  EXPECT_EQ(trained.digest, training.Undisturbed());
+}
+
+TEST(Faults, WithEveryStateDamagedTheRunStartsOverInACleanProcess) {
+  const Training training("--snapshot-every=1");
+  const Trained trained = training.Run("damage_all=30");
+  EXPECT_CONTAINS(trained.err, "passed over the host snapshot of step 30");
+  EXPECT_LACKS(trained.out, "restored");
+  EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
+}
+
+TEST(Faults, ADeadContextIsFoundWhateverTheTrainerDoesAboutIt) {
+  const std::pair<const char*, const char*> reactions[] = {
+      {"check", "sync() at a.cu:7"},     {"library", "gemm() at a.cu:8"}, {"exit", "exit()"},
+      {"throw", "an uncaught exception"}, {"abort", "watchdog"},           {"ignore", "watchdog"}};
+  const std::string undisturbed = Training("gpu").Undisturbed();
+  for (const auto& [reaction, noticed_by] : reactions) {
+    const Training training(absl::StrCat("gpu gpu_fault=20 reaction=", reaction));
+    const Trained trained = training.Run();
+    EXPECT_EQ(trained.digest, undisturbed) << trained;
+    const auto faults = training.Faults();
+    ASSERT_EQ(faults.size(), 1U) << trained;
+    EXPECT_EQ(faults[0].step(), 20);
+    EXPECT_EQ(faults[0].scope(), "forward/attention");
+    // On a busy machine the watchdog may be first, or too late for an abort.
+    if (faults[0].kind() == pb::CRASH && reaction == std::string("abort")) continue;
+    EXPECT_EQ(faults[0].kind(), pb::CONTEXT_FAULT) << trained;
+    EXPECT_TRUE(Contains(faults[0].noticed_by(), noticed_by) || Contains(faults[0].noticed_by(), "watchdog"));
+  }
+}
+
+TEST(Faults, OneThatAlwaysReturnsIsRetriedFromOlderStateAndThenEndsTheRun) {
+  for (const char* backend : {"", "gpu"}) {
+    const Training training(absl::StrCat("--snapshot-every=1 ", backend));
+    const Trained trained = training.Run("", {{"RELIGHT_INJECT", "illegal_address@25!"}});
+    EXPECT_EQ(trained.exit_code, 70) << trained;
+    const auto restores = training.Restores();
+    ASSERT_GE(restores.size(), 4U) << trained;
+    EXPECT_LT(restores[2].id().step(), restores[1].id().step()) << trained;
+    EXPECT_FALSE(training.Checkpoints().empty());
+    EXPECT_EQ(training.Run().digest, training.Undisturbed());
+  }
+}
+
+TEST(Faults, ASkippedStepStaysSkipped) {
+  const Training training("--snapshot-every=5 --skip-budget=1 chatty");
+  const Trained trained = training.Run("", {{"RELIGHT_INJECT", "segv@27!,kill@29"}});
+  EXPECT_EQ(trained.exit_code, 0) << trained;
+  EXPECT_CONTAINS(trained.out, "step 26\nstep 28\nrestored 25\nstep 25\nstep 26\nstep 28\nstep 29\n");
+}
+
+TEST(Faults, AStandbyTakesOverAndItsRehearsalLeavesNoTrace) {
+  for (const char* backend : {"", "gpu"}) {
+    const Training training(absl::StrCat("steps=400 ", backend));
+    const Trained trained =
+        training.Run("--standby=true step_us=2000", {{"RELIGHT_INJECT", "illegal_address@150,kill@300"}});
+    EXPECT_EQ(training.Faults().size(), 2U) << trained;
+    EXPECT_CONTAINS(ReadFile(training.dir() + "/journal.jsonl"), "\"from_standby\":true");
+    EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
+  }
+}
+
+TEST(Faults, AStepThatNeverEndsStillLandsTheStateThatOnlyTheGpuHolds) {
+  const Training training("gpu --snapshot-every=10 --grace=0.3");
+  Child child(training.Command("stall=45"), Training::Variables());
+  ASSERT_TRUE(child.WaitForOutput("stalled"));
+  child.Signal(SIGTERM);
+  EXPECT_EQ(child.Wait().exit_code, 75) << child.err();
+  EXPECT_EQ(training.Checkpoints(), std::vector<int64_t>{40}) << child.err();
+  EXPECT_EQ(training.Run().digest, training.Undisturbed());
+}
+
+TEST(Memory, WithoutRoomOnTheGpuOneLineSaysSoAndTheHostServes) {
+  const Training training("gpu");
+  const Trained trained = training.Run("", {{"FAKE_GPU_BYTES", "100000000"}, {"RELIGHT_INJECT", "kill@40"}});
+  EXPECT_CONTAINS(trained.err, "no snapshot in GPU memory");
+  EXPECT_EQ(training.Restores().back().tier(), pb::HOST) << trained;
+  EXPECT_EQ(trained.digest, training.Undisturbed());
+}
+
+TEST(Memory, ATrainerWhosePeakComesLateGetsOurBuffers) {
+  // It fits with 1 MB to spare, and each buffer takes 2 MB.
+  const Training training("gpu width=500000 steps=12");
+  const Trained trained = training.Run("allocate=8 allocate_bytes=596500000", {{"FAKE_GPU_BYTES", "600000000"}});
+  ASSERT_EQ(training.Faults().size(), 1U) << trained;
+  EXPECT_EQ(training.Faults()[0].kind(), pb::DEVICE_OOM);
+  EXPECT_GT(training.Restores().back().id().step(), 0);
+  EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
+}
+
+TEST(Memory, LargeSlotsArePreparedBesideTraining) {
+  for (const char* backend : {"", "gpu", "gpu --device-slots=0"}) {
+    const Training training(absl::StrCat("width=5000000 steps=16 --keep-every=6 ", backend));
+    const Trained trained = training.Run("", {{"RELIGHT_INJECT", "illegal_address@9"}});
+    EXPECT_GE(training.Restores().back().id().step(), 6) << trained;
+    EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{6, 12, 16})) << trained;
+    EXPECT_EQ(trained.digest, training.Undisturbed());
+  }
+}
+
+TEST(Memory, AForkedChildInheritsNothingOfOurs) {
+  for (const char* backend : {"", "gpu"}) {
+    const Training training(backend);
+    const Trained trained = training.Run("fork=20");
+    EXPECT_CONTAINS(trained.out, "child inherits 0\n");
+    EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
+  }
+}
+
+}  // namespace
+}  // namespace relight::test
