@@ -20,7 +20,8 @@ struct Wordings {
   const RE2 note{R"((?:no|cannot|could not|the|a|passed over|running|doctor:|warning:) )",
                  PatternOptions()};
   // An uncaught CudaError, or a fault in a program that has no supervisor.
-  const RE2 failed_call{R"((?-i)cudaError|CUDA_ERROR_|_STATUS_|\bnccl[A-Z])", PatternOptions()};
+  const RE2 failed_call{R"((?-i)^(?:CUDA|cuBLAS|cuDNN|NCCL) error \d|cudaError|CUDA_ERROR_)",
+                        PatternOptions()};
 };
 
 bool Begins(std::string_view text, const RE2& wording) { return RE2::Consume(&text, wording); }

@@ -94,10 +94,13 @@ TEST(OwnMessages, AnUncaughtCudaErrorCountsAndANoteDoesNot) {
   const std::string note = "relight: no snapshot in GPU memory: CUDA_ERROR_OUT_OF_MEMORY.\n";
   EXPECT_EQ(KindOf(note), "none");
   EXPECT_EQ(KindOf(note + kKeyError), "user_error");
-  EXPECT_EQ(KindOf("relight: cudaMalloc(&p, n): cudaErrorMemoryAllocation (out of memory)"),
+  EXPECT_EQ(KindOf("relight: CUDA error 2: cudaErrorMemoryAllocation (out of memory) in f()"),
             "device_oom");
-  EXPECT_EQ(KindOf("relight: cublasSgemm(h): CUBLAS_STATUS_EXECUTION_FAILED"), "library_failure");
-  EXPECT_EQ(KindOf("relight: Scale: cudaErrorInvalidValue (invalid argument)"), "user_error");
+  EXPECT_EQ(KindOf("relight: cuBLAS error 13: CUBLAS_STATUS_EXECUTION_FAILED in f()"),
+            "library_failure");
+  EXPECT_EQ(KindOf("relight: NCCL error 2: unhandled system error in f()"), "communication");
+  EXPECT_EQ(KindOf("relight: CUDA error 1: cudaErrorInvalidValue (invalid argument) in f()"),
+            "user_error");
 }
 
 TEST(OwnMessages, ASupervisedRunIsExplainedByItsLastAttempt) {
