@@ -27,6 +27,7 @@ absl::StatusOr<pb::Manifest> DecodeManifest(std::string_view bytes, std::string_
 absl::StatusOr<pb::Manifest> ReadManifest(FileSystem& fs, const std::string& path);
 
 // DataLoss unless the tensor file at `path`, of `size` bytes, is as long as the manifest says.
-absl::Status CheckTensorFileSize(const pb::Manifest& manifest, std::string_view path, uint64_t size);
+absl::Status CheckTensorFileSize(const pb::Manifest& manifest, std::string_view path,
+                                 uint64_t size);
 
 }  // namespace relight

@@ -145,7 +145,8 @@ absl::Status Reader::ReadChunks(std::vector<Chunk> chunks, Visit visit) {
   return ReadExtents(*file_, blocks, [&](size_t block, std::string_view data) -> absl::Status {
     for (; next < ends[block]; ++next) {
       const Chunk& chunk = chunks[next];
-      const auto bytes = data.substr(chunk.extent.offset - blocks[block].offset, chunk.extent.bytes);
+      const auto bytes =
+          data.substr(chunk.extent.offset - blocks[block].offset, chunk.extent.bytes);
       RETURN_IF_ERROR(Check(chunk, bytes));
       RETURN_IF_ERROR(visit(chunk, bytes));
     }

@@ -97,7 +97,9 @@ CodedInputStream StreamOf(std::string_view bytes) {
 
 }  // namespace
 
-uint32_t Crc32c(std::string_view bytes) { return static_cast<uint32_t>(absl::ComputeCrc32c(bytes)); }
+uint32_t Crc32c(std::string_view bytes) {
+  return static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
+}
 
 std::string EncodeRecord(const google::protobuf::Message& record) {
   std::string bytes;

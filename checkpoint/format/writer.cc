@@ -128,7 +128,8 @@ absl::StatusOr<std::string> Writer::Write(Source& source, WritableFile& file) &&
   for (const int index : in_file_) {
     const uint64_t size = ByteSize(manifest_.state().entries(index));
     for (uint64_t offset = 0; offset < size; offset += kChunkBytes) {
-      ASSIGN_OR_RETURN(const auto room, blocks.Next(std::min<uint64_t>(kChunkBytes, size - offset)));
+      ASSIGN_OR_RETURN(const auto room,
+                       blocks.Next(std::min<uint64_t>(kChunkBytes, size - offset)));
       RETURN_IF_ERROR(source.Read(index, offset, room));
       manifest_.mutable_locations(index)->add_crc32c(Crc32c({room.data(), room.size()}));
     }

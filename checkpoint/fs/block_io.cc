@@ -98,7 +98,8 @@ absl::StatusOr<AlignedBuffer> AllocateAligned(size_t bytes) {
   const size_t alignment = bytes >= kHugePage ? kHugePage : kDirectAlignment;
   bytes = (std::max<size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
   AlignedBuffer buffer(static_cast<char*>(std::aligned_alloc(alignment, bytes)), std::free);
-  if (!buffer) return absl::ResourceExhaustedError("no memory for a buffer of " + FormatBytes(bytes));
+  if (!buffer)
+    return absl::ResourceExhaustedError("no memory for a buffer of " + FormatBytes(bytes));
   if (alignment == kHugePage) madvise(buffer.get(), bytes, MADV_HUGEPAGE);
   return buffer;
 }

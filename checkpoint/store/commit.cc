@@ -119,7 +119,8 @@ absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteT
   if (staged) status = replacing ? Replace(fs, staging, target) : fs.Rename(staging, target.path);
   if (!status.ok()) {
     // If the old copy could not be put back, the staged one stands in for it.
-    const bool stands_in = staged && replacing && !(fs.SyncDir(shelf).ok() && fs.Stat(target.path).ok());
+    const bool stands_in =
+        staged && replacing && !(fs.SyncDir(shelf).ok() && fs.Stat(target.path).ok());
     if (!stands_in) Erase(fs, staging).IgnoreError();
     return status;
   }

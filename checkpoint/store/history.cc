@@ -68,7 +68,8 @@ absl::StatusOr<Evidence> GatherAll(FileSystem& fs, const std::string& dir,
 }
 
 // A lost fork would bring abandoned checkpoints back. On Drive a record may simply be late.
-absl::Status CheckNoForkIsLost(FileSystem& fs, const Evidence& evidence, const pb::History& history) {
+absl::Status CheckNoForkIsLost(FileSystem& fs, const Evidence& evidence,
+                               const pb::History& history) {
   for (size_t i = 0; i < evidence.local_files; ++i) {
     const HistoryFile& file = evidence.files[i];
     if (file.history.ok() || file.lineage <= CurrentLineage(history)) continue;
@@ -140,7 +141,8 @@ absl::StatusOr<std::string> MoveAside(FileSystem& fs, const std::string& root,
     RETURN_IF_ERROR(fs.Rename(path, JoinPath(aside, NameOf(path))));
   }
   for (const HistoryFile& file : files) {
-    if (file.path != kept) RETURN_IF_ERROR(fs.Rename(file.path, JoinPath(lineage, NameOf(file.path))));
+    if (file.path != kept)
+      RETURN_IF_ERROR(fs.Rename(file.path, JoinPath(lineage, NameOf(file.path))));
   }
   for (const std::string& changed : {lineage, aside, ParentOf(kept), root}) {
     RETURN_IF_ERROR(fs.SyncDir(changed));

@@ -45,7 +45,8 @@ std::string FrozenName(uint64_t frozen_id) { return absl::StrFormat("%016x", fro
 
 std::optional<uint64_t> ParseFrozenName(std::string_view name) {
   uint64_t id = 0;
-  return absl::SimpleHexAtoi(name, &id) && FrozenName(id) == name ? std::optional(id) : std::nullopt;
+  return absl::SimpleHexAtoi(name, &id) && FrozenName(id) == name ? std::optional(id)
+                                                                  : std::nullopt;
 }
 
 std::string WithoutTwinMark(std::string_view name) {

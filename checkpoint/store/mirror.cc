@@ -38,6 +38,7 @@ class Pass {
 
   MirrorResult Run() && {
     result_.status = Update();
+    result_.status.Update(unreadable_);
     MeasureLag();
     return std::move(result_);
   }
@@ -45,6 +46,7 @@ class Pass {
  private:
   absl::Status Update() {
     ASSIGN_OR_RETURN(local_, Survey(fs_, options_.dir(), kCheckpointShelf));
+    NoteUnreadable(local_);
     local_.erase(std::remove_if(local_.begin(), local_.end(),
                                 [&](const Copy& copy) { return !Usable(copy); }),
                  local_.end());
@@ -61,10 +63,17 @@ class Pass {
                                      [&](const Copy& copy) { return HasCopyOf(mirrored_, copy); });
     if (anchor == local_.end()) return absl::OkStatus();
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
-    return ApplyRetention(fs_, options_.mirror(), mirrored_, {options_, history_, anchor->id, true});
+    return ApplyRetention(fs_, options_.mirror(), mirrored_,
+                          {options_, history_, anchor->id, true});
   }
 
   bool Usable(const Copy& copy) const { return copy.whole() && Counts(copy, history_); }
+
+  void NoteUnreadable(const std::vector<Copy>& copies) {
+    for (const Copy& copy : copies) {
+      if (!IsDamage(copy.problem)) unreadable_.Update(copy.problem);
+    }
+  }
 
   absl::Status SurveyMirror() {
     ASSIGN_OR_RETURN(auto copies, Survey(fs_, options_.mirror(), kCheckpointShelf));
@@ -112,6 +121,7 @@ class Pass {
     ASSIGN_OR_RETURN(const auto here, Survey(fs_, options_.dir(), kFrozenShelf));
     const Copy* set = FindFrozen(here, frozen_id);
     if (set != nullptr) return Send(*set, kFrozenShelf, FrozenName(frozen_id));
+    NoteUnreadable(here);
     result_.warnings.push_back("not mirrored: the frozen set " + FrozenName(frozen_id) +
                                " is missing or damaged");
     return false;
@@ -122,9 +132,8 @@ class Pass {
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
     absl::Status original;
     const Destination to{options_.mirror(), shelf, name, copy.summary->state().run_id(), true};
-    const auto sent = Commit(fs_, to, [&](const std::string& path) {
-      return CopyTensors(copy, path, original);
-    });
+    const auto sent =
+        Commit(fs_, to, [&](const std::string& path) { return CopyTensors(copy, path, original); });
     if (sent.ok()) result_.copied_bytes += copy.summary->tensor_files(0).bytes();
     if (sent.ok()) return true;
     if (!IsDamage(original)) return sent.status();
@@ -139,8 +148,8 @@ class Pass {
                                           absl::Status& original) {
     auto bytes = ReadWholeFile(fs_, copy.manifest_path, kMaxRecordBytes);
     auto manifest = bytes.ok() ? DecodeManifest(*bytes, copy.manifest_path) : bytes.status();
-    auto reader =
-        manifest.ok() ? Reader::Open(fs_, *std::move(manifest), copy.tensor_path) : manifest.status();
+    auto reader = manifest.ok() ? Reader::Open(fs_, *std::move(manifest), copy.tensor_path)
+                                : manifest.status();
     RETURN_IF_ERROR(original = reader.status());
 
     ASSIGN_OR_RETURN(const auto file, fs_.Create(path, reader->manifest().tensor_files(0).bytes()));
@@ -168,7 +177,8 @@ class Pass {
     result_.lag_steps =
         std::max<int64_t>(0, local.id().step() - (newest != nullptr ? newest->id.step() : 0));
     result_.lag_seconds = std::max(0.0, (static_cast<double>(local.taken_unix_ms()) -
-                                         static_cast<double>(mirrored.taken_unix_ms())) / 1000);
+                                         static_cast<double>(mirrored.taken_unix_ms())) /
+                                            1000);
   }
 
   FileSystem& fs_;
@@ -176,6 +186,7 @@ class Pass {
   const pb::History& history_;
   std::vector<Copy> local_;  // The usable ones, newest first.
   std::vector<Copy> mirrored_;
+  absl::Status unreadable_;  // Why a local checkpoint or frozen set could not be judged.
   MirrorResult result_;
 };
 

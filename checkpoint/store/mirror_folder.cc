@@ -74,9 +74,14 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
   ASSIGN_OR_RETURN(const bool is_set_up, IsSetUp(fs, mirror));
   const std::string record_path = JoinPath(dir, kRecordName);
   if (!is_set_up) {
-    // Once more, in case the mount has dropped since the first look.
+    std::vector<std::string> missing;
+    for (std::string above = path; above != "/" && !fs.Stat(above).ok(); above = ParentOf(above)) {
+      missing.insert(missing.begin(), above);
+    }
+    // If the mount dropped before this check, it fails. If after, so does making a folder, since
+    // its parent is gone.
     RETURN_IF_ERROR(CheckMirror(fs, dir, mirror, starting));
-    RETURN_IF_ERROR(mount.is_fuse() ? EnsureDirs(fs, path) : EnsureDir(fs, path));
+    for (const std::string& folder : missing) RETURN_IF_ERROR(EnsureDir(fs, folder));
     RETURN_IF_ERROR(ReplaceFile(fs, JoinPath(mirror, kMarkerName),
                                 "Relight keeps copies of a training run's checkpoints here.\n"));
   }

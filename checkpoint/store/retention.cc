@@ -94,8 +94,9 @@ absl::Status RemoveUnusedFrozenSets(FileSystem& fs, const std::string& root,
 
 std::vector<bool> Wanted(const std::vector<Copy>& copies, const Retention& retention) {
   const pb::Options& options = retention.options;
-  const size_t keep_last = std::max(options.keep_last() > 0 ? options.keep_last() : kDefaultKeepLast,
-                                    retention.with_spares ? 2 : 1);
+  const size_t keep_last =
+      std::max(options.keep_last() > 0 ? options.keep_last() : kDefaultKeepLast,
+               retention.with_spares ? 2 : 1);
   const std::vector<const Copy*> eligible = Eligible(copies, retention);
   std::set<std::string> names;
   std::set<int64_t> steps;
@@ -105,7 +106,8 @@ std::vector<bool> Wanted(const std::vector<Copy>& copies, const Retention& reten
       names.insert(CheckpointName(copy->id));
     }
   }
-  if (const Copy* best = Best(eligible, options.keep_best())) names.insert(CheckpointName(best->id));
+  if (const Copy* best = Best(eligible, options.keep_best()))
+    names.insert(CheckpointName(best->id));
 
   std::vector<bool> wanted;
   wanted.reserve(copies.size());
@@ -113,11 +115,12 @@ std::vector<bool> Wanted(const std::vector<Copy>& copies, const Retention& reten
   return wanted;
 }
 
-absl::Status ApplyRetention(FileSystem& fs, const std::string& root, const std::vector<Copy>& copies,
-                            const Retention& retention) {
+absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
+                            const std::vector<Copy>& copies, const Retention& retention) {
   std::vector<bool> kept = Wanted(copies, retention);
   if (retention.with_spares) {
-    for (const Copy* copy : Fallbacks(Eligible(copies, retention))) kept[copy - copies.data()] = true;
+    for (const Copy* copy : Fallbacks(Eligible(copies, retention)))
+      kept[copy - copies.data()] = true;
   }
   std::set<uint64_t> frozen_in_use;
   uint64_t current_frozen = 0;

@@ -22,7 +22,7 @@ std::vector<bool> Wanted(const std::vector<Copy>& copies, const Retention& reten
 
 // Removes the other checkpoints of `root`, which `copies` lists, and the frozen sets that only they
 // used.
-absl::Status ApplyRetention(FileSystem& fs, const std::string& root, const std::vector<Copy>& copies,
-                            const Retention& retention);
+absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
+                            const std::vector<Copy>& copies, const Retention& retention);
 
 }  // namespace relight

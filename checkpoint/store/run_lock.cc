@@ -106,11 +106,11 @@ std::optional<pb::LockHolder> AwaitHolder(FileSystem& fs, const std::string& pat
 absl::Status InUse(const std::string& dir, const std::optional<pb::LockHolder>& holder) {
   std::string who = "another run";
   if (holder) {
-    who = absl::StrCat("process ", holder->pid(), " on ", Printable(holder->host()),
-                       holder->command().empty() ? "" : " (" + Printable(holder->command()) + ")",
-                       absl::FormatTime(", since %Y-%m-%d %H:%M:%S UTC",
-                                        absl::FromUnixMillis(holder->since_unix_ms()),
-                                        absl::UTCTimeZone()));
+    who = absl::StrCat(
+        "process ", holder->pid(), " on ", Printable(holder->host()),
+        holder->command().empty() ? "" : " (" + Printable(holder->command()) + ")",
+        absl::FormatTime(", since %Y-%m-%d %H:%M:%S UTC",
+                         absl::FromUnixMillis(holder->since_unix_ms()), absl::UTCTimeZone()));
   }
   return ExitError(kExitUsage, absl::StrCat(dir, " is in use by ", who,
                                             ". Stop that run, or use another run directory."));
@@ -122,7 +122,8 @@ absl::Status Beat(FileSystem& fs, const std::string& path, pb::LockHolder self) 
 }
 
 absl::Status Unusable(int exit_code, const std::string& dir, const absl::Status& why) {
-  return ExitError(exit_code, absl::StrCat("cannot use the run directory ", dir, ": ", why.message()));
+  return ExitError(exit_code,
+                   absl::StrCat("cannot use the run directory ", dir, ": ", why.message()));
 }
 
 }  // namespace
@@ -132,7 +133,8 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunLock::Acquire(FileSystem& fs, const 
   if (const auto mounted = CheckMounted(fs, dir); !mounted.ok()) {
     return Unusable(kExitEnvironment, dir, mounted);
   }
-  if (const auto made = EnsureDirs(fs, dir); !made.ok()) return Unusable(kExitCouldNotSave, dir, made);
+  if (const auto made = EnsureDirs(fs, dir); !made.ok())
+    return Unusable(kExitCouldNotSave, dir, made);
   const std::string record = LockPath(dir, options) + ".pb";
   const pb::LockHolder self = Self(fs, dir, options);
 
@@ -147,7 +149,8 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunLock::Acquire(FileSystem& fs, const 
 
   const bool needs_refresh = !lock.ok() || !LocksAreShared(fs, dir);
   if (needs_refresh) {
-    if (const auto holder = AwaitHolder(fs, record, self, options.silence)) return InUse(dir, holder);
+    if (const auto holder = AwaitHolder(fs, record, self, options.silence))
+      return InUse(dir, holder);
   }
   // With a real lock the record only names us, and a full disk need not stop the run.
   if (const auto written = Beat(fs, record, self); !written.ok() && needs_refresh) {

@@ -78,11 +78,11 @@ absl::Status CheckReallyEmpty(FileSystem& fs, const std::string& dir, const pb::
 absl::Status NoSuchStepError(const std::string& dir, int64_t step, const Listing& listing) {
   std::set<int64_t> steps;
   for (const Candidate& candidate : listing.candidates) steps.insert(candidate.id.step());
-  return ExitError(kExitBadCheckpoint,
-                   absl::StrCat(dir, " has no checkpoint of step ", step, ". It has ",
-                                steps.empty() ? "none" : "steps ", absl::StrJoin(steps, ", "), ".",
-                                listing.mirror_problem.ok() ? "" : "\n",
-                                listing.mirror_problem.message()));
+  return ExitError(
+      kExitBadCheckpoint,
+      absl::StrCat(dir, " has no checkpoint of step ", step, ". It has ",
+                   steps.empty() ? "none" : "steps ", absl::StrJoin(steps, ", "), ".",
+                   listing.mirror_problem.ok() ? "" : "\n", listing.mirror_problem.message()));
 }
 
 }  // namespace
@@ -120,8 +120,9 @@ absl::Status Store::Prune(const pb::Options& options, const pb::History& history
     return SameState(copy.id, saved) && Counts(copy, history);
   });
   const absl::Status opens =
-      anchor == copies.end() ? absl::NotFoundError(CheckpointName(saved) + " is missing or abandoned")
-                             : Open(CandidateOf(*anchor, false)).status();
+      anchor == copies.end()
+          ? absl::NotFoundError(CheckpointName(saved) + " is missing or abandoned")
+          : Open(CandidateOf(*anchor, false)).status();
   if (!opens.ok()) return WithContext("kept every checkpoint in " + dir_, opens);
   return ApplyRetention(fs_, dir_, copies, {options, history, saved, fs_.MountOf(dir_).is_fuse()});
 }
@@ -155,18 +156,29 @@ absl::StatusOr<Checkpoint> Store::Open(const Candidate& candidate) {
   const uint64_t frozen_id = reader.state().frozen_id();
   if (frozen_id == 0) return Checkpoint{std::move(reader), std::nullopt};
   // The mirror's checkpoint is tried because the local one failed, perhaps for its frozen set.
-  auto frozen = candidate.in_mirror ? OpenFrozenIn({mirror_, dir_}, frozen_id) : OpenFrozen(frozen_id);
+  auto frozen =
+      candidate.in_mirror ? OpenFrozenIn({mirror_, dir_}, frozen_id) : OpenFrozen(frozen_id);
   if (!frozen.ok()) return WithContext(candidate.path, frozen.status());
   return Checkpoint{std::move(reader), *std::move(frozen)};
 }
 
 absl::StatusOr<Resumed> Store::Resume(const pb::History& history, std::optional<int64_t> step,
                                       absl::FunctionRef<absl::Status(Checkpoint&)> load) {
-  ASSIGN_OR_RETURN(const Listing listing, List(history));
+  ASSIGN_OR_RETURN(Listing listing, List(history));
   Resumed resumed;
-  for (const Candidate& candidate : listing.candidates) {
+  int relistings_left = 20;
+  for (size_t next = 0; next < listing.candidates.size();) {
+    const Candidate& candidate = listing.candidates[next++];
     if (step && candidate.id.step() != *step) continue;
     auto checkpoint = Open(candidate);
+    if (candidate.problem.ok() && absl::IsNotFound(checkpoint.status()) &&
+        absl::IsNotFound(fs_.Stat(candidate.path).status()) && relistings_left-- > 0) {
+      // It was pruned since the listing, so there is a newer one.
+      ASSIGN_OR_RETURN(listing, List(history));
+      resumed.passed_over.clear();
+      next = 0;
+      continue;
+    }
     const absl::Status loaded = checkpoint.ok() ? load(*checkpoint) : checkpoint.status();
     if (ExitCodeOf(loaded, 0) != 0) return loaded;
     if (loaded.ok()) {
@@ -175,11 +187,13 @@ absl::StatusOr<Resumed> Store::Resume(const pb::History& history, std::optional<
       return resumed;
     }
     const bool names_it = absl::StrContains(loaded.message(), candidate.path);
-    resumed.passed_over.emplace_back((names_it ? loaded : WithContext(candidate.path, loaded)).message());
+    resumed.passed_over.emplace_back(
+        (names_it ? loaded : WithContext(candidate.path, loaded)).message());
   }
 
   if (!resumed.passed_over.empty()) {
-    if (!listing.mirror_problem.ok()) resumed.passed_over.emplace_back(listing.mirror_problem.message());
+    if (!listing.mirror_problem.ok())
+      resumed.passed_over.emplace_back(listing.mirror_problem.message());
     return NoneVerifiesError(dir_, resumed.passed_over);
   }
   if (listing.candidates.empty() && !listing.mirror_problem.ok()) {
@@ -222,7 +236,8 @@ absl::StatusOr<Reader> Store::OpenFrozenIn(const std::vector<std::string>& roots
   return why;
 }
 
-absl::Status NoneVerifiesError(const std::string& dir, const std::vector<std::string>& passed_over) {
+absl::Status NoneVerifiesError(const std::string& dir,
+                               const std::vector<std::string>& passed_over) {
   return ExitError(kExitBadCheckpoint,
                    absl::StrCat(dir, " has checkpoints, but none that verifies:\n  ",
                                 absl::StrJoin(passed_over, "\n  "),

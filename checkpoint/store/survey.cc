@@ -83,7 +83,8 @@ void AddCopies(FileSystem& fs, const Folder& folder, const std::string& manifest
     if (!pairs.empty()) break;
     for (const std::string& path : *paths) {
       const auto info = fs.Stat(path);
-      const auto fits = info.ok() ? CheckTensorFileSize(*manifest, path, info->size) : info.status();
+      const auto fits =
+          info.ok() ? CheckTensorFileSize(*manifest, path, info->size) : info.status();
       if (!fits.ok()) {
         if (IsDamage(copy.problem)) copy.problem = fits;
         continue;

@@ -1,0 +1,288 @@
+#include <set>
+
+#include "absl/strings/match.h"
+#include "base/exit_code.h"
+#include "checkpoint/fs/mounts.h"
+#include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/run_lock.h"
+#include "tests/checkpoint/support/colab.h"
+#include "tests/checkpoint/support/run.h"
+
+namespace relight::test {
+namespace {
+
+constexpr char kDir[] = "/content/run";
+constexpr char kOnDrive[] = "/content/drive/MyDrive/runs/gpt";
+
+class Mirror : public ::testing::Test {
+ protected:
+  void AdvanceAndMirror(int step) {
+    run_.Advance(step);
+    Must(run_.Mirror().status);
+  }
+  static std::string File(const std::string& root, int step, const std::string& name) {
+    return root + "/checkpoints/step-00000000" + std::to_string(step) + "/" + name;
+  }
+
+  std::mt19937_64 random_{1};
+  Colab colab_;
+  RunDir run_{colab_, kDir, kOnDrive};
+};
+
+TEST_F(Mirror, ANewMachineResumesFromIt) {
+  for (int step = 1; step <= 3; ++step) run_.Advance(step);
+  const MirrorResult result = run_.Mirror();
+  EXPECT_EQ(result.copied, 3);
+  EXPECT_EQ(result.lag_steps, 0);
+  EXPECT_EQ(run_.Mirror().copied, 0);
+
+  colab_.Replace(Luck::kAllKept, random_);
+  RunDir next(colab_, kDir, kOnDrive);
+  EXPECT_EQ(next.history.run_id(), run_.history.run_id());
+  EXPECT_EQ(Must(next.Resume()).path, ParentOf(File(kOnDrive, 3, "x")));
+  EXPECT_OK(next.Mirror().status);
+  EXPECT_EQ(next.MirroredSteps(), (StepList{3, 2, 1}));
+}
+
+TEST_F(Mirror, StandsInForADamagedLocalCopy) {
+  AdvanceAndMirror(1);
+  colab_.disk.Bytes(File(kDir, 1, "rank-0.safetensors")).back() ^= 1;
+  const Resumed resumed = Must(run_.Resume());
+  EXPECT_CONTAINS(resumed.path, kOnDrive);
+  EXPECT_EQ(resumed.passed_over.size(), 1);
+}
+
+TEST_F(Mirror, ADamagedLocalCheckpointIsNotCopiedAndHoldsUpNoOther) {
+  run_.Advance(1);
+  run_.Advance(2);
+  colab_.disk.Bytes(File(kDir, 2, "rank-0.safetensors")).back() ^= 1;
+  const MirrorResult result = run_.Mirror();
+  EXPECT_OK(result.status);
+  EXPECT_CONTAINS(result.warnings.at(0), "'loader' is damaged");
+  EXPECT_EQ(result.lag_steps, 1);
+  EXPECT_EQ(run_.MirroredSteps(), StepList{1});
+}
+
+TEST_F(Mirror, ACopyCountsOnlyOnceItReadsBack) {
+  run_.Advance(1);
+  colab_.drive.before = [&](std::string_view operation, const std::string& path) {
+    if (operation == "sync" && absl::EndsWith(path, ".safetensors"))
+      colab_.drive.Bytes(path)[9] ^= 1;
+    return absl::OkStatus();
+  };
+  EXPECT_TRUE(absl::IsDataLoss(run_.Mirror().status));
+  EXPECT_EQ(run_.MirroredSteps(), StepList{});
+}
+
+TEST_F(Mirror, AStateThatIsSavedAgainIsCopiedAgain) {
+  AdvanceAndMirror(1);
+  Sample again = SmallSample(Id(1));
+  again.state.set_finished(true);
+  run_.SaveAndPrune(again);
+  EXPECT_EQ(run_.Mirror().copied, 1);
+  EXPECT_EQ(colab_.drive.Bytes(File(kOnDrive, 1, "manifest.pb")),
+            colab_.disk.Bytes(File(kDir, 1, "manifest.pb")));
+}
+
+TEST_F(Mirror, KeepsFewCopiesAndEmptiesWhatItDeletes) {
+  run_.options.set_keep_last(1);
+  for (int step = 1; step <= 60; ++step) {
+    AdvanceAndMirror(step);
+    colab_.Wait(absl::Minutes(1));
+    EXPECT_LE(run_.MirroredSteps().size(), 4);
+  }
+  EXPECT_EQ(colab_.drive.trashed_bytes(), 0);
+}
+
+TEST_F(Mirror, ADroppedMountIsNeverWrittenToAndTheLagShows) {
+  AdvanceAndMirror(1);
+  int step = 1;
+  for (const auto state : {Colab::Drive::kUnmounted, Colab::Drive::kDisconnected}) {
+    colab_.drive_state = state;
+    run_.Advance(++step);
+    const MirrorResult result = run_.Mirror();
+    EXPECT_TRUE(absl::IsUnavailable(result.status)) << result.status;
+    EXPECT_EQ(result.lag_steps, step);
+    EXPECT_FALSE(result.newest_mirrored);
+    EXPECT_EQ(RunDir(colab_, kDir, kOnDrive).ResumedStep(), step);
+    EXPECT_EQ(ExitCodeOf(LoadHistory(colab_, "/content/new", kOnDrive).status(), 0),
+              kExitEnvironment);
+    Store empty(colab_, "/content/new", kOnDrive);
+    EXPECT_EQ(ExitCodeOf(ResumeSmall(empty, run_.history).status(), 0), kExitEnvironment);
+  }
+  EXPECT_EQ(Must(colab_.disk.List(Colab::kMountPoint)).size(), 0);
+  colab_.drive_state = Colab::Drive::kMounted;
+  EXPECT_EQ(run_.Mirror().copied, 2);
+}
+
+TEST_F(Mirror, AMountThatDropsAtAnyOperationLeavesItsMountPointEmpty) {
+  for (int at = 0, seen = 0; seen >= at; ++at) {
+    Colab colab;
+    Must(EnsureDir(colab, kDir));
+    seen = 0;
+    colab.drive.before = [&](std::string_view, const std::string&) {
+      if (seen++ == at) colab.drive_state = Colab::Drive::kUnmounted;
+      return absl::OkStatus();
+    };
+    RunDir run(colab, kDir);
+    run.options.set_mirror(kOnDrive);
+    run.Advance(1);
+    run.Mirror();
+    ASSERT_EQ(Must(colab.disk.List(Colab::kMountPoint)).size(), 0) << "operation " << at;
+    colab.drive.before = nullptr;
+    colab.drive_state = Colab::Drive::kMounted;
+    ASSERT_OK(run.Mirror().status);
+    ASSERT_EQ(RunDir(colab, "/content/new", kOnDrive).ResumedStep(), 1);
+  }
+}
+
+TEST_F(Mirror, ShowsHowFarItLagsWhenDriveIsFull) {
+  AdvanceAndMirror(1);
+  run_.Advance(8);
+  colab_.drive.before = [](std::string_view operation, const std::string& path) {
+    return operation == "append" ? absl::ErrnoToStatus(ENOSPC, path) : absl::OkStatus();
+  };
+  const MirrorResult result = run_.Mirror();
+  EXPECT_CONTAINS(result.status.message(), "No space left");
+  EXPECT_EQ(result.newest_mirrored.value().step(), 1);
+  EXPECT_EQ(result.lag_steps, 7);
+  EXPECT_EQ(result.lag_seconds, 7);
+}
+
+TEST_F(Mirror, AnotherRunsMirrorIsRefused) {
+  AdvanceAndMirror(1);
+  RunDir other(colab_, "/content/other");
+  other.Advance(2);
+  other.options.set_mirror(kOnDrive);
+  EXPECT_EQ(ExitCodeOf(other.Mirror().status, 0), kExitBadCheckpoint);
+  EXPECT_EQ(ExitCodeOf(LoadHistory(colab_, "/content/other", kOnDrive).status(), 0),
+            kExitBadCheckpoint);
+  EXPECT_EQ(run_.MirroredSteps(), StepList{1});
+  EXPECT_EQ(ExitCodeOf(LoadHistory(colab_, kDir, kDir).status(), 0), kExitUsage);
+}
+
+TEST_F(Mirror, CarriesForksOver) {
+  AdvanceAndMirror(1);
+  AdvanceAndMirror(2);
+  run_.Fork(1);
+  Must(run_.Mirror().status);
+  colab_.Replace(Luck::kAllKept, random_);
+  EXPECT_EQ(RunDir(colab_, kDir, kOnDrive).ResumedStep(), 1);
+}
+
+TEST_F(Mirror, AFreshStartDisownsItEvenWhileItIsAway) {
+  AdvanceAndMirror(5);
+  colab_.drive_state = Colab::Drive::kUnmounted;
+  Must(SetAside(colab_, kDir, kOnDrive));
+  colab_.drive_state = Colab::Drive::kMounted;
+  RunDir fresh(colab_, kDir, kOnDrive);
+  EXPECT_EQ(fresh.ResumedStep(), -1);
+  fresh.Advance(1);
+  Must(fresh.Mirror().status);
+  colab_.Replace(Luck::kAllKept, random_);
+  EXPECT_EQ(RunDir(colab_, kDir, kOnDrive).ResumedStep(), 1);
+}
+
+TEST_F(Mirror, AnUndoneRenameLosesNothing) {
+  AdvanceAndMirror(1);
+  const std::string folder = ParentOf(File(kOnDrive, 1, "x"));
+  Must(colab_.Rename(folder, folder + ".partial"));
+  EXPECT_EQ(run_.Mirror().copied, 0);
+  EXPECT_EQ(RunDir(colab_, "/content/new", kOnDrive).ResumedStep(), 1);
+}
+
+// Runs on Drive for a random time, and loses the machine with uploads outstanding.
+void LoseAMachine(bool as_mirror, std::mt19937_64& random, int& fallbacks, int& twins) {
+  Colab colab;
+  const std::string dir = as_mirror ? kDir : kOnDrive;
+  const std::string mirror = as_mirror ? kOnDrive : "";
+  RunDir run(colab, dir, mirror);
+  run.options.set_keep_last(1);
+  const int steps = 1 + static_cast<int>(random() % 20);
+  const absl::Duration interval = absl::Seconds(30 + random() % 300);
+  std::map<int, std::vector<std::string>> files_of;
+  for (int step = 1; step <= steps; ++step) {
+    if (step > 1) colab.Wait(interval);
+    run.Advance(step);
+    if (as_mirror) Must(run.Mirror().status);
+    for (const char* name : {"/manifest.pb", "/rank-0.safetensors"}) {
+      files_of[step].push_back(Must(ReadWholeFile(colab, Must(run.Resume()).path + name, 1 << 20)));
+    }
+  }
+  colab.Replace(Luck::kRandom, random);
+  twins += colab.MakeTwins(kOnDrive, random);
+
+  std::set<std::string> arrived;
+  for (const auto& [path, bytes] : colab.drive.Files()) {
+    if (!absl::StrContains(path, ".trash")) arrived.insert(bytes);
+  }
+  int newest = -1;
+  for (const auto& [step, files] : files_of) {
+    if (arrived.count(files[0]) != 0 && arrived.count(files[1]) != 0) newest = step;
+  }
+  ASSERT_TRUE(newest > 0 || interval * (steps - 1) < Colab::kSlowestUpload)
+      << "no fallback was kept";
+  if (newest < 0) return;
+  fallbacks += newest < steps ? 1 : 0;
+  RunDir next(colab, dir, mirror);
+  ASSERT_EQ(next.ResumedStep(), newest);
+  next.Advance(newest + 1);
+  EXPECT_TRUE(!as_mirror || next.Mirror().status.ok());
+  EXPECT_EQ(RunDir(colab, as_mirror ? "/content/third" : dir, mirror).ResumedStep(), newest + 1);
+}
+
+TEST(Drive, ResumeFindsTheNewestCheckpointThatArrived) {
+  std::mt19937_64 random(Seed());
+  for (const bool as_mirror : {true, false}) {
+    int fallbacks = 0;
+    int twins = 0;
+    for (int round = 0; round < 300 && !HasFailure(); ++round) {
+      SCOPED_TRACE(testing::Message() << "as mirror " << as_mirror << ", round " << round);
+      LoseAMachine(as_mirror, random, fallbacks, twins);
+    }
+    EXPECT_GT(fallbacks, 50);
+    EXPECT_GT(twins, 300);
+  }
+}
+
+TEST(Drive, ARunDirectoryOnItIsNotMistakenForEmptyWhileItIsAway) {
+  Colab colab;
+  RunDir run(colab, kOnDrive);
+  run.Advance(1);
+  colab.drive_state = Colab::Drive::kUnmounted;
+  EXPECT_EQ(ExitCodeOf(run.Resume().status(), 0), kExitEnvironment);
+  EXPECT_EQ(ExitCodeOf(SaveStep(run.store, run.history, 2).status(), 0), kExitCouldNotSave);
+  EXPECT_CONTAINS(RunLock::Acquire(colab, kOnDrive).status().message(), "drive.mount(");
+  EXPECT_EQ(Must(colab.disk.List(Colab::kMountPoint)).size(), 0);
+  colab.drive_state = Colab::Drive::kDisconnected;
+  EXPECT_FALSE(run.Resume().ok());
+}
+
+TEST(Mounts, KnownMountPointsAreToldFromPlainFolders) {
+  MemoryFileSystem fs;
+  for (const char* dir : {"/etc", "/my data", "/old", "/mnt/usb", "/mnt/plain/runs"})
+    Must(EnsureDirs(fs, dir));
+  Must(WriteWholeFile(fs, "/etc/fstab", "#srv:/a /old nfs\nsrv:/b\t/my\\040data  nfs rw 0 0\n"));
+  for (const char* dir : {"/my data/run", "/mnt/usb/run", "/content/gdrive/MyDrive"}) {
+    EXPECT_TRUE(absl::IsUnavailable(CheckMounted(fs, dir))) << dir;
+  }
+  for (const char* dir :
+       {"/old/run", "/my database", "/mnt/plain/runs", "/mnt/new", "/content/run"}) {
+    EXPECT_OK(CheckMounted(fs, dir)) << dir;
+  }
+}
+
+TEST(Mounts, AMirrorThatVanishedIsNotMadeAgainUntilTheNextStart) {
+  MemoryFileSystem fs;
+  Must(EnsureDir(fs, "/run"));
+  EXPECT_CONTAINS(PrepareMirror(fs, "/run", "/nfs/mirror").message(), "/nfs does not exist");
+  Must(EnsureDir(fs, "/nfs"));
+  EXPECT_OK(PrepareMirror(fs, "/run", "/nfs/mirror"));
+  Must(fs.Rename("/nfs/mirror", "/gone"));
+  EXPECT_CONTAINS(PrepareMirror(fs, "/run", "/nfs/mirror").message(), "has vanished");
+  EXPECT_EQ(Must(fs.List("/nfs")).size(), 0);
+  EXPECT_OK(PrepareMirror(fs, "/run", "/nfs/mirror", /*starting=*/true));
+}
+
+}  // namespace
+}  // namespace relight::test

@@ -1,0 +1,303 @@
+#include <cmath>
+
+#include "absl/time/clock.h"
+#include "base/exit_code.h"
+#include "tests/checkpoint/support/memory_file_system.h"
+#include "tests/checkpoint/support/run.h"
+
+namespace relight::test {
+namespace {
+
+class OneRun : public ::testing::Test, protected MemoryFileSystem {
+ protected:
+  static std::string Path(int step, const std::string& rest = "") {
+    return "/run/checkpoints/step-00000000" + std::to_string(step) + rest;
+  }
+  void Damage(int step) { Bytes(Path(step, "/rank-0.safetensors")).back() ^= 1; }
+  void AdvanceWithMetric(int step, double loss) {
+    Sample sample = SmallSample(Id(step));
+    (*sample.state.mutable_metrics())["val:loss"] = loss;
+    run_.SaveAndPrune(sample);
+  }
+  void AdvanceWithFrozen(int step, uint64_t frozen_id) {
+    Sample frozen = SmallSample(Id(static_cast<int64_t>(frozen_id)));
+    if (!run_.store.HasFrozen(frozen_id)) {
+      absl::SleepFor(absl::Milliseconds(2));  // Sets are ordered by the millisecond of writing.
+      Must(run_.store.SaveFrozen(frozen_id, frozen.state, frozen));
+    }
+    Sample sample = SmallSample(Id(step));
+    sample.state.set_frozen_id(frozen_id);
+    run_.SaveAndPrune(sample);
+  }
+
+  RunDir run_{*this, "/run"};
+};
+
+using Resume = OneRun;
+using Retention = OneRun;
+using Lineage = OneRun;
+using Frozen = OneRun;
+using Fresh = OneRun;
+
+TEST_F(Resume, ANewRunStartsFromNothing) {
+  EXPECT_EQ(run_.ResumedStep(), -1);
+  EXPECT_FALSE(Must(HasState(*this, "/run", "")));
+  EXPECT_EQ(Must(ReadHistory(*this, "/run", "")).run_id(), run_.history.run_id());
+  EXPECT_EQ(Must(ReadHistory(*this, "/nowhere", "")).run_id(), "");
+}
+
+TEST_F(Resume, TakesTheNewestThatVerifiesAndSaysWhatItPassedOver) {
+  run_.options.set_keep_last(9);
+  for (int step = 1; step <= 5; ++step) run_.Advance(step);
+  Damage(5);
+  Must(Remove(Path(4, "/manifest.pb")));
+  Must(Remove(Path(3, "/rank-0.safetensors")));
+  const Resumed resumed = Must(run_.Resume());
+  EXPECT_EQ(resumed.path, Path(2));
+  ASSERT_EQ(resumed.passed_over.size(), 3);
+  EXPECT_CONTAINS(resumed.passed_over[0], Path(5, "/rank-0.safetensors: 'loader' is damaged"));
+  EXPECT_CONTAINS(resumed.passed_over[1], Path(4, "/manifest.pb"));
+  EXPECT_CONTAINS(resumed.passed_over[2], Path(3, "/rank-0.safetensors"));
+}
+
+TEST_F(Resume, NeverStartsOverSilently) {
+  run_.Advance(1);
+  Damage(1);
+  EXPECT_EQ(ExitCodeOf(run_.Resume().status(), 0), kExitBadCheckpoint);
+  EXPECT_CONTAINS(run_.Resume().status().message(), "'loader' is damaged");
+  Must(Remove(Path(1, "/manifest.pb")));
+  Must(Remove(Path(1, "/rank-0.safetensors")));
+  EXPECT_EQ(ExitCodeOf(RunDir(*this, "/run").Resume().status(), 0), kExitBadCheckpoint);
+  EXPECT_TRUE(Must(HasState(*this, "/run", "")));
+}
+
+TEST_F(Resume, AnErrorWithAnExitCodeEndsTheSearch) {
+  run_.Advance(1);
+  run_.Advance(2);
+  int tried = 0;
+  const auto resumed = run_.store.Resume(run_.history, std::nullopt, [&](Checkpoint&) {
+    ++tried;
+    return ExitError(kExitBadCheckpoint, "another shape");
+  });
+  EXPECT_EQ(resumed.status().message(), "another shape");
+  EXPECT_EQ(tried, 1);
+}
+
+TEST_F(Resume, AChosenStepMustExist) {
+  run_.Advance(1);
+  run_.Advance(3);
+  EXPECT_EQ(Must(ResumeSmall(run_.store, run_.history, 1)).path, Path(1));
+  const absl::Status status = ResumeSmall(run_.store, run_.history, 2).status();
+  EXPECT_EQ(ExitCodeOf(status, 0), kExitBadCheckpoint);
+  EXPECT_CONTAINS(status.message(), "no checkpoint of step 2. It has steps 1, 3.");
+}
+
+TEST_F(Resume, RefusesToMixTwoRuns) {
+  run_.Advance(1);
+  RunDir(*this, "/other").Advance(2);
+  Must(Rename("/other/checkpoints/step-000000002", Path(2)));
+  EXPECT_CONTAINS(run_.Resume().status().message(), "belongs to run");
+  EXPECT_EQ(ExitCodeOf(ReadHistory(*this, "/run", "").status(), 0), kExitBadCheckpoint);
+  EXPECT_FALSE(run_.store.Prune(run_.options, run_.history, Id(1)).ok());
+}
+
+TEST_F(Resume, OneCheckpointAloneCarriesItsRun) {
+  run_.Fork(0);
+  run_.Advance(1);
+  Must(EnsureDirs(*this, "/new/checkpoints"));
+  Must(Rename(Path(1, "-l1"), "/new/checkpoints/step-000000001-l1"));
+  RunDir moved(*this, "/new");
+  EXPECT_EQ(moved.history.SerializeAsString(), run_.history.SerializeAsString());
+  EXPECT_EQ(moved.ResumedStep(), 1);
+}
+
+TEST_F(Resume, ASourcesErrorIsReturnedAsItIsAndCommitsNothing) {
+  struct Vetoing : Sample {
+    absl::Status Finish() override { return absl::AbortedError("the snapshot changed"); }
+  } source;
+  source.Add("x", pb::U8, {4});
+  EXPECT_EQ(run_.store.Save(source.state, run_.history, source).status(),
+            absl::AbortedError("the snapshot changed"));
+  EXPECT_EQ(Must(List("/run/checkpoints")), std::vector<std::string>());
+}
+
+TEST_F(Retention, KeepsTheLastThreeByDefault) {
+  for (int step = 1; step <= 6; ++step) run_.Advance(step);
+  EXPECT_EQ(run_.LocalSteps(), (StepList{6, 5, 4}));
+  EXPECT_EQ(Must(List("/run/checkpoints")).size(), 3);
+}
+
+TEST_F(Retention, KeepsMilestonesAndTheBest) {
+  run_.options.set_keep_last(1);
+  run_.options.set_keep_every(4);
+  run_.options.set_keep_best("val:loss:min");
+  int step = 0;
+  for (const double loss : {double{NAN}, 3.0, 1.0, 2.0, 1.0, double{NAN}, 5.0, 6.0, 7.0, 4.0}) {
+    AdvanceWithMetric(++step, loss);
+  }
+  EXPECT_EQ(run_.LocalSteps(), (StepList{10, 8, 4, 3}));
+  run_.options.set_keep_best("val:loss:max");
+  run_.options.set_keep_every(0);
+  run_.Advance(11);
+  EXPECT_EQ(run_.LocalSteps(), (StepList{11, 8}));
+}
+
+TEST_F(Retention, ARevisionSupersedesItsStepWithoutCrowdingOutOthers) {
+  run_.options.set_keep_last(2);
+  run_.Advance(1);
+  run_.Advance(2);
+  run_.SaveAndPrune(SmallSample(Id(2, 0, 1)));
+  EXPECT_EQ(Must(List("/run/checkpoints")),
+            (std::vector<std::string>{"step-000000001", "step-000000002-r1"}));
+}
+
+TEST_F(Retention, NothingGoesUnlessTheNewCheckpointOpens) {
+  for (int step = 1; step <= 5; ++step) Must(SaveStep(run_.store, run_.history, step));
+  EXPECT_FALSE(run_.store.Prune(run_.options, run_.history, Id(6)).ok());
+  Bytes(Path(5, "/rank-0.safetensors")).pop_back();
+  EXPECT_FALSE(run_.store.Prune(run_.options, run_.history, Id(5)).ok());
+  EXPECT_EQ(run_.LocalSteps(), (StepList{5, 4, 3, 2, 1}));
+}
+
+TEST_F(Retention, DamagedNewerCheckpointsDoNotPushOutGoodOnes) {
+  run_.options.set_keep_last(2);
+  for (const int step : {1, 7, 8}) Must(SaveStep(run_.store, run_.history, step));
+  Damage(7);
+  Damage(8);
+  run_.Advance(2);
+  EXPECT_EQ(run_.LocalSteps(), (StepList{8, 7, 2, 1}));
+}
+
+TEST_F(Retention, DeletesOnlyWhatItWrote) {
+  run_.options.set_keep_last(1);
+  run_.Advance(1);
+  std::vector<std::string> theirs = {Path(1, "/notes.txt"), Path(1, "-best/manifest.pb"), Path(0),
+                                     "/run/checkpoints/step-1/rank-0.safetensors",
+                                     Path(2, ".partial/notes.txt")};
+  for (const std::string& path : theirs) {
+    Must(EnsureDirs(*this, ParentOf(path)));
+    Must(WriteWholeFile(*this, path, "theirs"));
+  }
+  run_.Advance(2);
+  Must(Rename(Path(2), Path(3)));  // Renamed by its owner, and so no longer ours.
+  run_.Advance(3);
+  run_.Advance(4);
+  EXPECT_EQ(run_.LocalSteps(), (StepList{4, 2}));
+  for (const std::string& path : theirs) EXPECT_EQ(Bytes(path), "theirs");
+}
+
+TEST_F(Lineage, AbandonedCheckpointsNeverComeBack) {
+  for (int step = 1; step <= 3; ++step) run_.Advance(step);
+  run_.Fork(1);
+  EXPECT_EQ(RunDir(*this, "/run").LocalSteps(), StepList{1});
+  Must(SaveStep(run_.store, run_.history, 2));
+  Bytes(Path(2, "-l1/manifest.pb")).clear();
+  EXPECT_EQ(RunDir(*this, "/run").ResumedStep(), 1);
+  EXPECT_FALSE(ResumeSmall(run_.store, run_.history, 3).ok());
+}
+
+TEST_F(Lineage, AbandonedCheckpointsGoAfterTheNextSaveUnlessKeptForGood) {
+  run_.options.set_keep_every(3);
+  for (int step = 1; step <= 3; ++step) run_.Advance(step);
+  run_.Fork(1);
+  run_.Advance(2);
+  EXPECT_EQ(Must(List("/run/checkpoints")),
+            (std::vector<std::string>{"step-000000001", "step-000000002-l1", "step-000000003"}));
+  EXPECT_EQ(run_.LocalSteps(), (StepList{2, 1}));
+}
+
+TEST_F(Lineage, ADamagedForkStopsTheRunUnlessACheckpointRecordsIt) {
+  run_.Advance(1);
+  run_.Advance(2);
+  run_.Fork(1);
+  Bytes("/run/lineage/" + run_.history.run_id() + "-1.pb").back() ^= 1;
+  EXPECT_EQ(ExitCodeOf(ReadHistory(*this, "/run", "").status(), 0), kExitBadCheckpoint);
+  Must(SaveStep(run_.store, run_.history, 1));
+  EXPECT_EQ(RunDir(*this, "/run").ResumedStep(), 1);
+}
+
+TEST_F(Lineage, MergingKeepsTheEarlierForkAndAllSkips) {
+  pb::Fork fork;
+  fork.set_step(9);
+  fork.add_skipped_steps(10);
+  fork.set_reason("bad \xff byte");
+  const pb::History first = Must(AppendFork(*this, "/run", run_.history, fork));
+  pb::History merged = Must(AppendFork(*this, "/run", first, fork));
+  EXPECT_EQ(SkippedSteps(Must(ReadHistory(*this, "/run", ""))), std::set<int64_t>{10});
+  EXPECT_FALSE(IsAbandoned(merged, Id(9)));
+  run_.Fork(4);
+  MergeHistory(run_.history, merged);
+  EXPECT_EQ(CurrentLineage(merged), 2);
+  EXPECT_TRUE(IsAbandoned(merged, Id(5)));
+  EXPECT_FALSE(IsAbandoned(merged, Id(5, 1)));
+  EXPECT_TRUE(Newer(Id(1, 1), Id(9)));
+}
+
+TEST_F(Lineage, ARunsNameCannotSteerAPath) {
+  run_.history.set_run_id("../../x");
+  run_.Fork(0);
+  for (const auto& [path, bytes] : Files()) EXPECT_EQ(ParentOf(path), "/run/lineage");
+}
+
+TEST_F(Frozen, IsWrittenOnceAndOpensWithEachCheckpoint) {
+  for (int step = 1; step <= 4; ++step) AdvanceWithFrozen(step, 7);
+  EXPECT_EQ(Must(List("/run/frozen")), std::vector<std::string>{"0000000000000007"});
+  Checkpoint checkpoint = Must(run_.store.Open(Must(run_.store.List(run_.history)).candidates[2]));
+  EXPECT_EQ(Must(ReadBytes(checkpoint.frozen.value())), SmallSample(Id(7)).bytes);
+  Bytes("/run/frozen/0000000000000007/rank-0.safetensors").back() ^= 1;
+  EXPECT_EQ(ExitCodeOf(run_.Resume().status(), 0), kExitBadCheckpoint);
+}
+
+TEST_F(Frozen, ACheckpointIsNotSavedWithoutItsSet) {
+  Sample sample = SmallSample(Id(1));
+  sample.state.set_frozen_id(7);
+  EXPECT_CONTAINS(Save(run_.store, run_.history, sample).status().message(), "0000000000000007");
+  EXPECT_EQ(run_.LocalSteps(), StepList{});
+}
+
+TEST_F(Frozen, GoesWithItsLastCheckpointButNotBeforeItsFirst) {
+  run_.options.set_keep_last(2);
+  AdvanceWithFrozen(1, 7);
+  AdvanceWithFrozen(2, 8);
+  EXPECT_TRUE(run_.store.HasFrozen(7));
+  Sample next = SmallSample(Id(9));
+  Must(run_.store.SaveFrozen(9, next.state, next));
+  AdvanceWithFrozen(3, 8);
+  EXPECT_FALSE(run_.store.HasFrozen(7));
+  EXPECT_TRUE(run_.store.HasFrozen(9));
+}
+
+TEST_F(Fresh, SetsTheOldRunAsideAsARunDirectory) {
+  EXPECT_EQ(Must(SetAside(*this, "/run", "")), "/run/set-aside/1");
+  RunDir second(*this, "/run");
+  second.Fork(0);
+  second.Advance(5);
+  Must(WriteWholeFile(*this, "/run/journal.jsonl", "{}\n"));
+  EXPECT_EQ(Must(SetAside(*this, "/run", "")), "/run/set-aside/2");
+
+  RunDir third(*this, "/run");
+  EXPECT_EQ(third.ResumedStep(), -1);
+  EXPECT_EQ(CurrentLineage(third.history), 0);
+  EXPECT_TRUE(Replaces(third.history, run_.history.run_id()));
+  EXPECT_EQ(Bytes("/run/set-aside/2/journal.jsonl"), "{}\n");
+  EXPECT_EQ(RunDir(*this, "/run/set-aside/2").ResumedStep(), 5);
+  Must(EnsureDir(*this, "/empty"));
+  EXPECT_EQ(Must(SetAside(*this, "/empty", "")), "");
+}
+
+TEST_F(Fresh, AnOldCheckpointThatTurnsUpAgainNeitherCountsNorGoes) {
+  run_.Advance(1);
+  Must(SetAside(*this, "/run", ""));
+  Must(Rename("/run/set-aside/1/checkpoints", "/run/checkpoints"));
+  const std::string old = Bytes(Path(1, "/manifest.pb"));
+  RunDir fresh(*this, "/run");
+  EXPECT_EQ(fresh.ResumedStep(), -1);
+  for (int step = 1; step <= 5; ++step) {
+    fresh.Advance(step);
+    EXPECT_EQ(fresh.ResumedStep(), step);
+  }
+  EXPECT_EQ(Bytes(Path(1, "/manifest.pb")), old);
+}
+
+}  // namespace
+}  // namespace relight::test
