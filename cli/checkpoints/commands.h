@@ -1,0 +1,11 @@
+// `relight verify` and `relight inspect`. Each prints its answer and gives its exit code.
+#pragma once
+
+#include <string>
+
+namespace relight {
+
+int Verify(const std::string& path);
+int Inspect(const std::string& path, bool json);
+
+}  // namespace relight

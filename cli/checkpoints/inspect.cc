@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <iostream>
+#include <set>
+
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "checkpoint/format/manifest.h"
+#include "cli/checkpoints/commands.h"
+#include "cli/checkpoints/inspection.h"
+#include "cli/checkpoints/target.h"
+
+namespace relight {
+namespace {
+
+constexpr uint64_t kMostValues = 16;
+
+void AddRows(const pb::State& state, bool frozen, Inspection& inspection) {
+  for (const pb::Entry& entry : state.entries()) inspection.rows.push_back({entry, frozen, {}});
+  inspection.bytes += StoredBytes(state);
+}
+
+// Fills in the last rows, which are the reader's.
+absl::Status ReadValues(Reader& reader, Inspection& inspection) {
+  const auto& entries = reader.state().entries();
+  const size_t first = inspection.rows.size() - entries.size();
+  std::vector<int> small;
+  for (int i = 0; i < entries.size(); ++i) {
+    const bool few = ByteSize(entries[i]) <= kMostValues * DTypeSize(entries[i].dtype());
+    if (few && entries[i].kind() != pb::Entry::BLOB) small.push_back(i);
+  }
+  return reader.ReadAll(small, [&](int entry, uint64_t, std::string_view bytes) {
+    inspection.rows[first + entry].values = DecodeNumbers(entries[entry].dtype(), bytes);
+    return absl::OkStatus();
+  });
+}
+
+// Adds all that can be read, and gives the first error.
+absl::Status ReadRows(const Target& target, const Candidate& candidate, Inspection& inspection) {
+  const pb::State& state = inspection.manifest.state();
+  AddRows(state, false, inspection);
+  auto reader = Reader::Open(RealFileSystem(), inspection.manifest, candidate.tensor_path);
+  absl::Status status = reader.ok() ? ReadValues(*reader, inspection) : reader.status();
+  auto frozen = OpenFrozenOf(target, candidate, state);
+  status.Update(frozen.status());
+  if (frozen.ok() && frozen->has_value()) {
+    AddRows((*frozen)->state(), true, inspection);
+    status.Update(ReadValues(**frozen, inspection));
+  }
+  return status;
+}
+
+// The newest that may be whole or, failing that, the newest.
+const Candidate& Choose(const std::vector<Candidate>& candidates) {
+  const auto chosen = std::find_if(candidates.begin(), candidates.end(),
+                                   [](const Candidate& one) { return one.problem.ok(); });
+  if (chosen == candidates.end()) return candidates.front();
+  for (auto newer = candidates.begin(); newer != chosen; ++newer) {
+    Say("passed over: ", newer->problem.message());
+  }
+  return *chosen;
+}
+
+}  // namespace
+
+int Inspect(const std::string& path, bool json) {
+  const auto target = FindTarget(path);
+  if (!target.ok()) return Complain(target.status());
+  const Candidate& candidate = Choose(target->candidates);
+  auto manifest = ReadManifest(RealFileSystem(), candidate.manifest_path);
+  if (!manifest.ok()) return Complain(manifest.status());
+
+  Inspection inspection;
+  inspection.path = candidate.path;
+  inspection.manifest = *std::move(manifest);
+  if (target->is_run) {
+    std::set<int64_t> steps;
+    for (const Candidate& one : target->candidates) {
+      if (one.problem.ok()) steps.insert(one.id.step());
+    }
+    inspection.steps.assign(steps.begin(), steps.end());
+  }
+  const absl::Status status = ReadRows(*target, candidate, inspection);
+  (json ? PrintJson : PrintText)(inspection, std::cout);
+  std::cout.flush();
+  return status.ok() ? 0 : Complain(status);
+}
+
+}  // namespace relight

@@ -1,0 +1,82 @@
+#include "cli/checkpoints/target.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/manifest.h"
+#include "checkpoint/fs/files.h"
+#include "checkpoint/store/history.h"
+#include "checkpoint/store/survey.h"
+
+namespace relight {
+namespace {
+
+// Spelled as the user did, where that is possible.
+std::string Above(const std::string& dir) {
+  const std::string name = NameOf(dir);
+  return name == "." || name == ".." ? ParentOf(RealFileSystem().Resolve(dir)) : ParentOf(dir);
+}
+
+absl::StatusOr<Target> RunTarget(FileSystem& fs, const std::string& dir) {
+  ASSIGN_OR_RETURN(const pb::History history, ReadHistory(fs, dir, ""));
+  ASSIGN_OR_RETURN(Listing listing, Store(fs, dir).List(history));
+  if (listing.candidates.empty()) {
+    return ExitError(kExitBadCheckpoint, absl::StrCat(dir, " holds no checkpoint of Relight's."));
+  }
+  return Target{dir, true, std::move(listing.candidates)};
+}
+
+Target FolderTarget(FileSystem& fs, Folder folder) {
+  folder.stage = Folder::kPublished;  // Asked for by name, it is judged whatever its name.
+  folder.has_other_files = false;
+  Target target{Above(Above(folder.path)), false, {}};
+  for (const Copy& copy : FindCopies(fs, {folder})) {
+    target.candidates.push_back(
+        {copy.id, folder.path, false, copy.problem, copy.manifest_path, copy.tensor_path});
+  }
+  return target;
+}
+
+}  // namespace
+
+absl::StatusOr<Target> FindTarget(const std::string& path) {
+  FileSystem& fs = RealFileSystem();
+  const auto info = fs.Stat(path);
+  if (!info.ok()) return ExitError(kExitUsage, info.status().message());
+  const std::string name = WithoutTwinMark(NameOf(path));
+  if (!info->is_directory) {
+    if (name == kManifestName || name == kTensorFileName) {
+      return FolderTarget(fs, ReadFolder(fs, ParentOf(path)));
+    }
+    return ExitError(kExitBadCheckpoint,
+                     absl::StrCat(path, " is not part of a Relight checkpoint, whose files are ",
+                                  kManifestName, " and ", kTensorFileName, "."));
+  }
+
+  ASSIGN_OR_RETURN(const auto shelves, FindWithTwins(fs, path, kCheckpointShelf));
+  if (!shelves.empty()) return RunTarget(fs, path);
+  Folder folder = ReadFolder(fs, path);
+  if (!folder.manifests.empty() || !folder.tensor_files.empty() ||
+      ParseCheckpointName(folder.name)) {
+    return FolderTarget(fs, std::move(folder));
+  }
+  const bool is_shelf = WithoutTwinMark(NameOf(fs.Resolve(path))) == kCheckpointShelf;
+  return RunTarget(fs, is_shelf ? Above(path) : path);
+}
+
+absl::StatusOr<std::optional<Reader>> OpenFrozenOf(const Target& target, const Candidate& candidate,
+                                                   const pb::State& state) {
+  const std::string name = WithoutTwinMark(NameOf(RealFileSystem().Resolve(candidate.path)));
+  if (state.frozen_id() == 0 || name == FrozenName(state.frozen_id())) return std::nullopt;
+  auto frozen = Store(RealFileSystem(), target.run_dir).OpenFrozen(state.frozen_id());
+  if (!frozen.ok()) return WithContext(candidate.path, frozen.status());
+  return *std::move(frozen);
+}
+
+int Complain(const absl::Status& status) {
+  Say(status.message());
+  return ExitCodeOf(status, kExitBadCheckpoint);
+}
+
+}  // namespace relight

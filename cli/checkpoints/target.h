@@ -1,0 +1,27 @@
+// What a path on the command line stands for.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checkpoint/store/store.h"
+
+namespace relight {
+
+struct Target {
+  std::string run_dir;  // Where frozen entries would be.
+  bool is_run = false;
+  std::vector<Candidate> candidates;  // Newest first. At least one.
+};
+
+// Exit code 64 if the path does not exist, and 65 if it holds no checkpoint.
+absl::StatusOr<Target> FindTarget(const std::string& path);
+
+// The frozen entries of a checkpoint. Nothing if it has none, or is a frozen set itself.
+absl::StatusOr<std::optional<Reader>> OpenFrozenOf(const Target& target, const Candidate& candidate,
+                                                   const pb::State& state);
+
+// Says what is wrong, and gives the exit code: 65 unless the error has one.
+int Complain(const absl::Status& status);
+
+}  // namespace relight

@@ -1,0 +1,75 @@
+#include <iostream>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "checkpoint/fs/files.h"
+#include "cli/checkpoints/commands.h"
+#include "cli/checkpoints/target.h"
+
+namespace relight {
+namespace {
+
+// On damage, reads once more, entry by entry, to name all that are hit.
+absl::Status VerifyEntries(Reader& reader) {
+  absl::Status first = reader.Verify();
+  if (!absl::IsDataLoss(first)) return first;
+  constexpr int kMostNamed = 20;
+  std::string message(first.message());
+  int damaged = 0;
+  for (int entry = 0; entry < reader.state().entries_size(); ++entry) {
+    const absl::Status read =
+        reader.ReadAll({entry}, [](int, uint64_t, std::string_view) { return absl::OkStatus(); });
+    if (!read.ok() && read != first && ++damaged <= kMostNamed) {
+      absl::StrAppend(&message, "\n", read.message());
+    }
+  }
+  if (damaged > kMostNamed) absl::StrAppend(&message, "\nand ", damaged - kMostNamed, " more");
+  return absl::DataLossError(message);
+}
+
+// Gives a summary. `frozen_sets` holds the verdicts on those that were read already.
+absl::StatusOr<std::string> VerifyOne(const Target& target, const Candidate& candidate,
+                                      std::map<std::string, absl::Status>& frozen_sets) {
+  ASSIGN_OR_RETURN(Reader reader,
+                   Reader::Open(RealFileSystem(), candidate.manifest_path, candidate.tensor_path));
+  RETURN_IF_ERROR(VerifyEntries(reader));
+  int entries = reader.state().entries_size();
+  uint64_t bytes = StoredBytes(reader.state());
+  ASSIGN_OR_RETURN(std::optional<Reader> frozen, OpenFrozenOf(target, candidate, reader.state()));
+  if (frozen) {
+    const auto [verdict, is_new] = frozen_sets.try_emplace(frozen->path());
+    if (is_new) verdict->second = VerifyEntries(*frozen);
+    if (!verdict->second.ok()) return WithContext(candidate.path, verdict->second);
+    entries += frozen->state().entries_size();
+    bytes += StoredBytes(frozen->state());
+  }
+  return absl::StrCat("step ", candidate.id.step(), ", ", entries,
+                      entries == 1 ? " entry, " : " entries, ", FormatBytes(bytes));
+}
+
+}  // namespace
+
+int Verify(const std::string& path) {
+  const auto target = FindTarget(path);
+  if (!target.ok()) return Complain(target.status());
+  int exit_code = 0;
+  std::map<std::string, absl::Status> frozen_sets;
+  for (const Candidate& candidate : target->candidates) {
+    const auto summary = VerifyOne(*target, candidate, frozen_sets);
+    if (!summary.ok() && target->is_run &&
+        absl::IsNotFound(RealFileSystem().Stat(candidate.path).status())) {
+      continue;  // The run is live, and has pruned it meanwhile.
+    }
+    std::cout << (summary.ok() ? "ok      " : "FAILED  ") << Printable(candidate.path)
+              << (summary.ok() ? ": " + *summary : "") << '\n'
+              << std::flush;
+    if (!summary.ok()) exit_code = Complain(summary.status());
+  }
+  return exit_code;
+}
+
+}  // namespace relight
