@@ -7,7 +7,7 @@
 #         PATTERN        the cases whose "FOLDER:Suite.Case" matches this extended regular expression
 #         bench          the whole training benchmark
 #         bench:A,B      the same with these arguments, such as bench:--quick,snapshot
-#         disk           the checkpoint benchmark; it takes arguments in the same way
+#         disk           the checkpoint benchmark with --quick; it takes more in the same way
 #         sh:COMMAND     a shell command, among the unpacked files
 #       The default is "tests bench disk". Logs and JSON go to $OUT, or else to dist/gpu-results/.
 #
@@ -208,7 +208,7 @@ run() (
   for word in "${others[@]}"; do
     case $word in
       bench:*) measure "${word#*:}" $training_bench --json "$OUT/bench.json" ;;
-      disk:*) measure "${word#*:}" $disk_bench ;;
+      disk:*) measure "${word#*:}" $disk_bench --dir . --quick ;;
       sh:*) limited 900 bash -c "${word#*:}" ;;
     esac || { say "$word failed"; status=1; }
   done
