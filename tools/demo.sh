@@ -2,8 +2,8 @@
 # Trains the Fashion-MNIST example twice, once with real faults, and compares the results.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-steps=1500
-faults=illegal_address@300,kill@600,illegal_instruction@900,segv@1200
+steps=1000
+faults=illegal_address@200,kill@400,illegal_instruction@600,segv@800
 
 data=$(tools/setup/fashion_mnist.sh)
 tools/bazel build //:bin/relight //examples/fashion_mnist

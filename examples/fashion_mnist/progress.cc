@@ -17,7 +17,6 @@ Progress::Progress(int64_t total_steps)
 void Progress::Show(int64_t steps_done, double loss) const {
   constexpr int kWidth = 10;
   const std::string bar(kWidth * steps_done / total_, '#');
-  // The cursor rests at the start of the line, so a message about a fault replaces it.
   const char* end = on_terminal_ && steps_done < total_ ? "\r" : "\n";
   std::printf("[%-*s] step %" PRId64 "/%" PRId64 " loss %.3f%s%s", kWidth, bar.c_str(), steps_done,
               total_, loss, on_terminal_ ? "\033[K" : "", end);

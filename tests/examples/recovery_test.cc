@@ -57,9 +57,11 @@ INSTANTIATE_TEST_SUITE_P(Example, Injected,
 
 TEST(Example, StandbysRehearsalLeavesNoTrace) {
   const ScratchDir dir;
-  const Environment environment = {{"RELIGHT_INJECT", "segv@9,kill@12"}, {"RELIGHT_STANDBY", "1"}};
+  // A hang leaves the standby time to rehearse.
+  const Environment environment = {
+      {"RELIGHT_INJECT", "hang@12"}, {"RELIGHT_HANG_TIMEOUT", "4"}, {"RELIGHT_STANDBY", "1"}};
   EXPECT_EQ(DigestOf(RunCommand(Training(dir.path()), environment)), UndisturbedDigest());
-  EXPECT_EQ(StatusOf(dir.path()).recoveries.size(), 2u);
+  EXPECT_CONTAINS(ReadFile(dir / "journal.jsonl"), R"("from_standby":true)");
 }
 
 TEST(Example, ExtendedRunEqualsOneThatWasLongFromTheStart) {
