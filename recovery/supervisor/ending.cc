@@ -32,7 +32,7 @@ void Land(Parts& parts, Ending& ending) {
       parts.around.console.Say(ending.message);
     }
     ending = Ending::Failed(landed);
-  } else if (ending.state == Ended::STOPPED && saver.on_disk()) {
+  } else if (ending.state == Ended::STOPPED && stop.requested() && saver.on_disk()) {
     absl::StrAppend(&ending.message, " with step ", saver.on_disk()->step(),
                     " saved. The same command continues the run.");
   } else if (ending.state == Ended::GAVE_UP && saver.on_disk()) {

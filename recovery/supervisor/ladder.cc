@@ -30,6 +30,15 @@ bool ExitedWell(const Attempt& attempt) {
   return worker.exit() && worker.exit()->code == 0 && !worker.talk().fault && !worker.talk().leaving;
 }
 
+bool Refused(const Attempt& attempt) {
+  const Worker& worker = attempt.worker();
+  const Worker::Talk& talk = worker.talk();
+  if (!talk.refusal || talk.fault || attempt.hang()) return false;
+  // A trainer may have caught the error, and crashed much later.
+  if (talk.restored) return worker.exit() && FatalSignal(*worker.exit()) == 0;
+  return !attempt.setup().from_standby;
+}
+
 Failed::Answer AnswerFor(Decision::Action action) {
   switch (action) {
     case Decision::kRestart:
@@ -138,7 +147,7 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
     // A diagnostic rerun that ran to the end has committed nothing.
     const bool work_is_lost = attempt.setup().diagnostic && talk.restored && !talk.restored->finished();
     if (!work_is_lost) return Ending::Finished();
-  } else if (talk.refusal && !talk.fault && !attempt.hang() && !attempt.setup().from_standby) {
+  } else if (Refused(attempt)) {
     const int code = talk.refusal->exit_code();
     return Ending{Ended::FAILED, code > 0 && code < 256 ? code : 1, talk.refusal->message()};
   }

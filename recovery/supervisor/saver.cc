@@ -60,7 +60,7 @@ absl::Status Saver::Land() {
   return ExitError(kExitCouldNotSave,
                    absl::StrCat("could not save the newest state: ", last_error_, "\n",
                                 saved ? absl::StrCat("the newest checkpoint is of step ", saved->step())
-                                      : "no checkpoint is on disk"));
+                                      : on_disk_ ? "only checkpoints from before the last rollback are on disk" : "no checkpoint is on disk"));
 }
 
 bool Saver::IsSaving(uint64_t slot) const {

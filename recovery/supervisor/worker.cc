@@ -12,6 +12,7 @@ namespace {
 
 constexpr size_t kMaxQueuedMetrics = 4096;
 constexpr int kMessagesAtOnce = 4096;  // More than a socket holds, yet a flood cannot starve the loop.
+constexpr absl::Duration kShortestStep = absl::Nanoseconds(10);
 constexpr absl::Duration kPatience = absl::Seconds(60);
 
 }  // namespace
@@ -128,7 +129,9 @@ std::optional<int64_t> Worker::StepsDone() const {
   const int64_t first = talk_.restored->id().step();
   const int64_t done = board().steps_done.load();
   // The GPU cannot be ahead of the host, which is why the host's count is read second.
-  return done > first && done - 1 <= board().host_step.load() ? done : first;
+  const bool credible = done > first && done - 1 <= board().host_step.load() &&
+                        done - first <= Since(started_ns_) / kShortestStep;
+  return credible ? done : first;
 }
 
 }  // namespace relight

@@ -88,6 +88,7 @@ class Worker {
 
   Surroundings& around_;
   const uint32_t number_;
+  const int64_t started_ns_ = MonotonicNanos();
   bool standby_;
   Talk talk_;
   SharedMemory board_memory_;
