@@ -78,7 +78,8 @@ struct Sample {
 Sample Measure(const std::vector<std::string>& command, bool idle) {
   int input[2];
   int output[2];
-  if (pipe2(input, O_CLOEXEC) != 0 || pipe2(output, O_CLOEXEC) != 0) throw std::runtime_error("pipe");
+  if (pipe2(input, O_CLOEXEC) != 0 || pipe2(output, O_CLOEXEC) != 0)
+    throw std::runtime_error("pipe");
   const pid_t pid = fork();
   if (pid < 0) throw std::runtime_error("fork");
   if (pid == 0) {
@@ -102,7 +103,8 @@ Sample Measure(const std::vector<std::string>& command, bool idle) {
     received += size;
   }
   Sample sample;
-  sample.mb_per_second = kBytes / 1e6 / std::chrono::duration<double>(Clock::now() - first_byte).count();
+  sample.mb_per_second =
+      kBytes / 1e6 / std::chrono::duration<double>(Clock::now() - first_byte).count();
   if (idle) {
     sleep(1);  // The log is flushed a moment after the output.
     const double before = CpuMs(pid);
@@ -126,9 +128,9 @@ bool Compare(const std::string& self, const std::string& relight, const std::str
     std::vector<double> relayed;
     std::vector<double> plain;
     for (int round = 0; round < kRounds; ++round) {
-      const Sample sample =
-          Measure({relight, "run", "--dir", dir, "--max-restarts", "0", "--", self, "--print", pattern},
-                  /*idle=*/round == 0 && pattern == "log lines");
+      const Sample sample = Measure(
+          {relight, "run", "--dir", dir, "--max-restarts", "0", "--", self, "--print", pattern},
+          /*idle=*/round == 0 && pattern == "log lines");
       relayed.push_back(sample.mb_per_second);
       worst.peak_mb = std::max(worst.peak_mb, sample.peak_mb);
       worst.idle_cpu_ms = std::max(worst.idle_cpu_ms, sample.idle_cpu_ms);

@@ -48,8 +48,8 @@ void AddRun(CLI::App& app, int& exit_code) {
   for (const OptionSpec& spec : OptionTable()) {
     const std::string name(spec.name);
     const std::string help(spec.help);
-    CLI::Option* option = spec.value.empty() ? run->add_flag("--" + name, help)
-                                             : run->add_option("--" + name, help);
+    CLI::Option* option =
+        spec.value.empty() ? run->add_flag("--" + name, help) : run->add_option("--" + name, help);
     option->group(std::string(spec.group))->type_name(std::string(spec.value))->take_last();
     flags.emplace_back(name, option);
   }

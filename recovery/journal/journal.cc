@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxLineBytes = 4 << 20;  // Above the longest command line.
 
 bool EndsMidLine(int fd) {
-  struct stat info {};
+  struct stat info{};
   char last = '\n';
   return fstat(fd, &info) == 0 && info.st_size > 0 && pread(fd, &last, 1, info.st_size - 1) == 1 &&
          last != '\n';

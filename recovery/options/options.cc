@@ -203,7 +203,8 @@ Settings SettingsFromEnvironment(const char* const* environment,
     if (FindOption(name) != nullptr) {
       settings[name] = pair.second;
     } else if (const OptionSpec* similar = SimilarOption(name)) {
-      warnings.push_back(absl::StrCat(pair.first, " is not an option and has no effect. Did you mean ",
+      warnings.push_back(absl::StrCat(pair.first,
+                                      " is not an option and has no effect. Did you mean ",
                                       VariableName(similar->name), "?"));
     }
   }

@@ -91,8 +91,9 @@ std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
                           ", the most that --max-restarts allows");
     case Decision::kGiveUp:
       return absl::StrCat("giving up: ", attempts_without_progress, " attempts in a row failed",
-                          fault.step() >= 0 ? absl::StrCat(" without getting past step ", fault.step())
-                                            : " without progress");
+                          fault.step() >= 0
+                              ? absl::StrCat(" without getting past step ", fault.step())
+                              : " without progress");
     default:
       return fault.kind() == pb::USER_ERROR
                  ? "not restarting"

@@ -22,7 +22,8 @@ std::string DescribeRestore(const pb::Event::Restored& restored);
 std::string DescribeRetry(const Decision& decision, const pb::Fault& fault);
 
 // Why the run ends, for a decision that ends it.
-std::string DescribeEnd(const Decision& decision, const pb::Fault& fault, int attempts_without_progress);
+std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
+                        int attempts_without_progress);
 
 // For a command that has not said how it resumes.
 inline constexpr char kWillOnlyExplain[] =

@@ -18,12 +18,15 @@ constexpr absl::Duration kNow = absl::ZeroDuration();
 constexpr absl::Duration kTimeToSayHello = absl::Seconds(2);
 constexpr absl::Duration kTimeToLeave = absl::Seconds(2);  // After a worker has reported a fault.
 constexpr absl::Duration kTimeToDump = absl::Minutes(1);   // The same, in a diagnostic rerun.
-constexpr absl::Duration kLinger = absl::Milliseconds(200);  // A `tee` may have lines left to write.
+constexpr absl::Duration kLinger =
+    absl::Milliseconds(200);  // A `tee` may have lines left to write.
 constexpr int kLogsKept = 50;
 
 // Logs are numbered on across commands, and the oldest go.
 std::string NextLogPath(const std::string& dir) {
-  const auto path = [&](int number) { return absl::StrFormat("%s/logs/attempt-%04d.log", dir, number); };
+  const auto path = [&](int number) {
+    return absl::StrFormat("%s/logs/attempt-%04d.log", dir, number);
+  };
   int last = 0;
   std::error_code error;
   for (std::filesystem::directory_iterator it(dir + "/logs", error), end; !error && it != end;
@@ -81,7 +84,8 @@ void Attempt::ServeCrew() {
   if (crew.standby() != nullptr) parts_.conversation.Serve(*crew.standby());
   parts_.conversation.Serve(worker_);
   parts_.uses_library |= worker_.talk().greeted;
-  if (setup_.diagnostic || worker_.talk().fault || worker_.exit()) worker_.talk().standby_room.reset();
+  if (setup_.diagnostic || worker_.talk().fault || worker_.exit())
+    worker_.talk().standby_room.reset();
   crew.TendStandby(setup_.number + 1);
 }
 

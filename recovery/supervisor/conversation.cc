@@ -12,9 +12,7 @@ namespace {
 
 using Body = pb::FromWorker;
 
-absl::Status OutOfTurn() {
-  return ExitError(kExitUsage, "the library sent a request out of turn");
-}
+absl::Status OutOfTurn() { return ExitError(kExitUsage, "the library sent a request out of turn"); }
 
 void Deny(Worker& worker, const absl::Status& status) {
   pb::ToWorker reply;

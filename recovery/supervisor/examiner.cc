@@ -77,7 +77,8 @@ void Examiner::ShowDoctorsFindings() {
   if (run_.is_open()) arguments.insert(arguments.end(), {"--dir", run_.options().dir()});
   arguments.emplace_back("--");
   for (std::string& word : invocation_.Runnable()) arguments.push_back(std::move(word));
-  if (const std::optional<HelperResult> doctor = RunDoctor(arguments)) Show(around_.console, *doctor);
+  if (const std::optional<HelperResult> doctor = RunDoctor(arguments))
+    Show(around_.console, *doctor);
 }
 
 std::optional<HelperResult> Examiner::RunDoctor(const std::vector<std::string>& arguments) {

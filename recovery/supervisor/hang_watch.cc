@@ -66,7 +66,8 @@ std::optional<std::string> HangWatch::CheckLibrary(const Worker& worker,
   wake_ = loop_.After(interval, [] {});
 
   Pace pace = PaceOf(worker);
-  if (pace.longest_gap < kLongestCredibleGap) longest_gap_ = std::max(longest_gap_, pace.longest_gap);
+  if (pace.longest_gap < kLongestCredibleGap)
+    longest_gap_ = std::max(longest_gap_, pace.longest_gap);
   pace.longest_gap = longest_gap_;
   const Board& board = worker.board();
   const auto now = std::make_tuple(board.last_boundary_ns.load(), board.steps_done.load(),
@@ -87,8 +88,9 @@ std::optional<std::string> HangWatch::CheckLibrary(const Worker& worker,
   if (Since(moved_ns_) < limits.busy && Since(std::max(moved_ns_, active_ns_)) < limits.quiet) {
     return std::nullopt;
   }
-  return absl::StrCat(pace.place == Pace::kInStep ? "no step finished for " : "no sign of life for ",
-                      FormatTime(Since(moved_ns_)));
+  return absl::StrCat(
+      pace.place == Pace::kInStep ? "no step finished for " : "no sign of life for ",
+      FormatTime(Since(moved_ns_)));
 }
 
 void HangWatch::NoteActivity(const Worker& worker) {

@@ -20,7 +20,9 @@ bool IsCrash(int signal) {
          signal == SIGFPE || signal == SIGTRAP || signal == SIGSYS;
 }
 
-Verdict Plain(pb::FailureKind kind, std::string evidence) { return {kind, std::move(evidence), ""}; }
+Verdict Plain(pb::FailureKind kind, std::string evidence) {
+  return {kind, std::move(evidence), ""};
+}
 
 Verdict FromExit(const Worker& worker, const std::optional<std::string>& hang) {
   const LogClassifier& output = worker.output();

@@ -27,7 +27,8 @@ bool Left(const Worker& worker, Leaving::Reason reason) {
 
 bool ExitedWell(const Attempt& attempt) {
   const Worker& worker = attempt.worker();
-  return worker.exit() && worker.exit()->code == 0 && !worker.talk().fault && !worker.talk().leaving;
+  return worker.exit() && worker.exit()->code == 0 && !worker.talk().fault &&
+         !worker.talk().leaving;
 }
 
 bool Refused(const Attempt& attempt) {
@@ -87,7 +88,8 @@ absl::StatusOr<Attempt::Setup> Ladder::StartAttempt() {
   setup.number = ++attempts_;
   setup.diagnostic = next_ == Decision::kDiagnose;
   if (setup.diagnostic) crew.DismissStandby();
-  if (setup.diagnostic && attempts_ > 1) setup.time_limit = kRerunBaseLimit + kRerunSlowdown * lifetime_;
+  if (setup.diagnostic && attempts_ > 1)
+    setup.time_limit = kRerunBaseLimit + kRerunSlowdown * lifetime_;
   setup.from_standby = crew.standby() != nullptr;
 
   pb::Event event;
@@ -97,8 +99,8 @@ absl::StatusOr<Attempt::Setup> Ladder::StartAttempt() {
     terms.predecessor_alive = !crew.PredecessorsGone();
   } else {
     crew.Clear();
-    const ScriptResumer::Launch resume = script_.BeginAttempt(
-        parts_.invocation.command, attempts_, next_ == Decision::kRestartFromOlder);
+    const ScriptResumer::Launch resume = script_.BeginAttempt(parts_.invocation.command, attempts_,
+                                                              next_ == Decision::kRestartFromOlder);
     if (!resume.checkpoint.empty() && resume.command != parts_.invocation.command) {
       parts_.around.console.Say("resuming from ", resume.checkpoint);
     }
@@ -145,7 +147,8 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
   if (ExitedWell(attempt)) {
     if (parts_.run.options().diagnose()) return Ending{Ended::STOPPED, 0, "no fault came"};
     // A diagnostic rerun that ran to the end has committed nothing.
-    const bool work_is_lost = attempt.setup().diagnostic && talk.restored && !talk.restored->finished();
+    const bool work_is_lost =
+        attempt.setup().diagnostic && talk.restored && !talk.restored->finished();
     if (!work_is_lost) return Ending::Finished();
   } else if (Refused(attempt)) {
     const int code = talk.refusal->exit_code();
@@ -200,7 +203,8 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
 
 std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
   const std::optional<Exit>& exit = attempt.worker().exit();
-  if (exit && !exit->start_error.empty()) return Ending{Ended::FAILED, exit->code, exit->start_error};
+  if (exit && !exit->start_error.empty())
+    return Ending{Ended::FAILED, exit->code, exit->start_error};
   if (!parts_.run.is_open() && !parts_.invocation.uses_library) {
     if (const absl::Status opened = parts_.run.OpenDefault(); !opened.ok()) {
       parts_.around.console.Say("no journal or log is kept: ", opened.message());

@@ -50,8 +50,9 @@ void LibraryRun::NoteFault(int64_t seen_ns) {
 }
 
 bool LibraryRun::FaultIsAhead() const {
-  return fault_ahead_ && (worker_ == nullptr || (!worker_->talk().finished &&
-                                                 worker_->StepsDone().value_or(0) <= furthest_step_));
+  return fault_ahead_ &&
+         (worker_ == nullptr ||
+          (!worker_->talk().finished && worker_->StepsDone().value_or(0) <= furthest_step_));
 }
 
 void LibraryRun::NotePredecessorGone() {
@@ -108,7 +109,7 @@ void LibraryRun::NoteRestored(const pb::FromWorker::Restored& restored) {
   record.set_uses_gpu(restored.uses_gpu());
   if (const std::optional<int64_t> seen_ns = std::exchange(fault_seen_ns_, std::nullopt)) {
     const int64_t resumed_ns = std::clamp(restored.monotonic_ns(), *seen_ns, MonotonicNanos());
-    record.set_recovery_ms(static_cast<double>((resumed_ns - *seen_ns) / 1000) / 1000);
+    record.set_recovery_ms(static_cast<double>(resumed_ns - *seen_ns) / 1e6);
   }
   if (const std::string text = DescribeRestore(record); !text.empty()) around_.console.Say(text);
   recorder_.Record(std::move(event));

@@ -130,9 +130,10 @@ void RunDirectory::ReadEarlierCommands(const std::string& dir) {
   const auto same = [](const std::string& a, const std::string& b) { return a == ValidUtf8(b); };
   if (!before.empty() &&
       !std::equal(before.begin() + 1, before.end(), now.begin() + 1, now.end(), same)) {
-    around_.console.Say("the arguments have changed since the last run in ", dir,
-                        "; --fresh would start over\n  before: ",
-                        ShellWords({before.begin(), before.end()}), "\n  now:    ", ShellWords(now));
+    around_.console.Say(
+        "the arguments have changed since the last run in ", dir,
+        "; --fresh would start over\n  before: ", ShellWords({before.begin(), before.end()}),
+        "\n  now:    ", ShellWords(now));
   }
 }
 

@@ -57,10 +57,12 @@ absl::Status Saver::Land() {
   if (!around_.Await(idle)) return absl::CancelledError("the save was interrupted");
   if (last_error_.empty()) return absl::OkStatus();
   const std::optional<pb::StateId> saved = on_disk();
-  return ExitError(kExitCouldNotSave,
-                   absl::StrCat("could not save the newest state: ", last_error_, "\n",
-                                saved ? absl::StrCat("the newest checkpoint is of step ", saved->step())
-                                      : on_disk_ ? "only checkpoints from before the last rollback are on disk" : "no checkpoint is on disk"));
+  return ExitError(
+      kExitCouldNotSave,
+      absl::StrCat("could not save the newest state: ", last_error_, "\n",
+                   saved      ? absl::StrCat("the newest checkpoint is of step ", saved->step())
+                   : on_disk_ ? "only checkpoints from before the last rollback are on disk"
+                              : "no checkpoint is on disk"));
 }
 
 bool Saver::IsSaving(uint64_t slot) const {
@@ -136,7 +138,8 @@ bool Saver::RetryLater(const pb::ErrandReply& reply) {
   recorder_.Record(std::move(event));
 
   Job& job = jobs_.front();
-  const bool all_damaged = static_cast<size_t>(reply.saved().damaged_slots_size()) >= job.slots.size();
+  const bool all_damaged =
+      static_cast<size_t>(reply.saved().damaged_slots_size()) >= job.slots.size();
   const bool retry = job.failures < kRetryWaits.size() && !all_damaged;
   if (job.failures == 0) {
     around_.console.Say("a checkpoint could not be written", retry ? ", and will be retried" : "",

@@ -22,7 +22,8 @@ class Slots {
   // The states that the slots' marks vouch for, by slot, without those that `history` abandons.
   std::map<uint64_t, pb::StateId> Committed(const pb::History& history) const;
 
-  // Adds those of `ids` that are still held to a message, and returns the descriptors to go with it.
+  // Adds those of `ids` that are still held to a message, and returns the descriptors to go with
+  // it.
   std::vector<int> Describe(const std::vector<uint64_t>& ids,
                             google::protobuf::RepeatedPtrField<pb::Slot>& into) const;
 

@@ -11,7 +11,8 @@ namespace relight {
 namespace {
 
 constexpr size_t kMaxQueuedMetrics = 4096;
-constexpr int kMessagesAtOnce = 4096;  // More than a socket holds, yet a flood cannot starve the loop.
+constexpr int kMessagesAtOnce =
+    4096;  // More than a socket holds, yet a flood cannot starve the loop.
 constexpr absl::Duration kShortestStep = absl::Nanoseconds(10);
 constexpr absl::Duration kPatience = absl::Seconds(60);
 
@@ -50,8 +51,9 @@ void Worker::Accept() {
   if (!channel.ok()) return;
   ReadMessages();
   if (connected()) {
-    around_.console.Say("a second process of the command tried to use the library while the first "
-                        "still does. A run has one training process.");
+    around_.console.Say(
+        "a second process of the command tried to use the library while the first "
+        "still does. A run has one training process.");
     return;
   }
   channel_ = *std::move(channel);
@@ -115,8 +117,9 @@ void Worker::MarkGone(bool stuck) {
   connections_ = {};
   CatchUp();
   if (stuck) {
-    around_.console.Say("some of the command's processes are stuck in the kernel a minute after "
-                        "SIGKILL, and may still hold GPU memory. See `dmesg`.");
+    around_.console.Say(
+        "some of the command's processes are stuck in the kernel a minute after "
+        "SIGKILL, and may still hold GPU memory. See `dmesg`.");
   }
 }
 

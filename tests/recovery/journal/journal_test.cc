@@ -23,8 +23,8 @@ TEST(Journal, GoesOnAfterBeingCutAtAnyByte) {
     test::WriteFile(dir / kJournalName, line + "{\"a_later_event\":{}}\n" + line.substr(0, kept));
     ASSERT_OK(AppendToJournal(dir.path(), Progress(2)));
     std::vector<int64_t> steps;
-    ASSERT_OK(ReadJournal(dir.path(),
-                          [&](const pb::Event& event) { steps.push_back(event.progress().step()); }));
+    ASSERT_OK(ReadJournal(
+        dir.path(), [&](const pb::Event& event) { steps.push_back(event.progress().step()); }));
     EXPECT_EQ(steps, (std::vector<int64_t>{1, 2})) << kept;
   }
 }

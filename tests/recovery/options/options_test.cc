@@ -8,11 +8,11 @@ namespace relight {
 namespace {
 
 TEST(Options, FlagsBeatTheEnvironmentWhichBeatsTheCode) {
-  const pb::Options options = test::Must(
-      ResolveOptions({{{"grace", "1m30s"}},
-                      {{"grace", "2"}, {"keep-last", "5"}},
-                      {{"grace", "3"}, {"keep_last", "6"}, {"dir", "./runs//a/"}}},
-                     "/home"));
+  const pb::Options options =
+      test::Must(ResolveOptions({{{"grace", "1m30s"}},
+                                 {{"grace", "2"}, {"keep-last", "5"}},
+                                 {{"grace", "3"}, {"keep_last", "6"}, {"dir", "./runs//a/"}}},
+                                "/home"));
   EXPECT_EQ(options.grace(), 90);
   EXPECT_EQ(options.keep_last(), 5);
   EXPECT_EQ(options.dir(), "/home/runs/a");
@@ -22,7 +22,9 @@ TEST(Options, FlagsBeatTheEnvironmentWhichBeatsTheCode) {
 TEST(Options, TheTableNamesEveryField) {
   ASSERT_EQ(OptionTable().size(), pb::Options::descriptor()->field_count());
   for (const OptionSpec& spec : OptionTable()) {
-    const std::string value = spec.name == "inject" ? "nan@1" : spec.name == "keep-best" ? "a:min" : "1";
+    const std::string value = spec.name == "inject"      ? "nan@1"
+                              : spec.name == "keep-best" ? "a:min"
+                                                         : "1";
     EXPECT_OK(ResolveOptions({{{std::string(spec.name), value}}, {}, {}}, "/")) << spec.name;
   }
 }

@@ -31,8 +31,8 @@ Setback RandomSetback(std::mt19937_64& random, Decision::Action previous) {
   Setback setback;
   setback.diagnostic = previous == Decision::kDiagnose;
   const int least = setback.diagnostic ? pb::NO_FAILURE : pb::CONTEXT_FAULT;
-  setback.kind =
-      static_cast<pb::FailureKind>(std::uniform_int_distribution<int>(least, pb::USER_ERROR)(random));
+  setback.kind = static_cast<pb::FailureKind>(
+      std::uniform_int_distribution<int>(least, pb::USER_ERROR)(random));
   setback.step_can_be_skipped = random() % 2 == 0;
   setback.suspect_checkpoint = random() % 2 == 0;
   setback.gpu_failed_check = setback.kind == pb::HARDWARE && random() % 4 == 0;
@@ -61,7 +61,8 @@ TEST(Policy, GivesTheOtherKindsTheirOwnAnswers) {
 TEST(Policy, KeepsToTheUsersLimits) {
   EXPECT_EQ(Answers(pb::CRASH, {false, std::nullopt, 0}), Actions{Decision::kPassOn});
   EXPECT_EQ(Answers(pb::CRASH, {true, 0, 0}), Actions{Decision::kOutOfRestarts});
-  EXPECT_EQ(Answers(pb::CRASH, {true, 1, 0}), (Actions{Decision::kRestart, Decision::kOutOfRestarts}));
+  EXPECT_EQ(Answers(pb::CRASH, {true, 1, 0}),
+            (Actions{Decision::kRestart, Decision::kOutOfRestarts}));
   EXPECT_EQ(Answers(pb::DEVICE_ASSERT, {true, std::nullopt, 1}),
             (Actions{Decision::kDiagnose, Decision::kSkipStep}));
   EXPECT_EQ(Answers(pb::COMMUNICATION, {true, std::nullopt, 1}).back(), Decision::kGiveUp);

@@ -49,7 +49,8 @@ class SupervisorTest : public ::testing::Test {
   }
   std::vector<Failed::Answer> Answers() const {
     std::vector<Failed::Answer> answers;
-    for (const pb::Event& event : Events(pb::Event::kFailed)) answers.push_back(event.failed().answer());
+    for (const pb::Event& event : Events(pb::Event::kFailed))
+      answers.push_back(event.failed().answer());
     return answers;
   }
 

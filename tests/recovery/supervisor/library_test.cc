@@ -43,7 +43,8 @@ TEST_F(Library, RecoversAndRecordsTheCost) {
 }
 
 TEST_F(Library, IsRecognizedUnderPlainRelightRunBehindAWrapper) {
-  Words command = {Built("bin/relight"), "run", "--inject", "kill@20", "--", "sh", "-c", "\"$@\"; exit $?", "sh"};
+  Words command = {Built("bin/relight"), "run", "--inject", "kill@20", "--", "sh", "-c",
+                   "\"$@\"; exit $?",    "sh"};
   for (const std::string& word : Trainer()) command.push_back(word);
   const Outcome outcome = Execute(command);
   EXPECT_CONTAINS(outcome.out, kRightSum) << outcome.err;
@@ -53,9 +54,9 @@ TEST_F(Library, IsRecognizedUnderPlainRelightRunBehindAWrapper) {
 }
 
 TEST_F(Library, FlagsAndVariablesBeatTheProgramsSettings) {
-  const Outcome outcome =
-      Execute(Relight({"--keep-last", "2"}, Trainer({"dir=other", "keep-last=9", "checkpoint-every=7"})),
-              {{"RELIGHT_CHECKPOINT_EVERY", "10"}, {"RELIGHT_KEEP_LAST", "8"}});
+  const Outcome outcome = Execute(
+      Relight({"--keep-last", "2"}, Trainer({"dir=other", "keep-last=9", "checkpoint-every=7"})),
+      {{"RELIGHT_CHECKPOINT_EVERY", "10"}, {"RELIGHT_KEEP_LAST", "8"}});
   EXPECT_EXIT_CODE(outcome, 0);
   EXPECT_FALSE(Exists(dir_ / "other"));
   const pb::Event::Saved saved = Last(pb::Event::kSaved).saved();
@@ -75,7 +76,8 @@ TEST_F(Library, AFinishedRunSaysSoAndFreshStartsOverOnce) {
   EXPECT_EXIT_CODE(Execute(Trainer()), 0);
   EXPECT_CONTAINS(Execute(Trainer()).err, "already finished");
   const Outcome fresh = Execute(Trainer(), {{"RELIGHT_FRESH", "1"}, {"RELIGHT_INJECT", "segv@20"}});
-  EXPECT_EQ(fresh.out, std::string("attempt 1 begins\nattempt 2 resumes\n") + kRightSum) << fresh.err;
+  EXPECT_EQ(fresh.out, std::string("attempt 1 begins\nattempt 2 resumes\n") + kRightSum)
+      << fresh.err;
   EXPECT_EQ(Events(pb::Event::kStarted).size(), 1);
   EXPECT_TRUE(Exists(dir_ / "run/set-aside"));
 }
@@ -118,7 +120,8 @@ TEST_F(Library, AWildWriteOverTheBoardIsNotBelieved) {
   EXPECT_CONTAINS(outcome.out, "wrote over the board");
   EXPECT_CONTAINS(outcome.out, kRightSum) << outcome.err;
   EXPECT_LE(Last(pb::Event::kFailed).failed().fault().step(), 20);
-  for (const pb::Event& event : Events(pb::Event::kProgress)) EXPECT_LE(event.progress().step(), 40);
+  for (const pb::Event& event : Events(pb::Event::kProgress))
+    EXPECT_LE(event.progress().step(), 40);
 }
 
 TEST_F(Library, AFaultThatHidesFromTheDiagnosticRerunStillEndsTheRun) {
@@ -166,7 +169,8 @@ TEST_F(Library, AHangIsEndedButSuspendedSilenceIsNot) {
 TEST_F(Library, EveryStopSignalSavesAndNeverFallsOutOfTheLoop) {
   int64_t step = 0;
   for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGHUP, SIGINT}) {
-    Child child(Trainer({"steps=1000000000", "pause-at=" + std::to_string(step + 5)}), {}, dir_.path());
+    Child child(Trainer({"steps=1000000000", "pause-at=" + std::to_string(step + 5)}), {},
+                dir_.path());
     ASSERT_TRUE(child.WaitForOutput("paused"));
     signal == SIGUSR2 ? child.SignalGroup(signal) : child.Signal(signal);
     Go();
@@ -261,7 +265,8 @@ TEST_F(Library, AStandbysDeathDoesNotHarmTheRun) {
 }
 
 TEST_F(Library, AStandbyThatCannotTakeOverCostsNoRestart) {
-  const auto child = Paused({"standby=1", "as-standby=die-late", "max-restarts=1", "inject=kill@32"});
+  const auto child =
+      Paused({"standby=1", "as-standby=die-late", "max-restarts=1", "inject=kill@32"});
   ASSERT_TRUE(StandbyStarts());
   Go();
   const Outcome outcome = child->Wait();

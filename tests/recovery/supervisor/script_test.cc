@@ -22,8 +22,9 @@ Words With(Words flags, const Words& more) {
 }
 
 TEST_F(Script, OutputPassesThroughAndExitZeroIsSuccessWhateverWasPrinted) {
-  const Outcome outcome = RunScript({"--max-restarts", "3"},
-                                    R"(printf 'a\r\033[1m\377'; echo 'CUDA error: misaligned address' >&2)");
+  const Outcome outcome =
+      RunScript({"--max-restarts", "3"},
+                R"(printf 'a\r\033[1m\377'; echo 'CUDA error: misaligned address' >&2)");
   EXPECT_EXIT_CODE(outcome, 0);
   EXPECT_EQ(outcome.out, "a\r\033[1m\377");
   EXPECT_EQ(outcome.err, "CUDA error: misaligned address\n");
@@ -74,7 +75,8 @@ INSTANTIATE_TEST_SUITE_P(
     Script, RestartableKind,
     ::testing::Values(
         Kind{pb::CONTEXT_FAULT, kFault},
-        Kind{pb::LIBRARY_FAILURE, Printing("RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED")},
+        Kind{pb::LIBRARY_FAILURE,
+             Printing("RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED")},
         Kind{pb::COMMUNICATION,
              Printing("ncclRemoteError: A call failed possibly due to a network error or a remote "
                       "process exiting prematurely.")},
@@ -105,9 +107,9 @@ TEST_F(Script, ABadEnvironmentStopsAtOnce) {
 }
 
 TEST_F(Script, AHardwareFaultStopsTheRunIfTheGpuFailsItsCheck) {
-  const Outcome outcome =
-      RunScript(kResumable, OnlyAtFirst(Printing("CUDA error: uncorrectable ECC error encountered")),
-                {{"CUDA_VISIBLE_DEVICES", "-1"}});
+  const Outcome outcome = RunScript(
+      kResumable, OnlyAtFirst(Printing("CUDA error: uncorrectable ECC error encountered")),
+      {{"CUDA_VISIBLE_DEVICES", "-1"}});
   EXPECT_EXIT_CODE(outcome, 69);
   EXPECT_EQ(Last(pb::Event::kFailed).failed().fault().kind(), pb::HARDWARE);
 }
@@ -132,13 +134,14 @@ TEST_F(Script, SilenceIsAHangAndEndsTheWholeTreeFirst) {
 }
 
 TEST_F(Script, SilenceAfterAStickyErrorIsThatError) {
-  EXPECT_EXIT_CODE(RunScript({"--hang-timeout", "1.5"}, "echo 'CUDA error: misaligned address'; sleep 600"), 70);
+  EXPECT_EXIT_CODE(
+      RunScript({"--hang-timeout", "1.5"}, "echo 'CUDA error: misaligned address'; sleep 600"), 70);
   EXPECT_EQ(Last(pb::Event::kFailed).failed().fault().kind(), pb::CONTEXT_FAULT);
 }
 
 TEST_F(Script, OneThatCannotResumeIsOnlyExplained) {
-  Child child(Relight({}, Shell(std::string("until [ -e go ]; do sleep 0.05; done; ") + kFault)), {},
-              dir_.path());
+  Child child(Relight({}, Shell(std::string("until [ -e go ]; do sleep 0.05; done; ") + kFault)),
+              {}, dir_.path());
   ASSERT_TRUE(child.WaitForOutput("explained but not restarted"));
   WriteFile(dir_ / "go", "");
   const Outcome outcome = child.Wait();
@@ -154,8 +157,8 @@ TEST_F(Script, AFaultWithoutProgressEndsWithACommandThatReproducesIt) {
                                     Failed::STOP}));
   const std::string lead = "relight: to reproduce it: ";
   ASSERT_NE(outcome.err.find(lead), std::string::npos) << outcome.err;
-  const Outcome again =
-      Execute(Shell("PATH=" + Built("bin") + ":$PATH; " + outcome.err.substr(outcome.err.find(lead) + lead.size())));
+  const Outcome again = Execute(Shell("PATH=" + Built("bin") + ":$PATH; " +
+                                      outcome.err.substr(outcome.err.find(lead) + lead.size())));
   EXPECT_EXIT_CODE(again, 70);
   EXPECT_CONTAINS(again.err, "relight: context_fault: ");
   EXPECT_EQ(Attempts(), 5);
@@ -172,20 +175,22 @@ TEST_F(Script, NewCheckpointsAllowAnyNumberOfRestarts) {
 }
 
 TEST_F(Script, MaxRestartsHoldsDespiteProgress) {
-  EXPECT_EXIT_CODE(RunScript(With(kResumable, {"--max-restarts", "2"}), kNextCheckpoint + kFault), 70);
+  EXPECT_EXIT_CODE(RunScript(With(kResumable, {"--max-restarts", "2"}), kNextCheckpoint + kFault),
+                   70);
   EXPECT_EQ(Attempts(), 3);
 }
 
 TEST_F(Script, RedoingAnOldCheckpointIsNoProgress) {
   WriteFile(dir_ / "out/1.pt", "1");
-  const Outcome outcome = RunScript(kResumable, "[ $2 = out/1.pt ] && echo 2 >out/2.pt; " + std::string(kFault));
+  const Outcome outcome =
+      RunScript(kResumable, "[ $2 = out/1.pt ] && echo 2 >out/2.pt; " + std::string(kFault));
   EXPECT_EXIT_CODE(outcome, 70);
   EXPECT_EQ(Attempts(), 4);
 }
 
 TEST_F(Script, OneThatStartsOverEveryTimeIsNotRestartedForEver) {
-  const Outcome outcome =
-      RunScript({"--checkpoints", "*.pt"}, "for n in 1 2 3; do echo $$ >$n.pt; done; " + std::string(kFault));
+  const Outcome outcome = RunScript(
+      {"--checkpoints", "*.pt"}, "for n in 1 2 3; do echo $$ >$n.pt; done; " + std::string(kFault));
   EXPECT_EXIT_CODE(outcome, 70);
   EXPECT_EQ(Attempts(), 4);
 }
@@ -228,9 +233,11 @@ TEST_F(Script, TheWandbRunIsStableUnlessFreshOrTheUsersOwn) {
   const std::string show = "echo $WANDB_RUN_ID $WANDB_RESUME";
   const std::string first = RunScript({}, show).out;
   EXPECT_CONTAINS(first, " allow\n");
-  EXPECT_EQ(RunScript({"--max-restarts", "1"}, show + "; " + OnlyAtFirst(kFault)).out, first + first);
+  EXPECT_EQ(RunScript({"--max-restarts", "1"}, show + "; " + OnlyAtFirst(kFault)).out,
+            first + first);
   EXPECT_NE(RunScript({"--fresh"}, show).out, first);
-  EXPECT_EQ(RunScript({}, show, {{"WANDB_RUN_ID", "mine"}, {"WANDB_RESUME", "must"}}).out, "mine must\n");
+  EXPECT_EQ(RunScript({}, show, {{"WANDB_RUN_ID", "mine"}, {"WANDB_RESUME", "must"}}).out,
+            "mine must\n");
 }
 
 TEST_F(Script, ChangedArgumentsGetAWarning) {
@@ -266,10 +273,10 @@ TEST_F(Script, ASecondRunIsRefusedUntilTheFirstIsDead) {
 TEST_F(Script, WorksAsPidOne) {
   const Words unshare = {"unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"};
   if (Execute(With(unshare, {"true"})).exit_code != 0) GTEST_SKIP() << "no PID namespaces here";
-  const Outcome outcome = Execute(With(
-      unshare, Relight({"--max-restarts", "1"},
-                       Shell("[ $RELIGHT_ATTEMPT = 1 ] && { (sleep 600 &); " + std::string(kFault) +
-                             "; }; kill -TERM 1; sleep 600"))));
+  const Outcome outcome =
+      Execute(With(unshare, Relight({"--max-restarts", "1"},
+                                    Shell("[ $RELIGHT_ATTEMPT = 1 ] && { (sleep 600 &); " +
+                                          std::string(kFault) + "; }; kill -TERM 1; sleep 600"))));
   EXPECT_EXIT_CODE(outcome, 75);
   EXPECT_EQ(Last(pb::Event::kStarted).started().pid(), 1);
   EXPECT_EQ(Attempts(), 2);

@@ -15,8 +15,9 @@ class StopSignal : public SupervisorTest, public ::testing::WithParamInterface<i
 
 TEST_P(StopSignal, IsForwardedAndNeverRestarted) {
   const std::string number = std::to_string(GetParam());
-  Child child(Relight({"--max-restarts", "5"}, Shell("trap 'echo saved; exit 0' " + number + "; " + kWait)),
-              {}, dir_.path());
+  Child child(
+      Relight({"--max-restarts", "5"}, Shell("trap 'echo saved; exit 0' " + number + "; " + kWait)),
+      {}, dir_.path());
   ASSERT_TRUE(child.WaitForOutput("ready"));
   child.Signal(GetParam());
   const Outcome outcome = child.Wait();
@@ -26,11 +27,14 @@ TEST_P(StopSignal, IsForwardedAndNeverRestarted) {
   EXPECT_EQ(Last(pb::Event::kEnded).ended().state(), pb::Event::Ended::STOPPED);
 }
 
-INSTANTIATE_TEST_SUITE_P(Stop, StopSignal, ::testing::Values(SIGTERM, SIGUSR1, SIGUSR2, SIGHUP, SIGINT));
+INSTANTIATE_TEST_SUITE_P(Stop, StopSignal,
+                         ::testing::Values(SIGTERM, SIGUSR1, SIGUSR2, SIGHUP, SIGINT));
 
 TEST_F(Stop, DuplicateSignalsAreForwardedOnce) {
-  Child child(Relight({}, Shell("trap 'echo got' TERM USR1; echo ready; until [ -e go ]; do sleep 0.05; done")),
-              {}, dir_.path());
+  Child child(
+      Relight({},
+              Shell("trap 'echo got' TERM USR1; echo ready; until [ -e go ]; do sleep 0.05; done")),
+      {}, dir_.path());
   ASSERT_TRUE(child.WaitForOutput("ready"));
   child.Signal(SIGTERM);
   ASSERT_TRUE(child.WaitForOutput("got"));
@@ -80,7 +84,8 @@ TEST_F(Stop, AHangUpIgnoredByNohupStaysIgnored) {
 }
 
 TEST_F(Stop, ASignalDuringTheWaitForARestartEndsTheRun) {
-  Child child(Relight({"--max-restarts", "9"}, Shell("echo 'OSError: [Errno 28] No space left on device'; exit 1")),
+  Child child(Relight({"--max-restarts", "9"},
+                      Shell("echo 'OSError: [Errno 28] No space left on device'; exit 1")),
               {}, dir_.path());
   ASSERT_TRUE(child.WaitForOutput("restarting in"));
   child.Signal(SIGTERM);
