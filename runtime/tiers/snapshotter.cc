@@ -77,7 +77,7 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, bool over
   const int64_t now_ns = MonotonicNanos();
   queued_.push_back({&slot, tracked_.entries_version(), began_ns,
                      Seconds(began_ns - gather_ns_, now_ns), overlap});
-  pace_.Taken(label.step, now_ns);
+  interval_.Taken(label.step, now_ns);
   // The host could otherwise write managed memory that the GPU has yet to read.
   if (tracked_.shares_memory()) return Settle();
   Harvest();
@@ -144,8 +144,8 @@ void Snapshotter::Committed(const Queued& queued) {
     held_seconds = std::max(kLeastShareOfOverlap * copy_seconds,
                             commit.awaited_ns == 0 ? 0 : Seconds(commit.awaited_ns, commit.ended_ns));
   }
-  if (std::exchange(timed_tier_, slot.tier()) != slot.tier()) pace_.Forget();
-  pace_.Measured({slot.label().step, by_gpu ? commit.began_ns : queued.began_ns,
+  if (std::exchange(timed_tier_, slot.tier()) != slot.tier()) interval_.Forget();
+  interval_.Measured({slot.label().step, by_gpu ? commit.began_ns : queued.began_ns,
                   held_seconds + queued.host_seconds});
 
   // At powers of two, so that the journal stays small.
@@ -154,7 +154,7 @@ void Snapshotter::Committed(const Queued& queued) {
   note.mutable_timing()->set_tier(slot.tier());
   note.mutable_timing()->set_bytes(slot.label().device_bytes + slot.label().host_bytes);
   note.mutable_timing()->set_seconds(by_gpu ? copy_seconds : queued.host_seconds);
-  note.mutable_timing()->set_every_steps(pace_.every());
+  note.mutable_timing()->set_every_steps(interval_.every());
   link_.Note(note);
 }
 

@@ -7,7 +7,7 @@
 #include "runtime/device/device.h"
 #include "runtime/link/link.h"
 #include "runtime/state/tracked_state.h"
-#include "runtime/tiers/pace.h"
+#include "runtime/tiers/interval.h"
 #include "runtime/tiers/slot_pool.h"
 
 namespace relight {
@@ -16,8 +16,8 @@ namespace relight {
 class Snapshotter {
  public:
   Snapshotter(Link& link, TrackedState& tracked, const std::unique_ptr<Device>& device,
-              SlotPool& pool, Pace& pace)
-      : link_(link), tracked_(tracked), device_(device), pool_(pool), pace_(pace) {}
+              SlotPool& pool, Interval& interval)
+      : link_(link), tracked_(tracked), device_(device), pool_(pool), interval_(interval) {}
 
   // Collects the host's share of the state. `heading` is all of it but the entries.
   absl::Status Gather(const pb::State& heading);
@@ -50,7 +50,7 @@ class Snapshotter {
   TrackedState& tracked_;
   const std::unique_ptr<Device>& device_;
   SlotPool& pool_;
-  Pace& pace_;
+  Interval& interval_;
 
   pb::StateId id_;
   std::string description_;

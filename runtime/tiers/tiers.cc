@@ -39,9 +39,9 @@ Tiers::Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, 
       first_step_(start.id.step()),
       damaged_(start.damaged),
       pool_(parts.link, LimitsOf(parts.options, plan), std::move(adopted)),
-      pace_(parts.options.snapshot_every(), parts.options.overhead_percent() / 100, first_step_),
+      interval_(parts.options.snapshot_every(), parts.options.overhead_percent() / 100, first_step_),
       schedule_(parts.options, first_step_, start.last_checkpoint_ns.value_or(MonotonicNanos())),
-      snapshots_(parts.link, parts.tracked, parts.device, pool_, pace_),
+      snapshots_(parts.link, parts.tracked, parts.device, pool_, interval_),
       lower_(parts.link, parts.device, pool_, schedule_, parts.store, parts.history,
              start.tier == pb::DISK || start.tier == pb::MIRROR) {
   for (int i = 0; i < plan.slots_size(); ++i) {
@@ -112,7 +112,7 @@ absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
   if (pinned_ != nullptr && parts_.link.board().steps_done > *furthest_step_) Unpin();
 
   const bool judge_standby = parts_.options.standby() && warm_ && !standby_judged_;
-  if (need != Schedule::kNone || pace_.Due(step, now_ns) || judge_standby) {
+  if (need != Schedule::kNone || interval_.Due(step, now_ns) || judge_standby) {
     RETURN_IF_ERROR(Gather(heading));
     if (judge_standby) {
       standby_judged_ = true;
@@ -125,9 +125,9 @@ absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
 
     const bool checkpoint = need == Schedule::kWhenFree && !lower_.disk_busy();
     if (!pool_.HasDevice(snapshots_.size()) && !pool_.HostPossible(snapshots_.size())) {
-      pace_.Rest(step);
+      if (warm_) interval_.Rest(step);
       if (checkpoint) return SaveSurely(heading);
-    } else if (checkpoint || pace_.Due(step, now_ns)) {
+    } else if (checkpoint || interval_.Due(step, now_ns)) {
       RETURN_IF_ERROR(Place(checkpoint, overlap).status());
     }
   }

@@ -69,7 +69,7 @@ class Tiers {
   std::vector<Slot*> damaged_;
 
   SlotPool pool_;
-  Pace pace_;
+  Interval interval_;
   Schedule schedule_;
   Snapshotter snapshots_;
   LowerTiers lower_;

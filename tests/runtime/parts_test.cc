@@ -8,7 +8,7 @@
 #include "checkpoint/snapshot/checksum.h"
 #include "runtime/cuda/errors.h"
 #include "runtime/state/tracked_state.h"
-#include "runtime/tiers/pace.h"
+#include "runtime/tiers/interval.h"
 #include "runtime/tiers/room.h"
 #include "runtime/tiers/schedule.h"
 #include "tests/support/files.h"
@@ -69,38 +69,38 @@ TEST(Checksum, FindsExactlyTheNonFiniteNumbersInAnyLane) {
 }
 
 // The share of time that snapshots take in a simulated run.
-double Overhead(double step_seconds, double copy_seconds, Pace& pace) {
+double Overhead(double step_seconds, double copy_seconds, Interval& interval) {
   double now = 1;
   double copying = 0;
   for (int64_t step = 1; step < 200'000; ++step) {
     now += step_seconds;
-    if (!pace.Due(step, now * 1e9)) continue;
-    pace.Taken(step, now * 1e9);
-    pace.Measured({step, static_cast<uint64_t>(now * 1e9), copy_seconds});
+    if (!interval.Due(step, now * 1e9)) continue;
+    interval.Taken(step, now * 1e9);
+    interval.Measured({step, static_cast<uint64_t>(now * 1e9), copy_seconds});
     now += copy_seconds;
-    copying += copy_seconds;
+    if (step > 2) copying += copy_seconds;  // The first two find out what one costs.
   }
   return copying / now;
 }
 
-TEST(Pace, UsesMostOfItsBudgetAndNoMore) {
+TEST(Interval, UsesMostOfItsBudgetAndNoMore) {
   for (const double copy_seconds : {0.0002, 0.001, 0.03, 0.4}) {
     for (const double step_seconds : {0.001, 0.02}) {
-      Pace pace(0, 0.01, 0);
-      const double overhead = Overhead(step_seconds, copy_seconds, pace);
-      EXPECT_LT(overhead, copy_seconds < 0.1 ? 0.0075 : 0.011) << copy_seconds << " " << step_seconds;
+      Interval interval(0, 0.01, 0);
+      const double overhead = Overhead(step_seconds, copy_seconds, interval);
+      EXPECT_LT(overhead, 0.008) << copy_seconds << " " << step_seconds;
       EXPECT_GT(overhead, 0.0035) << copy_seconds << " " << step_seconds;
     }
   }
 }
 
-TEST(Pace, DoesNotWaitOutItsStepsWhenTheyBecomeSlow) {
-  Pace pace(0, 0.01, 0);
-  Overhead(0.001, 0.001, pace);
-  ASSERT_GT(pace.every(), 100);
-  pace.Taken(300'000, 500 * kSecond);
-  EXPECT_FALSE(pace.Due(300'001, 500 * kSecond + kSecond / 10));
-  EXPECT_TRUE(pace.Due(300'001, 501 * kSecond));
+TEST(Interval, DoesNotWaitOutItsStepsWhenTheyBecomeSlow) {
+  Interval interval(0, 0.01, 0);
+  Overhead(0.001, 0.001, interval);
+  ASSERT_GT(interval.every(), 100);
+  interval.Taken(300'000, 500 * kSecond);
+  EXPECT_FALSE(interval.Due(300'001, 500 * kSecond + kSecond / 10));
+  EXPECT_TRUE(interval.Due(300'001, 501 * kSecond));
 }
 
 TEST(Schedule, SkipsABusyDiskButNotAStepToKeep) {

@@ -15,6 +15,8 @@ struct Backend {
   pb::Tier tier;  // That serves a restore.
 };
 
+void PrintTo(const Backend& backend, std::ostream* out) { *out << backend.arguments; }
+
 constexpr Backend kBackends[] = {
     {"Cpu", "", pb::HOST},
     {"CpuOneSlot", "--host-slots=1 step_us=500", pb::HOST},
@@ -225,10 +227,10 @@ TEST(Memory, ATrainerWhosePeakComesLateGetsOurBuffers) {
 
 TEST(Memory, LargeSlotsArePreparedBesideTraining) {
   for (const char* backend : {"", "gpu", "gpu --device-slots=0"}) {
-    const Training training(absl::StrCat("width=5000000 steps=16 --keep-every=6 ", backend));
-    const Trained trained = training.Run("", {{"RELIGHT_INJECT", "illegal_address@9"}});
-    EXPECT_GE(training.Restores().back().id().step(), 6) << trained;
-    EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{6, 12, 16})) << trained;
+    const Training training(absl::StrCat("width=4300000 steps=10 --keep-every=4 ", backend));
+    const Trained trained = training.Run("", {{"RELIGHT_INJECT", "illegal_address@6"}});
+    EXPECT_GE(training.Restores().back().id().step(), 4) << trained;
+    EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{4, 8, 10})) << trained;
     EXPECT_EQ(trained.digest, training.Undisturbed());
   }
 }

@@ -49,7 +49,7 @@ std::vector<int64_t> Training::Checkpoints() const {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(dir() + "/checkpoints", ignored)) {
     const std::string name = entry.path().filename();
-    if (name.rfind("step-", 0) == 0) steps.insert(std::stoll(name.substr(5)));
+    if (name.rfind("step-", 0) == 0 && entry.path().extension() != ".partial") steps.insert(std::stoll(name.substr(5)));
   }
   return {steps.begin(), steps.end()};
 }

@@ -7,10 +7,10 @@
 
 namespace relight {
 
-class Pace {
+class Interval {
  public:
   // With `fixed_every` 0, it keeps the time that snapshots take within `budget`, a share of 1.
-  Pace(int64_t fixed_every, double budget, int64_t first_step);
+  Interval(int64_t fixed_every, double budget, int64_t first_step);
 
   bool Due(int64_t step, int64_t now_ns) const;
   void Taken(int64_t step, int64_t now_ns);

@@ -1,4 +1,4 @@
-#include "runtime/tiers/pace.h"
+#include "runtime/tiers/interval.h"
 
 #include <algorithm>
 #include <cmath>
@@ -14,30 +14,30 @@ constexpr int64_t kRestSteps = 1000;
 
 }  // namespace
 
-Pace::Pace(int64_t fixed_every, double budget, int64_t first_step)
+Interval::Interval(int64_t fixed_every, double budget, int64_t first_step)
     : fixed_(fixed_every > 0),
       budget_(budget * kSnapshotShare),
       every_(std::max<int64_t>(fixed_every, 1)),
       last_step_(first_step) {}
 
-bool Pace::Due(int64_t step, int64_t now_ns) const {
+bool Interval::Due(int64_t step, int64_t now_ns) const {
   if (fixed_) return step / every_ > last_step_ / every_;
   if (step - last_step_ >= every_) return true;
   // Steps have become slower, or this boundary follows a long validation.
   return last_ns_ && period_seconds_ > 0 && (now_ns - *last_ns_) * 1e-9 > 3 * period_seconds_;
 }
 
-void Pace::Taken(int64_t step, int64_t now_ns) {
+void Interval::Taken(int64_t step, int64_t now_ns) {
   last_step_ = step;
   last_ns_ = now_ns;
 }
 
-void Pace::Rest(int64_t step) {
+void Interval::Rest(int64_t step) {
   last_step_ = step + kRestSteps;
   last_ns_.reset();
 }
 
-void Pace::Measured(const Sample& sample) {
+void Interval::Measured(const Sample& sample) {
   if (fixed_) return;
   samples_.push_back(sample);
   if (samples_.size() > kSamples) samples_.pop_front();
@@ -59,7 +59,7 @@ void Pace::Measured(const Sample& sample) {
   period_seconds_ = every_ * step_seconds;
 }
 
-void Pace::Forget() {
+void Interval::Forget() {
   if (fixed_) return;
   samples_.clear();
   every_ = 1;
