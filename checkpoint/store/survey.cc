@@ -35,7 +35,8 @@ absl::StatusOr<std::vector<std::string>> FolderPaths(FileSystem& fs, const std::
   ASSIGN_OR_RETURN(const auto shelves, FindWithTwins(fs, root, shelf));
   std::vector<std::string> paths;
   for (const std::string& dir : shelves) {
-    ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, dir));
+    // A shelf that is named but not there, such as a link to an unmounted disk, is not empty.
+    ASSIGN_OR_RETURN(const auto names, fs.List(dir));
     for (const std::string& name : names) {
       const std::string plain = Named(name).name;
       if (shelf == kFrozenShelf ? ParseFrozenName(plain).has_value()

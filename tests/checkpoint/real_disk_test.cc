@@ -206,6 +206,17 @@ TEST_F(RealDisk, PruningFollowsNoLink) {
   EXPECT_OK(ReadRecord<pb::Manifest>(fs_, scratch_ / "kept"));
 }
 
+TEST_F(RealDisk, CheckpointsBehindABrokenLinkAreNotTakenForNone) {
+  RunDir run(fs_, dir_);
+  std::filesystem::create_directory(scratch_ / "disk");
+  std::filesystem::create_directory_symlink(scratch_ / "disk", dir_ + "/checkpoints");
+  run.Advance(1);
+  EXPECT_EQ(run.ResumedStep(), 1);
+  std::filesystem::rename(scratch_ / "disk", scratch_ / "unmounted");
+  EXPECT_CONTAINS(run.Resume().status().message(), "cannot list " + dir_ + "/checkpoints");
+  EXPECT_FALSE(HasState(fs_, dir_, "").ok());
+}
+
 TEST_F(RealDisk, AHugeManifestOrAPipeInItsPlaceIsPassedOverAtOnce) {
   RunDir run(fs_, dir_);
   for (int step = 1; step <= 3; ++step) run.Advance(step);
