@@ -85,7 +85,8 @@ class IoQueue {
 
 namespace {
 
-constexpr size_t kBuffers = 3;
+// One for the disk and one for the caller. A third measured slower.
+constexpr size_t kBuffers = 2;
 
 uint64_t AlignDown(uint64_t offset) { return offset - offset % kDirectAlignment; }
 uint64_t AlignUp(uint64_t offset) { return AlignDown(offset + kDirectAlignment - 1); }

@@ -1,5 +1,5 @@
 // Moves large files in aligned blocks on a second thread, so that the disk stays busy while the
-// caller copies and checksums. Each transfer holds 32 MB at most.
+// caller copies and checksums. Each transfer holds about 20 MB.
 #pragma once
 
 #include <cstdint>

@@ -92,7 +92,7 @@ absl::Status WithContext(std::string_view context, const absl::Status& status) {
 }
 
 absl::Status EnsureDir(FileSystem& fs, const std::string& dir) {
-  if (const absl::Status made = fs.MakeDir(dir); !made.ok()) {
+  if (absl::Status made = fs.MakeDir(dir); !made.ok()) {
     const auto info = fs.Stat(dir);
     if (!info.ok()) return made;
     if (!info->is_directory) return absl::FailedPreconditionError(dir + " is not a folder");

@@ -179,7 +179,7 @@ absl::StatusOr<Resumed> Store::Resume(const pb::History& history, std::optional<
       next = 0;
       continue;
     }
-    const absl::Status loaded = checkpoint.ok() ? load(*checkpoint) : checkpoint.status();
+    absl::Status loaded = checkpoint.ok() ? load(*checkpoint) : checkpoint.status();
     if (ExitCodeOf(loaded, 0) != 0) return loaded;
     if (loaded.ok()) {
       resumed.id = candidate.id;

@@ -2,7 +2,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <cstring>
 
 #include "checkpoint/format/entries.h"
 
@@ -11,8 +10,8 @@ namespace {
 
 template <typename T>
 T As(std::string_view bytes) {
-  T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  T value{};
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 
@@ -38,8 +37,7 @@ double SmallFloat(unsigned bits, int exponent_bits, int fraction_bits) {
 }
 
 Number Decode(pb::DType dtype, std::string_view bytes) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, bytes.data(), bytes.size());
+  const auto bits = As<uint64_t>(bytes);
   switch (dtype) {
     case pb::BOOL:
       return bits != 0;

@@ -241,9 +241,9 @@ TEST_P(Durability, AMirrorPassLeavesOldOrNewAndCatchesUp) {
 
 // The tests above mean something only if the double does forget.
 TEST(MemoryFileSystem, ForgetsWhatWasNotSynced) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(Seed());
   std::set<std::string> outcomes;
-  for (int i = 0; i < 1000; ++i) {
+  for (int i = 0; i < 5000; ++i) {
     MemoryFileSystem fs;
     Must(ReplaceFile(fs, "/synced", "ab"));
     Must(Must(fs.Create("/loose", 0))->Append("ab"));

@@ -24,7 +24,7 @@ class Mirror : public ::testing::Test {
     return root + "/checkpoints/step-00000000" + std::to_string(step) + "/" + name;
   }
 
-  std::mt19937_64 random_{1};
+  std::mt19937_64 random_{Seed()};
   Colab colab_;
   RunDir run_{colab_, kDir, kOnDrive};
 };

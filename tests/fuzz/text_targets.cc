@@ -29,6 +29,7 @@ void FuzzLog(std::string_view input) {
 }
 
 std::vector<std::string> LogSeeds() {
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): each seed has several lines.
   return {
       "step 1 loss 2.5\r\x1b[31m 10%|#  | 1/10 [00:01<00:09, 1.0it/s]\x1b[0m\n"
       "Traceback (most recent call last):\n  File \"train.py\", line 3, in <module>\n    f()\n"
@@ -45,6 +46,7 @@ std::vector<std::string> LogSeeds() {
       "slurmstepd: error: Detected 1 oom-kill event(s)\n",
       R"({"cells": [{"outputs": [{"output_type": "error", "ename": "KeyError", "traceback": )"
       R"(["\u001b[0;31mKeyError\u001b[0m: 'x'\n", "\ud83d\ude00"]}]}]})"};
+  // NOLINTEND(bugprone-suspicious-missing-comma)
 }
 
 void FuzzJournal(std::string_view input) {
