@@ -13,7 +13,6 @@
 #include "base/exit_code.h"
 #include "base/monotonic.h"
 #include "base/status_macros.h"
-
 #include "base/version.h"
 #include "proto/json.h"
 #include "relight/relight.h"
@@ -88,7 +87,8 @@ absl::StatusOr<Struct> Sized(const Struct* given, const char* name) {
 
 absl::StatusOr<std::string> Text(const char* text, const char* what) {
   if (text == nullptr) return std::string();
-  if (ValidUtf8(text) != text) return Misuse(absl::StrCat(what, " is not UTF-8: ", ValidUtf8(text)));
+  if (ValidUtf8(text) != text)
+    return Misuse(absl::StrCat(what, " is not UTF-8: ", ValidUtf8(text)));
   return std::string(text);
 }
 
@@ -101,7 +101,8 @@ absl::StatusOr<RunSpec> SpecOf(const relight_run_options* given) {
   ASSIGN_OR_RETURN(spec.fingerprint, Text(options.fingerprint, "the fingerprint"));
   for (size_t i = 0; options.settings != nullptr && i < options.setting_count; ++i) {
     ASSIGN_OR_RETURN(const std::string setting, Text(options.settings[i], "a setting"));
-    const std::pair<std::string, std::string> parts = absl::StrSplit(setting, absl::MaxSplits('=', 1));
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(setting, absl::MaxSplits('=', 1));
     spec.settings[parts.first] = parts.second;
   }
   return spec;
@@ -203,7 +204,8 @@ int relight_track(relight_run* run, const relight_tensor* tensor) {
 
 int relight_track_blob(relight_run* run, const char* name, relight_save_fn save,
                        relight_load_fn load, void* user) {
-  return WithRun(run, {name}, [&] { return run->run->tracked().TrackBlob(name, {save, load, user}); });
+  return WithRun(run, {name},
+                 [&] { return run->run->tracked().TrackBlob(name, {save, load, user}); });
 }
 
 int relight_untrack(relight_run* run, const char* name) {

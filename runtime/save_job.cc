@@ -71,9 +71,9 @@ absl::Status Save(const pb::SaveJob& job, std::vector<UniqueFd> descriptors,
     const absl::Status written = Write(store, job, offer, result);
     if (written.ok()) break;
     if (ExitCodeOf(written, 0) != 0) return written;
-    const std::string why = absl::StrCat("the ", offer.slot.device_bytes() != 0 ? "device" : "host",
-                                         " snapshot of step ", offer.state.step(), ": ",
-                                         written.message());
+    const std::string why =
+        absl::StrCat("the ", offer.slot.device_bytes() != 0 ? "device" : "host",
+                     " snapshot of step ", offer.state.step(), ": ", written.message());
     result.add_warnings(absl::StrCat("passed over ", why));
     if (absl::IsDataLoss(written)) {
       result.add_damaged_slots(offer.slot.id());

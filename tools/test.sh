@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs every test and a short seeded fuzzing run. The last line counts the test cases.
+# Runs every test, checks what is shipped, and fuzzes briefly. The last line counts the test cases.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -25,11 +25,16 @@ done
 
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
-tools/fuzz.sh 3 2>&1 | tee "$log" && broken=0 || broken=1
-passed=$((passed + $(count '^PASS' "$log")))
-skipped=$((skipped + $(count '^SKIP' "$log")))
-found=$(count '^FAIL' "$log")
-failed=$((failed + (found > 0 ? found : broken)))
+# tally COMMAND...: counts the PASS, SKIP and FAIL lines that it prints.
+tally() {
+  "$@" 2>&1 | tee "$log" && broken=0 || broken=1
+  passed=$((passed + $(count '^PASS' "$log")))
+  skipped=$((skipped + $(count '^SKIP' "$log")))
+  found=$(count '^FAIL' "$log")
+  failed=$((failed + (found > 0 ? found : broken)))
+}
+tally tests/dist/check.sh
+tally tools/fuzz.sh 3
 
 echo "$passed passed, $failed failed, $skipped skipped"
 ((failed == 0))

@@ -59,7 +59,8 @@ Scan CopyAndScan(const void* from, void* to, uint64_t bytes, uint64_t mask, uint
     const uint64_t size = std::min(kPieceBytes, bytes - at);
     const char* piece = static_cast<const char*>(from) + at;
     // The copy is what gets scanned, so the sum is true of it whatever happens to the original.
-    if (to != nullptr) piece = static_cast<char*>(std::memcpy(static_cast<char*>(to) + at, piece, size));
+    if (to != nullptr)
+      piece = static_cast<char*>(std::memcpy(static_cast<char*>(to) + at, piece, size));
     add(piece, size / 8, at);
     if (const uint64_t rest = size % 8) {
       char last[8] = {};

@@ -27,7 +27,8 @@ absl::StatusOr<SlotContents> ReadSlot(std::string_view memory, std::optional<uin
   if (!CommittedState(header)) return absl::DataLossError("its mark is missing or damaged");
   const SlotHeader::Label& label = header.label;
 
-  if (label.state_bytes > INT_MAX || !Within(label.state_offset, label.state_bytes, memory.size())) {
+  if (label.state_bytes > INT_MAX ||
+      !Within(label.state_offset, label.state_bytes, memory.size())) {
     return Damaged();
   }
   const std::string state(memory.substr(label.state_offset, label.state_bytes));

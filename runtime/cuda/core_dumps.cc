@@ -24,7 +24,9 @@ std::string_view Variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-bool IsSkipAbort(std::string_view flags) { return absl::StrContainsIgnoreCase(flags, "skip_abort"); }
+bool IsSkipAbort(std::string_view flags) {
+  return absl::StrContainsIgnoreCase(flags, "skip_abort");
+}
 
 bool SkipsAbort() {
   const std::string_view dumps = Variable("CUDA_ENABLE_COREDUMP_ON_EXCEPTION");

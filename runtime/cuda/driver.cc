@@ -28,9 +28,9 @@ absl::Status Load() {
   const auto find =
       reinterpret_cast<decltype(&cuGetProcAddress)>(dlsym(library, "cuGetProcAddress_v2"));
   if (find == nullptr) return Unusable("this one is older");
-#define RELIGHT_FIND(name)                                                                       \
-  find(#name, reinterpret_cast<void**>(&driver.name), kApiVersion,                               \
-       CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);                                              \
+#define RELIGHT_FIND(name)                                         \
+  find(#name, reinterpret_cast<void**>(&driver.name), kApiVersion, \
+       CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);                \
   if (driver.name == nullptr) return Unusable("this one has no " #name);
   RELIGHT_DRIVER_FUNCTIONS(RELIGHT_FIND)
 #undef RELIGHT_FIND

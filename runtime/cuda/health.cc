@@ -81,7 +81,7 @@ std::string JudgeFailure(relight_api api, int status, const char* name, std::str
     Probe(call);  // A library's status is a symptom.
   }
   if (is_cuda && name == nullptr) return absl::StrCat(DescribeCudaError(status), " in ", call);
-  const char* source = is_cuda                      ? "CUDA"
+  const char* source = is_cuda                     ? "CUDA"
                        : api == RELIGHT_API_CUBLAS ? "cuBLAS"
                        : api == RELIGHT_API_CUDNN  ? "cuDNN"
                                                    : "NCCL";

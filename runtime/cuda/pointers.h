@@ -12,7 +12,7 @@ struct PointerInfo {
   enum Kind { kHost, kPinned, kManaged, kDevice };
   Kind kind = kHost;
   int ordinal = 0;
-  CUcontext context = nullptr;  // Null for memory that belongs to none.
+  CUcontext context = nullptr;       // Null for memory that belongs to none.
   uint64_t bytes_left = UINT64_MAX;  // To the end of its allocation, where that is known.
 
   bool on_gpu() const { return kind == kManaged || kind == kDevice; }

@@ -73,7 +73,8 @@ Watchdog::~Watchdog() {
 
 void Watchdog::Watch(CUcontext context) {
   std::unique_lock lock(mutex_);
-  while (!wake_.wait_for(lock, relaxed_ ? kRelaxedInterval : kInterval, [&] { return stopping_; })) {
+  while (
+      !wake_.wait_for(lock, relaxed_ ? kRelaxedInterval : kInterval, [&] { return stopping_; })) {
     const CUresult answer = Poll(context);
     if (!ShowsDeadContext(answer)) continue;
     const int64_t seen_ns = MonotonicNanos();

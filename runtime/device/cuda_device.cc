@@ -56,7 +56,8 @@ class CudaDevice final : public Device {
     const auto capturing = [](CUstream stream) {
       CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
       const CUresult result = cu().cuStreamIsCapturing(stream, &status);
-      return status != CU_STREAM_CAPTURE_STATUS_NONE || result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+      return status != CU_STREAM_CAPTURE_STATUS_NONE ||
+             result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     };
     return capturing(stream_) || absl::c_any_of(others_, capturing);
   }
@@ -78,8 +79,8 @@ class CudaDevice final : public Device {
     CUstream on = order.device_area_on_gpu ? stream_ : gpu_.side_stream();
     RETURN_IF_ERROR(JoinInto(on));
     RETURN_IF_ERROR(SetSpans(order, on));
-    const CUdeviceptr area = order.device_area_on_gpu ? Address(order.device_area)
-                                                      : order.pin.ForGpu(order.device_area);
+    const CUdeviceptr area =
+        order.device_area_on_gpu ? Address(order.device_area) : order.pin.ForGpu(order.device_area);
     RETURN_IF_ERROR(copier_.QueueCopy(area, order.outdated_mark, on));
     if (!order.device_area_on_gpu) RETURN_IF_ERROR(QueueLargeEntries(order, on));
 
@@ -157,7 +158,8 @@ class CudaDevice final : public Device {
     for (int i = 0; i < order.state.size(); ++i) {
       const Region& region = order.state.regions[i];
       if (!region.on_gpu || order.state.IsAlias(i) || !ByCopyEngine(region, order)) continue;
-      RETURN_IF_ERROR(QueueToHost(order.device_area + region.offset, region.data, region.bytes, on));
+      RETURN_IF_ERROR(
+          QueueToHost(order.device_area + region.offset, region.data, region.bytes, on));
     }
     return absl::OkStatus();
   }

@@ -48,10 +48,10 @@ absl::Status Supervise(int argc, char* const* argv) {
   execv(command.c_str(), const_cast<char* const*>(arguments.data()));
   const int beside_error = errno;
   execvp("relight", const_cast<char* const*>(arguments.data()));
-  return ExitError(kExitEnvironment,
-                   absl::StrCat("cannot start the supervisor ", command, ": ",
-                                std::strerror(beside_error),
-                                ". Keep bin/ beside the library's lib/, or put relight on PATH."));
+  return ExitError(
+      kExitEnvironment,
+      absl::StrCat("cannot start the supervisor ", command, ": ", std::strerror(beside_error),
+                   ". Keep bin/ beside the library's lib/, or put relight on PATH."));
 }
 
 }  // namespace relight

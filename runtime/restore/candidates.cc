@@ -77,16 +77,18 @@ absl::Status Candidates::MayStartOver(const std::string& dir,
   if (plan_.has_resume_step() && ordered_.empty() && plan_.resume_step() != 0) {
     std::set<int64_t> steps;
     for (const Candidate& checkpoint : listing_->candidates) steps.insert(checkpoint.id.step());
-    return ExitError(kExitBadCheckpoint,
-                     absl::StrCat(dir, " has no checkpoint of step ", plan_.resume_step(), "; it has ",
-                                  steps.empty() ? "none" : absl::StrJoin(steps, ", ")));
+    return ExitError(
+        kExitBadCheckpoint,
+        absl::StrCat(dir, " has no checkpoint of step ", plan_.resume_step(), "; it has ",
+                     steps.empty() ? "none" : absl::StrJoin(steps, ", ")));
   }
   if (plan_.has_resume_step() && ordered_.empty()) return absl::OkStatus();
   if (!listing_->candidates.empty()) return NoneVerifiesError(dir, passed_over);
   if (listing_->mirror_problem.ok()) return absl::OkStatus();
   return ExitError(kExitEnvironment,
-                   absl::StrCat(dir, " has no checkpoint, and the mirror, which may have one, is out "
-                                     "of reach: ",
+                   absl::StrCat(dir,
+                                " has no checkpoint, and the mirror, which may have one, is out "
+                                "of reach: ",
                                 listing_->mirror_problem.message()));
 }
 

@@ -39,7 +39,8 @@ absl::Status Restorer::TryEach(absl::FunctionRef<absl::Status()> attempt) {
     if (candidate_.slot != nullptr) {
       damaged_slots_.push_back(candidate_.slot);
     } else {
-      highest_checkpoint_passed_over_ = std::max(highest_checkpoint_passed_over_, candidate_.id.step());
+      highest_checkpoint_passed_over_ =
+          std::max(highest_checkpoint_passed_over_, candidate_.id.step());
     }
     saved_.reset();
     frozen_.reset();
@@ -114,8 +115,8 @@ absl::Status Restorer::RestoreAgain(TrackedState& tracked, const std::string& fi
                                     uint64_t frozen_id, Gpu* gpu) {
   const absl::Status loaded = Load(tracked, fingerprint, frozen_id, gpu);
   if (loaded.ok() || ExitCodeOf(loaded, 0) != 0) return loaded;
-  return ExitError(kExitBadCheckpoint, absl::StrCat(candidate_.Name(), " could not be read again: ",
-                                                    loaded.message()));
+  return ExitError(kExitBadCheckpoint,
+                   absl::StrCat(candidate_.Name(), " could not be read again: ", loaded.message()));
 }
 
 absl::Status Restorer::Load(TrackedState& tracked, const std::string& fingerprint,

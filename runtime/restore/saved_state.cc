@@ -31,7 +31,8 @@ class SavedSnapshot final : public SavedState {
     ASSIGN_OR_RETURN(const std::vector<Scan> scans,
                      CopyAndScan(gpu != nullptr ? gpu : holder_, moves));
     for (size_t i = 0; i < moves.size(); ++i) {
-      if (scans[i].sum != moves[i].from.sum) return ChecksumError(state().entries(targets[i].entry));
+      if (scans[i].sum != moves[i].from.sum)
+        return ChecksumError(state().entries(targets[i].entry));
     }
     return absl::OkStatus();
   }

@@ -27,8 +27,8 @@ absl::Status PlantNan(Device& device, const StateView& view) {
       continue;
     }
     const auto use = device.gpu()->Use();
-    RETURN_IF_ERROR(CU(
-        cuMemsetD8Async(Address(region.data), kNanInEveryType, bytes, device.gpu()->side_stream())));
+    RETURN_IF_ERROR(CU(cuMemsetD8Async(Address(region.data), kNanInEveryType, bytes,
+                                       device.gpu()->side_stream())));
   }
   if (!planted) Say("warning: cannot inject nan: no finite floating-point tensor is tracked");
   return device.Synchronize();
@@ -37,7 +37,8 @@ absl::Status PlantNan(Device& device, const StateView& view) {
 }  // namespace
 
 Drills::Drills(const pb::ToWorker::Plan& plan) {
-  for (const pb::Injection& injection : plan.injections()) by_step_.emplace(injection.step(), injection);
+  for (const pb::Injection& injection : plan.injections())
+    by_step_.emplace(injection.step(), injection);
 }
 
 absl::Status Drills::Fire(int64_t step, Link& link, Device& device, TrackedState& tracked) {

@@ -70,10 +70,10 @@ Loop::Next Loop::NextEpoch(int64_t total) {
   }
   if (over_) return std::nullopt;
   if (replaying_) {
-    return ExitError(kExitBadCheckpoint,
-                     absl::StrCat("the saved state stands in inner loop ",
-                                  heading_.position().loop() + 1, " of its epoch, but the epoch ran ",
-                                  inner_loops_, " this time"));
+    return ExitError(
+        kExitBadCheckpoint,
+        absl::StrCat("the saved state stands in inner loop ", heading_.position().loop() + 1,
+                     " of its epoch, but the epoch ran ", inner_loops_, " this time"));
   }
   if (in_batch_) RETURN_IF_ERROR(LeaveBatches());
   if (inner_loops_ == 0) CountStep();  // With no inner loop, the epoch is the step.

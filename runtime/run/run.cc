@@ -89,9 +89,10 @@ absl::Status Run::Track(const relight_tensor& tensor) {
   ASSIGN_OR_RETURN(const PointerInfo where, Locate(tensor.data));
   if (where.on_gpu() && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(&where));
   if (where.kind == PointerInfo::kDevice && where.ordinal != device_->gpu()->device()) {
-    return ExitError(kExitUsage, absl::StrCat("cannot track ", Quoted(tensor.name), ": it is on GPU ",
-                                              where.ordinal, ", but this run trains on GPU ",
-                                              device_->gpu()->device()));
+    return ExitError(
+        kExitUsage,
+        absl::StrCat("cannot track ", Quoted(tensor.name), ": it is on GPU ", where.ordinal,
+                     ", but this run trains on GPU ", device_->gpu()->device()));
   }
   return tracked_.Track(tensor, where);
 }

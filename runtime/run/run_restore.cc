@@ -59,7 +59,8 @@ absl::Status Run::Restore(const std::function<bool()>& is_done) {
     heading_.set_finished(saved.finished());
     heading_.set_goal(saved.goal());
     start.tier = source->tier;
-    if (source->slot != nullptr) start.last_checkpoint_ns = source->slot->label().last_checkpoint_ns;
+    if (source->slot != nullptr)
+      start.last_checkpoint_ns = source->slot->label().last_checkpoint_ns;
   }
   last_boundary_ = start.id;
   first_step_ = start.id.step();

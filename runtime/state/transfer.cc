@@ -24,7 +24,8 @@ absl::Status RunOnGpu(Gpu& gpu, const std::vector<Move>& moves, std::vector<Scan
     const Region& arrival = ArrivalOf(moves[i]);
     if (from.bytes == 0) continue;
     if (from.on_gpu != arrival.on_gpu) {
-      RETURN_IF_ERROR((to.on_gpu ? QueueToGpu : QueueToHost)(to.data, from.data, from.bytes, stream));
+      RETURN_IF_ERROR(
+          (to.on_gpu ? QueueToGpu : QueueToHost)(to.data, from.data, from.bytes, stream));
     }
     if (!arrival.on_gpu) continue;
     const bool copied = from.on_gpu && to.data != nullptr;

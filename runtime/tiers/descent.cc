@@ -39,7 +39,8 @@ absl::Status CopyToHost(const Slot& from, Slot& to, Gpu& gpu) {
   RETURN_IF_ERROR(QueueToHost(to.data() + target.device_area, (*from.buffer()->memory)->data(),
                               source.device_bytes, stream));
   std::memcpy(RecordsOf(to.data()), RecordsOf(from.data()), source.entries * sizeof(EntryRecord));
-  std::memcpy(to.data() + target.state_offset, from.data() + source.state_offset, source.state_bytes);
+  std::memcpy(to.data() + target.state_offset, from.data() + source.state_offset,
+              source.state_bytes);
   std::memcpy(to.data() + target.host_area, from.data() + source.host_area, source.host_bytes);
   RETURN_IF_ERROR(CU(cuStreamWriteValue64(stream, to.pin().ForGpu(&to.header().commit.mark),
                                           target.ticket, CU_STREAM_WRITE_VALUE_DEFAULT)));

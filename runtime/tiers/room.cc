@@ -57,7 +57,8 @@ void ApplyLimits(const std::string& root, const CgroupFiles& files, std::string 
     if (const std::optional<uint64_t> limit = Field(dir + files.limit)) {
       uint64_t used = Field(dir + files.usage).value_or(0);
       for (const char* cache : {"inactive_file ", "active_file "}) {
-        used = Less(used, Field(dir + "/memory.stat", absl::StrCat(files.prefix, cache)).value_or(0));
+        used =
+            Less(used, Field(dir + "/memory.stat", absl::StrCat(files.prefix, cache)).value_or(0));
       }
       memory = {std::min(memory.total, *limit), std::min(memory.available, Less(*limit, used))};
     }

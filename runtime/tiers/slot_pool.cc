@@ -48,8 +48,8 @@ std::vector<Slot*> SlotPool::Select(const std::function<bool(const Slot&)>& want
 Slot* SlotPool::Latest(pb::Tier tier) const {
   // A slot's label changes while the background thread fills it.
   return LatestOf(Select([&](const Slot& slot) {
-    return slot.tier() == tier && (slot.content == Slot::kGood || slot.holds == 0 ||
-                                   tier == pb::DEVICE);
+    return slot.tier() == tier &&
+           (slot.content == Slot::kGood || slot.holds == 0 || tier == pb::DEVICE);
   }));
 }
 
@@ -58,14 +58,16 @@ Slot* SlotPool::Latest(const DeviceBuffer& buffer) const {
 }
 
 bool SlotPool::HasGood(pb::Tier tier) const {
-  return absl::c_any_of(
-      slots_, [&](const auto& slot) { return slot->tier() == tier && slot->content == Slot::kGood; });
+  return absl::c_any_of(slots_, [&](const auto& slot) {
+    return slot->tier() == tier && slot->content == Slot::kGood;
+  });
 }
 
 bool SlotPool::IsHeld(const Slot& slot) const {
   if (slot.buffer() == nullptr) return slot.holds > 0;
-  return absl::c_any_of(
-      slots_, [&](const auto& other) { return other->buffer() == slot.buffer() && other->holds > 0; });
+  return absl::c_any_of(slots_, [&](const auto& other) {
+    return other->buffer() == slot.buffer() && other->holds > 0;
+  });
 }
 
 bool SlotPool::HasDevice(const SnapshotSize& size) const {
@@ -99,8 +101,9 @@ void SlotPool::ProvideDevice(const SnapshotSize& size, Gpu& gpu) {
         count > 0 && limits_.leave_room_for_standby ? StandbyGpuBytes(gpu, DeviceBytes()) : 0;
     const uint64_t room = GpuRoom(gpu);
     const bool standby_fits = kept_free <= room;
-    absl::Status added = absl::ResourceExhaustedError(absl::StrCat(
-        "it takes ", FormatBytes(size.device_bytes), ", and ", FormatBytes(room), " can be spared"));
+    absl::Status added =
+        absl::ResourceExhaustedError(absl::StrCat("it takes ", FormatBytes(size.device_bytes),
+                                                  ", and ", FormatBytes(room), " can be spared"));
     if (size.device_bytes + (standby_fits ? kept_free : 0) <= room) added = AddBuffer(size, gpu);
     device_full_ = !added.ok();
     if (device_full_ && count == 0) {
@@ -163,7 +166,8 @@ Slot* SlotPool::ClaimDevice(const SnapshotSize& size, bool backed) {
     if (occupant != nullptr && occupant == latest && others.empty() && !backed) continue;
     // The host overwrites a slot's own memory at once, so it must be spent, or have no stand-in.
     if (slot->content != Slot::kEmpty) {
-      const bool alone = Select([&](const Slot& s) { return s.buffer() == slot->buffer(); }).size() == 1;
+      const bool alone =
+          Select([&](const Slot& s) { return s.buffer() == slot->buffer(); }).size() == 1;
       const bool covered = backed || absl::c_any_of(others, [](const Slot* other) {
                              return other->content == Slot::kGood;
                            });
@@ -202,9 +206,10 @@ Slot* SlotPool::GrowHost(const SnapshotSize& size) {
   if (host_full_) return nullptr;
   const uint64_t bytes = SlotLayout(size, false).end;
   // Slots that are still being touched will take their share.
-  const uint64_t promised = bytes * absl::c_count_if(slots_, [](const auto& slot) {
-    return slot->tier() == pb::HOST && slot->holds > 0 && slot->content != Slot::kGood;
-  });
+  const uint64_t promised =
+      bytes * absl::c_count_if(slots_, [](const auto& slot) {
+        return slot->tier() == pb::HOST && slot->holds > 0 && slot->content != Slot::kGood;
+      });
   const uint64_t room = HostRoom();
   absl::StatusOr<Slot*> added = absl::ResourceExhaustedError(
       absl::StrCat("it takes ", FormatBytes(bytes), ", and ", FormatBytes(room), " can be spared"));
@@ -219,8 +224,9 @@ Slot* SlotPool::GrowHost(const SnapshotSize& size) {
 
 bool SlotPool::HostPossible(const SnapshotSize& size) const {
   return (!host_full_ && limits_.host_slots.value_or(1) > 0) ||
-         absl::c_any_of(slots_,
-                        [&](const auto& slot) { return slot->tier() == pb::HOST && slot->Fits(size); });
+         absl::c_any_of(slots_, [&](const auto& slot) {
+           return slot->tier() == pb::HOST && slot->Fits(size);
+         });
 }
 
 bool SlotPool::IsOutgrown(const Slot& slot, const SnapshotSize& size) const {

@@ -24,9 +24,9 @@ double Seconds(uint64_t from_ns, uint64_t to_ns) {
 }  // namespace
 
 void ReportNonFinite(std::string_view entry, int64_t step) {
-  pb::Fault fault = MakeFault(
-      pb::NON_FINITE, absl::StrCat("NaN or infinity appeared in ",
-                                   entry.empty() ? "a tracked tensor" : Quoted(entry)));
+  pb::Fault fault =
+      MakeFault(pb::NON_FINITE, absl::StrCat("NaN or infinity appeared in ",
+                                             entry.empty() ? "a tracked tensor" : Quoted(entry)));
   fault.set_step(std::max<int64_t>(step, 0));
   ReportFault(std::move(fault));
 }
@@ -72,7 +72,8 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, bool over
       {tracked_.changing(), tracked_.version(), label.ticket, slot.pin(), &slot.header().commit,
        RecordsOf(slot.data()),
        on_gpu ? (*slot.buffer()->memory)->data() : slot.data() + slot.label().device_area, on_gpu,
-       outdated != nullptr ? outdated->pin().ForGpu(&outdated->header().commit.mark) : 0, overlap}));
+       outdated != nullptr ? outdated->pin().ForGpu(&outdated->header().commit.mark) : 0,
+       overlap}));
   slot.content = Slot::kComing;
   const int64_t now_ns = MonotonicNanos();
   queued_.push_back({&slot, tracked_.entries_version(), began_ns,
@@ -141,12 +142,13 @@ void Snapshotter::Committed(const Queued& queued) {
   const double copy_seconds = by_gpu ? Seconds(commit.began_ns, commit.ended_ns) : 0;
   double held_seconds = copy_seconds;
   if (queued.overlap) {
-    held_seconds = std::max(kLeastShareOfOverlap * copy_seconds,
-                            commit.awaited_ns == 0 ? 0 : Seconds(commit.awaited_ns, commit.ended_ns));
+    held_seconds =
+        std::max(kLeastShareOfOverlap * copy_seconds,
+                 commit.awaited_ns == 0 ? 0 : Seconds(commit.awaited_ns, commit.ended_ns));
   }
   if (std::exchange(timed_tier_, slot.tier()) != slot.tier()) interval_.Forget();
   interval_.Measured({slot.label().step, by_gpu ? commit.began_ns : queued.began_ns,
-                  held_seconds + queued.host_seconds});
+                      held_seconds + queued.host_seconds});
 
   // At powers of two, so that the journal stays small.
   if (++committed_; committed_ < 4 || (committed_ & (committed_ - 1)) != 0) return;

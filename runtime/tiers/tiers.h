@@ -78,7 +78,7 @@ class Tiers {
   bool warm_ = false;
   bool standby_judged_ = false;
   bool device_is_needed_ = false;  // It alone holds the final state.
-  Slot* pinned_ = nullptr;  // The older state for a fault that comes back.
+  Slot* pinned_ = nullptr;         // The older state for a fault that comes back.
 };
 
 }  // namespace relight

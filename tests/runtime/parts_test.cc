@@ -37,7 +37,8 @@ TEST(Errors, ExactlyTheDocumentedOnesAreSticky) {
 
 TEST(Checksum, SeesEveryFlippedBitAndSwappedWord) {
   std::mt19937_64 random(Seed());
-  for (std::string bytes : {std::string(203, '\0'), std::string(203, '\xff'), std::string(203, 'r')}) {
+  for (std::string bytes :
+       {std::string(203, '\0'), std::string(203, '\xff'), std::string(203, 'r')}) {
     if (bytes[0] == 'r') std::generate(bytes.begin(), bytes.end(), random);
     const uint64_t sum = Checksum(bytes);
     for (size_t bit = 0; bit < bytes.size() * 8; ++bit) {
@@ -151,7 +152,8 @@ TEST(Room, IsWithinTheTightestCgroupAndCountsItsFileCacheAsFree) {
 
 TEST(Tracking, RefusesWhatItCouldNotSave) {
   float data[4] = {};
-  const auto refusal = [&](void* at, int32_t dtype, std::vector<int64_t> shape, uint64_t bytes_left) {
+  const auto refusal = [&](void* at, int32_t dtype, std::vector<int64_t> shape,
+                           uint64_t bytes_left) {
     PointerInfo where;
     where.bytes_left = bytes_left;
     const absl::Status status = TrackedState().Track(
@@ -161,7 +163,8 @@ TEST(Tracking, RefusesWhatItCouldNotSave) {
   };
   EXPECT_CONTAINS(refusal(nullptr, RELIGHT_F32, {4}, 16), "'w': its address is null");
   EXPECT_CONTAINS(refusal(data, RELIGHT_F32, {2, -2}, 16), "dimension 1 is -2");
-  EXPECT_CONTAINS(refusal(data, RELIGHT_F32, {5}, 16), "takes 20 bytes, but its allocation has only 16");
+  EXPECT_CONTAINS(refusal(data, RELIGHT_F32, {5}, 16),
+                  "takes 20 bytes, but its allocation has only 16");
   EXPECT_CONTAINS(refusal(data, 99, {4}, 16), "99");
   EXPECT_CONTAINS(refusal(data, RELIGHT_F32, {INT64_MAX, INT64_MAX}, 16), "'w'");
 }

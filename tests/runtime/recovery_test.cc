@@ -38,10 +38,10 @@ INSTANTIATE_TEST_SUITE_P(, Recovery, ::testing::ValuesIn(kBackends),
                          [](const auto& info) { return info.param.name; });
 
 TEST_P(Recovery, EveryKindOfFaultEndsWithTheSameBits) {
-  const Trained trained =
-      training_.Run("steps=150 moments=100 frozen=3",
-                    {{"RELIGHT_INJECT", "illegal_address@21,illegal_instruction@41,"
-                                        "misaligned_address@61,segv@81,kill@101,nan@121"}});
+  const Trained trained = training_.Run("steps=150 moments=100 frozen=3",
+                                        {{"RELIGHT_INJECT",
+                                          "illegal_address@21,illegal_instruction@41,"
+                                          "misaligned_address@61,segv@81,kill@101,nan@121"}});
   ASSERT_EQ(trained.exit_code, 0) << trained;
   EXPECT_EQ(trained.digest, training_.Undisturbed("steps=150 moments=100 frozen=3"));
 
@@ -55,7 +55,8 @@ TEST_P(Recovery, EveryKindOfFaultEndsWithTheSameBits) {
   for (size_t i = 0; i < kinds.size(); ++i) {
     const int64_t step = 21 + 20 * i;
     EXPECT_EQ(faults[i].kind(), kinds[i]) << trained;
-    EXPECT_TRUE(kinds[i] == pb::NON_FINITE ? faults[i].step() >= step : faults[i].step() == step) << trained;
+    EXPECT_TRUE(kinds[i] == pb::NON_FINITE ? faults[i].step() >= step : faults[i].step() == step)
+        << trained;
     EXPECT_GT(restores[i + 1].id().step(), 0) << trained;
     EXPECT_LE(restores[i + 1].id().step(), step);
   }
@@ -82,7 +83,8 @@ TEST_P(Recovery, AFaultAfterTheLoopRunsOnlyThatCodeAgain) {
 }
 
 TEST_P(Recovery, KeepsEveryKthStepThroughAFaultRightBehindIt) {
-  const Trained trained = training_.Run("--keep-every=15 --keep-last=1", {{"RELIGHT_INJECT", "kill@30"}});
+  const Trained trained =
+      training_.Run("--keep-every=15 --keep-last=1", {{"RELIGHT_INJECT", "kill@30"}});
   EXPECT_EQ(training_.Faults().size(), 1U) << trained;
   EXPECT_EQ(training_.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
 }
@@ -91,7 +93,8 @@ TEST(Faults, TwentyInOneRun) {
   for (const char* backend : {"", "gpu"}) {
     const Training training(absl::StrCat("steps=220 ", backend));
     std::string faults;
-    for (int i = 1; i <= 20; ++i) absl::StrAppend(&faults, i % 2 ? "illegal_address@" : "kill@", 10 * i, ",");
+    for (int i = 1; i <= 20; ++i)
+      absl::StrAppend(&faults, i % 2 ? "illegal_address@" : "kill@", 10 * i, ",");
     const Trained trained = training.Run("", {{"RELIGHT_INJECT", faults}});
     EXPECT_EQ(training.Faults().size(), 20U) << trained;
     EXPECT_EQ(trained.digest, training.Undisturbed());
@@ -107,7 +110,8 @@ TEST(Faults, KillsOfTheWholeTreeAtRandomMomentsLoseNothing) {
       // Far too slow to finish, so that each kill hits a live run.
       Child child(training.Command("step_us=2000"), Training::Variables());
       if (kills % 3 != 0) {
-        ASSERT_TRUE(Eventually([&] { return training.Restores().size() > restores; })) << child.err();
+        ASSERT_TRUE(Eventually([&] { return training.Restores().size() > restores; }))
+            << child.err();
       }
       std::this_thread::sleep_for(std::chrono::microseconds(random() % 80'000));
       if (kills == 11) {
@@ -125,7 +129,8 @@ TEST(Faults, KillsOfTheWholeTreeAtRandomMomentsLoseNothing) {
 TEST(Faults, ADamagedSnapshotIsPassedOverForAnOlderOne) {
   const Training training("--snapshot-every=1");
   const Trained trained = training.Run("damage_newest=30");
-  EXPECT_CONTAINS(trained.err, "the host snapshot of step 30: 'weights' does not match its checksum");
+  EXPECT_CONTAINS(trained.err,
+                  "the host snapshot of step 30: 'weights' does not match its checksum");
   EXPECT_CONTAINS(trained.out, "restored 29\n");
   EXPECT_EQ(trained.digest, training.Undisturbed());
 }
@@ -148,7 +153,7 @@ TEST(Faults, WithEveryStateDamagedTheRunStartsOverInACleanProcess) {
 
 TEST(Faults, ADeadContextIsFoundWhateverTheTrainerDoesAboutIt) {
   const std::pair<const char*, const char*> reactions[] = {
-      {"check", "sync() at a.cu:7"},     {"library", "gemm() at a.cu:8"}, {"exit", "exit()"},
+      {"check", "sync() at a.cu:7"},      {"library", "gemm() at a.cu:8"}, {"exit", "exit()"},
       {"throw", "an uncaught exception"}, {"abort", "watchdog"},           {"ignore", "watchdog"}};
   const std::string undisturbed = Training("gpu").Undisturbed();
   for (const auto& [reaction, noticed_by] : reactions) {
@@ -162,7 +167,8 @@ TEST(Faults, ADeadContextIsFoundWhateverTheTrainerDoesAboutIt) {
     // On a busy machine the watchdog may be first, or too late for an abort.
     if (faults[0].kind() == pb::CRASH && reaction == std::string("abort")) continue;
     EXPECT_EQ(faults[0].kind(), pb::CONTEXT_FAULT) << trained;
-    EXPECT_TRUE(Contains(faults[0].noticed_by(), noticed_by) || Contains(faults[0].noticed_by(), "watchdog"));
+    EXPECT_TRUE(Contains(faults[0].noticed_by(), noticed_by) ||
+                Contains(faults[0].noticed_by(), "watchdog"));
   }
 }
 
@@ -183,14 +189,15 @@ TEST(Faults, ASkippedStepStaysSkipped) {
   const Training training("--snapshot-every=5 --skip-budget=1 chatty");
   const Trained trained = training.Run("", {{"RELIGHT_INJECT", "segv@27!,kill@29"}});
   EXPECT_EQ(trained.exit_code, 0) << trained;
-  EXPECT_CONTAINS(trained.out, "step 26\nstep 28\nrestored 25\nstep 25\nstep 26\nstep 28\nstep 29\n");
+  EXPECT_CONTAINS(trained.out,
+                  "step 26\nstep 28\nrestored 25\nstep 25\nstep 26\nstep 28\nstep 29\n");
 }
 
 TEST(Faults, AStandbyTakesOverAndItsRehearsalLeavesNoTrace) {
   for (const char* backend : {"", "gpu"}) {
     const Training training(absl::StrCat("steps=400 ", backend));
-    const Trained trained =
-        training.Run("--standby=true step_us=2000", {{"RELIGHT_INJECT", "illegal_address@150,kill@300"}});
+    const Trained trained = training.Run("--standby=true step_us=2000",
+                                         {{"RELIGHT_INJECT", "illegal_address@150,kill@300"}});
     EXPECT_EQ(training.Faults().size(), 2U) << trained;
     EXPECT_CONTAINS(ReadFile(training.dir() + "/journal.jsonl"), "\"from_standby\":true");
     EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
@@ -209,7 +216,8 @@ TEST(Faults, AStepThatNeverEndsStillLandsTheStateThatOnlyTheGpuHolds) {
 
 TEST(Memory, WithoutRoomOnTheGpuOneLineSaysSoAndTheHostServes) {
   const Training training("gpu");
-  const Trained trained = training.Run("", {{"FAKE_GPU_BYTES", "100000000"}, {"RELIGHT_INJECT", "kill@40"}});
+  const Trained trained =
+      training.Run("", {{"FAKE_GPU_BYTES", "100000000"}, {"RELIGHT_INJECT", "kill@40"}});
   EXPECT_CONTAINS(trained.err, "no snapshot in GPU memory");
   EXPECT_EQ(training.Restores().back().tier(), pb::HOST) << trained;
   EXPECT_EQ(trained.digest, training.Undisturbed());
@@ -218,7 +226,8 @@ TEST(Memory, WithoutRoomOnTheGpuOneLineSaysSoAndTheHostServes) {
 TEST(Memory, ATrainerWhosePeakComesLateGetsOurBuffers) {
   // It fits with 1 MB to spare, and each buffer takes 2 MB.
   const Training training("gpu width=500000 steps=12");
-  const Trained trained = training.Run("allocate=8 allocate_bytes=596500000", {{"FAKE_GPU_BYTES", "600000000"}});
+  const Trained trained =
+      training.Run("allocate=8 allocate_bytes=596500000", {{"FAKE_GPU_BYTES", "600000000"}});
   ASSERT_EQ(training.Faults().size(), 1U) << trained;
   EXPECT_EQ(training.Faults()[0].kind(), pb::DEVICE_OOM);
   EXPECT_GT(training.Restores().back().id().step(), 0);

@@ -78,7 +78,8 @@ TEST(Ends, ASignalNeverFallsThroughToTheCodeAfterTheLoopEvenByBreak) {
 TEST(Ends, FreshSetsTheOldStateAside) {
   const Training training;
   ASSERT_EQ(training.Run().exit_code, 0);
-  const Trained fresh = training.Run("steps=20", {{"RELIGHT_FRESH", "1"}, {"RELIGHT_INJECT", "kill@10"}});
+  const Trained fresh =
+      training.Run("steps=20", {{"RELIGHT_FRESH", "1"}, {"RELIGHT_INJECT", "kill@10"}});
   EXPECT_EQ(fresh.digest, training.Undisturbed("steps=20")) << fresh;
   EXPECT_EQ(training.Checkpoints(), Steps{20});
   EXPECT_TRUE(Exists(training.dir() + "/set-aside"));
@@ -87,8 +88,10 @@ TEST(Ends, FreshSetsTheOldStateAside) {
 TEST(Resume, AMismatchIsRefusedByNameAndLosesNothing) {
   const Training training("fingerprint=small");
   ASSERT_EQ(training.Run("steps=30").exit_code, 0);
-  const std::pair<const char*, const char*> changes[] = {
-      {"width=1024", "F32[1024]"}, {"extra", "'extra'"}, {"fingerprint=large", "large"}, {"frozen=1", "'base'"}};
+  const std::pair<const char*, const char*> changes[] = {{"width=1024", "F32[1024]"},
+                                                         {"extra", "'extra'"},
+                                                         {"fingerprint=large", "large"},
+                                                         {"frozen=1", "'base'"}};
   for (const auto& [change, named] : changes) {
     const Trained refused = training.Run(change);
     EXPECT_EQ(refused.exit_code, 65) << refused;
@@ -127,7 +130,8 @@ TEST(Resume, FromAChosenStepTheLaterOnesNeverComeBack) {
   EXPECT_EQ(absent.exit_code, 65);
   EXPECT_CONTAINS(absent.err, "no checkpoint of step 25; it has 20, 40, 60");
 
-  const Trained chosen = training.Run("", {{"RELIGHT_RESUME_STEP", "20"}, {"RELIGHT_STOP_AT_STEP", "27"}});
+  const Trained chosen =
+      training.Run("", {{"RELIGHT_RESUME_STEP", "20"}, {"RELIGHT_STOP_AT_STEP", "27"}});
   EXPECT_CONTAINS(chosen.out, "restored 20\n");
   const Trained later = training.Run();
   EXPECT_CONTAINS(later.out, "restored 27\n");
@@ -184,8 +188,9 @@ TEST(Alone, WithoutASupervisorCheckpointsStillResume) {
 }
 
 TEST(CoreDumps, SkipAbortIsTakenOutBeforeCudaStarts) {
-  const Trained trained = Training("gpu alone").Run(
-      "", {{"CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1"}, {"CUDA_COREDUMP_GENERATION_FLAGS", "skip_abort"}});
+  const Trained trained = Training("gpu alone")
+                              .Run("", {{"CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1"},
+                                        {"CUDA_COREDUMP_GENERATION_FLAGS", "skip_abort"}});
   EXPECT_EQ(trained.exit_code, 0) << trained;
   EXPECT_CONTAINS(trained.err, "without the GPU core dump flag skip_abort");
 }

@@ -14,7 +14,8 @@ std::ostream& operator<<(std::ostream& out, const Trained& trained) {
 }
 
 std::vector<std::string> Training::Command(const std::string& more) const {
-  std::vector<std::string> command = absl::StrSplit(arguments_ + " " + more, ' ', absl::SkipEmpty());
+  std::vector<std::string> command =
+      absl::StrSplit(arguments_ + " " + more, ' ', absl::SkipEmpty());
   command.insert(command.begin(), {Built("tests/runtime/trainer/trainer"), "dir=" + dir()});
   return command;
 }
@@ -36,7 +37,8 @@ Trained Training::Run(const std::string& more, const Environment& environment) c
 std::string Training::Undisturbed(const std::string& more) const {
   const Training other(arguments_);
   const Trained trained = other.Run(more);
-  EXPECT_TRUE(trained.exit_code == 0 && !trained.digest.empty() && other.Faults().empty()) << trained;
+  EXPECT_TRUE(trained.exit_code == 0 && !trained.digest.empty() && other.Faults().empty())
+      << trained;
   return trained.digest.empty() ? "none" : trained.digest;
 }
 
@@ -49,7 +51,8 @@ std::vector<int64_t> Training::Checkpoints() const {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(dir() + "/checkpoints", ignored)) {
     const std::string name = entry.path().filename();
-    if (name.rfind("step-", 0) == 0 && entry.path().extension() != ".partial") steps.insert(std::stoll(name.substr(5)));
+    if (name.rfind("step-", 0) == 0 && entry.path().extension() != ".partial")
+      steps.insert(std::stoll(name.substr(5)));
   }
   return {steps.begin(), steps.end()};
 }

@@ -57,11 +57,13 @@ CUresult CopyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stre
     if (!pageable && end + bytes > start + size) return CUDA_ERROR_INVALID_VALUE;
   }
   if (Gpu().KindOf(from) == Memory::kPageable) {
-    return Gpu().Queue(stream, [to, staged = std::string(static_cast<char*>(Pointer(from)), bytes)] {
-      staged.copy(static_cast<char*>(Pointer(to)), staged.size());
-    });
+    return Gpu().Queue(stream,
+                       [to, staged = std::string(static_cast<char*>(Pointer(from)), bytes)] {
+                         staged.copy(static_cast<char*>(Pointer(to)), staged.size());
+                       });
   }
-  const CUresult queued = Gpu().Queue(stream, [=] { std::memcpy(Pointer(to), Pointer(from), bytes); });
+  const CUresult queued =
+      Gpu().Queue(stream, [=] { std::memcpy(Pointer(to), Pointer(from), bytes); });
   return Gpu().KindOf(to) == Memory::kPageable ? Gpu().Synchronize(stream) : queued;
 }
 
@@ -98,7 +100,8 @@ CUresult Create(CUmemGenericAllocationHandle* handle, size_t bytes, const void*,
   return ftruncate(*handle, bytes) == 0 ? kOk : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult Map(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHandle handle, uint64_t) {
+CUresult Map(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHandle handle,
+             uint64_t) {
   Gpu().Add(address, bytes, Memory::kDevice);
   return mmap(Pointer(address), bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, handle, 0) ==
                  MAP_FAILED
@@ -147,10 +150,10 @@ const std::map<std::string, void*>& Functions() {
       {"cuLaunchHostFunc", Entry([](CUstream stream, void (*function)(void*), void* user) {
          return Gpu().Queue(stream, [=] { function(user); });
        })},
-      {"cuLaunchKernel",
-       Entry([](const char* name, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                CUstream stream,
-                void** arguments) { return Gpu().Queue(stream, BindKernel(name, arguments)); })},
+      {"cuLaunchKernel", Entry([](const char* name, unsigned, unsigned, unsigned, unsigned,
+                                  unsigned, unsigned, unsigned, CUstream stream, void** arguments) {
+         return Gpu().Queue(stream, BindKernel(name, arguments));
+       })},
       {"cuMemAddressFree", Entry([](void* start, size_t bytes) {
          munmap(start, bytes);
          return kOk;
@@ -160,7 +163,8 @@ const std::map<std::string, void*>& Functions() {
        })},
       {"cuMemAlloc", Entry(Allocate)},
       {"cuMemCreate", Entry(Create)},
-      {"cuMemExportToShareableHandle", Entry([](int* out, int handle) { return Give(out, dup(handle)); })},
+      {"cuMemExportToShareableHandle",
+       Entry([](int* out, int handle) { return Give(out, dup(handle)); })},
       {"cuMemFree", Entry(Free)},
       {"cuMemGetAllocationGranularity", Entry([](size_t* out) { return Give(out, 4096); })},
       {"cuMemGetInfo", Entry([](size_t* free, size_t* total) {
@@ -178,7 +182,8 @@ const std::map<std::string, void*>& Functions() {
       {"cuMemImportFromShareableHandle",
        Entry([](uint64_t* out, int fd) { return Give(out, fcntl(fd, F_DUPFD_CLOEXEC, 0)); })},
       {"cuMemMap", Entry(Map)},
-      {"cuMemRelease", Entry([](int handle) { return close(handle) == 0 ? kOk : CUDA_ERROR_INVALID_VALUE; })},
+      {"cuMemRelease",
+       Entry([](int handle) { return close(handle) == 0 ? kOk : CUDA_ERROR_INVALID_VALUE; })},
       {"cuMemSetAccess", Entry(SucceedIfAlive)},
       {"cuMemUnmap", Entry(Forget)},
       {"cuMemcpyAsync", Entry(CopyAsync)},

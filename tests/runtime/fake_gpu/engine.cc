@@ -83,7 +83,8 @@ Memory Engine::KindOf(CUdeviceptr address, CUdeviceptr* start, size_t* bytes) {
 size_t Engine::DeviceBytes() {
   const std::lock_guard lock(mutex_);
   size_t total = 0;
-  for (const auto& [start, range] : ranges_) total += range.second == Memory::kDevice ? range.first : 0;
+  for (const auto& [start, range] : ranges_)
+    total += range.second == Memory::kDevice ? range.first : 0;
   return total;
 }
 

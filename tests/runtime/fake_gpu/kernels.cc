@@ -57,9 +57,10 @@ std::function<void()> BindKernel(const char* name, void** arguments) {
             outdated = Argument<uint64_t*>(arguments, 2)] { Copy(table, base, outdated); };
   }
   if (kernel == "RelightCommit") {
-    return [table = Argument<SpanTable>(arguments, 0), records = Argument<EntryRecord*>(arguments, 1),
-            commit = Argument<Commit*>(arguments, 2),
-            ticket = Argument<uint64_t>(arguments, 3)] { Publish(table, records, commit, ticket); };
+    return
+        [table = Argument<SpanTable>(arguments, 0), records = Argument<EntryRecord*>(arguments, 1),
+         commit = Argument<Commit*>(arguments, 2),
+         ticket = Argument<uint64_t>(arguments, 3)] { Publish(table, records, commit, ticket); };
   }
   if (kernel == "RelightStamp") {
     return [time = Argument<uint64_t*>(arguments, 0)] {

@@ -11,7 +11,8 @@ class Flags {
     for (int i = 1; i < argc; ++i) {
       const std::string argument = argv[i];
       const size_t equals = argument.find('=');
-      values_[argument.substr(0, equals)] = equals == std::string::npos ? "1" : argument.substr(equals + 1);
+      values_[argument.substr(0, equals)] =
+          equals == std::string::npos ? "1" : argument.substr(equals + 1);
     }
   }
 

@@ -10,7 +10,8 @@
 template <typename... Arguments>
 int Machine::Call(const char* name, Arguments... arguments) const {
   int (*function)(Arguments...) = nullptr;
-  reinterpret_cast<int (*)(const char*, void*, int, uint64_t, void*)>(find_)(name, &function, 0, 0, nullptr);
+  reinterpret_cast<int (*)(const char*, void*, int, uint64_t, void*)>(find_)(name, &function, 0, 0,
+                                                                             nullptr);
   return function(arguments...);
 }
 
@@ -25,7 +26,8 @@ Machine::Machine(bool gpu) {
 void* Machine::Allocate(size_t bytes) const {
   if (find_ == nullptr) return std::calloc(1, bytes);
   void* memory = nullptr;
-  if (Call("cuMemAlloc", &memory, bytes) == 2) throw std::runtime_error("CUDA error: out of memory");
+  if (Call("cuMemAlloc", &memory, bytes) == 2)
+    throw std::runtime_error("CUDA error: out of memory");
   return memory;
 }
 
@@ -37,7 +39,9 @@ void Machine::Queue(std::function<void()> work) const {
   Call("cuLaunchHostFunc", stream_, call, static_cast<void*>(new std::function(std::move(work))));
 }
 
-int Machine::Synchronize() const { return find_ == nullptr ? 0 : Call("cuStreamSynchronize", stream_); }
+int Machine::Synchronize() const {
+  return find_ == nullptr ? 0 : Call("cuStreamSynchronize", stream_);
+}
 
 void Machine::QueueIllegalAccess() const {
   Call("cuStreamWriteValue32", stream_, uint64_t{16}, uint32_t{1}, 0U);

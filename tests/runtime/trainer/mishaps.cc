@@ -42,7 +42,8 @@ void ShowWhatAChildInherits() {
     for (const auto& descriptor : std::filesystem::directory_iterator("/proc/self/fd")) {
       std::error_code ignored;
       const std::string target = std::filesystem::read_symlink(descriptor, ignored);
-      inherited += target.find("relight-") == target.find("memfd:") + 6 || target.find("socket:") == 0;
+      inherited +=
+          target.find("relight-") == target.find("memfd:") + 6 || target.find("socket:") == 0;
     }
     struct sigaction action{};
     sigaction(SIGTERM, nullptr, &action);
@@ -62,15 +63,18 @@ void FaultOnGpu(const std::string& reaction, const Machine& machine) {
   if (reaction == "exit") std::exit(1);
   if (reaction == "abort") std::abort();
   if (reaction == "throw") throw std::runtime_error("my own check failed");
-  if (reaction == "check") relight_call_failed(RELIGHT_API_CUDA_RUNTIME, error, nullptr, "sync()", "a.cu", 7);
-  if (reaction == "library") relight_call_failed(RELIGHT_API_CUBLAS, 13, "FAILED", "gemm()", "a.cu", 8);
+  if (reaction == "check")
+    relight_call_failed(RELIGHT_API_CUDA_RUNTIME, error, nullptr, "sync()", "a.cu", 7);
+  if (reaction == "library")
+    relight_call_failed(RELIGHT_API_CUBLAS, 13, "FAILED", "gemm()", "a.cu", 8);
   while (true) pause();
 }
 
 }  // namespace
 
 bool FirstTime(const Flags& flags, const std::string& name) {
-  const int marker = open((flags.Text("dir") + "." + name).c_str(), O_CREAT | O_EXCL | O_WRONLY, 0600);
+  const int marker =
+      open((flags.Text("dir") + "." + name).c_str(), O_CREAT | O_EXCL | O_WRONLY, 0600);
   if (marker < 0) return false;
   close(marker);
   std::printf("mishap %s\n", name.c_str());
@@ -78,7 +82,9 @@ bool FirstTime(const Flags& flags, const std::string& name) {
 }
 
 void CauseMishaps(const Flags& flags, const Machine& machine, int64_t step) {
-  const auto now = [&](const char* name) { return flags.Number(name) == step && FirstTime(flags, name); };
+  const auto now = [&](const char* name) {
+    return flags.Number(name) == step && FirstTime(flags, name);
+  };
   if (now("damage_newest") || now("damage_all")) {
     machine.Synchronize();
     DamageSnapshots(step, flags.Has("damage_newest"));

@@ -57,10 +57,12 @@ void Model::Step(int64_t input) {
   if (history_.size() > 40) history_.resize(counter_ % 20);
 
   machine_.Queue([pause = flags_.Number("step_us", 0)] { usleep(pause); });
-  if (flags_.Has("before_update") && input % flags_.Number("before_update") != 1) run_.BeforeUpdate();
+  if (flags_.Has("before_update") && input % flags_.Number("before_update") != 1)
+    run_.BeforeUpdate();
   machine_.Queue([this, noise = counter_ % 1000, moments = moments_, count = moment_count_] {
     for (int64_t i = 0; i < width_; ++i) {
-      weights_[i] = weights_[i] * 0.999F + static_cast<float>(noise + i % 7) + (base_ != nullptr ? base_[i] : 0);
+      weights_[i] = weights_[i] * 0.999F + static_cast<float>(noise + i % 7) +
+                    (base_ != nullptr ? base_[i] : 0);
     }
     for (int64_t i = 0; i < kOddBytes; ++i) odd_[i] = odd_[i] * 3 + noise + i;
     for (int64_t i = 0; i < count; ++i) moments[i] += weights_[0];
