@@ -33,11 +33,12 @@ Examiner::Examiner(Surroundings& around, const Invocation& invocation, const Run
 
 void Examiner::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
   if (!run_.is_open()) return;
+  records_dir_ = run_.options().dir() + "/diagnosis";
   std::vector<std::string> command = launch.argv;
   if (!launch.program.empty()) command[0] = launch.program;
   pb::ErrandRequest request;
   for (const std::string& word : command) request.mutable_plan_rerun()->add_command(word);
-  request.mutable_plan_rerun()->set_directory(RecordsDir());
+  request.mutable_plan_rerun()->set_directory(records_dir_);
   request.mutable_plan_rerun()->set_device_assert(looked_for == pb::DEVICE_ASSERT);
   const absl::StatusOr<pb::ErrandReply> reply = RunErrand(around_, request, kPlanningLimit);
   if (!reply.ok()) {
@@ -55,8 +56,8 @@ void Examiner::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
 }
 
 std::string Examiner::ReadRerun(const std::string& log, pb::Fault& fault) const {
-  if (!run_.is_open()) return "";
-  const absl::StatusOr<Diagnosis> diagnosis = ReadDiagnosis(RecordsDir(), {log});
+  if (records_dir_.empty()) return "";
+  const absl::StatusOr<Diagnosis> diagnosis = ReadDiagnosis(records_dir_, {log});
   if (!diagnosis.ok()) {
     return HappensInKernels(fault.kind()) ? std::string(diagnosis.status().message()) : "";
   }

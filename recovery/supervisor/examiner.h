@@ -25,12 +25,12 @@ class Examiner {
   void ShowDoctorsFindings();
 
  private:
-  std::string RecordsDir() const { return run_.options().dir() + "/diagnosis"; }
   std::optional<HelperResult> RunDoctor(const std::vector<std::string>& arguments);
 
   Surroundings& around_;
   const Invocation& invocation_;
   const RunDirectory& run_;
+  std::string records_dir_;  // Kept, since the program may yet name another run directory.
 };
 
 }  // namespace relight

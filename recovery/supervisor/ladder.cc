@@ -144,8 +144,11 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
     // A script that exits 0 after a signal has saved, not finished.
     return ExitedWell(attempt) && talk.finished ? Ending::Finished() : Ending::Stopped(stop);
   }
+  if (parts_.run.options().diagnose() &&
+      (ExitedWell(attempt) || Left(worker, Leaving::NOT_REPRODUCED))) {
+    return Ending{Ended::STOPPED, 0, "the diagnostic run ended without a fault"};
+  }
   if (ExitedWell(attempt)) {
-    if (parts_.run.options().diagnose()) return Ending{Ended::STOPPED, 0, "no fault came"};
     // A diagnostic rerun that ran to the end has committed nothing.
     const bool work_is_lost =
         attempt.setup().diagnostic && talk.restored && !talk.restored->finished();

@@ -131,6 +131,13 @@ TEST_F(Library, AFaultThatHidesFromTheDiagnosticRerunStillEndsTheRun) {
   EXPECT_EQ(Attempts(), 5);
 }
 
+TEST_F(Library, DiagnoseRunsOnceAndSavesNothing) {
+  EXPECT_EXIT_CODE(Execute(Relight({"--diagnose"}, Trainer({"crash-at=20"}))), 70);
+  EXPECT_EXIT_CODE(Execute(Relight({"--diagnose"}, Trainer({"checkpoint-every=5"}))), 0);
+  EXPECT_EQ(Attempts(), 2);
+  EXPECT_FALSE(Exists(dir_ / "run/checkpoints"));
+}
+
 TEST_F(Library, SkipsStayWithinTheBudgetAcrossCommands) {
   const Words command = Trainer({"skip-budget=1", "inject=device_assert@10!,device_assert@20!"});
   EXPECT_EXIT_CODE(Execute(command), 70);
