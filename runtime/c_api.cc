@@ -262,6 +262,14 @@ int relight_on_skip(relight_run* run, relight_hook_fn hook, void* user) {
   });
 }
 
+int relight_on_refresh(relight_run* run, relight_hook_fn hook, void* user) {
+  return WithRun(run, {reinterpret_cast<void*>(hook)}, [&] {
+    run->run->tracked().OnRefresh(
+        [run, call = relight::HookOf(hook, user)] { return call(run->loop.step()); });
+    return absl::OkStatus();
+  });
+}
+
 int relight_digest(relight_run* run, uint64_t* digest) {
   return WithRun(run, {digest}, [&]() -> absl::Status {
     ASSIGN_OR_RETURN(*digest, run->run->Digest());

@@ -124,6 +124,11 @@ typedef int (*relight_hook_fn)(void* user, int64_t step);
 int relight_on_restore(relight_run* run, relight_hook_fn hook, void* user);
 int relight_on_skip(relight_run* run, relight_hook_fn hook, void* user);
 
+/* Called just before Relight reads or writes tracked memory: for a snapshot, a restore or a digest.
+ * It may track and untrack, so that state which moves in every step is followed only when that
+ * matters. Returns 0 on success. */
+int relight_on_refresh(relight_run* run, relight_hook_fn hook, void* user);
+
 /* A checksum over the names and bytes of all tracked state. Waits for the stream. */
 int relight_digest(relight_run* run, uint64_t* digest);
 

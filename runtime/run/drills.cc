@@ -14,7 +14,10 @@ namespace relight {
 namespace {
 
 // Into every watched tensor, since a step may overwrite some of them.
-absl::Status PlantNan(Device& device, const StateView& view) {
+absl::Status PlantNan(Device& device, TrackedState& tracked) {
+  RETURN_IF_ERROR(tracked.Refresh());
+  RETURN_IF_ERROR(device.Synchronize());
+  const StateView& view = tracked.changing();
   bool planted = false;
   for (int i = 0; i < view.size(); ++i) {
     const Region& region = view.regions[i];
@@ -52,7 +55,7 @@ absl::Status Drills::Fire(int64_t step, Link& link, Device& device, TrackedState
     const std::string& kind = node.mapped().kind();
     if (kind == "kill") raise(SIGKILL);
     if (kind == "segv") WriteToUnmappedMemory();
-    RETURN_IF_ERROR(kind == "nan" ? PlantNan(device, tracked.changing()) : device.Inject(kind));
+    RETURN_IF_ERROR(kind == "nan" ? PlantNan(device, tracked) : device.Inject(kind));
     while (kind == "hang") pause();
   }
   return absl::OkStatus();

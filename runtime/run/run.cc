@@ -97,9 +97,14 @@ absl::Status Run::Track(const relight_tensor& tensor) {
   return tracked_.Track(tensor, where);
 }
 
+absl::Status Run::Quiesce() {
+  RETURN_IF_ERROR(tracked_.Refresh());
+  return device_->Synchronize();
+}
+
 absl::StatusOr<uint64_t> Run::Digest() {
   if (device_->Capturing()) return ExitError(kExitUsage, "no digest can be taken during a capture");
-  RETURN_IF_ERROR(device_->Synchronize());
+  RETURN_IF_ERROR(Quiesce());
   RETURN_IF_ERROR(tracked_.Gather());
   ASSIGN_OR_RETURN(const uint64_t changing, DigestOf(device_->gpu(), tracked_.changing()));
   ASSIGN_OR_RETURN(const uint64_t frozen, DigestOf(device_->gpu(), tracked_.frozen()));

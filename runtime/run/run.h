@@ -67,6 +67,8 @@ class Run {
   Run(Link& link, const RunSpec& spec, pb::Options options);
 
   absl::Status UseGpu(const PointerInfo* first_tensor);
+  // After it, tracked memory is up to date and nothing is queued on it.
+  absl::Status Quiesce();
   absl::Status WatchFiniteEntries();
   absl::Status AfterLoad();
   void SayRestored(bool done);

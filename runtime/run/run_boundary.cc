@@ -38,7 +38,7 @@ absl::StatusOr<bool> Run::Arrive(bool last_chance) {
 
 absl::Status Run::Diagnose() {
   const int64_t step = heading_.id().step();
-  RETURN_IF_ERROR(device_->Synchronize());
+  RETURN_IF_ERROR(Quiesce());
   RETURN_IF_ERROR(tracked_.Gather());
   const StateView& view = tracked_.changing();
   ASSIGN_OR_RETURN(const std::vector<Scan> scans, ScanView(device_->gpu(), view));

@@ -36,7 +36,7 @@ absl::Status Run::Restore(const std::function<bool()>& is_done) {
   if (device_->Capturing()) return ExitError(kExitUsage, "the loop cannot begin during a capture");
   if (spec_.uses_cuda && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(nullptr));
   RETURN_IF_ERROR(Saved().status());
-  RETURN_IF_ERROR(device_->Synchronize());
+  RETURN_IF_ERROR(Quiesce());
   ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
   RETURN_IF_ERROR(restorer_->Restore(tracked_, spec_.fingerprint, frozen_id, device_->gpu()));
 
@@ -86,7 +86,7 @@ absl::Status Run::Restore(const std::function<bool()>& is_done) {
 }
 
 absl::Status Run::RestoreAgain() {
-  RETURN_IF_ERROR(device_->Synchronize());
+  RETURN_IF_ERROR(Quiesce());
   ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
   RETURN_IF_ERROR(restorer_->RestoreAgain(tracked_, spec_.fingerprint, frozen_id, device_->gpu()));
   // What the epoch's first lines measured, they measured on the way to this state.

@@ -113,6 +113,11 @@ absl::Status TrackedState::Untrack(std::string_view name) {
   return absl::OkStatus();
 }
 
+absl::Status TrackedState::Refresh() {
+  for (const auto& hook : on_refresh_) RETURN_IF_ERROR(hook());
+  return absl::OkStatus();
+}
+
 void TrackedState::Changed(const Item& item) {
   stale_ = true;
   ++(item.frozen ? frozen_version_ : version_);

@@ -1,6 +1,7 @@
 // What the trainer has asked Relight to keep.
 #pragma once
 
+#include <functional>
 #include <list>
 #include <string>
 #include <string_view>
@@ -26,6 +27,10 @@ class TrackedState {
   absl::Status Track(const relight_tensor& tensor, const PointerInfo& where);
   absl::Status TrackBlob(std::string_view name, const BlobCallbacks& callbacks);
   absl::Status Untrack(std::string_view name);
+
+  // Lets the trainer bring what is tracked up to date. Call it before tracked memory is used.
+  absl::Status Refresh();
+  void OnRefresh(std::function<absl::Status()> hook) { on_refresh_.push_back(std::move(hook)); }
 
   // All but the frozen entries. Its blobs are empty until Gather.
   const StateView& changing();
@@ -64,6 +69,7 @@ class TrackedState {
 
   std::list<Item> items_;  // In the order of tracking.
   absl::flat_hash_map<std::string, std::list<Item>::iterator> by_name_;
+  std::list<std::function<absl::Status()>> on_refresh_;
   uint64_t entries_version_ = 1;
   uint64_t version_ = 1;
   uint64_t frozen_version_ = 0;

@@ -32,8 +32,13 @@ void ReportNonFinite(std::string_view entry, int64_t step) {
 }
 
 absl::Status Snapshotter::Gather(const pb::State& heading) {
-  if (tracked_.shares_memory()) RETURN_IF_ERROR(Settle());
-  const int64_t began_ns = MonotonicNanos();
+  int64_t began_ns = MonotonicNanos();
+  RETURN_IF_ERROR(tracked_.Refresh());
+  if (tracked_.shares_memory()) {
+    const int64_t spent_ns = MonotonicNanos() - began_ns;
+    RETURN_IF_ERROR(Settle());  // That is the step's own time.
+    began_ns = MonotonicNanos() - spent_ns;
+  }
   RETURN_IF_ERROR(tracked_.Gather());
   id_ = heading.id();
   // Two messages in a row read as one.
