@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "absl/strings/strip.h"
 #include "base/message.h"
 #include "proto/json.h"
 
@@ -80,7 +81,7 @@ pb::Fault Judge(const Worker& worker, const std::optional<std::string>& hang) {
   } else {
     const Verdict verdict = FromExit(worker, hang);
     fault.set_kind(verdict.kind);
-    fault.set_error(Line(verdict.evidence));
+    fault.set_error(Line(absl::StripPrefix(verdict.evidence, "relight: ")));
     fault.set_advice(verdict.advice);
     fault.set_scope(Line(ActiveScopes(worker.board())));
   }

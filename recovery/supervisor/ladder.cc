@@ -31,6 +31,14 @@ bool ExitedWell(const Attempt& attempt) {
          !worker.talk().leaving;
 }
 
+void WarnIfCutShort(const Worker& worker, Console& console) {
+  const int64_t total = worker.board().total_steps;
+  const int64_t done = worker.StepsDone().value_or(total);
+  if (worker.talk().finished || done >= total) return;
+  console.Say("warning: the command exited 0, but its training stopped at step ", done, " of ", total,
+              ". If a wrapper hides the trainer's exit code, use `exec` or `set -o pipefail`.");
+}
+
 bool Refused(const Attempt& attempt) {
   const Worker& worker = attempt.worker();
   const Worker::Talk& talk = worker.talk();
@@ -77,6 +85,9 @@ Ending Ladder::Climb() {
       parts_.around.console.Say("the standby could not take over; starting a new worker");
       continue;
     }
+    // Every snapshot proved damaged, and it has thrown them away.
+    const bool starts_over = Left(attempt.worker(), Leaving::NEEDS_COLD_START);
+    if (!std::exchange(started_over_, starts_over) && starts_over) continue;
     if (auto ending = AnswerFailure(attempt, progressed)) return *std::move(ending);
   }
   return Ending::Stopped(stop);
@@ -152,7 +163,10 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
     // A diagnostic rerun that ran to the end has committed nothing.
     const bool work_is_lost =
         attempt.setup().diagnostic && talk.restored && !talk.restored->finished();
-    if (!work_is_lost) return Ending::Finished();
+    if (!work_is_lost) {
+      WarnIfCutShort(worker, parts_.around.console);
+      return Ending::Finished();
+    }
   } else if (Refused(attempt)) {
     const int code = talk.refusal->exit_code();
     return Ending{Ended::FAILED, code > 0 && code < 256 ? code : 1, talk.refusal->message()};

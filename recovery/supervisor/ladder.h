@@ -32,6 +32,7 @@ class Ladder {
   Parts& parts_;
   ScriptRun script_;
   int attempts_ = 0;
+  bool started_over_ = false;
   int attempts_without_progress_ = 0;
   PolicyState policy_;
   Decision::Action next_ = Decision::kRestart;

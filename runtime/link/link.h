@@ -29,7 +29,7 @@ class Link {
   virtual void Note(const pb::FromWorker& note, const std::vector<int>& descriptors) = 0;
   void Note(const pb::FromWorker& note) { Note(note, {}); }
 
-  // The answer to the outstanding Save, once.
+  // The next answer to a Save.
   virtual std::optional<pb::ToWorker::Saved> TakeSaved(bool wait) = 0;
   virtual bool PredecessorGone(bool wait) = 0;
   virtual void RunClosed() {}

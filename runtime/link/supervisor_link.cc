@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <mutex>
 #include <utility>
 
@@ -51,8 +52,11 @@ class SupervisorLink final : public Link {
 
   std::optional<pb::ToWorker::Saved> TakeSaved(bool wait) override {
     std::unique_lock lock(mutex_);
-    news_.wait(lock, [&] { return !wait || saved_.has_value(); });
-    return std::exchange(saved_, std::nullopt);
+    news_.wait(lock, [&] { return !wait || !saved_.empty(); });
+    if (saved_.empty()) return std::nullopt;
+    pb::ToWorker::Saved saved = std::move(saved_.front());
+    saved_.pop_front();
+    return saved;
   }
 
   bool PredecessorGone(bool wait) override {
@@ -79,7 +83,7 @@ class SupervisorLink final : public Link {
       }
       const std::lock_guard lock(mutex_);
       if (message.has_saved()) {
-        saved_ = message.saved();
+        saved_.push_back(message.saved());
       } else if (message.has_predecessor_gone()) {
         predecessor_gone_ = true;
       } else {
@@ -99,7 +103,7 @@ class SupervisorLink final : public Link {
   std::condition_variable news_;
   std::optional<pb::ToWorker> reply_;
   std::vector<UniqueFd> reply_descriptors_;
-  std::optional<pb::ToWorker::Saved> saved_;
+  std::deque<pb::ToWorker::Saved> saved_;
   bool predecessor_gone_ = false;
 };
 

@@ -27,13 +27,16 @@ LowerTiers::LowerTiers(Link& link, const std::unique_ptr<Device>& device, SlotPo
 
 void LowerTiers::Collect() {
   background_.Collect(false);
-  if (!awaits_answer_) return;
-  if (const auto saved = link_.TakeSaved(false)) Answered(*saved);
+  while (!unanswered_.empty()) {
+    const std::optional<pb::ToWorker::Saved> saved = link_.TakeSaved(false);
+    if (!saved) return;
+    Answered(*saved);
+  }
 }
 
 void LowerTiers::AwaitDisk() {
   AwaitBackground();
-  while (awaits_answer_) Answered(*link_.TakeSaved(true));
+  while (!unanswered_.empty()) Answered(*link_.TakeSaved(true));
 }
 
 absl::Status LowerTiers::Prepare(Slot& slot, const SnapshotSize& size, Gpu* gpu) {
@@ -166,21 +169,21 @@ void LowerTiers::Handed(const absl::Status& status, Slot* saving) {
     schedule_.Ended(false, 0, MonotonicNanos());
     return;
   }
-  awaits_answer_ = true;
-  saving_ = saving;
-  if (saving_ != nullptr) ++saving_->holds;
+  unanswered_[saving != nullptr ? saving->id() : 0] = saving;
+  if (saving != nullptr) ++saving->holds;
 }
 
 void LowerTiers::Answered(const pb::ToWorker::Saved& saved) {
-  if (saved.slot() != (saving_ != nullptr ? saving_->id() : 0)) return;  // A predecessor's.
-  if (Slot* slot = std::exchange(saving_, nullptr)) {
+  const auto asked = unanswered_.extract(saved.slot());
+  if (!asked) return;  // A predecessor's.
+  if (Slot* slot = asked.mapped()) {
     --slot->holds;
     if (saved.damaged()) {
       slot->Unmark();
       if (slot->content == Slot::kGood) slot->content = Slot::kEmpty;
     }
   }
-  awaits_answer_ = disk_busy_ = false;
+  disk_busy_ = !unanswered_.empty();
   disk_is_good_ |= saved.ok();
   const int64_t now_ns = MonotonicNanos();
   const double seconds = saved.slot() != 0 ? saved.seconds() : (now_ns - save_began_ns_) * 1e-9;

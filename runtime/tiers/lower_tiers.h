@@ -1,6 +1,7 @@
 // Carries snapshots down to host memory and to disk, beside training.
 #pragma once
 
+#include <map>
 #include <memory>
 
 #include "checkpoint/store/store.h"
@@ -60,8 +61,8 @@ class LowerTiers {
 
   bool disk_is_good_;
   bool disk_busy_ = false;
-  bool awaits_answer_ = false;
-  Slot* saving_ = nullptr;
+  // By id, with 0 and null for a checkpoint that this process wrote. A landing can leave several.
+  std::map<uint64_t, Slot*> unanswered_;
   int64_t save_began_ns_ = 0;
   uint64_t demotions_ = 0;  // The background thread's.
   Background background_;

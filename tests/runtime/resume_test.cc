@@ -75,6 +75,15 @@ TEST(Ends, ASignalNeverFallsThroughToTheCodeAfterTheLoopEvenByBreak) {
   EXPECT_EQ(training.Run().digest, training.Undisturbed("signal=-1"));
 }
 
+TEST(Ends, AWrapperThatHidesACrashGetsAWarning) {
+  const Training training;
+  std::vector<std::string> command = training.Command();
+  command.insert(command.begin(), {Built("bin/relight"), "run", "--", "sh", "-c", "\"$@\"; true", "sh"});
+  const Outcome outcome = RunCommand(command, {{"RELIGHT_INJECT", "kill@7"}});
+  EXPECT_EQ(outcome.exit_code, 0);
+  EXPECT_CONTAINS(outcome.err, "stopped at step 7 of 60");
+}
+
 TEST(Ends, FreshSetsTheOldStateAside) {
   const Training training;
   ASSERT_EQ(training.Run().exit_code, 0);
