@@ -45,8 +45,8 @@ Trial WithStandby(const Bench& bench, Job job) {
   return {bench.scratch, job, {{"RELIGHT_STANDBY", "1"}}};
 }
 
-double BareStep(const Bench& bench) {
-  return Mean(Trial(bench.scratch, Bare(kWarmUp + 50)).Values(Record::kStep, kWarmUp));
+double BareStep(const Bench& bench, int64_t steps = 50) {
+  return Mean(Trial(bench.scratch, Bare(kWarmUp + steps)).Values(Record::kStep, kWarmUp));
 }
 
 void Calls(Bench& bench) {
@@ -177,10 +177,12 @@ void AddTakeover(Bench& bench, const Trial& trial, const Job& job, double most) 
 }
 
 void Standby(Bench& bench) {
-  const Job job = Faulty(bench.quick ? 2 : 4, kSetUp, 10);
-  Samples bare = {BareStep(bench)};
+  const Job job = Faulty(bench.quick ? 2 : 5, kSetUp, 10);
+  // A GPU slows down as it warms up, so the bare runs last about as long as a round between faults.
+  constexpr int64_t kSteps = 150;
+  Samples bare = {BareStep(bench, kSteps)};
   const Trial trial = WithStandby(bench, job);
-  bare.push_back(BareStep(bench));
+  bare.push_back(BareStep(bench, kSteps));
   AddTakeover(bench, trial, job, 50);
 
   const std::vector<Record>& faults = trial.records(Record::kFault);

@@ -68,8 +68,8 @@ void Model::Multiply(cublasOperation_t left_op, const float* left, cublasOperati
 
 void Model::LoadBatch(int64_t step) { FillRandom(stream_, activation(0), batch_floats_, step, 1); }
 
-void Model::Forward() {
-  for (int i = 0; i < kLayers; ++i) {
+void Model::Forward(int layers) {
+  for (int i = 0; i < layers; ++i) {
     Multiply(CUBLAS_OP_T, layers_[i].weight.values, CUBLAS_OP_N, activation(i), size_.batch,
              size_.width, activation(i + 1));
     AddBiasAndTanh(stream_, activation(i + 1), layers_[i].bias.values, size_.width, size_.batch);
@@ -81,12 +81,12 @@ void Model::Update(const Layer& layer, int64_t step) {
   Adam(stream_, layer.bias, step);
 }
 
-void Model::BackwardAndUpdate(int64_t step, Run* run) {
+void Model::BackwardAndUpdate(int64_t step, Run* run, int layers) {
   float* gradient = activation(kLayers + 1);
   float* below = activation(kLayers + 2);
-  LossGradient(stream_, gradient, activation(kLayers), activation(0), batch_floats_);
+  LossGradient(stream_, gradient, activation(layers), activation(0), batch_floats_);
   if (size_.update_early && run != nullptr) run->BeforeUpdate();
-  for (int i = kLayers - 1; i >= 0; --i) {
+  for (int i = layers - 1; i >= 0; --i) {
     const Layer& layer = layers_[i];
     TanhGradient(stream_, gradient, activation(i + 1), batch_floats_);
     Multiply(CUBLAS_OP_N, activation(i), CUBLAS_OP_T, gradient, size_.width, size_.batch,
@@ -100,7 +100,7 @@ void Model::BackwardAndUpdate(int64_t step, Run* run) {
   }
   if (size_.update_early) return;
   if (run != nullptr) run->BeforeUpdate();
-  for (const Layer& layer : layers_) Update(layer, step);
+  for (int i = 0; i < layers; ++i) Update(layers_[i], step);
 }
 
 uint32_t Model::Checksum() {

@@ -19,8 +19,8 @@ class Model {
 
   // A step, in order. `run` may be null.
   void LoadBatch(int64_t step);
-  void Forward();
-  void BackwardAndUpdate(int64_t step, Run* run);
+  void Forward(int layers = ModelSize::kLayers);
+  void BackwardAndUpdate(int64_t step, Run* run, int layers = ModelSize::kLayers);
 
   // All tensors of the state lie in one allocation, with gaps between them.
   const float* state() const { return state_; }

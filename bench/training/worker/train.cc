@@ -82,10 +82,11 @@ class Trainer {
     RELIGHT_CHECK(cudaFreeHost(pinned));
   }
 
+  // One layer loads every kernel, and takes little of the GPU from the worker that trains.
   void Rehearse() {
     model_.LoadBatch(0);
-    model_.Forward();
-    model_.BackwardAndUpdate(0, nullptr);
+    model_.Forward(1);
+    model_.BackwardAndUpdate(0, nullptr, 1);
     stream_.Synchronize();
     Log(Record::kStandbyReady, 0);
   }
