@@ -152,6 +152,10 @@ int relight_will_resume(const char* dir, int* resumes) {
     if (resumes == nullptr) return relight::Misuse("an argument is null");
     relight::RunSpec spec;
     ASSIGN_OR_RETURN(spec.dir, relight::Text(dir, "the run directory's name"));
+    if (const relight_run* run = relight::open_run; run != nullptr && !run->inherited()) {
+      ASSIGN_OR_RETURN(*resumes, run->run->WillResume(spec.dir));
+      return absl::OkStatus();
+    }
     ASSIGN_OR_RETURN(relight::Link * link, relight::Link::Get());
     ASSIGN_OR_RETURN(const auto opened, OpenDirectory(*link, spec));
     // A standby must leave alone what the worker beside it is writing.
@@ -311,6 +315,10 @@ int relight_next_batch(relight_run* run, int64_t total_batches, int64_t* batch, 
 int relight_leave_batches(relight_run* run) {
   if (run != nullptr && run->inherited()) return 0;
   return WithRun(run, {}, [&] { return run->loop.LeaveBatches(); });
+}
+
+void relight_abandon_batches(relight_run* run) {
+  if (run != nullptr) run->loop.AbandonBatches();
 }
 
 int64_t relight_step(const relight_run* run) { return run == nullptr ? 0 : run->loop.step(); }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -31,8 +30,8 @@ class ElfFile {
   template <typename T>
   absl::StatusOr<T> ReadAs(uint64_t offset) const {
     ASSIGN_OR_RETURN(const std::string bytes, Read({offset, sizeof(T)}));
-    T value;
-    std::memcpy(&value, bytes.data(), sizeof(T));
+    T value{};
+    bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 

@@ -148,10 +148,13 @@ int relight_finish(relight_run* run, int mid_step);
 
 /* Epoch loops, in place of relight_restore and relight_step_done. Each call gives the next epoch
  * or batch; the first relight_next_epoch restores. A batch is a step. relight_leave_batches ends an
- * inner loop early. */
+ * inner loop early. Where the number of batches is unknown, pass INT64_MAX; once a batch turns out
+ * not to exist, pass -1, which ends the inner loop without counting it. */
 int relight_next_epoch(relight_run* run, int64_t total_epochs, int64_t* epoch, int* more);
 int relight_next_batch(relight_run* run, int64_t total_batches, int64_t* batch, int* more);
 int relight_leave_batches(relight_run* run);
+/* The same for an error in mid-batch. It saves nothing, since the trainer may be about to end. */
+void relight_abandon_batches(relight_run* run);
 
 /* The step under way, which is also the number of steps done. */
 int64_t relight_step(const relight_run* run);

@@ -99,14 +99,21 @@ class Loop {
     bool operator!=(End) const { return loop->in_body_; }
   };
 
-  Loop(Advance advance, std::function<int()> on_break)
-      : advance_(std::move(advance)), on_break_(std::move(on_break)) {}
+  Loop(
+      Advance advance, std::function<int()> on_break, std::function<void()> on_exception = [] {})
+      : advance_(std::move(advance)),
+        on_break_(std::move(on_break)),
+        on_exception_(std::move(on_exception)) {}
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
   ~Loop() {
     // A range-for shows a `break` only here. An exception leaves the step half done.
-    if (!in_body_ || std::uncaught_exceptions() > exceptions_) return;
-    if (const int code = on_break_()) Exit(code, relight_last_error());
+    if (!in_body_) return;
+    if (std::uncaught_exceptions() > exceptions_) {
+      on_exception_();
+    } else if (const int code = on_break_()) {
+      Exit(code, relight_last_error());
+    }
   }
 
   Iterator begin() {
@@ -123,6 +130,7 @@ class Loop {
 
   Advance advance_;
   std::function<int()> on_break_;
+  std::function<void()> on_exception_;
   int64_t index_ = 0;
   bool in_body_ = false;
   int exceptions_ = std::uncaught_exceptions();
@@ -275,10 +283,10 @@ class Run {
   internal::Loop Steps(int64_t total) {
     auto advance = [this, total, first = true](int64_t& step) mutable {
       int more = 0;
-      if (total <= 0) return false;
       Check(std::exchange(first, false) ? relight_restore(run_, total, &step, &more)
                                         : relight_step_done(run_, &step, &more));
-      return more != 0;
+      if (total == 0) Check(relight_finish(run_, 0));  // To the C ABI, 0 is "unknown".
+      return more != 0 && total != 0;
     };
     return {advance, [this] { return relight_finish(run_, 1); }};
   }
@@ -293,7 +301,8 @@ class Run {
     return {Advancing(relight_next_epoch, total), [this] { return relight_finish(run_, 0); }};
   }
   internal::Loop Batches(int64_t total) {
-    return {Advancing(relight_next_batch, total), [this] { return relight_leave_batches(run_); }};
+    return {Advancing(relight_next_batch, total), [this] { return relight_leave_batches(run_); },
+            [this] { relight_abandon_batches(run_); }};
   }
 
   // For a trainer that owns its loop. Both give the step to do next.

@@ -80,7 +80,7 @@ class StandaloneLink final : public Link {
 
   absl::Status Plan(pb::ToWorker::Plan& plan) {
     Say("no supervisor: this run keeps checkpoints, but will not restart or inject faults. Call "
-        "relight::Supervise first in main, or start it with `relight run`.");
+        "relight::Supervise or relight.supervise first, or start it with `relight run`.");
     LockOptions lock_options;
     lock_options.command = program_invocation_name;
     ASSIGN_OR_RETURN(lock_, RunLock::Acquire(fs_, options_.dir(), lock_options));

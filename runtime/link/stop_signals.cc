@@ -49,4 +49,13 @@ StopSignals::StopSignals() {
 
 StopSignals::~StopSignals() { GiveBack(); }
 
+bool StopSignals::AreStillOurs() {
+  for (const Replaced& signal : replaced) {
+    struct sigaction now{};
+    sigaction(signal.number, nullptr, &now);
+    if (now.sa_handler != AskToStop && now.sa_handler != SIG_IGN) return false;
+  }
+  return true;
+}
+
 }  // namespace relight

@@ -10,6 +10,9 @@ class StopSignals {
   StopSignals(const StopSignals&) = delete;
   StopSignals& operator=(const StopSignals&) = delete;
   ~StopSignals();
+
+  // False if the trainer has since put in a handler of its own.
+  static bool AreStillOurs();
 };
 
 }  // namespace relight

@@ -5,6 +5,7 @@
 #include "runtime/link/heartbeat.h"
 #include "runtime/state/transfer.h"
 #include "runtime/state/view_source.h"
+#include "runtime/tiers/file_size_limit.h"
 
 namespace relight {
 namespace {
@@ -32,6 +33,7 @@ absl::Status FrozenSet::Save(Device& device, Board& board, bool last_chance) {
     StateView view = tracked_.frozen();
     ASSIGN_OR_RETURN(const std::vector<Scan> scans, ScanView(device.gpu(), view));
     for (int i = 0; i < view.size(); ++i) view.regions[i].sum = scans[i].sum;
+    const SurviveFileSizeLimit survive;
     ViewSource source(view, device.gpu());
     if (const absl::Status saved = store_.SaveFrozen(id, view.state, source); !saved.ok()) {
       Say("warning: could not write the frozen entries: ", saved.message());

@@ -12,6 +12,9 @@ namespace {
 
 constexpr int64_t kAfterLastBatch = std::numeric_limits<int64_t>::max();
 
+constexpr size_t kMostOuterBytes = 256 << 10;  // Every snapshot of the epoch carries them.
+constexpr int kMostOuterValues = 256;
+
 absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
 
 }  // namespace
@@ -65,22 +68,52 @@ Loop::Next Loop::NextEpoch(int64_t total) {
     RETURN_IF_ERROR(Restore(Kind::kEpochs, total));
     if (over_) return std::nullopt;
     replaying_ = heading_.position().mid_epoch() && heading_.position().epoch() < total_;
-    if (replaying_) return heading_.position().epoch();
-    return StartEpoch();
+    if (!replaying_) return StartEpoch();
+    RETURN_IF_ERROR(RecallOuterValues());
+    return heading_.position().epoch();
   }
   if (over_) return std::nullopt;
-  if (replaying_) {
-    return ExitError(
-        kExitBadCheckpoint,
-        absl::StrCat("the saved state stands in inner loop ", heading_.position().loop() + 1,
-                     " of its epoch, but the epoch ran ", inner_loops_, " this time"));
-  }
+  if (replaying_) return ReplayWentAstray();
   if (in_batch_) RETURN_IF_ERROR(LeaveBatches());
   if (inner_loops_ == 0) CountStep();  // With no inner loop, the epoch is the step.
+  CountEpoch();
+  return StartEpoch();
+}
+
+void Loop::CountEpoch() {
   const int64_t next = heading_.position().epoch() + 1;
   heading_.clear_position();
   heading_.mutable_position()->set_epoch(next);
-  return StartEpoch();
+}
+
+absl::Status Loop::NoteOuterValues() {
+  pb::Position& position = *heading_.mutable_position();
+  const size_t used = position.ByteSizeLong();
+  if (position.outer_values_size() != inner_loops_ || inner_loops_ == kMostOuterValues ||
+      used > kMostOuterBytes) {
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(run_.tracked().Refresh());
+  if (auto values = run_.tracked().CopyValues(kMostOuterBytes - used)) {
+    *position.add_outer_values() = *std::move(values);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loop::RecallOuterValues() {
+  if (inner_loops_ >= heading_.position().outer_values_size()) return absl::OkStatus();
+  RETURN_IF_ERROR(run_.tracked().Refresh());
+  run_.tracked().SetValues(heading_.position().outer_values(inner_loops_));
+  return absl::OkStatus();
+}
+
+absl::Status Loop::ReplayWentAstray() const {
+  return ExitError(
+      kExitBadCheckpoint,
+      absl::StrCat("the saved state stands in inner loop ", heading_.position().loop() + 1,
+                   " of epoch ", heading_.position().epoch(),
+                   ", but this time that epoch ended after ", inner_loops_,
+                   ". What decides an epoch's course must be a tracked plain value."));
 }
 
 Loop::Next Loop::StartEpoch() {
@@ -89,9 +122,12 @@ Loop::Next Loop::StartEpoch() {
   while (position.epoch() < total_) {
     RETURN_IF_ERROR(run_.Boundary(false));
     // Only where each epoch so far was one step can this one be taken for a step.
-    if (!epochs_are_steps || step() == 0 || step() != position.epoch()) return position.epoch();
-    ASSIGN_OR_RETURN(const bool begun, run_.BeginStep());
-    if (begun) return position.epoch();
+    epoch_is_step_ = epochs_are_steps && step() > 0 && step() == position.epoch();
+    ASSIGN_OR_RETURN(const bool begun, epoch_is_step_ ? run_.BeginStep() : true);
+    if (begun) {
+      RETURN_IF_ERROR(NoteOuterValues());
+      return position.epoch();
+    }
     CountStep();
     position.set_epoch(position.epoch() + 1);
   }
@@ -102,13 +138,17 @@ Loop::Next Loop::StartEpoch() {
 Loop::Next Loop::NextBatch(int64_t total) {
   if (kind_ != Kind::kEpochs || over_) return Misuse("a loop over batches must be within an epoch");
   pb::Position& position = *heading_.mutable_position();
+  epoch_is_step_ = false;
   if (replaying_) {
     if (inner_loops_ < position.loop()) {
       ++inner_loops_;
+      RETURN_IF_ERROR(RecallOuterValues());
       return std::nullopt;
     }
     replaying_ = false;
     RETURN_IF_ERROR(run_.RestoreAgain());
+  } else if (in_batch_ && total < 0) {
+    position.set_batch(kAfterLastBatch);
   } else if (in_batch_) {
     CountStep();
     position.set_batch(position.batch() + 1);
@@ -132,32 +172,36 @@ Loop::Next Loop::NextBatch(int64_t total) {
 
 absl::Status Loop::LeaveBatches() {
   if (!std::exchange(in_batch_, false)) return absl::OkStatus();
-  run_.LeaveIfStopped();
+  run_.LeaveIfTrainerSawStop();
   CountStep();
   heading_.mutable_position()->set_batch(kAfterLastBatch);
   return EndBatches();
 }
 
+void Loop::AbandonBatches() {
+  if (!std::exchange(in_batch_, false)) return;
+  CountStep();
+  ++inner_loops_;
+}
+
 // A fault in what follows, such as validation, then costs no training.
 absl::Status Loop::EndBatches() {
   ++inner_loops_;
-  return run_.Boundary(false);
+  RETURN_IF_ERROR(run_.Boundary(false));
+  return NoteOuterValues();
 }
 
 absl::Status Loop::Finish(bool mid_step) {
   if (kind_ == Kind::kNone) return Misuse("a run cannot finish before its loop has begun");
   if (over_) return absl::OkStatus();
-  if (mid_step || kind_ == Kind::kEpochs) run_.LeaveIfStopped();
+  if (mid_step || kind_ == Kind::kEpochs) run_.LeaveIfTrainerSawStop();
   if (kind_ == Kind::kSteps) {
     if (mid_step) CountStep();
     return End();
   }
-  if (std::exchange(replaying_, false)) RETURN_IF_ERROR(run_.RestoreAgain());
-  if (in_batch_) CountStep();
-  // The epoch counts as done, so that a longer run goes on with the next.
-  const int64_t next = heading_.position().epoch() + 1;
-  heading_.clear_position();
-  heading_.mutable_position()->set_epoch(next);
+  if (replaying_) return ReplayWentAstray();
+  if (in_batch_ || epoch_is_step_) CountStep();
+  CountEpoch();  // So that a longer run goes on with the next.
   return End();
 }
 

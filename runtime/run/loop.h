@@ -22,6 +22,7 @@ class Loop {
   Next NextEpoch(int64_t total);
   Next NextBatch(int64_t total);
   absl::Status LeaveBatches();
+  void AbandonBatches();
 
   absl::Status Finish(bool mid_step);
 
@@ -33,6 +34,10 @@ class Loop {
   absl::Status Restore(Kind kind, int64_t total);
   bool IsDone() const;
   void CountStep() { heading_.mutable_id()->set_step(step() + 1); }
+  void CountEpoch();
+  absl::Status NoteOuterValues();
+  absl::Status RecallOuterValues();
+  absl::Status ReplayWentAstray() const;
   Next StartStep();
   Next StartEpoch();
   absl::Status EndBatches();
@@ -47,6 +52,7 @@ class Loop {
 
   int64_t inner_loops_ = 0;  // Those of this epoch that have ended.
   bool in_batch_ = false;
+  bool epoch_is_step_ = false;
   // The epoch's code is running again, up to the inner loop that the restored state stands in.
   bool replaying_ = false;
 };

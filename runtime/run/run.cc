@@ -8,6 +8,7 @@
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
+#include "checkpoint/store/history.h"
 #include "runtime/cuda/health.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/run/metrics.h"
@@ -48,6 +49,7 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Open(const RunSpec& spec) {
   ASSIGN_OR_RETURN(Link * link, Link::Get());
   ASSIGN_OR_RETURN(const pb::ToWorker::Opened opened, OpenDirectory(*link, spec));
   std::unique_ptr<Run> run(new Run(*link, spec, opened.options()));
+  run->found_state_ = opened.has_state();
   if (spec.uses_cuda) RETURN_IF_ERROR(run->UseGpu(nullptr));
   return run;
 }
@@ -78,6 +80,14 @@ absl::Status Run::UseGpu(const PointerInfo* first_tensor) {
   const std::map<std::string, std::string> description = gpu->Description();
   heading_.mutable_environment()->insert(description.begin(), description.end());
   return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Run::WillResume(const std::string& dir) const {
+  std::error_code ignored;
+  if (dir == spec_.dir || std::filesystem::equivalent(dir, options_.dir(), ignored)) {
+    return found_state_;
+  }
+  return HasState(RealFileSystem(), dir, "");
 }
 
 void Run::AddStream(void* stream) {

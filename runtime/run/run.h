@@ -36,6 +36,9 @@ class Run {
   static absl::StatusOr<std::unique_ptr<Run>> Open(const RunSpec& spec);
   ~Run();
 
+  // Leaves this run's options alone, which opening `dir` again would not.
+  absl::StatusOr<bool> WillResume(const std::string& dir) const;
+
   void AddStream(void* stream);
   absl::Status Track(const relight_tensor& tensor);
   TrackedState& tracked() { return tracked_; }
@@ -58,7 +61,8 @@ class Run {
 
   // The trainer's state is that of the heading. After a stop signal these do not return.
   absl::Status Boundary(bool step_follows);
-  void LeaveIfStopped();
+  // For a `break`. A trainer that handles the signal itself may have left a step half done.
+  void LeaveIfTrainerSawStop();
   // After a Boundary: false if the step is one to skip, whose hooks have then run.
   absl::StatusOr<bool> BeginStep();
   absl::Status Finish();
@@ -89,6 +93,7 @@ class Run {
   std::vector<Hook> on_skip_;
 
   const bool was_standby_;
+  bool found_state_ = false;
   pb::ToWorker::Plan plan_;
   pb::History history_;
   Slots adopted_;

@@ -60,6 +60,7 @@ absl::Status Run::Boundary(bool step_follows) {
   Beat(board, step_follows ? Board::kInStep : Board::kBetweenLoops);
   if (!stop_signals_) stop_signals_.emplace();
   heading_.set_finished(false);
+  restorer_.reset();  // It holds its checkpoint open.
   if (device_->Capturing()) return absl::OkStatus();
 
   const int signal = board.stop_signal;
@@ -79,13 +80,14 @@ absl::Status Run::Boundary(bool step_follows) {
   return absl::OkStatus();
 }
 
-void Run::LeaveIfStopped() {
-  // A trainer that saw the signal itself may have left a step half done.
-  if (const int signal = link_.board().stop_signal) Leave(pb::FromWorker::Leaving::STOPPED, signal);
+void Run::LeaveIfTrainerSawStop() {
+  const int signal = link_.board().stop_signal;
+  if (signal != 0 && !StopSignals::AreStillOurs()) Leave(pb::FromWorker::Leaving::STOPPED, signal);
 }
 
 absl::StatusOr<bool> Run::BeginStep() {
   const int64_t step = heading_.id().step();
+  link_.board().phase = Board::kInStep;
   if (skipped_steps_.count(step) != 0) {
     for (const Hook& hook : std::vector<Hook>(on_skip_)) RETURN_IF_ERROR(hook(step));
     return false;
@@ -107,6 +109,8 @@ absl::Status Run::Finish() {
   if (!may_commit) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
   RETURN_IF_ERROR(tiers_->Secure(heading_));
   heading_.clear_metrics();
+  // The grace period could end in the middle of the code after the loop. The next command runs it.
+  if (const int signal = board.stop_signal) Leave(pb::FromWorker::Leaving::STOPPED, signal);
 
   pb::FromWorker note;
   *note.mutable_finished() = heading_.id();

@@ -35,6 +35,7 @@ absl::StatusOr<Restorer*> Run::Saved() {
 absl::Status Run::Restore(const std::function<bool()>& is_done) {
   if (device_->Capturing()) return ExitError(kExitUsage, "the loop cannot begin during a capture");
   if (spec_.uses_cuda && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(nullptr));
+  if (restorer_) frozen_.BytesChanged();  // The trainer may have filled them since it asked.
   RETURN_IF_ERROR(Saved().status());
   RETURN_IF_ERROR(Quiesce());
   ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));

@@ -195,6 +195,27 @@ absl::Status TrackedState::LoadBlob(std::string_view name, std::string_view byte
                                                     " refused its ", bytes.size(), " saved bytes"));
 }
 
+std::optional<pb::Position::Values> TrackedState::CopyValues(size_t most_bytes) const {
+  pb::Position::Values values;
+  size_t bytes = 0;
+  for (const Item& item : items_) {
+    if (!item.IsHostValue()) continue;
+    bytes += item.entry.name().size() + item.region.bytes;
+    if (bytes > most_bytes) return std::nullopt;
+    (*values.mutable_by_name())[item.entry.name()].assign(item.region.data, item.region.bytes);
+  }
+  return values;
+}
+
+void TrackedState::SetValues(const pb::Position::Values& values) {
+  for (const auto& [name, bytes] : values.by_name()) {
+    const auto known = by_name_.find(name);
+    if (known == by_name_.end() || !known->second->IsHostValue()) continue;
+    const Region& region = known->second->region;
+    if (region.bytes == bytes.size()) bytes.copy(region.data, bytes.size());
+  }
+}
+
 void TrackedState::Watch(int entry, bool watched) {
   Rebuild();
   Region& region = changing_.regions[entry];

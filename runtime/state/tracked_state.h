@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <list>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -42,6 +43,11 @@ class TrackedState {
 
   absl::Status LoadBlob(std::string_view name, std::string_view bytes);
 
+  // The plain values in host memory, or nothing if they take more than `most_bytes`.
+  std::optional<pb::Position::Values> CopyValues(size_t most_bytes) const;
+  // Leaves out those that are no longer tracked with that size.
+  void SetValues(const pb::Position::Values& values);
+
   // From now on, an entry of `changing` is watched for NaN and infinity, or not.
   void Watch(int entry, bool watched);
 
@@ -61,6 +67,10 @@ class TrackedState {
     BlobCallbacks blob;
     bool frozen = false;
     bool shared = false;
+
+    bool IsHostValue() const {
+      return entry.kind() == pb::Entry::VALUE && !region.on_gpu && !shared && !frozen;
+    }
   };
 
   absl::Status Put(Item item);

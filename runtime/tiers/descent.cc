@@ -11,6 +11,7 @@
 #include "base/status_macros.h"
 #include "runtime/cuda/health.h"
 #include "runtime/state/view_source.h"
+#include "runtime/tiers/file_size_limit.h"
 
 namespace relight {
 namespace {
@@ -57,6 +58,7 @@ absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView
   if (gethostname(host, sizeof host - 1) == 0) environment["host"] = host;
   if (!command.empty()) environment["command"] = command;
 
+  const SurviveFileSizeLimit survive;
   ViewSource source(view, gpu);
   absl::Status saved = store.Save(view.state, history, source).status();
   if (saved.ok() || source.found_damage()) return saved;

@@ -16,6 +16,7 @@ namespace {
 
 // Even a copy that hides behind the step takes some of the GPU, for its scan.
 constexpr double kLeastShareOfOverlap = 0.03;
+constexpr double kLaunchSeconds = 10e-6;
 
 double Seconds(uint64_t from_ns, uint64_t to_ns) {
   return to_ns > from_ns ? (to_ns - from_ns) * 1e-9 : 0;
@@ -70,6 +71,8 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, bool over
   slot.content = Slot::kEmpty;
   slot.Relabel(label);
   FillHostPart(slot);
+  // Not the launches: a host that runs ahead waits there for the GPU, which is no cost of ours.
+  const double host_seconds = Seconds(began_ns - gather_ns_, MonotonicNanos());
 
   const bool on_gpu = slot.buffer() != nullptr;
   overlap &= !on_gpu && device_->gpu() != nullptr && !tracked_.shares_memory();
@@ -80,10 +83,8 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, bool over
        outdated != nullptr ? outdated->pin().ForGpu(&outdated->header().commit.mark) : 0,
        overlap}));
   slot.content = Slot::kComing;
-  const int64_t now_ns = MonotonicNanos();
-  queued_.push_back({&slot, tracked_.entries_version(), began_ns,
-                     Seconds(began_ns - gather_ns_, now_ns), overlap});
-  interval_.Taken(label.step, now_ns);
+  queued_.push_back({&slot, tracked_.entries_version(), began_ns, host_seconds, overlap});
+  interval_.Taken(label.step, MonotonicNanos());
   // The host could otherwise write managed memory that the GPU has yet to read.
   if (tracked_.shares_memory()) return Settle();
   Harvest();
@@ -153,7 +154,7 @@ void Snapshotter::Committed(const Queued& queued) {
   }
   if (std::exchange(timed_tier_, slot.tier()) != slot.tier()) interval_.Forget();
   interval_.Measured({slot.label().step, by_gpu ? commit.began_ns : queued.began_ns,
-                      held_seconds + queued.host_seconds});
+                      held_seconds + queued.host_seconds + (by_gpu ? kLaunchSeconds : 0)});
 
   // At powers of two, so that the journal stays small.
   if (++committed_; committed_ < 4 || (committed_ & (committed_ - 1)) != 0) return;

@@ -81,9 +81,25 @@ void Tiers::Inherit() {
   const std::vector<Slot*> good = NewestFirst(pool_.slots(), parts_.history, pb::DEVICE);
   if (furthest_step_ && !good.empty()) ++(pinned_ = good.back())->holds;
   for (Slot* slot : good) {
-    const bool was_meant_for_disk = slot->header().awaits_save == slot->label().ticket;
-    if (!was_meant_for_disk || lower_.disk_busy() || !slot->Fits(slot->size())) continue;
-    if (slot->tier() == pb::HOST || !SendDown(*slot, true)) lower_.Save(*slot);
+    if (slot->header().awaits_save != slot->label().ticket || !slot->Fits(slot->size())) continue;
+    ++slot->holds;
+    owed_saves_.push_back(slot);
+  }
+  SaveWhatIsOwed();
+}
+
+void Tiers::SaveWhatIsOwed() {
+  while (!owed_saves_.empty() && !lower_.disk_busy()) {
+    Slot& slot = *owed_saves_.back();
+    if (slot.content == Slot::kGood) {
+      if (slot.tier() == pb::HOST) {
+        lower_.Save(slot);
+      } else if (!SendDown(slot, true)) {
+        return;
+      }
+    }
+    --slot.holds;
+    owed_saves_.pop_back();
   }
 }
 
@@ -107,6 +123,7 @@ absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
   RETURN_IF_ERROR(snapshots_.DropUnfinishedOverlap());
   snapshots_.Harvest();
   lower_.Collect();
+  SaveWhatIsOwed();
   warm_ = step >= first_step_ + kWarmUpSteps;
   const Schedule::Need need = schedule_.At(step, now_ns, lower_.disk_busy());
   if (!MayWrite(need == Schedule::kNow)) return absl::OkStatus();
@@ -234,7 +251,10 @@ void Tiers::KeepHostFresh() {
 
 absl::Status Tiers::Drain() {
   RETURN_IF_ERROR(snapshots_.Settle());
-  lower_.AwaitDisk();
+  do {
+    SaveWhatIsOwed();
+    lower_.AwaitDisk();
+  } while (!owed_saves_.empty());
   return absl::OkStatus();
 }
 
@@ -288,6 +308,7 @@ absl::Status Tiers::Secure(pb::State& heading) {
     ASSIGN_OR_RETURN(on_device, TakeOnDevice());
     RETURN_IF_ERROR(snapshots_.Settle());
   }
+  if (!owed_saves_.empty()) RETURN_IF_ERROR(Drain());
   // From host memory the supervisor can write it without a CUDA context.
   lower_.AwaitBackground();
   Slot* on_host = pool_.ClaimHost(size, parts_.device->gpu() != nullptr, lower_.disk_is_good());

@@ -48,6 +48,7 @@ class Tiers {
  private:
   bool MayWrite(bool wait);
   void Inherit();
+  void SaveWhatIsOwed();
   absl::Status Gather(pb::State& heading);
   absl::Status FitSlots();
   // Says whether the checkpoint, if one is wanted, is on its way.
@@ -67,6 +68,7 @@ class Tiers {
   const std::optional<int64_t> furthest_step_;
   const int64_t first_step_;
   std::vector<Slot*> damaged_;
+  std::vector<Slot*> owed_saves_;  // What a predecessor meant for the disk, held; newest first.
 
   SlotPool pool_;
   Interval interval_;

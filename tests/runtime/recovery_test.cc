@@ -89,6 +89,16 @@ TEST_P(Recovery, KeepsEveryKthStepThroughAFaultRightBehindIt) {
   EXPECT_EQ(training_.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
 }
 
+TEST(Faults, StepsToKeepSurviveManyWithOneSlotInEachTier) {
+  const Training training(
+      "gpu --device-slots=1 --host-slots=1 --keep-every=10 --keep-last=1 --snapshot-every=1");
+  const Trained trained =
+      training.Run("", {{"RELIGHT_INJECT",
+                         "kill@10,illegal_address@20,kill@21,kill@30,illegal_address@41,kill@50"}});
+  EXPECT_EQ(training.Faults().size(), 6U) << trained;
+  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{10, 20, 30, 40, 50, 60})) << trained;
+}
+
 TEST(Faults, TwentyInOneRun) {
   for (const char* backend : {"", "gpu"}) {
     const Training training(absl::StrCat("steps=220 ", backend));

@@ -33,6 +33,29 @@ TEST(Loops, AnEpochLoopResumesAtEveryBatchOfAnEpoch) {
   }
 }
 
+TEST(Loops, AReplayedEpochDecidesAsItDidTheFirstTime) {
+  const Training training("loop=steered --snapshot-every=1");
+  const Trained trained =
+      training.Run("", {{"RELIGHT_INJECT", "kill@3,kill@8,kill@15,kill@20,kill@27,kill@33"}});
+  EXPECT_EQ(training.Faults().size(), 6U) << trained;
+  EXPECT_CONTAINS(trained.out, "after the loop at 36\n");
+  EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
+}
+
+TEST(Loops, AnEpochThatIsAStepCanBeSkipped) {
+  const Trained trained = Training("loop=bare_epochs steps=6 --skip-budget=1 chatty")
+                              .Run("", {{"RELIGHT_INJECT", "segv@3!"}});
+  EXPECT_CONTAINS(trained.err, "skipping step 3");
+  EXPECT_LACKS(trained.out, "step 3");
+  EXPECT_CONTAINS(trained.out, "step 4\nstep 5\nafter the loop at 6\n");
+}
+
+TEST(Loops, OneOfNoStepsStillRestores) {
+  const Training training;
+  const std::string digest = training.Run().digest;
+  EXPECT_EQ(training.Run("steps=0").digest, digest);
+}
+
 TEST(Loops, AnEpochLoopResumesFromDiskAtEveryBoundary) {
   const Training training("loop=epochs epochs=2");
   for (int step = 1; step < 20; ++step) {
@@ -72,16 +95,42 @@ TEST(Ends, ASignalNeverFallsThroughToTheCodeAfterTheLoopEvenByBreak) {
   const Trained trained = training.Run("break=30");
   EXPECT_EQ(trained.exit_code, 130) << trained;
   EXPECT_LACKS(trained.out, "after the loop");
-  EXPECT_EQ(training.Run().digest, training.Undisturbed("signal=-1"));
+  EXPECT_EQ(training.Checkpoints(), Steps{31});
+  EXPECT_CONTAINS(training.Run().out, "restored 31\nafter the loop at 31\n");
 }
 
-TEST(Ends, AWrapperThatHidesACrashGetsAWarning) {
-  const Training training;
+TEST(Ends, ASignalBeforeAnInnerBreakStillSavesThatStep) {
+  const Training training(
+      absl::StrCat("loop=epochs --host-slots=0 signal=19 signal_number=", SIGTERM));
+  EXPECT_EQ(training.Run().exit_code, 75);
+  EXPECT_EQ(training.Checkpoints(), Steps{20});
+}
+
+TEST(Ends, AFinalSaveThatFailsExits74) {
+  const Training training("width=400000 steps=5");
   std::vector<std::string> command = training.Command();
-  command.insert(command.begin(), {Built("bin/relight"), "run", "--", "sh", "-c", "\"$@\"; true", "sh"});
-  const Outcome outcome = RunCommand(command, {{"RELIGHT_INJECT", "kill@7"}});
-  EXPECT_EQ(outcome.exit_code, 0);
-  EXPECT_CONTAINS(outcome.err, "stopped at step 7 of 60");
+  command.insert(command.begin(), {"bash", "-c", "ulimit -f 500; exec \"$@\"", "bash"});
+  const Outcome outcome = RunCommand(command);
+  EXPECT_EQ(outcome.exit_code, 74) << outcome.err;
+  EXPECT_LACKS(outcome.out, "after the loop");
+}
+
+Outcome RunInShell(const std::string& script, std::vector<std::string> command,
+                   const Environment& environment = {}) {
+  command.insert(command.begin(), {Built("bin/relight"), "run", "--", "sh", "-c", script, "sh"});
+  return RunCommand(command, environment);
+}
+
+TEST(Ends, ACrashThatAWrapperHidesIsRestarted) {
+  for (const char* script : {R"("$@" | cat)", R"("$@" || exit 1)"}) {
+    const Training training;
+    const Outcome outcome =
+        RunInShell(script, training.Command(), {{"RELIGHT_INJECT", "kill@7,segv@30"}});
+    EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
+    EXPECT_EQ(training.Faults().size(), 2U);
+    EXPECT_CONTAINS(outcome.out, training.Undisturbed());
+    EXPECT_EQ(RunInShell(script, training.Command("extra")).exit_code, 65);
+  }
 }
 
 TEST(Ends, FreshSetsTheOldStateAside) {
@@ -147,6 +196,28 @@ TEST(Resume, FromAChosenStepTheLaterOnesNeverComeBack) {
   EXPECT_EQ(later.digest, training.Undisturbed());
 }
 
+TEST(Resume, ARepeatedCommandContinuesInsteadOfGoingBackAgain) {
+  for (const auto& [name, value] : {std::pair("RELIGHT_RESUME_STEP", "20"), {"RELIGHT_FRESH", "1"}}) {
+    const Training training("--keep-every=20");
+    ASSERT_EQ(training.Run().exit_code, 0);
+    const Trained first = training.Run("", {{name, value}, {"RELIGHT_STOP_AT_STEP", "27"}});
+    EXPECT_CONTAINS(first.err, "repeat the command without that option");
+    const Trained second = training.Run("", {{name, value}, {"RELIGHT_STOP_AT_STEP", "33"}});
+    EXPECT_CONTAINS(second.out, "restored 27\n");
+    EXPECT_CONTAINS(second.err, "so this one continues it");
+    EXPECT_CONTAINS(training.Run("", {{name, value}}).out, "restored 33\n");
+    // Once the run has finished, the option means what it says again.
+    EXPECT_LACKS(training.Run("", {{name, value}}).out, "restored 60\n");
+  }
+}
+
+TEST(Resume, SaysSoWhenTheCheckpointsAreGone) {
+  const Training training;
+  EXPECT_LACKS(training.Run().err, "the journal records");
+  std::filesystem::remove_all(training.dir() + "/checkpoints");
+  EXPECT_CONTAINS(training.Run().err, "the journal records a checkpoint of step 60");
+}
+
 TEST(Resume, AGpuCheckpointLoadsOnTheCpuAndBack) {
   const Training training("moments=10 frozen=2");
   ASSERT_EQ(training.Run("gpu steps=20").exit_code, 0);
@@ -161,6 +232,13 @@ TEST(Resume, FrozenEntriesAreWrittenOnceAndRestoredIfTheyDiffer) {
   ASSERT_EQ(training.Run("frozen=2 steps=30").exit_code, 0);
   EXPECT_LT(std::filesystem::file_size(training.CheckpointFile(30)), 2U * 100000 * sizeof(float));
   EXPECT_EQ(training.Run("frozen=5").digest, training.Undisturbed("frozen=2"));
+}
+
+TEST(Resume, FrozenEntriesThatOnlyANewRunFills) {
+  const Training training("frozen=7 --snapshot-every=1");
+  const Trained trained = training.Run("fill_once", {{"RELIGHT_INJECT", "kill@10"}});
+  EXPECT_CONTAINS(trained.out, "restored 10\n");
+  EXPECT_EQ(trained.digest, training.Undisturbed());
 }
 
 TEST(Resume, OnANewMachineFromTheMirror) {
@@ -185,7 +263,7 @@ TEST(Saves, OnDemandAndForTheBestMetric) {
 
 TEST(Alone, WithoutASupervisorCheckpointsStillResume) {
   for (const char* backend : {"", "gpu"}) {
-    const Training training(absl::StrCat("--checkpoint-every=10 --keep-last=2 ", backend));
+    const Training training(absl::StrCat("ask_late --checkpoint-every=10 --keep-last=2 ", backend));
     const Trained crashed = training.Run(absl::StrCat("alone signal=35 signal_number=", SIGKILL));
     EXPECT_EQ(crashed.exit_code, 128 + SIGKILL);
     EXPECT_CONTAINS(crashed.err, "no supervisor");

@@ -17,6 +17,7 @@ class Trainer {
         run_(flags.Text("dir"), machine_.stream(), options),
         model_(flags, machine_, run_) {
     run_.OnRestore([](int64_t step) { std::printf("restored %ld\n", step); });
+    if (flags.Has("ask_late")) relight::WillResume(flags.Text("dir"));
     if (relight::IsStandby()) model_.Step(-1);
   }
 
@@ -28,6 +29,8 @@ class Trainer {
       run_.Finish();
     } else if (loop == "epochs") {
       TrainInEpochs();
+    } else if (loop == "steered") {
+      TrainAsTrackedValuesSay();
     } else if (loop == "bare_epochs") {
       for (const int64_t epoch : run_.Epochs(total)) Step(epoch);
     } else {
@@ -71,7 +74,28 @@ class Trainer {
     }
   }
 
+  // Epochs of 3 inner loops with 2, 4 and then 6 batches, one of which throws.
+  void TrainAsTrackedValuesSay() {
+    run_.Track("epochs_begun", epochs_begun_);
+    run_.Track("shard", shard_);
+    for ([[maybe_unused]] const int64_t epoch : run_.Epochs(10)) {
+      if (++epochs_begun_ > 3) break;
+      for (shard_ = 0; shard_ < 3; ++shard_) {
+        try {
+          for (const int64_t batch : run_.Batches(2 * epochs_begun_)) {
+            if (shard_ == 1 && batch == 5) throw std::runtime_error("a bad batch");
+            Step(batch);
+          }
+        } catch (const std::runtime_error&) {
+          model_.Stir(4);
+        }
+      }
+    }
+  }
+
   const Flags& flags_;
+  int epochs_begun_ = 0;
+  int shard_ = 0;
   const Machine machine_;
   relight::Run run_;
   Model model_;

@@ -30,8 +30,9 @@ Model::Model(const Flags& flags, const Machine& machine, relight::Run& run)
   if (flags.Has("extra")) run.Track("extra", static_cast<float*>(machine.Allocate(4)), {1});
   if (flags.Has("frozen")) {
     base_ = static_cast<float*>(machine.Allocate(width_ * sizeof(float)));
-    std::fill_n(base_, width_, flags.Number("frozen"));
     run.Track("base", base_, {width_}, RELIGHT_FROZEN);
+    if (!flags.Has("fill_once") || run.Saved().empty())
+      std::fill_n(base_, width_, flags.Number("frozen"));
   }
   if (flags.Has("moments")) {
     const auto saved = run.Saved();
