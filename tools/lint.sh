@@ -56,7 +56,16 @@ while read -r folder; do
 done < <("${CC:-gcc}" -E -xc++ -v /dev/null 2>&1 | sed -n '/^#include </,/^End/s/^ //p')
 
 tidy=(-P "$(nproc)" -I{} clang-tidy --quiet {} -- "${flags[@]}")
-each '\.cc$' "${tidy[@]}" -isystem "$external/local_cuda/include"
+precompiled=()
+if ((${#paths[@]} == 0)) && command -v clang++-22 >/dev/null; then
+  # Parsing the libraries' most used headers only once saves a third of the time.
+  git grep -hE '^#include (<[a-z_]+>|"(absl|google|gtest)/|"proto/.*pb\.h")' -- '*.cc' '*.h' |
+    sort | uniq -c | awk '$1 >= 4 { print $2, $3 }' >"$cache/lint-common.h"
+  clang++-22 --no-default-config -xc++-header -fpch-instantiate-templates "${flags[@]}" \
+    "$cache/lint-common.h" -o "$cache/lint-common.pch"
+  precompiled=(-include-pch "$cache/lint-common.pch")
+fi
+each '\.cc$' "${tidy[@]}" "${precompiled[@]}" -isystem "$external/local_cuda/include"
 # Clang insists on a cuRAND header that a minimal toolkit lacks.
 mkdir -p "$cache/lint-include" && touch "$cache/lint-include/curand_mtgp32_kernel.h"
 each '\.cu$' "${tidy[@]}" -xcuda --cuda-host-only -nocudalib -Wno-unknown-cuda-version \
