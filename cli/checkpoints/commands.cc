@@ -40,5 +40,12 @@ const Command kInspect(70, [](CLI::App& app, int& exit_code) {
       [arguments, &exit_code] { exit_code = Flushed(Inspect(arguments->path, arguments->json)); });
 });
 
+const Command kDump(1010, [](CLI::App& app, int& exit_code) {
+  auto path = std::make_shared<std::string>();
+  CLI::App* command = app.add_subcommand("dump")->group("");
+  command->add_option("PATH", *path, kPathHelp)->required();
+  command->callback([path, &exit_code] { exit_code = Flushed(Dump(*path)); });
+});
+
 }  // namespace
 }  // namespace relight

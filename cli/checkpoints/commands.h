@@ -1,4 +1,4 @@
-// `relight verify` and `relight inspect`. Each prints its answer and gives its exit code.
+// `relight verify`, `inspect` and `dump`. Each prints its answer and gives its exit code.
 #pragma once
 
 #include <string>
@@ -7,5 +7,6 @@ namespace relight {
 
 int Verify(const std::string& path);
 int Inspect(const std::string& path, bool json);
+int Dump(const std::string& path);
 
 }  // namespace relight

@@ -34,6 +34,8 @@ int Run(Invocation& invocation) {
   std::vector<std::string> warnings;
   invocation.settings.environment = SettingsFromEnvironment(environ, warnings);
   for (const std::string& warning : warnings) Say(warning);
+  const auto asked = ResolveOptions(invocation.settings, invocation.working_dir);
+  invocation.uses_library |= asked.ok() && asked->lightning();
   return RunSupervisor(invocation);
 }
 

@@ -45,6 +45,9 @@ Launch Crew::LaunchFor(std::vector<std::string> command, int attempt, bool uses_
   launch.environment["RELIGHT_ATTEMPT"] = absl::StrCat(attempt);
   launch.environment["WANDB_RUN_ID"] = run_.WandbRunId();
   if (Variable("WANDB_RESUME").empty()) launch.environment["WANDB_RESUME"] = "allow";
+  if (run_.options().lightning() || !Variable("RELIGHT_LIGHTNING").empty()) {
+    launch.environment["RELIGHT_LIGHTNING"] = run_.options().lightning() ? "1" : "0";
+  }
   if (uses_library) KeepFaultsFatal(launch);
   return launch;
 }

@@ -54,6 +54,7 @@ std::string Invocation::ReproducingCommand(const pb::Options& options) const {
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) words.insert(words.end(), {flag, value});
   };
+  if (options.lightning()) words.emplace_back("--lightning");
   add("--dir", options.dir());
   add("--mirror", options.mirror());
   add("--checkpoints", options.checkpoints());

@@ -33,10 +33,11 @@ absl::Status RunDirectory::Configure(const Settings& code) {
 
   if (!code.empty() && (options.checkpoints() != options_.checkpoints() ||
                         options.resume_args() != options_.resume_args() ||
+                        options.lightning() != options_.lightning() ||
                         options.diagnose() != options_.diagnose())) {
     return Misuse(
-        "checkpoints, resume-args and diagnose shape how the program is started, so it cannot set "
-        "them. Give them to `relight run`.");
+        "checkpoints, resume-args, lightning and diagnose shape how the program is started, so it "
+        "cannot set them. Give them to `relight run`.");
   }
   if (options.dir() != options_.dir() && code_.count("dir") > 0) {
     return Misuse(absl::StrCat("the program opened ", options_.dir(), " and then ", options.dir(),

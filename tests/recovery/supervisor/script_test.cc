@@ -240,6 +240,16 @@ TEST_F(Script, TheWandbRunIsStableUnlessFreshOrTheUsersOwn) {
             "mine must\n");
 }
 
+TEST_F(Script, LightningIsSwitchedOnByItsVariableAndCountsAsTheLibrary) {
+  const std::string show = "echo on=$RELIGHT_LIGHTNING";
+  EXPECT_EQ(RunScript({}, show).out, "on=\n");
+  EXPECT_EQ(RunScript({}, show, {{"RELIGHT_LIGHTNING", "yes"}}).out, "on=1\n");
+  EXPECT_EQ(RunScript({}, show, {{"RELIGHT_LIGHTNING", "off"}}).out, "on=0\n");
+  const Outcome restarted = RunScript({"--lightning"}, show + "; " + OnlyAtFirst(kFault));
+  EXPECT_EXIT_CODE(restarted, 0);
+  EXPECT_EQ(restarted.out, "on=1\non=1\n");
+}
+
 TEST_F(Script, ChangedArgumentsGetAWarning) {
   Execute(Relight({}, {"true", "--lr=1"}));
   EXPECT_EQ(Execute(Relight({}, {"true", "--lr=1"})).err, "");
