@@ -50,7 +50,10 @@ void LineReader::Read(std::string_view line, Findings& findings) {
   findings.CountLine();
   if (!unfinished_.empty()) ReadContinuation(line, findings);
   std::vector<int> candidates = LineMatch::Candidates(line);
-  if (candidates.empty()) return ReadProgress(line, findings);
+  // A logger's level matters only beside a signature. No-break spaces can hide one.
+  const bool plain = candidates.empty() || (candidates.size() == 1 && candidates[0] == kInfo &&
+                                            !absl::StrContains(line, "\xc2\xa0"));
+  if (plain) return ReadProgress(line, findings);
   const std::vector<std::string> pieces = Unmangled(line);
   if (pieces.empty()) return ReadMatch(LineMatch(line, std::move(candidates)), findings);
   for (const std::string& piece : pieces) {

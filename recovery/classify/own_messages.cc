@@ -3,11 +3,16 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "recovery/classify/pattern_set.h"
 
 namespace relight::classify {
 namespace {
+
+constexpr std::string_view kRefusalAdvice =
+    "Relight refused to resume. Its message says what to do; `relight verify` "
+    "checks the checkpoints.";
 
 struct Wordings {
   // The supervisor's verdict on an attempt.
@@ -19,6 +24,16 @@ struct Wordings {
       PatternOptions()};
   const RE2 note{R"((?:no|cannot|could not|the|a|passed over|running|doctor:|warning:) )",
                  PatternOptions()};
+  // Relight would not resume.
+  const RE2 bad_state{
+      "has checkpoints, but none that verifies|has no checkpoint of step|belongs to run |"
+      "load what matches with --allow-partial|has format version|could not be read again|"
+      "the load function of .* refused|the saved state stands in inner loop|"
+      "It said which checkpoints were abandoned|no copy in .* is whole",
+      PatternOptions()};
+  const RE2 bad_setup{
+      "speaks protocol|cannot reach the supervisor|which may have one, is out of reach",
+      PatternOptions()};
   // An uncaught CudaError, or a fault in a program that has no supervisor.
   const RE2 failed_call{R"((?-i)^(?:CUDA|cuBLAS|cuDNN|NCCL) error \d|cudaError|CUDA_ERROR_)",
                         PatternOptions()};
@@ -40,6 +55,11 @@ void ReadOwnMessage(const LineMatch& match, Findings& findings) {
   } else if (Begins(message, kWordings->stopped)) {
     findings.AddReport({pb::KILLED, Rank::kReported, match.Excerpt(0),
                         "The run was told to stop. The same command continues it.", true});
+  } else if (!absl::StartsWith(message, "passed over ") &&
+             RE2::PartialMatch(message, kWordings->bad_state)) {
+    findings.AddReport({pb::USER_ERROR, Rank::kReported, match.Excerpt(0), kRefusalAdvice, true});
+  } else if (RE2::PartialMatch(message, kWordings->bad_setup)) {
+    findings.AddReport({pb::ENVIRONMENT, Rank::kReported, match.Excerpt(0), kRefusalAdvice, true});
   } else if (Begins(message, kWordings->going_on)) {
     findings.NoteRestart();
   } else if (!Begins(message, kWordings->note) &&

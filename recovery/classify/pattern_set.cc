@@ -1,5 +1,8 @@
 #include "recovery/classify/pattern_set.h"
 
+#include <atomic>
+#include <utility>
+
 #include "absl/algorithm/container.h"
 #include "absl/log/absl_check.h"
 #include "absl/strings/match.h"
@@ -11,6 +14,14 @@ namespace {
 constexpr size_t kKeyBytes = 5;
 constexpr int kBucketBits = 15;
 constexpr int kBytesPerPattern = 512 << 10;  // A cap on each one's lazily built automaton.
+
+struct Lookup {
+  int set = 0;
+  std::vector<int> found;
+  std::vector<int> candidates;
+};
+
+std::atomic<int> sets_made = 0;
 
 uint64_t ShiftIn(uint64_t key, char c) { return key << 8 | static_cast<uint8_t>(c | 0x20); }
 
@@ -30,7 +41,7 @@ RE2::Options PatternOptions() {
 }
 
 PatternSet::PatternSet(const std::vector<std::string_view>& patterns)
-    : filter_(kKeyBytes), first_in_bucket_(size_t{1} << kBucketBits) {
+    : id_(++sets_made), filter_(kKeyBytes), first_in_bucket_(size_t{1} << kBucketBits) {
   for (const std::string_view pattern : patterns) {
     int index = 0;
     ABSL_CHECK_EQ(filter_.Add(pattern, PatternOptions(), &index), RE2::NoError) << pattern;
@@ -69,9 +80,15 @@ std::vector<int> PatternSet::Candidates(std::string_view line) const {
       }
     }
   }
-  std::vector<int> candidates;
-  if (!found.empty()) filter_.AllPotentials(found, &candidates);
-  return candidates;
+  if (found.empty()) return {};
+  // Asking RE2 costs more than the scan, and a log's next line mostly has the same literals.
+  thread_local Lookup last;
+  if (last.set != id_ || last.found != found) {
+    filter_.AllPotentials(found, &last.candidates);
+    last.set = id_;
+    last.found = std::move(found);
+  }
+  return last.candidates;
 }
 
 }  // namespace relight::classify

@@ -26,6 +26,7 @@ class PatternSet {
   const RE2& operator[](int index) const { return filter_.GetRE2(index); }
 
  private:
+  int id_;
   re2::FilteredRE2 filter_;
   std::vector<std::string> literals_;
   // Literals are chained by a hash of their first bytes. Both hold an index plus one, or zero.

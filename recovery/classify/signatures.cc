@@ -36,12 +36,12 @@ constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C o
 
 // A status given only by its number. Those below 100 are mostly from before CUDA 10.1. The
 // groups keep RE2 from factoring out "cuda", which is too short a literal to filter by.
-#define CUDA_CODE(numbers)                                                                     \
-  R"(\b(?:(cuda[ _])(?:runtime |driver |api |kernel )*)"                                       \
-  R"((?:error|failure|failed with error|status)|(cudaError)(?:_t)?|GPUassert|CUresult))"       \
-  R"((?:[ :=(#\[]|code|number)+(?:)" numbers R"()(?:$|[^\w.]|\.$|\. ))"                        \
-  R"(|(?:\bcuda|\bkernel).*(?:error code|error=|\bcode[=:]|returned error)[ :=(]*(?:)" numbers \
-  R"()\b)"                                                                                     \
+#define CUDA_CODE(numbers)                                                                              \
+  R"(\b(?:(cuda[ _])(?:runtime |driver |api |kernel )*)"                                                \
+  R"((?:error|failure|failed with error|status)|(cudaError)(?:_t)?|(CudaAPIError)|GPUassert|CUresult))" \
+  R"((?:[ :=(#\[]|code|number)+(?:)" numbers R"()(?:$|[^\w.]|\.$|\. ))"                                 \
+  R"(|(?:\bcuda|\bkernel).*(?:error code|error=|\bcode[=:]|returned error)[ :=(]*(?:)" numbers          \
+  R"()\b)"                                                                                              \
   R"(|cudaSuccess.{0,16}\((?:0 vs\. )?(?:)" numbers R"()(?: vs\. 0)?\))"
 
 // A process's end as launchers report it.
@@ -189,8 +189,8 @@ constexpr Signature kSignatures[] = {
      R"(OutOfMemoryError\b|(?:Error|Exception|what\(\)|failed): .*out of memory|No executable batch size found)"},
     {pb::ENVIRONMENT, Rank::kSymptom,
      "no CUDA.capable device|No CUDA GPUs are available|(?:cudaError|CUDA_ERROR_)No_?Device|"
-     "Found no NVIDIA driver|not compiled with CUDA enabled|devices? (?:is/)?are busy or "
-     "unavailable|"
+     "Found no NVIDIA driver|not compiled with CUDA enabled|"
+     R"(device(?:s|\(s\))? (?:is/are|is|are) busy or unavailable|)"
      "(?:cudaError|CUDA_ERROR_)Devices?_?Unavailable|couldn't communicate with the NVIDIA driver|"
      "Error: .*(?:CUDA unknown error|CUDA driver initialization failed|cudaGetDeviceCount|"
      R"(Unable to initialize backend '(?:cuda|gpu)|torch\.cuda\.is_available\(\) is False|no GPUs found)|)"

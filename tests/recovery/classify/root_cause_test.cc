@@ -1,3 +1,4 @@
+#include "recovery/classify/damaged_file.h"
 #include "tests/recovery/classify/helpers.h"
 #include "tests/support/testing.h"
 
@@ -101,6 +102,28 @@ TEST(OwnMessages, AnUncaughtCudaErrorCountsAndANoteDoesNot) {
   EXPECT_EQ(KindOf("relight: NCCL error 2: unhandled system error in f()"), "communication");
   EXPECT_EQ(KindOf("relight: CUDA error 1: cudaErrorInvalidValue (invalid argument) in f()"),
             "user_error");
+}
+
+TEST(OwnMessages, ARefusalIsAFailure) {
+  EXPECT_EQ(KindOf("relight: run has checkpoints, but none that verifies:\n"), "user_error");
+  EXPECT_EQ(KindOf("relight: run has no checkpoint of step 25; it has 20\n"), "user_error");
+  EXPECT_EQ(KindOf("relight: passed over step-9: it belongs to run 'a'\n"), "none");
+}
+
+TEST(DamagedFile, IsNotBlamedForMistakesInTheCode) {
+  for (const char* error :
+       {"RuntimeError: mat1 and mat2 shapes cannot be multiplied (8x3 and 4x2)",
+        "RuntimeError: The size of tensor a (3) must match the size of tensor b (4)",
+        "TypeError: Caught TypeError in DataLoader worker process 0.",
+        "NameError: name 'checkpoint' is not defined", "SyntaxError: invalid syntax"}) {
+    EXPECT_FALSE(MayComeFromDamagedFile(error)) << error;
+  }
+  for (const char* error : {"EOFError: Ran out of input",
+                            "RuntimeError: PytorchStreamReader failed reading zip archive",
+                            "ValueError: cannot reshape array of size 5 into shape (9,)",
+                            "KeyError: 'model'", "it exited with code 1"}) {
+    EXPECT_TRUE(MayComeFromDamagedFile(error)) << error;
+  }
 }
 
 TEST(OwnMessages, ASupervisedRunIsExplainedByItsLastAttempt) {
