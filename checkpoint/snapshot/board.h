@@ -34,6 +34,8 @@ struct alignas(4096) Board {
 
   // Set by either side: the worker saves at its next step boundary, and leaves.
   std::atomic<int32_t> stop_signal;
+  // 1 once the worker's exit handlers run. A wrapper can hide its exit code, but not this.
+  std::atomic<int32_t> exiting;
 
   // For each stream, the scope that the GPU is in: an index into scope_names, or 0 for none.
   std::atomic<uint32_t> stream_scopes[kStreams];

@@ -1,5 +1,6 @@
 #include "recovery/policy/policy.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -17,7 +18,7 @@ bool MayBelongToAStep(pb::FailureKind kind) {
          kind == pb::DEVICE_ASSERT;
 }
 
-PolicyState Cleared(const PolicyState& state) { return PolicyState{state.restarts}; }
+PolicyState Cleared(const PolicyState& state) { return PolicyState{state.restarts, state.doubts}; }
 
 Decision::Action AfterDiagnostic(const PolicyLimits& limits, const Setback& setback) {
   if (setback.kind == pb::NO_FAILURE) return Decision::kRestart;
@@ -50,6 +51,7 @@ Decision::Action Choose(const PolicyLimits& limits, const Setback& setback, Poli
     case pb::HOST_OOM:
       return ++state.out_of_memory == 1 ? Decision::kRestart : Decision::kGiveUp;
     case pb::STORAGE:
+      state.tried_older_checkpoint = false;  // It may have cut another one short.
       return ++state.storage_errors <= static_cast<int>(kStorageWaits.size()) ? Decision::kRestart
                                                                               : Decision::kGiveUp;
     default:
@@ -61,15 +63,20 @@ absl::Duration BackOff(pb::FailureKind kind, const PolicyState& state) {
   if (kind == pb::STORAGE && state.storage_errors > 0) {
     return kStorageWaits.at(state.storage_errors - 1);
   }
-  const int failures = state.faults + state.out_of_memory + state.storage_errors;
+  const int failures =
+      std::max(state.faults + state.out_of_memory + state.storage_errors, state.doubts);
   if (failures <= 1 || kind == pb::NO_FAILURE) return absl::ZeroDuration();
   return kFirstBackOff * (1 << (failures - 2));
 }
 
 }  // namespace
 
-Decision Decide(const PolicyLimits& limits, PolicyState state, const Setback& setback) {
-  if (setback.progressed) state = Cleared(state);
+Decision Decide(const PolicyLimits& limits, PolicyState state, Setback setback) {
+  if (setback.doubtful && state.doubts == kMostDoubts) setback.progressed = false;
+  if (setback.progressed) {
+    state = Cleared(state);
+    state.doubts = setback.doubtful ? state.doubts + 1 : 0;
+  }
   Decision decision;
   decision.action = Choose(limits, setback, state);
   if (!decision.ends_run() && limits.max_restarts && state.restarts >= *limits.max_restarts) {

@@ -18,6 +18,7 @@ struct Setback {
   // NO_FAILURE: a diagnostic rerun did not reproduce the fault.
   pb::FailureKind kind = pb::NO_FAILURE;
   bool progressed = false;  // The attempt got further than any before it.
+  bool doubtful = false;  // That progress may be none: a script soon failed, with no new file name.
   bool diagnostic = false;  // It was a diagnostic rerun.
   bool step_can_be_skipped = false;
   bool gpu_failed_check = false;
@@ -28,6 +29,7 @@ struct Setback {
 // All that the policy remembers. Start with a default one.
 struct PolicyState {
   int restarts = 0;
+  int doubts = 0;  // Doubtful progress that was believed since the last that was sure.
   // The rest is cleared by progress and by a skip.
   int faults = 0;
   int out_of_memory = 0;
@@ -58,8 +60,10 @@ struct Decision {
 };
 
 // No sequence of setbacks without progress or a skip gets more restarts than this.
-inline constexpr int kMostRestartsWithoutProgress = 9;
+inline constexpr int kMostRestartsWithoutProgress = 12;
+// Doubtful progress counts as progress this many times, until some is sure.
+inline constexpr int kMostDoubts = 5;
 
-Decision Decide(const PolicyLimits& limits, PolicyState state, const Setback& setback);
+Decision Decide(const PolicyLimits& limits, PolicyState state, Setback setback);
 
 }  // namespace relight

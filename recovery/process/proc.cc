@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <csignal>
 #include <ctime>
+#include <filesystem>
 #include <map>
 #include <optional>
 
@@ -66,6 +67,16 @@ std::vector<int> NumberedEntries(const char* path) {
   }
   closedir(folder);
   return numbers;
+}
+
+// For a signal mask in /proc/PID/status.
+bool MaskHolds(std::string_view label, std::string_view status, int signal) {
+  const size_t at = status.find(label);
+  if (at == std::string_view::npos) return false;
+  status.remove_prefix(at + label.size());
+  uint64_t mask = 0;
+  return absl::SimpleHexAtoi(status.substr(0, status.find('\n')), &mask) &&
+         (mask >> (signal - 1) & 1) != 0;
 }
 
 struct Stat {
@@ -130,6 +141,19 @@ uint64_t Descendant::IoBytes() const {
   return NumberAfter("rchar:", text) + NumberAfter("wchar:", text);
 }
 
+std::string Descendant::Program() const {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(absl::StrCat("/proc/", proc_id, "/exe"), ignored).filename();
+}
+
+bool Descendant::Catches(int signal) const {
+  return MaskHolds("\nSigCgt:", Read("status"), signal);
+}
+
+bool Descendant::Ignores(int signal) const {
+  return MaskHolds("\nSigIgn:", Read("status"), signal);
+}
+
 std::vector<Descendant> Descendants() {
   const std::string status = ReadAll("/proc/self/status");
   const auto self = static_cast<pid_t>(NumberAfter("Tgid:", status));
@@ -153,6 +177,7 @@ std::vector<Descendant> Descendants() {
         if (pids.size() < namespaces) continue;
         child.pid = static_cast<pid_t>(pids[namespaces - 1]);
       }
+      child.parent = parent.pid;
       child.branch = parent.branch != 0 ? parent.branch : child.pid;
       found.push_back(child);
     }

@@ -14,6 +14,7 @@ struct Descendant {
   pid_t pid = 0;
   pid_t branch = 0;   // The child of ours that it is, or descends from.
   pid_t proc_id = 0;  // Its name in /proc, which may belong to an outer PID namespace.
+  pid_t parent = 0;
   bool zombie = false;
   uint64_t start_ticks = 0;  // With the pid, it names one process for good.
   uint64_t own_cpu_ticks = 0;
@@ -24,6 +25,10 @@ struct Descendant {
   // The contents of /proc/PID/`name`; empty if it cannot be read.
   std::string Read(std::string_view name) const;
   uint64_t IoBytes() const;
+  // The executable's file name; empty if it cannot be read.
+  std::string Program() const;
+  bool Catches(int signal) const;
+  bool Ignores(int signal) const;
 };
 
 // Parents come before their children.

@@ -15,7 +15,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "recovery/process/keeper.h"
-#include "recovery/process/proc.h"
+#include "recovery/process/programs.h"
 
 namespace relight {
 namespace {
@@ -95,6 +95,32 @@ void ProcessTree::SignalMain(int signal) {
 
 void ProcessTree::SignalAll(int signal) {
   KeeperMessage{KeeperMessage::kSignalAll, signal}.Send(socket_.get());
+}
+
+void ProcessTree::AskToStop(int signal) {
+  if (keeper_ == 0) return;
+  if (main_pid_ != 0) SignalNextInLine(signal);
+  next_asking_ = loop_.After(absl::Milliseconds(100), [this, signal] { AskToStop(signal); });
+}
+
+void ProcessTree::SignalNextInLine(int signal) {
+  const bool mains_turn = !std::exchange(main_asked_, true);
+  std::vector<Descendant> tree;
+  std::vector<Descendant> roots;
+  for (const Descendant& process : Descendants()) {
+    if (process.branch != keeper_ || process.zombie) continue;
+    for (const Descendant& asked : asked_) {
+      if (asked.pid == process.pid && asked.start_ticks == process.start_ticks) return;
+    }
+    tree.push_back(process);
+    if (mains_turn ? process.pid == main_pid_
+                   : process.parent == keeper_ && !IsOutputFilter(process)) {
+      roots.push_back(process);
+    }
+  }
+  if (mains_turn && roots.empty()) SignalMain(signal);  // There may be no /proc.
+  asked_ = WithProgramsBehindShells(std::move(roots), tree, signal);
+  for (const Descendant& process : asked_) process.Send(signal);
 }
 
 void ProcessTree::Kill() {

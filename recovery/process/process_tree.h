@@ -8,11 +8,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
 #include "recovery/process/event_loop.h"
 #include "recovery/process/launch.h"
+#include "recovery/process/proc.h"
 
 namespace relight {
 
@@ -45,6 +47,9 @@ class ProcessTree {
   void SignalMain(int signal);
   void SignalAll(int signal);
   void Kill();
+  // Signals the main process and the programs that shells run for it, each once. Whenever all of
+  // those have ended, it does the same for what they left behind. Call it once.
+  void AskToStop(int signal);
 
   TreeUsage Usage() const;
   // Whether `pid` is a live process of this tree.
@@ -59,6 +64,7 @@ class ProcessTree {
  private:
   ProcessTree(EventLoop& loop, Callbacks callbacks);
   void ReadReport();
+  void SignalNextInLine(int signal);
   void KillStrays();
   void StartPatience(absl::Duration extra);
   void ReportExit(const Exit& exit);
@@ -77,6 +83,9 @@ class ProcessTree {
   int start_errno_ = 0;
   std::optional<Exit> exit_;
   bool gone_ = false;
+  bool main_asked_ = false;
+  std::vector<Descendant> asked_;
+  EventLoop::Watch next_asking_;
   EventLoop::Watch reports_;
   EventLoop::Watch next_sweep_;
   EventLoop::Watch out_of_patience_;

@@ -28,6 +28,8 @@ constexpr uint64_t kBlockBytes = 1 << 20;
 std::string Root(const std::string& mirror_dir) { return JoinPath(mirror_dir, "scripts"); }
 std::string ManifestPath(const std::string& dir) { return JoinPath(dir, "manifest.pb"); }
 
+std::string Hidden(const std::string& path) { return JoinPath(ParentOf(path), "." + NameOf(path)); }
+
 std::string StoredPath(const Copy& copy, const pb::ScriptCopy::File& file) {
   return absl::StrCat(copy.dir, "/files/", NameOf(copy.manifest.path()), file.suffix());
 }
@@ -162,7 +164,7 @@ absl::StatusOr<Copy> WriteCopy(const ScriptCheckpoint& checkpoint, const std::st
 absl::Status RestoreCopy(const Copy& copy) {
   FileSystem& fs = RealFileSystem();
   const std::string& path = copy.manifest.path();
-  const std::string hidden = JoinPath(ParentOf(path), "." + NameOf(path));
+  const std::string hidden = Hidden(path);
   const std::string staging = hidden + ".partial";
   RETURN_IF_ERROR(CheckMounted(fs, ParentOf(path)));
   RETURN_IF_ERROR(RemoveTree(staging));
@@ -176,6 +178,27 @@ absl::Status RestoreCopy(const Copy& copy) {
   }
   RETURN_IF_ERROR(fs.Rename(staging, path));
   return fs.SyncDir(ParentOf(path));
+}
+
+absl::Status UndoRestore(const std::string& path) {
+  FileSystem& fs = RealFileSystem();
+  const std::string replaced = Hidden(path) + ".replaced";
+  RETURN_IF_ERROR(fs.Stat(replaced).status());
+  RETURN_IF_ERROR(RemoveTree(path));
+  RETURN_IF_ERROR(fs.Rename(replaced, path));
+  return fs.SyncDir(ParentOf(path));
+}
+
+absl::Status SetCopiesAside(const std::string& mirror_dir) {
+  FileSystem& fs = RealFileSystem();
+  if (!fs.Stat(Root(mirror_dir)).ok()) return absl::OkStatus();
+  const std::string aside = JoinPath(mirror_dir, "set-aside");
+  RETURN_IF_ERROR(EnsureDir(fs, aside));
+  int number = 1;
+  while (fs.Stat(absl::StrCat(aside, "/scripts-", number)).ok()) ++number;
+  RETURN_IF_ERROR(fs.Rename(Root(mirror_dir), absl::StrCat(aside, "/scripts-", number)));
+  RETURN_IF_ERROR(fs.SyncDir(aside));
+  return fs.SyncDir(mirror_dir);
 }
 
 absl::Status RemoveCopy(const std::string& dir) {

@@ -42,6 +42,12 @@ absl::StatusOr<Copy> WriteCopy(const ScriptCheckpoint& checkpoint, const std::st
 // the copy is not whole.
 absl::Status RestoreCopy(const Copy& copy);
 
+// Gives `.NAME.replaced` its name back.
+absl::Status UndoRestore(const std::string& path);
+
+// For --fresh: moves all copies into MIRROR/set-aside/.
+absl::Status SetCopiesAside(const std::string& mirror_dir);
+
 absl::Status RemoveCopy(const std::string& dir);
 
 }  // namespace relight::scripts

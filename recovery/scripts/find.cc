@@ -82,6 +82,7 @@ std::vector<ScriptCheckpoint> FilesOfScriptCheckpoint(const std::string& path) {
 
 ScriptCheckpoint DescribeScriptCheckpoint(const std::string& path) {
   ScriptCheckpoint whole{path};
+  if (struct stat info{}; stat(path.c_str(), &info) == 0) whole.inode = {info.st_dev, info.st_ino};
   for (const ScriptCheckpoint& file : FilesOfScriptCheckpoint(path)) {
     whole.modified_ns = std::max(whole.modified_ns, file.modified_ns);
     whole.bytes += file.bytes;
@@ -89,11 +90,14 @@ ScriptCheckpoint DescribeScriptCheckpoint(const std::string& path) {
   return whole;
 }
 
-std::vector<ScriptCheckpoint> FindScriptCheckpoints(std::string_view glob) {
+std::vector<ScriptCheckpoint> FindScriptCheckpoints(std::string_view glob,
+                                                    const std::vector<ScriptCheckpoint>& disowned) {
   std::vector<ScriptCheckpoint> found;
   for (const std::string& path : ExpandGlob(glob)) {
     ScriptCheckpoint checkpoint = DescribeScriptCheckpoint(path);
-    if (checkpoint.bytes > 0) found.push_back(std::move(checkpoint));
+    if (checkpoint.bytes > 0 && !absl::c_linear_search(disowned, checkpoint)) {
+      found.push_back(std::move(checkpoint));
+    }
   }
   absl::c_stable_sort(found,
                       [](const auto& a, const auto& b) { return a.modified_ns > b.modified_ns; });

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace relight {
@@ -13,6 +14,14 @@ struct ScriptCheckpoint {
   std::string path;         // Relative if the glob is.
   int64_t modified_ns = 0;  // Since 1970; for a directory, that of its newest file.
   uint64_t bytes = 0;
+  std::pair<uint64_t, uint64_t> inode = {0,
+                                         0};  // With its device, behind any link. Zero if unknown.
+
+  // Whether both hold one state: under the same name, or through a link such as last.pt.
+  bool IsSameFile(const ScriptCheckpoint& other) const {
+    return modified_ns == other.modified_ns && bytes == other.bytes &&
+           (path == other.path || (inode.second != 0 && inode == other.inode));
+  }
 
   friend bool operator==(const ScriptCheckpoint& a, const ScriptCheckpoint& b) {
     return a.path == b.path && a.modified_ns == b.modified_ns && a.bytes == b.bytes;
@@ -27,8 +36,9 @@ ScriptCheckpoint DescribeScriptCheckpoint(const std::string& path);
 
 // The matches of `glob`, newest first. It takes `*`, `?`, `[a-z]`, `{a,b}`, `**` for any depth and
 // a leading `~/`. Where times are too close to tell, the numbers in the names decide. Empty matches
-// and temporary names (`x.tmp`, `tmp-checkpoint-5`) are left out.
-std::vector<ScriptCheckpoint> FindScriptCheckpoints(std::string_view glob);
+// and temporary names (`x.tmp`, `tmp-checkpoint-5`) are left out, and so are the `disowned`.
+std::vector<ScriptCheckpoint> FindScriptCheckpoints(
+    std::string_view glob, const std::vector<ScriptCheckpoint>& disowned = {});
 
 // Changes when a checkpoint appears or is overwritten, but not when an older one is deleted. Zero
 // if there is none. Reads no file's contents.

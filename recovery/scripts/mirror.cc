@@ -34,7 +34,7 @@ absl::Status Prune(const ScriptMirrorOptions& options,
   absl::c_stable_partition(copies.finished, scripts::LooksWhole);
   int kept = 0;
   for (const Copy& copy : copies.finished) {
-    if (GlobMatches(options.glob, copy.manifest.path()) && ++kept > std::max(options.keep, 1)) {
+    if (GlobMatches(options.glob, copy.manifest.path()) && ++kept > std::max(options.keep, 2)) {
       RETURN_IF_ERROR(scripts::RemoveCopy(copy.dir));
     }
   }
@@ -46,7 +46,7 @@ absl::Status Prune(const ScriptMirrorOptions& options,
 absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(const ScriptMirrorOptions& options) {
   ScriptMirrorReport report;
   std::vector<ScriptCheckpoint> wanted;
-  for (const ScriptCheckpoint& checkpoint : FindScriptCheckpoints(options.glob)) {
+  for (const ScriptCheckpoint& checkpoint : FindScriptCheckpoints(options.glob, options.disowned)) {
     ++report.matches;
     if (!HasSettled(checkpoint, options.settle)) {
       ++report.waiting;
@@ -95,6 +95,7 @@ absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(const ScriptMirror
     }
     const ScriptCheckpoint local = DescribeScriptCheckpoint(path);
     if (absl::c_linear_search(report.copied, path) ||
+        absl::c_linear_search(options.disowned, copy.original()) ||
         (local.bytes > 0 && local.modified_ns >= copy.manifest.modified_unix_ns())) {
       continue;
     }
@@ -108,13 +109,37 @@ absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(const ScriptMirror
       return WithContext(absl::StrCat("could not bring back ", path), restored);
     }
   }
-  report.matches = static_cast<int>(FindScriptCheckpoints(options.glob).size());
+  report.matches = static_cast<int>(FindScriptCheckpoints(options.glob, options.disowned).size());
   if (!damaged || report.matches > 0) return report;
   return ExitError(
       kExitBadCheckpoint,
       absl::StrCat(absl::StrJoin(report.notes, "\n"), "\nno copy in ", options.mirror_dir,
                    " is whole. If it is still syncing, wait and run the command again. "
                    "To start over, use another mirror folder."));
+}
+
+absl::StatusOr<ScriptMirrorReport> BringBackEarlierCopy(const ScriptMirrorOptions& options,
+                                                        const std::string& path) {
+  ScriptMirrorReport report;
+  ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(options.mirror_dir));
+  const ScriptCheckpoint suspect = DescribeScriptCheckpoint(path);
+  for (const Copy& copy : copies.finished) {
+    const ScriptCheckpoint original = copy.original();
+    if (original.path != path || original.modified_ns >= suspect.modified_ns ||
+        absl::c_linear_search(options.disowned, original)) {
+      continue;
+    }
+    const absl::Status restored = scripts::RestoreCopy(copy);
+    if (restored.ok()) {
+      report.copied.push_back(path);
+      report.notes.push_back(absl::StrCat("brought an earlier ", path, " back from ", copy.dir,
+                                          "; the later one is now .", NameOf(path), ".replaced"));
+      break;
+    }
+    if (!absl::IsDataLoss(restored)) return restored;
+    report.notes.push_back(absl::StrCat("passed over ", copy.dir, ": ", restored.message()));
+  }
+  return report;
 }
 
 std::string NothingToMirror(const ScriptMirrorOptions& options) {

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "recovery/scripts/find.h"
 
 namespace relight {
 
@@ -17,7 +18,8 @@ struct ScriptMirrorOptions {
   std::string mirror_dir;
   // A match has stopped changing once it is this old. Zero for the pass after the command ended.
   absl::Duration settle = absl::Seconds(10);
-  int keep = 3;  // Copies to keep in the mirror.
+  int keep = 3;  // Copies to keep in the mirror. Never fewer than two: the newest may be torn.
+  std::vector<ScriptCheckpoint> disowned = {};
 };
 
 struct ScriptMirrorReport {
@@ -34,6 +36,11 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(const ScriptMirrorOpt
 // a local file that is as new, and writes only paths that the glob matches. An error with exit code
 // 65 if there are copies, none is whole and there is no local checkpoint either.
 absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(const ScriptMirrorOptions& options);
+
+// For a checkpoint that the script cannot read: replaces it with the newest whole copy of the same
+// path from before it. Nothing is `copied` if there is none.
+absl::StatusOr<ScriptMirrorReport> BringBackEarlierCopy(const ScriptMirrorOptions& options,
+                                                        const std::string& path);
 
 // The line to say when the last pass of a run found no matches, or there is no glob.
 std::string NothingToMirror(const ScriptMirrorOptions& options);

@@ -73,7 +73,7 @@ absl::StatusOr<ScriptResumer> ScriptResumer::Create(std::string_view glob,
 ScriptResumer::Launch ScriptResumer::Prepare(std::vector<std::string> command, int attempt) {
   Launch launch{std::move(command), ""};
   launched_with_.reset();
-  if (const auto found = FindScriptCheckpoints(glob_); !found.empty()) {
+  if (const auto found = Find(); !found.empty()) {
     const ScriptCheckpoint* chosen = Choose(found);
     launched_with_ = chosen != nullptr ? *chosen : found.front();
     launch.checkpoint = launched_with_->path;
@@ -89,7 +89,7 @@ ScriptResumer::Launch ScriptResumer::Prepare(std::vector<std::string> command, i
 std::optional<std::string> ScriptResumer::FallBack() {
   if (!names_latest_ || !launched_with_) return std::nullopt;
   passed_over_.push_back(*std::exchange(launched_with_, std::nullopt));
-  const std::vector<ScriptCheckpoint> found = FindScriptCheckpoints(glob_);
+  const std::vector<ScriptCheckpoint> found = Find();
   if (const ScriptCheckpoint* older = Choose(found)) return older->path;
   passed_over_.pop_back();
   return std::nullopt;
@@ -97,7 +97,8 @@ std::optional<std::string> ScriptResumer::FallBack() {
 
 const ScriptCheckpoint* ScriptResumer::Choose(const std::vector<ScriptCheckpoint>& found) const {
   for (const ScriptCheckpoint& checkpoint : found) {
-    if (!absl::c_linear_search(passed_over_, checkpoint)) return &checkpoint;
+    const auto is_it = [&](const ScriptCheckpoint& other) { return other.IsSameFile(checkpoint); };
+    if (absl::c_none_of(passed_over_, is_it)) return &checkpoint;
   }
   return nullptr;
 }

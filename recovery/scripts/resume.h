@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -35,6 +36,11 @@ class ScriptResumer {
   // there is no older one or no `{latest}` to name it with.
   std::optional<std::string> FallBack();
 
+  // From now on these count only once they are written again.
+  void Disown(std::vector<ScriptCheckpoint> checkpoints) { disowned_ = std::move(checkpoints); }
+  // Those that count, newest first.
+  std::vector<ScriptCheckpoint> Find() const { return FindScriptCheckpoints(glob_, disowned_); }
+
  private:
   ScriptResumer() = default;
 
@@ -46,6 +52,7 @@ class ScriptResumer {
   bool names_latest_ = false;
   std::optional<ScriptCheckpoint> launched_with_;
   std::vector<ScriptCheckpoint> passed_over_;
+  std::vector<ScriptCheckpoint> disowned_;
 };
 
 }  // namespace relight

@@ -116,7 +116,7 @@ void Attempt::PassStopOn() {
                                              stop.grace() / 2, stop.grace() * 0.9);
     worker_.KillAfter(stop.grace_left() - saving);
   } else {
-    if (!stop.command_has_signal()) worker_.tree().SignalMain(stop.signal());
+    if (!stop.command_has_signal()) worker_.tree().AskToStop(stop.signal());
     worker_.KillAfter(stop.grace_left());
   }
 }
@@ -129,11 +129,7 @@ void Attempt::BoundWhatIsLeft() {
   if (!stop.requested()) return worker_.KillAfter(faulted ? kNow : kLinger);
 
   // The signal may have ended a wrapper script, around a program that has yet to save.
-  if (parts_.uses_library) {
-    if (!worker_.connected()) worker_.KillAfter(kLinger);
-  } else if (!stop.command_has_signal() && !std::exchange(orphans_signalled_, true)) {
-    worker_.tree().SignalAll(stop.signal());
-  }
+  if (parts_.uses_library && !worker_.connected()) worker_.KillAfter(kLinger);
 }
 
 bool Attempt::StandbyCanTakeOverNow() const {

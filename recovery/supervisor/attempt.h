@@ -50,7 +50,6 @@ class Attempt {
   std::optional<std::string> hang_;
   bool timed_out_ = false;
   bool stop_passed_on_ = false;
-  bool orphans_signalled_ = false;
 };
 
 }  // namespace relight

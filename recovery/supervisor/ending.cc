@@ -34,7 +34,9 @@ void Land(Parts& parts, Ending& ending) {
     ending = Ending::Failed(landed);
   } else if (ending.state == Ended::STOPPED && stop.requested() && saver.on_disk()) {
     absl::StrAppend(&ending.message, " with step ", saver.on_disk()->step(),
-                    " saved. The same command continues the run.");
+                    stop.cause() == kStopAtStep
+                        ? " saved. To continue the run, repeat the command without that option."
+                        : " saved. The same command continues the run.");
   } else if (ending.state == Ended::GAVE_UP && saver.on_disk()) {
     absl::StrAppend(&ending.message, "\nstep ", saver.on_disk()->step(), " is saved in ",
                     parts.run.options().dir());

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "proto/journal/journal.pb.h"
 #include "recovery/supervisor/parts.h"
 
 namespace relight {
+
+inline constexpr std::string_view kStopAtStep = "--stop-at-step";  // As the cause of a stop.
 
 struct Ending {
   static Ending Finished() { return {pb::Event::Ended::FINISHED, 0}; }

@@ -1,5 +1,6 @@
 #include "recovery/supervisor/errand_helper.h"
 
+#include <csignal>
 #include <set>
 #include <utility>
 
@@ -12,6 +13,8 @@
 #include "proto/errand/errand.pb.h"
 #include "recovery/diagnosis/diagnosis.h"
 #include "recovery/process/helper.h"
+#include "recovery/scripts/copies.h"
+#include "recovery/scripts/disowned.h"
 #include "recovery/scripts/mirror.h"
 
 namespace relight {
@@ -19,11 +22,12 @@ namespace {
 
 constexpr int kMaxKeptSteps = 2000;  // With --keep-every, the list would outgrow a message.
 
-ScriptMirrorOptions ScriptMirrorFor(const pb::Options& options) {
+absl::StatusOr<ScriptMirrorOptions> ScriptMirrorFor(const pb::Options& options) {
   ScriptMirrorOptions mirror;
   mirror.glob = options.checkpoints();
   mirror.mirror_dir = options.mirror();
   mirror.keep = options.keep_last();
+  ASSIGN_OR_RETURN(mirror.disowned, ReadDisowned(options.dir()));
   return mirror;
 }
 
@@ -43,6 +47,10 @@ absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply&
   pb::ErrandReply::Prepared& prepared = *reply.mutable_prepared();
   if (options.fresh()) {
     ASSIGN_OR_RETURN(*prepared.mutable_set_aside(), SetAside(fs, options.dir(), options.mirror()));
+    if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
+    if (!options.checkpoints().empty()) {
+      RETURN_IF_ERROR(DisownScriptCheckpoints(options.checkpoints(), options.dir()));
+    }
   }
   ASSIGN_OR_RETURN(const bool has_state, HasState(fs, options.dir(), options.mirror()));
   prepared.set_has_state(has_state);
@@ -52,7 +60,8 @@ absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply&
   if (options.checkpoints().empty() || options.mirror().empty() || options.fresh()) {
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(ScriptMirrorFor(options)));
+  ASSIGN_OR_RETURN(const ScriptMirrorOptions mirror, ScriptMirrorFor(options));
+  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(mirror));
   for (const std::string& note : report.notes) reply.add_notes(note);
   for (const std::string& path : report.copied) {
     reply.add_notes(absl::StrCat("brought ", path, " back from ", options.mirror()));
@@ -69,13 +78,21 @@ absl::Status Mirror(const pb::ErrandRequest::Mirror& request, pb::ErrandReply& r
   mirrored.set_lag_steps(result.lag_steps);
   if (!result.status.ok() || request.options().checkpoints().empty()) return result.status;
 
-  ScriptMirrorOptions options = ScriptMirrorFor(request.options());
+  ASSIGN_OR_RETURN(ScriptMirrorOptions options, ScriptMirrorFor(request.options()));
   if (request.last()) options.settle = absl::ZeroDuration();
   ASSIGN_OR_RETURN(const ScriptMirrorReport report, MirrorScriptCheckpoints(options));
   for (const std::string& note : report.notes) reply.add_notes(note);
   mirrored.set_files(static_cast<int64_t>(report.copied.size()));
   mirrored.set_matches(report.matches);
   mirrored.set_waiting(report.waiting);
+  return absl::OkStatus();
+}
+
+absl::Status FetchEarlier(const pb::ErrandRequest::FetchEarlier& request, pb::ErrandReply& reply) {
+  ASSIGN_OR_RETURN(const ScriptMirrorOptions options, ScriptMirrorFor(request.options()));
+  ASSIGN_OR_RETURN(const ScriptMirrorReport report, BringBackEarlierCopy(options, request.path()));
+  for (const std::string& note : report.notes) reply.add_notes(note);
+  reply.set_fetched(!report.copied.empty());
   return absl::OkStatus();
 }
 
@@ -91,6 +108,7 @@ void PlanRerun(const pb::ErrandRequest::PlanRerun& request, pb::ErrandReply::Rer
 }  // namespace
 
 int ServeErrand(SaveFunction save) {
+  std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, a write fails with an error to report.
   const Channel channel{UniqueFd(kHelperChannelFd)};
   pb::ErrandRequest request;
   std::vector<UniqueFd> descriptors;
@@ -109,6 +127,8 @@ int ServeErrand(SaveFunction save) {
     status = Prepare(request.prepare(), reply);
   } else if (request.has_mirror()) {
     status = Mirror(request.mirror(), reply);
+  } else if (request.has_fetch_earlier()) {
+    status = FetchEarlier(request.fetch_earlier(), reply);
   } else {
     PlanRerun(request.plan_rerun(), *reply.mutable_rerun());
   }

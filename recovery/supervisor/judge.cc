@@ -32,17 +32,23 @@ Verdict FromExit(const Worker& worker, const std::optional<std::string>& hang) {
   if (!exit.start_error.empty()) return Plain(pb::USER_ERROR, exit.start_error);
   if ((hang || signal == SIGKILL) && output.SawStickyError()) return output.ExplainFailure();
   if (hang) return Plain(pb::HANG, *hang);
-  if (signal == SIGKILL) {
+  const bool hidden = signal == 0 && worker.Vanished();
+  if (signal == SIGKILL || (hidden && worker.tree().OomKillerFired())) {
     return worker.tree().OomKillerFired()
                ? Plain(pb::HOST_OOM, "the kernel's out-of-memory killer ended it")
                : Plain(pb::KILLED, "it was killed by SIGKILL");
   }
-  if (IsCrash(signal)) {
+  if (IsCrash(signal) || hidden) {
     // Frameworks abort over errors that they have just printed.
     Verdict verdict = output.Explain();
     if (verdict.kind != pb::NO_FAILURE && verdict.kind != pb::USER_ERROR &&
         verdict.kind != pb::CRASH) {
       return verdict;
+    }
+    if (hidden) {
+      return Plain(pb::CRASH,
+                   absl::StrCat("the trainer crashed or was killed behind a wrapper, which ",
+                                exit.Describe()));
     }
     return Plain(pb::CRASH, absl::StrCat("it was killed by ", SignalName(signal)));
   }

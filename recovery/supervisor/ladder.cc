@@ -7,7 +7,9 @@
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
+#include "recovery/classify/damaged_file.h"
 #include "recovery/supervisor/account.h"
+#include "recovery/supervisor/errand.h"
 #include "recovery/supervisor/judge.h"
 
 namespace relight {
@@ -20,6 +22,7 @@ using Leaving = pb::FromWorker::Leaving;
 // A diagnostic rerun gets this long, plus a multiple of what the failed attempt took.
 constexpr absl::Duration kRerunBaseLimit = absl::Minutes(5);
 constexpr int kRerunSlowdown = 10;
+constexpr absl::Duration kFetchLimit = absl::Hours(6);
 
 bool Left(const Worker& worker, Leaving::Reason reason) {
   return worker.talk().leaving && worker.talk().leaving->reason() == reason;
@@ -27,15 +30,18 @@ bool Left(const Worker& worker, Leaving::Reason reason) {
 
 bool ExitedWell(const Attempt& attempt) {
   const Worker& worker = attempt.worker();
-  return worker.exit() && worker.exit()->code == 0 && !worker.talk().fault &&
-         !worker.talk().leaving;
+  const Worker::Talk& talk = worker.talk();
+  const bool hidden_refusal = worker.BehindWrapper() && talk.refusal && !talk.restored;
+  return worker.exit() && worker.exit()->code == 0 && !talk.fault && !talk.leaving &&
+         !worker.Vanished() && !hidden_refusal;
 }
 
 void WarnIfCutShort(const Worker& worker, Console& console) {
   const int64_t total = worker.board().total_steps;
   const int64_t done = worker.StepsDone().value_or(total);
   if (worker.talk().finished || done >= total) return;
-  console.Say("warning: the command exited 0, but its training stopped at step ", done, " of ", total,
+  console.Say("warning: the command exited 0, but its training stopped at step ", done, " of ",
+              total,
               ". If a wrapper hides the trainer's exit code, use `exec` or `set -o pipefail`.");
 }
 
@@ -147,7 +153,7 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
   if (!parts_.run.ownership().ok()) return Ending::Failed(parts_.run.ownership());
   if (Left(worker, Leaving::STOPPED)) {
     const int signal = talk.leaving->signal();
-    stop.Request(signal, IsStopSignal(signal) ? SignalName(signal) : "--stop-at-step");
+    stop.Request(signal, IsStopSignal(signal) ? SignalName(signal) : std::string(kStopAtStep));
   } else if (worker.exit() && IsStopSignal(worker.exit()->signal) && !talk.fault) {
     stop.Request(worker.exit()->signal, SignalName(worker.exit()->signal));
   }
@@ -179,6 +185,7 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
   Console& console = parts_.around.console;
   Setback setback;
   setback.progressed = progressed;
+  setback.doubtful = progressed && !parts_.uses_library && script_.OnlyRewrote(attempt.lifetime());
   setback.diagnostic = attempt.setup().diagnostic;
   if (setback.diagnostic && !worker.talk().fault &&
       (attempt.timed_out() || ExitedWell(attempt) || Left(worker, Leaving::NOT_REPRODUCED))) {
@@ -207,8 +214,10 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
   setback.kind = fault_.kind();
   setback.step_can_be_skipped = parts_.uses_library && fault_.step() >= 0 && !after_loop_ &&
                                 worker.board().phase != Board::kBetweenLoops;
-  setback.suspect_checkpoint = setback.kind == pb::USER_ERROR && !parts_.uses_library &&
-                               script_.CheckpointIsSuspect(lifetime_);
+  if (setback.kind == pb::USER_ERROR && !parts_.uses_library &&
+      MayComeFromDamagedFile(fault_.error()) && script_.CheckpointIsSuspect(lifetime_)) {
+    setback.suspect_checkpoint = script_.HasOlder() || FetchEarlierCopy();
+  }
   if (setback.kind == pb::HARDWARE) {
     parts_.crew.DismissStandby();
     parts_.crew.Clear();
@@ -216,6 +225,22 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
     setback.gpu_failed_check = parts_.examiner.GpuFailsCheck();
   }
   return setback;
+}
+
+bool Ladder::FetchEarlierCopy() {
+  const pb::Options& options = parts_.run.options();
+  if (options.mirror().empty() || options.diagnose() || policy_.tried_older_checkpoint)
+    return false;
+  pb::ErrandRequest request;
+  *request.mutable_fetch_earlier()->mutable_options() = options;
+  request.mutable_fetch_earlier()->set_path(script_.checkpoint());
+  const auto reply = RunErrand(parts_.around, request, kFetchLimit);
+  if (!reply.ok()) {
+    parts_.around.console.Say("could not fetch an earlier copy: ", reply.status().message());
+  }
+  if (!reply.ok() || !reply->fetched()) return false;
+  script_.NoteReplaced();
+  return true;
 }
 
 std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
@@ -229,7 +254,7 @@ std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
     attempt.KeepLog();
   }
   const Setback setback = Assess(attempt, progressed);
-  attempts_without_progress_ = progressed ? 1 : attempts_without_progress_ + 1;
+  attempts_without_progress_ = progressed && !setback.doubtful ? 1 : attempts_without_progress_ + 1;
   if (setback.kind == pb::HANG && !progressed) parts_.hang_watch.BeMorePatient();
 
   const pb::Options& options = parts_.run.options();
@@ -244,8 +269,14 @@ std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
     parts_.library.NoteFault(fault_.seen_monotonic_ns());
     RecordFailure(attempt, decision);
   }
-  if (decision.ends_run()) return EndingFor(attempt, decision);
-  return PrepareRetry(decision, setback.kind);
+  if (!decision.ends_run()) return PrepareRetry(decision, setback.kind);
+  // An earlier copy that did not help must not cost the script its newest checkpoint.
+  if (setback.kind == pb::USER_ERROR) {
+    if (const absl::Status undone = script_.UndoReplacement(); !undone.ok()) {
+      parts_.around.console.Say(undone.message());
+    }
+  }
+  return EndingFor(attempt, decision);
 }
 
 void Ladder::RecordFailure(const Attempt& attempt, const Decision& decision) {

@@ -26,6 +26,8 @@ class Ladder {
   std::optional<Ending> PrepareRetry(const Decision& decision, pb::FailureKind kind);
 
   Setback Assess(Attempt& attempt, bool progressed);
+  // Puts the mirror's earlier copy in the place of the script's checkpoint, if there is one.
+  bool FetchEarlierCopy();
   void RecordFailure(const Attempt& attempt, const Decision& decision);
   Ending EndingFor(const Attempt& attempt, const Decision& decision) const;
 

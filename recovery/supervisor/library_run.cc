@@ -76,6 +76,11 @@ void LibraryRun::SendPlan(Worker& worker) {
   if (terms_.older_than) plan.set_older_than(*terms_.older_than);
   if (terms_.diagnose_until) plan.set_diagnose_until(*terms_.diagnose_until);
   plan.set_predecessor_alive(terms_.predecessor_alive);
+  if (run_.RepeatsResumeStep() && !std::exchange(resume_step_done_, true)) {
+    around_.console.Say("the last command carried out --resume-step ", options.resume_step(),
+                        " and was interrupted, so this one continues it. To go back again, delete ",
+                        options.dir(), "/", kJournalName);
+  }
   if (options.has_resume_step() && !resume_step_done_) plan.set_resume_step(options.resume_step());
   for (pb::Injection& injection : run_.PendingInjections()) {
     *plan.add_injections() = std::move(injection);
@@ -107,6 +112,15 @@ void LibraryRun::NoteRestored(const pb::FromWorker::Restored& restored) {
   *record.mutable_passed_over() = restored.passed_over();
   record.set_state_bytes(restored.state_bytes());
   record.set_uses_gpu(restored.uses_gpu());
+  record.set_fresh(run_.options().fresh());
+  if (resume_step_done_) record.set_resume_step(run_.options().resume_step());
+  const std::optional<int64_t> saved_step = run_.earlier().saved_step;
+  const bool first_restore = !recorded_step_;
+  if (first_restore && restored.tier() == pb::NO_TIER && saved_step &&
+      !run_.options().has_resume_step()) {
+    around_.console.Say("warning: the journal records a checkpoint of step ", *saved_step, ", but ",
+                        run_.options().dir(), " has none now; starting from step 0");
+  }
   if (const std::optional<int64_t> seen_ns = std::exchange(fault_seen_ns_, std::nullopt)) {
     const int64_t resumed_ns = std::clamp(restored.monotonic_ns(), *seen_ns, MonotonicNanos());
     record.set_recovery_ms(static_cast<double>(resumed_ns - *seen_ns) / 1e6);

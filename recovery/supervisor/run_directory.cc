@@ -31,10 +31,10 @@ absl::Status RunDirectory::Configure(const Settings& code) {
   ASSIGN_OR_RETURN(pb::Options options, ResolveOptions(layers, invocation_.working_dir));
   if (options.dir().empty()) options.set_dir(default_dir_);
 
-  if (!code.empty() && (options.checkpoints() != options_.checkpoints() ||
-                        options.resume_args() != options_.resume_args() ||
-                        options.lightning() != options_.lightning() ||
-                        options.diagnose() != options_.diagnose())) {
+  if (!code.empty() &&
+      (options.checkpoints() != options_.checkpoints() ||
+       options.resume_args() != options_.resume_args() ||
+       options.lightning() != options_.lightning() || options.diagnose() != options_.diagnose())) {
     return Misuse(
         "checkpoints, resume-args, lightning and diagnose shape how the program is started, so it "
         "cannot set them. Give them to `relight run`.");
@@ -70,15 +70,33 @@ absl::Status RunDirectory::Open(const pb::Options& options) {
     lock_options.command = ValidUtf8(ShellWords(invocation_.command));
     ASSIGN_OR_RETURN(new_lock, RunLock::Acquire(RealFileSystem(), options.dir(), lock_options));
   }
+  EarlierCommands earlier = new_lock != nullptr ? EarlierCommands::Read(options.dir()) : earlier_;
+  const bool changed = ArgumentsChanged(earlier);
+  pb::Options asked = options;
+  if (options.fresh() && earlier.fresh && !changed) {
+    asked.set_fresh(false);
+    around_.console.Say(
+        "the last command carried out --fresh and was interrupted, so this one "
+        "continues it. To start over again, delete ",
+        options.dir(), "/", kJournalName);
+  }
   // Until the mirror is known, loading the history could name a new run beside the mirror's.
-  RETURN_IF_ERROR(Prepare(options, /*load_history=*/!options.mirror().empty()));
-  if (new_lock == nullptr && !options.fresh()) return absl::OkStatus();
+  RETURN_IF_ERROR(Prepare(asked, /*load_history=*/!options.mirror().empty()));
+  if (new_lock == nullptr && !asked.fresh()) return absl::OkStatus();
 
   if (new_lock != nullptr) {
     lock_ = std::move(new_lock);
     RefreshLock();
   }
-  ReadEarlierCommands(options.dir());
+  earlier_ = asked.fresh() ? EarlierCommands() : std::move(earlier);
+  if (earlier_.last && !wandb_run_id_given_out_) wandb_run_id_ = earlier_.last->wandb_run_id();
+  if (earlier_.last && changed) {
+    const auto& before = earlier_.last->command();
+    around_.console.Say(
+        "the arguments have changed since the last run in ", options.dir(),
+        "; --fresh would start over\n  before: ", ShellWords({before.begin(), before.end()}),
+        "\n  now:    ", ShellWords(invocation_.command));
+  }
   recorder_.Attach(options);
   return absl::OkStatus();
 }
@@ -113,29 +131,18 @@ absl::Status RunDirectory::Settle() {
   return absl::OkStatus();
 }
 
-void RunDirectory::ReadEarlierCommands(const std::string& dir) {
-  fired_injections_.clear();
-  std::optional<pb::Event::Started> last;
-  ReadJournal(dir, [&](const pb::Event& event) {
-    if (event.has_started()) last = event.started();
-    if (event.has_injected()) {
-      fired_injections_.emplace(event.injected().kind(), event.injected().step());
-    }
-  }).IgnoreError();
-  if (!last) return;
-  if (!wandb_run_id_given_out_) wandb_run_id_ = last->wandb_run_id();
-
+bool RunDirectory::ArgumentsChanged(const EarlierCommands& earlier) const {
+  if (!earlier.last || earlier.last->command().empty()) return false;
   // The first word is left out: one program goes by many paths.
-  const auto& before = last->command();
+  const auto& before = earlier.last->command();
   const std::vector<std::string>& now = invocation_.command;
   const auto same = [](const std::string& a, const std::string& b) { return a == ValidUtf8(b); };
-  if (!before.empty() &&
-      !std::equal(before.begin() + 1, before.end(), now.begin() + 1, now.end(), same)) {
-    around_.console.Say(
-        "the arguments have changed since the last run in ", dir,
-        "; --fresh would start over\n  before: ", ShellWords({before.begin(), before.end()}),
-        "\n  now:    ", ShellWords(now));
-  }
+  return !std::equal(before.begin() + 1, before.end(), now.begin() + 1, now.end(), same);
+}
+
+bool RunDirectory::RepeatsResumeStep() const {
+  return options_.has_resume_step() && !options_.diagnose() &&
+         options_.resume_step() == earlier_.resume_step;
 }
 
 const std::string& RunDirectory::WandbRunId() {
@@ -169,7 +176,7 @@ absl::Status RunDirectory::Fork(const pb::Fork& fork) {
 }
 
 std::vector<pb::Injection> RunDirectory::PendingInjections() const {
-  auto fired = fired_injections_;
+  auto fired = earlier_.fired_injections;
   std::vector<pb::Injection> pending;
   for (pb::Injection& injection :
        ParseInjections(options_.inject()).value_or(std::vector<pb::Injection>())) {
@@ -181,7 +188,7 @@ std::vector<pb::Injection> RunDirectory::PendingInjections() const {
 }
 
 absl::Status RunDirectory::RecordInjection(const pb::Injection& injection) {
-  fired_injections_.emplace(injection.kind(), injection.step());
+  earlier_.fired_injections.emplace(injection.kind(), injection.step());
   pb::Event event;
   event.mutable_injected()->set_kind(injection.kind());
   event.mutable_injected()->set_step(injection.step());

@@ -4,14 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "checkpoint/store/run_lock.h"
 #include "proto/control.pb.h"
+#include "recovery/supervisor/earlier_commands.h"
 #include "recovery/supervisor/invocation.h"
 #include "recovery/supervisor/recorder.h"
 
@@ -39,6 +38,9 @@ class RunDirectory {
   const pb::Options& options() const { return options_; }
   const pb::History& history() const { return history_; }
   bool had_state() const { return had_state_; }
+  const EarlierCommands& earlier() const { return earlier_; }
+  // Whether the last command went back to this --resume-step already, and was then interrupted.
+  bool RepeatsResumeStep() const;
   // The same for all attempts and, if the directory is open by the first call, for all commands.
   const std::string& WandbRunId();
   // Not OK once another run has taken the directory over.
@@ -47,7 +49,7 @@ class RunDirectory {
  private:
   absl::Status Open(const pb::Options& options);
   absl::Status Prepare(const pb::Options& options, bool load_history);
-  void ReadEarlierCommands(const std::string& dir);
+  bool ArgumentsChanged(const EarlierCommands& earlier) const;
   void RefreshLock();
 
   Surroundings& around_;
@@ -66,7 +68,7 @@ class RunDirectory {
   bool had_state_ = false;
   std::string wandb_run_id_;
   bool wandb_run_id_given_out_ = false;
-  std::multiset<std::pair<std::string, int64_t>> fired_injections_;
+  EarlierCommands earlier_;  // Its injections include this command's.
 };
 
 }  // namespace relight

@@ -41,6 +41,7 @@ absl::StatusOr<Ending> Run(Parts& parts) {
   if (asked.diagnose() || !asked.checkpoints().empty() || !asked.resume_args().empty()) {
     RETURN_IF_ERROR(parts.run.OpenDefault());
   }
+  if (!asked.checkpoints().empty()) RETURN_IF_ERROR(script.LoadDisowned(parts.run.options().dir()));
   RecordStart(parts);
   parts.mirrorer.FollowScript();
   return Ladder(parts, std::move(script)).Climb();

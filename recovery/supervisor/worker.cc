@@ -40,7 +40,11 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(Surroundings& around, Laun
   // How long the rest may outlive the main process depends on why it ended: see KillAfter.
   launch.linger = absl::InfiniteDuration();
   ProcessTree::Callbacks callbacks;
-  callbacks.on_exit = [self](const Exit&) { self->exit_ns_ = MonotonicNanos(); };
+  callbacks.on_exit = [self](const Exit&) {
+    self->exit_ns_ = MonotonicNanos();
+    self->ReadMessages();
+    self->outlived_wrapper_ = self->connected();
+  };
   callbacks.on_gone = [self](bool stuck) { self->MarkGone(stuck); };
   ASSIGN_OR_RETURN(self->tree_, ProcessTree::Start(around.loop, launch, std::move(callbacks)));
   return worker;
@@ -57,6 +61,7 @@ void Worker::Accept() {
     return;
   }
   channel_ = *std::move(channel);
+  trainer_pid_ = channel_.peer_pid();
   fcntl(channel_.fd(), F_SETFL, O_NONBLOCK);
   messages_ = around_.loop.OnReadable(channel_.fd(), [this] { ReadMessages(); });
 }
@@ -121,6 +126,13 @@ void Worker::MarkGone(bool stuck) {
         "some of the command's processes are stuck in the kernel a minute after "
         "SIGKILL, and may still hold GPU memory. See `dmesg`.");
   }
+}
+
+bool Worker::BehindWrapper() const { return talk_.greeted && trainer_pid_ != tree_->main_pid(); }
+
+bool Worker::Vanished() const {
+  return BehindWrapper() && !outlived_wrapper_ && talk_.restored && !talk_.finished &&
+         !talk_.leaving && board().exiting != 1;
 }
 
 bool Worker::JustPrinted(std::string_view text) const {

@@ -59,6 +59,11 @@ class Worker {
   // The number of finished steps, as far as the Board can be believed; nothing before the restore.
   std::optional<int64_t> StepsDone() const;
 
+  // Whether the process that uses the library is not the command's main one.
+  bool BehindWrapper() const;
+  // Whether that process ended in mid-training, behind a wrapper, with no word and no exit handler.
+  bool Vanished() const;
+
   // Whether `text` is among the last things that it printed.
   bool JustPrinted(std::string_view text) const;
 
@@ -95,6 +100,8 @@ class Worker {
 
   Listener listener_;
   Channel channel_;
+  pid_t trainer_pid_ = 0;
+  bool outlived_wrapper_ = false;
   std::deque<Message> inbox_;
   EventLoop::Watch connections_;
   EventLoop::Watch messages_;

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdlib>
 #include <deque>
 #include <mutex>
 #include <utility>
@@ -31,6 +32,10 @@ class SupervisorLink final : public Link {
         launch_(welcome.launch()),
         standby_(welcome.standby()) {
     board_.CloseDescriptor();
+    SupervisorLink::board().exiting = 0;  // An earlier process of the command may have set it.
+    std::atexit([] {
+      if (Link* link = Link::Current()) link->board().exiting = 1;  // A forked child has none.
+    });
     StartThread("relight-link", [this] { Listen(); }).detach();
   }
 

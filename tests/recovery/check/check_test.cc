@@ -158,8 +158,8 @@ TEST_F(Check, AScriptThatHidesTheTrainersEndIsNotTakenForLostState) {
   for (const char* steps : {"30", "2"}) {
     const Outcome outcome =
         Start({"--steps", steps, "--", "sh", "-c", R"("$0" none 1000 | cat)", trainer_}).Wait();
-    EXPECT_EQ(outcome.exit_code, 70) << outcome.out;
-    EXPECT_CONTAINS(outcome.err, "pipefail");
+    EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
+    EXPECT_CONTAINS(outcome.out, "Passed");
   }
 }
 

@@ -89,6 +89,34 @@ TEST(Policy, BacksOffWithoutProgress) {
   EXPECT_GT(Decide({}, second.state, setback).delay, second.delay);
 }
 
+TEST(Policy, DoubtfulProgressBacksOffAndEnds) {
+  Setback setback;
+  setback.kind = pb::CONTEXT_FAULT;
+  setback.progressed = setback.doubtful = true;
+  Decision decision = Decide({}, {}, setback);
+  for (int doubts = 1; doubts < kMostDoubts; ++doubts) {
+    const Decision next = Decide({}, decision.state, setback);
+    EXPECT_EQ(next.action, Decision::kRestart);
+    EXPECT_GT(next.delay, decision.delay);
+    decision = next;
+  }
+  EXPECT_EQ(Decide({}, decision.state, setback).action, Decision::kRestartFromOlder);
+  setback.doubtful = false;
+  EXPECT_EQ(Decide({}, decision.state, setback).delay, absl::ZeroDuration());
+}
+
+TEST(Policy, AStorageFailureAllowsAnotherFallBack) {
+  Setback torn;
+  torn.kind = pb::USER_ERROR;
+  torn.suspect_checkpoint = true;
+  Setback disk_full;
+  disk_full.kind = pb::STORAGE;
+  const PolicyState fell_back = Decide({}, {}, torn).state;
+  EXPECT_EQ(Decide({}, fell_back, torn).action, Decision::kPassOn);
+  EXPECT_EQ(Decide({}, Decide({}, fell_back, disk_full).state, torn).action,
+            Decision::kRestartFromOlder);
+}
+
 TEST(Policy, NoRandomHistoryRestartsForEverWithoutProgress) {
   std::mt19937_64 random(test::Seed());
   int longest_streak = 0;
@@ -99,10 +127,15 @@ TEST(Policy, NoRandomHistoryRestartsForEverWithoutProgress) {
     Decision decision;
     int restarts = 0;
     int streak = 0;
+    int doubts = 0;
+    const bool rewrites = random() % 2 == 0;
     while (true) {
       Setback setback = RandomSetback(random, decision.action);
-      setback.progressed = random() % 8 == 0;
-      if (setback.progressed) streak = 0;
+      setback.doubtful = rewrites && random() % 16 != 0;
+      setback.progressed = setback.doubtful || random() % 8 == 0;
+      // Doubtful progress ends a streak only so many times, so it cannot keep a run going either.
+      if (setback.progressed && !setback.doubtful) doubts = 0;
+      if (setback.progressed && (!setback.doubtful || ++doubts <= kMostDoubts)) streak = 0;
       decision = Decide(limits, decision.state, setback);
       if (decision.ends_run()) break;
       ASSERT_LE(++restarts, limits.max_restarts.value_or(1000));

@@ -72,6 +72,15 @@ TEST_F(Library, ARefusalFixesTheExitCodeAndIsSaidOnce) {
   EXPECT_EQ(Attempts(), 1);
 }
 
+TEST_F(Library, AnOrderlyExitThatAWrapperHidesGetsAWarning) {
+  Words command = Shell(R"("$@" | cat)");
+  for (const std::string& word : Trainer({"exit-at=7"})) command.push_back(word);
+  const Outcome outcome = Execute(Relight({}, command));
+  EXPECT_EXIT_CODE(outcome, 0);
+  EXPECT_EQ(Attempts(), 1);
+  EXPECT_CONTAINS(outcome.err, "stopped at step 7 of 40");
+}
+
 TEST_F(Library, AFinishedRunSaysSoAndFreshStartsOverOnce) {
   EXPECT_EXIT_CODE(Execute(Trainer()), 0);
   EXPECT_CONTAINS(Execute(Trainer()).err, "already finished");

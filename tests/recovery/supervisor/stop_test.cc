@@ -1,5 +1,6 @@
 // Stopping a command that knows nothing of Relight.
 #include <ctime>
+#include <filesystem>
 
 #include "tests/recovery/supervisor/fixture.h"
 
@@ -52,6 +53,30 @@ TEST_F(Stop, ReachesAProgramBehindAWrapperAndWaitsForIt) {
   ASSERT_TRUE(child.WaitForOutput("ready"));
   child.Signal(SIGTERM);
   EXPECT_EQ(child.Wait().out, "ready\nsaved\n");
+}
+
+TEST_P(StopSignal, ReachesTheProgramBehindAShellOnceAndSparesItsWorkersAndItsTee) {
+  // A shell under another name stands for a program that answers for its own children.
+  std::filesystem::copy_file("/bin/sh", dir_ / "python");
+  WriteFile(dir_ / "train",
+            "trap 'echo got; stop=1' " + std::to_string(GetParam()) +
+                "; sleep 600 & echo ready; until [ $stop ]; do sleep 0.05; done; "
+                "sleep 0.3; grep -q sleeping /proc/$!/status && echo saved; kill -KILL $!");
+  for (const char* script : {"./python train; true", "trap : EXIT; ./python train | tee log"}) {
+    Child child(Relight({}, {"bash", "-c", script}), {}, dir_.path());
+    ASSERT_TRUE(child.WaitForOutput("ready"));
+    child.Signal(GetParam());
+    EXPECT_EQ(child.Wait().out, "ready\ngot\nsaved\n") << script;
+  }
+}
+
+TEST_F(Stop, LeavesItToAShellThatPassesTheSignalOn) {
+  WriteFile(dir_ / "inner.sh", "trap 'echo got' TERM; trap 'echo passed; exit' USR1; " + kWait);
+  Child child(Relight({}, Shell("trap 'sleep 0.3; kill -USR1 $!' TERM; sh inner.sh & wait; wait")),
+              {}, dir_.path());
+  ASSERT_TRUE(child.WaitForOutput("ready"));
+  child.Signal(SIGTERM);
+  EXPECT_EQ(child.Wait().out, "ready\npassed\n");
 }
 
 TEST_F(Stop, KillsADeafCommandAfterTheGracePeriod) {

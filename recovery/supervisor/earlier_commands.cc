@@ -1,0 +1,33 @@
+#include "recovery/supervisor/earlier_commands.h"
+
+#include "recovery/journal/journal.h"
+
+namespace relight {
+
+EarlierCommands EarlierCommands::Read(const std::string& dir) {
+  EarlierCommands earlier;
+  ReadJournal(dir, [&](const pb::Event& event) {
+    if (event.has_started()) {
+      const pb::Options& options = event.started().options();
+      earlier.last = event.started();
+      earlier.fresh = options.fresh();  // The journal is only opened once that is done.
+      // A repeat that is stopped before its restore hands the step on.
+      if (!options.has_resume_step() || options.resume_step() != earlier.resume_step) {
+        earlier.resume_step.reset();
+      }
+    } else if (event.has_restored()) {
+      earlier.fresh |= event.restored().fresh();
+      if (event.restored().has_resume_step()) earlier.resume_step = event.restored().resume_step();
+    } else if (event.has_ended() && event.ended().state() != pb::Event::Ended::STOPPED) {
+      earlier.fresh = false;
+      earlier.resume_step.reset();
+    } else if (event.has_saved() && event.saved().has_id()) {
+      earlier.saved_step = event.saved().id().step();
+    } else if (event.has_injected()) {
+      earlier.fired_injections.emplace(event.injected().kind(), event.injected().step());
+    }
+  }).IgnoreError();
+  return earlier;
+}
+
+}  // namespace relight
