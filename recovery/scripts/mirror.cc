@@ -136,7 +136,9 @@ absl::StatusOr<ScriptMirrorReport> BringBackEarlierCopy(const ScriptMirrorOption
                                           "; the later one is now .", NameOf(path), ".replaced"));
       break;
     }
-    if (!absl::IsDataLoss(restored)) return restored;
+    if (!absl::IsDataLoss(restored)) {
+      return WithContext(absl::StrCat("could not bring back ", path), restored);
+    }
     report.notes.push_back(absl::StrCat("passed over ", copy.dir, ": ", restored.message()));
   }
   return report;

@@ -197,7 +197,8 @@ TEST(Resume, FromAChosenStepTheLaterOnesNeverComeBack) {
 }
 
 TEST(Resume, ARepeatedCommandContinuesInsteadOfGoingBackAgain) {
-  for (const auto& [name, value] : {std::pair("RELIGHT_RESUME_STEP", "20"), {"RELIGHT_FRESH", "1"}}) {
+  for (const auto& [name, value] :
+       {std::pair("RELIGHT_RESUME_STEP", "20"), {"RELIGHT_FRESH", "1"}}) {
     const Training training("--keep-every=20");
     ASSERT_EQ(training.Run().exit_code, 0);
     const Trained first = training.Run("", {{name, value}, {"RELIGHT_STOP_AT_STEP", "27"}});
