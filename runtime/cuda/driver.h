@@ -45,6 +45,7 @@ namespace relight {
   X(cuMemSetAccess)                 \
   X(cuMemUnmap)                     \
   X(cuMemcpyAsync)                  \
+  X(cuMemsetD32Async)               \
   X(cuMemsetD8Async)                \
   X(cuModuleGetFunction)            \
   X(cuModuleLoadData)               \
@@ -56,7 +57,6 @@ namespace relight {
   X(cuStreamQuery)                  \
   X(cuStreamSynchronize)            \
   X(cuStreamWaitEvent)              \
-  X(cuStreamWriteValue32)           \
   X(cuStreamWriteValue64)           \
   X(cuThreadExchangeStreamCaptureMode)
 

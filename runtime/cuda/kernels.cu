@@ -10,6 +10,12 @@ __device__ uint64_t Now() {
   return nanoseconds;
 }
 
+// What __stcs does, which clang-tidy's CUDA headers lack.
+__device__ void StoreStreaming(char* to, ulonglong2 pair) {
+  asm volatile("st.global.cs.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(pair.x), "l"(pair.y)
+               : "memory");
+}
+
 struct Sums {
   uint64_t sum = 0;
   uint64_t carries = 0;
@@ -63,7 +69,7 @@ struct Tile {
       }
 #pragma unroll
       for (uint32_t i = 0; i < kInFlight; ++i) {
-        if (to != nullptr) __stcs(reinterpret_cast<ulonglong2*>(to + at + i * kRow), pairs[i]);
+        if (to != nullptr) StoreStreaming(to + at + i * kRow, pairs[i]);
         sums.Add(pairs[i].x, offset + at + i * kRow, mask);
         sums.Add(pairs[i].y, offset + at + i * kRow + 8, mask);
       }

@@ -90,11 +90,11 @@ class Scopes {
       context_id_ = id;
     }
     if (marks_ == 0) return;
-    // Without its memory barrier a mark overtakes the kernel before it, and outlives its fault.
+    // A memset holds the stream for less than cuStreamWriteValue32 does, which without its memory
+    // barrier would overtake the kernel before it.
     // An error is left for the trainer's own next call, which says more.
-    cu().cuStreamWriteValue32(cell.stream, marks_ + (&cell - cells_.data()) * sizeof(uint32_t),
-                              cell.open.empty() ? 0 : cell.open.back(),
-                              CU_STREAM_WRITE_VALUE_DEFAULT);
+    cu().cuMemsetD32Async(marks_ + (&cell - cells_.data()) * sizeof(uint32_t),
+                          cell.open.empty() ? 0 : cell.open.back(), 1, cell.stream);
   }
 
   std::mutex mutex_;

@@ -113,7 +113,7 @@ absl::Status Restorer::Restore(TrackedState& tracked, const std::string& fingerp
 
 absl::Status Restorer::RestoreAgain(TrackedState& tracked, const std::string& fingerprint,
                                     uint64_t frozen_id, Gpu* gpu) {
-  const absl::Status loaded = Load(tracked, fingerprint, frozen_id, gpu);
+  absl::Status loaded = Load(tracked, fingerprint, frozen_id, gpu);
   if (loaded.ok() || ExitCodeOf(loaded, 0) != 0) return loaded;
   return ExitError(kExitBadCheckpoint,
                    absl::StrCat(candidate_.Name(), " could not be read again: ", loaded.message()));

@@ -59,7 +59,7 @@ class SavedCheckpoint final : public SavedState {
     }
     std::optional<InContext> in_context;
     if (gpu != nullptr) in_context.emplace(gpu->context());
-    const absl::Status read =
+    absl::Status read =
         reader_.ReadAll(entries, [&](int entry, uint64_t offset, std::string_view bytes) {
           char* to = places[entry]->data + offset;
           // From pageable memory, the driver has taken its own copy by the time this returns.

@@ -20,7 +20,7 @@ absl::Status Misuse(std::string_view name, const Pieces&... why) {
 }
 
 absl::StatusOr<uint64_t> CheckedSize(const pb::Entry& entry) {
-  const absl::StatusOr<uint64_t> bytes = CheckEntry(entry);
+  absl::StatusOr<uint64_t> bytes = CheckEntry(entry);
   if (!bytes.ok()) return Misuse(entry.name(), bytes.status().message());
   return bytes;
 }

@@ -66,8 +66,8 @@ absl::Status Slot::Prepare(const SnapshotSize& size, Gpu* gpu, const std::functi
   }
   touched_bytes_ = end;
   if (gpu == nullptr) return absl::OkStatus();
-  RETURN_IF_ERROR(
-      pin_.Cover(*gpu, data(), std::min<uint64_t>(memory_.size(), layout.state + kPinSlack), go_on));
+  RETURN_IF_ERROR(pin_.Cover(*gpu, data(),
+                             std::min<uint64_t>(memory_.size(), layout.state + kPinSlack), go_on));
   // Only the GPU uses the device area. The pages stay, but a dying worker has no page tables for
   // them to take down while its successor waits.
   for (uint64_t at = layout.device_area; at < layout.state; at += kTouchBytes) {

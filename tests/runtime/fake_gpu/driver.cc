@@ -187,6 +187,9 @@ const std::map<std::string, void*>& Functions() {
       {"cuMemSetAccess", Entry(SucceedIfAlive)},
       {"cuMemUnmap", Entry(Forget)},
       {"cuMemcpyAsync", Entry(CopyAsync)},
+      {"cuMemsetD32Async", Entry([](CUdeviceptr to, uint32_t value, size_t, CUstream stream) {
+         return WriteValue(stream, to, value, 0);
+       })},
       {"cuMemsetD8Async", Entry([](void* to, unsigned char value, size_t bytes, CUstream stream) {
          return Gpu().Queue(stream, [=] { std::memset(to, value, bytes); });
        })},

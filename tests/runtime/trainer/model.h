@@ -31,7 +31,7 @@ class Model {
   float* moments_ = nullptr;
   int64_t moment_count_ = 0;
   float mask_[2];
-  std::mt19937_64 random_{7};
+  std::mt19937_64 random_{7};  // NOLINT(bugprone-random-generator-seed): runs must be equal.
   uint64_t counter_ = 0;
   std::vector<int32_t> history_;
 };
