@@ -4,15 +4,22 @@ set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 source "$(dirname "$0")/common.sh"
 
-packages=(safetensors==0.6.2 numpy)
+torch=2.11.0
+requirements=$(dirname "$0")/requirements.txt
 
+# PyPI's PyTorch brings gigabytes of CUDA libraries, so the CPU build comes from conda-forge.
 install() {
-  python3 -m venv "$1" && "$1/bin/pip" install -q --disable-pip-version-check "${packages[@]}" && return
-  [[ -n $(find_conda) ]] || return 1
-  rm -rf "$1"
-  "$(find_conda)" create -y -q -p "$1" --override-channels -c conda-forge python=3.12 "${packages[@]}"
+  if [[ -z $(find_conda) ]]; then
+    python3 -m venv "$1" && "$1/bin/pip" install -q "torch==$torch" -r "$requirements"
+    return
+  fi
+  "$(find_conda)" create -y -q -p "$1" --override-channels -c conda-forge \
+    python=3.12 "pytorch=$torch=cpu_generic*" numpy pip uv || return
+  # Compiled now, or every test's first import would pay for it.
+  "$1/bin/uv" pip install -q --system-certs --compile-bytecode -p "$1/bin/python" -r "$requirements"
 }
 
-env=$cache/python-$(echo "${packages[*]}" | sha256sum | cut -c1-8)
+env=$cache/python-$({ echo $torch && cat "$requirements"; } | sha256sum | cut -c1-8)
+[[ -e $env/.ready ]] || say "installing PyTorch, JAX and the other packages that the tests use"
 once "$env" install "$env"
 echo "$env/bin/python"
