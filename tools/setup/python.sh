@@ -4,7 +4,7 @@ set -euo pipefail
 # shellcheck source=tools/setup/common.sh
 source "$(dirname "$0")/common.sh"
 
-torch=2.11.0
+torch=2.10.0
 requirements=$(dirname "$0")/requirements.txt
 
 # PyPI's PyTorch brings gigabytes of CUDA libraries, so the CPU build comes from conda-forge.
