@@ -1,0 +1,24 @@
+"""Relight keeps a training run alive through GPU faults, crashes and lost machines.
+
+relight.supervise()
+with relight.Run("runs/gpt", model=model, optimizer=optimizer) as run:
+    for step in run.steps(100_000):
+        train_step()
+"""
+
+from ._abi import Error
+from ._handlers import register
+from ._load import load
+from ._process import is_standby, no_hang_timeout, supervise, will_resume
+from ._run import Run
+
+__all__ = [
+    "Error",
+    "Run",
+    "is_standby",
+    "load",
+    "no_hang_timeout",
+    "register",
+    "supervise",
+    "will_resume",
+]

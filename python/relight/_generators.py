@@ -1,0 +1,91 @@
+"""The generators that a process has without asking: Python's, NumPy's and PyTorch's."""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import random
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+from . import _nodes
+
+# Each of these plug-ins has global_state() and set_global_state(state).
+_PLUGINS = {"numpy.random": "._numpy", "torch": "._torch.generators"}
+
+
+def _plugin(framework: str) -> Any:
+    name = _PLUGINS[framework]
+    return sys.modules.get(f"{__package__}{name}") or importlib.import_module(name, __package__)
+
+
+def capture() -> dict[str, Any]:
+    """As plain JSON."""
+    states = {name: _plugin(name).global_state() for name in _PLUGINS if name in sys.modules}
+    return {"python": _nodes.RANDOM.split(random), **states}
+
+
+def restore(states: dict[str, Any]) -> None:
+    _nodes.RANDOM.join(states["python"], random)
+    for name in _PLUGINS:
+        if name in states and (name in sys.modules or importlib.util.find_spec(name.split(".")[0])):
+            _plugin(name).set_global_state(states[name])
+
+
+def seed_loaded(number: int) -> None:
+    random.seed(number)
+    for name in _PLUGINS:
+        if name in sys.modules:
+            _seed_module(sys.modules[name], number)
+
+
+def seed(number: int) -> None:
+    """Also seeds the frameworks that are yet to be imported, as they are."""
+    seed_loaded(number)
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _SeedOnImport)]
+    sys.meta_path.insert(0, _SeedOnImport(number))
+
+
+def _seed_module(module: ModuleType, number: int) -> None:
+    if module.__name__ == "torch":
+        module.manual_seed(number)
+    else:
+        module.seed(number % 2**32)
+
+
+class _SeedOnImport(importlib.abc.MetaPathFinder):
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name not in _PLUGINS:
+            return None
+        for finder in sys.meta_path:
+            if finder is not self and (spec := finder.find_spec(name, path, target)):
+                if spec.loader is not None:
+                    spec.loader = _Then(spec.loader, lambda made: _seed_module(made, self._number))
+                return spec
+        return None
+
+
+class _Then(importlib.abc.Loader):
+    """Loads a module as `loader` does, and then calls `then` with it."""
+
+    def __init__(self, loader: importlib.abc.Loader, then: Callable[[ModuleType], None]) -> None:
+        self._loader, self._then = loader, then
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._then(module)

@@ -1,0 +1,427 @@
+"""Run: the tracked state and the loop."""
+
+import atexit
+import ctypes
+import json
+import operator
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from . import _abi, _batches, _generators, _handlers, _process, _tree
+from ._entries import Entries
+from ._protocol import Kind
+from ._root import Root
+from ._tracker import INTERNAL, Tracker, refuse_if_stale
+
+T = TypeVar("T")
+Hook = TypeVar("Hook", bound=Callable[[int], object])
+_END = object()
+
+
+class State:
+    """The names that a loop rebinds. A restore replaces their values."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        values = self.__dict__
+        # A whole tree is not walked in every step; a snapshot refuses what this lets through.
+        if type(value) not in _tree.SCALARS and type(value) is not type(values.get(name)):
+            _tree.Walk(_tree.Context(), in_place=False).visit(value, _tree.child("state", name))
+        values[name] = value
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __repr__(self) -> str:
+        return f"State({', '.join(self.__dict__)})"
+
+
+def _count(total: int, what: str) -> int:
+    if (total := operator.index(total)) < 1:
+        raise _abi.Error(f"a run needs at least one {what}, not {total}")
+    return min(total, _batches.UNKNOWN)
+
+
+def _open(dir: bytes, fingerprint: str, options: Mapping[str, object]) -> ctypes.c_void_p:
+    settings = [
+        os.fsencode(f"{name}={int(value) if isinstance(value, bool) else value}")
+        for name, value in options.items()
+        if value is not None
+    ]
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    stream = cuda.current_stream().cuda_stream if cuda and cuda.is_initialized() else 0
+    given = _abi.RunOptions(ctypes.sizeof(_abi.RunOptions), dir, stream, 0, fingerprint.encode())
+    given.settings = (ctypes.c_char_p * len(settings))(*settings)
+    given.setting_count = len(settings)
+    handle = ctypes.c_void_p()
+    _abi.check(_abi.library().relight_run_open(given, handle))
+    return handle
+
+
+class Run:
+    """A training run in the directory `dir`. Use it in a `with` statement.
+
+    Each further keyword names state to keep: whatever has a state_dict, an array, a generator, or
+    a list or dict of these. `options` takes the names in `relight run --help`. State that was
+    saved under another `fingerprint` is refused.
+    """
+
+    def __init__(
+        self,
+        dir: str | os.PathLike[str],
+        /,
+        *,
+        options: Mapping[str, object] | None = None,
+        fingerprint: str = "",
+        **tracked: Any,
+    ) -> None:
+        _process.prepare()
+        self._library = _abi.library()
+        self._handle = _open(os.fsencode(dir), fingerprint, options or {})
+        self._pid = os.getpid()
+        self._tracker = Tracker(Entries(self._handle))
+        self._context = self._tracker.context
+        self._position = _batches.Position(self._capture_generators, self._restore_generators)
+        self._state = State()
+        self._index, self._more = ctypes.c_int64(), ctypes.c_int()
+        self._out = (ctypes.addressof(self._index), ctypes.addressof(self._more))
+        self._on_restore: list[Callable[[int], object]] = []
+        self._on_skip: list[Callable[[int], object]] = []
+        self._failure: BaseException | None = None
+        self._loop: str | None = None
+        self._inner_loops = 0  # Begun in this epoch.
+        self._restoring = False  # The library's next use of tracked memory is to write it.
+        self._replaying = False  # Resumed in mid-epoch, and not yet back in the inner loop.
+        self._overlaps = False
+        self._then: Callable[[], None] = lambda: None  # Between a restore and the next snapshot.
+        self._finished = self._resumed = False
+        self._last_step = 0
+        atexit.register(self.close)
+        try:
+            self._hooks = [
+                self._hook(self._library.relight_on_refresh, self._refresh),
+                self._hook(self._library.relight_on_restore, self._restored),
+                self._hook(self._library.relight_on_skip, self._skipped),
+            ]
+            values = self._state.__dict__
+            self._add(Root("state", self._context, lambda: values, values.update))
+            self._add(Root(INTERNAL, self._context, self._own_state, self._put_own_state))
+            self.track(**tracked)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "Run":  # noqa: PYI034
+        return self
+
+    def __exit__(
+        self,
+        cls: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        try:
+            if error is not None:
+                _process.probe(error)
+            elif self._loop is not None and self._handle and os.getpid() == self._pid:
+                self.finish(mid_step=self._loop == "steps")
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Lets go of the run without finishing it."""
+        if self._handle:
+            atexit.unregister(self.close)
+            self._last_step = self.step
+            _process.flush()
+            self._library.relight_run_close(self._handle)
+            self._handle.value = None
+            for undo in self._context.at_close:
+                undo()
+            self._context.caches.clear()
+            self._tracker.roots.clear()
+            self._tracker.release()
+
+    # Tracked state
+
+    @property
+    def state(self) -> State:
+        """Holds, as attributes, the names that the loop rebinds."""
+        return self._state
+
+    def track(self, **tracked: Any) -> None:
+        """Adds state as the constructor's keywords do, before the loop."""
+        self._before_loop("track")
+        for name, value in tracked.items():
+            if name in self._tracker.roots or not name.isidentifier():
+                raise _abi.Error(f"'{name}' is taken or is no identifier. Choose another name.")
+            refuse_if_stale(name, value)
+            self._add(Root(name, self._context, lambda value=value: value))  # type: ignore[misc]
+
+    def freeze(self, arrays: Iterable[Any]) -> None:
+        """Says that these tracked arrays never change, so that they are saved only once."""
+        self._before_loop("freeze")
+        for array in arrays:
+            if not isinstance(kind := _handlers.handler(type(array)), Kind):
+                raise _abi.Error(f"run.freeze takes arrays, not a {type(array).__name__}")
+            self._tracker.flags.frozen[kind.expose(array).address] = array
+        self._tracker.forget()
+
+    def allow_non_finite(self, *patterns: str) -> None:
+        """Says that NaN and infinity are no fault in the arrays with such names, as "ema/*"."""
+        self._tracker.flags.non_finite += patterns
+        self._tracker.forget()
+
+    def add_stream(self, stream: Any) -> None:
+        """Names another CUDA stream that writes tracked state: a stream object or its handle."""
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+        self._tracker.entries.add_stream(operator.index(handle))
+
+    def on_restore(self, hook: Hook) -> Hook:
+        """Has `hook` called with the step after each restore, to rebuild what derives from it."""
+        self._on_restore.append(hook)
+        return hook
+
+    def on_skip(self, hook: Hook) -> Hook:
+        """Has `hook` called in place of a step that --skip-budget leaves out."""
+        self._on_skip.append(hook)
+        return hook
+
+    def digest(self) -> str:
+        """A checksum over all tracked state, to compare runs. Waits for the GPU."""
+        digest = ctypes.c_uint64()
+        self._check(self._library.relight_digest(self._handle, digest))
+        return f"{digest.value:016x}"
+
+    # Loops
+
+    @property
+    def step(self) -> int:
+        """The step under way, which is also the number of steps done."""
+        return int(self._library.relight_step(self._handle)) if self._handle else self._last_step
+
+    @property
+    def resumed(self) -> bool:
+        """Whether the loop began from saved state."""
+        return self._resumed
+
+    @property
+    def finished(self) -> bool:
+        """Whether the loop has nothing left to do."""
+        return self._finished
+
+    def steps(self, total: int | None = None) -> Iterator[int]:
+        """Restores, and yields the steps that are left. Without a total it goes on to a `break`."""
+        self._begin("steps", self._library.relight_restore, total)
+        step_done, handle, (index, more) = self._library.relight_step_done, self._handle, self._out
+        while self._more.value:
+            self._context.ticks += 1
+            yield self._index.value
+            if self._finished:
+                return
+            self._check(step_done(handle, index, more))
+        self._finished = True
+
+    def epochs(self, total: int | None = None) -> Iterator[int]:
+        """Restores, and yields the epochs that are left. Without `batches`, each is a step."""
+        next_epoch, position = self._library.relight_next_epoch, self._position
+        total = _batches.UNKNOWN if total is None else _count(total, "epoch")
+        self._begin("epochs", next_epoch, total)
+        self._replaying = bool(self._more.value) and position.loop is not None
+        while self._more.value:
+            if self._replaying and position.epoch_began is not None:
+                self._restore_generators(position.epoch_began)  # Its first lines draw as they did.
+            else:
+                position.epoch_began = self._capture_generators()
+            self._inner_loops = 0
+            self._context.ticks += 1
+            yield self._index.value
+            if self._finished:
+                return
+            self._leave_batches()
+            position.end_epoch()
+            self._check(next_epoch(self._handle, total, *self._out))
+        self._finished = True
+
+    @overload
+    def batches(self, data: int) -> Iterator[int]: ...
+    @overload
+    def batches(self, data: Iterable[T]) -> Iterator[T]: ...
+    def batches(self, data: int | Iterable[Any]) -> Iterator[Any]:
+        """Within `epochs`, yields what is left of a loader, an iterable or a count. Each is a step."""
+        if self._loop != "epochs" or self._finished:
+            raise _abi.Error("run.batches must be used within a loop over run.epochs")
+        source = _batches.source_of(data)
+        self._leave_batches()
+        loop, self._inner_loops = self._inner_loops, self._inner_loops + 1
+        resumed = self._replaying
+        if not resumed:
+            self._position.enter(loop, source, resumed=False)
+        next_batch, handle, (index, more) = self._library.relight_next_batch, self._handle, self._out
+        if resumed and loop == self._position.loop:
+            self._restore_again(source, loop)
+        self._check(next_batch(handle, source.total, index, more))
+        if resumed and self._replaying:  # This loop was over before the saved state.
+            self._position.enter(loop, source, resumed=True)
+        if not self._more.value:
+            return
+
+        at = self._index.value
+        batches = self._position.start(source, at)
+        while self._more.value:
+            while at <= self._index.value:  # More than once after a skipped step.
+                batch, at = next(batches, _END), at + 1
+            if batch is _END:
+                self._check(next_batch(handle, 0, index, more))
+                return
+            self._context.ticks += 1
+            yield batch
+            del batch
+            if self._finished or self._inner_loops != loop + 1:
+                return
+            self._check(next_batch(handle, source.total, index, more))
+
+    def restore(self, total: int | None = None) -> int:
+        """For a loop of your own: restores, and gives the step to do first."""
+        self._begin("own", self._library.relight_restore, total)
+        return self._arrived()
+
+    def step_done(self) -> int:
+        """Ends a step of your own loop and gives the next. At the total it finishes the run."""
+        self._check(self._library.relight_step_done(self._handle, *self._out))
+        return self._arrived()
+
+    def finish(self, *, mid_step: bool = False) -> None:
+        """Ends the run here and saves its final state. With `mid_step`, this step counts as done."""
+        if self._replaying:
+            self._restore_again(None, 0)
+        else:
+            self._position.end_epoch()
+        self._finished = self._loop is not None
+        self._check(self._library.relight_finish(self._handle, mid_step))
+
+    # Within a step
+
+    def save(self) -> None:
+        """Asks for a checkpoint at the next step boundary."""
+        self._check(self._library.relight_save(self._handle))
+
+    def metric(self, name: str, value: float) -> None:
+        """Records a measurement in the journal, and for --keep-best."""
+        self._check(self._library.relight_metric(self._handle, name.encode(), float(value)))
+
+    def before_update(self) -> None:
+        """Says that this step has only read tracked GPU state so far. Call it in all steps or none."""
+        self._overlaps = False
+        self._check(self._library.relight_before_update(self._handle))
+        self._overlaps = True
+
+    # The rest serves the above.
+
+    def _check(self, code: int) -> None:
+        if code:
+            failure, self._failure = self._failure, None
+            if failure is not None:
+                raise failure
+            if not self._handle:
+                raise _abi.Error("this run is closed. Use it within its `with` statement.")
+            _abi.check(code)
+        # An overlapped snapshot goes on reading until before_update.
+        if self._tracker.busy and not self._overlaps and not self._restoring:
+            self._tracker.release()
+
+    def _hook(self, install: Callable[..., int], function: Callable[[int], None]) -> object:
+        def call(_: object, step: int) -> int:
+            try:
+                function(step)
+            except BaseException as error:  # noqa: BLE001 - It is raised again beyond the library.
+                self._failure = error
+                return 1
+            return 0
+
+        hook = _abi.HookFn(call)
+        _abi.check(install(self._handle, hook, None))
+        return hook
+
+    def _before_loop(self, what: str) -> None:
+        if self._loop is not None or not self._handle:
+            raise _abi.Error(f"run.{what} must come before the loop, of which a run has one")
+
+    def _add(self, root: Root) -> None:
+        root.follow(self._tracker.entries, self._tracker.flags, [])  # Refuses it now, if at all.
+        root.forget()
+        self._tracker.roots[root.name] = root
+
+    def _begin(self, loop: str, start: Callable[..., int], total: int | None) -> None:
+        self._before_loop("restore" if loop == "own" else loop)
+        total = 0 if total is None else _count(total, "step")
+        self._loop = loop
+        self._restoring = self._tracker.begin()
+        if self._restoring:
+            self._prepare_restore()
+        self._check(start(self._handle, total, *self._out))
+
+    def _arrived(self) -> int:
+        self._context.ticks += 1
+        self._finished = not self._more.value
+        return self._index.value
+
+    def _leave_batches(self) -> None:
+        if self._inner_loops:  # The library knows whether a `break` left one open.
+            self._check(self._library.relight_leave_batches(self._handle))
+
+    def _prepare_restore(self) -> None:
+        own = self._tracker.saved.get(INTERNAL)
+        self._tracker.prepare_restore(json.loads(own.tree["dict"]["ties"]) if own else {})
+
+    def _restore_again(self, source: _batches.Source | None, loop: int) -> None:
+        def then() -> None:
+            self._replaying = False
+            if source is None:
+                self._position.end_epoch()
+            else:
+                self._position.enter(loop, source, resumed=True)
+
+        self._then = then
+        self._restoring = True
+        self._prepare_restore()
+
+    def _refresh(self, step: int) -> None:
+        if not self._restoring:
+            self._tracker.follow()
+
+    def _restored(self, step: int) -> None:
+        self._restoring, self._resumed = False, True
+        self._tracker.finish_restore()
+        self._then()
+        for hook in self._on_restore:
+            hook(step)
+
+    def _skipped(self, step: int) -> None:
+        for hook in self._on_skip:
+            hook(step)
+
+    def _own_state(self) -> dict[str, Any]:
+        return {
+            "ties": self._tracker.ties(),
+            "generators": _tree.dumps(_generators.capture()),
+            "position": self._position.state(),
+        }
+
+    def _put_own_state(self, state: dict[str, Any]) -> None:
+        self._position.put(state["position"])
+        _generators.restore(json.loads(state["generators"]))
+
+    def _capture_generators(self) -> str:
+        tracked = {p: node.split(g) for p, (node, g) in self._tracker.generators.items()}
+        return _tree.dumps([_generators.capture(), tracked])
+
+    def _restore_generators(self, text: str) -> None:
+        everyones, tracked = json.loads(text)
+        _generators.restore(everyones)
+        for path, (node, generator) in self._tracker.generators.items():
+            if path in tracked:
+                node.join(tracked[path], generator)

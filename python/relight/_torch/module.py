@@ -1,0 +1,149 @@
+"""Modules: their state_dict, under names that torch.compile and DDP do not change."""
+
+import itertools
+import json
+import operator
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from .._protocol import Node
+from .._tree import MISSING, Walk, array_text, child, dict_text, dumps
+from .tensors import TENSOR
+
+_WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
+_METHODS = ("state_dict", "load_state_dict", "_save_to_state_dict", "get_extra_state")
+_HOOKS = ("_state_dict_hooks", "_state_dict_pre_hooks", "_load_state_dict_post_hooks")
+_TRAINING = operator.attrgetter("training")
+
+
+def _unwrapped(module: Any) -> Any:
+    while "_orig_mod" in module._modules or isinstance(module, _WRAPPERS):
+        module = module._modules.get("_orig_mod", module._modules.get("module"))
+    return module
+
+
+def _is_ordinary(module: Module) -> bool:
+    """Whether its share of a state_dict is just its parameters and buffers."""
+    return (
+        isinstance(module._parameters, dict)  # A scripted module's is not.
+        and all(getattr(type(module), name) is getattr(Module, name) for name in _METHODS)
+        and not any(name in vars(module) for name in _METHODS)
+        and not any(getattr(module, name, None) for name in _HOOKS)
+    )
+
+
+def _plain_key(key: str) -> str:
+    return key.replace("_orig_mod.", "")
+
+
+class _Plan:
+    """Where a module keeps its tensors. Reading them from there is far faster than state_dict."""
+
+    def __init__(self, root: Module, path: str) -> None:
+        self.root = root
+        self.modules: dict[str, Module] = {}
+        self._collect(root, "")
+        self.ordinary = all(map(_is_ordinary, self.modules.values()))
+        self._modes: tuple[list[bool], str] = ([], "")
+        if not self.ordinary:
+            return
+
+        self.slots: dict[str, tuple[dict[str, Any], str]] = {}
+        self.firm = []
+        for prefix, module in self.modules.items():
+            for key, parameter in module._parameters.items():
+                if parameter is not None:
+                    self.slots[prefix + key] = (module._parameters, key)
+                    self.firm.append(child(path, prefix + key))
+            for key in module._buffers:
+                if key not in module._non_persistent_buffers_set:
+                    self.slots[prefix + key] = (module._buffers, key)
+        self.possible = frozenset(child(path, key) for key in self.slots)
+        filled = {key: slot for key, slot in self.slots.items() if slot[0][slot[1]] is not None}
+        self.names = [child(path, key) for key in filled]
+        self.text = dict_text(zip(filled, map(array_text, self.names), strict=True))
+        self._holders = [holder for holder, _ in filled.values()]
+        self._keys = [key for _, key in filled.values()]
+        everything = list(root.modules())
+        self._tables: list[Any] = [t for m in everything for t in (m._parameters, m._buffers)]
+        self._children = [module._modules for module in everything]
+        self._shape = self._current_shape()
+
+    def _collect(self, module: Module, prefix: str) -> None:
+        self.modules[prefix] = module
+        for name, inner in module._modules.items():
+            if inner is not None:
+                self._collect(inner._modules.get("_orig_mod", inner), f"{prefix}{name}.")
+
+    def _current_shape(self) -> object:
+        flat = itertools.chain.from_iterable
+        tables, children = list(filter(None, self._tables)), filter(None, self._children)
+        return (
+            list(flat(tables)),
+            list(map(type, flat(map(dict.values, tables)))),
+            list(map(id, flat(map(dict.values, children)))),
+        )
+
+    def holds(self, root: Module) -> bool:
+        return root is self.root and self.ordinary and self._shape == self._current_shape()
+
+    def tensors(self) -> list[Any]:
+        return list(map(operator.getitem, self._holders, self._keys))
+
+    def evaluating(self) -> str:
+        """The modules in eval mode, as JSON text within JSON."""
+        modes = list(map(_TRAINING, self.modules.values()))
+        if modes != self._modes[0]:
+            prefixes = [prefix for prefix, mode in zip(self.modules, modes) if not mode]
+            self._modes = (modes, dumps(dumps(prefixes)))
+        return self._modes[1]
+
+
+class _Module(Node):
+    """Its tree is [state_dict, the modules in eval mode], with the arrays right below its path."""
+
+    tag = "torch:module"
+    places = ("", "")
+
+    def write(self, walk: Walk, value: Any, path: str) -> str:
+        module = _unwrapped(value)
+        plan = walk.context.caches.get(path)
+        if not isinstance(plan, _Plan) or not plan.holds(module):
+            plan = walk.context.caches[path] = _Plan(module, path)
+        if plan.ordinary:
+            walk.add(TENSOR, plan.names, plan.tensors())
+            walk.firm += plan.firm
+            walk.closed[f"{path}/"] = plan.possible
+            text = plan.text
+        else:
+            state = {_plain_key(key): item for key, item in module.state_dict().items()}
+            trained = (_plain_key(key) for key, _ in module.named_parameters())
+            walk.firm += [child(path, k) for k in trained if torch.is_tensor(state.get(k))]
+            text = walk.visit(state, path)
+        return f"[{text},{plan.evaluating()}]"
+
+    def join(self, tree: Any, shell: Any) -> Any:
+        state = {key: item for key, item in tree[0].items() if item is not MISSING}
+        plan = _Plan(_unwrapped(shell), "")
+        if plan.ordinary:
+            for key, (holder, name) in plan.slots.items():
+                if key in state and holder[name] is not state[key]:
+                    holder[name] = state[key]  # A buffer that has appeared or changed its shape.
+        else:
+            live = plan.root.state_dict()
+            keys = {_plain_key(key): key for key in live}
+            live.update({keys.get(key, key): item for key, item in state.items()})
+            plan.root.load_state_dict(live)
+        evaluating = set(json.loads(tree[1]))
+        for prefix, module in plan.modules.items():
+            if module.training == (prefix in evaluating):
+                module.training = not module.training
+        return shell
+
+    def loaded(self, tree: Any) -> Any:
+        return tree[0]
+
+
+MODULE = _Module()
