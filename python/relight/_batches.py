@@ -3,7 +3,7 @@
 import importlib
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import _abi, _nodes
@@ -78,6 +78,8 @@ class _Stateful(Source):
 
 
 def source_of(data: Any) -> Source:
+    if isinstance(data, Source):
+        return data
     if isinstance(data, int):
         return _Indexed(range(data))
     if isinstance(data, Sequence):
@@ -89,52 +91,3 @@ def source_of(data: Any) -> Source:
         if isinstance(loader, Source):
             return loader
     return _Stateful(data) if _nodes.has_state_dict(type(data)) else Source(data)
-
-
-class Position:
-    """The inner loops' share of the state."""
-
-    def __init__(self, capture: Callable[[], str], restore: Callable[[str], None]) -> None:
-        self._capture, self._restore = capture, restore
-        self._sources: dict[int, Source] = {}  # By the loop's number within its epoch.
-        self._unclaimed: dict[int, Any] = {}
-        self.loop: int | None = None  # The latest of this epoch.
-        self.epoch_began: str | None = None  # The generators at that moment.
-        self._loop_began: str | None = None
-
-    def state(self) -> dict[str, Any]:
-        sources = {loop: source.state() for loop, source in self._sources.items()}
-        sources.update(self._unclaimed)
-        return {
-            "loop": self.loop,
-            "epoch_began": self.epoch_began,
-            "loop_began": self._loop_began,
-            "sources": {loop: sources[loop] for loop in sorted(sources) if sources[loop]},
-        }
-
-    def put(self, state: dict[str, Any]) -> None:
-        self.loop = state["loop"]
-        self.epoch_began, self._loop_began = state["epoch_began"], state["loop_began"]
-        self._unclaimed = {n: s for n, s in state["sources"].items() if n not in self._sources}
-
-    def end_epoch(self) -> None:
-        self.loop = self.epoch_began = self._loop_began = None
-
-    def enter(self, loop: int, source: Source, resumed: bool) -> None:
-        if loop in self._sources:
-            source.follow(self._sources[loop])
-        self._sources[loop] = source
-        if loop in self._unclaimed:
-            source.adopt(self._unclaimed.pop(loop), under_way=resumed)
-        if not resumed:
-            self.loop, self._loop_began = loop, self._capture()
-
-    def start(self, source: Source, first: int) -> Iterator[Any]:
-        if first == 0 or self._loop_began is None:
-            return source.start(first)
-        # The shuffle is drawn as it was then, and the steps go on from where they are now.
-        now = self._capture()
-        self._restore(self._loop_began)
-        batches = source.start(first)
-        self._restore(now)
-        return batches

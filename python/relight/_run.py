@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from . import _abi, _batches, _generators, _handlers, _process, _tree
 from ._entries import Entries
+from ._notebook.colab import warn_unless_mirrored
+from ._position import Position
 from ._protocol import Kind
 from ._root import Root
 from ._tracker import INTERNAL, Tracker, refuse_if_stale
@@ -53,6 +55,10 @@ def _open(dir: bytes, fingerprint: str, options: Mapping[str, object]) -> ctypes
     ]
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     stream = cuda.current_stream().cuda_stream if cuda and cuda.is_initialized() else 0
+    if not stream and "jax" in sys.modules:
+        from ._jax.streams import training_stream
+
+        stream = training_stream()
     given = _abi.RunOptions(ctypes.sizeof(_abi.RunOptions), dir, stream, 0, fingerprint.encode())
     given.settings = (ctypes.c_char_p * len(settings))(*settings)
     given.setting_count = len(settings)
@@ -81,11 +87,12 @@ class Run:
         _process.prepare()
         self._library = _abi.library()
         self._handle = _open(os.fsencode(dir), fingerprint, options or {})
+        warn_unless_mirrored(os.fspath(dir), options or {})
         self._pid = os.getpid()
         self._tracker = Tracker(Entries(self._handle))
         self._context = self._tracker.context
-        self._position = _batches.Position(self._capture_generators, self._restore_generators)
         self._state = State()
+        self._position = Position(self._tracker.generators, self._state.__dict__)
         self._index, self._more = ctypes.c_int64(), ctypes.c_int()
         self._out = (ctypes.addressof(self._index), ctypes.addressof(self._more))
         self._on_restore: list[Callable[[int], object]] = []
@@ -96,7 +103,7 @@ class Run:
         self._restoring = False  # The library's next use of tracked memory is to write it.
         self._replaying = False  # Resumed in mid-epoch, and not yet back in the inner loop.
         self._overlaps = False
-        self._then: Callable[[], None] = lambda: None  # Between a restore and the next snapshot.
+        self._reentering: _batches.Source | None = None  # The loop that the second restore is for.
         self._finished = self._resumed = False
         self._last_step = 0
         atexit.register(self.close)
@@ -143,6 +150,7 @@ class Run:
                 undo()
             self._context.caches.clear()
             self._tracker.roots.clear()
+            self._tracker.donations.watched.clear()
             self._tracker.release()
 
     # Tracked state
@@ -158,6 +166,7 @@ class Run:
         for name, value in tracked.items():
             if name in self._tracker.roots or not name.isidentifier():
                 raise _abi.Error(f"'{name}' is taken or is no identifier. Choose another name.")
+            _tree.Walk(_tree.Context(), in_place=False).visit(value, name)
             refuse_if_stale(name, value)
             self._add(Root(name, self._context, lambda value=value: value))  # type: ignore[misc]
 
@@ -232,10 +241,7 @@ class Run:
         self._begin("epochs", next_epoch, total)
         self._replaying = bool(self._more.value) and position.loop is not None
         while self._more.value:
-            if self._replaying and position.epoch_began is not None:
-                self._restore_generators(position.epoch_began)  # Its first lines draw as they did.
-            else:
-                position.epoch_began = self._capture_generators()
+            position.pass_outer_code(0, self._replaying)
             self._inner_loops = 0
             self._context.ticks += 1
             yield self._index.value
@@ -257,32 +263,11 @@ class Run:
         source = _batches.source_of(data)
         self._leave_batches()
         loop, self._inner_loops = self._inner_loops, self._inner_loops + 1
-        resumed = self._replaying
-        if not resumed:
-            self._position.enter(loop, source, resumed=False)
-        next_batch, handle, (index, more) = self._library.relight_next_batch, self._handle, self._out
-        if resumed and loop == self._position.loop:
-            self._restore_again(source, loop)
-        self._check(next_batch(handle, source.total, index, more))
-        if resumed and self._replaying:  # This loop was over before the saved state.
-            self._position.enter(loop, source, resumed=True)
-        if not self._more.value:
-            return
-
-        at = self._index.value
-        batches = self._position.start(source, at)
-        while self._more.value:
-            while at <= self._index.value:  # More than once after a skipped step.
-                batch, at = next(batches, _END), at + 1
-            if batch is _END:
-                self._check(next_batch(handle, 0, index, more))
-                return
-            self._context.ticks += 1
-            yield batch
-            del batch
-            if self._finished or self._inner_loops != loop + 1:
-                return
-            self._check(next_batch(handle, source.total, index, more))
+        try:
+            yield from self._batches(source, loop)
+        finally:
+            if self._inner_loops == loop + 1 and not self._finished and self._handle:
+                self._position.pass_outer_code(loop + 1, self._replaying)
 
     def restore(self, total: int | None = None) -> int:
         """For a loop of your own: restores, and gives the step to do first."""
@@ -296,10 +281,7 @@ class Run:
 
     def finish(self, *, mid_step: bool = False) -> None:
         """Ends the run here and saves its final state. With `mid_step`, this step counts as done."""
-        if self._replaying:
-            self._restore_again(None, 0)
-        else:
-            self._position.end_epoch()
+        self._position.end_epoch()
         self._finished = self._loop is not None
         self._check(self._library.relight_finish(self._handle, mid_step))
 
@@ -329,6 +311,8 @@ class Run:
             if not self._handle:
                 raise _abi.Error("this run is closed. Use it within its `with` statement.")
             _abi.check(code)
+        if self._tracker.donations.watched:
+            self._tracker.donations.settle(self.step)
         # An overlapped snapshot goes on reading until before_update.
         if self._tracker.busy and not self._overlaps and not self._restoring:
             self._tracker.release()
@@ -351,7 +335,11 @@ class Run:
             raise _abi.Error(f"run.{what} must come before the loop, of which a run has one")
 
     def _add(self, root: Root) -> None:
-        root.follow(self._tracker.entries, self._tracker.flags, [])  # Refuses it now, if at all.
+        try:
+            root.follow(self._tracker.entries, self._tracker.flags, [])  # Refuses it now, if at all.
+        except _abi.Error:
+            root.keep_only(set(), self._tracker.entries)
+            raise
         root.forget()
         self._tracker.roots[root.name] = root
 
@@ -362,6 +350,8 @@ class Run:
         self._restoring = self._tracker.begin()
         if self._restoring:
             self._prepare_restore()
+        else:
+            self._tracker.watch_donations()
         self._check(start(self._handle, total, *self._out))
 
     def _arrived(self) -> int:
@@ -373,21 +363,38 @@ class Run:
         if self._inner_loops:  # The library knows whether a `break` left one open.
             self._check(self._library.relight_leave_batches(self._handle))
 
+    def _batches(self, source: _batches.Source, loop: int) -> Iterator[Any]:
+        next_batch, handle, (index, more) = self._library.relight_next_batch, self._handle, self._out
+        if not self._replaying:
+            self._position.enter(loop, source, resumed=False)
+        elif loop == self._position.loop:
+            self._reentering, self._restoring = source, True
+            self._prepare_restore()
+        else:  # It was over before the saved state.
+            self._position.enter(loop, source, resumed=True)
+        self._check(next_batch(handle, source.total, index, more))
+        if not self._more.value:
+            return
+
+        at = self._index.value
+        batches = self._position.start(source, at)
+        while self._more.value:
+            while at <= self._index.value:  # More than once after a skipped step.
+                batch, at = next(batches, _END), at + 1
+            if batch is _END:
+                self._check(next_batch(handle, -1, index, more))
+                return
+            self._context.ticks += 1
+            yield batch
+            del batch
+            if self._finished or self._inner_loops != loop + 1:
+                return
+            self._check(next_batch(handle, source.total, index, more))
+
     def _prepare_restore(self) -> None:
         own = self._tracker.saved.get(INTERNAL)
+        self._tracker.donations.load(own.tree["dict"].get("donated", "[]") if own else "[]")
         self._tracker.prepare_restore(json.loads(own.tree["dict"]["ties"]) if own else {})
-
-    def _restore_again(self, source: _batches.Source | None, loop: int) -> None:
-        def then() -> None:
-            self._replaying = False
-            if source is None:
-                self._position.end_epoch()
-            else:
-                self._position.enter(loop, source, resumed=True)
-
-        self._then = then
-        self._restoring = True
-        self._prepare_restore()
 
     def _refresh(self, step: int) -> None:
         if not self._restoring:
@@ -396,17 +403,23 @@ class Run:
     def _restored(self, step: int) -> None:
         self._restoring, self._resumed = False, True
         self._tracker.finish_restore()
-        self._then()
+        if (source := self._reentering) is not None:  # Before the library's next snapshot.
+            self._reentering, self._replaying = None, False
+            self._position.enter(self._inner_loops - 1, source, resumed=True)
         for hook in self._on_restore:
             hook(step)
+        if step == 0:
+            self._tracker.watch_donations()
 
     def _skipped(self, step: int) -> None:
         for hook in self._on_skip:
             hook(step)
 
     def _own_state(self) -> dict[str, Any]:
+        self._tracker.donations.settle(self.step)
         return {
             "ties": self._tracker.ties(),
+            "donated": self._tracker.donations.text,
             "generators": _tree.dumps(_generators.capture()),
             "position": self._position.state(),
         }
@@ -414,14 +427,3 @@ class Run:
     def _put_own_state(self, state: dict[str, Any]) -> None:
         self._position.put(state["position"])
         _generators.restore(json.loads(state["generators"]))
-
-    def _capture_generators(self) -> str:
-        tracked = {p: node.split(g) for p, (node, g) in self._tracker.generators.items()}
-        return _tree.dumps([_generators.capture(), tracked])
-
-    def _restore_generators(self, text: str) -> None:
-        everyones, tracked = json.loads(text)
-        _generators.restore(everyones)
-        for path, (node, generator) in self._tracker.generators.items():
-            if path in tracked:
-                node.join(tracked[path], generator)

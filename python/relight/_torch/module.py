@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.nn import Module
+from torch.nn.parameter import is_lazy
 
 from .._protocol import Node
 from .._tree import MISSING, Walk, array_text, child, dict_text, dumps
@@ -57,9 +58,12 @@ class _Plan:
                 if parameter is not None:
                     self.slots[prefix + key] = (module._parameters, key)
                     self.firm.append(child(path, prefix + key))
-            for key in module._buffers:
+            for key, buffer in module._buffers.items():
                 if key not in module._non_persistent_buffers_set:
                     self.slots[prefix + key] = (module._buffers, key)
+                    # One that begins as a placeholder may take any shape.
+                    if buffer is not None and (is_lazy(buffer) or buffer.numel() > 1):
+                        self.firm.append(child(path, prefix + key))
         self.possible = frozenset(child(path, key) for key in self.slots)
         filled = {key: slot for key, slot in self.slots.items() if slot[0][slot[1]] is not None}
         self.names = [child(path, key) for key in filled]
