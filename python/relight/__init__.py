@@ -9,12 +9,14 @@ with relight.Run("runs/gpt", model=model, optimizer=optimizer) as run:
 from ._abi import Error
 from ._handlers import register
 from ._load import load
+from ._notebook import call
 from ._process import is_standby, no_hang_timeout, supervise, will_resume
 from ._run import Run
 
 __all__ = [
     "Error",
     "Run",
+    "call",
     "is_standby",
     "load",
     "no_hang_timeout",

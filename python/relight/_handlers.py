@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from . import _nodes
+from . import _dlpack, _nodes
 from ._protocol import Kind, Node
 
 T = TypeVar("T")
@@ -14,6 +14,9 @@ T = TypeVar("T")
 PLUGINS = {
     "torch": "._torch",
     "numpy": "._numpy",
+    "jax": "._jax",
+    "cupy": "._cupy",
+    "dlpack": "._dlpack",  # No module: it is asked last, whatever is imported.
 }
 
 _registered: dict[type, Node] = {}
@@ -58,7 +61,7 @@ def _find(cls: type) -> Kind | Node | None:
         if framework in sys.modules and (found := _plugin(framework).handler(cls)):
             assert isinstance(found, Kind | Node)
             return found
-    return _nodes.handler(cls)
+    return _nodes.handler(cls) or _dlpack.handler(cls)
 
 
 def handler(cls: type) -> Kind | Node | None:

@@ -29,44 +29,47 @@ def _spelled(dtype: Any) -> str:
     return str(dtype.str if dtype.isbuiltin != 2 else dtype.name)
 
 
-class _Array(Kind):
+def form_of(shape: tuple[int, ...], dtype: Any) -> Form:
     """A dtype that checkpoints lack is stored as bytes, in one more dimension."""
+    if dtype.isnative and (code := _DTYPES.get(dtype.name)):
+        return Form(code, shape)
+    return Form("U8", (*shape, dtype.itemsize), _spelled(dtype))
 
+
+def layout_of(form: Form) -> tuple[tuple[int, ...], Any]:
+    if form.details is None:
+        return form.shape, _dtype_named(_NAMES[form.dtype])
+    dtype = _dtype_named(form.details)
+    _spelled(dtype)  # Refuses pointers, whatever a checkpoint says.
+    return form.shape[:-1], dtype
+
+
+def _form(array: Any) -> Form:
+    return form_of(array.shape, array.dtype)
+
+
+class _Array(Kind):
     tag = "numpy:array"
-
-    @staticmethod
-    def _form(array: Any) -> Form:
-        if array.dtype.isnative and (code := _DTYPES.get(array.dtype.name)):
-            return Form(code, array.shape)
-        return Form("U8", (*array.shape, array.itemsize), _spelled(array.dtype))
-
-    @staticmethod
-    def _layout(form: Form) -> tuple[tuple[int, ...], Any]:
-        if form.details is None:
-            return form.shape, _dtype_named(_NAMES[form.dtype])
-        dtype = _dtype_named(form.details)
-        _spelled(dtype)  # Refuses pointers, whatever a checkpoint says.
-        return form.shape[:-1], dtype
 
     def expose(self, array: Any) -> Memory:
         copy = None if array.flags.c_contiguous else array.copy(order="C")
-        return Memory((array if copy is None else copy).ctypes.data, self._form(array), copy)
+        return Memory((array if copy is None else copy).ctypes.data, _form(array), copy)
 
     def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
-        fits = reuse and old.flags.writeable and (firm or self._form(old) == form)
+        fits = reuse and old.flags.writeable and (firm or _form(old) == form)
         if fits and old.flags.c_contiguous:
-            return Landing(old.ctypes.data, self._form(old), lambda: old)
-        new = np.array(old, order="C") if fits else np.empty(*self._layout(form))
+            return Landing(old.ctypes.data, _form(old), lambda: old)
+        new = np.array(old, order="C") if fits else np.empty(*layout_of(form))
 
         def finish() -> Any:
             if fits:
                 old[...] = new
             return old if fits else new
 
-        return Landing(new.ctypes.data, self._form(new), finish)
+        return Landing(new.ctypes.data, _form(new), finish)
 
     def on_host(self, form: Form, data: bytearray) -> Any:
-        shape, dtype = self._layout(form)
+        shape, dtype = layout_of(form)
         return np.frombuffer(data, dtype).reshape(shape)
 
 

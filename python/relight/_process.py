@@ -38,7 +38,7 @@ def _become_supervisor(seed: int | None) -> None:
     if hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[0] in ("", "-"):
         raise _abi.Error(
             "relight.supervise() runs the script again, so it cannot serve a notebook, a prompt or "
-            "a program on stdin. Put the code into a file."
+            "a program on stdin. Use relight.call(function), or put the code into a file."
         )
     command = _abi.command()
     if seed is not None:

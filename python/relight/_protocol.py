@@ -52,6 +52,7 @@ class Kind:
 
     tag: str  # "FRAMEWORK:NAME". Checkpoints hold it.
     mutable = True  # If not, it is refused as a keyword and belongs in run.state.
+    donatable = False  # A step may consume it. See _donations.py.
 
     def expose(self, array: Any) -> Memory:
         """Must not wait for the GPU."""
@@ -80,6 +81,12 @@ class Kind:
 
     def release(self, arrays: Sequence[Any]) -> None:
         """Called when the library has queued its reads, before the trainer goes on."""
+
+    def was_donated(self, array: Any) -> bool:
+        return False
+
+    def discard(self, array: Any) -> None:
+        """Frees a donatable array, as its donation would."""
 
 
 class Node:

@@ -1,10 +1,12 @@
 """Keeps the library's entries in step with the trainer's objects, and puts saved state into them."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from . import _abi, _handlers, _tree
+from ._donations import Donations
 from ._entries import Entries
 from ._protocol import Kind, Landing, Node
 from ._root import Flags, Root, Saved, blob_name
@@ -13,7 +15,7 @@ INTERNAL = "relight"  # The root with Relight's own share, which is tracked and 
 
 
 def refuse_if_stale(name: str, value: Any, rebindable: bool = False) -> None:
-    """A restore must be able to reach the trainer through a keyword's value."""
+    """A restore must be able to reach the trainer through a keyword's value. It has no cycle."""
     cls = type(value)
     handler = _handlers.handler(cls) if cls not in _tree.SCALARS else None
     if cls in (list, dict) or (isinstance(value, tuple) and value and not rebindable):
@@ -34,6 +36,7 @@ class Tracker:
         self.entries = entries
         self.context = _tree.Context(lasting=True)
         self.flags = Flags()
+        self.donations = Donations()
         self.roots: dict[str, Root] = {}
         self.saved: dict[str, Saved] = {}
         self.generators: dict[str, tuple[Node, Any]] = {}  # As of the loop's start.
@@ -78,6 +81,12 @@ class Tracker:
             for kind, (_, arrays) in walk.arrays.items():
                 kind.release(arrays)
         self._held.clear()
+
+    def watch_donations(self) -> None:
+        """Call it as step 0 begins."""
+        if "jax" in sys.modules:
+            roots = [root for root in self.roots.values() if root.name != INTERNAL]
+            self.donations.watch(root.walk()[0] for root in roots)
 
     def forget(self) -> None:
         for root in self.roots.values():
@@ -127,7 +136,7 @@ class Tracker:
 
         firm, unwatched = set(walk.firm), set(walk.unwatched)
         owners = tuple(f"{p}/" for p, n, _ in walk.nodes() if n.mutable and not n.standalone)
-        tracked = set(firm)
+        tracked, frozen = set(firm), self.flags.frozen
         for name, (kind, form) in saved.arrays.items():
             if any(name.startswith(p) and name not in may for p, may in walk.closed.items()):
                 continue
@@ -137,6 +146,10 @@ class Tracker:
             # Two names that share memory now may have parted by the saved step.
             if reuse and claims.setdefault(self.entries.addresses[name], group) != group:
                 reuse = name in firm
+            if old_kind is kind and not kind.mutable and self.entries.addresses[name] in frozen:
+                firm.add(name)  # A new array would be neither frozen nor free of cost.
+            elif old_kind is kind and name in self.donations.names:
+                kind.discard(old)
             twin_kind, landing = shared.get(group, (None, None))
             if reuse or landing is None or twin_kind is not kind or landing.form != form:
                 old = old if old_kind is kind else None

@@ -1,0 +1,106 @@
+"""What travels between a notebook and its worker: the call one way, its outcome the other."""
+
+from __future__ import annotations
+
+import linecache
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import cloudpickle
+
+FOLDER_VARIABLE = "_RELIGHT_CALL"
+CALL, RESULT, ERROR = "call", "result", "error"
+
+# Definitions of the notebook. They go out by value, and come back by their place in this list:
+# loading a copy would rebind the original's methods to stale globals.
+Definitions = list[Any]
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.definitions: Definitions = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and value.__module__ == "__main__":
+            self.definitions.append(value)
+        # The worker has no widgets to draw on.
+        if widgets := sys.modules.get("tqdm.notebook"):
+            for name in ("tqdm", "trange"):
+                if value is getattr(widgets, name):
+                    return _same, (getattr(sys.modules["tqdm.std"], name),)
+        return super().reducer_override(value)
+
+
+class _OutcomePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Moves arrays to the host, so that loading them gives the notebook no CUDA context."""
+
+    def __init__(self, file: IO[bytes], definitions: Definitions) -> None:
+        super().__init__(file)
+        self._places = {id(value): place for place, value in enumerate(definitions)}
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self._places.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        torch, jax, cupy = (sys.modules.get(name) for name in ("torch", "jax", "cupy"))
+        # A Parameter is pickled as its data, which then comes here.
+        if torch and type(value) is torch.Tensor and (value.is_cuda or not value.is_leaf):
+            return _same, (value.detach().cpu(),)
+        if jax and isinstance(value, jax.Array):
+            is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+            return _same, (jax.device_get(jax.random.key_data(value) if is_key else value),)
+        if cupy and isinstance(value, cupy.ndarray):
+            return _same, (value.get(),)
+        return super().reducer_override(value)
+
+
+class _OutcomeUnpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], definitions: Definitions) -> None:
+        super().__init__(file)
+        self._definitions = definitions
+
+    def persistent_load(self, place: Any) -> Any:
+        return self._definitions[place]
+
+
+def write_call(path: Path, call: Callable[[], Any]) -> Definitions:
+    # Entries with no time of change are those that no file backs: the cells.
+    cells = {
+        name: (entry[0], None, list(entry[2]), entry[3])
+        for name, entry in list(linecache.cache.items())
+        if len(entry) == 4 and entry[1] is None
+    }
+    with path.open("wb") as file:
+        pickle.dump((sys.path, cells), file)
+        pickler = _CallPickler(file)
+        # The list is pickled last, when it is complete.
+        pickler.dump((call, pickler.definitions))
+    return pickler.definitions
+
+
+def read_call(path: Path) -> tuple[Callable[[], Any], Definitions]:
+    with path.open("rb") as file:
+        sys.path[:], cells = pickle.load(file)
+        linecache.cache.update(cells)
+        call, definitions = pickle.load(file)
+    return call, definitions
+
+
+def write_outcome(path: Path, outcome: Any, definitions: Definitions) -> None:
+    unfinished = path.with_suffix(".part")
+    with unfinished.open("wb") as file:
+        _OutcomePickler(file, definitions).dump(outcome)
+    unfinished.replace(path)
+
+
+def read_outcome(path: Path, definitions: Definitions) -> Any:
+    with path.open("rb") as file:
+        return _OutcomeUnpickler(file, definitions).load()

@@ -1,0 +1,53 @@
+"""The program that `call` starts: it becomes the supervisor, and then each of its workers."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import pickle
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+from .. import _abi, _process
+from . import parcels
+
+_PR_SET_PDEATHSIG = 1
+
+
+def _stop_with_the_notebook() -> None:
+    """A restarted kernel must not leave a run that holds the GPU and the directory."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
+    if os.getppid() != int(os.environ["_RELIGHT_CALLER"]):
+        sys.exit(1)
+
+
+def main() -> None:
+    if not os.environ.get("RELIGHT_SOCKET"):
+        _stop_with_the_notebook()
+    _process.supervise()
+
+    folder = Path(os.environ[parcels.FOLDER_VARIABLE])
+    definitions: parcels.Definitions = []
+    try:
+        function, definitions = parcels.read_call(folder / parcels.CALL)
+        result = function()
+        try:
+            parcels.write_outcome(folder / parcels.RESULT, result, definitions)
+        except (TypeError, pickle.PicklingError) as error:
+            raise _abi.Error(f"the function's result cannot be sent back: {error}") from None
+    except Exception as error:
+        _process.probe(error)
+        # Unlike the default hook before Python 3.13, this shows the lines of cells.
+        traceback.print_exception(error)
+        status = error.exit_code if isinstance(error, _abi.Error) else 1
+        if not _process.is_standby():
+            with contextlib.suppress(Exception):
+                parcels.write_outcome(folder / parcels.ERROR, (status, error), definitions)
+        sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()
