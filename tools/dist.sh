@@ -1,6 +1,6 @@
 #!/bin/bash
 # Usage: dist.sh [DIR]. Fills DIR/relight/{bin,include,lib}, which works wherever it is moved, and
-# packs it into a tarball beside it. DIR is dist/ by default.
+# packs it into a tarball and a Python wheel beside it. DIR is dist/ by default.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=tools/setup/common.sh
@@ -42,4 +42,5 @@ done
 
 version=$("$root/bin/relight" --version | grep -oE '[0-9]+(\.[0-9]+)+')
 tar -C "$out" -czf "$out/relight-$version-linux-x86_64.tar.gz" relight
-echo "dist: $root and $out/relight-$version-linux-x86_64.tar.gz"
+wheel=$(tools/wheel.sh "$root" "$out")
+echo "dist: $root, $out/relight-$version-linux-x86_64.tar.gz and $out/${wheel##*/}"

@@ -41,7 +41,9 @@ each "$starlark" buildifier -mode=check -lint=warn \
 each '(\.sh|^tools/bazel|^\.ci/run)$' shellcheck -x
 each '\.py$' ruff check -q --no-cache
 each '\.py$' ruff format -q --check --no-cache
-each '^(doctor|python|tools)/.*\.py$' mypy --strict --cache-dir=/dev/null --no-error-summary
+each '^(doctor|tools)/.*\.py$' mypy --strict --cache-dir=/dev/null --no-error-summary
+# The package is checked against the frameworks' own types.
+each '^python/.*\.py$' tools/check_types.sh
 
 # As system headers, other people's code is not even visited, which makes clang-tidy far faster.
 external=$(realpath bazel-out)/../../../external

@@ -34,6 +34,7 @@ tally() {
   failed=$((failed + (found > 0 ? found : broken)))
 }
 tally tests/dist/check.sh
+tally tests/python/run.sh
 tally tools/fuzz.sh 3
 
 echo "$passed passed, $failed failed, $skipped skipped"

@@ -21,7 +21,7 @@ class Source:
 
     def start(self, first: int) -> Iterator[Any]:
         """Called with the generators as they were when this loop first began."""
-        batches = iter(self.data)
+        batches: Iterator[Any] = iter(self.data)
         if (found := sum(1 for _ in itertools.islice(batches, first))) < first:
             raise too_short(found, first)
         return batches
@@ -62,7 +62,7 @@ class _Stateful(Source):
 
     def start(self, first: int) -> Iterator[Any]:
         self._begun = True
-        return iter(self.data)
+        return super().start(0)
 
     def state(self) -> Any:
         # Asked too early, a StatefulDataLoader would begin an epoch of its own.

@@ -34,16 +34,12 @@ def restore(states: dict[str, Any]) -> None:
             _plugin(name).set_global_state(states[name])
 
 
-def seed_loaded(number: int) -> None:
+def seed(number: int) -> None:
+    """Also seeds the frameworks that are yet to be imported, as they are."""
     random.seed(number)
     for name in _PLUGINS:
         if name in sys.modules:
             _seed_module(sys.modules[name], number)
-
-
-def seed(number: int) -> None:
-    """Also seeds the frameworks that are yet to be imported, as they are."""
-    seed_loaded(number)
     sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _SeedOnImport)]
     sys.meta_path.insert(0, _SeedOnImport(number))
 

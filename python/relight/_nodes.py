@@ -80,7 +80,7 @@ class _Record(Node):
     """A dataclass, a namespace or a named tuple."""
 
     def __init__(self, cls: type[Any]) -> None:
-        self.cls = cls
+        self.cls: Any = cls
         self.tag = class_tag(cls)
         self.standalone = class_named(self.tag) is cls
         frozen = dataclasses.is_dataclass(cls) and vars(cls).get("__dataclass_params__")

@@ -243,7 +243,6 @@ class Run:
         while self._more.value:
             position.pass_outer_code(0, self._replaying)
             self._inner_loops = 0
-            self._context.ticks += 1
             yield self._index.value
             if self._finished:
                 return
@@ -257,7 +256,7 @@ class Run:
     @overload
     def batches(self, data: Iterable[T]) -> Iterator[T]: ...
     def batches(self, data: int | Iterable[Any]) -> Iterator[Any]:
-        """Within `epochs`, yields what is left of a loader, an iterable or a count. Each is a step."""
+        """Within `epochs`, yields the rest of a loader, an iterable or a count, as steps."""
         if self._loop != "epochs" or self._finished:
             raise _abi.Error("run.batches must be used within a loop over run.epochs")
         source = _batches.source_of(data)
@@ -280,7 +279,7 @@ class Run:
         return self._arrived()
 
     def finish(self, *, mid_step: bool = False) -> None:
-        """Ends the run here and saves its final state. With `mid_step`, this step counts as done."""
+        """Ends the run here and saves its final state. With `mid_step`, this step counts."""
         self._position.end_epoch()
         self._finished = self._loop is not None
         self._check(self._library.relight_finish(self._handle, mid_step))
@@ -296,7 +295,7 @@ class Run:
         self._check(self._library.relight_metric(self._handle, name.encode(), float(value)))
 
     def before_update(self) -> None:
-        """Says that this step has only read tracked GPU state so far. Call it in all steps or none."""
+        """Says that this step has only read tracked GPU state so far. In all steps or none."""
         self._overlaps = False
         self._check(self._library.relight_before_update(self._handle))
         self._overlaps = True
@@ -336,7 +335,9 @@ class Run:
 
     def _add(self, root: Root) -> None:
         try:
-            root.follow(self._tracker.entries, self._tracker.flags, [])  # Refuses it now, if at all.
+            root.follow(
+                self._tracker.entries, self._tracker.flags, []
+            )  # Refuses it now, if at all.
         except _abi.Error:
             root.keep_only(set(), self._tracker.entries)
             raise
@@ -364,7 +365,11 @@ class Run:
             self._check(self._library.relight_leave_batches(self._handle))
 
     def _batches(self, source: _batches.Source, loop: int) -> Iterator[Any]:
-        next_batch, handle, (index, more) = self._library.relight_next_batch, self._handle, self._out
+        next_batch, handle, (index, more) = (
+            self._library.relight_next_batch,
+            self._handle,
+            self._out,
+        )
         if not self._replaying:
             self._position.enter(loop, source, resumed=False)
         elif loop == self._position.loop:

@@ -1,4 +1,4 @@
-"""Keeps the library's entries in step with the trainer's objects, and puts saved state into them."""
+"""Keeps the library's entries in step with the trainer's objects, and restores into them."""
 
 import functools
 import sys
@@ -102,7 +102,9 @@ class Tracker:
         forms = self.entries.saved()
         for name in self.roots:
             if form := forms.get(blob_name(name)):
-                self.saved[name] = Saved.parse(name, self.entries.read(blob_name(name), form), forms)
+                self.saved[name] = Saved.parse(
+                    name, self.entries.read(blob_name(name), form), forms
+                )
         return bool(forms)
 
     def prepare_restore(self, ties: dict[str, str]) -> None:
@@ -134,7 +136,7 @@ class Tracker:
             for key in saved.tree.get("dict", ()) if root.name != INTERNAL else ():
                 values.pop(key, None)
 
-        firm, unwatched = set(walk.firm), set(walk.unwatched)
+        firm = set(walk.firm)
         owners = tuple(f"{p}/" for p, n, _ in walk.nodes() if n.mutable and not n.standalone)
         tracked, frozen = set(firm), self.flags.frozen
         for name, (kind, form) in saved.arrays.items():
@@ -156,9 +158,7 @@ class Tracker:
                 landing = kind.receive(form, old, reuse=reuse, firm=name in firm)
                 landing = landing._replace(finish=functools.cache(landing.finish))
                 shared.setdefault(group, (kind, landing))
-            # Unless it is watched already, the next `follow` settles whether it will be.
-            watch = name not in unwatched and name in root.names
-            flags = self.flags.of(name, landing.address) if watch else _abi.ALLOW_NON_FINITE
+            flags = self.flags.of(name, landing.address)
             self.entries.track(name, landing.address, landing.form, flags)
             root.names.add(name)
             tracked.add(name)

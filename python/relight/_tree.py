@@ -2,7 +2,7 @@
 
 In the JSON, scalars and lists stand for themselves. Every object is one of
 
-    {"dict": {KEY: TREE}}    {"pairs": [[TREE, TREE]]}    {"array": NAME}    {"node": TAG, "of": TREE}
+    {"dict": {KEY: TREE}}, {"pairs": [[TREE, TREE]]}, {"array": NAME}, {"node": TAG, "of": TREE}
 """
 
 import json
@@ -45,7 +45,7 @@ class Context:
 
     def __init__(self, lasting: bool = False) -> None:
         self.lasting = lasting  # Whether it is a run's, which will call `at_close`.
-        self.ticks = 0  # How many steps this process has begun.
+        self.ticks = 0  # How many steps or batches this process has begun.
         self.caches: dict[str, Any] = {}  # By path, for the nodes' own use.
         self.at_close: list[Callable[[], object]] = []
 
@@ -91,8 +91,7 @@ class Walk:
         self._depth -= 1
         return text
 
-    @staticmethod
-    def _handler(cls: type, path: str) -> Kind | Node:
+    def _handler(self, cls: type, path: str) -> Kind | Node:
         if found := _handlers.handler(cls):
             return found
         raise unstorable(
@@ -142,7 +141,9 @@ def rebuild(saved: Any, path: str, arrays: Mapping[str, Any], live: Walk | None)
     def build(tree: Any, path: str) -> Any:
         made: Any
         if type(tree) is list:
-            made = [v if type(v) in SCALARS else build(v, f"{path}/{i}") for i, v in enumerate(tree)]
+            made = [
+                v if type(v) in SCALARS else build(v, f"{path}/{i}") for i, v in enumerate(tree)
+            ]
         elif type(tree) is not dict:
             return tree
         elif "array" in tree:

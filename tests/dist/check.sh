@@ -11,7 +11,7 @@ source tools/setup/toolchain.sh
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 tools/dist.sh "$work/built" >"$work/log" 2>&1 || { cat "$work/log" && echo "FAIL make dist" && exit 1; }
-tar -C "$work" -xzf "$work"/built/relight-*.tar.gz && rm -r "$work/built"
+tar -C "$work" -xzf "$work"/built/relight-*.tar.gz && mv "$work"/built/*.whl "$work" && rm -r "$work/built"
 root=$work/relight
 compiler=${CC:-gcc}
 binutil() { "$("$compiler" -print-prog-name="$1")" "${@:2}"; }
@@ -40,9 +40,36 @@ the_readmes_program_survives_a_fault() (
     [[ -n $faulted && $faulted == "$undisturbed" ]]
 )
 
+# With the oldest Python that it supports, in a virtual environment with no other package.
+the_wheel_works_alone() (
+  python=python3
+  if [[ -n $(find_conda) ]]; then
+    conda_env wheel python=3.10 setuptools==80.9.0
+    python=$env/bin/python
+  fi
+  cd "$work" && unset PYTHONPATH RELIGHT_PREFIX || exit
+  cat >train.py <<'PY'
+import importlib.metadata, sys
+import relight
+relight.supervise()
+with relight.Run("runs/wheel", options={"snapshot_every": 1}) as run:
+    run.state.total = 0
+    for step in run.steps(10):
+        run.state.total += step
+assert sys.prefix != sys.base_prefix
+print(run.state.total, importlib.metadata.version("relight"))
+PY
+  version=$("$root/bin/relight" --version | grep -oE '[0-9]+(\.[0-9]+)+')
+  "$python" -m venv venv && venv/bin/pip install -q --no-index relight-*.whl &&
+    [[ $(RELIGHT_INJECT=illegal_address@5 venv/bin/python train.py) == "45 $version" ]] &&
+    venv/bin/relight status --json runs/wheel | grep -qE '"restarts": ?1\b' &&
+    venv/bin/python -c 'import relight; assert relight.load("runs/wheel")["state"]["total"] == 45' &&
+    ls venv/lib/*/site-packages/relight/{py.typed,_native/lib/librelight_trace.so}
+)
+
 status=0
 for case in library_exports_only_its_c_abi library_needs_only_glibc_2_28 \
-  the_readmes_program_survives_a_fault; do
+  the_readmes_program_survives_a_fault the_wheel_works_alone; do
   if $case >"$work/log" 2>&1; then
     echo "PASS dist: $case"
   else

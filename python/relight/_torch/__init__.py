@@ -15,7 +15,7 @@ _HANDLERS: dict[Any, Kind | Node] = {
     torch.Tensor: TENSOR,
     torch.nn.Module: MODULE,
     torch.optim.Optimizer: OPTIMIZER,
-    torch.amp.GradScaler: SCALER,
+    torch.amp.grad_scaler.GradScaler: SCALER,
     torch.Generator: GENERATOR,
     torch.Size: Value("torch:size", list, torch.Size),
     torch.device: Value("torch:device", str, torch.device),

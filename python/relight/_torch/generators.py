@@ -29,7 +29,9 @@ GENERATOR = _Generator()
 
 
 def _cuda_generator() -> torch.Generator:
-    device = torch.cuda.current_device()  # This starts CUDA, and so runs a seeding that was put off.
+    device = (
+        torch.cuda.current_device()
+    )  # This starts CUDA, and so runs a seeding that was put off.
     return torch.cuda.default_generators[device]
 
 

@@ -1,6 +1,8 @@
 """A DataLoader over a map-style dataset, taken up at any batch without reading those before."""
 
 import itertools
+import random
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from .. import _generators, _nodes
+from .. import _nodes
 from .._batches import Source, too_short
 from .generators import GENERATOR
 
@@ -20,7 +22,10 @@ _PASSED_ON = (
 
 
 def _seed_and_give(seed: int, indices: Any) -> Any:
-    _generators.seed_loaded(seed)
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed([seed % 2**32, seed >> 32, 1])  # Or it would draw the same as one of those.
     return indices
 
 
@@ -75,10 +80,11 @@ class _Loader(Source):
     def __init__(self, loader: Any) -> None:
         super().__init__(loader)
         found = [getattr(owner, "generator", None) for owner in (loader, *_samplers(loader))]
-        self._generators = list({id(g): g for g in found if isinstance(g, torch.Generator)}.values())
+        self._generators = list(
+            {id(g): g for g in found if isinstance(g, torch.Generator)}.values()
+        )
         self._began = self._states()
-        # Their states in a new process, or None if each epoch makes its own.
-        self._pristine: list[str] | None = self._began
+        self._lasting: bool | None = None  # Whether each epoch has the same ones. None: unknown.
 
     def _states(self) -> list[str]:
         return [GENERATOR.split(generator) for generator in self._generators]
@@ -88,18 +94,19 @@ class _Loader(Source):
             GENERATOR.join(state, generator)
 
     def follow(self, earlier: Source) -> None:
-        lasts = isinstance(earlier, _Loader) and earlier._generators == self._generators
-        self._pristine = earlier._pristine if lasts and isinstance(earlier, _Loader) else None
+        self._lasting = isinstance(earlier, _Loader) and earlier._generators == self._generators
 
     def state(self) -> Any:
         if not self._generators:
             return None
-        return {"pristine": self._pristine, "began": self._began, "now": self._states()}
+        return {"lasting": self._lasting, "began": self._began, "now": self._states()}
 
     def adopt(self, state: Any, under_way: bool) -> None:
-        lasts = under_way or state["pristine"] == self._pristine
-        self._pristine = state["pristine"] if lasts else None
-        if lasts:
+        self._lasting = state["lasting"]
+        if self._lasting is None and not under_way:
+            # One that each epoch makes anew would not stand where the first epoch's began.
+            self._lasting = state["began"] == self._began
+        if under_way or self._lasting:
             self._set(state["now"])
         self._began = state["began"] if under_way else self._states()
 
@@ -121,7 +128,8 @@ class _Loader(Source):
         twin.generator.manual_seed(seed)
         seeds = itertools.count(seed + first)
         feed.indices = map(_Seeded, seeds, remaining) if loader.num_workers else remaining
-        return iter(twin)
+        batches: Iterator[Any] = iter(twin)
+        return batches
 
     def _batches_ahead(self) -> int:
         try:

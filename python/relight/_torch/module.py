@@ -75,7 +75,7 @@ class _Plan:
         self._children = [module._modules for module in everything]
         self._shape = self._current_shape()
 
-    def _collect(self, module: Module, prefix: str) -> None:
+    def _collect(self, module: Any, prefix: str) -> None:
         self.modules[prefix] = module
         for name, inner in module._modules.items():
             if inner is not None:

@@ -137,7 +137,7 @@ class _Tensor(Kind):
         tensor = torch.Tensor
         try:
             reads = (tensor.data_ptr, _SHAPE, tensor.stride, _DTYPE, _NEEDS_GRAD)
-            return [list(map(read, arrays)) for read in reads]  # type: ignore[arg-type]
+            return [list(map(read, arrays)) for read in reads]
         except (RuntimeError, ValueError):
             return None  # `expose` will say what is odd about one.
 

@@ -1,0 +1,109 @@
+"""Runs a trainer in another process: forked, which saves importing PyTorch, or started anew."""
+
+import json
+import os
+import pickle
+import random
+import subprocess
+import sys
+import tempfile
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch._dynamo  # Every optimizer imports it, which takes seconds.
+
+from relight import _abi
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+STOPPED = 75
+Trainer = Callable[[Path], Any]
+
+
+def forked(trainer: Trainer, dir: Path, seed: int = 0, **variables: object) -> tuple[int, Any]:
+    """The exit code and the trainer's result. What it raises is raised here."""
+    with tempfile.TemporaryFile() as answer, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*fork.*")
+        if (pid := os.fork()) == 0:
+            try:
+                os.environ.update({name: str(value) for name, value in variables.items()})
+                for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+                    set_seed(seed)
+                try:
+                    outcome = trainer(dir)
+                except BaseException as error:  # noqa: BLE001
+                    traceback.print_exc()
+                    outcome = error
+                pickle.dump(outcome, answer)
+                answer.flush()
+                os._exit(0)
+            finally:
+                os._exit(99)
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        answer.seek(0)
+        result = pickle.load(answer) if code == 0 else None
+    if isinstance(result, BaseException):
+        raise result
+    return code, result
+
+
+def to_the_end(trainer: Trainer, dir: Path, seed: int = 0, **variables: object) -> Any:
+    code, result = forked(trainer, dir, seed, **variables)
+    assert code == 0
+    return result
+
+
+def stop_at(step: int, trainer: Trainer, dir: Path, seed: int = 0) -> None:
+    assert forked(trainer, dir, seed, RELIGHT_STOP_AT_STEP=step)[0] == STOPPED
+
+
+def bits(value: Any) -> Any:
+    """Compares equal only if every bit and type does."""
+    if isinstance(value, torch.Tensor):
+        flat = value.detach().cpu().resolve_conj().flatten().clone()
+        return str(value.dtype), tuple(value.shape), bytes(flat.view(torch.uint8).tolist())
+    if isinstance(value, np.ndarray | np.generic):
+        return type(value).__name__, str(value.dtype), value.shape, value.tobytes()
+    if isinstance(value, dict):
+        return {key: bits(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [type(value).__name__, *map(bits, value)]
+    return repr(value)
+
+
+def assert_resumes_exactly(trainer: Trainer, dir: Path, stops: Iterable[int]) -> Any:
+    """Later attempts are seeded differently, so whatever is not restored shows."""
+    expected = to_the_end(trainer, dir / "undisturbed")
+    for attempt, step in enumerate(stops):
+        stop_at(step, trainer, dir / "stopped", seed=attempt)
+    assert bits(to_the_end(trainer, dir / "stopped", seed=1000)) == bits(expected)
+    return expected
+
+
+def start(*command: object, cwd: Path, **variables: object) -> subprocess.CompletedProcess[str]:
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    environment.pop("PYTHONUNBUFFERED", None)
+    done = subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    print(f"$ {done.args} {variables}\n{done.stdout}{done.stderr}exit {done.returncode}")
+    return done
+
+
+def python(*arguments: object, cwd: Path, **variables: object) -> subprocess.CompletedProcess[str]:
+    return start(sys.executable, *arguments, cwd=cwd, **variables)
+
+
+def status(dir: Path) -> Any:
+    return json.loads(start(_abi.command(), "status", "--json", dir, cwd=dir).stdout)
