@@ -28,7 +28,7 @@ each() {
     xargs -r -d '\n' "${@:2}" || failed+=("$1")
 }
 
-cpp='\.(c|cc|cu|cuh|h|hpp|proto)$'
+cpp='\.(c|cc|cpp|cu|cuh|h|hpp|proto)$'
 starlark='(\.bazel|\.bzl|\.BUILD|WORKSPACE)$'
 if $fix; then
   each "$cpp" clang-format -i
@@ -64,6 +64,9 @@ mkdir -p "$cache/lint-include" && touch "$cache/lint-include/curand_mtgp32_kerne
 each '\.cu$' "${tidy[@]}" -xcuda --cuda-host-only -nocudalib -Wno-unknown-cuda-version \
   --cuda-path="$cuda" -isystem "$external/local_cuda/include" \
   -isystem "$external/local_cuda/include/cccl" -idirafter "$cache/lint-include"
+# Bazel does not build these. They take their headers from the tests' PyTorch.
+read -ra libtorch < <("$(tools/setup/python.sh)" examples/libtorch/flags.py --compile-only)
+each '\.cpp$' "${tidy[@]}" "${libtorch[@]}"
 
 ((${#failed[@]} == 0)) || { echo "lint: failed on files matching ${failed[*]}" >&2; exit 1; }
 echo "lint: clean"

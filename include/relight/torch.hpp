@@ -1,0 +1,282 @@
+// Relight for LibTorch 2.1 and later. Header-only; it needs no CUDA header.
+//
+//   relight::Run run("runs/gpt");
+//   relight::Track(run, "model", *model);
+//   relight::Track(run, "optimizer", optimizer);
+//   relight::TrackGenerators(run, device);
+//   for (int64_t step : run.Steps(100'000)) TrainStep(step);
+//
+// What is tracked is borrowed, and must outlive the loop. Track it once it is on its device.
+#ifndef RELIGHT_TORCH_HPP_
+#define RELIGHT_TORCH_HPP_
+
+#include <ATen/Context.h>
+#include <torch/nn/module.h>
+#include <torch/optim/adagrad.h>
+#include <torch/optim/adam.h>
+#include <torch/optim/adamw.h>
+#include <torch/optim/rmsprop.h>
+#include <torch/optim/schedulers/lr_scheduler.h>
+#include <torch/optim/sgd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "relight/relight.hpp"
+
+namespace relight {
+namespace internal {
+
+[[noreturn]] inline void CannotTrack(const std::string& name, const std::string& why) {
+  throw Error(64, "cannot track '" + name + "': " + why);
+}
+
+inline relight_dtype DTypeOf(const std::string& name, at::ScalarType type) {
+  static constexpr std::pair<at::ScalarType, relight_dtype> kTypes[] = {
+      {at::kFloat, RELIGHT_F32},
+      {at::kDouble, RELIGHT_F64},
+      {at::kHalf, RELIGHT_F16},
+      {at::kBFloat16, RELIGHT_BF16},
+      {at::kByte, RELIGHT_U8},
+      {at::kChar, RELIGHT_I8},
+      {at::kShort, RELIGHT_I16},
+      {at::kInt, RELIGHT_I32},
+      {at::kLong, RELIGHT_I64},
+      {at::kBool, RELIGHT_BOOL},
+      {at::kFloat8_e4m3fn, RELIGHT_F8_E4M3},
+      {at::kFloat8_e5m2, RELIGHT_F8_E5M2}};
+  for (const auto& [theirs, ours] : kTypes) {
+    if (theirs == type) return ours;
+  }
+  CannotTrack(name, std::string("its type is ") + c10::toString(type));
+}
+
+// The same memory as a contiguous tensor of real numbers. Channels-last NCHW becomes NHWC.
+inline at::Tensor InMemoryOrder(const std::string& name, const at::Tensor& tensor) {
+  if (!tensor.defined()) CannotTrack(name, "it is undefined");
+  if (tensor.layout() != at::kStrided || !(tensor.is_cpu() || tensor.is_cuda())) {
+    CannotTrack(name, "only dense tensors on the CPU or a CUDA GPU can be tracked");
+  }
+  at::Tensor view = tensor.is_complex() ? at::view_as_real(tensor.detach()) : tensor.detach();
+  if (view.is_contiguous()) return view;
+  std::vector<int64_t> order(view.dim());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+    return std::pair(view.stride(b), a) < std::pair(view.stride(a), b);
+  });
+  view = view.permute(order);
+  if (!view.is_contiguous()) {
+    CannotTrack(name, "it has gaps or overlaps. Track the tensor that it is a view of");
+  }
+  return view;
+}
+
+// Tracks tensors by address, and refuses any snapshot after one of them has moved.
+class Borrowed {
+ public:
+  explicit Borrowed(Run& run) : run_(run) {}
+
+  void Add(const std::string& name, const at::Tensor& tensor, uint32_t flags = 0) {
+    const at::Tensor view = InMemoryOrder(name, tensor);
+    run_.Track(name, view.data_ptr(), DTypeOf(name, view.scalar_type()), view.sizes().vec(), flags);
+    entries_.push_back({name, tensor, view.storage(), view.data_ptr()});
+  }
+
+  // Tracks an empty entry, whose save function runs before each snapshot.
+  void Guard(const std::string& name) && {
+    auto check = [entries = std::move(entries_)] {
+      for (const Entry& entry : entries) {
+        if (entry.tensor.data_ptr() == entry.address) continue;
+        throw Error(64, "'" + entry.name +
+                            "' has moved since it was tracked. Call relight::Track again after "
+                            "to(), set_data() or torch::load()");
+      }
+      return std::string();
+    };
+    run_.Track(name + "/guard", check, [](std::string_view) {});
+  }
+
+ private:
+  struct Entry {
+    std::string name;
+    at::Tensor tensor;
+    c10::Storage keep_alive;
+    const void* address;
+  };
+
+  Run& run_;
+  std::vector<Entry> entries_;
+};
+
+// LibTorch makes a parameter's state in its first step. Making it ahead, with the same zeros, gives
+// a restore somewhere to write.
+class OptimizerSlot {
+ public:
+  OptimizerSlot(Run& run, Borrowed& tensors, std::string name, const at::Tensor& parameter,
+                torch::optim::Optimizer& optimizer)
+      : run_(run),
+        tensors_(tensors),
+        name_(std::move(name)),
+        parameter_(parameter),
+        optimizer_(optimizer) {}
+
+  void Track(const torch::optim::OptimizerOptions& options) {
+    namespace optim = torch::optim;
+    if (const auto* adam = dynamic_cast<const optim::AdamOptions*>(&options)) {
+      TrackAdam<optim::AdamParamState>(adam->amsgrad());
+    } else if (const auto* adamw = dynamic_cast<const optim::AdamWOptions*>(&options)) {
+      TrackAdam<optim::AdamWParamState>(adamw->amsgrad());
+    } else if (const auto* sgd = dynamic_cast<const optim::SGDOptions*>(&options)) {
+      if (sgd->momentum() == 0) return;
+      // Its first step copies the gradient, which equals a step from zero only without dampening.
+      if (sgd->dampening() != 0) CannotTrack(name_, "SGD with dampening is not supported");
+      Add("momentum_buffer", Make<optim::SGDParamState>().momentum_buffer());
+    } else if (const auto* rmsprop = dynamic_cast<const optim::RMSpropOptions*>(&options)) {
+      auto& state = MakeCounting<optim::RMSpropParamState>();
+      Add("square_avg", state.square_avg());
+      if (rmsprop->momentum() > 0) Add("momentum_buffer", state.momentum_buffer());
+      if (rmsprop->centered()) Add("grad_avg", state.grad_avg());
+    } else if (dynamic_cast<const optim::AdagradOptions*>(&options) != nullptr) {
+      Add("sum", MakeCounting<optim::AdagradParamState>().sum());
+    } else {
+      CannotTrack(name_,
+                  "the optimizer is none of Adam, AdamW, SGD, RMSprop and Adagrad. Track its "
+                  "tensors one by one, or give Run::Track a save and a load function");
+    }
+  }
+
+ private:
+  template <typename State>
+  State& Make() {
+    auto& state = optimizer_.state()[parameter_.unsafeGetTensorImpl()];
+    if (state == nullptr) state = std::make_unique<State>();
+    return dynamic_cast<State&>(*state);
+  }
+
+  template <typename State>
+  State& MakeCounting() {
+    auto& state = Make<State>();
+    run_.Track(name_ + "/step", state.step());
+    return state;
+  }
+
+  template <typename State>
+  void TrackAdam(bool amsgrad) {
+    auto& state = MakeCounting<State>();
+    Add("exp_avg", state.exp_avg());
+    Add("exp_avg_sq", state.exp_avg_sq());
+    if (amsgrad) Add("max_exp_avg_sq", state.max_exp_avg_sq());
+  }
+
+  void Add(const std::string& field, at::Tensor& tensor) {
+    if (!tensor.defined()) tensor = at::zeros_like(parameter_.detach());
+    tensors_.Add(name_ + "/" + field, tensor);
+  }
+
+  Run& run_;
+  Borrowed& tensors_;
+  std::string name_;
+  const at::Tensor& parameter_;
+  torch::optim::Optimizer& optimizer_;
+};
+
+struct SchedulerAccess : torch::optim::LRScheduler {
+  static auto& StepCount(LRScheduler& of) { return of.*&SchedulerAccess::step_count_; }
+};
+
+}  // namespace internal
+
+// A tensor that the loop changes in place. `flags` are those of Run::Track.
+inline void Track(Run& run, const std::string& name, const at::Tensor& tensor, uint32_t flags = 0) {
+  internal::Borrowed tensors(run);
+  tensors.Add(name, tensor, flags);
+  std::move(tensors).Guard(name);
+}
+
+// A module's parameters and buffers, and those of its children.
+inline void Track(Run& run, const std::string& name, const torch::nn::Module& module) {
+  internal::Borrowed tensors(run);
+  for (const auto& named : {module.named_parameters(), module.named_buffers()}) {
+    for (const auto& item : named) {
+      if (item.value().defined()) tensors.Add(name + "/" + item.key(), item.value());
+    }
+  }
+  std::move(tensors).Guard(name);
+}
+
+// An optimizer's state and learning rates. It makes the state of every parameter now.
+inline void Track(Run& run, const std::string& name, torch::optim::Optimizer& optimizer) {
+  internal::Borrowed tensors(run);
+  const size_t groups = optimizer.param_groups().size();
+  size_t index = 0;
+  for (const auto& group : optimizer.param_groups()) {
+    for (const at::Tensor& parameter : group.params()) {
+      const std::string slot = name + "/" + std::to_string(index++);
+      internal::OptimizerSlot(run, tensors, slot, parameter, optimizer).Track(group.options());
+    }
+  }
+  std::move(tensors).Guard(name);
+
+  auto save = [&optimizer, name, groups] {
+    if (optimizer.param_groups().size() != groups) {
+      throw Error(64, "'" + name + "' has a new parameter group. Call relight::Track again");
+    }
+    std::string bytes;
+    for (const auto& group : optimizer.param_groups()) {
+      const double rate = group.options().get_lr();
+      bytes.append(reinterpret_cast<const char*>(&rate), sizeof rate);
+    }
+    return bytes;
+  };
+  auto load = [&optimizer, name, groups](std::string_view bytes) {
+    if (bytes.size() != groups * sizeof(double)) {
+      throw Error(65, "'" + name + "' was saved with another number of parameter groups");
+    }
+    for (size_t i = 0; i < groups; ++i) {
+      double rate = 0;
+      std::memcpy(&rate, bytes.data() + i * sizeof rate, sizeof rate);
+      optimizer.param_groups()[i].options().set_lr(rate);
+    }
+  };
+  run.Track(name + "/learning_rates", save, load);
+}
+
+// How often a scheduler, such as StepLR, has stepped. The rates themselves are the optimizer's.
+inline void Track(Run& run, const std::string& name, torch::optim::LRScheduler& scheduler) {
+  run.Track(name, internal::SchedulerAccess::StepCount(scheduler));
+}
+
+// A generator. Reading its state does not wait for the GPU.
+inline void Track(Run& run, const std::string& name, const at::Generator& generator) {
+  auto save = [generator = generator]() mutable {
+    const std::lock_guard<std::mutex> lock(generator.mutex());
+    const at::Tensor state = generator.get_state();
+    return std::string(static_cast<const char*>(state.data_ptr()), state.nbytes());
+  };
+  auto load = [generator = generator](std::string_view bytes) mutable {
+    const at::Tensor state = at::empty({static_cast<int64_t>(bytes.size())}, at::kByte);
+    std::memcpy(state.data_ptr(), bytes.data(), bytes.size());
+    const std::lock_guard<std::mutex> lock(generator.mutex());
+    generator.set_state(state);
+  };
+  run.Track(name, save, load);
+}
+
+// LibTorch's default generators: the CPU's, and that of `device` if it is a GPU.
+inline void TrackGenerators(Run& run, at::Device device = at::kCPU) {
+  Track(run, "generators/cpu", at::globalContext().defaultGenerator(at::kCPU));
+  if (device.is_cuda()) Track(run, "generators/cuda", at::globalContext().defaultGenerator(device));
+}
+
+}  // namespace relight
+
+#endif  // RELIGHT_TORCH_HPP_
