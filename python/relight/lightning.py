@@ -1,0 +1,70 @@
+"""A callback that makes a Lightning Trainer survive faults.
+
+Trainer(..., callbacks=[RelightCallback("runs/resnet")])
+"""
+
+import hashlib
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _adapter
+from ._lightning.fitting import Fitting
+
+# The same package has two names, and either's Trainer takes either's callbacks.
+if TYPE_CHECKING or (
+    "pytorch_lightning" not in sys.modules and importlib.util.find_spec("lightning")
+):
+    from lightning.pytorch import Callback
+else:
+    from pytorch_lightning import Callback
+
+__all__ = ["RelightCallback"]
+
+
+class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
+    """Keeps the state of `Trainer.fit` in the run directory `dir`, and resumes from it.
+
+    The arguments are those of `relight.Run`. Further keywords name state of your own.
+    """
+
+    def __init__(
+        self,
+        dir: str | os.PathLike[str],
+        /,
+        *,
+        options: Mapping[str, object] | None = None,
+        fingerprint: str = "",
+        **tracked: Any,
+    ) -> None:
+        self._plan = _adapter.Plan(dir, options, fingerprint, tracked)
+        self._wandering: list[Any] = []
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        # They are set up after this, and then choose a new version_N folder in every attempt.
+        self._wandering = [
+            c for c in trainer.checkpoint_callbacks if vars(c).get("dirpath") is None
+        ]
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        # A Tuner's trial runs are over by now.
+        first = next(each for each in trainer.callbacks if isinstance(each, RelightCallback))
+        if first is not self or trainer.fast_dev_run or not self._plan.claim(trainer.world_size):
+            return
+        loop = trainer.fit_loop
+        _adapter.require(loop, "Lightning 2.6 or one like it", "on_iteration_done", "setup_data")
+
+        def run() -> None:
+            del loop.run
+            Fitting(trainer, self._wandering).run(self._plan)
+
+        loop.run = run
+
+
+def _for_an_unedited_script() -> RelightCallback:
+    """Its directory is named after the command line, so that another experiment gets another."""
+    digest = hashlib.sha256(os.fsencode("\0".join(sys.argv))).hexdigest()[:8]
+    return RelightCallback(f".relight/{Path(sys.argv[0]).stem}-{digest}")

@@ -1,0 +1,266 @@
+import os
+import sys
+from pathlib import Path
+
+import attempts
+import drills
+import lightning
+import pytest
+import torch
+import torchmetrics
+from lightning.pytorch import callbacks
+from lightning.pytorch.plugins import MixedPrecision
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import relight
+from relight.lightning import RelightCallback
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Noisy(Dataset):
+    def __len__(self):
+        return 14
+
+    def __getitem__(self, index):
+        return torch.full((4,), index / 14) + torch.randn(4)
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return (Noisy()[index] for index in range(14))
+
+
+class Resumable(IterableDataset):
+    at = 0
+
+    def __iter__(self):
+        while self.at < 14:
+            self.at += 1
+            yield torch.full((4,), self.at / 14)
+        self.at = 0
+
+    def state_dict(self):
+        return {"at": self.at}
+
+    def load_state_dict(self, state):
+        self.at = state["at"]
+
+
+class Model(lightning.LightningModule):
+    """Whatever is lost on a resume changes its weights or its history."""
+
+    def __init__(self):
+        super().__init__()
+        self.net = torch.nn.Sequential(torch.nn.Dropout(0.3), torch.nn.Linear(4, 1))
+        self.mean = torchmetrics.MeanMetric()
+        self.history = []
+
+    def loss(self, batch):
+        batch = torch.cat(list(batch.values())) if isinstance(batch, dict) else batch
+        return (self.net(batch).float() - 1).square().mean()
+
+    def training_step(self, batch, index):
+        loss = self.loss(batch)
+        self.mean(loss)
+        self.log_dict({"loss": loss, "mean": self.mean}, on_epoch=True, batch_size=2)
+        self.history.append((self.current_epoch, index, self.global_step))
+        return loss
+
+    def validation_step(self, batch):
+        self.log("validation", self.loss(batch))
+
+    def on_train_epoch_start(self):
+        self.history.append(torch.rand(()).item())
+
+    def on_train_epoch_end(self):
+        self.history.append({k: v.item() for k, v in self.trainer.callback_metrics.items()})
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["history"] = self.history
+
+    def on_load_checkpoint(self, checkpoint):
+        self.history = checkpoint["history"]
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.Adam(self.parameters(), lr=0.1)
+        schedulers = torch.optim.lr_scheduler
+        plateau = schedulers.ReduceLROnPlateau(optimizer, patience=0, threshold=0.5)
+        return [optimizer], [
+            {"scheduler": schedulers.StepLR(optimizer, 3, 0.9), "interval": "step"},
+            {"scheduler": plateau, "monitor": "loss_epoch"},
+        ]
+
+
+def shuffled():
+    return DataLoader(Noisy(), 2, shuffle=True)
+
+
+def fit(dir, loader=shuffled, model=Model, extra=(), protect=True, ckpt_path=None, **options):
+    """An epoch is seven steps."""
+    module = model()
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        default_root_dir=f"{dir}-root",
+        callbacks=[*extra, *[RelightCallback(dir)] * protect],
+        **quiet | {"max_epochs": 3, "enable_progress_bar": False} | options,
+    )
+    trainer.fit(module, loader(), DataLoader(Noisy(), 7), ckpt_path=ckpt_path)
+    ends = {"step": trainer.global_step, "epoch": trainer.current_epoch}
+    return {"weights": dict(module.state_dict()), "history": module.history, **ends}
+
+
+def test_the_callback_alone_changes_nothing(tmp_path):
+    options = {"accumulate_grad_batches": 2, "val_check_interval": 3}
+    plain = attempts.to_the_end(lambda dir: fit(dir, protect=False, **options), tmp_path / "a")
+    protected = attempts.to_the_end(lambda dir: fit(dir, **options), tmp_path / "b")
+    # Lightning makes its first iterator before the first epoch's start, where this model draws.
+    del plain["history"][0], protected["history"][0]
+    assert attempts.bits(protected) == attempts.bits(plain)
+
+
+CASES = {
+    "accumulation and validation within epochs": lambda: {
+        "accumulate_grad_batches": 3,
+        "val_check_interval": 2,
+        "enable_progress_bar": True,
+    },
+    "workers and max_steps": lambda: {
+        "loader": lambda: DataLoader(Noisy(), 2, shuffle=True, num_workers=2),
+        "max_epochs": -1,
+        "max_steps": 18,
+    },
+    "a stream of unknown length": lambda: {"loader": lambda: DataLoader(Stream(), 2)},
+    "a stateful stream": lambda: {"loader": lambda: StatefulDataLoader(Resumable(), 2)},
+    "two loaders, one of which cycles": lambda: {
+        "loader": lambda: {"long": shuffled(), "short": DataLoader(Noisy(), 5, shuffle=True)}
+    },
+    "a scaler and averaged weights": lambda: {
+        "plugins": MixedPrecision(
+            "16-mixed", "cpu", torch.amp.GradScaler("cpu", growth_interval=2)
+        ),
+        "extra": [callbacks.WeightAveraging()],
+    },
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_fit_resumes_exactly(case, tmp_path):
+    # In mid-epoch, after an epoch's last batch, and within a later epoch.
+    attempts.assert_resumes_exactly(lambda dir: fit(dir, **CASES[case]()), tmp_path, [2, 7, 16])
+
+
+def test_a_stop_is_at_its_step_and_the_rest_is_not_done_twice(tmp_path):
+    class Counting(Model):
+        steps = 0
+
+        def training_step(self, batch, index):
+            Counting.steps += 1
+            return super().training_step(batch, index)
+
+    def steps_done(dir, **options):
+        fit(dir, model=Counting, **options)
+        return Counting.steps
+
+    attempts.stop_at(10, steps_done, tmp_path / "run")
+    assert attempts.to_the_end(steps_done, tmp_path / "run") == 11
+    assert attempts.to_the_end(steps_done, tmp_path / "run") == 0
+    assert attempts.to_the_end(lambda dir: steps_done(dir, max_epochs=4), tmp_path / "run") == 7
+
+
+def test_early_stopping_and_the_best_checkpoint_are_remembered(tmp_path):
+    class Worsening(Model):
+        def validation_step(self, batch):
+            self.log("validation", float(self.current_epoch))
+
+    def trainer(dir):
+        best = callbacks.ModelCheckpoint(monitor="validation")
+        extra = [callbacks.EarlyStopping("validation", patience=2), best]
+        logger = lightning.pytorch.loggers.CSVLogger(f"{dir}-logs")
+        options = {"max_epochs": 9, "enable_checkpointing": True, "logger": logger}
+        return fit(dir, model=Worsening, extra=extra, **options), Path(best.best_model_path).name
+
+    result, best = attempts.assert_resumes_exactly(trainer, tmp_path, [17, 21])
+    assert (result["epoch"], best) == (3, "epoch=0-step=7.ckpt")
+
+
+def test_later_state_beats_the_checkpoint_that_a_fit_began_from(tmp_path):
+    saver = callbacks.ModelCheckpoint(tmp_path, "start", every_n_train_steps=4)
+    options = {"extra": [saver], "enable_checkpointing": True, "max_steps": 4, "protect": False}
+    attempts.to_the_end(lambda dir: fit(dir, **options), tmp_path / "first")
+
+    def trainer(dir):
+        return fit(dir, ckpt_path=tmp_path / "start.ckpt")
+
+    assert attempts.assert_resumes_exactly(trainer, tmp_path, [1, 5])["step"] == 21
+
+
+def test_a_second_fit_does_not_restore_the_first(tmp_path):
+    def twice(dir):
+        return fit(dir, max_epochs=2)["step"], fit(dir, max_epochs=1)["step"]
+
+    assert attempts.to_the_end(twice, tmp_path / "run") == (14, 7)
+
+
+def test_a_bug_is_raised_and_leaves_the_run_unfinished(tmp_path):
+    class Buggy(Model):
+        def on_validation_start(self):
+            assert self.current_epoch != 1, "a bug"
+
+    with pytest.raises(AssertionError, match="a bug"):
+        attempts.to_the_end(lambda dir: fit(dir, model=Buggy), tmp_path / "run")
+    assert attempts.to_the_end(fit, tmp_path / "run")["step"] == 21
+
+
+def test_a_step_that_reads_the_loader_itself_is_refused(tmp_path):
+    class Reading(Model):
+        def training_step(self, dataloader_iter):
+            raise NotImplementedError
+
+    with pytest.raises(relight.Error, match="dataloader_iter"):
+        attempts.to_the_end(lambda dir: fit(dir, model=Reading), tmp_path / "run")
+
+
+def test_the_example_survives_faults_in_training_and_validation(tmp_path):
+    def undisturbed(dir):
+        os.environ.update(drills.ON_THE_CPU)
+        return drills.load("lightning").train(dir)
+
+    expected = attempts.to_the_end(undisturbed, tmp_path / "first")
+    assert attempts.to_the_end(undisturbed, tmp_path / "second", seed=1) == expected
+    variables = {"RELIGHT_INJECT": "illegal_address@17", "RELIGHT_SNAPSHOT_EVERY": "1"}
+    command = [sys.executable, drills.__file__, "lightning", "faulty"]
+    assert drills.digest_of(*command, cwd=tmp_path, **variables, **drills.ON_THE_CPU) == expected
+    # In the midst of an accumulation, and with no training to do again.
+    assert [fault["resumed_step"] for fault in drills.faults_in(tmp_path / "faulty")] == [17, 36]
+
+
+def test_an_unedited_script_survives_and_keeps_its_split(tmp_path):
+    # What installing the package would leave for Lightning to find.
+    tomllib = pytest.importorskip("tomllib")
+    project = tomllib.loads((drills.REPOSITORY / "python/pyproject.toml").read_text())["project"]
+    info = tmp_path / "site/relight-0.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Name: relight\nVersion: 0\n")
+    groups = project["entry-points"].items()
+    (info / "entry_points.txt").write_text(
+        "".join(f"[{g}]\nrelight = {e['relight']}\n" for g, e in groups)
+    )
+
+    script = Path(__file__).with_name("unedited_lightning.py")
+    options = ["--lightning", "--dir=run", "--inject=illegal_address@11", "--snapshot-every=1"]
+    output = drills.output_of(
+        *[sys.executable, "-m", "relight", "run", *options, "--", sys.executable, script],
+        cwd=tmp_path,
+        PYTHONPATH=f"{info.parent}{os.pathsep}{os.environ['PYTHONPATH']}",
+    )
+    assert "weight -24.0 uses [(0, 3), (3, 0)]" in output
+    assert "Seed the split" in output
+    assert [fault["resumed_step"] for fault in drills.faults_in(tmp_path / "run")] == [11]
+
+
+def test_the_entry_point_adds_nothing_unless_asked(monkeypatch):
+    monkeypatch.setenv("RELIGHT_LIGHTNING", "0")
+    assert relight._lightning.callbacks() == []

@@ -1,0 +1,149 @@
+import os
+import sys
+
+import attempts
+import drills
+import pytest
+import torch
+import transformers
+from torch.utils.data import Dataset, IterableDataset
+
+from relight.transformers import RelightCallback
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Samples(Dataset):
+    def __init__(self, noise):
+        self.noise = noise
+
+    def __len__(self):
+        return 26
+
+    def __getitem__(self, index):
+        noise = torch.randn(4) if self.noise else 0
+        return {"x": torch.full((4,), index / 26) + noise, "labels": torch.ones(1)}
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return (Samples(True)[index] for index in range(28))
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = torch.nn.Sequential(torch.nn.Dropout(0.3), torch.nn.Linear(4, 1))
+
+    def forward(self, x, labels):
+        return {"loss": (self.net(x) - labels).square().mean()}
+
+
+class Counter(transformers.TrainerCallback):
+    updates = 0
+
+    def on_step_end(self, *_, **__):
+        Counter.updates += 1
+
+
+def train(dir, data=Samples(True), extra=(), protect=True, resume=None, **options):  # noqa: B008
+    """An epoch is seven steps, the last of them short."""
+    defaults = {
+        "num_train_epochs": 3,
+        "per_device_train_batch_size": 2,
+        "gradient_accumulation_steps": 2,
+        "learning_rate": 0.1,
+        "eval_strategy": "epoch",
+        "save_strategy": "no",
+        "logging_steps": 3,
+    }
+    arguments = transformers.TrainingArguments(
+        f"{dir}-output", use_cpu=True, report_to="none", disable_tqdm=True, **defaults | options
+    )
+    model = Model()
+    callbacks = [*extra, Counter, *[RelightCallback(dir)] * protect]
+    trainer = transformers.Trainer(
+        model, arguments, train_dataset=data, eval_dataset=Samples(False), callbacks=callbacks
+    )
+    output = trainer.train(resume)
+    history = [
+        {key: value for key, value in entry.items() if not key.endswith(("runtime", "second"))}
+        for entry in trainer.state.log_history
+    ]
+    return {
+        "weights": dict(model.state_dict()),
+        "history": history,
+        "step": output.global_step,
+        "loss": output.training_loss,
+    }
+
+
+def test_the_callback_alone_changes_nothing(tmp_path):
+    data = Samples(noise=False)
+    plain = attempts.to_the_end(lambda dir: train(dir, data, protect=False), tmp_path / "a")
+    protected = attempts.to_the_end(lambda dir: train(dir, data), tmp_path / "b")
+    assert attempts.bits(protected) == attempts.bits(plain)
+
+
+CASES = {
+    "evaluation at each epoch's end": {},
+    "workers, and evaluation within epochs": {
+        "dataloader_num_workers": 2,
+        "eval_strategy": "steps",
+        "eval_steps": 4,
+        "max_steps": 18,
+        "ignore_data_skip": True,
+    },
+    "a stream of unknown length": {"data": Stream(), "max_steps": 18},
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_training_resumes_exactly(case, tmp_path):
+    attempts.assert_resumes_exactly(lambda dir: train(dir, **CASES[case]), tmp_path, [2, 7, 16])
+
+
+def test_a_stop_is_at_its_step_and_the_rest_is_not_done_twice(tmp_path):
+    def updates_done(steps):
+        def trainer(dir):
+            assert train(dir, max_steps=steps)["step"] == steps
+            return Counter.updates
+
+        return trainer
+
+    attempts.stop_at(10, updates_done(17), tmp_path / "run")
+    done = [attempts.to_the_end(updates_done(steps), tmp_path / "run") for steps in (17, 17, 23)]
+    assert done == [7, 0, 6]
+
+
+def test_early_stopping_and_the_best_model_are_remembered(tmp_path):
+    def trainer(dir):
+        extra = [transformers.EarlyStoppingCallback(2)]
+        best = {"metric_for_best_model": "loss", "greater_is_better": True}
+        saving = {"save_strategy": "epoch", "load_best_model_at_end": True}
+        return train(dir, extra=extra, num_train_epochs=9, learning_rate=0.005, **best, **saving)
+
+    assert attempts.assert_resumes_exactly(trainer, tmp_path, [17, 21])["step"] == 21
+
+
+def test_later_state_beats_the_checkpoint_that_a_training_began_from(tmp_path):
+    options = {"protect": False, "save_strategy": "steps", "save_steps": 9}
+    attempts.to_the_end(lambda dir: train(dir, **options), tmp_path / "first")
+
+    def trainer(dir):
+        return train(dir, resume=str(tmp_path / "first-output/checkpoint-9"))
+
+    assert attempts.assert_resumes_exactly(trainer, tmp_path, [2, 8])["step"] == 21
+
+
+def test_the_example_survives_faults_in_training_and_evaluation(tmp_path):
+    def undisturbed(dir):
+        os.environ.update(drills.ON_THE_CPU)
+        return drills.load("huggingface").train(dir)
+
+    expected = attempts.to_the_end(undisturbed, tmp_path / "first")
+    assert attempts.to_the_end(undisturbed, tmp_path / "second", seed=1) == expected
+    variables = {"RELIGHT_INJECT": "illegal_address@17", "RELIGHT_SNAPSHOT_EVERY": "1"}
+    command = [sys.executable, drills.__file__, "huggingface", "faulty"]
+    assert drills.digest_of(*command, cwd=tmp_path, **variables, **drills.ON_THE_CPU) == expected
+    assert [fault["resumed_step"] for fault in drills.faults_in(tmp_path / "faulty")] == [17, 26]
