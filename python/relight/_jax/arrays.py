@@ -5,6 +5,7 @@ and has the library fill it before anything else sees it.
 """
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from .._numpy import form_of, layout_of
 from .._protocol import Form, Kind, Landing, Memory, Node, Unstorable
 from .streams import compute_stream, order_before
 
+_BELOW_A_BYTE = re.compile(r"(u?int|float)[1-7](?!\d)")
 _DEFAULT_MEMORIES = (None, "device", "unpinned_host")
 
 
@@ -36,9 +38,11 @@ def _refuse_odd(array: Any) -> None:
         raise Unstorable("it is spread over several devices, and a run has one")
     if device.platform not in ("cpu", "gpu"):
         raise Unstorable(f"it is on a {device.platform}, and neither a CPU nor a GPU")
-    if array.dtype.kind == "V" and jax.dtypes.itemsize_bits(array.dtype) < 8:
+    if array.dtype.kind == "V" and _BELOW_A_BYTE.match(array.dtype.name):
         raise Unstorable(f"XLA packs its {array.dtype} elements. Keep them in 8 bits.")
-    order = getattr(array.format.layout, "major_to_minor", None)
+    form = array.format  # JAX 0.6, the last for Python 3.10, has the second name.
+    layout = form.layout if hasattr(form, "layout") else form.device_local_layout
+    order = getattr(layout, "major_to_minor", None)
     if order is not None and list(order) != sorted(order):
         raise Unstorable("it has a layout of its own. Keep tracked arrays row-major.")
 

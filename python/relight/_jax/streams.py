@@ -22,15 +22,15 @@ def compute_stream(device: Any) -> int:
     try:
         from jax.experimental.buffer_callback import buffer_callback
     except ImportError:
-        message = f"JAX {jax.__version__} hides its CUDA stream. Upgrade to 0.7 or later."
+        message = f"JAX {jax.__version__} hides its CUDA stream. Upgrade to 0.6.2 or later."
         raise Error(message, ENVIRONMENT) from None
     found = []
 
     def note(context: Any, *_: object) -> None:
         found.append(int(context.stream))
 
-    ask = buffer_callback(note, jax.ShapeDtypeStruct((1,), np.int32))
-    jax.jit(ask)(jax.device_put(np.zeros(1, np.int32), device)).block_until_ready()
+    like = np.zeros(1, np.int32)
+    jax.jit(buffer_callback(note, like))(jax.device_put(like, device)).block_until_ready()
     return found[0]
 
 

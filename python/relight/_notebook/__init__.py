@@ -33,7 +33,9 @@ def call(
     try:
         from . import parcels
     except ModuleNotFoundError as missing:
-        raise Error(f"call() needs {missing.name}: pip install {missing.name}", ENVIRONMENT) from None
+        raise Error(
+            f"call() needs {missing.name}: pip install {missing.name}", ENVIRONMENT
+        ) from None
     from .relay import relay
 
     if os.environ.get("RELIGHT_SOCKET"):
@@ -63,7 +65,7 @@ def call(
         failure = Error(f"{name}() {_describe(status)}", status if status > 0 else 1)
         try:
             its_status, raised = parcels.read_outcome(folder / parcels.ERROR, definitions)
-        except Exception:  # There is none, or it cannot be rebuilt. Its traceback was shown.
+        except Exception:  # noqa: BLE001 - There is none, or it cannot be rebuilt.
             raise failure from None
         # Otherwise the supervisor has overruled it, or it is an earlier attempt's.
         raise raised if its_status == status else failure

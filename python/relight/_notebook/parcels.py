@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import linecache
+import marshal
 import pickle
 import sys
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
@@ -31,6 +33,8 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and value.__module__ == "__main__":
             self.definitions.append(value)
+        if isinstance(value, types.CodeType):  # cloudpickle may drop the name of its cell.
+            return marshal.loads, (marshal.dumps(value),)
         # The worker has no widgets to draw on.
         if widgets := sys.modules.get("tqdm.notebook"):
             for name in ("tqdm", "trange"):

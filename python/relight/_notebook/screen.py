@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import re
 
-_TOKEN = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\r\n]|[^\r\n\x1b]+")
+_TOKEN = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\r\n]|[^\r\n\x1b]+"
+)
 _UNFINISHED_ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*)?\Z")
 
 
@@ -58,7 +60,9 @@ class Screen:
         elif token == "\r":
             self._overwrites = True
         elif token[0] != "\x1b" or (token[1] == "[" and token[-1] == "m"):  # Text, or a colour.
-            self._rows[self._cursor] = ("" if self._overwrites else self._rows[self._cursor]) + token
+            self._rows[self._cursor] = (
+                "" if self._overwrites else self._rows[self._cursor]
+            ) + token
             self._overwrites = False
         elif token == "\x1b[2K" or (token == "\x1b[K" and self._overwrites):
             self._rows[self._cursor] = ""

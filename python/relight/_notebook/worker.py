@@ -38,7 +38,7 @@ def main() -> None:
             parcels.write_outcome(folder / parcels.RESULT, result, definitions)
         except (TypeError, pickle.PicklingError) as error:
             raise _abi.Error(f"the function's result cannot be sent back: {error}") from None
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - The notebook raises it again.
         _process.probe(error)
         # Unlike the default hook before Python 3.13, this shows the lines of cells.
         traceback.print_exception(error)

@@ -1,0 +1,286 @@
+"""relight.call and the Colab example, in real Jupyter kernels."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+from attempts import REPOSITORY, python, status
+
+from relight import _abi
+from relight._notebook import colab
+from relight._notebook.screen import Screen
+
+
+class Output(NamedTuple):
+    text: str
+    error: str  # "NAME: MESSAGE", or "".
+
+
+class Kernel:
+    def __init__(self, cwd: Path, **variables: str) -> None:
+        jupyter = pytest.importorskip("jupyter_client")
+        self.cwd = cwd
+        self.manager = jupyter.KernelManager(transport="ipc", connection_file=str(cwd / "k.json"))
+        self.manager.ip = str(cwd / "k")
+        self.manager.start_kernel(cwd=cwd, env={**os.environ, "IPYTHONDIR": str(cwd), **variables})
+        self.client = self.manager.client()
+        self.client.start_channels()
+        self.client.wait_for_ready(timeout=300)
+
+    def close(self) -> None:
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+
+    def run(self, code: str, cues: dict[str, Callable[[], object]] | None = None) -> Output:
+        """Each cue is acted on once, as soon as the running cell shows its text."""
+        text, error, waiting = "", "", dict(cues or {})
+
+        def take(message: Any) -> None:
+            nonlocal text, error
+            content = message["content"]
+            if message["msg_type"] == "stream":
+                text += content["text"]
+            elif message["msg_type"] == "error":
+                error = f"{content['ename']}: {content['evalue']}"
+            for cue in [cue for cue in waiting if cue in text]:
+                waiting.pop(cue)()
+
+        try:
+            self.client.execute_interactive(
+                code, output_hook=take, timeout=300, stop_on_error=False
+            )
+        finally:
+            print(text, error)
+        assert not waiting
+        return Output(text, error)
+
+    def succeed(self, code: str, cues: dict[str, Callable[[], object]] | None = None) -> str:
+        output = self.run(code, cues)
+        assert not output.error
+        return output.text
+
+
+PRELUDE = """
+import os, time, relight
+
+def count(dir, total, pause=0, **options):
+    with relight.Run(dir, options=options) as run:
+        run.state.sum = 0
+        for step in run.steps(total):
+            run.state.sum += step
+            print("at", step)
+            time.sleep(pause)
+    return run.state.sum
+"""
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kernel]:
+    with contextlib.closing(Kernel(tmp_path_factory.mktemp("kernel"))) as started:
+        started.succeed(PRELUDE)
+        yield started
+
+
+def test_the_result_comes_back_after_a_fault(kernel: Kernel) -> None:
+    text = kernel.succeed("""
+scale = 2
+class Result:
+    def __init__(self, value): self.value, self.pid = value, os.getpid()
+    def scaled(self): return self.value * scale
+
+result = relight.call(lambda n, *, at: Result(count("a", n, inject=f"segv@{at}")), 10, at=5)
+scale = 3
+print(type(result) is Result, result.pid != os.getpid(), result.scaled())
+""")
+    assert text.endswith("True True 135\n")
+    assert [fault["step"] for fault in status(kernel.cwd / "a")["faults"]] == [5]
+
+
+def test_a_progress_bar_shows_while_the_function_runs(kernel: Kernel) -> None:
+    code = """
+from tqdm.notebook import tqdm
+def wait():
+    for outer in tqdm(range(1), desc="outer"):
+        for inner in tqdm(range(2), desc="inner", mininterval=0, leave=False):
+            while inner and not os.path.exists("seen"):
+                time.sleep(0.01)
+relight.call(wait)
+"""
+    text = kernel.succeed(code, {"inner:  50%": (kernel.cwd / "seen").touch})
+    assert "\x1b[A" not in text and "outer: 100%" in text
+
+
+def test_a_bug_is_raised_in_the_cell_and_not_retried(kernel: Kernel) -> None:
+    output = kernel.run("""
+def buggy():
+    with relight.Run("bug") as run:
+        for step in run.steps(5):
+            {}["no such key"]
+relight.call(buggy)
+""")
+    assert output.error == "KeyError: 'no such key'"
+    assert output.text.count("Traceback") == 1 and '{}["no such key"]' in output.text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("print, (n for n in [])", "cannot send print() to another process"),
+        ("lambda: (n for n in [])", "result cannot be sent back"),
+        ("os._exit, 0", "without returning"),
+        ("os._exit, 3", "failed with exit code 3"),
+        ("count, 'limit', 9, **{'stop-at-step': 2}", "stopped with its state saved"),
+    ],
+)
+def test_other_endings_are_explained(kernel: Kernel, arguments: str, words: str) -> None:
+    error = kernel.run(f"relight.call({arguments})").error
+    assert error.startswith("Error: ") and words in error
+
+
+def test_the_stop_button_saves_first(kernel: Kernel) -> None:
+    stop = {"at 3\n": kernel.manager.interrupt_kernel}
+    output = kernel.run("relight.call(count, 'stop', 10**9, 0.02)", stop)
+    assert output.error.startswith("KeyboardInterrupt")
+    done = sum(line.startswith("at ") for line in output.text.splitlines())
+    assert status(kernel.cwd / "stop")["checkpoints"] == [done]
+    text = kernel.succeed(f"print(relight.call(count, 'stop', {done + 1}))")
+    assert text.endswith(f"\n{sum(range(done + 1))}\n") and "at 0" not in text
+
+
+def test_a_run_saves_and_ends_when_its_caller_is_killed(tmp_path: Path) -> None:
+    command = [sys.executable, "-c", f"{PRELUDE}\nrelight.call(count, 'run', 10**4, 0.02)"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as caller:
+        assert caller.stdout is not None and "at 3\n" in caller.stdout
+        caller.send_signal(signal.SIGKILL)
+    deadline = time.monotonic() + 120
+    while (run := status(tmp_path / "run"))["state"] == "running" and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert run["state"] == "stopped" and 3 <= run["checkpoints"][-1] < 10**4
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_results_give_the_caller_no_cuda_context(tmp_path: Path, device: str) -> None:
+    program = Path(__file__).parent / "programs/call_results.py"
+    variables = {"JAX_PLATFORMS": device, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    assert python(program, device, cwd=tmp_path, **variables).returncode == 0
+    if device == "cuda":
+        assert [fault["kind"] for fault in status(tmp_path / "run")["faults"]] == ["context_fault"]
+
+
+def lines_of(cell: str) -> list[str]:
+    """As Jupyter shows them: a carriage return overwrites."""
+    lines = []
+    for line in cell.split("\n"):
+        shown = ""
+        for part in line.split("\r"):
+            shown = part + shown[len(part) :]
+        lines.append(shown.rstrip())
+    return lines
+
+
+@pytest.mark.parametrize(
+    ("bursts", "lines"),
+    [
+        (["a\r\n\r\nb", "c\r\n"], ["a", "", "bc", ""]),
+        (["\r 10% long", "\r100%", "\r\n"], ["100%", ""]),
+        (["\rA1", "\r\n\rB1\x1b[A", "\r\n\rB2\x1b[A"], ["A1 | B2"]),
+        (["\rA1\r\n\rB1\x1b[A", "\r\n\r  \x1b[A", "\rA2\r\n"], ["A2", ""]),
+        (["\x1b[?25lA1", "\r\x1b[2KA2", "\r\x1b[2Klog\r\nA3"], ["log", "A3"]),
+        (["x", "\r\x1b[2K\x1b[1A\x1b[2KA\r\nB", "\r\x1b[2K\x1b[1A\x1b[2KC\r\nD"], ["C | D"]),
+        (["\x1b[3", "1mred"], ["\x1b[31mred"]),
+    ],
+)
+def test_redrawn_rows_share_the_last_line(bursts: list[str], lines: list[str]) -> None:
+    screen = Screen()
+    assert lines_of("".join(map(screen.feed, bursts))) == lines
+
+
+def test_colab_warns_unless_the_state_reaches_drive(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    def warning(dir: object = tmp_path, **options: object) -> str:
+        colab.warn_unless_mirrored(str(dir), options)
+        return capsys.readouterr().err
+
+    mounts, on_drive = tmp_path / "mounts", f"{tmp_path}/drive/MyDrive/run"
+    mounts.write_text("overlay / overlay rw 0 0\n")
+    monkeypatch.setattr(colab, "_MOUNTS", mounts)
+    assert not warning()
+    monkeypatch.setenv("COLAB_RELEASE_TAG", "release")
+    assert "nothing is mirrored" in warning()
+    assert "not on a mounted Drive" in warning(mirror=on_drive)
+
+    mounts.write_text(f"overlay / overlay rw 0 0\ndrive {tmp_path}/drive fuse.drive rw 0 0\n")
+    assert not warning(mirror=on_drive) and not warning(on_drive)
+    assert warning(mirror=f"{tmp_path}/drive-not")
+    monkeypatch.setenv("RELIGHT_MIRROR", on_drive)
+    assert not warning()
+
+
+def test_a_run_on_colab_warns_once(kernel: Kernel) -> None:
+    text = kernel.succeed("""
+os.environ["COLAB_RELEASE_TAG"] = "release"
+try:
+    relight.call(count, "unmirrored", 3, inject="segv@1")
+finally:
+    del os.environ["COLAB_RELEASE_TAG"]
+""")
+    assert text.count("will be lost with Colab's VM") == 1 and "restarting" in text
+
+
+STAND_IN = """
+import os, types
+
+def mount(place):
+    if not os.path.exists(place):
+        os.symlink({drive!r}, place)
+
+drive = types.SimpleNamespace(mount=mount, flush_and_unmount=lambda: os.unlink({place!r}))
+"""
+
+
+def test_the_colab_example_resumes_on_a_new_vm(tmp_path: Path) -> None:
+    vm, drive = tmp_path / "vm", tmp_path / "drive"
+    (drive / "MyDrive").mkdir(parents=True)
+    subprocess.run([REPOSITORY / "tools/wheel.sh", _abi.prefix(), drive / "MyDrive"], check=True)
+    notebook = json.loads((REPOSITORY / "examples/colab.ipynb").read_text())
+    cells = {
+        cell["id"]: "".join(cell["source"]).replace("/content", str(vm))
+        for cell in notebook["cells"]
+        if cell["cell_type"] == "code"
+    }
+    ran = set()
+
+    def on_a_new_vm(*names: str) -> dict[str, str]:
+        shutil.rmtree(vm, ignore_errors=True)
+        packages = vm / "packages"  # The only place where Relight is found, once it is installed.
+        (packages / "google").mkdir(parents=True)
+        stand_in = STAND_IN.format(drive=str(drive), place=str(vm / "drive"))
+        (packages / "google/colab.py").write_text(stand_in)
+        (vm / "pip.conf").write_text(f"[install]\nno-index = yes\nprefix = {vm}/prefix\n")
+        site = f"{vm}/prefix/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+        os.makedirs(site)
+        variables = {"PYTHONPATH": f"{packages}:{site}", "PIP_CONFIG_FILE": f"{vm}/pip.conf"}
+        with contextlib.closing(Kernel(vm, RELIGHT_PREFIX="", **variables)) as kernel:
+            ran.update(names := ("mount", "install", "train", *names))
+            said = {name: kernel.succeed(cells[name]) for name in names}
+            assert kernel.succeed("print(relight.__file__)").startswith(site)
+        return said
+
+    said = on_a_new_vm("fault", "flush")
+    assert [fault["step"] for fault in status(vm / "runs/demo")["faults"]] == [300]
+    assert "500/500" in said["fault"]
+    said = on_a_new_vm("resume", "compare")
+    assert "resumed at step 500" in said["resume"]
+    assert float(said["resume"].split("accuracy")[1]) > 0.8
+    assert said["compare"].endswith("same bits: True\n")
+    assert ran == set(cells)
