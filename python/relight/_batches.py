@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from . import _abi, _nodes
+from . import _abi, _generators, _nodes
 
 UNKNOWN = 2**63 - 1
 
@@ -54,6 +54,11 @@ class _Indexed(Source):
         return map(self.data.__getitem__, range(first, self.total))
 
 
+def _stands_in_mid_epoch(state: Any) -> bool:
+    """As far as a StatefulDataLoader's state tells."""
+    return isinstance(state, dict) and state.get("_iterator_finished") is False
+
+
 class _Stateful(Source):
     """An iterable that knows its own position, such as torchdata's StatefulDataLoader."""
 
@@ -61,6 +66,12 @@ class _Stateful(Source):
     _adopted: Any = None
 
     def start(self, first: int) -> Iterator[Any]:
+        if first == 0 and not self._begun and _stands_in_mid_epoch(self._adopted):
+            now = _generators.capture()
+            iter(
+                self.data
+            )  # The last epoch ended with a `break`, and this one must not go on there.
+            _generators.restore(now)
         self._begun = True
         return super().start(0)
 
@@ -71,6 +82,8 @@ class _Stateful(Source):
     def adopt(self, state: Any, under_way: bool) -> None:
         self._adopted = state
         self.data.load_state_dict(state)
+        # A StatefulDataLoader rebuilds its iterator for this, and so draws now and not in `start`.
+        self.data.state_dict()
 
     def follow(self, earlier: Source) -> None:
         if isinstance(earlier, _Stateful) and earlier.data is self.data:

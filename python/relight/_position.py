@@ -1,5 +1,6 @@
 """What an epoch loop must remember to be taken up in the middle of an epoch."""
 
+import contextlib
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -52,19 +53,22 @@ class Position:
             source.follow(self._sources[loop])
         self._sources[loop] = source
         if loop in self._unclaimed:
-            source.adopt(self._unclaimed.pop(loop), under_way=resumed)
+            with self._as_the_loop_began():
+                source.adopt(self._unclaimed.pop(loop), under_way=resumed)
         if not resumed:
             self.loop, self._loop_began = loop, self._capture()
 
     def start(self, source: Source, first: int) -> Iterator[Any]:
-        if first == 0 or self._loop_began is None:
+        with self._as_the_loop_began() if first > 0 else contextlib.nullcontext():
             return source.start(first)
-        # The shuffle is drawn as it was then, and the steps go on from where they are now.
+
+    @contextlib.contextmanager
+    def _as_the_loop_began(self) -> Iterator[None]:
+        """A shuffle is drawn as it was then, and the steps go on from where they are now."""
         now = self._capture()
-        self._restore(self._loop_began)
-        batches = source.start(first)
+        self._restore(self._loop_began or now)
+        yield
         self._restore(now)
-        return batches
 
     def _capture(self) -> str:
         tracked = {path: node.split(found) for path, (node, found) in self._generators.items()}

@@ -30,6 +30,7 @@ library_needs_only_glibc_2_28() {
 }
 
 the_readmes_program_survives_a_fault() (
+  # shellcheck disable=SC2016 # The backticks are Markdown.
   sed -n '/^```cpp/,/^```$/{/^```/d;p}' README.md >"$work/train.cc"
   cd "$work" &&
     "${compiler%gcc}g++" -std=c++17 -I"$root/include" train.cc -L"$root/lib" -lrelight \

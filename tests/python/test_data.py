@@ -53,6 +53,19 @@ class Cursor(data.IterableDataset):
         self.at, self.left = state["at"], state["left"]
 
 
+class WithState(Augmented):
+    """Has state, so that a StatefulDataLoader must resume by its own means."""
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        return torch.tensor(index)
+
+    def state_dict(self) -> dict[str, int]:
+        return {"size": self.size}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.size = state["size"]
+
+
 def stateful(*arguments: Any, **options: Any) -> Any:
     loaders = pytest.importorskip("torchdata.stateful_dataloader")
     return loaders.StatefulDataLoader(*arguments, **options)
@@ -79,6 +92,9 @@ LOADERS: dict[str, Callable[[], Any]] = {
     "iterable_dataset": lambda: data.DataLoader(Stream(), 3),
     "torchdata": lambda: stateful(Augmented(), 3, shuffle=True, num_workers=2, generator=seeded()),
     "torchdata_with_state": lambda: stateful(Cursor(), 3),
+    "torchdata_shuffled_with_state": lambda: stateful(
+        WithState(), 3, shuffle=True, num_workers=1, generator=seeded()
+    ),
     "list": lambda: ["a", "b", "c"],
     "count": lambda: 3,
 }
@@ -166,6 +182,22 @@ def test_an_epoch_with_its_own_shuffle_two_loops_and_a_break(tmp_path: Path) -> 
         return run.step, run.state.seen
 
     assert assert_resumes_exactly(train, tmp_path, range(1, 11))[0] == 10
+
+
+def test_a_stateful_loader_begins_anew_after_a_break(tmp_path: Path) -> None:
+    def train(dir: Path) -> Any:
+        loader = stateful(WithState(), 2)
+        with relight.Run(dir) as run:
+            run.state.seen = []
+            for _ in run.epochs(3):
+                for batch in run.batches(loader):
+                    run.state.seen.append([batch, torch.rand(())])
+                    if run.step % 2:
+                        break
+        return run.state.seen
+
+    stateful([])
+    assert_resumes_exactly(train, tmp_path, [2, 3, 4])
 
 
 def test_data_that_has_shrunk_is_refused(tmp_path: Path) -> None:

@@ -30,6 +30,7 @@ def test_the_example_ends_with_the_same_bits_after_faults(tmp_path: Path) -> Non
     expected = example(tmp_path, "first", "cpu")
     assert example(tmp_path, "second", "cpu") == expected
     # An epoch has nine batches, and gradients are pending before an odd one.
+    # Its random_split is unseeded: drawn anew, it would change the digest.
     faults = {"RELIGHT_INJECT": "illegal_address@13", "RELIGHT_SNAPSHOT_EVERY": 1}
     assert example(tmp_path, "faulted", "cpu", **faults) == expected
     (fault,) = status(tmp_path / "faulted")["faults"]
@@ -81,7 +82,7 @@ REHEARSED = """
                 if os.path.exists("rehearsed"):
                     time.sleep(0.3)
                     fault()
-                time.sleep(0.1)
+                time.sleep(0.5)
             train_step()
         print(was_standby, run.digest())
 """
@@ -189,3 +190,37 @@ def test_importing_the_package_imports_no_framework(tmp_path: Path) -> None:
         print({"numpy", "torch", "jax"} & set(sys.modules))
     """
     assert python(script(tmp_path, text), cwd=tmp_path).stdout == "set()\n"
+
+
+# PyTorch raises wherever the host would wait for the GPU.
+FRUGAL = """
+    relight.supervise()
+    import torch
+    from torch import nn
+    with torch.cuda.stream(torch.cuda.Stream()):
+        model = nn.Sequential(nn.Linear(4096, 4096), nn.Dropout(), nn.Linear(4096, 4096)).cuda()
+        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+        scaler = torch.amp.GradScaler("cuda")
+        state = {"model": model, "optimizer": optimizer, "scaler": scaler}
+        with relight.Run("run", options={"snapshot_every": 1}, **state) as run:
+            torch.cuda.set_sync_debug_mode("error")
+            for step in run.steps(20):
+                optimizer.zero_grad()
+                scaler.scale(model(torch.randn(8, 4096, device="cuda")).square().mean()).backward()
+                torch.cuda.set_sync_debug_mode("default")
+                scaler.step(optimizer)
+                scaler.update()
+                torch.cuda.set_sync_debug_mode("error")
+            torch.cuda.set_sync_debug_mode("default")
+            print(run.digest(), torch.cuda.max_memory_allocated())
+"""
+
+
+@pytest.mark.gpu
+def test_on_a_side_stream_nothing_waits_and_a_resume_takes_no_more_memory(tmp_path: Path) -> None:
+    name = script(tmp_path, FRUGAL)
+    digest, peak = python(name, cwd=tmp_path, RELIGHT_DIR="undisturbed").stdout.split()
+    resumed = python(name, cwd=tmp_path, RELIGHT_INJECT="illegal_address@10").stdout.split()
+    assert status(tmp_path / "run")["restarts"] == 1
+    assert resumed[0] == digest
+    assert int(resumed[1]) <= int(peak) + (4 << 20)  # One weight matrix takes 64 MiB.

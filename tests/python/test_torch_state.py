@@ -342,3 +342,41 @@ def test_load_gives_state_dicts_that_pytorch_takes(tmp_path: Path) -> None:
 def test_tensors_without_plain_memory_are_refused(tmp_path: Path, make: Any, reason: str) -> None:
     with pytest.raises(relight.Error, match=reason):
         to_the_end(lambda dir: relight.Run(dir, it=make()).close(), tmp_path)
+
+
+def scripted() -> nn.Module:
+    return torch.jit.script(nn.Linear(4, 1))
+
+
+def normed() -> nn.Module:
+    return nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Linear(4, 2)), nn.PReLU())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("build", "optimize"),
+    [
+        (scripted, lambda params: torch.optim.LBFGS(params, 0.01, max_iter=2)),
+        (normed, lambda params: torch.optim.NAdam(params, torch.tensor(0.01))),
+        (network, lambda params: torch.optim.Adagrad([{"params": [p]} for p in params])),
+    ],
+    ids=["scripted_lbfgs", "spectral_norm_tensor_lr", "many_groups"],
+)
+def test_less_common_modules_and_optimizers(tmp_path: Path, build: Any, optimize: Any) -> None:
+    def train(dir: Path) -> Any:
+        model = build()
+        optimizer = optimize(model.parameters())
+        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 5)
+
+        def closure() -> torch.Tensor:
+            optimizer.zero_grad()
+            (loss := loss_of(model)).backward()
+            return loss
+
+        with relight.Run(dir, model=model, optimizer=optimizer, scheduler=scheduler) as run:
+            for _ in run.steps(4):
+                optimizer.step(closure)
+                scheduler.step()
+        return model.state_dict(), optimizer.state_dict()
+
+    assert_resumes_exactly(train, tmp_path, [1, 3])
