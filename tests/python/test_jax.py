@@ -62,10 +62,14 @@ def test_xla_never_writes_what_a_snapshot_reads(
         return done.stdout
 
     faults = [200] if device is CPU else [150, 250]
-    said = race("faulted", RELIGHT_INJECT=",".join(f"illegal_address@{at}" for at in faults))
+    drill = ",".join(f"illegal_address@{at}" for at in faults)
+    measures = device is GPU and mode == "donate"
+    with ThreadPoolExecutor(1) as pool:
+        undisturbed = pool.map(race, ["fresh"] if measures else [])
+        said = race("faulted", RELIGHT_INJECT=drill)
     assert said.count("checked step") == len(faults) + 1
     if device is GPU:
         assert "device" in [fault["tier"] for fault in status(tmp_path / "faulted")["faults"]]
-    if device is GPU and mode == "donate":
-        resumed, fresh = (int(text.split("peak bytes")[1]) for text in (said, race("fresh")))
+    if measures:
+        resumed, fresh = (int(text.split("peak bytes")[1]) for text in (said, *undisturbed))
         assert resumed <= fresh + (64 << 20)  # The state takes 256 MB. Transfers in flight vary.
