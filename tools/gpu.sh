@@ -1,25 +1,31 @@
 #!/bin/bash
 # Usage: gpu.sh [pack | run [WHAT...]]. With no argument it does both.
 #
-# pack  builds every gpu_test and the benchmarks into dist/gpu/, with the data that they need.
-# run   runs them from there. It needs a GPU, and no Bazel. WHAT is any of these, in any order:
+# pack  builds every gpu_test and the benchmarks into dist/gpu/, with the data that they need
+#       and a list of the Python tests marked "gpu".
+# run   runs them from there, and the Python from this checkout with $GPU_PYTHON. It needs a GPU, and
+#       no Bazel. WHAT is any of these, in any order:
 #         tests          every test case
-#         PATTERN        the cases whose "FOLDER:Suite.Case" matches this extended regular expression
+#         PATTERN        the cases whose "FOLDER:Suite.Case" or "FILE.py::test" matches this extended
+#                        regular expression
 #         bench          the whole training benchmark
 #         bench:A,B      the same with these arguments, such as bench:--quick,snapshot
 #         disk           the checkpoint benchmark with --quick; it takes more in the same way
+#         frameworks     the PyTorch benchmark; it takes arguments in the same way
 #         sh:COMMAND     a shell command, among the unpacked files
-#       The default is "tests bench disk". Logs and JSON go to $OUT, or else to dist/gpu-results/.
+#       The default is "tests bench disk frameworks". Logs and JSON go to $OUT, or else to
+#       dist/gpu-results/.
 #
 # Cases run $GPU_JOBS at a time, then those with "Alone" in their names one by one. A case gets
 # $GPU_CASE_SECONDS, or three times that if it trains a real model, loads a framework or is
 # diagnosed. No case starts after $GPU_TESTS_SECONDS, or once $GPU_JOBS cases have run out of time.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+checkout=$PWD
 archive=$PWD/dist/gpu/relight-gpu.tar.gz
 training_bench=bench/training/training_bench
 disk_bench=bench/checkpoint/checkpoint_bench
-: "${GPU_JOBS:=12}" "${GPU_CASE_SECONDS:=40}" "${GPU_TESTS_SECONDS:=240}"
+: "${GPU_JOBS:=12}" "${GPU_CASE_SECONDS:=40}" "${GPU_TESTS_SECONDS:=240}" "${GPU_PYTHON:=python3}"
 
 say() { echo "gpu: $*" >&2; }
 die() { say "$*"; exit 1; }
@@ -55,6 +61,9 @@ pack() (
     -exec strip {} + 2>/dev/null || true
   mkdir -p "$work/cache/relight"
   cp -rL "$(tools/setup/fashion_mnist.sh)" "$work/cache/relight/"
+  # Listed here, because that imports every framework, and a GPU machine may lack some.
+  RELIGHT_PREFIX=$work "$(tools/setup/python.sh)" -m pytest -m gpu --collect-only -q |
+    grep :: >"$work/python-cases.txt" || status=$?
 
   tar -C "$work" -czf "$archive" .
   say "packed $(du -m "$archive" | cut -f1) MiB into ${archive#"$PWD/"}"
@@ -105,6 +114,14 @@ list_cases() {
       /^[^ ]+\.( |$)/ { suite = $1 }
       /^  / && suite && suite $1 !~ /DISABLED_/ { print folder ":" suite $1 }'
   done
+  cat python-cases.txt
+}
+
+# exec_case NAME SCRATCH_FOLDER
+exec_case() {
+  [[ $1 == *.py::* ]] || TEST_TMPDIR=$2 exec "${1%%:*}/gpu_test" --gtest_filter="${1#*:}"
+  cd "$checkout"
+  PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 exec "$GPU_PYTHON" -m pytest -q --tb=short --basetemp="$2" "$1"
 }
 
 log_of() { echo "$work/logs/${1//[^[:alnum:].]/_}"; }
@@ -119,12 +136,11 @@ run_case() {
     : >"$log"
   else
     mkdir "$log.tmp"
-    TEST_TMPDIR=$log.tmp limited "$limit" "${1%%:*}/gpu_test" --gtest_filter="${1#*:}" \
-      >"$log" 2>&1 || status=$?
+    limited "$limit" exec_case "$1" "$log.tmp" >"$log" 2>&1 || status=$?
     rm -rf "$log.tmp"
     ((status != 124)) || verdict=TIMEOUT
-    ((status != 0)) || ! grep -q '^\[       OK \]' "$log" || verdict=ok
-    ((status != 0)) || ! grep -q '^\[  SKIPPED \]' "$log" || verdict=skipped
+    ((status != 0)) || ! grep -qE '^(\[       OK \]|1 passed)' "$log" || verdict=ok
+    ((status != 0)) || ! grep -qE '^(\[  SKIPPED \]|1 skipped)' "$log" || verdict=skipped
   fi
   # Saved case by case, in case this script is cut short.
   printf '%-7s %3d s  %s\n' "$verdict" $((SECONDS - began)) "$1" | tee -a "$OUT/tests.txt" |
@@ -133,7 +149,7 @@ run_case() {
 }
 
 run_tests() {
-  local name cases slow='^tests/examples|Framework|ReturningFault' tests_began=$SECONDS
+  local name cases slow='^tests/(examples|python)|Framework|ReturningFault' tests_began=$SECONDS
   cases=$(list_cases | grep -E "$1") || die "no test case matches $1"
   mkdir "$work/logs"
   : >"$OUT/tests.txt"
@@ -150,12 +166,12 @@ run_tests() {
 # Prints each failed case's first complaint and Relight's last words, then the verdicts. Fails if any case did.
 report_tests() {
   local name failed lines
-  mapfile -t failed < <(awk '$1 != "ok" && $1 != "skipped" { print $4 }' "$OUT/tests.txt")
+  mapfile -t failed < <(sed -E '/^(ok|skipped) /d; s/^\S+ +[0-9]+ s  //' "$OUT/tests.txt")
   for name in "${failed[@]}"; do
     [[ -s $(log_of "$name") ]] || continue
     echo "======== $name"
     lines=$((1 + 24 / ${#failed[@]}))
-    sed -n '/: Failure$\|^-- still/,$p' "$(log_of "$name")" | head -n $((lines + 3)) | cut -c1-200 || true
+    sed -n '/: Failure$\|^E  \|^-- still/,$p' "$(log_of "$name")" | head -n $((lines + 3)) | cut -c1-200 || true
     grep -a '^relight:' "$(log_of "$name")" | tail -n $lines | cut -c1-200 || true
   done
   echo
@@ -182,12 +198,12 @@ measure() {
 
 run() (
   local word patterns=() others=() status=0
-  (($#)) || set -- tests bench disk
+  (($#)) || set -- tests bench disk frameworks
   for word; do
     case $word in
       tests) patterns+=(.) ;;
-      bench | disk) others+=("$word:") ;;
-      bench:* | disk:* | sh:*) others+=("$word") ;;
+      bench | disk | frameworks) others+=("$word:") ;;
+      bench:* | disk:* | frameworks:* | sh:*) others+=("$word") ;;
       *) patterns+=("$word") ;;
     esac
   done
@@ -199,7 +215,7 @@ run() (
   tar -xzf "$archive" --no-same-owner
   export LD_LIBRARY_PATH=$work/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   export XDG_CACHE_HOME=$work/cache FASHION_MNIST_DIR=$work/cache/relight/fashion-mnist
-  export PYTHONUNBUFFERED=1
+  export PYTHONUNBUFFERED=1 RELIGHT_PREFIX=$work PYTHONPATH=$checkout/python${PYTHONPATH:+:$PYTHONPATH}
   describe_machine >"$OUT/machine.txt" 2>&1 || true
 
   ((${#patterns[@]} == 0)) || run_tests "$(IFS='|' && echo "${patterns[*]}")"
@@ -209,6 +225,9 @@ run() (
     case $word in
       bench:*) measure "${word#*:}" $training_bench --json "$OUT/bench.json" ;;
       disk:*) measure "${word#*:}" $disk_bench --dir . --quick ;;
+      frameworks:*)
+        measure "${word#*:}" "$GPU_PYTHON" "$checkout/bench/frameworks" --json "$OUT/frameworks.json"
+        ;;
       sh:*) limited 900 bash -c "${word#*:}" ;;
     esac || { say "$word failed"; status=1; }
   done
