@@ -1,4 +1,4 @@
-// Relight for LibTorch 2.1 and later. Header-only; it needs no CUDA header.
+// Relight for LibTorch. Header-only; it needs no CUDA header.
 //
 //   relight::Run run("runs/gpt");
 //   relight::Track(run, "model", *model);
