@@ -28,7 +28,7 @@ each() {
     xargs -r -d '\n' "${@:2}" || failed+=("$1")
 }
 
-cpp='\.(c|cc|cu|cuh|h|hpp|proto)$'
+cpp='\.(c|cc|cpp|cu|cuh|h|hpp|proto)$'
 starlark='(\.bazel|\.bzl|\.BUILD|WORKSPACE)$'
 if $fix; then
   each "$cpp" clang-format -i
@@ -41,7 +41,9 @@ each "$starlark" buildifier -mode=check -lint=warn \
 each '(\.sh|^tools/bazel|^\.ci/run)$' shellcheck -x
 each '\.py$' ruff check -q --no-cache
 each '\.py$' ruff format -q --check --no-cache
-each '^(doctor|python|tools)/.*\.py$' mypy --strict --cache-dir=/dev/null --no-error-summary
+each '^(doctor|tools)/.*\.py$' mypy --strict --cache-dir=/dev/null --no-error-summary
+# The package is checked against the frameworks' own types.
+each '^python/.*\.py$' tools/check_types.sh
 
 # As system headers, other people's code is not even visited, which makes clang-tidy far faster.
 external=$(realpath bazel-out)/../../../external
@@ -71,6 +73,9 @@ mkdir -p "$cache/lint-include" && touch "$cache/lint-include/curand_mtgp32_kerne
 each '\.cu$' "${tidy[@]}" -xcuda --cuda-host-only -nocudalib -Wno-unknown-cuda-version \
   --cuda-path="$cuda" -isystem "$external/local_cuda/include" \
   -isystem "$external/local_cuda/include/cccl" -idirafter "$cache/lint-include"
+# Bazel does not build these. They take their headers from the tests' PyTorch.
+read -ra libtorch < <("$(tools/setup/python.sh)" examples/libtorch/flags.py --compile-only)
+each '\.cpp$' "${tidy[@]}" "${libtorch[@]}"
 
 ((${#failed[@]} == 0)) || { echo "lint: failed on files matching ${failed[*]}" >&2; exit 1; }
 echo "lint: clean"
