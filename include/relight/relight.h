@@ -153,7 +153,7 @@ int relight_finish(relight_run* run, int mid_step);
 int relight_next_epoch(relight_run* run, int64_t total_epochs, int64_t* epoch, int* more);
 int relight_next_batch(relight_run* run, int64_t total_batches, int64_t* batch, int* more);
 int relight_leave_batches(relight_run* run);
-/* The same for an error in mid-batch. It saves nothing, since the trainer may be about to end. */
+/* The same with no boundary: after an error in mid-batch, or once the code behind the loop ran. */
 void relight_abandon_batches(relight_run* run);
 
 /* The step under way, which is also the number of steps done. */

@@ -87,6 +87,7 @@ _SIGNATURES = {
     "next_epoch": (c_int, _RUN, c_int64, c_void_p, c_void_p),
     "next_batch": (c_int, _RUN, c_int64, c_void_p, c_void_p),
     "leave_batches": (c_int, _RUN),
+    "abandon_batches": (None, _RUN),
     "step": (c_int64, _RUN),
     "before_update": (c_int, _RUN),
     "save": (c_int, _RUN),

@@ -246,7 +246,7 @@ class Run:
             yield self._index.value
             if self._finished:
                 return
-            self._leave_batches()
+            self._forget_batches()
             position.end_epoch()
             self._check(next_epoch(self._handle, total, *self._out))
         self._finished = True
@@ -260,7 +260,7 @@ class Run:
         if self._loop != "epochs" or self._finished:
             raise _abi.Error("run.batches must be used within a loop over run.epochs")
         source = _batches.source_of(data)
-        self._leave_batches()
+        self._forget_batches()
         loop, self._inner_loops = self._inner_loops, self._inner_loops + 1
         try:
             yield from self._batches(source, loop)
@@ -360,7 +360,12 @@ class Run:
         self._finished = not self._more.value
         return self._index.value
 
+    def _forget_batches(self) -> None:
+        """A `break` shows only after the code behind it has run: too late for a boundary."""
+        self._library.relight_abandon_batches(self._handle)
+
     def _leave_batches(self) -> None:
+        """For callers that are there at the moment of the `break`."""
         if self._inner_loops:  # The library knows whether a `break` left one open.
             self._check(self._library.relight_leave_batches(self._handle))
 

@@ -184,6 +184,21 @@ def test_an_epoch_with_its_own_shuffle_two_loops_and_a_break(tmp_path: Path) -> 
     assert assert_resumes_exactly(train, tmp_path, range(1, 11))[0] == 10
 
 
+def test_the_code_behind_a_break_takes_effect_once(tmp_path: Path) -> None:
+    def train(dir: Path) -> Any:
+        counts = [0, 0]
+        with relight.Run(dir, counts=counts) as run:
+            for _ in run.epochs(2):
+                for which in (0, 1):
+                    for batch in run.batches(5):
+                        if batch == 1:
+                            break
+                    counts[which] += 1
+        return counts
+
+    assert assert_resumes_exactly(train, tmp_path, range(1, 8)) == [2, 2]
+
+
 def test_a_stateful_loader_begins_anew_after_a_break(tmp_path: Path) -> None:
     def train(dir: Path) -> Any:
         loader = stateful(WithState(), 2)
