@@ -14,11 +14,12 @@ def test_illegal_accesses_in_training_and_validation_change_no_bit(example, tmp_
         )
 
     script = drills.script(example)
-    drill = {"RELIGHT_INJECT": "illegal_address@29", "RELIGHT_SNAPSHOT_EVERY": "1"}
+    often = {"RELIGHT_SNAPSHOT_EVERY": "1"}  # These runs are too short for the default pace.
+    drill = {"RELIGHT_INJECT": "illegal_address@29", **often}
     with ThreadPoolExecutor(4) as pool:
         first, second = (pool.submit(digest, name, script) for name in ("first", "second"))
         training = pool.submit(digest, "training", script, **drill)
-        validation = pool.submit(digest, "validation", drills.__file__, example)
+        validation = pool.submit(digest, "validation", drills.__file__, example, **often)
 
     assert first.result() == second.result(), "two undisturbed runs differ"
     for name, run in [("training", training), ("validation", validation)]:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,23 +16,31 @@ class Interrupted(Exception):
     pass
 
 
-def steps(run: relight.Run, total: int, stop: int | None) -> Iterator[int]:
-    """Leaves the run unfinished, with a checkpoint of step `stop`."""
+class Run(relight.Run):
+    def __init__(self, dir: Path, **tracked: Any) -> None:
+        super().__init__(dir, options={"checkpoint-every": 1, "keep-every": 1}, **tracked)
+        self._checkpoints = dir / "checkpoints"
+
+    def interrupt_at(self, stop: int | None) -> None:
+        """Leaves the run unfinished, once this step's checkpoint has come down from the GPU."""
+        deadline = time.monotonic() + 30
+        while self.step == stop:
+            if (self._checkpoints / f"step-{stop:09}").is_dir():
+                raise Interrupted
+            assert time.monotonic() < deadline, f"no checkpoint of step {stop} came"
+            time.sleep(0.002)
+
+
+def steps(run: Run, total: int, stop: int | None) -> Iterator[int]:
     for step in run.steps(total):
-        if step == stop:
-            raise Interrupted
+        run.interrupt_at(stop)
         yield step
-
-
-def open_run(dir: Path, **tracked: Any) -> relight.Run:
-    return relight.Run(dir, options={"checkpoint-every": 1, "keep-every": 1}, **tracked)
 
 
 def interrupt(trainer: Callable[..., Any], dir: Path, stop: int) -> None:
     with contextlib.suppress(Interrupted):
         trainer(dir, stop)
         raise AssertionError(f"the trainer did not reach step {stop}")
-    assert (dir / f"checkpoints/step-{stop:09}").is_dir()
 
 
 def both_ways(trainer: Callable[..., Any], dir: Path, stop: int = 2) -> tuple[Any, Any]:

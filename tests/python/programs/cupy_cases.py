@@ -5,7 +5,7 @@ from typing import Any
 
 import cases
 import cupy
-from cases import both_ways, open_run, steps
+from cases import Run, both_ways, steps
 
 import relight
 
@@ -28,7 +28,7 @@ def case_cupy_on_a_stream_of_its_own(dir: Path) -> None:
     def trainer(dir: Path, stop: int | None) -> Any:
         with cupy.cuda.Stream(non_blocking=True):
             whole, strided = cupy.zeros(1 << 20), cupy.zeros((4, 6), cupy.complex64)[:, ::2]
-            with open_run(dir, whole=whole, strided=strided) as run:
+            with Run(dir, whole=whole, strided=strided) as run:
                 run.state.grown = cupy.zeros(1, cupy.int16)
                 for _ in steps(run, 8, stop):
                     whole += 1
@@ -45,7 +45,7 @@ def case_dlpack_on_a_stream_that_relight_cannot_see(dir: Path) -> None:
     def trainer(dir: Path, stop: int | None) -> Any:
         with cupy.cuda.Stream(non_blocking=True):
             values = cupy.zeros(1 << 22, cupy.float32)
-            with open_run(dir, values=Foreign(values)) as run:
+            with Run(dir, values=Foreign(values)) as run:
                 for _ in steps(run, 8, stop):
                     values += 1
                 return float(values.min()), float(values.max())

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from cases import both_ways, interrupt, open_run, refused, steps
+from cases import Run, both_ways, interrupt, refused, steps
 from flax import core, nnx
 
 import relight
@@ -49,7 +49,7 @@ def case_arrays_keep_their_bits_types_and_places(dir: Path) -> None:
         }
 
     def trainer(dir: Path, stop: int | None) -> Any:
-        with open_run(dir) as run:
+        with Run(dir) as run:
             for step in steps(run, 3, stop):
                 if step == 0:  # So a resumed run has nothing to go by but the checkpoint.
                     run.state.tree = make()
@@ -64,7 +64,7 @@ def case_arrays_keep_their_bits_types_and_places(dir: Path) -> None:
 
 def case_pytrees_keep_their_static_fields_and_functions(dir: Path) -> None:
     def trainer(dir: Path, stop: int | None) -> Any:
-        with open_run(dir) as run:
+        with Run(dir) as run:
             run.state.layer = Layer(core.freeze({"a": {"b": jnp.ones(2)}}), jax.nn.relu)
             for _ in steps(run, 4, stop):
                 run.state.layer = dataclasses.replace(run.state.layer, w=grow(run.state.layer.w))
@@ -74,7 +74,7 @@ def case_pytrees_keep_their_static_fields_and_functions(dir: Path) -> None:
     assert (resumed.f, resumed.name) == (jax.nn.relu, print)
     assert described(resumed.w) == described(expected.w)
 
-    with refused("'c' is absent in the saved FrozenDict", 65), open_run(dir / "resumed") as run:
+    with refused("'c' is absent in the saved FrozenDict", 65), Run(dir / "resumed") as run:
         run.state.layer = Layer(core.freeze({"a": {"b": jnp.ones(2)}, "c": 1}), jax.nn.relu)
         run.restore(9)
 
@@ -83,7 +83,7 @@ def case_a_restore_leaves_the_first_arrays_to_a_trainer_that_does_not_donate(dir
     def trainer(dir: Path, stop: int | None) -> Any:
         host = np.ones(64, np.float32)
         reference = jax.device_put(host)
-        with open_run(dir) as run:
+        with Run(dir) as run:
             run.state.w = run.state.average = reference  # One array, which parts into two.
             for _ in steps(run, 4, stop):
                 run.state.w = grow(run.state.w) - reference
@@ -102,7 +102,7 @@ def case_a_resumed_run_holds_no_more_arrays_than_a_fresh_one(dir: Path) -> None:
 
     def trainer(dir: Path, stop: int | None) -> Any:
         weights = [jnp.ones(shape) for _ in range(3)]  # The name outlives their donation.
-        with open_run(dir) as run:
+        with Run(dir) as run:
             run.state.weights = weights
             run.on_restore(count)
             for _ in steps(run, 6, stop):
@@ -133,11 +133,10 @@ def case_nnx_objects_resume_in_place_and_in_mid_epoch(dir: Path) -> None:
         rngs = nnx.Rngs(0)
         model = nnx.Sequential(nnx.Linear(2, width, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
         optimizer = nnx.Optimizer(model, adam, wrt=nnx.Param)
-        with open_run(dir, model=model, optimizer=optimizer) as run:
+        with Run(dir, model=model, optimizer=optimizer) as run:
             for _ in run.epochs(2):
                 for _ in run.batches(2):
-                    if run.step == stop:
-                        raise cases.Interrupted
+                    run.interrupt_at(stop)
                     train_step(model, optimizer)
             return described(nnx.to_pure_dict(nnx.state((model, optimizer)))), run.digest()
 
@@ -150,7 +149,7 @@ def case_nnx_objects_resume_in_place_and_in_mid_epoch(dir: Path) -> None:
 def case_frozen_arrays_stay_where_they_are(dir: Path) -> None:
     def trainer(dir: Path, stop: int | None) -> Any:
         base = jnp.arange(5.0)
-        with open_run(dir) as run:
+        with Run(dir) as run:
             run.state.base, run.state.w = base, jnp.ones(5)
             run.freeze([base])
             for _ in steps(run, 4, stop):
@@ -165,20 +164,20 @@ def case_frozen_arrays_stay_where_they_are(dir: Path) -> None:
 def case_what_would_go_stale_or_be_garbled_is_refused(dir: Path) -> None:
     for value in (jnp.ones(2), {"w": jnp.ones(2)}, jax.random.key(0), Layer(1)):
         with refused("run.state.params"):
-            open_run(dir / "keyword", params=value)
+            Run(dir / "keyword", params=value)
 
-    with refused("'state/w': it was donated"), open_run(dir / "donated") as run:
+    with refused("'state/w': it was donated"), Run(dir / "donated") as run:
         run.state.w = jnp.ones(2)
         for _ in run.steps(3):
             grow_in_place(run.state.w)
 
-    with refused("XLA packs its int4"), open_run(dir / "packed") as run:
+    with refused("XLA packs its int4"), Run(dir / "packed") as run:
         run.state.w = jax.device_put(np.zeros(4, jnp.int4))
         run.restore(1)
 
     mesh = jax.sharding.Mesh(jax.devices("cpu"), "all")
     spread = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("all"))
-    with refused("several devices"), open_run(dir / "spread") as run:
+    with refused("several devices"), Run(dir / "spread") as run:
         run.state.w = jax.device_put(np.zeros(4), spread)
         run.restore(1)
 
