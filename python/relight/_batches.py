@@ -90,9 +90,39 @@ class _Stateful(Source):
             self._begun, self._adopted = earlier._begun, earlier._adopted
 
 
+class _WithBar(Source):
+    """tqdm(loader), which resumes as its loader does."""
+
+    def __init__(self, bar: Any) -> None:
+        super().__init__(bar)
+        self._inner = source_of(bar.iterable)
+
+    def start(self, first: int) -> Iterator[Any]:
+        self.data.n = self.data.last_print_n = self.data.initial = first
+        return self._shown(self._inner.start(first))
+
+    def _shown(self, batches: Iterator[Any]) -> Iterator[Any]:
+        with self.data as bar:
+            for batch in batches:
+                yield batch
+                bar.update()
+
+    def state(self) -> Any:
+        return self._inner.state()
+
+    def adopt(self, state: Any, under_way: bool) -> None:
+        self._inner.adopt(state, under_way)
+
+    def follow(self, earlier: Source) -> None:
+        if isinstance(earlier, _WithBar):
+            self._inner.follow(earlier._inner)
+
+
 def source_of(data: Any) -> Source:
     if isinstance(data, Source):
         return data
+    if (bars := sys.modules.get("tqdm.std")) and isinstance(data, bars.tqdm):
+        return _WithBar(data)
     if isinstance(data, int):
         return _Indexed(range(data))
     if isinstance(data, Sequence):

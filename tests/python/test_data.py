@@ -95,6 +95,7 @@ LOADERS: dict[str, Callable[[], Any]] = {
     "torchdata_shuffled_with_state": lambda: stateful(
         WithState(), 3, shuffle=True, num_workers=1, generator=seeded()
     ),
+    "progress_bar": lambda: pytest.importorskip("tqdm").tqdm(shuffled(generator=seeded())),
     "list": lambda: ["a", "b", "c"],
     "count": lambda: 3,
 }

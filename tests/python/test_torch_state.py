@@ -306,6 +306,25 @@ def test_frozen_parameters_are_written_once(tmp_path: Path) -> None:
     assert bits(relight.load(tmp_path / "stopped")["model"]) == bits(expected)
 
 
+@pytest.mark.parametrize("hooked", [False, True])
+def test_parameters_stay_frozen_or_thawed(tmp_path: Path, hooked: bool) -> None:
+    def train(dir: Path) -> Any:
+        model = network()
+        if hooked:
+            nn.utils.spectral_norm(model[3])
+        model[0].requires_grad_(False)
+        optimizer = torch.optim.AdamW(model.parameters())
+        with relight.Run(dir, model=model, optimizer=optimizer) as run:
+            for step in run.steps(4):
+                if step == 1:
+                    model[0].requires_grad_(True)
+                    model[1].requires_grad_(False)
+                step_once(model, optimizer)
+        return dict(model.state_dict())
+
+    assert_resumes_exactly(train, tmp_path, [2])
+
+
 def test_another_model_is_refused_unless_a_partial_load_is_allowed(tmp_path: Path) -> None:
     stop_at(2, adam_trainer, tmp_path)
     with pytest.raises(

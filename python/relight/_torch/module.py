@@ -39,6 +39,17 @@ def _plain_key(key: str) -> str:
     return key.replace("_orig_mod.", "")
 
 
+def _is_detached(item: Any, parameter: torch.Tensor) -> bool:
+    return (
+        type(item) is torch.Tensor
+        and type(parameter) is torch.nn.Parameter
+        and item.layout is torch.strided
+        and not item.is_meta
+        and (item.dtype, item.device) == (parameter.dtype, parameter.device)
+        and item.is_set_to(parameter)
+    )
+
+
 class _Plan:
     """Where a module keeps its tensors. Reading them from there is far faster than state_dict."""
 
@@ -125,6 +136,9 @@ class _Module(Node):
             state = {_plain_key(key): item for key, item in module.state_dict().items()}
             trained = (_plain_key(key) for key, _ in module.named_parameters())
             walk.firm += [child(path, k) for k in trained if torch.is_tensor(state.get(k))]
+            for key, parameter in module.named_parameters(remove_duplicate=False):
+                if _is_detached(state.get(key := _plain_key(key)), parameter):
+                    state[key] = parameter  # So that requires_grad is kept.
             text = walk.visit(state, path)
         return f"[{text},{plan.evaluating()}]"
 

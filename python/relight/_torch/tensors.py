@@ -98,6 +98,13 @@ def _copy_into(tensor: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def _as_saved(tensor: torch.Tensor, trained: bool) -> torch.Tensor:
+    """An earlier epoch may have frozen a parameter, or thawed it."""
+    if isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad != trained:
+        tensor.requires_grad_(trained)
+    return tensor
+
+
 class _Tensor(Kind):
     tag = "torch:tensor"
 
@@ -115,10 +122,12 @@ class _Tensor(Kind):
             shape, dtype = _layout(form)
             fits = old.dtype == dtype and list(old.shape) == _unpermuted(shape, form)
             if fits and _order(old) == form.details.get("order", []):
-                return Landing(old.data_ptr(), form, lambda: old)
+                return Landing(old.data_ptr(), form, lambda: _as_saved(old, trained))
             if fits:
                 staged = _empty(form, "cpu")  # On the GPU it would need more than training does.
-                return Landing(staged.data_ptr(), form, lambda: _copy_into(old, staged))
+                return Landing(
+                    staged.data_ptr(), form, lambda: _as_saved(_copy_into(old, staged), trained)
+                )
             if firm:
                 address, own_form, keep = self.expose(old)
                 return Landing(address, own_form, lambda: (old, keep)[0])
