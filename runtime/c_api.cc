@@ -52,8 +52,11 @@ int Guarded(Function function) {
   if (status.ok()) return 0;
   last_error = status.message();
   const int code = ExitCodeOf(status, 1);
+  Link* link = Link::Current();
+  // For a rank that the error ends with no exit handler, which would pass for a crash.
+  if (link != nullptr) link->board().exit_code = code;
   // No restart would mend these, however the trainer goes on to exit.
-  if (Link* link = Link::Current(); link != nullptr && code != 1 && code != kExitUsage) {
+  if (link != nullptr && code != 1 && code != kExitUsage) {
     pb::FromWorker note;
     note.mutable_refusal()->set_exit_code(code);
     note.mutable_refusal()->set_message(ValidUtf8(last_error.substr(0, 10'000)));
@@ -97,6 +100,7 @@ absl::StatusOr<RunSpec> SpecOf(const relight_run_options* given) {
   RunSpec spec;
   spec.stream = options.stream;
   spec.uses_cuda = options.uses_cuda != 0 || options.stream != nullptr;
+  ASSIGN_OR_RETURN(spec.group, Group::From(options));
   ASSIGN_OR_RETURN(spec.dir, Text(options.dir, "the run directory's name"));
   ASSIGN_OR_RETURN(spec.fingerprint, Text(options.fingerprint, "the fingerprint"));
   for (size_t i = 0; options.settings != nullptr && i < options.setting_count; ++i) {

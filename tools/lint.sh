@@ -38,7 +38,7 @@ fi
 each "$cpp" clang-format --dry-run -Werror
 each "$starlark" buildifier -mode=check -lint=warn \
   -warnings=-native-cc-binary,-native-cc-library,-native-cc-test,-native-cc-common,-native-cc-info,-function-docstring-args,-function-docstring-return,-function-docstring-header
-each '(\.sh|^tools/bazel|^\.ci/run)$' shellcheck -x
+each '(\.sh|\.sbatch|^tools/bazel|^\.ci/run)$' shellcheck -x
 each '\.py$' ruff check -q --no-cache
 each '\.py$' ruff format -q --check --no-cache
 each '^(doctor|tools)/.*\.py$' mypy --strict --cache-dir=/dev/null --no-error-summary
@@ -47,9 +47,9 @@ each '^python/.*\.py$' tools/check_types.sh
 
 # As system headers, other people's code is not even visited, which makes clang-tidy far faster.
 external=$(realpath bazel-out)/../../../external
-flags=(-std=c++17 -msse4.2 -mpclmul -DCLI11_COMPILE -I. -Iinclude -isystem bazel-bin -nostdlibinc)
+flags=(-std=c++17 -msse4.2 -mpclmul -DCLI11_COMPILE -DOMPI_SKIP_MPICXX -I. -Iinclude -isystem bazel-bin -nostdlibinc)
 for folder in com_google_absl com_google_protobuf/src com_googlesource_code_re2 cli11/include zlib \
-  com_google_googletest/google{test,mock}/include nlohmann_json/include; do
+  com_google_googletest/google{test,mock}/include nlohmann_json/include local_mpi/include; do
   flags+=(-isystem "$external/$folder")
 done
 # The compiler's own library headers, without its intrinsics, which only it can parse.

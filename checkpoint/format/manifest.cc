@@ -4,7 +4,9 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/record.h"
 
@@ -45,7 +47,33 @@ absl::Status CheckLocations(const pb::Manifest& manifest, uint64_t data_bytes) {
   return absl::OkStatus();
 }
 
+absl::Status CheckRanks(const pb::Manifest& manifest) {
+  const pb::State& state = manifest.state();
+  if (state.rank() < 0 || state.ranks() < 0 || state.rank() >= std::max(state.ranks(), 1) ||
+      (manifest.parts_size() > 0 && manifest.parts_size() != state.ranks() - 1)) {
+    return absl::DataLossError("its ranks do not add up");
+  }
+  if (manifest.tensor_files_size() != 1 ||
+      manifest.tensor_files(0).rank() != static_cast<uint32_t>(state.rank())) {
+    return absl::DataLossError(
+        absl::StrCat("it does not describe exactly the tensor file of rank ", state.rank()));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+std::string PartManifestName(int rank) { return absl::StrCat("rank-", rank, ".pb"); }
+std::string TensorFileName(int rank) { return absl::StrCat("rank-", rank, ".safetensors"); }
+
+std::optional<int> RankOfFile(std::string_view name) {
+  int rank = 0;
+  if (!absl::SimpleAtoi(absl::StripPrefix(name.substr(0, name.find('.')), "rank-"), &rank) ||
+      rank < 0 || (name != PartManifestName(rank) && name != TensorFileName(rank))) {
+    return std::nullopt;
+  }
+  return rank;
+}
 
 absl::Status CheckManifest(const pb::Manifest& manifest) {
   RETURN_IF_ERROR(CheckState(manifest.state()));
@@ -53,9 +81,7 @@ absl::Status CheckManifest(const pb::Manifest& manifest) {
     return absl::DataLossError(
         absl::StrCat("its chunks have ", manifest.chunk_bytes(), " bytes, not ", kChunkBytes));
   }
-  if (manifest.tensor_files_size() != 1 || manifest.tensor_files(0).rank() != 0) {
-    return absl::DataLossError("it does not describe exactly the tensor file of rank 0");
-  }
+  RETURN_IF_ERROR(CheckRanks(manifest));
   const pb::TensorFile& file = manifest.tensor_files(0);
   if (file.header_bytes() > std::min(kMaxHeaderBytes, file.bytes()) ||
       !Covers(file.header_crc32c(), file.header_bytes())) {

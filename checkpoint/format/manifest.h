@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,12 @@ namespace relight {
 
 inline constexpr char kManifestName[] = "manifest.pb";
 inline constexpr char kTensorFileName[] = "rank-0.safetensors";
+
+// "rank-2.pb" and "rank-2.safetensors"
+std::string PartManifestName(int rank);
+std::string TensorFileName(int rank);
+// The rank in either of those names.
+std::optional<int> RankOfFile(std::string_view name);
 
 // The most that the safetensors library reads.
 inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;

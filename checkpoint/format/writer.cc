@@ -115,6 +115,7 @@ void Writer::PlaceEntries() {
 
   header_ = Header(manifest_, in_file_);
   pb::TensorFile& file = *manifest_.add_tensor_files();
+  file.set_rank(manifest_.state().rank());
   file.set_header_bytes(header_.size());
   file.set_bytes(header_.size() + end);
   for (size_t offset = 0; offset < header_.size(); offset += kChunkBytes) {

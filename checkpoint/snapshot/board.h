@@ -7,7 +7,7 @@
 
 namespace relight {
 
-// The supervisor makes one, zeroed, for each launch. The GPU writes into it and so can a wild
+// The supervisor makes one, zeroed, for each process. The GPU writes into it and so can a wild
 // pointer: readers trust nothing in it to be in range or terminated.
 struct alignas(4096) Board {
   static constexpr int kStreams = 64;
@@ -36,6 +36,10 @@ struct alignas(4096) Board {
   std::atomic<int32_t> stop_signal;
   // 1 once the worker's exit handlers run. A wrapper can hide its exit code, but not this.
   std::atomic<int32_t> exiting;
+  std::atomic<int32_t> exit_code;  // Before that, the code of this step's latest error.
+  // When it closed its run, refused to go on or began to exit. Of several ranks, the first is
+  // blamed.
+  std::atomic<int64_t> left_ns;
 
   // For each stream, the scope that the GPU is in: an index into scope_names, or 0 for none.
   std::atomic<uint32_t> stream_scopes[kStreams];

@@ -30,6 +30,7 @@ absl::Status Erase(FileSystem& fs, const std::string& path) {
     RETURN_IF_ERROR(fs.SyncDir(path));
   }
   for (const std::string& file : folder.tensor_files) RETURN_IF_ERROR(remove(file));
+  for (const auto& [name, file] : folder.part_files) RETURN_IF_ERROR(remove(file));
   return folder.has_other_files ? absl::OkStatus() : fs.Remove(path);
 }
 

@@ -18,7 +18,8 @@ struct Destination {
   bool read_back = false;
 };
 
-// Writes and syncs the tensor file at the given path, and gives the manifest's bytes.
+// Writes and syncs the tensor file at the given path, and any other ranks' files beside it. Gives
+// the manifest's bytes.
 using WriteTensors = absl::FunctionRef<absl::StatusOr<std::string>(const std::string& path)>;
 
 // Gives the new folder's path once it is durable. On error, nothing partial stays, if it can be

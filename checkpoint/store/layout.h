@@ -15,6 +15,7 @@ namespace relight {
 // A shelf is a folder at the top of a run directory.
 inline constexpr std::string_view kCheckpointShelf = "checkpoints";
 inline constexpr std::string_view kFrozenShelf = "frozen";
+inline constexpr std::string_view kPartsShelf = "parts";
 inline constexpr std::string_view kLineageShelf = "lineage";
 
 inline constexpr std::string_view kPartialEnding = ".partial";

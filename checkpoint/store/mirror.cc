@@ -10,6 +10,7 @@
 #include "checkpoint/store/history_records.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/parts.h"
 #include "checkpoint/store/retention.h"
 #include "checkpoint/store/survey.h"
 
@@ -151,16 +152,30 @@ class Pass {
     auto reader = manifest.ok() ? Reader::Open(fs_, *std::move(manifest), copy.tensor_path)
                                 : manifest.status();
     RETURN_IF_ERROR(original = reader.status());
+    RETURN_IF_ERROR(CopyTensorFile(*reader, path, original));
+    for (int rank = 1; rank <= reader->manifest().parts_size(); ++rank) {
+      auto part = OpenPart(fs_, copy.folder.path, reader->manifest(), rank);
+      const auto record =
+          part.ok() ? ReadWholeFile(fs_, part->manifest_path, kMaxRecordBytes) : part.status();
+      RETURN_IF_ERROR(original = record.status());
+      const std::string folder = ParentOf(path);
+      RETURN_IF_ERROR(
+          CopyTensorFile(part->reader, JoinPath(folder, TensorFileName(rank)), original));
+      RETURN_IF_ERROR(WriteWholeFile(fs_, JoinPath(folder, PartManifestName(rank)), *record));
+      RETURN_IF_ERROR(OpenPart(fs_, folder, reader->manifest(), rank).status());
+    }
+    return bytes;
+  }
 
-    ASSIGN_OR_RETURN(const auto file, fs_.Create(path, reader->manifest().tensor_files(0).bytes()));
-    if (absl::Status copied = reader->CopyTensorFile(*file); !copied.ok()) {
+  absl::Status CopyTensorFile(Reader& reader, const std::string& path, absl::Status& original) {
+    ASSIGN_OR_RETURN(const auto file, fs_.Create(path, reader.manifest().tensor_files(0).bytes()));
+    if (absl::Status copied = reader.CopyTensorFile(*file); !copied.ok()) {
       if (absl::IsDataLoss(copied)) original = copied;  // No write fails with this code.
       return copied;
     }
     RETURN_IF_ERROR(file->SyncAndClose());
-    ASSIGN_OR_RETURN(Reader written, Reader::Open(fs_, reader->manifest(), path));
-    RETURN_IF_ERROR(written.Verify());
-    return bytes;
+    ASSIGN_OR_RETURN(Reader written, Reader::Open(fs_, reader.manifest(), path));
+    return written.Verify();
   }
 
   void MeasureLag() {

@@ -16,6 +16,7 @@
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/parts.h"
 #include "checkpoint/store/retention.h"
 #include "checkpoint/store/survey.h"
 
@@ -108,6 +109,13 @@ absl::StatusOr<std::string> Store::Save(const pb::State& state, const pb::Histor
     const absl::Status frozen = OpenFrozen(state.frozen_id()).status();
     if (!frozen.ok()) return ExitError(kExitCouldNotSave, frozen.message());
   }
+  if (state.ranks() > 1) {
+    WatchedSource watched(source);
+    const absl::Status written = WritePart(fs_, dir_, named, history, watched);
+    RETURN_IF_ERROR(watched.status());
+    if (!written.ok()) return ExitError(kExitCouldNotSave, written.message());
+    return JoinPath(dir_, kPartsShelf);
+  }
   const Destination to{dir_, kCheckpointShelf, CheckpointName(state.id()), named.run_id()};
   return Write(fs_, to, std::move(named), history, source);
 }
@@ -153,6 +161,7 @@ absl::StatusOr<Listing> Store::List(const pb::History& history) {
 
 absl::StatusOr<Checkpoint> Store::Open(const Candidate& candidate) {
   ASSIGN_OR_RETURN(Reader reader, OpenFiles(fs_, candidate));
+  if (reader.state().ranks() > 1) RETURN_IF_ERROR(candidate.problem);  // A part may be missing.
   const uint64_t frozen_id = reader.state().frozen_id();
   if (frozen_id == 0) return Checkpoint{std::move(reader), std::nullopt};
   // The mirror's checkpoint is tried because the local one failed, perhaps for its frozen set.

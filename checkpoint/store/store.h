@@ -57,7 +57,8 @@ class Store {
   // On OK the checkpoint survives power loss, and its directory is returned. On error the partial
   // files are gone, older checkpoints are untouched, and the call can be repeated with a new
   // source. I/O errors carry exit code 74. Replaces a checkpoint with the same id. The state's
-  // frozen set must have been saved.
+  // frozen set must have been saved. A state of one rank among several is only written as a part:
+  // see parts.h.
   absl::StatusOr<std::string> Save(const pb::State& state, const pb::History& history,
                                    Source& source);
 

@@ -66,6 +66,30 @@ Copy Unread(const Folder& folder, const std::string& manifest_path, absl::Status
   return copy;
 }
 
+absl::Status FindPartFile(FileSystem& fs, const Folder& folder, const std::string& name,
+                          uint64_t bytes) {
+  absl::Status problem = absl::NotFoundError(JoinPath(folder.path, name) + " is missing");
+  for (auto [file, end] = folder.part_files.equal_range(name); file != end; ++file) {
+    ASSIGN_OR_RETURN(const FileInfo info, fs.Stat(file->second));
+    if (info.size == bytes) return absl::OkStatus();
+    problem = absl::DataLossError(
+        absl::StrCat(file->second, " has ", info.size, " bytes instead of ", bytes));
+  }
+  return problem;
+}
+
+absl::Status FindParts(FileSystem& fs, const Folder& folder, const pb::Manifest& manifest) {
+  if (manifest.parts_size() + 1 < manifest.state().ranks()) {
+    return absl::DataLossError(folder.path + " has one rank's manifest in place of that of all");
+  }
+  for (int rank = 1; rank <= manifest.parts_size(); ++rank) {
+    const pb::Part& part = manifest.parts(rank - 1);
+    RETURN_IF_ERROR(FindPartFile(fs, folder, PartManifestName(rank), part.manifest_bytes()));
+    RETURN_IF_ERROR(FindPartFile(fs, folder, TensorFileName(rank), part.tensor_file_bytes()));
+  }
+  return absl::OkStatus();
+}
+
 // Pairs a manifest with each tensor file that may be its own. `spares` are those in the twins of
 // its folder.
 void AddCopies(FileSystem& fs, const Folder& folder, const std::string& manifest_path,
@@ -92,7 +116,7 @@ void AddCopies(FileSystem& fs, const Folder& folder, const std::string& manifest
       }
       Copy& pair = pairs.emplace_back(copy);
       pair.tensor_path = path;
-      pair.problem = absl::OkStatus();
+      pair.problem = FindParts(fs, folder, *manifest);
       pair.modified_unix_ms = info->modified_unix_ms;
     }
   }
@@ -128,6 +152,8 @@ Folder ReadFolder(FileSystem& fs, const std::string& path) {
     if (plain == kManifestName || plain == kTensorFileName) {
       auto& paths = plain == kManifestName ? folder.manifests : folder.tensor_files;
       paths.insert(plain == name ? paths.begin() : paths.end(), JoinPath(path, name));
+    } else if (RankOfFile(plain) > 0) {
+      folder.part_files.emplace(plain, JoinPath(path, name));
     } else {
       folder.has_other_files = true;
     }

@@ -2,6 +2,7 @@
 // rename, made twins, or delivered only some of the files.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,6 +24,7 @@ struct Folder {
   bool is_link = false;
   std::vector<std::string> manifests;  // Paths, with those of twins.
   std::vector<std::string> tensor_files;
+  std::multimap<std::string, std::string> part_files;  // Of ranks 1 and up: paths by plain name.
   bool has_other_files = false;
   absl::Status problem;  // Why it could not be listed.
 };

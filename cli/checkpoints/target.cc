@@ -46,7 +46,7 @@ absl::StatusOr<Target> FindTarget(const std::string& path) {
   if (!info.ok()) return ExitError(kExitUsage, info.status().message());
   const std::string name = WithoutTwinMark(NameOf(path));
   if (!info->is_directory) {
-    if (name == kManifestName || name == kTensorFileName) {
+    if (name == kManifestName || RankOfFile(name)) {
       return FolderTarget(fs, ReadFolder(fs, ParentOf(path)));
     }
     return ExitError(kExitBadCheckpoint,

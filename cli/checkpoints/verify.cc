@@ -7,6 +7,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/store/parts.h"
 #include "cli/checkpoints/commands.h"
 #include "cli/checkpoints/target.h"
 
@@ -39,6 +40,14 @@ absl::StatusOr<std::string> VerifyOne(const Target& target, const Candidate& can
   RETURN_IF_ERROR(VerifyEntries(reader));
   int entries = reader.state().entries_size();
   uint64_t bytes = StoredBytes(reader.state());
+  const int ranks = reader.state().ranks();
+  for (int rank = 1; rank < ranks; ++rank) {
+    ASSIGN_OR_RETURN(OpenedPart part,
+                     OpenPart(RealFileSystem(), candidate.path, reader.manifest(), rank));
+    RETURN_IF_ERROR(VerifyEntries(part.reader));
+    entries += part.reader.state().entries_size();
+    bytes += StoredBytes(part.reader.state());
+  }
   ASSIGN_OR_RETURN(std::optional<Reader> frozen, OpenFrozenOf(target, candidate, reader.state()));
   if (frozen) {
     const auto [verdict, is_new] = frozen_sets.try_emplace(frozen->path());
@@ -47,7 +56,8 @@ absl::StatusOr<std::string> VerifyOne(const Target& target, const Candidate& can
     entries += frozen->state().entries_size();
     bytes += StoredBytes(frozen->state());
   }
-  return absl::StrCat("step ", candidate.id.step(), ", ", entries,
+  return absl::StrCat("step ", candidate.id.step(),
+                      ranks > 1 ? absl::StrCat(", ", ranks, " ranks") : "", ", ", entries,
                       entries == 1 ? " entry, " : " entries, ", FormatBytes(bytes));
 }
 

@@ -41,6 +41,10 @@ void relight_resume_hang_timeout(void);
 
 typedef struct relight_run relight_run;
 
+/* The trainer's own collective: replaces each of `values`, in host memory, with its least over all
+ * ranks. Returns 0 once that is done. Every rank calls it at the same points, between steps. */
+typedef int (*relight_minimum_fn)(void* user, int64_t* values, size_t count);
+
 typedef struct relight_run_options {
   size_t size;
   const char* dir;
@@ -53,6 +57,12 @@ typedef struct relight_run_options {
   /* Options of `relight run`, as "checkpoint-every=100". Flags and the environment beat them. */
   const char* const* settings;
   size_t setting_count;
+  /* With `minimum`, this process is one rank of a job whose ranks all open the run. If `ranks` is
+   * 0, both numbers come from the variables of torchrun, Open MPI or Slurm. */
+  relight_minimum_fn minimum;
+  void* minimum_user;
+  int32_t rank;
+  int32_t ranks;
 } relight_run_options;
 
 int relight_run_open(const relight_run_options* options, relight_run** run);
@@ -84,7 +94,10 @@ typedef enum relight_dtype {
 enum {
   RELIGHT_ALLOW_NON_FINITE = 1, /* NaN and infinity in it are no fault. */
   RELIGHT_PLAIN_VALUE = 2,      /* A variable, not a tensor. It may hold anything. */
-  RELIGHT_FROZEN = 4            /* It never changes once the loop has begun, and is saved once. */
+  RELIGHT_FROZEN = 4,           /* It never changes once the loop has begun, and is saved once. */
+  /* With several ranks, a tensor is a shard, which only as many ranks can load, unless it is: */
+  RELIGHT_REPLICATED = 8, /* the same on every rank, and so written once; or */
+  RELIGHT_RANK_LOCAL = 16 /* the rank's own, but another's would do. So are values and blobs. */
 };
 
 typedef struct relight_tensor {

@@ -169,6 +169,12 @@ struct Options {
   // Options of `relight run`, by flag name. Flags and the environment beat them.
   std::map<std::string, std::string> settings;
 
+  // For one rank of a job: replaces each value with its least over all ranks, or throws. If `ranks`
+  // is 0, both numbers come from the launcher's variables.
+  std::function<void(int64_t* values, size_t count)> minimum = nullptr;
+  int rank = 0;
+  int ranks = 0;
+
   Options& Set(const std::string& name, std::string value) {
     settings[name] = std::move(value);
     return *this;
@@ -368,9 +374,18 @@ class Run {
     for (const auto& [name, value] : options.settings) {
       pointers.push_back(settings.emplace_back(name).append("=").append(value).c_str());
     }
-    const relight_run_options c_options{
-        sizeof c_options, dir.c_str(),    stream, uses_cuda, options.fingerprint.c_str(),
-        pointers.data(),  pointers.size()};
+    minimum_ = options.minimum;
+    const relight_run_options c_options{sizeof c_options,
+                                        dir.c_str(),
+                                        stream,
+                                        uses_cuda,
+                                        options.fingerprint.c_str(),
+                                        pointers.data(),
+                                        pointers.size(),
+                                        minimum_ ? CallMinimum : nullptr,
+                                        this,
+                                        options.rank,
+                                        options.ranks};
     internal::ExitPlainlyOnUncaughtError();
     Check(relight_run_open(&c_options, &run_));
   }
@@ -390,6 +405,17 @@ class Run {
       thrown_ = std::current_exception();
       return 1;
     }
+  }
+
+  static int CallMinimum(void* user, int64_t* values, size_t count) {
+    try {
+      static_cast<Run*>(user)->minimum_(values, count);
+      return 0;
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "relight: the ranks' collective failed: %s\n", error.what());
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the library reports the failure.
+    }
+    return 1;
   }
 
   static int CallHook(void* user, int64_t step) {
@@ -446,6 +472,7 @@ class Run {
   relight_run* run_ = nullptr;
   std::map<std::string, Blob> blobs_;
   std::list<Hook> hooks_;
+  std::function<void(int64_t*, size_t)> minimum_;
   std::exception_ptr thrown_;
   bool finished_ = false;
 };

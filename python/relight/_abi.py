@@ -12,6 +12,9 @@ ENVIRONMENT = 78
 
 ALLOW_NON_FINITE = 1
 FROZEN = 4
+SHARD = 0
+REPLICATED = 8
+RANK_LOCAL = 16
 
 # The size of each element type, in the order of relight_dtype.
 ITEM_SIZES = {
@@ -32,6 +35,9 @@ class Error(Exception):
 Error.__module__ = "relight"
 
 
+MinimumFn = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
+
+
 class RunOptions(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -41,6 +47,10 @@ class RunOptions(ctypes.Structure):
         ("fingerprint", c_char_p),
         ("settings", POINTER(c_char_p)),
         ("setting_count", c_size_t),
+        ("minimum", MinimumFn),
+        ("minimum_user", c_void_p),
+        ("rank", c_int32),
+        ("ranks", c_int32),
     )
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from . import _abi, _batches
+from ._process import say
 from ._run import Run
 
 # Run.epochs is given more than any trainer will do, since the trainer says when it is done. A
@@ -24,10 +25,6 @@ FAR = 2**40
 
 _MISSING = object()
 _used: set[str] = set()
-
-
-def say(message: str) -> None:
-    print(f"relight: {message}", file=sys.stderr)
 
 
 class Plan:
@@ -43,10 +40,8 @@ class Plan:
         self._dir = os.path.abspath(dir)
         self._options, self._fingerprint, self._tracked = options, fingerprint, tracked
 
-    def claim(self, processes: int) -> bool:
+    def claim(self) -> bool:
         """Whether this training may have the directory. A second would restore the first's state."""
-        if processes > 1:
-            raise _abi.Error(f"Relight supports one training process, not {processes}")
         # A supervisor has one directory, whichever the program asks for.
         key = os.environ.get("RELIGHT_SOCKET") or os.environ.get("RELIGHT_DIR") or self._dir
         if key in _used:
@@ -138,6 +133,7 @@ class Groups(_batches.Source):
     def __init__(self, loader: Any, length: int | None, size: int = 1, skip: int = 0) -> None:
         super().__init__(loader)
         self._inner = _batches.source_of(loader)
+        self._inner.rescales = False  # The trainer counts the batches too.
         self._length, self._size, self._skip = length, size, skip
         self._before_peek: Any = _MISSING
         if length is not None:

@@ -15,6 +15,7 @@ class Source:
     """Any iterable. The batches before the first are read, and dropped."""
 
     total = UNKNOWN
+    rescales = True  # With another number of ranks, it may go on from another batch than asked.
 
     def __init__(self, data: Any) -> None:
         self.data = data

@@ -26,12 +26,21 @@ def supervise(*, seed: int | None = 0) -> None:
     worker = f"{os.getpid()} {socket}"
     first = os.environ.get(_WORKER, "")
     if first != worker and first.partition(" ")[2] == socket:
-        return  # Such as a DataLoader's spawned process, which imports the script again.
+        # A spawned rank or DataLoader worker, which runs the top of the script again.
+        if seed is not None and not _is_in_a_pool():
+            _generators.seed(seed)
+        return
     os.environ[_WORKER] = worker
     _abi.check(_abi.library().relight_supervise(1, (ctypes.c_char_p * 1)(b"python")))
     prepare()
     if seed is not None:
         _generators.seed(seed)
+
+
+def _is_in_a_pool() -> bool:
+    """Seeded alike, a pool's processes would repeat each other's draws."""
+    processes = sys.modules.get("multiprocessing")
+    return processes is not None and "Pool" in processes.current_process().name
 
 
 def _become_supervisor(seed: int | None) -> None:
@@ -50,6 +59,10 @@ def _become_supervisor(seed: int | None) -> None:
     python = sys.executable
     arguments = ["--uses-library", "--exe", python, "--", python, *sys.orig_argv[1:]]
     os.execv(command, ["relight", "run", *arguments])
+
+
+def say(message: str) -> None:
+    print(f"relight: {message}", file=sys.stderr)
 
 
 def flush() -> None:

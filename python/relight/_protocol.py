@@ -82,6 +82,10 @@ class Kind:
     def release(self, arrays: Sequence[Any]) -> None:
         """Called when the library has queued its reads, before the trainer goes on."""
 
+    def is_shard(self, form: Form) -> bool:
+        """Whether it is by its nature one rank's piece of a larger array."""
+        return False
+
     def was_donated(self, array: Any) -> bool:
         return False
 

@@ -6,6 +6,7 @@ The blob is {"format": 1, "tree": TREE, "arrays": [[KIND, DETAILS, [NAME...]]...
 import collections
 import fnmatch
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -49,6 +50,7 @@ class Flags:
     def __init__(self) -> None:
         self.frozen: dict[int, Any] = {}  # By address.
         self.non_finite: list[str] = []  # Patterns of names.
+        self.shared: list[tuple[str, int]] = []  # The same, with flags. The last match wins.
 
     def of(self, name: str, address: int) -> int:
         if address in self.frozen:
@@ -56,6 +58,17 @@ class Flags:
         if self.non_finite and any(fnmatch.fnmatchcase(name, glob) for glob in self.non_finite):
             return _abi.ALLOW_NON_FINITE
         return 0
+
+    def sharing(self, name: str, kind: Kind, form: Form, walk: _tree.Walk) -> int:
+        """What is unknown is a shard, which is never lost and never given to the wrong rank."""
+        if walk.context.replicas is None or kind.is_shard(form):
+            return _abi.SHARD
+        for glob, flag in reversed(self.shared):
+            if fnmatch.fnmatchcase(name, glob):
+                return flag
+        while name and name not in walk.sharing:
+            name = name.rpartition("/")[0]
+        return walk.sharing.get(name, _abi.RANK_LOCAL if math.prod(form.shape) == 1 else _abi.SHARD)
 
 
 class Root:
@@ -114,7 +127,7 @@ class Root:
                 if keep is not None:
                     held.append(keep)
                 flag = _abi.ALLOW_NON_FINITE if name in unwatched else flags.of(name, address)
-                entries.track(name, address, form, flag)
+                entries.track(name, address, form, flag | flags.sharing(name, kind, form, walk))
                 self.names.add(name)
                 forms.append((name, kind.tag, form.details))
 

@@ -18,6 +18,9 @@ from ._protocol import Kind
 from ._root import Root
 from ._tracker import INTERNAL, Tracker, refuse_if_stale
 
+if TYPE_CHECKING:
+    from ._torch.ranks import Ranks
+
 T = TypeVar("T")
 Hook = TypeVar("Hook", bound=Callable[[int], object])
 _END = object()
@@ -47,7 +50,18 @@ def _count(total: int, what: str) -> int:
     return min(total, _batches.UNKNOWN)
 
 
-def _open(dir: bytes, fingerprint: str, options: Mapping[str, object]) -> ctypes.c_void_p:
+def _join_ranks() -> "Ranks | None":
+    dist = sys.modules.get("torch.distributed")
+    if not (dist and dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
+        return None
+    from ._torch.ranks import Ranks
+
+    return Ranks()
+
+
+def _open(
+    dir: bytes, fingerprint: str, options: Mapping[str, object], ranks: "Ranks | None"
+) -> ctypes.c_void_p:
     settings = [
         os.fsencode(f"{name}={int(value) if isinstance(value, bool) else value}")
         for name, value in options.items()
@@ -62,6 +76,8 @@ def _open(dir: bytes, fingerprint: str, options: Mapping[str, object]) -> ctypes
     given = _abi.RunOptions(ctypes.sizeof(_abi.RunOptions), dir, stream, 0, fingerprint.encode())
     given.settings = (ctypes.c_char_p * len(settings))(*settings)
     given.setting_count = len(settings)
+    if ranks is not None:
+        given.minimum, given.rank, given.ranks = ranks.minimum, ranks.rank, ranks.size
     handle = ctypes.c_void_p()
     _abi.check(_abi.library().relight_run_open(given, handle))
     return handle
@@ -73,6 +89,9 @@ class Run:
     Each further keyword names state to keep: whatever has a state_dict, an array, a generator, or
     a list or dict of these. `options` takes the names in `relight run --help`. State that was
     saved under another `fingerprint` is refused.
+
+    Once torch.distributed is initialized, all its ranks open the run together, unless
+    `distributed` is False.
     """
 
     def __init__(
@@ -82,11 +101,13 @@ class Run:
         *,
         options: Mapping[str, object] | None = None,
         fingerprint: str = "",
+        distributed: bool = True,
         **tracked: Any,
     ) -> None:
         _process.prepare()
         self._library = _abi.library()
-        self._handle = _open(os.fsencode(dir), fingerprint, options or {})
+        self._ranks = _join_ranks() if distributed else None
+        self._handle = _open(os.fsencode(dir), fingerprint, options or {}, self._ranks)
         warn_unless_mirrored(os.fspath(dir), options or {})
         self._pid = os.getpid()
         self._tracker = Tracker(Entries(self._handle))
@@ -133,6 +154,8 @@ class Run:
         try:
             if error is not None:
                 _process.probe(error)
+                if self._ranks is not None and isinstance(error, Exception):
+                    self._ranks.show(error)
             elif self._loop is not None and self._handle and os.getpid() == self._pid:
                 self.finish(mid_step=self._loop == "steps")
         finally:
@@ -149,6 +172,9 @@ class Run:
             for undo in self._context.at_close:
                 undo()
             self._context.caches.clear()
+            self._context.replicas = None
+            if self._ranks is not None:
+                self._ranks.close()
             self._tracker.roots.clear()
             self._tracker.donations.watched.clear()
             self._tracker.release()
@@ -183,6 +209,14 @@ class Run:
         """Says that NaN and infinity are no fault in the arrays with such names, as "ema/*"."""
         self._tracker.flags.non_finite += patterns
         self._tracker.forget()
+
+    def replicated(self, *patterns: str) -> None:
+        """Says that the arrays with such names are the same on every rank, and written once."""
+        self._share(patterns, _abi.REPLICATED)
+
+    def rank_local(self, *patterns: str) -> None:
+        """Says that the arrays with such names are this rank's own, but another's would do."""
+        self._share(patterns, _abi.RANK_LOCAL)
 
     def add_stream(self, stream: Any) -> None:
         """Names another CUDA stream that writes tracked state: a stream object or its handle."""
@@ -333,6 +367,10 @@ class Run:
         if self._loop is not None or not self._handle:
             raise _abi.Error(f"run.{what} must come before the loop, of which a run has one")
 
+    def _share(self, patterns: Iterable[str], flag: int) -> None:
+        self._tracker.flags.shared += [(pattern, flag) for pattern in patterns]
+        self._tracker.forget()
+
     def _add(self, root: Root) -> None:
         try:
             root.follow(
@@ -348,6 +386,10 @@ class Run:
         self._before_loop("restore" if loop == "own" else loop)
         total = 0 if total is None else _count(total, "step")
         self._loop = loop
+        if self._ranks is not None:
+            from ._torch.ddp import Replicas
+
+            self._context.replicas = Replicas(self._tracker.objects())
         self._restoring = self._tracker.begin()
         if self._restoring:
             self._prepare_restore()

@@ -88,6 +88,10 @@ class Tracker:
             roots = [root for root in self.roots.values() if root.name != INTERNAL]
             self.donations.watch(root.walk()[0] for root in roots)
 
+    def objects(self) -> list[Any]:
+        """The tracked objects that a restore fills."""
+        return [shell for root in self.roots.values() for _, _, shell in root.walk()[0].nodes()]
+
     def forget(self) -> None:
         for root in self.roots.values():
             root.forget()
@@ -159,6 +163,7 @@ class Tracker:
                 landing = landing._replace(finish=functools.cache(landing.finish))
                 shared.setdefault(group, (kind, landing))
             flags = self.flags.of(name, landing.address)
+            flags |= self.flags.sharing(name, kind, landing.form, walk)
             self.entries.track(name, landing.address, landing.form, flags)
             root.names.add(name)
             tracked.add(name)

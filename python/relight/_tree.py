@@ -47,6 +47,7 @@ class Context:
         self.lasting = lasting  # Whether it is a run's, which will call `at_close`.
         self.ticks = 0  # How many steps or batches this process has begun.
         self.caches: dict[str, Any] = {}  # By path, for the nodes' own use.
+        self.replicas: Any = None  # With several ranks, from the loop's start: see _torch/ddp.py.
         self.at_close: list[Callable[[], object]] = []
 
 
@@ -61,6 +62,7 @@ class Walk:
         self.firm: list[str] = []  # Arrays that the saved state must have in this very shape.
         self.closed: dict[str, frozenset[str]] = {}  # The only arrays there can be below a path.
         self.unwatched: list[str] = []  # Arrays in which NaN is no fault.
+        self.sharing: dict[str, int] = {}  # How the ranks share the arrays at or below a path.
         self._in_place = in_place
         self._node_path: str | None = None
         self._depth = 0

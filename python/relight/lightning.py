@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _adapter
+from . import _abi, _adapter
 from ._lightning.fitting import Fitting
 
 # The same package has two names, and either's Trainer takes either's callbacks.
@@ -52,8 +52,14 @@ class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         # A Tuner's trial runs are over by now.
         first = next(each for each in trainer.callbacks if isinstance(each, RelightCallback))
-        if first is not self or trainer.fast_dev_run or not self._plan.claim(trainer.world_size):
+        if first is not self or trainer.fast_dev_run or not self._plan.claim():
             return
+        kinds = {cls.__name__ for cls in type(trainer.strategy).__mro__}
+        if trainer.world_size > 1 and ("DDPStrategy" not in kinds or "DeepSpeedStrategy" in kinds):
+            raise _abi.Error(
+                "on several ranks, Relight's callback supports DDP, and not "
+                f"{type(trainer.strategy).__name__}. For FSDP2, use relight.Run in a loop of your own."
+            )
         loop = trainer.fit_loop
         _adapter.require(loop, "Lightning 2.6 or one like it", "on_iteration_done", "setup_data")
 

@@ -49,16 +49,25 @@ class RelightCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
         self._run: Run | None = None
         self._takeover = contextlib.ExitStack()
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         trainer = _calling_trainer()
         _adapter.require(trainer, "Transformers 5.17 or one like it", "_run_epoch", *_SUMS)
         if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or args.n_gpu > 1:
             raise _abi.Error(
-                "Relight supports one GPU, without DeepSpeed or FSDP. Set CUDA_VISIBLE_DEVICES."
+                "Relight's callback supports one GPU or DDP, and not DeepSpeed, FSDP or DataParallel. "
+                "Use torchrun, or set CUDA_VISIBLE_DEVICES."
+            )
+        if (
+            args.world_size > 1
+            and type(given["train_dataloader"]).__name__ == "DataLoaderDispatcher"
+        ):
+            raise _abi.Error(
+                "Relight needs each rank to read its own batches. Give TrainingArguments "
+                'accelerator_config={"dispatch_batches": False}.'
             )
         if args.auto_find_batch_size:
             raise _abi.Error("Relight cannot follow auto_find_batch_size. Choose a batch size.")
-        if not self._plan.claim(args.world_size):
+        if not self._plan.claim():
             return
 
         # The Trainer's first epoch does them all.
@@ -117,6 +126,7 @@ class _Training:
         if trainer.accelerator.scaler is not None:
             run.track(scaler=trainer.accelerator.scaler)
         run.allow_non_finite("trainer/*")
+        run.rank_local("trainer/*")
 
     def run_epochs(self) -> None:
         trainer, place = self._trainer, self._place

@@ -13,7 +13,7 @@
 namespace relight {
 namespace {
 
-constexpr size_t kMaxDescriptors = 64;
+constexpr size_t kMaxDescriptors = 253;       // The kernel's limit.
 constexpr size_t kMaxMessageBytes = 200'000;  // About a socket's default buffer.
 
 struct Address {

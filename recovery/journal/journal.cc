@@ -9,11 +9,10 @@
 #include "absl/strings/str_cat.h"
 #include "base/unique_fd.h"
 #include "proto/json.h"
+#include "recovery/journal/reader.h"
 
 namespace relight {
 namespace {
-
-constexpr size_t kMaxLineBytes = 4 << 20;  // Above the longest command line.
 
 bool EndsMidLine(int fd) {
   struct stat info{};
@@ -26,34 +25,7 @@ bool EndsMidLine(int fd) {
 
 absl::Status ReadJournal(const std::string& run_dir,
                          absl::FunctionRef<void(const pb::Event&)> visit) {
-  const std::string path = absl::StrCat(run_dir, "/", kJournalName);
-  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!file.valid()) return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path));
-
-  std::string line;
-  const auto end_line = [&] {
-    pb::Event event;
-    if (!line.empty() && line.size() <= kMaxLineBytes && FromJson(line, event).ok() &&
-        event.body_case() != pb::Event::BODY_NOT_SET) {
-      visit(event);
-    }
-    line.clear();
-  };
-  std::string buffer(1 << 16, '\0');
-  while (true) {
-    const ssize_t size = TEMP_FAILURE_RETRY(read(file.get(), buffer.data(), buffer.size()));
-    if (size < 0) return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path));
-    if (size == 0) break;
-    for (std::string_view rest(buffer.data(), size); !rest.empty();) {
-      const size_t end = rest.find('\n');
-      if (line.size() <= kMaxLineBytes) line.append(rest.substr(0, end));
-      if (end == std::string_view::npos) break;
-      end_line();
-      rest.remove_prefix(end + 1);
-    }
-  }
-  end_line();
-  return absl::OkStatus();
+  return JournalReader(run_dir).Read(/*may_grow=*/false, visit);
 }
 
 absl::Status AppendToJournal(const std::string& run_dir, const pb::Event& event,

@@ -41,17 +41,18 @@ absl::StatusOr<pb::Injection> ParseInjection(const std::string_view text) {
   int64_t step = 0;
   int rank = 0;
   if (!absl::SimpleAtoi(step_and_rank.first, &step) || step < 0 ||
-      (absl::StrContains(place, ':') && !absl::SimpleAtoi(step_and_rank.second, &rank))) {
+      (absl::StrContains(place, ':') &&
+       (!absl::SimpleAtoi(step_and_rank.second, &rank) || rank < 0))) {
     return error("is not KIND@STEP, KIND@STEP! or KIND@STEP:RANK");
   }
   if (!absl::c_linear_search(kKinds, kind)) {
     return error("has no known kind; the kinds are ", absl::StrJoin(kKinds, ", "));
   }
-  if (rank != 0) return error("names rank ", rank, ", but a run has only rank 0");
 
   pb::Injection injection;
   injection.set_kind(std::string(kind));
   injection.set_step(step);
+  if (absl::StrContains(place, ':')) injection.set_rank(rank);
   injection.set_every_time(marked_last || marked_step);
   return injection;
 }

@@ -12,6 +12,6 @@ namespace relight {
 std::string StatusText(const RunStatus& status, absl::Time now);
 
 // One object. Every field is always there, and null where it is unknown.
-std::string StatusJson(const RunStatus& status);
+std::string StatusJson(const RunStatus& status, bool one_line = false);
 
 }  // namespace relight

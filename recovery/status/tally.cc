@@ -6,7 +6,7 @@
 namespace relight {
 
 void Tally::Add(const pb::Event& event) {
-  ++events_;
+  status_.timeline.Add(event);
   status_.updated_unix_ms = event.unix_ms();
   switch (event.body_case()) {
     case pb::Event::kStarted:
@@ -28,12 +28,19 @@ void Tally::Add(const pb::Event& event) {
       if (const int64_t total = event.progress().total_steps(); total > 0) {
         status_.total_steps = total;
       }
-      return;
+      return AddSnapshots(event);
     case pb::Event::kSaved:
-      if (!event.saved().has_id()) return;
-      saved_step_ = event.saved().id().step();
-      status_.step = std::max(status_.step, saved_step_);
-      save_error_.clear();
+      return AddSaved(event);
+    case pb::Event::kTiming:
+      if (const pb::Tier tier = event.timing().tier(); tier == pb::DEVICE || tier == pb::HOST) {
+        status_.tiers[tier].timing = event.timing();
+      }
+      return;
+    case pb::Event::kMetric:  // These come more often than Progress.
+      if (const Timeline::Attempt& attempt = status_.timeline.attempts().back();
+          attempt.steps && !attempt.ended) {
+        status_.step = std::max<std::optional<int64_t>>(status_.step, attempt.steps->last);
+      }
       return;
     case pb::Event::kSaveFailed:
       save_error_ = event.save_failed().error();
@@ -59,6 +66,8 @@ void Tally::BeginCommand() {
   status_.started.reset();
   status_.first_restored.reset();
   status_.ended.reset();
+  status_.tiers.erase(pb::DEVICE);
+  status_.tiers.erase(pb::HOST);
   injecting_ = recovering_ = false;
 }
 
@@ -78,7 +87,34 @@ void Tally::AddStarted(const pb::Event::Started& started) {
 void Tally::AddRestored(const pb::Event::Restored& restored) {
   status_.step = restored.id().step();
   if (!status_.first_restored) status_.first_restored = restored;
-  if (std::exchange(recovering_, false)) status_.faults.back().restored = restored;
+  if (!std::exchange(recovering_, false)) return;
+  status_.faults.back().restored = restored;
+  status_.faults.back().lost_steps = status_.timeline.lost_steps() - lost_before_fault_;
+}
+
+void Tally::AddSnapshots(const pb::Event& event) {
+  for (const auto& snapshot : event.progress().snapshots()) {
+    if (snapshot.tier() != pb::DEVICE && snapshot.tier() != pb::HOST) continue;
+    if (snapshot.age_ms() < 0 || snapshot.age_ms() > event.unix_ms()) continue;
+    TierStatus& tier = status_.tiers[snapshot.tier()];
+    tier.step = snapshot.step();
+    tier.unix_ms = event.unix_ms() - snapshot.age_ms();
+    tier.age_seconds = static_cast<double>(snapshot.age_ms()) / 1000;
+  }
+}
+
+void Tally::AddSaved(const pb::Event& event) {
+  const pb::Event::Saved& saved = event.saved();
+  if (!saved.has_id()) return;
+  saved_step_ = saved.id().step();
+  status_.step = std::max(status_.step, saved_step_);
+  save_error_.clear();
+  TierStatus& disk = status_.tiers[pb::DISK];
+  if (saved.bytes() > 0 || disk.step != saved_step_) disk.unix_ms = event.unix_ms();
+  disk.step = saved_step_;
+  if (saved.bytes() == 0) return;
+  disk.timing.emplace().set_bytes(saved.bytes());
+  disk.timing->set_seconds(saved.seconds());
 }
 
 void Tally::AddFailed(const pb::Event& event) {
@@ -87,6 +123,8 @@ void Tally::AddFailed(const pb::Event& event) {
   FaultRecord& record = status_.faults.emplace_back();
   record.failed = failed;
   record.unix_ms = event.unix_ms();
+  record.time = status_.timeline.now();
+  lost_before_fault_ = status_.timeline.lost_steps();
   record.injected = std::exchange(injecting_, false);
   recovering_ = failed.answer() != pb::Event::Failed::STOP;
   if (status_.step && failed.fault().step() >= 0) status_.step = failed.fault().step();

@@ -17,7 +17,6 @@ class Tally {
 
   void Add(const pb::Event& event);
 
-  int64_t events() const { return events_; }
   std::optional<int64_t> saved_step() const { return saved_step_; }
   // Why the last save failed; empty if it did not.
   const std::string& save_error() const { return save_error_; }
@@ -26,11 +25,13 @@ class Tally {
   void BeginCommand();
   void AddStarted(const pb::Event::Started& started);
   void AddRestored(const pb::Event::Restored& restored);
+  void AddSnapshots(const pb::Event& event);
+  void AddSaved(const pb::Event& event);
   void AddFailed(const pb::Event& event);
   void AddMirrored(const pb::Event& event);
 
   RunStatus& status_;
-  int64_t events_ = 0;
+  int64_t lost_before_fault_ = 0;
   bool injecting_ = false;
   bool recovering_ = false;  // The last fault has yet to be resumed from.
   std::optional<int64_t> saved_step_;

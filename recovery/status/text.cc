@@ -1,18 +1,19 @@
 #include <algorithm>
+#include <cmath>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "base/message.h"
-#include "recovery/classify/kinds.h"
 #include "recovery/status/render.h"
+#include "recovery/status/words.h"
 
 namespace relight {
 namespace {
 
 constexpr size_t kShown = 10;  // The newest so many of a list.
+constexpr size_t kLineBytes = 500;
+constexpr double kLongSilenceSeconds = 45;  // Steps are put on record every 15 s at least.
 
 std::string Ago(int64_t unix_ms, absl::Time now) {
   const absl::Duration age = std::max(now - absl::FromUnixMillis(unix_ms), absl::ZeroDuration());
@@ -28,23 +29,51 @@ std::string Steps(const std::vector<int64_t>& steps) {
                       absl::StrJoin(steps.end() - kShown, steps.end(), ", "));
 }
 
-std::string StateLine(const RunStatus& status) {
-  std::string name = absl::StrReplaceAll(StateName(status.state), {{"_", " "}});
-  switch (status.state) {
-    case RunState::kRunning:
-      return status.pid ? absl::StrCat(name, ", as process ", *status.pid, " on ", status.host)
-                        : name;
-    case RunState::kKilled:
-      return name + ": no process holds the run, and its journal has no end";
-    case RunState::kUnknown:
-      return name + ": there is no journal to tell";
-    case RunState::kFinished:
-      return name;
-    default:
-      const std::string_view message = status.ended->message();
-      return absl::StrCat(name, ", exit code ", status.ended->exit_code(),
-                          message.empty() ? "" : ": ", message.substr(0, message.find('\n')));
+std::string StepLine(const RunStatus& status) {
+  if (!status.total_steps) return absl::StrCat(*status.step);
+  const double share = static_cast<double>(*status.step) / static_cast<double>(*status.total_steps);
+  return absl::StrFormat("%d of %d (%.0f%%)", *status.step, *status.total_steps,
+                         std::floor(100 * share + 1e-9));
+}
+
+std::string SpeedLine(const RunStatus& status, absl::Time now) {
+  const std::string speed = SpeedWords(*status.steps_per_second);
+  if (status.state != RunState::kRunning) return speed + " on average";
+  const int64_t last = status.timeline.last_step_unix_ms().value_or(0);
+  const double silence = absl::ToDoubleSeconds(now - absl::FromUnixMillis(last));
+  const bool stalled = silence > kLongSilenceSeconds + 3 / *status.steps_per_second;
+  return stalled ? absl::StrCat(speed, ", but the last step was ", Ago(last, now)) : speed;
+}
+
+std::string MemoryLine(const TierStatus& tier) {
+  std::vector<std::string> parts;
+  if (tier.step && tier.age_seconds) {
+    parts.push_back(absl::StrCat("step ", *tier.step, ", ", TimeWords(*tier.age_seconds),
+                                 " old when last seen"));
   }
+  if (tier.timing) {
+    const int64_t every = tier.timing->every_steps();
+    parts.push_back(absl::StrCat(FormatBytes(tier.timing->bytes()),
+                                 every > 0 ? " every " + Counted(every, "step") : ""));
+  }
+  return absl::StrJoin(parts, "; ");
+}
+
+std::string CheckpointsLine(const RunStatus& status, absl::Time now) {
+  const auto disk = status.tiers.find(pb::DISK);
+  if (disk == status.tiers.end()) return "none";
+  const std::optional<int64_t>& written = disk->second.unix_ms;
+  return Steps(status.checkpoints) + (written ? "; the last written " + Ago(*written, now) : "");
+}
+
+std::string MachineLine(const MachineStatus& machine, absl::Time now) {
+  std::string text(StateName(machine.state));
+  if (!machine.host.empty()) absl::StrAppend(&text, " on ", machine.host);
+  if (machine.step) absl::StrAppend(&text, ", step ", *machine.step);
+  if (machine.updated_unix_ms) {
+    absl::StrAppend(&text, ", last event ", Ago(*machine.updated_unix_ms, now));
+  }
+  return text;
 }
 
 std::string MirrorLine(const MirrorStatus& mirror, absl::Time now) {
@@ -62,58 +91,55 @@ std::string MirrorLine(const MirrorStatus& mirror, absl::Time now) {
   return absl::StrCat(mirror.path, mirror.path.empty() ? "" : ": ", absl::StrJoin(parts, ", "));
 }
 
-std::string Recovery(const FaultRecord& record) {
-  if (!record.restored) {
-    return record.resumed_file.empty() ? "" : "; resumed from " + record.resumed_file;
-  }
-  const pb::Event::Restored& restored = *record.restored;
-  std::string text = "; started over";
-  if (restored.tier() != pb::NO_TIER) {
-    text = absl::StrCat("; resumed at step ", restored.id().step(), " from ",
-                        absl::AsciiStrToLower(pb::Tier_Name(restored.tier())));
-  }
-  if (restored.has_recovery_ms())
-    absl::StrAppendFormat(&text, " in %.0f ms", restored.recovery_ms());
-  return text;
+std::string FaultLine(const FaultRecord& record, absl::Time now) {
+  const std::string& kernel = record.failed.fault().kernel();
+  const std::string recovery = RecoveryWords(record);
+  return absl::StrCat(FaultWords(record), kernel.empty() ? "" : " in ",
+                      Clipped(kernel, kLineBytes / 2), ", ", Ago(record.unix_ms, now),
+                      recovery.empty() ? "" : "; ", recovery);
 }
 
-std::string FaultLine(const FaultRecord& record, absl::Time now) {
-  const pb::Fault& fault = record.failed.fault();
-  std::string text = KindName(fault.kind());
-  if (record.injected) text += " (injected)";
-  if (fault.step() >= 0) absl::StrAppend(&text, " at step ", fault.step());
-  if (!fault.kernel().empty()) absl::StrAppend(&text, " in ", fault.kernel());
-  return absl::StrCat(text, ", ", Ago(record.unix_ms, now), Recovery(record));
-}
+std::string Shown(std::string_view text) { return Printable(Clipped(text, kLineBytes)); }
 
 }  // namespace
 
 std::string StatusText(const RunStatus& status, absl::Time now) {
   std::string text;
   const auto row = [&](std::string_view label, const auto&... value) {
-    absl::StrAppendFormat(&text, "%-13s%s\n", label, Printable(absl::StrCat(value...)));
+    absl::StrAppendFormat(&text, "%-13s%s\n", label, Shown(absl::StrCat(value...)));
   };
-  row("state", StateLine(status));
+  row("state", StateWords(status));
   if (status.started && !status.started->command().empty()) {
     row("command", absl::StrJoin(status.started->command(), " "));
   }
   if (status.updated_unix_ms) row("last event", Ago(*status.updated_unix_ms, now));
   if (status.step) {
-    row("step", *status.step, status.total_steps ? absl::StrCat(" of ", *status.total_steps) : "");
-    row("checkpoints", status.checkpoints.empty() ? "none" : Steps(status.checkpoints));
+    row("step", StepLine(status));
+    if (status.steps_per_second) row("speed", SpeedLine(status, now));
+    if (status.seconds_left) row("time left", TimeWords(*status.seconds_left));
+    for (const auto& [tier, held] : status.tiers) {
+      if (tier != pb::DISK && status.state == RunState::kRunning) {
+        row(TierName(tier), MemoryLine(held));
+      }
+    }
+    row("checkpoints", CheckpointsLine(status, now));
   } else if (status.started && !status.started->options().checkpoints().empty()) {
     row("checkpoints", "the script's own, ", status.started->options().checkpoints());
   }
   if (status.mirror) row("mirror", MirrorLine(*status.mirror, now));
   if (!status.skipped_steps.empty()) row("skipped", Steps(status.skipped_steps));
+  for (const MachineStatus& machine : status.machines) {
+    row(absl::StrCat("machine ", machine.number), MachineLine(machine, now));
+  }
+  if (status.timeline.has_steps()) row("work lost", LossWords(status.timeline));
   row("restarts", status.restarts);
 
   const size_t hidden = status.faults.size() - std::min(status.faults.size(), kShown);
   row("faults", status.faults.size(), hidden > 0 ? ", of which the last are" : "");
   for (size_t i = hidden; i < status.faults.size(); ++i) {
-    absl::StrAppend(&text, "  ", Printable(FaultLine(status.faults[i], now)), "\n");
+    absl::StrAppend(&text, "  ", Shown(FaultLine(status.faults[i], now)), "\n");
     const std::string& error = status.faults[i].failed.fault().error();
-    if (!error.empty()) absl::StrAppend(&text, "    ", Printable(error), "\n");
+    if (!error.empty()) absl::StrAppend(&text, "    ", Shown(error), "\n");
   }
   return text;
 }

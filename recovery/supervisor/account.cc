@@ -29,6 +29,7 @@ std::string FormatTime(absl::Duration time) {
 
 std::string DescribeFault(const pb::Fault& fault) {
   std::string text = KindName(fault.kind());
+  if (fault.has_rank()) absl::StrAppend(&text, " on rank ", fault.rank());
   if (fault.step() >= 0) absl::StrAppend(&text, " at step ", fault.step());
   if (!fault.scope().empty()) absl::StrAppend(&text, " in '", fault.scope(), "'");
   absl::StrAppend(&text, ": ", fault.error());

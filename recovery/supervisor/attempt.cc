@@ -6,6 +6,7 @@
 #include <system_error>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
@@ -66,14 +67,15 @@ void Attempt::Watch() {
     LookForHang();
     PassStopOn();
     BoundWhatIsLeft();
+    EndRanksTogether();
     return worker_.gone() || StandbyCanTakeOverNow();
   });
   worker_.relay().Drain();
 }
 
 void Attempt::KeepLog() {
-  if (!parts_.run.is_open() || parts_.run.options().dir() == log_dir_) return;
-  log_dir_ = parts_.run.options().dir();
+  if (!parts_.run.is_open() || parts_.run.home() == log_dir_) return;
+  log_dir_ = parts_.run.home();
   log_path_ = NextLogPath(log_dir_);
   worker_.relay().LogTo(log_path_);
 }
@@ -98,7 +100,8 @@ void Attempt::LookForHang() {
 
 void Attempt::PassStopOn() {
   StopRequest& stop = parts_.around.stop;
-  if (const int signal = worker_.board().stop_signal; IsStopSignal(signal)) {
+  // Ranks tell each other, and their launcher signals them also when a peer has failed.
+  if (const int signal = worker_.board().stop_signal; IsStopSignal(signal) && !worker_.HasRanks()) {
     stop.Request(signal, SignalName(signal));  // It was sent to the worker alone.
   }
   if (stop.at_once() || !parts_.run.ownership().ok()) return worker_.KillAfter(kNow);
@@ -110,7 +113,7 @@ void Attempt::PassStopOn() {
   if (std::exchange(stop_passed_on_, true)) return;
 
   if (parts_.uses_library) {
-    worker_.board().stop_signal = stop.signal();
+    for (const auto& line : worker_.lines()) line->board().stop_signal = stop.signal();
     // The rest of the grace period is for writing the checkpoint.
     const absl::Duration saving = std::clamp(2 * parts_.library.saver().last_duration(),
                                              stop.grace() / 2, stop.grace() * 0.9);
@@ -130,6 +133,33 @@ void Attempt::BoundWhatIsLeft() {
 
   // The signal may have ended a wrapper script, around a program that has yet to save.
   if (parts_.uses_library && !worker_.connected()) worker_.KillAfter(kLinger);
+}
+
+void Attempt::EndRanksTogether() {
+  Machines& machines = parts_.machines;
+  if (const auto job = parts_.run.earlier().deserted_job) {
+    machines.AnnounceLoss(parts_.run.options().dir(), *job);
+  }
+  if (worker_.SpansMachines()) {
+    spans_machines_ = true;
+    for (const Line* line : worker_.Trainers()) {
+      if (const auto& restored = line->talk().restored) {
+        machines.Follow(parts_.run.options().dir(), restored->job_id());
+      }
+    }
+  }
+  // A notice on the job before this one matters only if it ends the run.
+  const std::optional<pb::FaultNotice>& notice = machines.notice();
+  if (notice && (spans_machines_ || notice->exit_code() != 0)) worker_.KillAfter(kNow);
+  if (!worker_.HasRanks()) return;
+
+  if (const std::optional<Fall> fall = worker_.FirstFall()) {
+    if (!setup_.diagnostic) return worker_.KillAfter(fall->patience);
+    if (!fall->line->connected()) worker_.KillAfter(kTimeToLeave);
+  } else if (absl::c_all_of(worker_.Trainers(),
+                            [](Line* one) { return one->talk().leaving.has_value(); })) {
+    worker_.KillAfter(kLinger);  // The launcher takes this for a failure, and may start them again.
+  }
 }
 
 bool Attempt::StandbyCanTakeOverNow() const {

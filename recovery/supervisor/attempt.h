@@ -30,6 +30,8 @@ class Attempt {
   const Setup& setup() const { return setup_; }
   Worker& worker() const { return worker_; }
   const std::optional<std::string>& hang() const { return hang_; }
+  // Whether it had a job that spans machines under way.
+  bool spans_machines() const { return spans_machines_; }
   bool timed_out() const { return timed_out_; }
   absl::Duration lifetime() const { return Since(started_ns_); }
   const std::string& log_path() const { return log_path_; }
@@ -39,6 +41,7 @@ class Attempt {
   void LookForHang();
   void PassStopOn();
   void BoundWhatIsLeft();
+  void EndRanksTogether();
   bool StandbyCanTakeOverNow() const;
 
   Parts& parts_;
@@ -49,6 +52,7 @@ class Attempt {
   std::string log_path_;
   std::optional<std::string> hang_;
   bool timed_out_ = false;
+  bool spans_machines_ = false;
   bool stop_passed_on_ = false;
 };
 

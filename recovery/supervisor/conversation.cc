@@ -1,7 +1,9 @@
 #include "recovery/supervisor/conversation.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "base/version.h"
@@ -14,12 +16,12 @@ using Body = pb::FromWorker;
 
 absl::Status OutOfTurn() { return ExitError(kExitUsage, "the library sent a request out of turn"); }
 
-void Deny(Worker& worker, const absl::Status& status) {
+void Deny(Line& line, const absl::Status& status) {
   pb::ToWorker reply;
   reply.mutable_denied()->set_exit_code(ExitCodeOf(status, kExitCouldNotSave));
   reply.mutable_denied()->set_message(ValidUtf8(status.message()));
-  worker.Send(reply);
-  Body::Refusal& refusal = worker.talk().refusal.emplace();
+  line.Send(reply);
+  Body::Refusal& refusal = line.talk().refusal.emplace();
   refusal.set_exit_code(reply.denied().exit_code());
   refusal.set_message(reply.denied().message());
 }
@@ -31,31 +33,43 @@ Conversation::Conversation(Surroundings& around, RunDirectory& run, Recorder& re
     : around_(around), run_(run), recorder_(recorder), library_(library) {}
 
 void Conversation::Serve(Worker& worker) {
-  while (std::optional<Worker::Message> message = worker.NextMessage()) {
-    const absl::Status status = Answer(worker, *message);
-    if (!status.ok() && !around_.stop.requested()) Deny(worker, status);
+  // An answer that waits lets more messages and lines in.
+  for (bool served = true; std::exchange(served, false);) {
+    for (size_t i = 0; i < worker.lines().size(); ++i) {
+      Line& line = *worker.lines()[i];
+      while (std::optional<Line::Message> message = line.NextMessage()) {
+        const absl::Status status = Answer(worker, line, *message);
+        if (!status.ok() && !around_.stop.requested()) Deny(line, status);
+        served = true;
+      }
+    }
   }
 }
 
-absl::Status Conversation::Answer(Worker& worker, Worker::Message& message) {
+absl::Status Conversation::Answer(Worker& worker, Line& line, Line::Message& message) {
   const Body& body = message.body;
-  Worker::Talk& talk = worker.talk();
+  Line::Talk& talk = line.talk();
   switch (body.body_case()) {
     case Body::kHello:
-      return Greet(worker, body.hello());
+      return Greet(worker, line, body.hello());
     case Body::kOpen:
-      return Open(worker, body.open());
+      return Open(worker, line, body.open());
     case Body::kResume:
-      return Resume(worker);
+      return Resume(worker, line, body.resume());
     case Body::kStartLineage:
-      return StartLineage(worker, body.start_lineage());
+      return StartLineage(line, body.start_lineage());
+    case Body::kReadHistory:
+      if (!talk.has_plan) return OutOfTurn();
+      RETURN_IF_ERROR(run_.ReloadHistory());
+      SendHistory(line);
+      break;
     case Body::kInjecting: {
       if (!talk.has_plan) return OutOfTurn();
       // Should the journal fail, this command still remembers.
       run_.RecordInjection(body.injecting()).IgnoreError();
       pb::ToWorker reply;
       reply.mutable_done();
-      worker.Send(reply);
+      line.Send(reply);
       break;
     }
     case Body::kFault:
@@ -68,13 +82,13 @@ absl::Status Conversation::Answer(Worker& worker, Worker::Message& message) {
       talk.leaving = body.leaving();
       break;
     default:
-      if (talk.has_plan) TakeNote(worker, message);  // A standby has no say in the run.
+      if (talk.has_plan) TakeNote(worker, line, message);  // A standby has no say in the run.
   }
   return absl::OkStatus();
 }
 
-absl::Status Conversation::Greet(Worker& worker, const Body::Hello& hello) {
-  worker.talk().greeted = true;
+absl::Status Conversation::Greet(const Worker& worker, Line& line, const Body::Hello& hello) {
+  line.talk().greeted = true;
   if (hello.protocol() != kProtocolVersion) {
     return ExitError(
         kExitEnvironment,
@@ -82,59 +96,86 @@ absl::Status Conversation::Greet(Worker& worker, const Body::Hello& hello) {
                      kVersion, " speaks ", kProtocolVersion, ". Use both from one release."));
   }
   pb::ToWorker reply;
-  reply.mutable_welcome()->set_launch(worker.number());
+  reply.mutable_welcome()->set_launch(line.number());
   reply.mutable_welcome()->set_standby(worker.is_standby());
-  worker.Send(reply, {worker.board_fd()});
+  line.Send(reply, {line.board_fd()});
   return absl::OkStatus();
 }
 
-absl::Status Conversation::Open(Worker& worker, const Body::Open& open) {
+absl::Status Conversation::Open(const Worker& worker, Line& line, const Body::Open& open) {
   Settings settings(open.settings().begin(), open.settings().end());
   if (!open.dir().empty()) settings["dir"] = open.dir();
+  run_.AllowMachines(open.most_machines());
   RETURN_IF_ERROR(run_.Configure(settings));
   RETURN_IF_ERROR(run_.OpenDefault());
-  worker.talk().refusal.reset();  // The program got over it.
+  line.talk().refusal.reset();  // The program got over it.
   pb::ToWorker reply;
   *reply.mutable_opened()->mutable_options() = run_.options();
+  reply.mutable_opened()->set_machine(run_.machine());
   // A standby will resume from what the worker saves meanwhile.
   reply.mutable_opened()->set_has_state(worker.is_standby() || library_.has_state());
-  worker.Send(reply);
+  line.Send(reply);
   return absl::OkStatus();
 }
 
-absl::Status Conversation::Resume(Worker& worker) {
-  if (!run_.is_open()) return OutOfTurn();
+absl::Status Conversation::Resume(const Worker& worker, Line& line, const Body::Resume& resume) {
+  const int ranks = std::max(resume.ranks(), 1);
+  if (!run_.is_open() || resume.rank() < 0 || resume.rank() >= ranks) return OutOfTurn();
+  if (ranks == 1) RETURN_IF_ERROR(run_.first_machines_lock());
+  // A rank that has just fallen must stay to be blamed.
+  const bool job_is_over = !worker.FirstFall();
+  for (Line* other : worker.Trainers()) {
+    if (other == &line) continue;
+    if (!other->connected()) {
+      if (job_is_over) other->ForgetTraining();
+    } else if (other->talk().ranks != ranks || other->talk().rank == resume.rank()) {
+      return ExitError(kExitUsage,
+                       "another process of the command trains in this run already. For the ranks "
+                       "of one job, each must give Relight its collective.");
+    }
+  }
   RETURN_IF_ERROR(run_.Settle());
-  worker.talk().awaits_plan = true;
-  if (!worker.is_standby()) library_.SendPlan(worker);
+  if (worker.Trainers().empty()) library_.saver().CommitParts();
+  line.talk().rank = resume.rank();
+  line.talk().ranks = ranks;
+  line.talk().awaits_plan = true;
+  if (ranks > 1) {  // Of an earlier run in this process, or on this line.
+    line.talk().restored.reset();
+    line.talk().finished = false;
+  }
+  if (!worker.is_standby()) library_.SendPlan(line);
   return absl::OkStatus();
 }
 
-absl::Status Conversation::StartLineage(Worker& worker, const Body::StartLineage& start) {
-  if (!worker.talk().has_plan || start.step() < 0) return OutOfTurn();
+absl::Status Conversation::StartLineage(Line& line, const Body::StartLineage& start) {
+  if (!line.talk().has_plan || start.step() < 0 || run_.machine() != 0) return OutOfTurn();
   pb::Fork fork;
   fork.set_step(start.step());
   fork.set_reason(start.reason());
   RETURN_IF_ERROR(library_.StartLineage(fork));
-  pb::ToWorker reply;
-  *reply.mutable_forked()->mutable_history() = run_.history();
-  worker.Send(reply);
+  SendHistory(line);
   return absl::OkStatus();
 }
 
-void Conversation::TakeNote(Worker& worker, Worker::Message& message) {
+void Conversation::SendHistory(const Line& line) {
+  pb::ToWorker reply;
+  *reply.mutable_forked()->mutable_history() = run_.history();
+  line.Send(reply);
+}
+
+void Conversation::TakeNote(const Worker& worker, Line& line, Line::Message& message) {
   const Body& body = message.body;
-  Worker::Talk& talk = worker.talk();
-  pb::Event event;
+  Line::Talk& talk = line.talk();
   switch (body.body_case()) {
     case Body::kRestored:
       if (body.restored().id().step() < 0 || !pb::Tier_IsValid(body.restored().tier())) return;
       talk.restored = body.restored();
       talk.finished = body.restored().finished();
       talk.refusal.reset();
-      return library_.NoteRestored(body.restored());
+      return library_.NoteRestored(line);
     case Body::kHoldSlot:
-      if (const auto held = library_.slots().Hold(body.hold_slot(), std::move(message.descriptors));
+      if (const auto held =
+              library_.slots().Hold(body.hold_slot(), talk.rank, std::move(message.descriptors));
           !held.ok()) {
         around_.console.Say("a snapshot slot will not outlive the worker: ", held.message());
       }
@@ -148,24 +189,35 @@ void Conversation::TakeNote(Worker& worker, Worker::Message& message) {
       return;
     case Body::kFinished:
       talk.finished = true;
-      return library_.saver().StartLanding();
+      if (absl::c_all_of(worker.Trainers(), [](Line* one) { return one->talk().finished; })) {
+        library_.saver().NoteFinished();
+      }
+      return;
     case Body::kStandbyRoom:
       talk.standby_room = body.standby_room();
       return;
     case Body::kMetric:
-      event.mutable_metric()->set_name(body.metric().name());
-      event.mutable_metric()->set_value(body.metric().value());
-      event.mutable_metric()->set_step(body.metric().step());
-      return recorder_.Record(std::move(event));
     case Body::kTiming:
-      event.mutable_timing()->set_tier(body.timing().tier());
-      event.mutable_timing()->set_bytes(body.timing().bytes());
-      event.mutable_timing()->set_seconds(body.timing().seconds());
-      event.mutable_timing()->set_every_steps(body.timing().every_steps());
-      return recorder_.Record(std::move(event));
+      if (!worker.HasRanks() || worker.Trainers().front() == &line) RecordMeasurement(body);
+      return;
     default:
       return;
   }
+}
+
+void Conversation::RecordMeasurement(const Body& body) {
+  pb::Event event;
+  if (body.has_metric()) {
+    event.mutable_metric()->set_name(body.metric().name());
+    event.mutable_metric()->set_value(body.metric().value());
+    event.mutable_metric()->set_step(body.metric().step());
+  } else {
+    event.mutable_timing()->set_tier(body.timing().tier());
+    event.mutable_timing()->set_bytes(body.timing().bytes());
+    event.mutable_timing()->set_seconds(body.timing().seconds());
+    event.mutable_timing()->set_every_steps(body.timing().every_steps());
+  }
+  recorder_.Record(std::move(event));
 }
 
 }  // namespace relight

@@ -13,12 +13,14 @@ class Conversation {
   void Serve(Worker& worker);
 
  private:
-  absl::Status Answer(Worker& worker, Worker::Message& message);
-  absl::Status Greet(Worker& worker, const pb::FromWorker::Hello& hello);
-  absl::Status Open(Worker& worker, const pb::FromWorker::Open& open);
-  absl::Status Resume(Worker& worker);
-  absl::Status StartLineage(Worker& worker, const pb::FromWorker::StartLineage& start);
-  void TakeNote(Worker& worker, Worker::Message& message);
+  absl::Status Answer(Worker& worker, Line& line, Line::Message& message);
+  absl::Status Greet(const Worker& worker, Line& line, const pb::FromWorker::Hello& hello);
+  absl::Status Open(const Worker& worker, Line& line, const pb::FromWorker::Open& open);
+  absl::Status Resume(const Worker& worker, Line& line, const pb::FromWorker::Resume& resume);
+  absl::Status StartLineage(Line& line, const pb::FromWorker::StartLineage& start);
+  void SendHistory(const Line& line);
+  void TakeNote(const Worker& worker, Line& line, Line::Message& message);
+  void RecordMeasurement(const pb::FromWorker& body);
 
   Surroundings& around_;
   RunDirectory& run_;

@@ -53,7 +53,7 @@ Launch Crew::LaunchFor(std::vector<std::string> command, int attempt, bool uses_
 }
 
 absl::Status Crew::StartWorker(const Launch& launch) {
-  ASSIGN_OR_RETURN(auto worker, Worker::Start(around_, launch, ++launches_, /*standby=*/false));
+  ASSIGN_OR_RETURN(auto worker, Worker::Start(around_, launch, connections_, /*standby=*/false));
   Retire(std::exchange(worker_, std::move(worker)));
   return absl::OkStatus();
 }
@@ -81,7 +81,7 @@ void Crew::TendStandby(int next_attempt) {
   std::string obstacle = room->obstacle();
   if (obstacle.empty() && standby_ == nullptr) {
     auto standby = Worker::Start(around_, LaunchFor(invocation_.command, next_attempt, true),
-                                 ++launches_, /*standby=*/true);
+                                 connections_, /*standby=*/true);
     obstacle = standby.status().message();
     if (standby.ok()) standby_ = *std::move(standby);
   }

@@ -43,7 +43,7 @@ class Crew {
   Surroundings& around_;
   const Invocation& invocation_;
   RunDirectory& run_;
-  uint32_t launches_ = 0;
+  uint32_t connections_ = 0;
   std::unique_ptr<Worker> worker_;
   std::unique_ptr<Worker> standby_;
   std::vector<std::unique_ptr<Worker>> retired_;

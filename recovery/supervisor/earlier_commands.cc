@@ -7,6 +7,8 @@ namespace relight {
 EarlierCommands EarlierCommands::Read(const std::string& dir) {
   EarlierCommands earlier;
   ReadJournal(dir, [&](const pb::Event& event) {
+    if (event.restored().has_job_id()) earlier.deserted_job = event.restored().job_id();
+    if (event.has_failed() || event.has_ended()) earlier.deserted_job.reset();
     if (event.has_started()) {
       const pb::Options& options = event.started().options();
       earlier.last = event.started();
@@ -24,7 +26,7 @@ EarlierCommands EarlierCommands::Read(const std::string& dir) {
     } else if (event.has_saved() && event.saved().has_id()) {
       earlier.saved_step = event.saved().id().step();
     } else if (event.has_injected()) {
-      earlier.fired_injections.emplace(event.injected().kind(), event.injected().step());
+      earlier.fired_injections.insert(KeyOf(event.injected()));
     }
   }).IgnoreError();
   return earlier;

@@ -5,22 +5,33 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <utility>
+#include <tuple>
 
 #include "proto/journal/journal.pb.h"
 
 namespace relight {
+
+// An injection's kind, its step, and the rank that it names or -1.
+using InjectionKey = std::tuple<std::string, int64_t, int>;
+
+template <typename Injection>
+InjectionKey KeyOf(const Injection& injection) {
+  return {injection.kind(), injection.step(), injection.has_rank() ? injection.rank() : -1};
+}
 
 struct EarlierCommands {
   static EarlierCommands Read(const std::string& dir);
 
   std::optional<pb::Event::Started> last;
   std::optional<int64_t> saved_step;
-  std::multiset<std::pair<std::string, int64_t>> fired_injections;
+  std::multiset<InjectionKey> fired_injections;
 
   // What the last one had carried out when it was stopped or killed.
   bool fresh = false;
   std::optional<int64_t> resume_step;
+
+  // The job of several machines that it was killed in the middle of.
+  std::optional<uint64_t> deserted_job;
 };
 
 }  // namespace relight

@@ -1,10 +1,11 @@
 #include "recovery/supervisor/ending.h"
 
 #include <algorithm>
-#include <utility>
 
+#include "absl/strings/strip.h"
 #include "base/exit_code.h"
 #include "proto/json.h"
+#include "recovery/status/summary.h"
 
 namespace relight {
 namespace {
@@ -43,6 +44,13 @@ void Land(Parts& parts, Ending& ending) {
   }
 }
 
+void Summarize(Parts& parts, const Ended& ended) {
+  const std::string& dir = parts.run.options().dir();
+  const std::string shown(absl::StripPrefix(dir, parts.invocation.working_dir + "/"));
+  const std::string summary = ClosingSummary(parts.run.home(), ShellWords({shown}), ended);
+  if (!summary.empty()) parts.around.console.Say(summary);
+}
+
 }  // namespace
 
 Ending Ending::Stopped(const StopRequest& stop) {
@@ -68,20 +76,21 @@ int Conclude(Parts& parts, Ending ending) {
     around.console.Say(ending.message);
   }
 
+  pb::Event event;
+  Ended& ended = *event.mutable_ended();
   if (ours) {
     if (!around.stop.at_once() && worker != nullptr) {
       parts.mirrorer.Finish(parts.uses_library, TimeForChores(around.stop));
     }
-    pb::Event event;
-    Ended& ended = *event.mutable_ended();
     ended.set_state(ending.state);
     ended.set_exit_code(ending.exit_code);
     if (const auto saved = parts.library.saver().on_disk()) ended.set_step(saved->step());
     ended.set_message(ValidUtf8(ending.message));
-    parts.recorder.Record(std::move(event));
+    parts.recorder.Record(event);
   }
   if (ending.call_doctor) parts.examiner.ShowDoctorsFindings();
   parts.recorder.Finish(around.stop.requested() ? TimeForChores(around.stop) : kHookLimit);
+  if (ours && parts.run.is_open() && !around.stop.at_once()) Summarize(parts, ended);
   if (!ending.last_words.empty()) around.console.Say(ending.last_words);
 
   // A slow reader gets all of the output, unless the run is told to stop.

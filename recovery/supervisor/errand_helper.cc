@@ -9,6 +9,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/mirror.h"
+#include "checkpoint/store/parts.h"
 #include "checkpoint/store/store.h"
 #include "proto/errand/errand.pb.h"
 #include "recovery/diagnosis/diagnosis.h"
@@ -41,10 +42,24 @@ void ListKeptSteps(const pb::SaveJob& job, pb::ErrandReply& reply) {
   reply.mutable_kept_steps()->Add(steps.begin(), steps.end());
 }
 
+absl::Status PrepareToFollow(const pb::ErrandRequest::Prepare& request,
+                             pb::ErrandReply::Prepared& prepared) {
+  FileSystem& fs = RealFileSystem();
+  const pb::Options& options = request.options();
+  if (request.load_history()) {
+    ASSIGN_OR_RETURN(*prepared.mutable_history(), ReadHistory(fs, options.dir(), options.mirror()));
+  }
+  // The first machine may be setting the old state aside, and reports what is wrong with it.
+  prepared.set_has_state(!options.fresh() &&
+                         HasState(fs, options.dir(), options.mirror()).value_or(true));
+  return absl::OkStatus();
+}
+
 absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply& reply) {
   FileSystem& fs = RealFileSystem();
   const pb::Options& options = request.options();
   pb::ErrandReply::Prepared& prepared = *reply.mutable_prepared();
+  if (request.read_only()) return PrepareToFollow(request, prepared);
   if (options.fresh()) {
     ASSIGN_OR_RETURN(*prepared.mutable_set_aside(), SetAside(fs, options.dir(), options.mirror()));
     if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
@@ -57,6 +72,10 @@ absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply&
   if (!request.load_history()) return absl::OkStatus();
 
   ASSIGN_OR_RETURN(*prepared.mutable_history(), LoadHistory(fs, options.dir(), options.mirror()));
+  // The last committer may have died with every rank's part written.
+  if (const auto left = CommitParts(fs, options.dir(), prepared.history()); !left.ok()) {
+    reply.add_notes(absl::StrCat("cannot commit an earlier save: ", left.status().message()));
+  }
   if (options.checkpoints().empty() || options.mirror().empty() || options.fresh()) {
     return absl::OkStatus();
   }

@@ -25,9 +25,14 @@ std::optional<absl::Duration> UsersTimeout(const pb::Options& options) {
 Pace PaceOf(const Worker& worker) {
   const Board& board = worker.board();
   Pace pace;
+  bool in_step = true;
   pace.suspended = board.hang_timeout_suspensions > 0;
+  for (const Line* rank : worker.Trainers()) {  // One may be waiting for another.
+    pace.suspended |= rank->board().hang_timeout_suspensions > 0;
+    in_step &= rank->board().phase == Board::kInStep;
+  }
   if (const std::optional<int64_t> done = worker.StepsDone()) {
-    pace.place = board.phase == Board::kInStep ? Pace::kInStep : Pace::kElsewhere;
+    pace.place = in_step ? Pace::kInStep : Pace::kElsewhere;
     pace.steps_done = *done - worker.talk().restored->id().step();
     pace.longest_gap = absl::Nanoseconds(board.longest_gap_ns.load());
   }

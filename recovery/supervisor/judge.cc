@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "base/message.h"
 #include "proto/json.h"
@@ -12,7 +13,7 @@ namespace {
 constexpr size_t kMaxTextBytes = 1000;
 constexpr absl::Duration kOldestCredibleReport = absl::Minutes(1);
 
-std::string Line(std::string_view text) {
+std::string OneLine(std::string_view text) {
   return ValidUtf8(Printable(text.substr(0, kMaxTextBytes)));
 }
 
@@ -25,9 +26,14 @@ Verdict Plain(pb::FailureKind kind, std::string evidence) {
   return {kind, std::move(evidence), ""};
 }
 
+bool IsTimeout(std::string_view evidence) {
+  return absl::StrContainsIgnoreCase(evidence, "timeout") ||
+         absl::StrContainsIgnoreCase(evidence, "timed out");
+}
+
 Verdict FromExit(const Worker& worker, const std::optional<std::string>& hang) {
   const LogClassifier& output = worker.output();
-  const Exit exit = worker.exit().value_or(Exit{128 + SIGKILL, SIGKILL, ""});
+  const Exit exit = worker.Outcome().value_or(Exit{128 + SIGKILL, SIGKILL, ""});
   const int signal = FatalSignal(exit);
   if (!exit.start_error.empty()) return Plain(pb::USER_ERROR, exit.start_error);
   if ((hang || signal == SIGKILL) && output.SawStickyError()) return output.ExplainFailure();
@@ -38,13 +44,15 @@ Verdict FromExit(const Worker& worker, const std::optional<std::string>& hang) {
                ? Plain(pb::HOST_OOM, "the kernel's out-of-memory killer ended it")
                : Plain(pb::KILLED, "it was killed by SIGKILL");
   }
+  const bool fell_first = worker.FirstFall().has_value();
   if (IsCrash(signal) || hidden) {
     // Frameworks abort over errors that they have just printed.
     Verdict verdict = output.Explain();
     if (verdict.kind != pb::NO_FAILURE && verdict.kind != pb::USER_ERROR &&
-        verdict.kind != pb::CRASH) {
+        verdict.kind != pb::CRASH && !(fell_first && verdict.kind == pb::COMMUNICATION)) {
       return verdict;
     }
+    if (fell_first) return Plain(pb::CRASH, "it crashed or was killed");
     if (hidden) {
       return Plain(pb::CRASH,
                    absl::StrCat("the trainer crashed or was killed behind a wrapper, which ",
@@ -53,6 +61,11 @@ Verdict FromExit(const Worker& worker, const std::optional<std::string>& hang) {
     return Plain(pb::CRASH, absl::StrCat("it was killed by ", SignalName(signal)));
   }
   Verdict verdict = output.ExplainFailure();
+  // The first to fall of all the ranks has lost no peer. Those words are the others'.
+  if (verdict.kind == pb::COMMUNICATION && fell_first && !worker.SpansMachines() &&
+      !IsTimeout(verdict.evidence)) {
+    verdict = Plain(pb::USER_ERROR, "");
+  }
   if (verdict.evidence.empty()) verdict.evidence = absl::StrCat("it ", exit.Describe());
   return verdict;
 }
@@ -70,13 +83,15 @@ pb::Fault Judge(const Worker& worker, const std::optional<std::string>& hang) {
   pb::Fault fault;
   fault.set_step(worker.StepsDone().value_or(-1));
   fault.set_seen_monotonic_ns(worker.exit() ? worker.exit_ns() : now);
+  const std::optional<Fall> fall = worker.FirstFall();
+  if (fall && !fall->line->connected()) fault.set_seen_monotonic_ns(fall->line->closed_ns());
   if (const std::optional<pb::Fault>& told = worker.talk().fault) {
     const bool known = pb::FailureKind_IsValid(told->kind()) && told->kind() != pb::NO_FAILURE;
     fault.set_kind(known ? told->kind() : pb::CRASH);
-    fault.set_error(Line(told->error()));
-    fault.set_scope(Line(told->scope()));
-    fault.set_noticed_by(Line(told->noticed_by()));
-    fault.set_advice(Line(told->advice()));
+    fault.set_error(OneLine(told->error()));
+    fault.set_scope(OneLine(told->scope()));
+    fault.set_noticed_by(OneLine(told->noticed_by()));
+    fault.set_advice(OneLine(told->advice()));
     if (fault.step() >= 0 && told->step() >= 0 && told->step() - 1 <= worker.board().host_step) {
       fault.set_step(told->step());
     }
@@ -87,10 +102,11 @@ pb::Fault Judge(const Worker& worker, const std::optional<std::string>& hang) {
   } else {
     const Verdict verdict = FromExit(worker, hang);
     fault.set_kind(verdict.kind);
-    fault.set_error(Line(absl::StripPrefix(verdict.evidence, "relight: ")));
+    fault.set_error(OneLine(absl::StripPrefix(verdict.evidence, "relight: ")));
     fault.set_advice(verdict.advice);
-    fault.set_scope(Line(ActiveScopes(worker.board())));
+    fault.set_scope(OneLine(ActiveScopes(worker.board())));
   }
+  if (fall && fault.kind() != pb::COMMUNICATION) fault.set_rank(fall->line->talk().rank);
   if (fault.advice().empty()) fault.set_advice(std::string(AdviceFor(fault.kind())));
   return fault;
 }

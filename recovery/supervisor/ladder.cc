@@ -1,6 +1,7 @@
 #include "recovery/supervisor/ladder.h"
 
 #include <algorithm>
+#include <csignal>
 #include <limits>
 #include <utility>
 
@@ -23,6 +24,7 @@ using Leaving = pb::FromWorker::Leaving;
 constexpr absl::Duration kRerunBaseLimit = absl::Minutes(5);
 constexpr int kRerunSlowdown = 10;
 constexpr absl::Duration kFetchLimit = absl::Hours(6);
+constexpr size_t kMaxNoticeText = 4000;
 
 bool Left(const Worker& worker, Leaving::Reason reason) {
   return worker.talk().leaving && worker.talk().leaving->reason() == reason;
@@ -30,9 +32,9 @@ bool Left(const Worker& worker, Leaving::Reason reason) {
 
 bool ExitedWell(const Attempt& attempt) {
   const Worker& worker = attempt.worker();
-  const Worker::Talk& talk = worker.talk();
+  const Line::Talk& talk = worker.talk();
   const bool hidden_refusal = worker.BehindWrapper() && talk.refusal && !talk.restored;
-  return worker.exit() && worker.exit()->code == 0 && !talk.fault && !talk.leaving &&
+  return worker.exit() && worker.Outcome()->code == 0 && !talk.fault && !talk.leaving &&
          !worker.Vanished() && !hidden_refusal;
 }
 
@@ -47,11 +49,17 @@ void WarnIfCutShort(const Worker& worker, Console& console) {
 
 bool Refused(const Attempt& attempt) {
   const Worker& worker = attempt.worker();
-  const Worker::Talk& talk = worker.talk();
+  const Line::Talk& talk = worker.talk();
   if (!talk.refusal || talk.fault || attempt.hang()) return false;
   // A trainer may have caught the error, and crashed much later.
-  if (talk.restored) return worker.exit() && FatalSignal(*worker.exit()) == 0;
+  if (talk.restored)
+    return worker.exit() && FatalSignal(*worker.Outcome()) == 0 &&
+           !(worker.HasRanks() && worker.Vanished());
   return !attempt.setup().from_standby;
+}
+
+bool CannotRejoin(const Parts& parts, const Attempt& attempt) {
+  return parts.invocation.uses_library && attempt.worker().HasRanks() && RunsInsideRank();
 }
 
 Failed::Answer AnswerFor(Decision::Action action) {
@@ -76,6 +84,18 @@ Ladder::Ladder(Parts& parts, ScriptRun script) : parts_(parts), script_(std::mov
 }
 
 Ending Ladder::Climb() {
+  Ending ending = TryUntilTheEnd();
+  if (ending.exit_code != 0) {
+    pb::FaultNotice notice;
+    if (next_ >= Decision::kPassOn) *notice.mutable_fault() = fault_;
+    notice.set_exit_code(ending.exit_code);
+    notice.set_message(ValidUtf8(ending.message.substr(0, kMaxNoticeText)));
+    parts_.machines.Announce(notice);
+  }
+  return ending;
+}
+
+Ending Ladder::TryUntilTheEnd() {
   const StopRequest& stop = parts_.around.stop;
   while (!stop.requested()) {
     const absl::StatusOr<Attempt::Setup> setup = StartAttempt();
@@ -85,6 +105,7 @@ Ending Ladder::Climb() {
     const bool did_new_step = parts_.library.EndAttempt();
     const bool progressed = parts_.uses_library ? did_new_step : script_.EndAttempt();
     if (auto ending = EndedOnPurpose(attempt)) return *std::move(ending);
+    if (auto ending = EndedElsewhere()) return *std::move(ending);
 
     // Whatever kept a standby from resuming, a new process may manage.
     if (setup->from_standby && !attempt.worker().talk().restored) {
@@ -149,7 +170,7 @@ LibraryRun::Terms Ladder::TermsFor(bool diagnostic) const {
 std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
   StopRequest& stop = parts_.around.stop;
   const Worker& worker = attempt.worker();
-  const Worker::Talk& talk = worker.talk();
+  const Line::Talk& talk = worker.talk();
   if (!parts_.run.ownership().ok()) return Ending::Failed(parts_.run.ownership());
   if (Left(worker, Leaving::STOPPED)) {
     const int signal = talk.leaving->signal();
@@ -180,6 +201,48 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
   return std::nullopt;
 }
 
+std::optional<Ending> Ladder::EndedElsewhere() {
+  const std::optional<pb::FaultNotice>& notice = parts_.machines.Ask(/*lost_peer=*/false);
+  if (!notice || notice->exit_code() <= 0 || notice->exit_code() > 255) return std::nullopt;
+  const int code = notice->exit_code();
+  if (!notice->has_fault() && (code == kExitStopped || code == kExitInterrupted)) {
+    parts_.around.stop.Request(code == kExitStopped ? SIGTERM : SIGINT, "another machine");
+    return Ending::Stopped(parts_.around.stop);
+  }
+  if (notice->has_fault()) parts_.around.console.Say(DescribeFault(notice->fault()));
+  return Ending{code == kExitGaveUp ? Ended::GAVE_UP : Ended::FAILED, code,
+                absl::StrCat("another machine ended the run: ", notice->message())};
+}
+
+void Ladder::CompareNotes(const Attempt& attempt, Setback& setback) {
+  const bool lost_peer = fault_.kind() == pb::COMMUNICATION;
+  const std::optional<pb::FaultNotice>& notice = parts_.machines.Ask(lost_peer);
+  if (!notice || !notice->has_fault()) return;
+  const bool knows_better =
+      attempt.worker().talk().fault || notice->fault().kind() == pb::COMMUNICATION;
+  if (knows_better && !lost_peer && fault_.has_rank()) return;
+  const int64_t seen_ns = fault_.seen_monotonic_ns();  // Its clock is not ours.
+  fault_ = notice->fault();
+  fault_.set_seen_monotonic_ns(seen_ns);
+  if (notice->has_progressed()) setback.progressed = notice->progressed();
+}
+
+Decision Ladder::DecideOn(const Attempt& attempt, Setback setback) const {
+  const pb::Options& options = parts_.run.options();
+  if (options.diagnose()) return Decision();
+  PolicyLimits limits;
+  limits.may_restart = parts_.MayRestart();
+  if (options.has_max_restarts()) limits.max_restarts = options.max_restarts();
+  limits.skips_left = parts_.library.skips_left();
+  if (CannotRejoin(parts_, attempt)) limits.max_restarts = 0;
+  Decision decision = Decide(limits, policy_, setback);
+  // Machines could not be sure to begin a diagnostic rerun together.
+  if (decision.action == Decision::kDiagnose && parts_.machines.following()) {
+    decision.action = Decision::kGiveUp;
+  }
+  return decision;
+}
+
 Setback Ladder::Assess(Attempt& attempt, bool progressed) {
   const Worker& worker = attempt.worker();
   Console& console = parts_.around.console;
@@ -195,6 +258,7 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
   }
 
   const pb::Fault earlier = std::exchange(fault_, Judge(worker, attempt.hang()));
+  if (attempt.spans_machines()) CompareNotes(attempt, setback);
   lifetime_ = attempt.lifetime();
   after_loop_ = worker.talk().finished;
   if (worker.talk().restored) resumed_step_ = worker.talk().restored->id().step();
@@ -244,7 +308,7 @@ bool Ladder::FetchEarlierCopy() {
 }
 
 std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
-  const std::optional<Exit>& exit = attempt.worker().exit();
+  const std::optional<Exit> exit = attempt.worker().Outcome();
   if (exit && !exit->start_error.empty())
     return Ending{Ended::FAILED, exit->code, exit->start_error};
   if (!parts_.run.is_open() && !parts_.invocation.uses_library) {
@@ -257,19 +321,21 @@ std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
   attempts_without_progress_ = progressed && !setback.doubtful ? 1 : attempts_without_progress_ + 1;
   if (setback.kind == pb::HANG && !progressed) parts_.hang_watch.BeMorePatient();
 
-  const pb::Options& options = parts_.run.options();
-  PolicyLimits limits;
-  limits.may_restart = parts_.MayRestart();
-  if (options.has_max_restarts()) limits.max_restarts = options.max_restarts();
-  limits.skips_left = parts_.library.skips_left();
-  const Decision decision = options.diagnose() ? Decision() : Decide(limits, policy_, setback);
+  if (auto ending = EndedElsewhere()) return ending;
+  const Decision decision = DecideOn(attempt, setback);
   policy_ = decision.state;
   next_ = decision.action;
   if (setback.kind != pb::NO_FAILURE) {
     parts_.library.NoteFault(fault_.seen_monotonic_ns());
     RecordFailure(attempt, decision);
   }
-  if (!decision.ends_run()) return PrepareRetry(decision, setback.kind);
+  if (!decision.ends_run()) {
+    pb::FaultNotice notice;
+    *notice.mutable_fault() = fault_;
+    notice.set_progressed(setback.progressed);
+    if (attempt.spans_machines()) parts_.machines.Announce(notice);
+    return PrepareRetry(decision, setback.kind);
+  }
   // An earlier copy that did not help must not cost the script its newest checkpoint.
   if (setback.kind == pb::USER_ERROR) {
     if (const absl::Status undone = script_.UndoReplacement(); !undone.ok()) {
@@ -311,10 +377,15 @@ std::optional<Ending> Ladder::PrepareRetry(const Decision& decision, pb::Failure
 Ending Ladder::EndingFor(const Attempt& attempt, const Decision& decision) const {
   const pb::Options& options = parts_.run.options();
   if (options.diagnose()) return {Ended::FAILED, kExitGaveUp, fault_.advice()};
+  if (decision.action == Decision::kOutOfRestarts && CannotRejoin(parts_, attempt)) {
+    return {Ended::GAVE_UP, kExitGaveUp,
+            "a rank cannot be restarted from inside its launcher. The same command continues the "
+            "run; with `relight run --` before the launcher, it would go on by itself."};
+  }
   Ending ending{Ended::FAILED, kExitGaveUp,
                 absl::StrCat(DescribeEnd(decision, fault_, attempts_without_progress_), "\n",
                              fault_.advice())};
-  const std::optional<Exit>& exit = attempt.worker().exit();
+  const std::optional<Exit> exit = attempt.worker().Outcome();
   switch (decision.action) {
     case Decision::kPassOn:
       if (exit && exit->code != 0 && !attempt.hang()) ending.exit_code = exit->code;

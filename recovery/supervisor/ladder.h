@@ -17,15 +17,20 @@ class Ladder {
   Ending Climb();
 
  private:
+  Ending TryUntilTheEnd();
   absl::StatusOr<Attempt::Setup> StartAttempt();
   LibraryRun::Terms TermsFor(bool diagnostic) const;
 
   // Each returns the run's ending, if that is what it comes to.
   std::optional<Ending> EndedOnPurpose(const Attempt& attempt);
+  std::optional<Ending> EndedElsewhere();
   std::optional<Ending> AnswerFailure(Attempt& attempt, bool progressed);
   std::optional<Ending> PrepareRetry(const Decision& decision, pb::FailureKind kind);
 
   Setback Assess(Attempt& attempt, bool progressed);
+  // Makes one account of a failure out of this machine's and the others'.
+  void CompareNotes(const Attempt& attempt, Setback& setback);
+  Decision DecideOn(const Attempt& attempt, Setback setback) const;
   // Puts the mirror's earlier copy in the place of the script's checkpoint, if there is one.
   bool FetchEarlierCopy();
   void RecordFailure(const Attempt& attempt, const Decision& decision);

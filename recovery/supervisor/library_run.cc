@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "recovery/supervisor/account.h"
@@ -12,6 +13,21 @@ namespace {
 
 constexpr absl::Duration kFirstProgressWait = absl::Seconds(1);
 constexpr absl::Duration kLongestProgressWait = absl::Seconds(15);
+
+// A job has resumed when its slowest rank has.
+pb::FromWorker::Restored Merged(const std::vector<Line*>& trainers) {
+  pb::FromWorker::Restored all = *trainers.front()->talk().restored;
+  for (size_t i = 1; i < trainers.size(); ++i) {
+    const pb::FromWorker::Restored& one = *trainers[i]->talk().restored;
+    all.set_tier(std::max(all.tier(), one.tier()));
+    all.set_monotonic_ns(std::max(all.monotonic_ns(), one.monotonic_ns()));
+    all.set_state_bytes(all.state_bytes() + one.state_bytes());
+    for (const std::string& line : one.passed_over()) {
+      if (!absl::c_linear_search(all.passed_over(), line)) all.add_passed_over(line);
+    }
+  }
+  return all;
+}
 
 }  // namespace
 
@@ -29,7 +45,7 @@ LibraryRun::LibraryRun(Surroundings& around, const Invocation& invocation, RunDi
 void LibraryRun::BeginAttempt(Worker& worker, const Terms& terms) {
   worker_ = &worker;
   terms_ = terms;
-  if (worker.talk().awaits_plan) SendPlan(worker);
+  if (worker.talk().awaits_plan) SendPlan(worker.Lead());
 }
 
 bool LibraryRun::EndAttempt() {
@@ -59,18 +75,19 @@ void LibraryRun::NotePredecessorGone() {
   if (!std::exchange(terms_.predecessor_alive, false) || !worker_->talk().has_plan) return;
   pb::ToWorker message;
   message.mutable_predecessor_gone();
-  worker_->Send(message);
+  worker_->Lead().Send(message);
 }
 
-void LibraryRun::SendPlan(Worker& worker) {
+void LibraryRun::SendPlan(Line& line) {
+  Line::Talk& talk = line.talk();
   const pb::Options& options = run_.options();
   pb::ToWorker message;
   pb::ToWorker::Plan& plan = *message.mutable_plan();
   *plan.mutable_history() = run_.history();
-  const std::vector<int> descriptors = slots_.Describe(slots_.All(), *plan.mutable_slots());
+  const std::vector<int> descriptors = slots_.Describe(slots_.Of(talk.rank), *plan.mutable_slots());
   for (pb::Slot& slot : *plan.mutable_slots()) {
     slot.set_being_saved(saver_.IsSaving(slot.id()));
-    if (slot.being_saved()) worker.talk().awaited_saves.insert(slot.id());
+    if (slot.being_saved()) talk.awaited_saves.insert(slot.id());
   }
   if (FaultIsAhead()) plan.set_furthest_step(furthest_step_);
   if (terms_.older_than) plan.set_older_than(*terms_.older_than);
@@ -79,10 +96,10 @@ void LibraryRun::SendPlan(Worker& worker) {
   if (run_.RepeatsResumeStep() && !std::exchange(resume_step_done_, true)) {
     around_.console.Say("the last command carried out --resume-step ", options.resume_step(),
                         " and was interrupted, so this one continues it. To go back again, delete ",
-                        options.dir(), "/", kJournalName);
+                        run_.home(), "/", kJournalName);
   }
   if (options.has_resume_step() && !resume_step_done_) plan.set_resume_step(options.resume_step());
-  for (pb::Injection& injection : run_.PendingInjections()) {
+  for (pb::Injection& injection : run_.PendingInjections(talk.rank, talk.ranks)) {
     *plan.add_injections() = std::move(injection);
   }
   if (no_device_slots_ || options.has_device_slots()) {
@@ -91,12 +108,24 @@ void LibraryRun::SendPlan(Worker& worker) {
   if (no_host_slots_ || options.has_host_slots()) {
     plan.set_host_slots(no_host_slots_ ? 0 : options.host_slots());
   }
-  worker.talk().awaits_plan = false;
-  worker.talk().has_plan = true;
-  worker.Send(message, descriptors);
+  talk.awaits_plan = false;
+  talk.has_plan = true;
+  line.Send(message, descriptors);
 }
 
-void LibraryRun::NoteRestored(const pb::FromWorker::Restored& restored) {
+void LibraryRun::NoteRestored(const Line& line) {
+  const std::vector<Line*> trainers = worker_->Trainers();
+  std::vector<int> ranks;
+  ranks.reserve(trainers.size());
+  for (const Line* trainer : trainers) ranks.push_back(trainer->talk().rank);
+  slots_.KeepRanks(ranks);
+  saver_.SetRanks(line.talk().ranks, ranks, *line.talk().restored);
+  if (absl::c_all_of(trainers, [](Line* one) { return one->talk().restored.has_value(); })) {
+    RecordRestore(Merged(trainers));
+  }
+}
+
+void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   furthest_step_ = std::max(furthest_step_, restored.id().step());
   saver_.set_state_bytes(restored.state_bytes());
   if (restored.tier() == pb::DISK || restored.tier() == pb::MIRROR) {
@@ -112,6 +141,7 @@ void LibraryRun::NoteRestored(const pb::FromWorker::Restored& restored) {
   *record.mutable_passed_over() = restored.passed_over();
   record.set_state_bytes(restored.state_bytes());
   record.set_uses_gpu(restored.uses_gpu());
+  if (worker_->SpansMachines()) record.set_job_id(restored.job_id());
   record.set_fresh(run_.options().fresh());
   if (resume_step_done_) record.set_resume_step(run_.options().resume_step());
   const std::optional<int64_t> saved_step = run_.earlier().saved_step;
@@ -179,6 +209,7 @@ void LibraryRun::RecordProgress() {
   pb::Event event;
   event.mutable_progress()->set_step(*step);
   event.mutable_progress()->set_total_steps(std::max<int64_t>(worker_->board().total_steps, 0));
+  slots_.DescribeNewest(run_.history(), *event.mutable_progress());
   recorder_.Record(std::move(event));
 }
 
@@ -190,10 +221,12 @@ void LibraryRun::RecordProgressAfter(absl::Duration wait) {
 }
 
 void LibraryRun::TellSaved(const pb::ToWorker::Saved& saved) {
-  if (worker_ == nullptr || worker_->talk().awaited_saves.erase(saved.slot()) == 0) return;
+  if (worker_ == nullptr) return;
   pb::ToWorker message;
   *message.mutable_saved() = saved;
-  worker_->Send(message);
+  for (Line* line : worker_->Trainers()) {
+    if (line->talk().awaited_saves.erase(saved.slot()) != 0) line->Send(message);
+  }
 }
 
 }  // namespace relight

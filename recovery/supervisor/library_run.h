@@ -31,8 +31,8 @@ class LibraryRun {
   void NoteFault(int64_t seen_ns);
   void NotePredecessorGone();
 
-  void SendPlan(Worker& worker);
-  void NoteRestored(const pb::FromWorker::Restored& restored);
+  void SendPlan(Line& line);
+  void NoteRestored(const Line& line);
   absl::Status StartLineage(const pb::Fork& fork);
 
   // Leaves the state on disk, and takes no more memory of that kind. Needs every worker gone.
@@ -48,6 +48,7 @@ class LibraryRun {
 
  private:
   bool FaultIsAhead() const;
+  void RecordRestore(const pb::FromWorker::Restored& restored);
   void RecordProgress();
   void RecordProgressAfter(absl::Duration wait);
   void TellSaved(const pb::ToWorker::Saved& saved);

@@ -23,7 +23,7 @@ Mirrorer::Mirrorer(Surroundings& around, const RunDirectory& run, Recorder& reco
     : around_(around), run_(run), recorder_(recorder), errand_(around) {}
 
 bool Mirrorer::enabled() const {
-  return !run_.options().mirror().empty() && !run_.options().diagnose();
+  return !run_.options().mirror().empty() && !run_.options().diagnose() && run_.machine() == 0;
 }
 
 void Mirrorer::Request() {

@@ -5,6 +5,7 @@
 #include "recovery/supervisor/crew.h"
 #include "recovery/supervisor/examiner.h"
 #include "recovery/supervisor/hang_watch.h"
+#include "recovery/supervisor/machines.h"
 
 namespace relight {
 
@@ -30,6 +31,7 @@ struct Parts {
   Conversation conversation{around, run, recorder, library};
   Examiner examiner{around, invocation, run};
   HangWatch hang_watch{around.loop};
+  Machines machines{around};
 };
 
 }  // namespace relight

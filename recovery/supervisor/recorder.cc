@@ -15,8 +15,8 @@ constexpr int64_t kMeasurementBurst = 2000;
 
 }  // namespace
 
-void Recorder::Attach(const pb::Options& options) {
-  dir_ = options.dir();
+void Recorder::Attach(const pb::Options& options, const std::string& dir) {
+  dir_ = dir;
   for (pb::Event& event : first_events_) {
     if (event.has_started()) *event.mutable_started()->mutable_options() = options;
     Append(event, Durability::kLazy).IgnoreError();

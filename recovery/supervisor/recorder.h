@@ -17,9 +17,9 @@ class Recorder {
  public:
   explicit Recorder(Surroundings& around) : around_(around) {}
 
-  // Starts writing to `options.dir`, beginning with this command's first events: the directory may
+  // Starts writing to `dir`, beginning with this command's first events: the directory may
   // only become known once the program is running.
-  void Attach(const pb::Options& options);
+  void Attach(const pb::Options& options, const std::string& dir);
   void SetHook(const std::string& command);
   void set_attempt(int attempt) { attempt_ = attempt; }
 

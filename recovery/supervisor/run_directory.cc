@@ -3,13 +3,16 @@
 #include <cstdlib>
 #include <random>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "base/exit_code.h"
 #include "base/status_macros.h"
+#include "checkpoint/fs/files.h"
 #include "checkpoint/store/history.h"
 #include "proto/json.h"
 #include "recovery/options/injections.h"
 #include "recovery/supervisor/errand.h"
+#include "recovery/supervisor/machines.h"
 
 namespace relight {
 namespace {
@@ -19,10 +22,19 @@ constexpr absl::Duration kCopyingLimit = absl::Hours(6);
 
 absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
 
+std::string HomeOf(const std::string& dir, int machine) {
+  return machine == 0 ? dir : absl::StrCat(dir, "/machines/", machine);
+}
+
 }  // namespace
 
 RunDirectory::RunDirectory(Surroundings& around, const Invocation& invocation, Recorder& recorder)
-    : around_(around), invocation_(invocation), recorder_(recorder) {}
+    : around_(around),
+      invocation_(invocation),
+      recorder_(recorder),
+      most_machines_(MostMachines(invocation.command)) {}
+
+std::string RunDirectory::home() const { return HomeOf(options_.dir(), machine_); }
 
 absl::Status RunDirectory::Configure(const Settings& code) {
   SettingLayers layers = invocation_.settings;
@@ -66,14 +78,14 @@ absl::Status RunDirectory::OpenDefault() {
 absl::Status RunDirectory::Open(const pb::Options& options) {
   std::unique_ptr<RunLock> new_lock;
   if (options.dir() != options_.dir()) {
-    LockOptions lock_options;
-    lock_options.command = ValidUtf8(ShellWords(invocation_.command));
-    ASSIGN_OR_RETURN(new_lock, RunLock::Acquire(RealFileSystem(), options.dir(), lock_options));
+    ASSIGN_OR_RETURN(new_lock, Lock(options.dir()));
   }
-  EarlierCommands earlier = new_lock != nullptr ? EarlierCommands::Read(options.dir()) : earlier_;
+  const std::string home = HomeOf(options.dir(), machine_);
+  if (machine_ != 0) RETURN_IF_ERROR(EnsureDirs(RealFileSystem(), home));
+  EarlierCommands earlier = new_lock != nullptr ? EarlierCommands::Read(home) : earlier_;
   const bool changed = ArgumentsChanged(earlier);
   pb::Options asked = options;
-  if (options.fresh() && earlier.fresh && !changed) {
+  if (machine_ == 0 && options.fresh() && earlier.fresh && !changed) {
     asked.set_fresh(false);
     around_.console.Say(
         "the last command carried out --fresh and was interrupted, so this one "
@@ -81,7 +93,7 @@ absl::Status RunDirectory::Open(const pb::Options& options) {
         options.dir(), "/", kJournalName);
   }
   // Until the mirror is known, loading the history could name a new run beside the mirror's.
-  RETURN_IF_ERROR(Prepare(asked, /*load_history=*/!options.mirror().empty()));
+  RETURN_IF_ERROR(Prepare(asked, /*load_history=*/!options.mirror().empty() && machine_ == 0));
   if (new_lock == nullptr && !asked.fresh()) return absl::OkStatus();
 
   if (new_lock != nullptr) {
@@ -97,14 +109,36 @@ absl::Status RunDirectory::Open(const pb::Options& options) {
         "; --fresh would start over\n  before: ", ShellWords({before.begin(), before.end()}),
         "\n  now:    ", ShellWords(invocation_.command));
   }
-  recorder_.Attach(options);
+  recorder_.Attach(options, home);
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<RunLock>> RunDirectory::Lock(const std::string& dir) {
+  LockOptions options;
+  options.command = ValidUtf8(ShellWords(invocation_.command));
+  absl::StatusOr<std::unique_ptr<RunLock>> lock = RunLock::Acquire(RealFileSystem(), dir, options);
+  absl::Status first = lock.status();
+
+  // Starting at its own number, a machine of a large job seldom has to try a second.
+  int own = 1;
+  const char* node = std::getenv("SLURM_NODEID");
+  if (node == nullptr || !absl::SimpleAtoi(node, &own) || own < 1) own = 1;
+  const int others = most_machines_ - 1;
+  for (int tried = 0; tried < others && ExitCodeOf(lock.status(), 0) == kExitUsage; ++tried) {
+    options.machine = 1 + (int64_t{own} - 1 + tried) % others;
+    lock = RunLock::Acquire(RealFileSystem(), dir, options);
+  }
+  if (!lock.ok()) return first;
+  machine_ = options.machine;
+  first_machines_lock_ = first;
+  return lock;
 }
 
 absl::Status RunDirectory::Prepare(const pb::Options& options, bool load_history) {
   pb::ErrandRequest request;
   *request.mutable_prepare()->mutable_options() = options;
   request.mutable_prepare()->set_load_history(load_history);
+  request.mutable_prepare()->set_read_only(machine_ != 0);
   const bool copies = !options.checkpoints().empty() && !options.mirror().empty();
   const auto reply = RunErrand(around_, request, copies ? kCopyingLimit : kListingLimit);
   if (!reply.ok()) {
@@ -122,13 +156,15 @@ absl::Status RunDirectory::Prepare(const pb::Options& options, bool load_history
 }
 
 absl::Status RunDirectory::Settle() {
-  if (history_.run_id().empty()) {
-    pb::Options options = options_;
-    options.set_fresh(false);  // That is done.
-    RETURN_IF_ERROR(Prepare(options, /*load_history=*/true));
-  }
+  if (history_.run_id().empty()) RETURN_IF_ERROR(ReloadHistory());
   settled_ = true;
   return absl::OkStatus();
+}
+
+absl::Status RunDirectory::ReloadHistory() {
+  pb::Options options = options_;
+  options.set_fresh(false);  // That is done.
+  return Prepare(options, /*load_history=*/true);
 }
 
 bool RunDirectory::ArgumentsChanged(const EarlierCommands& earlier) const {
@@ -175,12 +211,13 @@ absl::Status RunDirectory::Fork(const pb::Fork& fork) {
   return absl::OkStatus();
 }
 
-std::vector<pb::Injection> RunDirectory::PendingInjections() const {
+std::vector<pb::Injection> RunDirectory::PendingInjections(int rank, int ranks) const {
   auto fired = earlier_.fired_injections;
   std::vector<pb::Injection> pending;
   for (pb::Injection& injection :
        ParseInjections(options_.inject()).value_or(std::vector<pb::Injection>())) {
-    if (injection.every_time() || fired.extract({injection.kind(), injection.step()}).empty()) {
+    if ((injection.has_rank() ? injection.rank() : ranks - 1) != rank) continue;
+    if (injection.every_time() || fired.extract(KeyOf(injection)).empty()) {
       pending.push_back(std::move(injection));
     }
   }
@@ -188,10 +225,11 @@ std::vector<pb::Injection> RunDirectory::PendingInjections() const {
 }
 
 absl::Status RunDirectory::RecordInjection(const pb::Injection& injection) {
-  earlier_.fired_injections.emplace(injection.kind(), injection.step());
+  earlier_.fired_injections.insert(KeyOf(injection));
   pb::Event event;
   event.mutable_injected()->set_kind(injection.kind());
   event.mutable_injected()->set_step(injection.step());
+  if (injection.has_rank()) event.mutable_injected()->set_rank(injection.rank());
   return recorder_.RecordDurably(std::move(event));
 }
 

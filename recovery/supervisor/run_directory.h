@@ -1,6 +1,7 @@
 // The run's options and its directory: the lock, the history and what earlier commands left.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -27,14 +28,24 @@ class RunDirectory {
   absl::Status OpenDefault();
   // Loads the history. From here on the directory and the mirror cannot change.
   absl::Status Settle();
+  // For a machine other than the first, which follows that one's lineages.
+  absl::Status ReloadHistory();
+  // So many supervisors may share the directory, each under a lock of its own.
+  void AllowMachines(int count) { most_machines_ = std::max(most_machines_, count); }
 
   // Durably starts the next lineage.
   absl::Status Fork(const pb::Fork& fork);
 
-  std::vector<pb::Injection> PendingInjections() const;
+  std::vector<pb::Injection> PendingInjections(int rank, int ranks) const;
   absl::Status RecordInjection(const pb::Injection& injection);
 
   bool is_open() const { return lock_ != nullptr; }
+  // Number 0 names the run, commits its checkpoints and mirrors them.
+  int machine() const { return machine_; }
+  // Names its holder, unless that is this supervisor.
+  const absl::Status& first_machines_lock() const { return first_machines_lock_; }
+  // Where this machine's journal and logs are.
+  std::string home() const;
   const pb::Options& options() const { return options_; }
   const pb::History& history() const { return history_; }
   bool had_state() const { return had_state_; }
@@ -48,6 +59,7 @@ class RunDirectory {
 
  private:
   absl::Status Open(const pb::Options& options);
+  absl::StatusOr<std::unique_ptr<RunLock>> Lock(const std::string& dir);
   absl::Status Prepare(const pb::Options& options, bool load_history);
   bool ArgumentsChanged(const EarlierCommands& earlier) const;
   void RefreshLock();
@@ -59,6 +71,9 @@ class RunDirectory {
   std::string default_dir_;  // Empty until it is needed.
   pb::Options options_;
 
+  int most_machines_;
+  int machine_ = 0;
+  absl::Status first_machines_lock_;
   std::unique_ptr<RunLock> lock_;
   EventLoop::Watch next_refresh_;
   absl::Status ownership_;

@@ -14,6 +14,10 @@ namespace {
 
 constexpr std::array<absl::Duration, 2> kRetryWaits = {absl::Milliseconds(500), absl::Seconds(2)};
 constexpr absl::Duration kBaseLimit = absl::Minutes(10);
+// Between looks for what other machines write.
+constexpr absl::Duration kShortestPause = absl::Milliseconds(100);
+constexpr absl::Duration kLongestPause = absl::Seconds(5);
+constexpr absl::Duration kLongWait = absl::Minutes(1);
 constexpr uint64_t kSlowestBytesPerSecond = 2'000'000;
 constexpr size_t kMaxRecordedCommandBytes = 32 << 10;
 
@@ -30,31 +34,58 @@ Saver::Saver(Surroundings& around, const Invocation& invocation, const RunDirect
       errand_(around) {}
 
 void Saver::Save(uint64_t slot) {
-  if (slot != 0 || jobs_.size() < 2 || !IsSaving(0)) Add({slot});
+  if (slot != 0 || jobs_.size() < 2 || !IsSaving(0)) Add({{slot}});
+}
+
+void Saver::SetRanks(int count, const std::vector<int>& local,
+                     const pb::FromWorker::Restored& restored) {
+  ranks_.reset();
+  if (count == 1) return;
+  ranks_.emplace();
+  ranks_->set_job_id(restored.job_id());
+  ranks_->set_count(count);
+  ranks_->mutable_local()->Add(local.begin(), local.end());
+  ranks_->set_commits(run_.machine() == 0);
+  ranks_->set_finished(restored.finished());
+}
+
+void Saver::CommitParts() {
+  if (!ranks_) return;
+  if (waiting_since_ns_) Save(0);
+  around_.Await([this] { return !IsSaving(0) || around_.stop.requested(); });
+}
+
+void Saver::NoteFinished() {
+  if (ranks_) ranks_->set_finished(true);
+  StartLanding();
 }
 
 void Saver::StartLanding() {
   const std::optional<pb::StateId> saved = on_disk();
   std::vector<uint64_t> ids;
-  bool needed = false;
+  bool needed = waiting_since_ns_.has_value();
   for (const auto& [id, state] : slots_.Committed(run_.history())) {
     ids.push_back(id);
     needed |= !saved || Newer(state, *saved);
   }
-  if (needed) Add(std::move(ids));
+  if (needed) Add({std::move(ids), /*landing=*/true});
 }
 
 absl::Status Saver::Land() {
-  // The landing makes up for a job that is only waiting.
-  jobs_.resize(errand_.running() ? 1 : 0);
+  // The landing makes up for a job that is only waiting, but not for one rank's part of a
+  // checkpoint that the others have written.
+  if (!ranks_) jobs_.resize(errand_.running() ? 1 : 0);
   retry_ = {};
-  if (!jobs_.empty()) jobs_.front().failures = kRetryWaits.size();
+  for (Job& job : jobs_) job.failures = kRetryWaits.size();
+  if (!jobs_.empty() && !errand_.running()) StartFirst();
   const auto idle = [this] { return jobs_.empty(); };
   if (around_.Await(idle)) {
     last_error_.clear();
     StartLanding();
   }
-  if (!around_.Await(idle)) return absl::CancelledError("the save was interrupted");
+  const bool landed = around_.Await(idle);
+  next_look_ = {};
+  if (!landed) return absl::CancelledError("the save was interrupted");
   if (last_error_.empty()) return absl::OkStatus();
   const std::optional<pb::StateId> saved = on_disk();
   return ExitError(
@@ -75,8 +106,8 @@ std::optional<pb::StateId> Saver::on_disk() const {
   return on_disk_;
 }
 
-void Saver::Add(std::vector<uint64_t> slots) {
-  jobs_.push_back({std::move(slots)});
+void Saver::Add(Job job) {
+  jobs_.push_back(std::move(job));
   if (jobs_.size() == 1) StartFirst();
 }
 
@@ -86,6 +117,8 @@ void Saver::StartFirst() {
   *job.mutable_options() = run_.options();
   *job.mutable_history() = run_.history();
   job.set_prune(callbacks_.may_prune());
+  if (ranks_) *job.mutable_ranks() = *ranks_;
+  job.set_landing(jobs_.front().landing);
   size_t command_bytes = 0;
   for (const std::string& word : invocation_.command) {
     command_bytes += word.size() + 1;
@@ -99,9 +132,11 @@ void Saver::StartFirst() {
 
 void Saver::Finish(const pb::ErrandReply& reply) {
   last_error_ = reply.error();
+  const std::optional<pb::StateId> before = on_disk();
   if (reply.saved().has_newest_on_disk()) on_disk_ = reply.saved().newest_on_disk();
   if (last_error_.empty()) {
-    RecordSuccess(reply);
+    RecordSuccess(reply, on_disk_ && (!before || Newer(*on_disk_, *before)));
+    WatchOtherMachines(reply.saved().waits_for());
   } else if (RetryLater(reply)) {
     return;
   }
@@ -118,10 +153,11 @@ void Saver::Finish(const pb::ErrandReply& reply) {
   if (!jobs_.empty()) StartFirst();
 }
 
-void Saver::RecordSuccess(const pb::ErrandReply& reply) {
+void Saver::RecordSuccess(const pb::ErrandReply& reply, bool advanced) {
   const bool wrote = reply.saved().has_written();
-  if (!on_disk_ || (!wrote && jobs_.front().slots.front() != 0)) return;
-  if (wrote) last_duration_ = errand_.elapsed();
+  const bool others_wrote = ranks_ ? advanced : absl::c_linear_search(jobs_.front().slots, 0);
+  if (!on_disk_ || !(wrote || others_wrote)) return;
+  if (wrote) last_duration_ = errand_.elapsed() * (ranks_ ? ranks_->local_size() : 1);
   pb::Event event;
   pb::Event::Saved& saved = *event.mutable_saved();
   *saved.mutable_id() = *on_disk_;
@@ -130,6 +166,23 @@ void Saver::RecordSuccess(const pb::ErrandReply& reply) {
   *saved.mutable_kept() = reply.kept_steps();
   recorder_.Record(std::move(event));
   callbacks_.on_new_checkpoint();
+}
+
+void Saver::WatchOtherMachines(const std::string& waits_for) {
+  next_look_ = {};
+  if (waits_for.empty() || !ranks_ || ranks_->local_size() == ranks_->count()) {
+    waiting_since_ns_.reset();
+    wait_told_ = false;
+    return;
+  }
+  if (!waiting_since_ns_) waiting_since_ns_ = MonotonicNanos();
+  const absl::Duration waited = Since(*waiting_since_ns_);
+  if (waited > kLongWait + 2 * last_duration_ && !std::exchange(wait_told_, true)) {
+    around_.console.Say("warning: a checkpoint is still not whole: ", waits_for);
+  }
+  next_look_ = around_.loop.After(std::clamp(waited / 2, kShortestPause, kLongestPause), [this] {
+    if (jobs_.empty()) Save(0);
+  });
 }
 
 bool Saver::RetryLater(const pb::ErrandReply& reply) {

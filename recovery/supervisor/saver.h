@@ -27,9 +27,14 @@ class Saver {
 
   // Slot 0 stands for a checkpoint that the worker wrote itself.
   void Save(uint64_t slot);
-  // Saves the newest state that any slot holds, unless the disk has it.
-  void StartLanding();
-  // The same, for when no worker is left, and waits. An error has exit code 74.
+  // The `count` ranks of a job have resumed, and `local` are on this machine.
+  void SetRanks(int count, const std::vector<int>& local, const pb::FromWorker::Restored& restored);
+  // Waits until the checkpoints whose parts are all written have been committed.
+  void CommitParts();
+  // Starts to save the final state.
+  void NoteFinished();
+  // Saves the newest state that any slot holds, unless the disk has it, and waits. It is for when
+  // no worker is left. An error has exit code 74.
   absl::Status Land();
 
   bool IsSaving(uint64_t slot) const;
@@ -42,13 +47,16 @@ class Saver {
  private:
   struct Job {
     std::vector<uint64_t> slots;
+    bool landing = false;
     size_t failures = 0;
   };
 
-  void Add(std::vector<uint64_t> slots);
+  void StartLanding();
+  void Add(Job job);
   void StartFirst();
   void Finish(const pb::ErrandReply& reply);
-  void RecordSuccess(const pb::ErrandReply& reply);
+  void RecordSuccess(const pb::ErrandReply& reply, bool advanced);
+  void WatchOtherMachines(const std::string& waits_for);
   bool RetryLater(const pb::ErrandReply& reply);
 
   Surroundings& around_;
@@ -65,6 +73,11 @@ class Saver {
   std::string last_error_;
   absl::Duration last_duration_;
   uint64_t state_bytes_ = 0;
+
+  std::optional<pb::SaveJob::Ranks> ranks_;
+  std::optional<int64_t> waiting_since_ns_;  // For other machines' parts of a checkpoint.
+  bool wait_told_ = false;
+  EventLoop::Watch next_look_;
 };
 
 }  // namespace relight

@@ -1,30 +1,35 @@
 #include "recovery/supervisor/slots.h"
 
+#include <unistd.h>
+
 #include <iterator>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "base/monotonic.h"
 #include "checkpoint/snapshot/slot_header.h"
 #include "checkpoint/store/lineage.h"
 
 namespace relight {
 namespace {
 
-constexpr size_t kMaxSlots = 32;  // Their descriptors must fit in one message.
+constexpr size_t kMaxSlots = 32;  // Of one rank. Their descriptors must fit in one message.
 constexpr size_t kMaxUuidBytes = 64;
 
 }  // namespace
 
-absl::Status Slots::Hold(const pb::Slot& slot, std::vector<UniqueFd> descriptors) {
+absl::Status Slots::Hold(const pb::Slot& slot, int rank, std::vector<UniqueFd> descriptors) {
   if (slot.id() == 0 || (slot.tier() != pb::DEVICE && slot.tier() != pb::HOST) ||
       descriptors.size() != (slot.device_bytes() > 0 ? 2 : 1) ||
       slot.device_uuid().size() > kMaxUuidBytes) {
     return absl::InvalidArgumentError("the worker's description of it makes no sense");
   }
-  if (held_.size() == kMaxSlots && held_.count(slot.id()) == 0) {
+  if (Of(rank).size() == kMaxSlots && held_.count(slot.id()) == 0) {
     return absl::ResourceExhaustedError(absl::StrCat(kMaxSlots, " are held already"));
   }
   held_[slot.id()] = {slot, std::move(descriptors)};
+  held_[slot.id()].slot.set_rank(rank);
   return absl::OkStatus();
 }
 
@@ -34,10 +39,17 @@ void Slots::DropTier(pb::Tier tier) {
   }
 }
 
-std::vector<uint64_t> Slots::All() const {
+void Slots::KeepRanks(const std::vector<int>& ranks) {
+  for (auto it = held_.begin(); it != held_.end();) {
+    it = absl::c_linear_search(ranks, it->second.slot.rank()) ? std::next(it) : held_.erase(it);
+  }
+}
+
+std::vector<uint64_t> Slots::Of(int rank) const {
   std::vector<uint64_t> ids;
-  ids.reserve(held_.size());
-  for (const auto& [id, held] : held_) ids.push_back(id);
+  for (const auto& [id, held] : held_) {
+    if (held.slot.rank() == rank) ids.push_back(id);
+  }
   return ids;
 }
 
@@ -48,6 +60,24 @@ std::map<uint64_t, pb::StateId> Slots::Committed(const pb::History& history) con
     if (state && !IsAbandoned(history, *state)) states[id] = *state;
   }
   return states;
+}
+
+void Slots::DescribeNewest(const pb::History& history, pb::Event::Progress& into) const {
+  std::map<pb::Tier, SlotHeader::Label> newest;
+  for (const auto& [id, held] : held_) {
+    SlotHeader header;
+    if (pread(held.descriptors[0].get(), &header, sizeof header, 0) != sizeof header) continue;
+    const std::optional<pb::StateId> state = CommittedState(header);
+    if (!state || IsAbandoned(history, *state)) continue;
+    SlotHeader::Label& label = newest.try_emplace(held.slot.tier(), header.label).first->second;
+    if (header.label.taken_ns > label.taken_ns) label = header.label;
+  }
+  for (const auto& [tier, label] : newest) {
+    pb::Event::Progress::Snapshot& snapshot = *into.add_snapshots();
+    snapshot.set_tier(tier);
+    snapshot.set_step(label.step);
+    snapshot.set_age_ms((MonotonicNanos() - label.taken_ns) / 1'000'000);
+  }
 }
 
 std::vector<int> Slots::Describe(const std::vector<uint64_t>& ids,

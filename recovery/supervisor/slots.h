@@ -9,18 +9,25 @@
 #include "absl/status/status.h"
 #include "base/unique_fd.h"
 #include "proto/control.pb.h"
+#include "proto/journal/journal.pb.h"
 
 namespace relight {
 
 class Slots {
  public:
-  absl::Status Hold(const pb::Slot& slot, std::vector<UniqueFd> descriptors);
+  absl::Status Hold(const pb::Slot& slot, int rank, std::vector<UniqueFd> descriptors);
   void Drop(uint64_t id) { held_.erase(id); }
   void DropTier(pb::Tier tier);
 
-  std::vector<uint64_t> All() const;
+  // Drops those of all other ranks.
+  void KeepRanks(const std::vector<int>& ranks);
+
+  std::vector<uint64_t> Of(int rank) const;
   // The states that the slots' marks vouch for, by slot, without those that `history` abandons.
   std::map<uint64_t, pb::StateId> Committed(const pb::History& history) const;
+
+  // Adds the newest of those in each tier.
+  void DescribeNewest(const pb::History& history, pb::Event::Progress& into) const;
 
   // Adds those of `ids` that are still held to a message, and returns the descriptors to go with
   // it.

@@ -1,38 +1,33 @@
 #include "recovery/supervisor/worker.h"
 
-#include <fcntl.h>
-
-#include <algorithm>
+#include <tuple>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "base/status_macros.h"
 
 namespace relight {
 namespace {
 
-constexpr size_t kMaxQueuedMetrics = 4096;
-constexpr int kMessagesAtOnce =
-    4096;  // More than a socket holds, yet a flood cannot starve the loop.
-constexpr absl::Duration kShortestStep = absl::Nanoseconds(10);
 constexpr absl::Duration kPatience = absl::Seconds(60);
 
 }  // namespace
 
-Worker::Worker(Surroundings& around, uint32_t number, bool standby)
-    : around_(around), number_(number), standby_(standby) {}
+Worker::Worker(Surroundings& around, uint32_t& connections, bool standby)
+    : around_(around), connection_count_(connections), standby_(standby) {}
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(Surroundings& around, Launch launch,
-                                                      uint32_t number, bool standby) {
-  std::unique_ptr<Worker> worker(new Worker(around, number, standby));
+                                                      uint32_t& connections, bool standby) {
+  std::unique_ptr<Worker> worker(new Worker(around, connections, standby));
   Worker* const self = worker.get();
-  ASSIGN_OR_RETURN(self->board_memory_, SharedMemory::Create("relight-board", sizeof(Board)));
+  ASSIGN_OR_RETURN(self->lines_.emplace_back(), Line::Create());
   ASSIGN_OR_RETURN(self->listener_, Listener::Create());
   self->connections_ = around.loop.OnReadable(self->listener_.fd(), [self] { self->Accept(); });
   launch.environment[kSocketVariable] = self->listener_.name();
 
   const auto tap = [self](int stream, std::string_view bytes) {
     self->classifier_.Feed(stream, bytes);
-    if (self->talk_.greeted) self->last_output_.Append(bytes);
+    if (self->lines_[0]->talk().greeted) self->last_output_.Append(bytes);
   };
   ASSIGN_OR_RETURN(self->relay_,
                    OutputRelay::Create(around.loop, around.console, launch, tap, standby));
@@ -43,7 +38,7 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(Surroundings& around, Laun
   callbacks.on_exit = [self](const Exit&) {
     self->exit_ns_ = MonotonicNanos();
     self->ReadMessages();
-    self->outlived_wrapper_ = self->connected();
+    self->outlived_wrapper_ = self->Lead().connected();
   };
   callbacks.on_gone = [self](bool stuck) { self->MarkGone(stuck); };
   ASSIGN_OR_RETURN(self->tree_, ProcessTree::Start(around.loop, launch, std::move(callbacks)));
@@ -53,42 +48,68 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(Surroundings& around, Laun
 void Worker::Accept() {
   absl::StatusOr<Channel> channel = listener_.Accept();
   if (!channel.ok()) return;
+  const absl::StatusOr<Line*> line = FreeLine();
+  if (!line.ok()) return around_.console.Say("cannot serve a process: ", line.status().message());
+  (*line)->Connect(around_.loop, *std::move(channel), ++connection_count_);
+}
+
+absl::StatusOr<Line*> Worker::FreeLine() {
   ReadMessages();
-  if (connected()) {
-    around_.console.Say(
-        "a second process of the command tried to use the library while the first "
-        "still does. A run has one training process.");
-    return;
+  for (const auto& line : lines_) {
+    if (!line->connected() && line->talk().ranks <= 1) return line.get();
   }
-  channel_ = *std::move(channel);
-  trainer_pid_ = channel_.peer_pid();
-  fcntl(channel_.fd(), F_SETFL, O_NONBLOCK);
-  messages_ = around_.loop.OnReadable(channel_.fd(), [this] { ReadMessages(); });
+  ASSIGN_OR_RETURN(auto line, Line::Create());
+  return lines_.emplace_back(std::move(line)).get();
 }
 
 void Worker::ReadMessages() {
-  for (int count = 0; connected() && count < kMessagesAtOnce; ++count) {
-    Message message;
-    const absl::Status status = channel_.Receive(message.body, &message.descriptors);
-    if (absl::IsUnavailable(status)) return;
-    if (status.ok()) {
-      if (message.body.has_metric() && inbox_.size() >= kMaxQueuedMetrics) continue;
-      inbox_.push_back(std::move(message));
-    } else if (!absl::IsDataLoss(status)) {
-      messages_ = {};
-    }
+  for (const auto& line : lines_) line->ReadMessages();
+}
+
+bool Worker::connected() const {
+  return absl::c_any_of(lines_, [](const auto& line) { return line->connected(); });
+}
+
+std::vector<Line*> Worker::Trainers() const {
+  std::vector<Line*> trainers;
+  for (const auto& line : lines_) {
+    if (line->talk().ranks > 0) trainers.push_back(line.get());
   }
+  absl::c_sort(trainers, [](Line* a, Line* b) { return a->talk().rank < b->talk().rank; });
+  return trainers;
 }
 
-std::optional<Worker::Message> Worker::NextMessage() {
-  if (inbox_.empty()) return std::nullopt;
-  Message message = std::move(inbox_.front());
-  inbox_.pop_front();
-  return message;
+bool Worker::HasRanks() const {
+  return absl::c_any_of(lines_, [](const auto& line) { return line->talk().ranks > 1; });
 }
 
-void Worker::Send(const pb::ToWorker& message, const std::vector<int>& descriptors) const {
-  if (connected()) channel_.Send(message, descriptors).IgnoreError();
+bool Worker::SpansMachines() const {
+  const std::vector<Line*> trainers = Trainers();
+  return absl::c_any_of(trainers, [&](const Line* line) {
+    return line->talk().restored && line->talk().ranks > static_cast<int>(trainers.size());
+  });
+}
+
+std::optional<Fall> Worker::FirstFall() const {
+  return HasRanks() ? relight::FirstFall(Trainers(), killed_ns_) : std::nullopt;
+}
+
+Line& Worker::Lead() const {
+  if (lines_.size() == 1) return *lines_[0];
+  if (const std::optional<Fall> fall = FirstFall()) return *fall->line;
+  const auto standing = [](const std::unique_ptr<Line>& line) {
+    const Line::Talk& talk = line->talk();
+    return std::tuple(talk.fault.has_value(), talk.leaving.has_value(), talk.ranks > 0,
+                      talk.refusal && !talk.restored, -talk.rank);
+  };
+  return **absl::c_max_element(
+      lines_, [&](const auto& a, const auto& b) { return standing(a) < standing(b); });
+}
+
+std::optional<Exit> Worker::Outcome() const {
+  const std::optional<Fall> fall = FirstFall();
+  if (!fall) return exit();
+  return Exit{fall->line->ExitCode().value_or(1), 0, ""};
 }
 
 void Worker::CatchUp() {
@@ -103,14 +124,14 @@ void Worker::TakeOver() {
 
 void Worker::KillAfter(absl::Duration delay) {
   const absl::Duration due = Since(0) + delay;
-  if (gone_ || killed_ || due >= kill_due_) return;
+  if (gone_ || killed() || due >= kill_due_) return;
   kill_due_ = due;
   if (delay <= absl::ZeroDuration()) return Kill();
   deadline_ = around_.loop.After(delay, [this] { Kill(); });
 }
 
 void Worker::Kill() {
-  killed_ = true;
+  killed_ns_ = MonotonicNanos();
   tree_->Kill();
   // Later than the tree's own patience, which runs only while the main process lives.
   deadline_ = around_.loop.After(kPatience + absl::Seconds(1), [this] { MarkGone(true); });
@@ -128,25 +149,17 @@ void Worker::MarkGone(bool stuck) {
   }
 }
 
-bool Worker::BehindWrapper() const { return talk_.greeted && trainer_pid_ != tree_->main_pid(); }
+bool Worker::BehindWrapper() const { return talk().greeted && Lead().pid() != tree_->main_pid(); }
 
 bool Worker::Vanished() const {
-  return BehindWrapper() && !outlived_wrapper_ && talk_.restored && !talk_.finished &&
-         !talk_.leaving && board().exiting != 1;
+  if (FirstFall()) return !Lead().ExitCode() && board().left_ns == 0;
+  const Line::Talk& said = talk();
+  return BehindWrapper() && !outlived_wrapper_ && said.restored && !said.finished &&
+         !said.leaving && !Lead().ExitCode();
 }
 
 bool Worker::JustPrinted(std::string_view text) const {
   return last_output_.tail().find(text) != std::string_view::npos;
-}
-
-std::optional<int64_t> Worker::StepsDone() const {
-  if (!talk_.restored) return std::nullopt;
-  const int64_t first = talk_.restored->id().step();
-  const int64_t done = board().steps_done.load();
-  // The GPU cannot be ahead of the host, which is why the host's count is read second.
-  const bool credible = done > first && done - 1 <= board().host_step.load() &&
-                        done - first <= Since(started_ns_) / kShortestStep;
-  return credible ? done : first;
 }
 
 }  // namespace relight

@@ -8,6 +8,7 @@ namespace relight {
 
 inline void Beat(Board& board, Board::Phase phase) {
   const int64_t now = MonotonicNanos();
+  if (phase == Board::kInStep) board.exit_code = 0;  // The trainer got over its error.
   const int64_t gap = now - board.last_boundary_ns.exchange(now);
   const uint32_t before = board.phase.exchange(phase);
   // Only the trainer's own time says what to expect of it.
@@ -15,6 +16,12 @@ inline void Beat(Board& board, Board::Phase phase) {
   if (trained && gap > board.longest_gap_ns && board.hang_timeout_suspensions == 0) {
     board.longest_gap_ns = gap;
   }
+}
+
+// The first call counts.
+inline void NoteLeaving(Board& board) {
+  int64_t never = 0;
+  board.left_ns.compare_exchange_strong(never, MonotonicNanos());
 }
 
 // While one lives, Relight itself is what the trainer waits for.

@@ -14,6 +14,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/snapshot/shared_memory.h"
 #include "recovery/channel/channel.h"
+#include "runtime/link/heartbeat.h"
 #include "runtime/link/thread.h"
 
 namespace relight {
@@ -22,6 +23,14 @@ namespace {
 absl::Status Denial(const pb::ToWorker& reply) {
   if (!reply.has_denied()) return absl::OkStatus();
   return ExitError(reply.denied().exit_code(), reply.denied().message());
+}
+
+void NoteExit(int exit_code, void* /*unused*/) {
+  Link* link = Link::Current();
+  if (link == nullptr) return;  // A forked child.
+  NoteLeaving(link->board());
+  link->board().exit_code = exit_code;
+  link->board().exiting = 1;
 }
 
 class SupervisorLink final : public Link {
@@ -33,9 +42,7 @@ class SupervisorLink final : public Link {
         standby_(welcome.standby()) {
     board_.CloseDescriptor();
     SupervisorLink::board().exiting = 0;  // An earlier process of the command may have set it.
-    std::atexit([] {
-      if (Link* link = Link::Current()) link->board().exiting = 1;  // A forked child has none.
-    });
+    on_exit(NoteExit, nullptr);
     StartThread("relight-link", [this] { Listen(); }).detach();
   }
 

@@ -34,6 +34,11 @@ absl::StatusOr<std::optional<RestoreCandidate>> Candidates::Next() {
   return ordered_[next_++];
 }
 
+absl::StatusOr<std::vector<RestoreCandidate>> Candidates::All() {
+  RETURN_IF_ERROR(List());
+  return ordered_;
+}
+
 absl::Status Candidates::List() {
   absl::StatusOr<Listing> listing = store_.List(plan_.history());
   if (!listing.ok()) {

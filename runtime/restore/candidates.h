@@ -27,6 +27,9 @@ class Candidates {
   // Nothing once all have been given. An error has an exit code.
   absl::StatusOr<std::optional<RestoreCandidate>> Next();
 
+  // In place of Next.
+  absl::StatusOr<std::vector<RestoreCandidate>> All();
+
   // Once Next has given nothing: OK if the run may start from its beginning.
   absl::Status MayStartOver(const std::string& dir,
                             const std::vector<std::string>& passed_over) const;

@@ -10,6 +10,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/match.h"
+#include "checkpoint/store/parts.h"
 
 namespace relight {
 namespace {
@@ -18,9 +19,35 @@ void AppendEntries(const pb::State& from, pb::State& to) {
   to.mutable_entries()->MergeFrom(from.entries());
 }
 
+std::string Ranks(int count) {
+  return absl::StrCat(std::max(count, 1), count > 1 ? " ranks" : " rank");
+}
+
+absl::Status CheckShards(const pb::State& saved, int ranks, std::string_view where) {
+  if (saved.ranks() <= 1 || saved.ranks() == ranks) return absl::OkStatus();
+  for (const pb::Entry& entry : saved.entries()) {
+    if (entry.kind() != pb::Entry::TENSOR || entry.sharing() != pb::Entry::SHARD) continue;
+    return ExitError(
+        kExitBadCheckpoint,
+        absl::StrCat(where, " was saved by ", Ranks(saved.ranks()), ", but this job has ",
+                     Ranks(ranks), ", and ", Quoted(entry.name()), " is sharded. Run it with ",
+                     Ranks(saved.ranks()), "."));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Restorer::TryEach(absl::FunctionRef<absl::Status()> attempt) {
+  if (group_.several()) {
+    if (!agreement_) agreement_ = Agree();
+    if (!agreement_->ok() || saved_ == nullptr) return *agreement_;
+    absl::Status status = attempt();
+    if (status.ok() || ExitCodeOf(status, 0) != 0) return status;
+    return ExitError(
+        kExitBadCheckpoint,
+        absl::StrCat(candidate_.Name(), " could not be read again: ", status.message()));
+  }
   while (true) {
     absl::Status status;
     if (saved_ == nullptr) {
@@ -31,32 +58,46 @@ absl::Status Restorer::TryEach(absl::FunctionRef<absl::Status()> attempt) {
     }
     if (status.ok()) status = attempt();
     if (status.ok() || ExitCodeOf(status, 0) != 0) return status;
-
-    const std::string name = candidate_.Name();
-    passed_over_.push_back(absl::StrContains(status.message(), name)
-                               ? std::string(status.message())
-                               : absl::StrCat(name, ": ", status.message()));
-    if (candidate_.slot != nullptr) {
-      damaged_slots_.push_back(candidate_.slot);
-    } else {
-      highest_checkpoint_passed_over_ =
-          std::max(highest_checkpoint_passed_over_, candidate_.id.step());
-    }
-    saved_.reset();
-    frozen_.reset();
-    verified_ = false;
+    PassOver(status);
   }
+}
+
+void Restorer::PassOver(const absl::Status& why) {
+  const std::string name = candidate_.Name();
+  passed_over_.push_back(absl::StrContains(why.message(), name)
+                             ? std::string(why.message())
+                             : absl::StrCat(name, ": ", why.message()));
+  if (candidate_.slot != nullptr) {
+    damaged_slots_.push_back(candidate_.slot);
+  } else {
+    highest_checkpoint_passed_over_ =
+        std::max(highest_checkpoint_passed_over_, candidate_.id.step());
+  }
+  Close();
+}
+
+void Restorer::Close() {
+  saved_.reset();
+  frozen_.reset();
+  verified_ = false;
 }
 
 absl::Status Restorer::Open() {
   if (candidate_.slot != nullptr) {
     ASSIGN_OR_RETURN(saved_, OpenSnapshot(*candidate_.slot));
-    return absl::OkStatus();
+    return CheckShards(state(), group_.size(), candidate_.Name());
   }
   ASSIGN_OR_RETURN(Checkpoint checkpoint, store_.Open(candidate_.checkpoint));
-  saved_ = OpenCheckpoint(std::move(checkpoint.reader));
+  // With more ranks than were saved, the new ones begin as copies.
+  if (const int rank = group_.rank() % std::max(checkpoint.reader.state().ranks(), 1); rank > 0) {
+    ASSIGN_OR_RETURN(OpenedPart part, OpenPart(RealFileSystem(), candidate_.checkpoint.path,
+                                               checkpoint.reader.manifest(), rank));
+    saved_ = JoinParts(std::move(part.reader), std::move(checkpoint.reader));
+  } else {
+    saved_ = OpenCheckpoint(std::move(checkpoint.reader));
+  }
   if (checkpoint.frozen) frozen_ = OpenCheckpoint(*std::move(checkpoint.frozen));
-  return absl::OkStatus();
+  return CheckShards(state(), group_.size(), candidate_.Name());
 }
 
 absl::Status Restorer::OpenFrozen() {
@@ -132,8 +173,14 @@ absl::Status Restorer::Load(TrackedState& tracked, const std::string& fingerprin
     AppendEntries(frozen.state, live.state);
     live.regions.insert(live.regions.end(), frozen.regions.begin(), frozen.regions.end());
   }
-  ASSIGN_OR_RETURN(const LoadPlan plan,
-                   MatchEntries(saved, live.state, candidate_.Name(), options_.allow_partial()));
+  const bool resized = std::max(saved.ranks(), 1) != group_.size();
+  const std::string sizes =
+      absl::StrCat("saved by ", Ranks(saved.ranks()), ", for a job of ", Ranks(group_.size()));
+  ASSIGN_OR_RETURN(
+      const LoadPlan plan,
+      MatchEntries(saved, live.state,
+                   resized ? absl::StrCat(candidate_.Name(), " (", sizes, ")") : candidate_.Name(),
+                   options_.allow_partial()));
 
   // Blobs reach the trainer only once everything has verified.
   std::list<std::pair<std::string, std::string>> blobs;
@@ -159,6 +206,8 @@ absl::Status Restorer::Load(TrackedState& tracked, const std::string& fingerprin
   for (const auto& [name, bytes] : blobs) RETURN_IF_ERROR(tracked.LoadBlob(name, bytes));
 
   if (!std::exchange(said_left_out_, true)) {
+    if (resized && group_.leads())
+      Say("loading state that was ", sizes, "; the bits will differ from here on");
     for (const std::string& line : plan.left_out) Say("partial load: ", line);
   }
   return absl::OkStatus();

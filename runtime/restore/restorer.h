@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
+#include "runtime/ranks/group.h"
 #include "runtime/restore/candidates.h"
 #include "runtime/restore/saved_state.h"
 #include "runtime/state/tracked_state.h"
@@ -17,8 +18,8 @@ namespace relight {
 class Restorer {
  public:
   Restorer(const pb::Options& options, const pb::ToWorker::Plan& plan, const Slots& slots,
-           Store& store)
-      : options_(options), store_(store), candidates_(plan, slots, store) {}
+           Store& store, const Group& group)
+      : options_(options), store_(store), group_(group), candidates_(plan, slots, store) {}
 
   // Settles on a state without touching the trainer, and gives all its entries, frozen ones too.
   // Empty if the run starts from its beginning.
@@ -48,6 +49,13 @@ class Restorer {
  private:
   // Goes on from the present candidate until `attempt` accepts one, or none is left.
   absl::Status TryEach(absl::FunctionRef<absl::Status()> attempt);
+  void PassOver(const absl::Status& why);
+  void Close();
+  // With several ranks: opens and verifies the first state that all of them can, if there is one.
+  absl::Status Agree();
+  absl::Status OpenNextProposal(std::vector<RestoreCandidate>& left);
+  absl::Status VerifyOwnCopy(const pb::StateId& id, uint64_t job_id,
+                             std::vector<RestoreCandidate>& left);
   absl::Status Open();
   absl::Status OpenFrozen();
   absl::Status Verify();
@@ -56,12 +64,14 @@ class Restorer {
 
   const pb::Options& options_;
   Store& store_;
+  const Group& group_;
   Candidates candidates_;
 
   RestoreCandidate candidate_;
   std::unique_ptr<SavedState> saved_;
   std::unique_ptr<SavedState> frozen_;
   bool verified_ = false;
+  std::optional<absl::Status> agreement_;
   std::optional<pb::State> peeked_;
 
   bool loaded_frozen_ = false;

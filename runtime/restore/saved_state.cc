@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "base/status_macros.h"
 #include "runtime/cuda/health.h"
 #include "runtime/state/transfer.h"
@@ -73,8 +74,54 @@ class SavedCheckpoint final : public SavedState {
     return read;
   }
 
+  Reader& reader() { return reader_; }
+
  private:
   Reader reader_;
+};
+
+class SavedParts final : public SavedState {
+ public:
+  SavedParts(Reader own, Reader first)
+      : own_(std::move(own)), first_(std::move(first)), state_(own_.state()) {
+    absl::flat_hash_set<std::string_view> names;
+    for (const pb::Entry& entry : own_.state().entries()) names.insert(entry.name());
+    for (int i = 0; i < first_.state().entries_size(); ++i) {
+      const pb::Entry& entry = first_.state().entries(i);
+      if (entry.sharing() != pb::Entry::REPLICATED || names.contains(entry.name())) continue;
+      replicated_.push_back(i);
+      *state_.add_entries() = entry;
+    }
+  }
+
+  const pb::State& state() const override { return state_; }
+
+  absl::Status Verify() override {
+    RETURN_IF_ERROR(own_.Verify());
+    return first_.reader().ReadAll(
+        replicated_, [](int, uint64_t, std::string_view) { return absl::OkStatus(); });
+  }
+
+  absl::Status Load(const std::vector<Target>& targets, Gpu* gpu) override {
+    const int own_count = own_.state().entries_size();
+    std::vector<Target> own;
+    std::vector<Target> replicated;
+    for (const Target& target : targets) {
+      if (target.entry < own_count) {
+        own.push_back(target);
+      } else {
+        replicated.push_back({replicated_[target.entry - own_count], target.to});
+      }
+    }
+    RETURN_IF_ERROR(own_.Load(own, gpu));
+    return first_.Load(replicated, gpu);
+  }
+
+ private:
+  SavedCheckpoint own_;
+  SavedCheckpoint first_;
+  pb::State state_;
+  std::vector<int> replicated_;  // Among the entries of `first_`.
 };
 
 }  // namespace
@@ -87,6 +134,10 @@ absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot) {
 
 std::unique_ptr<SavedState> OpenCheckpoint(Reader reader) {
   return std::make_unique<SavedCheckpoint>(std::move(reader));
+}
+
+std::unique_ptr<SavedState> JoinParts(Reader own, Reader first) {
+  return std::make_unique<SavedParts>(std::move(own), std::move(first));
 }
 
 }  // namespace relight

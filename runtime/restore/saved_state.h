@@ -28,5 +28,7 @@ class SavedState {
 // The slot must outlive the result.
 absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot);
 std::unique_ptr<SavedState> OpenCheckpoint(Reader reader);
+// A rank's own entries, with the replicated ones that rank 0 wrote.
+std::unique_ptr<SavedState> JoinParts(Reader own, Reader first);
 
 }  // namespace relight

@@ -41,15 +41,23 @@ absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& sp
   pb::FromWorker request;
   request.mutable_open()->set_dir(std::filesystem::absolute(spec.dir, ignored));
   request.mutable_open()->mutable_settings()->insert(spec.settings.begin(), spec.settings.end());
+  request.mutable_open()->set_most_machines(spec.group.MostMachines());
   ASSIGN_OR_RETURN(pb::ToWorker reply, link.Request(request, nullptr));
   return std::move(*reply.mutable_opened());
 }
 
 absl::StatusOr<std::unique_ptr<Run>> Run::Open(const RunSpec& spec) {
   ASSIGN_OR_RETURN(Link * link, Link::Get());
+  if (spec.group.several() && !link->supervised()) {
+    return ExitError(kExitUsage,
+                     "a job of several ranks needs a supervisor on each machine. Put `relight run "
+                     "--` before its launcher.");
+  }
   ASSIGN_OR_RETURN(const pb::ToWorker::Opened opened, OpenDirectory(*link, spec));
   std::unique_ptr<Run> run(new Run(*link, spec, opened.options()));
   run->found_state_ = opened.has_state();
+  run->machine_ = opened.machine();
+  link->board().left_ns = 0;
   if (spec.uses_cuda) RETURN_IF_ERROR(run->UseGpu(nullptr));
   return run;
 }
@@ -58,12 +66,14 @@ Run::Run(Link& link, const RunSpec& spec, pb::Options options)
     : link_(link),
       spec_(spec),
       options_(std::move(options)),
+      group_(spec.group),
       store_(RealFileSystem(), options_.dir(), options_.mirror()),
       frozen_(tracked_, store_),
       device_(MakeCpuDevice(link.board())),
       was_standby_(link.standby()) {}
 
 Run::~Run() {
+  NoteLeaving(link_.board());
   if (device_->gpu() != nullptr) Probe("the end of the run");
   if (tiers_) Beat(link_.board(), Board::kAfterLoop);
   restorer_.reset();
@@ -104,7 +114,12 @@ absl::Status Run::Track(const relight_tensor& tensor) {
         absl::StrCat("cannot track ", Quoted(tensor.name), ": it is on GPU ", where.ordinal,
                      ", but this run trains on GPU ", device_->gpu()->device()));
   }
-  return tracked_.Track(tensor, where);
+  // The shelf of frozen sets takes one writer at a time.
+  relight_tensor known = tensor;
+  if (group_.several() && (known.flags & RELIGHT_FROZEN) != 0) {
+    known.flags = (known.flags & ~uint32_t{RELIGHT_FROZEN}) | RELIGHT_ALLOW_NON_FINITE;
+  }
+  return tracked_.Track(known, where);
 }
 
 absl::Status Run::Quiesce() {
@@ -129,7 +144,7 @@ absl::Status Run::BeforeUpdate() {
 
 void Run::Metric(const std::string& name, double value) {
   if (!tiers_) return;  // A standby's rehearsal, or the like: it measures no state of this run.
-  save_wanted_ |= RecordMetric(options_.keep_best(), name, value, heading_);
+  is_best_ |= RecordMetric(options_.keep_best(), name, value, heading_);
   pb::FromWorker note;
   note.mutable_metric()->set_name(name);
   note.mutable_metric()->set_value(value);

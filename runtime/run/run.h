@@ -23,6 +23,7 @@ struct RunSpec {
   bool uses_cuda = false;
   std::string fingerprint;
   std::map<std::string, std::string> settings;
+  Group group;
 };
 
 // Tells the supervisor of a run directory, and gives the merged options.
@@ -80,10 +81,20 @@ class Run {
   // What every boundary begins with. Says whether its state may be committed.
   absl::StatusOr<bool> Arrive(bool last_chance);
   absl::Status Diagnose();
+  absl::Status RequestPlan();
+
+  // With several ranks.
+  absl::Status RequestPlanTogether();
+  // Brings every rank the history that the leader has.
+  absl::Status ShareHistory();
+  absl::Status BoundaryTogether(bool overlap);
+  absl::StatusOr<Stance> Meet(bool finishing);
 
   Link& link_;
   const RunSpec spec_;
   const pb::Options options_;
+  Group group_;
+  int machine_ = 0;
   Store store_;
   TrackedState tracked_;
   FrozenSet frozen_;
@@ -99,6 +110,7 @@ class Run {
   Slots adopted_;
   std::optional<Restorer> restorer_;
   std::optional<Tiers> tiers_;
+  std::optional<Meetings> meetings_;
   std::optional<Drills> drills_;
   std::optional<StopSignals> stop_signals_;
 
@@ -108,6 +120,7 @@ class Run {
   bool rolled_back_ = false;  // And no step has succeeded from there yet.
   std::set<int64_t> skipped_steps_;
   bool save_wanted_ = false;
+  bool is_best_ = false;  // By the metric of --keep-best.
   bool announces_updates_ = false;
 };
 

@@ -63,6 +63,10 @@ absl::Status Run::Boundary(bool step_follows) {
   restorer_.reset();  // It holds its checkpoint open.
   if (device_->Capturing()) return absl::OkStatus();
 
+  const bool overlap = step_follows && announces_updates_ && skipped_steps_.count(step) == 0;
+  if (step_follows) announces_updates_ = false;
+  if (group_.several()) return BoundaryTogether(overlap);
+
   const int signal = board.stop_signal;
   const bool stop = signal != 0 || (options_.has_stop_at_step() && step >= options_.stop_at_step());
   ASSIGN_OR_RETURN(const bool may_commit, Arrive(stop));
@@ -72,9 +76,8 @@ absl::Status Run::Boundary(bool step_follows) {
   }
   if (!may_commit) return absl::OkStatus();
 
-  if (std::exchange(save_wanted_, false)) tiers_->SaveAtNextBoundary();
-  const bool overlap = step_follows && announces_updates_ && skipped_steps_.count(step) == 0;
-  if (step_follows) announces_updates_ = false;
+  if (save_wanted_ || is_best_) tiers_->SaveAtNextBoundary();
+  save_wanted_ = is_best_ = false;
   RETURN_IF_ERROR(tiers_->AtBoundary(heading_, overlap));
   heading_.clear_metrics();
   return absl::OkStatus();
@@ -107,10 +110,13 @@ absl::Status Run::Finish() {
   ASSIGN_OR_RETURN(const bool may_commit, Arrive(true));
   // The code after the loop would publish a state that a diagnostic rerun has not committed.
   if (!may_commit) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
-  RETURN_IF_ERROR(tiers_->Secure(heading_));
+  ASSIGN_OR_RETURN(const Stance all, group_.several() ? Meet(true) : Stance());
+  RETURN_IF_ERROR(group_.AllOk(tiers_->Secure(heading_)));
   heading_.clear_metrics();
   // The grace period could end in the middle of the code after the loop. The next command runs it.
-  if (const int signal = board.stop_signal) Leave(pb::FromWorker::Leaving::STOPPED, signal);
+  if (const int signal = group_.several() ? all.stop_signal : board.stop_signal.load()) {
+    Leave(pb::FromWorker::Leaving::STOPPED, signal);
+  }
 
   pb::FromWorker note;
   *note.mutable_finished() = heading_.id();

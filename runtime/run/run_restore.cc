@@ -21,15 +21,20 @@ absl::StatusOr<Restorer*> Run::Saved() {
   // A standby does now what would otherwise count towards its takeover.
   RETURN_IF_ERROR(frozen_.Id(*device_).status());
   RETURN_IF_ERROR(device_->Synchronize());
+  RETURN_IF_ERROR(group_.several() ? RequestPlanTogether() : RequestPlan());
+  return &restorer_.emplace(options_, plan_, adopted_, store_, group_);
+}
 
+absl::Status Run::RequestPlan() {
   pb::FromWorker request;
-  request.mutable_resume();
+  request.mutable_resume()->set_rank(group_.rank());
+  request.mutable_resume()->set_ranks(group_.size());
   std::vector<UniqueFd> descriptors;
   ASSIGN_OR_RETURN(pb::ToWorker reply, link_.Request(request, &descriptors));
   plan_ = std::move(*reply.mutable_plan());
   history_ = plan_.history();
   ASSIGN_OR_RETURN(adopted_, AdoptSlots(plan_.slots(), std::move(descriptors), device_->gpu()));
-  return &restorer_.emplace(options_, plan_, adopted_, store_);
+  return absl::OkStatus();
 }
 
 absl::Status Run::Restore(const std::function<bool()>& is_done) {
@@ -39,7 +44,8 @@ absl::Status Run::Restore(const std::function<bool()>& is_done) {
   RETURN_IF_ERROR(Saved().status());
   RETURN_IF_ERROR(Quiesce());
   ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
-  RETURN_IF_ERROR(restorer_->Restore(tracked_, spec_.fingerprint, frozen_id, device_->gpu()));
+  RETURN_IF_ERROR(
+      group_.AllOk(restorer_->Restore(tracked_, spec_.fingerprint, frozen_id, device_->gpu())));
 
   const RestoreCandidate* source = restorer_->source();
   if (source == nullptr && (was_standby_ || restorer_->touched_trainer())) {
@@ -60,25 +66,38 @@ absl::Status Run::Restore(const std::function<bool()>& is_done) {
     heading_.set_finished(saved.finished());
     heading_.set_goal(saved.goal());
     start.tier = source->tier;
+    start.slot = source->slot;
     if (source->slot != nullptr)
       start.last_checkpoint_ns = source->slot->label().last_checkpoint_ns;
   }
   last_boundary_ = start.id;
   first_step_ = start.id.step();
+  int64_t leaders[] = {plan_.has_resume_step(),
+                       restorer_->highest_checkpoint_passed_over() > first_step_,
+                       plan_.has_older_than() && first_step_ < plan_.older_than()};
+  group_.Share(leaders);
+  const auto [chosen, later_one_damaged, older] = leaders;
+  if (group_.several()) {
+    meetings_.emplace(group_, options_, first_step_);
+    // Not all ranks have these, and they would crowd out what all do have.
+    for (Slot* slot : NewestFirst(adopted_, history_, pb::DEVICE)) {
+      if (older == 0 && Newer(slot->state(), start.id)) start.damaged.push_back(slot);
+    }
+  }
   heading_.set_run_id(history_.run_id());
   heading_.set_fingerprint(spec_.fingerprint);
   skipped_steps_ = SkippedSteps(history_);
   drills_.emplace(plan_);
-  tiers_.emplace(Tiers::Parts{link_, options_, history_, store_, tracked_, device_}, plan_,
+  tiers_.emplace(Tiers::Parts{link_, options_, history_, store_, tracked_, device_, group_}, plan_,
                  std::move(adopted_), start);
 
   if (!plan_.has_diagnose_until()) {
-    if (plan_.has_resume_step()) {
+    if (chosen != 0) {
       RETURN_IF_ERROR(StartLineage(first_step_, "resumed from a chosen step"));
-    } else if (restorer_->highest_checkpoint_passed_over() > first_step_) {
+    } else if (later_one_damaged != 0) {
       RETURN_IF_ERROR(StartLineage(first_step_, "a later checkpoint did not verify"));
     } else {
-      rolled_back_ = plan_.has_older_than() && first_step_ < plan_.older_than();
+      rolled_back_ = older != 0;
     }
   }
   RETURN_IF_ERROR(AfterLoad());
@@ -93,7 +112,7 @@ absl::Status Run::RestoreAgain() {
   // What the epoch's first lines measured, they measured on the way to this state.
   heading_.clear_metrics();
   *heading_.mutable_best_metrics() = restorer_->state().best_metrics();
-  save_wanted_ = false;
+  save_wanted_ = is_best_ = false;
   return AfterLoad();
 }
 
@@ -129,6 +148,7 @@ void Run::SayRestored(bool done) {
   if (const RestoreCandidate* source = restorer_->source()) restored.set_tier(source->tier);
   *restored.mutable_id() = last_boundary_;
   restored.set_finished(done);
+  restored.set_job_id(heading_.job_id());
   restored.set_uses_gpu(device_->gpu() != nullptr);
   restored.set_state_bytes(StoredBytes(tracked_.changing().state));
   constexpr size_t kMostLines = 20;  // They must fit in one message.
@@ -143,8 +163,14 @@ absl::Status Run::StartLineage(int64_t step, const std::string& reason) {
   pb::FromWorker request;
   request.mutable_start_lineage()->set_step(step);
   request.mutable_start_lineage()->set_reason(reason);
-  ASSIGN_OR_RETURN(const pb::ToWorker reply, link_.Request(request, nullptr));
-  history_ = reply.forked().history();
+  absl::Status started;
+  if (group_.leads()) {
+    const absl::StatusOr<pb::ToWorker> reply = link_.Request(request, nullptr);
+    if (reply.ok()) history_ = reply->forked().history();
+    started = reply.status();
+  }
+  RETURN_IF_ERROR(group_.AllOk(started));
+  RETURN_IF_ERROR(ShareHistory());
   tiers_->ForgetAbandoned();
   return absl::OkStatus();
 }

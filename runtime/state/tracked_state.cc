@@ -12,7 +12,9 @@
 namespace relight {
 namespace {
 
-constexpr uint32_t kKnownFlags = RELIGHT_ALLOW_NON_FINITE | RELIGHT_PLAIN_VALUE | RELIGHT_FROZEN;
+constexpr uint32_t kUnscanned = RELIGHT_ALLOW_NON_FINITE | RELIGHT_PLAIN_VALUE | RELIGHT_FROZEN;
+constexpr uint32_t kSharingFlags = RELIGHT_REPLICATED | RELIGHT_RANK_LOCAL;
+constexpr uint32_t kKnownFlags = kUnscanned | kSharingFlags;
 
 template <typename... Pieces>
 absl::Status Misuse(std::string_view name, const Pieces&... why) {
@@ -29,6 +31,11 @@ absl::StatusOr<pb::Entry> EntryOf(const relight_tensor& tensor) {
   pb::Entry entry;
   entry.set_name(tensor.name);
   if ((tensor.flags & ~kKnownFlags) != 0) return Misuse(tensor.name, "unknown flags");
+  if ((tensor.flags & kSharingFlags) == kSharingFlags) {
+    return Misuse(tensor.name, "it cannot be both replicated and local to a rank");
+  }
+  if ((tensor.flags & RELIGHT_REPLICATED) != 0) entry.set_sharing(pb::Entry::REPLICATED);
+  if ((tensor.flags & RELIGHT_RANK_LOCAL) != 0) entry.set_sharing(pb::Entry::RANK_LOCAL);
   if (tensor.rank > kMaxDimensions) {
     return Misuse(tensor.name, tensor.rank, " dimensions, and the limit is ", kMaxDimensions);
   }
@@ -54,7 +61,7 @@ absl::Status TrackedState::Track(const relight_tensor& tensor, const PointerInfo
                   " bytes, but its allocation has only ", where.bytes_left, " from there on");
   }
   item.region = {static_cast<char*>(tensor.data), bytes, bytes > 0 && where.on_gpu()};
-  if ((tensor.flags & kKnownFlags) == 0) item.region.mask = NonFiniteMask(item.entry.dtype());
+  if ((tensor.flags & kUnscanned) == 0) item.region.mask = NonFiniteMask(item.entry.dtype());
   item.frozen = (tensor.flags & RELIGHT_FROZEN) != 0;
   item.shared = where.kind == PointerInfo::kManaged || where.kind == PointerInfo::kPinned;
   return Put(std::move(item));
@@ -87,6 +94,7 @@ absl::Status TrackedState::Put(Item item) {
   Item& old = *known->second;
   const bool same_entry = old.entry.kind() == item.entry.kind() &&
                           old.entry.dtype() == item.entry.dtype() && old.frozen == item.frozen &&
+                          old.entry.sharing() == item.entry.sharing() &&
                           absl::c_equal(old.entry.shape(), item.entry.shape());
   // A trainer may track all of its tensors again in every step.
   if (same_entry && item.blob.save == nullptr && old.region.data == item.region.data &&
@@ -136,7 +144,10 @@ void TrackedState::Rebuild() {
     if (item.region.bytes > 0) {
       const auto [holder, first] =
           holders.try_emplace({item.region.data, item.region.bytes, item.frozen}, view.size());
-      if (!first) entry.set_alias_of(view.state.entries(holder->second).name());
+      if (!first) {
+        entry.set_alias_of(view.state.entries(holder->second).name());
+        entry.set_sharing(view.state.entries(holder->second).sharing());
+      }
     }
     view.regions.push_back(item.region);
     if (item.frozen) continue;

@@ -19,6 +19,24 @@ namespace {
 // Polling, where the driver's own wait would spin on a core that the trainer needs.
 void Pause() { std::this_thread::sleep_for(std::chrono::microseconds(200)); }
 
+// Leaves out what rank 0 writes for all.
+void CutToPart(StateView& view) {
+  google::protobuf::RepeatedPtrField<pb::Entry> entries;
+  std::vector<Region> regions;
+  for (int i = 0; i < view.size(); ++i) {
+    const pb::Entry& entry = view.state.entries(i);
+    if (entry.sharing() == pb::Entry::REPLICATED) {
+      if (!view.IsAlias(i))
+        (*view.state.mutable_replicated_sums())[entry.name()] = view.regions[i].sum;
+      if (view.state.rank() != 0) continue;
+    }
+    *entries.Add() = entry;
+    regions.push_back(view.regions[i]);
+  }
+  view.state.mutable_entries()->Swap(&entries);
+  view.regions = std::move(regions);
+}
+
 }  // namespace
 
 absl::Status AwaitMark(const Slot& slot, const std::function<bool()>& go_on) {
@@ -57,6 +75,8 @@ absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView
   char host[256] = {};
   if (gethostname(host, sizeof host - 1) == 0) environment["host"] = host;
   if (!command.empty()) environment["command"] = command;
+
+  if (view.state.ranks() > 1) CutToPart(view);
 
   const SurviveFileSizeLimit survive;
   ViewSource source(view, gpu);

@@ -95,7 +95,8 @@ void SlotPool::ProvideDevice(const SnapshotSize& size, Gpu& gpu) {
     if (slot->tier() == pb::DEVICE && slot->Fits(size)) fitting.insert(slot->buffer());
   }
   const int limit = std::min(kDeviceBuffers, limits_.device_buffers.value_or(kDeviceBuffers));
-  for (int count = fitting.size(); count < limit && !device_full_; ++count) {
+  int count = fitting.size();
+  for (; count < limit && !device_full_; count += !device_full_) {
     // A standby is worth more than a second buffer.
     const uint64_t kept_free =
         count > 0 && limits_.leave_room_for_standby ? StandbyGpuBytes(gpu, DeviceBytes()) : 0;
@@ -109,6 +110,11 @@ void SlotPool::ProvideDevice(const SnapshotSize& size, Gpu& gpu) {
     if (device_full_ && count == 0) {
       Say("no snapshot in GPU memory: ", added.message(), ". Host memory serves instead.");
     }
+  }
+  if (count == 1 && fitting.empty() && limits_.two_buffers_or_none) {
+    Say("no snapshot in GPU memory: a rank needs room for two. Host memory serves instead.");
+    Drop([&](const Slot& slot) { return slot.tier() == pb::DEVICE && slot.Fits(size); });
+    StopGrowing(pb::DEVICE);
   }
 }
 

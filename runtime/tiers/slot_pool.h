@@ -13,6 +13,7 @@ struct SlotLimits {
   std::optional<int> device_buffers;
   std::optional<int> host_slots;
   bool leave_room_for_standby = false;
+  bool two_buffers_or_none = false;  // A rank must keep one snapshot while it takes the next.
 };
 
 // For the training thread. The newest good snapshot of a tier is handed out only if `backed`, which

@@ -22,11 +22,12 @@ constexpr int64_t kWarmUpSteps = 2;
 constexpr uint64_t kNeedsNoWarmUp = 16 << 20;
 constexpr double kDefaultHostSeconds = 10;
 
-SlotLimits LimitsOf(const pb::Options& options, const pb::ToWorker::Plan& plan) {
+SlotLimits LimitsOf(const Tiers::Parts& parts, const pb::ToWorker::Plan& plan) {
   SlotLimits limits;
   if (plan.has_device_slots()) limits.device_buffers = plan.device_slots();
   if (plan.has_host_slots()) limits.host_slots = plan.host_slots();
-  limits.leave_room_for_standby = options.standby();
+  limits.leave_room_for_standby = parts.options.standby() && !parts.group.several();
+  limits.two_buffers_or_none = parts.group.several();
   return limits;
 }
 
@@ -38,7 +39,7 @@ Tiers::Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, 
       furthest_step_(plan.has_furthest_step() ? std::optional(plan.furthest_step()) : std::nullopt),
       first_step_(start.id.step()),
       damaged_(start.damaged),
-      pool_(parts.link, LimitsOf(parts.options, plan), std::move(adopted)),
+      pool_(parts.link, LimitsOf(parts, plan), std::move(adopted)),
       interval_(parts.options.snapshot_every(), parts.options.overhead_percent() / 100,
                 first_step_),
       schedule_(parts.options, first_step_, start.last_checkpoint_ns.value_or(MonotonicNanos())),
@@ -48,6 +49,7 @@ Tiers::Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, 
   for (int i = 0; i < plan.slots_size(); ++i) {
     if (plan.slots(i).being_saved()) lower_.InheritSave(*pool_.slots()[i]);
   }
+  if (parts.group.several()) Hold(common_, start.slot);
 }
 
 Tiers::~Tiers() {
@@ -79,7 +81,8 @@ void Tiers::Inherit() {
   ForgetAbandoned();
 
   const std::vector<Slot*> good = NewestFirst(pool_.slots(), parts_.history, pb::DEVICE);
-  if (furthest_step_ && !good.empty()) ++(pinned_ = good.back())->holds;
+  // A rank's two slots are both spoken for.
+  if (furthest_step_ && !good.empty() && !parts_.group.several()) ++(pinned_ = good.back())->holds;
   for (Slot* slot : good) {
     if (slot->header().awaits_save != slot->label().ticket || !slot->Fits(slot->size())) continue;
     ++slot->holds;
@@ -117,14 +120,28 @@ void Tiers::Unpin() {
   if (pinned_ != nullptr) --std::exchange(pinned_, nullptr)->holds;
 }
 
-absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
-  const int64_t step = heading.id().step();
-  const int64_t now_ns = MonotonicNanos();
+absl::Status Tiers::Tidy(int64_t step) {
   RETURN_IF_ERROR(snapshots_.DropUnfinishedOverlap());
   snapshots_.Harvest();
   lower_.Collect();
   SaveWhatIsOwed();
   warm_ = step >= first_step_ + kWarmUpSteps;
+  return absl::OkStatus();
+}
+
+void Tiers::JudgeStandby() {
+  standby_judged_ = true;
+  pb::FromWorker note;
+  note.mutable_standby_room()->set_obstacle(
+      parts_.group.several() ? "the job has several ranks"
+                             : StandbyObstacle(parts_.device->gpu(), pool_.DeviceBytes()));
+  parts_.link.Note(note);
+}
+
+absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
+  const int64_t step = heading.id().step();
+  const int64_t now_ns = MonotonicNanos();
+  RETURN_IF_ERROR(Tidy(step));
   const Schedule::Need need = schedule_.At(step, now_ns, lower_.disk_busy());
   if (!MayWrite(need == Schedule::kNow)) return absl::OkStatus();
   if (pinned_ != nullptr && parts_.link.board().steps_done > *furthest_step_) Unpin();
@@ -132,13 +149,7 @@ absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
   const bool judge_standby = parts_.options.standby() && warm_ && !standby_judged_;
   if (need != Schedule::kNone || interval_.Due(step, now_ns) || judge_standby) {
     RETURN_IF_ERROR(Gather(heading));
-    if (judge_standby) {
-      standby_judged_ = true;
-      pb::FromWorker note;
-      note.mutable_standby_room()->set_obstacle(
-          StandbyObstacle(parts_.device->gpu(), pool_.DeviceBytes()));
-      parts_.link.Note(note);
-    }
+    if (judge_standby) JudgeStandby();
     if (need == Schedule::kNow) return SaveSurely(heading);
 
     const bool checkpoint = need == Schedule::kWhenFree && !lower_.disk_busy();
@@ -197,22 +208,23 @@ absl::StatusOr<Slot*> Tiers::TakeOnDevice() {
     return nullptr;
   }
   RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), false));
-  return slot;
+  return just_taken_ = slot;
 }
 
 absl::StatusOr<Slot*> Tiers::TakeOnHost(bool overlap) {
   Slot* slot = ClaimHost(snapshots_.size());
   if (slot == nullptr || !lower_.MakeReady(*slot, snapshots_.size())) return nullptr;
   RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), overlap));
-  return slot;
+  return just_taken_ = slot;
 }
 
 Slot* Tiers::ClaimHost(const SnapshotSize& size) {
   Slot* slot = pool_.ClaimHost(size, parts_.device->gpu() != nullptr, lower_.disk_is_good());
   // A lone slot may be overwritten only once the disk holds a state.
   Slot* latest = pool_.Latest(pb::HOST);
-  if (slot == nullptr && latest != nullptr && latest->content == Slot::kGood && lower_.idle() &&
-      !lower_.disk_is_good() && !lower_.disk_busy() && schedule_.MayRetry(MonotonicNanos())) {
+  if (slot == nullptr && !parts_.group.several() && latest != nullptr &&
+      latest->content == Slot::kGood && lower_.idle() && !lower_.disk_is_good() &&
+      !lower_.disk_busy() && schedule_.MayRetry(MonotonicNanos())) {
     lower_.Save(*latest);
   }
   return slot;
@@ -241,12 +253,14 @@ void Tiers::KeepHostFresh() {
     }
     return;
   }
+  if (HostIsStale(*latest)) SendDown(*latest, false);
+}
+
+bool Tiers::HostIsStale(const Slot& on_device) const {
   const double fixed_seconds = parts_.options.host_seconds();
   const Slot* below = pool_.Latest(pb::HOST);
-  if (below == nullptr || (latest->label().taken_ns - below->label().taken_ns) * 1e-9 >=
-                              (fixed_seconds > 0 ? fixed_seconds : kDefaultHostSeconds)) {
-    SendDown(*latest, false);
-  }
+  return below == nullptr || (on_device.label().taken_ns - below->label().taken_ns) * 1e-9 >=
+                                 (fixed_seconds > 0 ? fixed_seconds : kDefaultHostSeconds);
 }
 
 absl::Status Tiers::Drain() {
@@ -283,6 +297,7 @@ absl::Status Tiers::WriteLive(const pb::State& heading) {
     view.regions[i].sum = scans[i].sum;
   }
   RETURN_IF_ERROR(lower_.Write(std::move(view)));
+  if (parts_.group.several()) return absl::OkStatus();  // One part is no checkpoint yet.
   // A restore takes the newest snapshot without a look at the disk.
   for (const auto& slot : pool_.slots()) {
     if (slot->content != Slot::kGood || !Newer(heading.id(), slot->state())) continue;
@@ -324,6 +339,10 @@ absl::Status Tiers::Secure(pb::State& heading) {
 }
 
 void Tiers::FreeGpuMemory() {
+  if (parts_.group.several()) {
+    Hold(latest_, nullptr);
+    Hold(common_, pool_.Latest(pb::HOST));
+  }
   if (!device_is_needed_) pool_.Drop([](const Slot& slot) { return slot.tier() == pb::DEVICE; });
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/ranks/meetings.h"
 #include "runtime/tiers/lower_tiers.h"
 #include "runtime/tiers/snapshotter.h"
 
@@ -15,6 +16,7 @@ struct Start {
   pb::Tier tier = pb::NO_TIER;
   pb::StateId id;
   std::optional<int64_t> last_checkpoint_ns;
+  Slot* slot = nullptr;
   std::vector<Slot*> damaged;
 };
 
@@ -28,6 +30,7 @@ class Tiers {
     Store& store;
     TrackedState& tracked;
     const std::unique_ptr<Device>& device;
+    const Group& group;
   };
   Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, const Start& start);
   Tiers(const Tiers&) = delete;
@@ -38,6 +41,15 @@ class Tiers {
   absl::Status AtBoundary(pb::State& heading, bool overlap);
   // Returns once this state is where the supervisor can land it, or on disk.
   absl::Status Secure(pb::State& heading);
+
+  // With several ranks, these take the place of AtBoundary: Tidy at every boundary, and at a
+  // meeting Propose, and then Adopt and CarryOut with what all agreed.
+  absl::Status Tidy(int64_t step);
+  absl::StatusOr<Stance> Propose(int64_t step, bool finishing);
+  void Adopt(const Stance& all);
+  absl::Status CarryOut(pb::State& heading, const Stance& all, bool overlap);
+  // Writes this rank's part with no meeting. It counts if all ranks do so.
+  absl::Status SaveUnagreed(pb::State& heading);
 
   void SaveAtNextBoundary() { schedule_.Ask(Schedule::kNow); }
   // After the history has gained a fork.
@@ -58,6 +70,10 @@ class Tiers {
   Slot* ClaimHost(const SnapshotSize& size);
   bool SendDown(Slot& slot, bool checkpoint);
   void KeepHostFresh();
+  bool HostIsStale(const Slot& on_device) const;
+  void JudgeStandby();
+  // Moves one of the holds below to `slot`, which may be null.
+  static void Hold(Slot*& held, Slot* slot);
   absl::Status SaveSurely(const pb::State& heading);
   absl::Status WriteLive(const pb::State& heading);
   absl::Status Drain();
@@ -81,6 +97,11 @@ class Tiers {
   bool standby_judged_ = false;
   bool device_is_needed_ = false;  // It alone holds the final state.
   Slot* pinned_ = nullptr;         // The older state for a fault that comes back.
+
+  // With several ranks.
+  Slot* common_ = nullptr;  // The newest state that all are known to have.
+  Slot* latest_ = nullptr;  // The one after it, until a meeting has judged it.
+  Slot* just_taken_ = nullptr;
 };
 
 }  // namespace relight

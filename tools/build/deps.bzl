@@ -2,6 +2,7 @@
 
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 load(":cuda_toolkit.bzl", "cuda_toolkit")
+load(":mpi.bzl", "open_mpi")
 load(":stand_ins.bzl", "rule_set_stand_ins")
 
 def _archive_impl(ctx):
@@ -68,6 +69,7 @@ def relight_deps():
     rule_set_stand_ins()
     maybe(cuda_toolkit, name = "local_cuda", variable = "CUDA_HOME")
     maybe(cuda_toolkit, name = "kernel_cuda", variable = "KERNEL_CUDA_HOME")
+    maybe(open_mpi, name = "local_mpi")
     maybe(
         _archive,
         name = "com_google_absl",

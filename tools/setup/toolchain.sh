@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Finds or installs Bazel, a compiler, CUDA and the sources of the dependencies. Sets $bazel (a
-# command) and $bazel_flags. Source common.sh first.
+# Finds or installs Bazel, a compiler, CUDA, Open MPI and the sources of the dependencies. Sets
+# $bazel (a command) and $bazel_flags. Source common.sh first.
 # shellcheck disable=SC2034,SC2154 # Variables pass between the sourced files.
 
 official_bazel() {
@@ -45,6 +45,10 @@ if [[ -n $(find_conda) ]]; then
       libcublas-dev cudnn=9 nccl
     cuda=$env
   fi
+
+  # What is built against 4.1 also runs with 5. The "external" builds are empty.
+  conda_env openmpi 'openmpi=4.1.6=h*'
+  mpi=$env
 else
   [[ -n $cuda ]] || die "found no CUDA toolkit with cuBLAS and cuDNN. Set CUDA_HOME, or install" \
     "micromamba, mamba or conda and one will be fetched"
@@ -52,12 +56,14 @@ else
   once "$cache/bazel-7.7.1" official_bazel "$cache/bazel-7.7.1"
   bazel=("$cache/bazel-7.7.1/bazel" --output_user_root="$cache/bazel-output")
   kernel_cuda=$cuda
+  mpi=${MPI_HOME:-} # If empty, mpicc is looked for on the PATH.
 fi
 once "$cache/sources-1" debian_sources "$cache/sources-1"
 
 bazel_flags=(
   --repo_env=CUDA_HOME="$cuda"
   --repo_env=KERNEL_CUDA_HOME="$kernel_cuda"
+  --repo_env=MPI_HOME="$mpi"
   --repo_env=SOURCE_ARCHIVES="$cache/sources-1"
   --repo_env=BAZEL_LINKLIBS=-l%:libstdc++.a:-lm
   --repo_env=BAZEL_LINKOPTS=-static-libgcc

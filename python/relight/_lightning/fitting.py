@@ -11,7 +11,7 @@ from torch.utils.data import Subset
 
 from .. import _abi, _adapter
 from .._adapter import FAR, replaced
-from .._process import no_hang_timeout
+from .._process import no_hang_timeout, say
 from .._run import Run
 from .state import TrainerState
 
@@ -78,7 +78,7 @@ class _Splits:
             return
         for subset, saved in pairs:
             subset.indices = saved.tolist()
-        _adapter.say(
+        say(
             "warning: this attempt split its data differently. The training and validation sets "
             "are restored, but a test set may now hold their samples. Seed the split."
         )
@@ -125,6 +125,7 @@ class Fitting:
         if (scaler := getattr(trainer.precision_plugin, "scaler", None)) is not None:
             run.track(scaler=scaler)
         run.allow_non_finite("trainer/*")
+        run.rank_local("trainer/*", "splits/*")
         splits = _Splits(trainer)
         if splits.indices:
             run.track(splits=splits.indices)

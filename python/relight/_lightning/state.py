@@ -116,7 +116,9 @@ class TrainerState:
             if meta.on_epoch and not result.has_reset:
                 how = {name: getattr(meta, name) for name in _LOGGED_WITH}
                 how.update(
-                    reduce_fx=meta.reduce_fx.__name__, rank_zero_only=meta.sync.rank_zero_only
+                    reduce_fx=meta.reduce_fx.__name__,
+                    rank_zero_only=meta.sync.rank_zero_only,
+                    sync_dist=meta.sync.should,
                 )
                 sums = {name: getattr(result, name) for name in result._defaults}
                 logged[key] = {"how": how, "sums": sums}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from .. import _nodes
 from .._batches import Source, too_short
@@ -74,6 +74,14 @@ def _samplers(loader: Any) -> list[Any]:
     return [loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None)]
 
 
+def _global_batch(loader: Any) -> int | None:
+    """The samples that all ranks together take in a step, if a DistributedSampler deals them."""
+    for sampler in _samplers(loader):
+        if isinstance(sampler, DistributedSampler):
+            return int(sampler.num_replicas * getattr(loader.batch_sampler, "batch_size", 1))
+    return None
+
+
 class _Loader(Source):
     """Also keeps the generators of the loader and its samplers, which a Run is seldom given."""
 
@@ -85,6 +93,8 @@ class _Loader(Source):
         )
         self._began = self._states()
         self._lasting: bool | None = None  # Whether each epoch has the same ones. None: unknown.
+        self._global_batch = self._saved_global_batch = _global_batch(loader)
+        self._ahead = 0  # Of the run's count of batches, since the number of ranks changed.
 
     def _states(self) -> list[str]:
         return [GENERATOR.split(generator) for generator in self._generators]
@@ -97,11 +107,16 @@ class _Loader(Source):
         self._lasting = isinstance(earlier, _Loader) and earlier._generators == self._generators
 
     def state(self) -> Any:
-        if not self._generators:
+        if not self._generators and self._global_batch is None:
             return None
-        return {"lasting": self._lasting, "began": self._began, "now": self._states()}
+        state = {"lasting": self._lasting, "began": self._began, "now": self._states()}
+        if self._global_batch is None:
+            return state
+        return state | {"global_batch": self._saved_global_batch, "ahead": self._ahead}
 
     def adopt(self, state: Any, under_way: bool) -> None:
+        if under_way and self.rescales and self._global_batch and "ahead" in state:
+            self._saved_global_batch, self._ahead = state["global_batch"], state["ahead"]
         self._lasting = state["lasting"]
         if self._lasting is None and not under_way:
             # One that each epoch makes anew would not stand where the first epoch's began.
@@ -111,7 +126,7 @@ class _Loader(Source):
         self._began = state["began"] if under_way else self._states()
 
     def start(self, first: int) -> Iterator[Any]:
-        loader, now = self.data, self._states()
+        loader, now, first = self.data, self._states(), self._rescaled(first)
         self._set(self._began)
         # These draws are the ones that iter(loader) makes, in its order.
         seed = int(torch.empty((), dtype=torch.int64).random_(generator=loader.generator).item())
@@ -130,6 +145,14 @@ class _Loader(Source):
         feed.indices = map(_Seeded, seeds, remaining) if loader.num_workers else remaining
         batches: Iterator[Any] = iter(twin)
         return batches
+
+    def _rescaled(self, counted: int) -> int:
+        """The batch that holds the epoch's first unread sample."""
+        then, now = self._saved_global_batch, self._global_batch
+        if then and now and then != now:
+            self._ahead = min((counted + self._ahead) * then // now, len(self.data)) - counted
+            self._saved_global_batch = now
+        return counted + self._ahead
 
     def _batches_ahead(self) -> int:
         try:

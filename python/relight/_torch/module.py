@@ -3,13 +3,14 @@
 import itertools
 import json
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
 
-from .._protocol import Node
+from .._abi import RANK_LOCAL, REPLICATED, SHARD
+from .._protocol import Node, Unstorable
 from .._tree import MISSING, Walk, array_text, child, dict_text, dumps
 from .tensors import TENSOR
 
@@ -19,7 +20,7 @@ _HOOKS = ("_state_dict_hooks", "_state_dict_pre_hooks", "_load_state_dict_post_h
 _TRAINING = operator.attrgetter("training")
 
 
-def _unwrapped(module: Any) -> Any:
+def unwrapped(module: Any) -> Any:
     while "_orig_mod" in module._modules or isinstance(module, _WRAPPERS):
         module = module._modules.get("_orig_mod", module._modules.get("module"))
     return module
@@ -59,6 +60,8 @@ class _Plan:
         self._collect(root, "")
         self.ordinary = all(map(_is_ordinary, self.modules.values()))
         self._modes: tuple[list[bool], str] = ([], "")
+        self._path = path
+        self._sharing: dict[str, int] | None = None
         if not self.ordinary:
             return
 
@@ -87,6 +90,8 @@ class _Plan:
         self._shape = self._current_shape()
 
     def _collect(self, module: Any, prefix: str) -> None:
+        if type(module).__name__ == "FullyShardedDataParallel":
+            raise Unstorable("FullyShardedDataParallel hides its shards. Use fully_shard (FSDP2).")
         self.modules[prefix] = module
         for name, inner in module._modules.items():
             if inner is not None:
@@ -107,6 +112,15 @@ class _Plan:
     def tensors(self) -> list[Any]:
         return list(map(operator.getitem, self._holders, self._keys))
 
+    def sharing(self, replicas: Any) -> dict[str, int]:
+        if self._sharing is None:
+            buffers = self.root.named_buffers(remove_duplicate=False)
+            flags = {key: RANK_LOCAL for key, _ in buffers}
+            for key, parameter in self.root.named_parameters(remove_duplicate=False):
+                flags[key] = REPLICATED if id(parameter) in replicas.parameters else SHARD
+            self._sharing = {child(self._path, _plain_key(k)): flag for k, flag in flags.items()}
+        return self._sharing
+
     def evaluating(self) -> str:
         """The modules in eval mode, as JSON text within JSON."""
         modes = list(map(_TRAINING, self.modules.values()))
@@ -116,14 +130,22 @@ class _Plan:
         return self._modes[1]
 
 
+class _Wrapped(NamedTuple):
+    module: Module
+    wrappers: list[Any]
+
+
 class _Module(Node):
-    """Its tree is [state_dict, the modules in eval mode], with the arrays right below its path."""
+    """Its tree is [state_dict, the modules in eval mode], with the arrays right below its path.
+
+    With several ranks a third item says, for each DDP, whether it will next broadcast its buffers.
+    """
 
     tag = "torch:module"
-    places = ("", "")
+    places = ("", "", "")
 
     def write(self, walk: Walk, value: Any, path: str) -> str:
-        module = _unwrapped(value)
+        module = unwrapped(value)
         plan = walk.context.caches.get(path)
         if not isinstance(plan, _Plan) or not plan.holds(module):
             plan = walk.context.caches[path] = _Plan(module, path)
@@ -140,11 +162,24 @@ class _Module(Node):
                 if _is_detached(state.get(key := _plain_key(key)), parameter):
                     state[key] = parameter  # So that requires_grad is kept.
             text = walk.visit(state, path)
-        return f"[{text},{plan.evaluating()}]"
+        if (replicas := walk.context.replicas) is None:
+            return f"[{text},{plan.evaluating()}]"
+
+        walk.sharing.update(plan.sharing(replicas))
+        wrappers = [
+            replicas.wrappers[id(m)] for m in plan.modules.values() if id(m) in replicas.wrappers
+        ]
+        walk.shells[f"{path}\0{self.tag}"] = (self, _Wrapped(value, wrappers))
+        broadcasts = [bool(wrapper.require_forward_param_sync) for wrapper in wrappers]
+        return f"[{text},{plan.evaluating()},{dumps(broadcasts)}]"
 
     def join(self, tree: Any, shell: Any) -> Any:
+        if isinstance(shell, _Wrapped):
+            for wrapper, broadcasts in zip(shell.wrappers, tree[2] if tree[2:] else ()):
+                wrapper.require_forward_param_sync = broadcasts
+            shell = shell.module
         state = {key: item for key, item in tree[0].items() if item is not MISSING}
-        plan = _Plan(_unwrapped(shell), "")
+        plan = _Plan(unwrapped(shell), "")
         if plan.ordinary:
             for key, (holder, name) in plan.slots.items():
                 if key in state and holder[name] is not state[key]:

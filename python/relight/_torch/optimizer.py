@@ -3,13 +3,14 @@
 import itertools
 import json
 import operator
+import sys
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
-from .._abi import BAD_CHECKPOINT, Error
-from .._protocol import Node
+from .._abi import BAD_CHECKPOINT, RANK_LOCAL, REPLICATED, SHARD, Error
+from .._protocol import Node, Unstorable
 from .._tree import MISSING, Context, Walk, dumps
 from .tensors import TENSOR
 
@@ -22,7 +23,30 @@ def _parameters(optimizer: Any) -> list[torch.Tensor]:
     return list(_flat(group["params"] for group in optimizer.param_groups))
 
 
+def _keeper(optimizer: Any) -> Any:
+    """What has this rank's state. ZeroRedundancyOptimizer's state_dict wants every rank's."""
+    package = sys.modules.get("torch.distributed.optim")
+    zero: Any = getattr(package, "ZeroRedundancyOptimizer", ())
+    if not isinstance(optimizer, zero):
+        return optimizer
+    if optimizer._overlap_with_ddp:
+        raise Unstorable("with overlap_with_ddp, it has no state until DDP has run. Turn that off.")
+    return optimizer.optim
+
+
+def _within_accelerate(optimizer: Any) -> Any:
+    return getattr(optimizer, "optimizer", optimizer)
+
+
+def _steps_alike_on_all_ranks(optimizer: Any) -> bool:
+    """Others may divide their state among the ranks, with no sign of it."""
+    classes = type(_within_accelerate(optimizer)).__mro__
+    owner = next((cls for cls in classes if "step" in vars(cls)), object)
+    return owner.__module__.startswith("torch.optim.")
+
+
 def _is_ordinary(optimizer: Any) -> bool:
+    optimizer = _keeper(optimizer)
     return (
         type(optimizer).state_dict is Optimizer.state_dict
         and type(optimizer).load_state_dict is Optimizer.load_state_dict
@@ -42,7 +66,7 @@ class _Watch:
         self._hook: Any = None
 
     def listen(self) -> None:
-        inner = getattr(self.optimizer, "optimizer", self.optimizer)  # Within Accelerate's.
+        inner = _within_accelerate(self.optimizer)
         if self._hook is None and hasattr(inner, "_optimizer_step_post_hooks"):
             self._hook = inner.register_step_post_hook(lambda *_: self.spend())
             self._context.at_close.append(self._hook.remove)
@@ -82,6 +106,13 @@ class _Optimizer(Node):
         if not isinstance(watch.layout, tuple) or watch.layout[0] != identities:
             watch.layout = (identities, None)
             watch.described = dumps(dumps([[p.device.type, *p.shape] for p in parameters]))
+        if (replicas := walk.context.replicas) is not None:
+            walk.sharing.update({f"{path}/state": SHARD, f"{path}/grads": RANK_LOCAL})
+            for number, identity in enumerate(
+                identities if _steps_alike_on_all_ranks(value) else ()
+            ):
+                if identity in replicas.parameters:
+                    walk.sharing[f"{path}/state/{number}"] = REPLICATED
         if _is_ordinary(value):
             state = self._state(walk, watch, parameters, f"{path}/state")
             groups = walk.visit(self._groups(value), f"{path}/param_groups")
@@ -92,7 +123,7 @@ class _Optimizer(Node):
 
     @staticmethod
     def _state(walk: Walk, watch: _Watch, parameters: list[torch.Tensor], path: str) -> str:
-        state = watch.optimizer.state
+        state = _keeper(watch.optimizer).state
         assert isinstance(watch.layout, tuple)
         identities = watch.layout[0]
         by_identity = dict(zip(map(id, state), state.values(), strict=True))
@@ -160,8 +191,9 @@ class _Optimizer(Node):
                 f"has {sizes}. Use the original model and optimizer, or a new run directory.",
                 BAD_CHECKPOINT,
             )
-        optimizer.state.clear()
-        optimizer.state.update({k: v for k, v in saved["state"].items() if not isinstance(k, int)})
+        states = _keeper(optimizer).state
+        states.clear()
+        states.update({k: v for k, v in saved["state"].items() if not isinstance(k, int)})
         for group, saved_group in zip(optimizer.param_groups, saved["param_groups"], strict=True):
             group.update({k: v for k, v in saved_group.items() if k not in _OWN_KEYS})
             steps_on_device = group.get("fused") or group.get("capturable")
@@ -169,7 +201,7 @@ class _Optimizer(Node):
                 device, *shape = described[number]
                 if number not in saved["state"] or shape != list(parameter.shape):
                     continue  # Only a partial load gets this far with another shape.
-                state = optimizer.state[parameter] = saved["state"][number]
+                state = states[parameter] = saved["state"][number]
                 for key, item in state.items() if device != parameter.device.type else ():
                     if torch.is_tensor(item) and (key != "step" or steps_on_device):
                         state[key] = item.to(parameter.device)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from .._protocol import Form, Kind, Landing, Memory, Unstorable
+from . import dtensors
 
 _NAMES = {
     "U8": "uint8", "I8": "int8", "U16": "uint16", "I16": "int16", "U32": "uint32", "I32": "int32",
@@ -109,6 +110,10 @@ class _Tensor(Kind):
     tag = "torch:tensor"
 
     def expose(self, array: torch.Tensor) -> Memory:
+        if type(array) not in _PLAIN and dtensors.is_one(array):
+            memory = self.expose(dtensors.piece(array).detach())
+            memory.form.details["dtensor"] = dtensors.describe(array)
+            return memory
         _refuse_odd(array)
         if (order := _order(array)) is not None:
             return Memory(array.data_ptr(), _form(array, order))
@@ -116,6 +121,18 @@ class _Tensor(Kind):
         return Memory(copy.data_ptr(), _form(array, _order(copy) or []), copy)
 
     def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
+        piece = dtensors.piece(old)
+        landing = self._receive_plain(form, piece, reuse, firm)
+
+        def finish() -> Any:
+            if (filled := landing.finish()) is piece:
+                return old
+            described = form.details.get("dtensor")
+            return dtensors.assemble(filled, described) if described else filled
+
+        return landing._replace(finish=finish)
+
+    def _receive_plain(self, form: Form, old: Any, reuse: bool, firm: bool) -> Landing:
         trained = form.details.get("requires_grad", False)
         # An optimizer may hold what needs a gradient, wherever else it is kept.
         if old is not None and (reuse or (trained and old.requires_grad and old.is_leaf)):
@@ -144,11 +161,16 @@ class _Tensor(Kind):
 
     def signature(self, arrays: Sequence[torch.Tensor]) -> object:
         tensor = torch.Tensor
+        if not _PLAIN.issuperset(map(type, arrays)):
+            arrays = list(map(dtensors.piece, arrays))
         try:
             reads = (tensor.data_ptr, _SHAPE, tensor.stride, _DTYPE, _NEEDS_GRAD)
             return [list(map(read, arrays)) for read in reads]
         except (RuntimeError, ValueError):
             return None  # `expose` will say what is odd about one.
+
+    def is_shard(self, form: Form) -> bool:
+        return "dtensor" in form.details
 
     def streams(self, arrays: Sequence[torch.Tensor]) -> Sequence[int]:
         if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]

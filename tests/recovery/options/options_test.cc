@@ -62,7 +62,7 @@ TEST(Injections, AreReadWithTheirMarks) {
   EXPECT_FALSE(injections[0].every_time());
   EXPECT_TRUE(injections[1].every_time());
   EXPECT_EQ(injections[2].step(), 7);
-  for (const char* bad : {"segv", "segv@", "segv@-1", "@3", "segv@3:1"}) {
+  for (const char* bad : {"segv", "segv@", "segv@-1", "@3", "segv@3:-1"}) {
     EXPECT_FALSE(ParseInjections(bad).ok()) << bad;
   }
 }

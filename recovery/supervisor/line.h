@@ -1,0 +1,82 @@
+// The connection to one process that uses the library: a trainer, or one rank of a job.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "checkpoint/snapshot/board.h"
+#include "checkpoint/snapshot/shared_memory.h"
+#include "proto/control.pb.h"
+#include "recovery/channel/channel.h"
+#include "recovery/process/event_loop.h"
+
+namespace relight {
+
+class Line {
+ public:
+  struct Message {
+    pb::FromWorker body;
+    std::vector<UniqueFd> descriptors;
+  };
+
+  // Where the conversation with the library stands.
+  struct Talk {
+    bool greeted = false;
+    int rank = 0;
+    int ranks = 0;  // 0 until it asks to resume, and once a later trainer has.
+    bool awaits_plan = false;
+    bool has_plan = false;
+    bool finished = false;
+    std::set<uint64_t> awaited_saves;  // By slot.
+    std::optional<pb::FromWorker::Restored> restored;
+    std::optional<pb::Fault> fault;
+    std::optional<pb::FromWorker::Refusal> refusal;
+    std::optional<pb::FromWorker::Leaving> leaving;
+    std::optional<pb::FromWorker::StandbyRoom> standby_room;  // Until it is acted on.
+  };
+
+  static absl::StatusOr<std::unique_ptr<Line>> Create();
+
+  // Processes that follow each other may take turns on a line. `number` counts them from 1.
+  void Connect(EventLoop& loop, Channel channel, uint32_t number);
+  void ReadMessages();
+  std::optional<Message> NextMessage();
+  // Never blocks. What a dead or deaf process cannot take is dropped.
+  void Send(const pb::ToWorker& message, const std::vector<int>& descriptors = {}) const;
+
+  // Once a later trainer has taken its place.
+  void ForgetTraining();
+
+  // The number of finished steps, as far as the Board can be believed; nothing before the restore.
+  std::optional<int64_t> StepsDone() const;
+  // What it passed to `exit`, if it got that far.
+  std::optional<int> ExitCode() const;
+
+  bool connected() const { return messages_.active(); }
+  int64_t closed_ns() const { return closed_ns_; }
+  uint32_t number() const { return number_; }
+  pid_t pid() const { return pid_; }
+  Talk& talk() { return talk_; }
+  const Talk& talk() const { return talk_; }
+  Board& board() const { return *reinterpret_cast<Board*>(board_memory_.data()); }
+  int board_fd() const { return board_memory_.fd(); }
+
+ private:
+  Line();
+
+  const int64_t created_ns_;
+  SharedMemory board_memory_;
+  Talk talk_;
+  Channel channel_;
+  uint32_t number_ = 0;
+  pid_t pid_ = 0;
+  int64_t closed_ns_ = 0;
+  std::deque<Message> inbox_;
+  EventLoop::Watch messages_;
+};
+
+}  // namespace relight

@@ -1,0 +1,33 @@
+// The snapshots that came with a SaveJob.
+#pragma once
+
+#include <vector>
+
+#include "base/unique_fd.h"
+#include "checkpoint/store/store.h"
+#include "proto/control.pb.h"
+
+namespace relight {
+
+// A slot that is not mapped yet.
+struct Offer {
+  pb::Slot slot;
+  pb::StateId state;
+  std::vector<UniqueFd> descriptors;
+};
+
+// Those that are committed and not abandoned. Of two with one state, the host's comes first.
+std::vector<Offer> NewestOffersFirst(const pb::SaveJob& job, std::vector<UniqueFd> descriptors);
+
+// Uses the offer up, and gives its size. An error without an exit code is the snapshot's own: it is
+// noted in `result`, and is DataLoss unless the snapshot may be good but is out of reach.
+absl::StatusOr<uint64_t> WriteOffer(Store& store, const pb::SaveJob& job, Offer& offer,
+                                    pb::SaveResult& result);
+
+// Sets `result.newest_on_disk`, if there is one.
+absl::Status FindNewestOnDisk(Store& store, const pb::SaveJob& job, pb::SaveResult& result);
+bool IsOnDisk(const pb::StateId& state, const pb::SaveResult& result);
+
+void PruneIfAsked(Store& store, const pb::SaveJob& job, pb::SaveResult& result);
+
+}  // namespace relight

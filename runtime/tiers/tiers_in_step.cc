@@ -1,0 +1,65 @@
+// Tiers, for one rank of several. Any rank may have to skip a turn, so each keeps the newest state
+// that all are known to have until a meeting shows that they all have a later one.
+#include <utility>
+
+#include "base/monotonic.h"
+#include "base/status_macros.h"
+#include "runtime/tiers/tiers.h"
+
+namespace relight {
+
+void Tiers::Hold(Slot*& held, Slot* slot) {
+  if (held != nullptr) --held->holds;
+  held = slot;
+  if (held != nullptr) ++held->holds;
+}
+
+absl::StatusOr<Stance> Tiers::Propose(int64_t step, bool finishing) {
+  MayWrite(true);
+  const Schedule::Need need =
+      finishing ? Schedule::kNone : schedule_.At(step, MonotonicNanos(), lower_.disk_busy());
+  if (finishing || need == Schedule::kNow) RETURN_IF_ERROR(snapshots_.Settle());
+
+  Stance own;
+  if (latest_ != nullptr && latest_->content != Slot::kEmpty) {
+    own.latest = latest_->content == Slot::kGood ? Stance::kCommitted : Stance::kComing;
+  }
+  own.snapshot_every = interval_.every();
+  own.disk_free = !lower_.disk_busy();
+  own.wants_checkpoint = need != Schedule::kNone;
+  own.needs_checkpoint = need == Schedule::kNow;
+  own.wants_host_copy = common_ != nullptr && common_->tier() == pb::DEVICE && lower_.idle() &&
+                        pool_.HostPossible(common_->size()) && HostIsStale(*common_);
+  own.stop_signal = parts_.link.board().stop_signal;
+  return own;
+}
+
+void Tiers::Adopt(const Stance& all) {
+  if (all.latest == Stance::kCommitted) Hold(common_, latest_);
+  if (all.latest != Stance::kComing) Hold(latest_, nullptr);
+}
+
+absl::Status Tiers::CarryOut(pb::State& heading, const Stance& all, bool overlap) {
+  if (parts_.options.standby() && !standby_judged_) JudgeStandby();
+  if (all.latest == Stance::kComing) return absl::OkStatus();
+  const bool checkpoint = all.needs_checkpoint || (all.wants_checkpoint && all.disk_free);
+  if (all.wants_host_copy && !checkpoint && lower_.idle() && common_ != nullptr &&
+      common_->tier() == pb::DEVICE && common_->content == Slot::kGood) {
+    SendDown(*common_, false);
+  }
+  if (!checkpoint && !all.snapshot_turn) return absl::OkStatus();
+
+  RETURN_IF_ERROR(Gather(heading));
+  just_taken_ = nullptr;
+  // The other ranks' parts would be worthless without this one, so a checkpoint is never skipped.
+  RETURN_IF_ERROR(checkpoint ? SaveSurely(heading) : Place(false, overlap).status());
+  Hold(latest_, just_taken_);
+  return absl::OkStatus();
+}
+
+absl::Status Tiers::SaveUnagreed(pb::State& heading) {
+  RETURN_IF_ERROR(Gather(heading));
+  return SaveSurely(heading);
+}
+
+}  // namespace relight

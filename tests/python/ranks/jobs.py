@@ -1,0 +1,94 @@
+"""Runs jobs under the real torchrun, on loopback."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from relight import _abi
+
+RANK = Path(__file__).with_name("rank.py")
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def forking(module="torch._dynamo"):
+    """The same agent, whose ranks are forked with `module` loaded. That saves most of the time."""
+    agent = f"import {module}, torch.distributed.run as torchrun; torchrun.main()"
+    return [sys.executable, "-c", agent, "--start-method=fork", "--run-path"]
+
+
+def alone(ranks):
+    return ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+
+
+class Command:
+    def __init__(self, *words, **variables):
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [str(word) for word in words],
+            env=os.environ | LOOPBACK | variables,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+
+    def wait(self, code=0):
+        """Its output."""
+        try:
+            self.process.wait(240)
+        finally:
+            self.process.kill()
+            self._log.seek(0)
+            output = self._log.read()
+            print(f"$ {self.process.args}\n{output}")
+        assert self.process.returncode == code
+        return output
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + 240
+        while not condition():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.process.kill()
+                self.wait(code=None)
+            time.sleep(0.01)
+
+
+def supervised(options, *command, **variables):
+    return Command(_abi.command(), "run", *options.split(), "--", *command, **variables)
+
+
+def one_machine(dir, options="", arguments="", ranks=4):
+    launcher = [*forking(), *alone(ranks)]
+    return supervised(f"--snapshot-every=2 {options}", *launcher, RANK, dir, *arguments.split())
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def digests(output):
+    return dict(re.findall(r"rank (\d+) .*?digest (\w+)", output))
+
+
+def faults(dir):
+    """From the first machine's journal: step, rank, and the tier and step that it resumed from."""
+    status = json.loads(Command(_abi.command(), "status", "--json", dir).wait())
+    keys = ("step", "rank", "tier", "resumed_step")
+    return [tuple(fault.get(key) for key in keys) for fault in status["faults"]]
+
+
+def damage(dir, step, rank):
+    [path] = dir.glob(f"checkpoints/step-{step:09}*/rank-{rank}.safetensors")
+    data = bytearray(path.read_bytes())
+    data[-1] ^= 1
+    path.write_bytes(data)

@@ -1,0 +1,142 @@
+// Two supervisors on one run directory stand for two machines with two ranks each. A rank that
+// loses a peer waits for ever, so only its own supervisor can end it.
+#include <csignal>
+
+#include "tests/ranks/job.h"
+
+namespace relight::test {
+namespace {
+
+class Machines : public ::testing::Test {
+ protected:
+  // The second begins once the first has the directory, so that each has the number expected.
+  void StartBoth(const std::string& arguments) {
+    const std::string before = Journal();
+    Start(0, arguments);
+    ASSERT_TRUE(Eventually([&] { return machines_[0]->Ended() || Journal() != before; }));
+    Start(1, arguments);
+  }
+
+  // As tasks of srun.
+  void Start(int machine, const std::string& arguments) {
+    Environment variables = job_.Variables();
+    variables["SLURM_PROCID"] = std::to_string(machine);
+    variables["SLURM_NTASKS"] = variables["SLURM_STEP_NUM_TASKS"] = "2";
+    const char* ranks = machine == 0 ? " first=0 last=1" : " first=2 last=3";
+    machines_[machine].emplace(job_.Command("--dir=" + job_.dir() + " " + arguments + ranks),
+                               variables);
+  }
+
+  // Their output together, and their exit code if they agree on it.
+  Outcome Wait() {
+    const Outcome first = machines_[0]->Wait();
+    const Outcome second = machines_[1]->Wait();
+    return {first.exit_code == second.exit_code ? first.exit_code : -1, first.out + second.out,
+            first.err + "-- the second machine, exit " + std::to_string(second.exit_code) + "\n" +
+                second.err};
+  }
+
+  void AwaitStall(int rank) {
+    ASSERT_TRUE(Eventually([&] { return machines_[0]->Ended() || job_.Happened("stall", rank); }));
+  }
+  void AwaitCheckpoint() {
+    ASSERT_TRUE(Eventually([&] { return machines_[0]->Ended() || !job_.Checkpoints().empty(); }));
+  }
+  std::string Journal() const {
+    const std::string path = job_.dir() + "/journal.jsonl";
+    return Exists(path) ? ReadFile(path) : "";
+  }
+
+  const Job job_{"patient --snapshot-every=5"};
+  std::optional<Child> machines_[2];
+};
+
+TEST_F(Machines, SurvivorsResumeFromMemoryWhicheverHadTheFault) {
+  StartBoth("--inject=kill@22:3,kill@42:0");
+  const Outcome outcome = Wait();
+  EXPECT_TRUE(job_.HasUndisturbedBits(outcome));
+  for (const int machine : {0, 1}) {
+    EXPECT_EQ(job_.Faults(machine), (Words{"crash@22:3", "crash@42:0"})) << outcome;
+    EXPECT_EQ(job_.Restores(machine), (Words{"host@20", "host@40"})) << outcome;
+  }
+  EXPECT_EQ(job_.Checkpoints(), Steps{60});
+}
+
+TEST_F(Machines, FaultsOnBothAtOnceCostOneRestart) {
+  StartBoth("crash=22:1+2");
+  const Outcome outcome = Wait();
+  EXPECT_TRUE(job_.HasUndisturbedBits(outcome));
+  for (const int machine : {0, 1}) EXPECT_EQ(job_.Restores(machine), Words{"host@20"}) << outcome;
+}
+
+class Either : public Machines, public ::testing::WithParamInterface<int> {};
+INSTANTIATE_TEST_SUITE_P(Machines, Either, ::testing::Values(0, 1));
+
+TEST_P(Either, OneThatIsReplacedSendsAllBackToTheCheckpoint) {
+  const std::string arguments = "save=12:0 stall=33:2";
+  StartBoth(arguments);
+  AwaitStall(2);
+  AwaitCheckpoint();
+  machines_[GetParam()]->SignalGroup(SIGKILL);
+  machines_[GetParam()]->Wait();
+  Start(GetParam(), arguments);
+  const Outcome outcome = Wait();
+  EXPECT_TRUE(job_.HasUndisturbedBits(outcome));
+  EXPECT_EQ(Printed(outcome.out, "restored"), Words(4, "15"));
+}
+
+TEST_P(Either, ASignalToOneStopsBothAtOneStep) {
+  StartBoth("steps=1000 step_us=10000 save=2:0");
+  AwaitCheckpoint();
+  machines_[GetParam()]->Signal(SIGTERM);
+  const Outcome stopped = Wait();
+  EXPECT_EQ(stopped.exit_code, 75) << stopped;
+  EXPECT_EQ(job_.Faults(), Words{});
+
+  const std::string step = std::to_string(job_.Checkpoints().back());
+  EXPECT_NE(step, "5");
+  StartBoth("steps=1000");
+  const Outcome resumed = Wait();
+  EXPECT_EQ(Printed(resumed.out, "restored"), Words(4, step));
+  EXPECT_TRUE(job_.HasUndisturbedBits(resumed, "steps=1000"));
+}
+
+TEST_P(Either, AUsersErrorOnOneEndsBothWithItsCode) {
+  StartBoth("exit=22:" + std::to_string(2 * GetParam()));
+  const Outcome outcome = Wait();
+  EXPECT_EQ(outcome.exit_code, 3) << outcome;
+  EXPECT_EQ(job_.Checkpoints(), Steps{20}) << outcome;
+}
+
+// srun gives the highest code, so a 75 from either would have the job requeued for ever.
+TEST_F(Machines, BothGiveUpOnAFaultThatAlwaysReturns) {
+  StartBoth("--inject=kill@27:3!");
+  const Outcome outcome = Wait();
+  EXPECT_EQ(outcome.exit_code, 70) << outcome;
+  EXPECT_FALSE(job_.Checkpoints().empty()) << outcome;
+}
+
+TEST_F(Machines, ASignalWhileARankIsStuckLandsTheCommonSnapshot) {
+  StartBoth("stall=33:2 --grace=4");
+  AwaitStall(2);
+  for (auto& machine : machines_) machine->Signal(SIGTERM);
+  const Outcome outcome = Wait();
+  EXPECT_EQ(outcome.exit_code, 75) << outcome;
+  EXPECT_EQ(job_.Checkpoints(), Steps{30}) << outcome;
+}
+
+TEST_F(Machines, ASecondRunInTheDirectoryIsRefusedAndHarmsNothing) {
+  Child first = job_.Start("steps=1000 step_us=10000 save=2:0");
+  ASSERT_TRUE(Eventually([&] { return first.Ended() || !job_.Checkpoints().empty(); }));
+  for (const std::string& dir : {std::string(), "--dir=" + job_.dir()}) {
+    const Outcome second = job_.Run("job=second " + dir);
+    EXPECT_EQ(second.exit_code, 64) << second;
+  }
+  first.Signal(SIGTERM);
+  EXPECT_EQ(first.Wait().exit_code, 75) << first.err();
+  EXPECT_EQ(job_.Faults(), Words{});
+  EXPECT_TRUE(job_.HasUndisturbedBits(job_.Run("steps=1000"), "steps=1000"));
+}
+
+}  // namespace
+}  // namespace relight::test
