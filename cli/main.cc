@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(0, 1);
   int exit_code = 0;
   for (const auto& [place, add] : relight::Command::All()) add(app, exit_code);
+  app.footer("Example: relight run --dir runs/gpt -- python train.py");
 
   try {
     app.parse(argc, argv);

@@ -26,7 +26,9 @@ int Check(const CheckOptions& options) {
 const Command kCheck(30, [](CLI::App& app, int& exit_code) {
   auto options = std::make_shared<CheckOptions>();
   CLI::App& command = *app.add_subcommand("check", "Prove that a trainer tracks all of its state");
-  command.footer("Exit codes: 0 passed, 1 state is lost in a resume, 2 not deterministic.");
+  command.footer(
+      "Exit codes: 0 passed, 1 state is lost in a resume, 2 not deterministic.\n\nExample: relight "
+      "check --steps 100 -- python train.py");
   command.add_option("--steps", options->steps, "How many steps each run does. Default: 30")
       ->type_name("N")
       ->check(CLI::Range(Drill::kFewestSteps, int64_t{1'000'000'000}).description(""));

@@ -27,6 +27,7 @@ int Flushed(int exit_code) {
 const Command kVerify(60, [](CLI::App& app, int& exit_code) {
   auto path = std::make_shared<std::string>();
   CLI::App* command = app.add_subcommand("verify", "Check every byte of checkpoints");
+  command->footer("Example: relight verify runs/gpt");
   command->add_option("PATH", *path, kPathHelp)->required();
   command->callback([path, &exit_code] { exit_code = Flushed(Verify(*path)); });
 });
@@ -34,6 +35,7 @@ const Command kVerify(60, [](CLI::App& app, int& exit_code) {
 const Command kInspect(70, [](CLI::App& app, int& exit_code) {
   auto arguments = std::make_shared<Arguments>();
   CLI::App* command = app.add_subcommand("inspect", "List what a checkpoint holds");
+  command->footer("Example: relight inspect runs/gpt/checkpoints/step-000001200");
   command->add_option("PATH", arguments->path, kPathHelp)->required();
   command->add_flag("--json", arguments->json, "Print JSON");
   command->callback(

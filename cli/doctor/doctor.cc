@@ -58,6 +58,7 @@ void AddDoctor(CLI::App& app, int& exit_code) {
   auto flags = std::make_shared<Flags>();
   CLI::App& command =
       *app.add_subcommand("doctor", "Check the GPU, the driver and a program's CUDA libraries");
+  command.footer("Example: relight doctor --python python3");
   command.add_flag("--json", flags->json, "Print the findings as JSON");
   command.add_flag("--brief", flags->brief, "Print only warnings and problems");
   auto* python =

@@ -85,6 +85,7 @@ int Explain(const Arguments& arguments) {
 const Command kExplain(40, [](CLI::App& app, int& exit_code) {
   auto arguments = std::make_shared<Arguments>();
   CLI::App* command = app.add_subcommand("explain", "Find the root cause of a failure in a log");
+  command->footer("Example: relight explain slurm-1234.out");
   command->add_option("FILE", arguments->file, "A log or a notebook; - for standard input")
       ->required();
   command->add_flag("--json", arguments->json, "Print JSON: kind, evidence and advice");

@@ -43,7 +43,10 @@ void AddRun(CLI::App& app, int& exit_code) {
   CLI::App* run = app.add_subcommand(
       "run", "Supervise a command: restart what a restart can fix, and explain the rest");
   run->usage("Usage: relight run [OPTIONS] -- COMMAND...");
-  run->footer("Each option can also be set as RELIGHT_<OPTION>, such as RELIGHT_MAX_RESTARTS=5.");
+  run->footer(
+      "Each option can also be set as RELIGHT_<OPTION>, such as "
+      "RELIGHT_MAX_RESTARTS=5.\n\nExample: relight run --checkpoints 'out/*.pt' --resume-args "
+      "'--resume {latest}' -- python train.py");
   const auto invocation = std::make_shared<Invocation>();
 
   std::vector<std::pair<std::string, const CLI::Option*>> flags;

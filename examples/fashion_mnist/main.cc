@@ -56,7 +56,11 @@ void Train(const Flags& flags) {
     net->Forward(batch, Dropout::ForStep(step));
     net->Backward();
     net->Update(Adam(step));
-    if (progress.Due(step + 1)) progress.Show(step + 1, Loss(net->ReadLogits(), batch));
+    if (progress.Due(step + 1)) {
+      const double loss = Loss(net->ReadLogits(), batch);
+      run.Metric("loss", loss);  // For `relight report`.
+      progress.Show(step + 1, loss);
+    }
   }
 
   std::printf("test accuracy %.2f%%\n", 100 * Accuracy(*net, data.test));

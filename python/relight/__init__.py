@@ -11,6 +11,7 @@ from ._handlers import register
 from ._load import load
 from ._notebook import call
 from ._process import is_standby, no_hang_timeout, supervise, will_resume
+from ._report import report
 from ._run import Run
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "load",
     "no_hang_timeout",
     "register",
+    "report",
     "supervise",
     "will_resume",
 ]

@@ -2,7 +2,9 @@
 #include <filesystem>
 #include <random>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
@@ -184,6 +186,102 @@ TEST_F(Status, AnyDamageStillGivesAnAnswer) {
     for (int i = 0; i < 6; ++i) journal[random() % journal.size()] = static_cast<char>(random());
     ASSERT_TRUE(ReadWith(journal)["state"].is_string()) << journal;
     EXPECT_CONTAINS(Text(), "restarts");
+    EXPECT_CONTAINS(Relight({"report", "run", "-o", "-"}).Wait().out, "</html>");
+  }
+}
+
+// Ten steps a second. The fault at step 100 undoes 20.
+constexpr char kTimedJournal[] = R"({"unix_ms":1000,"started":{"command":["./train"]}}
+{"unix_ms":1000,"attempt":1,"launched":{}}
+{"unix_ms":2000,"attempt":1,"restored":{}}
+{"unix_ms":3000,"attempt":1,"metric":{"name":"loss","value":4,"step":10}}
+{"unix_ms":11000,"attempt":1,"metric":{"name":"loss","value":3,"step":90}}
+{"unix_ms":12000,"attempt":1,"failed":{"fault":{"kind":"context_fault","step":100,"kernel":"Gather","advice":"Check the indices."},"answer":"restart"}}
+{"unix_ms":12000,"attempt":2,"launched":{}}
+{"unix_ms":13000,"attempt":2,"restored":{"tier":"host","id":{"step":80}}}
+{"unix_ms":20000,"attempt":2,"metric":{"name":"loss","value":"NaN","step":150}}
+{"unix_ms":21000,"attempt":2,"progress":{"step":160,"total_steps":400}}
+)";
+
+TEST_F(Status, SpeedTimeLeftAndLostWorkFollowFromTheJournal) {
+  const Json status = ReadWith(kTimedJournal);
+  EXPECT_TRUE(
+      Has(status, R"({"steps_per_second":10,"seconds_left":24,"lost_steps":20,"lost_seconds":2})"));
+  EXPECT_EQ(status["faults"].at(0)["lost_steps"], 20);
+}
+
+TEST_F(Status, WatchingShowsEachTiersAgeAndEndsWithTheRun) {
+  Child run = Train({"--checkpoint-every", "4"}, "waits");
+  ASSERT_TRUE(Eventually([&] { return Exists(home_ / "waiting") || run.Ended(); }));
+  Child watch = Relight({"status", "--watch", "run"});
+  EXPECT_TRUE(watch.WaitForOutput("old when last seen"));
+  EXPECT_TRUE(watch.WaitForOutput("4; the last written"));
+  EXPECT_GE(Read()["tiers"]["host"]["step"], 4);
+  run.Signal(SIGKILL);
+  const Outcome watched = watch.Wait();
+  EXPECT_EQ(watched.exit_code, 0);
+  EXPECT_CONTAINS(watched.out, "state        killed");
+}
+
+TEST_F(Status, ARunEndsWithThreeLines) {
+  const Words lines =
+      absl::StrSplit(Train({"--inject", "kill@12"}).Wait().err, '\n', absl::SkipEmpty());
+  ASSERT_GE(lines.size(), 3);
+  EXPECT_CONTAINS(lines.end()[-3], "relight: finished at step 20 after ");
+  EXPECT_CONTAINS(lines.end()[-2], "1 fault (1 killed), 1 restart");
+  EXPECT_EQ(lines.back(), "relight: to see more: relight report run");
+}
+
+TEST_F(Status, TheReportShowsWhereTheTimeWentAndWhatWasUndone) {
+  WriteFile(home_ / "run/journal.jsonl", kTimedJournal + std::string(kEnd, 40));
+  EXPECT_EQ(Relight({"report", "run"}).Wait().out, "run/report.html\n");
+  const std::string page = absl::StrReplaceAll(ReadFile(home_ / "run/report.html"), {{"\n", ""}});
+  for (const char* part : {"<td>training</td><td>16 s</td><td>80.0%", "undone</td><td>2.0 s",
+                           "recovering</td><td>1.0 s", "context_fault at step 100", "kernel Gather",
+                           "Check the indices.", "1 not finite", R"(class="kept" d="M62 10V10")",
+                           R"(class="undone" d="M289 160V160")", R"(class="rollback" d="M261 )"}) {
+    EXPECT_CONTAINS(page, part);
+  }
+  EXPECT_EQ(Relight({"report", "run", "-o", "missing/page.html"}).Wait().exit_code, 74);
+  EXPECT_EQ(Relight({"report", "missing"}).Wait().exit_code, 64);
+}
+
+TEST_F(Status, TextFromALogStaysTextOnThePageAndInTheTerminal) {
+  const std::string text = R"(</title><img src=x>\"'\u001b[2J\u009b)";
+  WriteFile(
+      home_ / "run/journal.jsonl",
+      absl::StrReplaceAll(kTimedJournal,
+                          {{"./train", text}, {"loss", text}, {"Gather", text}, {"Check", text}}));
+  const std::string page = Relight({"report", "run", "-o", "-"}).Wait().out;
+  EXPECT_CONTAINS(page, "kernel &lt;/title&gt;&lt;img src=x&gt;&quot;&#39;");
+  EXPECT_LACKS(page, "<img");
+  for (const std::string& shown : {page, Text()}) {
+    EXPECT_LACKS(shown, "\033");
+    EXPECT_LACKS(shown, "\xc2\x9b");
+  }
+}
+
+TEST_F(Status, AMillionEventsMakeASmallPageThatKeepsASpike) {
+  std::string journal;
+  for (int step = 0; step < 1'000'000; ++step) {
+    absl::StrAppend(&journal, R"({"unix_ms":)", step + 1, R"(,"metric":{"name":"loss","step":)",
+                    step, R"(,"value":)", step == 777'777 ? 4321 : step % 7, "}}\n");
+  }
+  WriteFile(home_ / "run/journal.jsonl", journal);
+  const std::string page = Relight({"report", "run", "-o", "-"}).Wait().out;
+  EXPECT_CONTAINS(page, "<b>999999</b>");
+  EXPECT_CONTAINS(page, ">4321</text>");
+  EXPECT_LT(page.size(), 30'000);
+}
+
+TEST_F(Status, EveryCommandHasAnExampleAndNamesAMistypedFlag) {
+  for (const std::string command :
+       {"run", "check", "status", "report", "explain", "doctor", "verify", "inspect"}) {
+    EXPECT_CONTAINS(Relight({"--help"}).Wait().out, "\n  " + command + " ");
+    EXPECT_CONTAINS(Relight({command, "--help"}).Wait().out, "Example: relight " + command);
+    const Outcome mistyped = Relight({command, "--jsno", "true"}).Wait();
+    EXPECT_EQ(mistyped.exit_code, 64) << command;
+    EXPECT_CONTAINS(mistyped.err, "--jsno");
   }
 }
 
