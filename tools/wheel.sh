@@ -18,6 +18,7 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 tar -C python --exclude __pycache__ -c pyproject.toml relight | tar -C "$work" -x
+cp LICENSE NOTICE "$work"
 install -D -t "$work/relight/_native/bin" "$1/bin/relight"
 install -D -t "$work/relight/_native/lib" "$1"/lib/librelight{,_trace}.so
 
