@@ -1,6 +1,6 @@
 # A short front for Bazel. Each target does its own set-up, into ~/.cache/relight.
 MAKEFLAGS += --no-print-directory
-.PHONY: demo test lint format dist fuzz gpu
+.PHONY: demo test lint format dist install-check soak sanitize fuzz gpu
 
 demo:
 	@tools/demo.sh
@@ -12,6 +12,12 @@ format:
 	@tools/lint.sh --fix
 dist:
 	@tools/dist.sh
+install-check:
+	@tests/dist/check.sh --all
+soak:
+	@tools/soak.sh
+sanitize:
+	@tools/sanitize.sh
 fuzz:
 	@tools/fuzz.sh 600
 gpu:

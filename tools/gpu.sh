@@ -12,9 +12,12 @@
 #         bench:A,B      the same with these arguments, such as bench:--quick,snapshot
 #         disk           the checkpoint benchmark with --quick; it takes more in the same way
 #         frameworks     the PyTorch benchmark; it takes arguments in the same way
+#         ranks          the benchmark of recovery under mpirun; likewise
+#         soak           200 faults; likewise
+#         sanitizer      the cases that cause no fault, under compute-sanitizer
 #         sh:COMMAND     a shell command, among the unpacked files
-#       The default is "tests bench disk frameworks". Logs and JSON go to $OUT, or else to
-#       dist/gpu-results/.
+#       The default is "tests bench disk frameworks ranks soak sanitizer". Logs and JSON go to
+#       $OUT, or else to dist/gpu-results/.
 #
 # Cases run $GPU_JOBS at a time, then those with "Alone" in their names one by one. A case gets
 # $GPU_CASE_SECONDS, or three times that if it trains a real model, loads a framework or is
@@ -25,6 +28,7 @@ checkout=$PWD
 archive=$PWD/dist/gpu/relight-gpu.tar.gz
 training_bench=bench/training/training_bench
 disk_bench=bench/checkpoint/checkpoint_bench
+ranks_bench=bench/ranks/ranks_bench
 : "${GPU_JOBS:=12}" "${GPU_CASE_SECONDS:=40}" "${GPU_TESTS_SECONDS:=240}" "${GPU_PYTHON:=python3}"
 
 say() { echo "gpu: $*" >&2; }
@@ -49,10 +53,11 @@ pack() (
   local labels program status=0
   mapfile -t labels < <(tools/bazel query -k 'attr(name, "^gpu_test$", kind(cc_test, //tests/...))')
   ((${#labels[@]})) || die "found no gpu_test"
-  for program in $training_bench $disk_bench; do labels+=("//${program%/*}:${program##*/}"); done
-  tools/bazel build -k //:bin/relight //:lib/librelight.so "${labels[@]}" || status=$?
+  for program in $training_bench $disk_bench $ranks_bench; do labels+=("//${program%/*}:${program##*/}"); done
+  tools/bazel build -k //:bin/relight //:lib/librelight.so //tests/soak:full_disk.so "${labels[@]}" || status=$?
 
   install -D -t "$work/lib" bazel-bin/lib/librelight.so
+  install -D -t "$work/tests/soak" bazel-bin/tests/soak/full_disk.so
   for program in bin/relight "${labels[@]#//}"; do gather "${program/://}"; done
   chmod -R u+w "$work"
   # The product keeps its symbols, for the stacks of a case that hangs.
@@ -149,7 +154,7 @@ run_case() {
 }
 
 run_tests() {
-  local name cases slow='^tests/(examples|python)|Framework|ReturningFault' tests_began=$SECONDS
+  local name cases slow='^tests/(examples|python|ranks)|Framework|ReturningFault' tests_began=$SECONDS
   cases=$(list_cases | grep -E "$1") || die "no test case matches $1"
   mkdir "$work/logs"
   : >"$OUT/tests.txt"
@@ -198,12 +203,12 @@ measure() {
 
 run() (
   local word patterns=() others=() status=0
-  (($#)) || set -- tests bench disk frameworks
+  (($#)) || set -- tests bench disk frameworks ranks soak sanitizer
   for word; do
     case $word in
       tests) patterns+=(.) ;;
-      bench | disk | frameworks) others+=("$word:") ;;
-      bench:* | disk:* | frameworks:* | sh:*) others+=("$word") ;;
+      bench | disk | frameworks | ranks | soak | sanitizer) others+=("$word:") ;;
+      bench:* | disk:* | frameworks:* | ranks:* | soak:* | sh:*) others+=("$word") ;;
       *) patterns+=("$word") ;;
     esac
   done
@@ -228,6 +233,12 @@ run() (
       frameworks:*)
         measure "${word#*:}" "$GPU_PYTHON" "$checkout/bench/frameworks" --json "$OUT/frameworks.json"
         ;;
+      ranks:*) measure "${word#*:}" $ranks_bench ;;
+      soak:*)
+        measure "${word#*:}" "$GPU_PYTHON" -B "$checkout/tests/soak" --built . --device gpu \
+          --faults 200 --runs 8
+        ;;
+      sanitizer:) measure "" "$checkout/tests/gpu/under_sanitizer.sh" ;;
       sh:*) limited 900 bash -c "${word#*:}" ;;
     esac || { say "$word failed"; status=1; }
   done

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Runs every test, checks what is shipped, and fuzzes briefly. The last line counts the test cases.
+# Runs every test, checks what is shipped, and soaks and fuzzes briefly. The last line counts the
+# test cases.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -35,6 +36,8 @@ tally() {
 }
 tally tests/dist/check.sh
 tally tests/python/run.sh
+tally tests/docs/run.sh
+tally tools/soak.sh --faults 40 --seed 1
 tally tools/fuzz.sh 3
 
 echo "$passed passed, $failed failed, $skipped skipped"
