@@ -20,8 +20,9 @@ int main(int argc, char** argv) {
     return app.exit(help_or_version);
   } catch (const CLI::ParseError& error) {
     const auto chosen = app.get_subcommands();
-    relight::Say(error.what(), "\nSee `relight ", chosen.empty() ? "" : chosen[0]->get_name() + " ",
-                 "--help`.");
+    const bool unknown = chosen.empty() && argc > 1 && argv[1][0] != '-';
+    relight::Say(unknown ? absl::StrCat("there is no command '", argv[1], "'") : error.what(),
+                 "\nSee `relight ", chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help`.");
     return relight::kExitUsage;
   }
   if (app.get_subcommands().empty()) {

@@ -155,6 +155,10 @@ bool Compare(const std::string& self, const std::string& relight, const std::str
 
 int main(int argc, char** argv) {
   if (argc == 3 && std::string(argv[1]) == "--print") return Print(argv[2]);
+  if (argc > 2 || (argc == 2 && argv[1][0] == '-')) {
+    std::fprintf(stderr, "usage: supervisor_bench [PATH_OF_RELIGHT]\n");
+    return 64;
+  }
   const std::filesystem::path self = std::filesystem::canonical("/proc/self/exe");
   std::filesystem::path relight = self.parent_path() / "relight";  // As installed.
   if (!std::filesystem::exists(relight)) relight = self.parent_path() / "../../bin/relight";

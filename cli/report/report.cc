@@ -1,6 +1,7 @@
 // relight report
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <memory>
@@ -29,6 +30,11 @@ int Write(const Arguments& arguments) {
   if (arguments.output == "-") return std::cout << *page << std::flush ? 0 : kExitCouldNotSave;
   const std::string path =
       arguments.output.empty() ? arguments.dir + "/report.html" : arguments.output;
+  std::error_code ignored;
+  if (std::filesystem::equivalent(path, arguments.dir + "/journal.jsonl", ignored)) {
+    Say(path, " is the run's journal. Name another file with -o.");
+    return kExitUsage;
+  }
   if (!(std::ofstream(path) << *page << std::flush)) {
     Say("cannot write ", path, ": ", std::strerror(errno), ". Name another file with -o.");
     return kExitCouldNotSave;

@@ -18,6 +18,7 @@ namespace relight {
 namespace {
 
 constexpr char kClearScreen[] = "\x1b[H\x1b[J";
+constexpr absl::Duration kTimeToBegin = absl::Minutes(1);
 
 struct Arguments {
   std::string dir;
@@ -29,8 +30,15 @@ int Show(const Arguments& arguments) {
   StatusReader reader(RealFileSystem(), arguments.dir);
   const bool redraws = arguments.watch && !arguments.json && isatty(STDOUT_FILENO) != 0;
   std::vector<std::string> warned;
+  const absl::Time wait_until = absl::Now() + kTimeToBegin;
+  bool waiting = false;
   while (true) {
     const absl::StatusOr<RunStatus> status = reader.Read();
+    if (arguments.watch && absl::IsNotFound(status.status()) && absl::Now() < wait_until) {
+      if (!std::exchange(waiting, true)) Say("waiting for a run to begin in ", arguments.dir);
+      absl::SleepFor(absl::Milliseconds(200));
+      continue;
+    }
     if (!status.ok()) {
       Say(status.status().message());
       return kExitUsage;

@@ -34,7 +34,7 @@ std::string_view CuePattern(Cue cue) {
       return "OP_REQUIRES failed|: F (?:tensorflow|external)/|death signal|exits with return "
              "code|exitcode|killed by signal";
     case kException:
-      return R"((?-i)\w(?:Error|Exception)(?::|$))";
+      return R"((?-i)\w\.?(?:Error|Exception)(?::|$))";
     case kUncaught:
       return R"(^(?-i)[\w.]+(?:Error|Exception): )";
     case kShared:

@@ -310,7 +310,7 @@ constexpr Signature kSignatures[] = {
     // Anything else that ends a program.
     {pb::USER_ERROR, Rank::kFailure, R"(^KeyboardInterrupt\b)", kInterrupted},
     {pb::USER_ERROR, Rank::kFailure,
-     R"((?-i)\w(?:Error: |Exception: |Error\([\w.]+\): ) *[^ ]|\bException: +[^ ])"},
+     R"((?-i)(?:\w|^[a-z_][\w.]*\.)(?:Error: |Exception: |Error\([\w.]+\): ) *[^ ]|\bException: +[^ ])"},
     {pb::USER_ERROR, Rank::kFailure,
      R"(^(?-i)(?:[\w.]+(?:Error|Exception):?$|StopIteration\b|[a-z_]\w*(?:\.\w+)*\.[A-Z]\w*(?:Failed|Unsupported|NotFound|Exceeded): ))"},
     {pb::USER_ERROR, Rank::kFailure,

@@ -100,7 +100,9 @@ void ReconcileTiers(RunStatus& status) {
 void EstimatePace(RunStatus& status) {
   status.steps_per_second = status.state == RunState::kRunning ? status.timeline.recent_speed()
                                                                : status.timeline.MeanSpeed();
-  if (status.state == RunState::kFinished) return;
+  if (status.ended ? status.state != RunState::kStopped : status.state == RunState::kFinished) {
+    return;
+  }
   if (status.steps_per_second > 0 && status.step >= 0 && status.total_steps >= status.step) {
     status.seconds_left =
         static_cast<double>(*status.total_steps - *status.step) / *status.steps_per_second;
@@ -179,7 +181,7 @@ absl::StatusOr<RunStatus> StatusReader::Read() {
     if (!machines_[0]->has_journal && status.checkpoints.empty() && status.warnings.empty() &&
         status.machines.empty()) {
       return absl::NotFoundError(absl::StrCat(dir_, " is no run directory: it has neither ",
-                                              kJournalName, " nor a checkpoint."));
+                                              kJournalName, " nor a checkpoint in checkpoints/."));
     }
     if (finished.value_or(false)) status.state = RunState::kFinished;
   }

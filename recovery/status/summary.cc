@@ -15,9 +15,11 @@ constexpr int64_t kMostBytes = 16 << 20;  // A stop's grace period may be runnin
 std::string Outcome(const RunStatus& status, const pb::Event::Ended& ended, bool partial) {
   std::string text = absl::StrReplaceAll(
       absl::AsciiStrToLower(pb::Event::Ended::State_Name(ended.state())), {{"_", " "}});
-  if (status.step) absl::StrAppend(&text, " at step ", *status.step);
-  if (status.total_steps && ended.state() != pb::Event::Ended::FINISHED) {
-    absl::StrAppend(&text, " of ", *status.total_steps);
+  if (ended.state() == pb::Event::Ended::FINISHED) {
+    if (status.step) absl::StrAppend(&text, " at step ", *status.step);
+  } else if (ended.has_step()) {
+    absl::StrAppend(&text, " with step ", ended.step(),
+                    status.total_steps ? absl::StrCat(" of ", *status.total_steps) : "", " saved");
   }
   if (!partial) absl::StrAppend(&text, " after ", TimeWords(status.timeline.now()));
   if (const auto speed = status.timeline.MeanSpeed()) {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/exit_code.h"
 #include "recovery/classify/kinds.h"
 
 namespace relight {
@@ -50,11 +51,15 @@ std::string StateWords(const RunStatus& status) {
     case RunState::kKilled:
       return name + ": no process holds the run, and its journal has no end";
     case RunState::kUnknown:
-      return name + ": there is no journal to tell";
+      return name + ": there are no events to tell";
     case RunState::kFinished:
       return name;
     default:
-      const std::string_view message = status.ended->message();
+      std::string message = status.ended->message();
+      if (status.state == RunState::kFailed && status.ended->exit_code() != kExitCouldNotSave &&
+          status.timeline.attempts().back().fault != pb::NO_FAILURE) {
+        message = status.faults.back().failed.fault().error();
+      }
       return absl::StrCat(name, ", exit code ", status.ended->exit_code(),
                           message.empty() ? "" : ": ", message.substr(0, message.find('\n')));
   }

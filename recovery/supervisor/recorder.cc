@@ -1,6 +1,7 @@
 #include "recovery/supervisor/recorder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/time/clock.h"
 #include "proto/json.h"
@@ -10,8 +11,9 @@ namespace {
 
 constexpr size_t kMaxFirstEvents = 64;
 // A trainer may report a metric at every step for weeks.
-constexpr int64_t kNanosPerMeasurement = 500'000'000;
-constexpr int64_t kMeasurementBurst = 2000;
+constexpr double kMeasurementsPerSecond = 2;  // Shared evenly, so that none crowds another out.
+constexpr double kMeasurementBurst = 2000;    // For each.
+constexpr size_t kMostAllowances = 64;
 
 }  // namespace
 
@@ -38,7 +40,7 @@ void Recorder::Finish(absl::Duration limit) {
 
 absl::Status Recorder::Write(pb::Event event, Durability durability) {
   const bool measurement = event.has_metric() || event.has_timing();
-  if (measurement && !MayRecordMeasurement()) return absl::OkStatus();
+  if (measurement && !MayRecordMeasurement(event.metric().name())) return absl::OkStatus();
   event.set_unix_ms(absl::ToUnixMillis(absl::Now()));
   event.set_attempt(attempt_);
   absl::Status status = Append(event, durability);
@@ -57,10 +59,16 @@ absl::Status Recorder::Append(const pb::Event& event, Durability durability) {
   return status;
 }
 
-bool Recorder::MayRecordMeasurement() {
+bool Recorder::MayRecordMeasurement(const std::string& name) {
   const int64_t now = MonotonicNanos();
-  if (measurements_paid_until_ns_ > now + kMeasurementBurst * kNanosPerMeasurement) return false;
-  measurements_paid_until_ns_ = std::max(measurements_paid_until_ns_, now) + kNanosPerMeasurement;
+  const bool has_own = allowances_.size() < kMostAllowances || allowances_.count(name) != 0;
+  Allowance& left =
+      allowances_.try_emplace(has_own ? name : "", Allowance{kMeasurementBurst, now}).first->second;
+  const double seconds = static_cast<double>(now - std::exchange(left.topped_up_ns, now)) / 1e9;
+  left.values = std::min(left.values + seconds * kMeasurementsPerSecond / allowances_.size(),
+                         kMeasurementBurst);
+  if (left.values < 1) return false;
+  --left.values;
   return true;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -33,16 +34,21 @@ class Recorder {
   void Finish(absl::Duration limit);
 
  private:
+  struct Allowance {
+    double values;
+    int64_t topped_up_ns;
+  };
+
   absl::Status Write(pb::Event event, Durability durability);
   absl::Status Append(const pb::Event& event, Durability durability);
-  bool MayRecordMeasurement();
+  bool MayRecordMeasurement(const std::string& name);
 
   Surroundings& around_;
   std::string dir_;
   int attempt_ = 0;
   std::vector<pb::Event> first_events_;
   bool failing_ = false;
-  int64_t measurements_paid_until_ns_ = 0;
+  std::map<std::string, Allowance> allowances_;  // By metric. Timings have the empty name.
   std::string hook_command_;
   std::unique_ptr<HookRunner> hook_;
 };

@@ -100,6 +100,9 @@ TEST_F(Status, AFailedRunIsNotOneThatGaveUp) {
   ASSERT_EQ(Train({}, "fails").Wait().exit_code, 3);
   const Json failed = Read();
   EXPECT_TRUE(Has(failed, R"({"state":"failed","exit_code":3,"restarts":0,"step":5})"));
+  EXPECT_EQ(failed["seconds_left"], nullptr);
+  EXPECT_CONTAINS(Text(),
+                  "failed, exit code 3: " + failed["faults"].at(0)["error"].get<std::string>());
   EXPECT_TRUE(Has(failed["faults"].at(0), R"({"kind":"user_error","resumed_step":null,
                                               "tier":null,"recovery_ms":null})"));
   ASSERT_EQ(Train({"--inject", "kill@9!", "--max-restarts", "1"}).Wait().exit_code, 70);
@@ -211,9 +214,9 @@ TEST_F(Status, SpeedTimeLeftAndLostWorkFollowFromTheJournal) {
 }
 
 TEST_F(Status, WatchingShowsEachTiersAgeAndEndsWithTheRun) {
-  Child run = Train({"--checkpoint-every", "4"}, "waits");
-  ASSERT_TRUE(Eventually([&] { return Exists(home_ / "waiting") || run.Ended(); }));
   Child watch = Relight({"status", "--watch", "run"});
+  ASSERT_TRUE(watch.WaitForOutput("waiting for a run"));
+  Child run = Train({"--checkpoint-every", "4"}, "waits");
   EXPECT_TRUE(watch.WaitForOutput("old when last seen"));
   EXPECT_TRUE(watch.WaitForOutput("4; the last written"));
   EXPECT_GE(Read()["tiers"]["host"]["step"], 4);
@@ -243,6 +246,7 @@ TEST_F(Status, TheReportShowsWhereTheTimeWentAndWhatWasUndone) {
     EXPECT_CONTAINS(page, part);
   }
   EXPECT_EQ(Relight({"report", "run", "-o", "missing/page.html"}).Wait().exit_code, 74);
+  EXPECT_EQ(Relight({"report", "run", "-o", "run/journal.jsonl"}).Wait().exit_code, 64);
   EXPECT_EQ(Relight({"report", "missing"}).Wait().exit_code, 64);
 }
 
@@ -283,6 +287,10 @@ TEST_F(Status, EveryCommandHasAnExampleAndNamesAMistypedFlag) {
     EXPECT_EQ(mistyped.exit_code, 64) << command;
     EXPECT_CONTAINS(mistyped.err, "--jsno");
   }
+}
+
+TEST_F(Status, AMistypedCommandIsNamed) {
+  EXPECT_CONTAINS(Relight({"stats", "run"}).Wait().err, "no command 'stats'");
 }
 
 TEST_F(Status, WhatIsNoRunDirectoryIsNamedAndLeftAlone) {
