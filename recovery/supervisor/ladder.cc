@@ -58,8 +58,17 @@ bool Refused(const Attempt& attempt) {
   return !attempt.setup().from_standby;
 }
 
-bool CannotRejoin(const Parts& parts, const Attempt& attempt) {
-  return parts.invocation.uses_library && attempt.worker().HasRanks() && RunsInsideRank();
+// Empty unless a new launch would wait for peers that never come.
+std::string_view WhyNoRestart(const Parts& parts, const Attempt& attempt) {
+  if (parts.invocation.uses_library && attempt.worker().HasRanks() && RunsInsideRank()) {
+    return "a rank cannot be restarted from inside its launcher. The same command continues the "
+           "run; with `relight run --` before the launcher, it would go on by itself.";
+  }
+  if (attempt.spans_machines() && attempt.worker().talk().finished) {
+    return "training is complete, and other machines may have left. The same command runs the "
+           "code after the loop again.";
+  }
+  return "";
 }
 
 Failed::Answer AnswerFor(Decision::Action action) {
@@ -234,7 +243,7 @@ Decision Ladder::DecideOn(const Attempt& attempt, Setback setback) const {
   limits.may_restart = parts_.MayRestart();
   if (options.has_max_restarts()) limits.max_restarts = options.max_restarts();
   limits.skips_left = parts_.library.skips_left();
-  if (CannotRejoin(parts_, attempt)) limits.max_restarts = 0;
+  if (!WhyNoRestart(parts_, attempt).empty()) limits.max_restarts = 0;
   Decision decision = Decide(limits, policy_, setback);
   // Machines could not be sure to begin a diagnostic rerun together.
   if (decision.action == Decision::kDiagnose && parts_.machines.following()) {
@@ -377,10 +386,9 @@ std::optional<Ending> Ladder::PrepareRetry(const Decision& decision, pb::Failure
 Ending Ladder::EndingFor(const Attempt& attempt, const Decision& decision) const {
   const pb::Options& options = parts_.run.options();
   if (options.diagnose()) return {Ended::FAILED, kExitGaveUp, fault_.advice()};
-  if (decision.action == Decision::kOutOfRestarts && CannotRejoin(parts_, attempt)) {
-    return {Ended::GAVE_UP, kExitGaveUp,
-            "a rank cannot be restarted from inside its launcher. The same command continues the "
-            "run; with `relight run --` before the launcher, it would go on by itself."};
+  if (const std::string_view why = WhyNoRestart(parts_, attempt);
+      decision.action == Decision::kOutOfRestarts && !why.empty()) {
+    return {Ended::GAVE_UP, kExitGaveUp, std::string(why)};
   }
   Ending ending{Ended::FAILED, kExitGaveUp,
                 absl::StrCat(DescribeEnd(decision, fault_, attempts_without_progress_), "\n",

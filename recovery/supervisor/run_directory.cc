@@ -85,7 +85,7 @@ absl::Status RunDirectory::Open(const pb::Options& options) {
   EarlierCommands earlier = new_lock != nullptr ? EarlierCommands::Read(home) : earlier_;
   const bool changed = ArgumentsChanged(earlier);
   pb::Options asked = options;
-  if (machine_ == 0 && options.fresh() && earlier.fresh && !changed) {
+  if (options.fresh() && earlier.fresh && !changed) {
     asked.set_fresh(false);
     around_.console.Say(
         "the last command carried out --fresh and was interrupted, so this one "
@@ -130,6 +130,7 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunDirectory::Lock(const std::string& d
   }
   if (!lock.ok()) return first;
   machine_ = options.machine;
+  if (machine_ != 0) around_.console.Say("joining the run in ", dir, " as machine ", machine_);
   first_machines_lock_ = first;
   return lock;
 }
@@ -169,6 +170,8 @@ absl::Status RunDirectory::ReloadHistory() {
 
 bool RunDirectory::ArgumentsChanged(const EarlierCommands& earlier) const {
   if (!earlier.last || earlier.last->command().empty()) return false;
+  // A launcher's arguments differ between machines, and between allocations.
+  if (MostMachines(invocation_.command) > 1) return false;
   // The first word is left out: one program goes by many paths.
   const auto& before = earlier.last->command();
   const std::vector<std::string>& now = invocation_.command;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "base/exit_code.h"
 #include "checkpoint/store/lineage.h"
 #include "proto/json.h"
@@ -118,6 +119,9 @@ void Saver::StartFirst() {
   *job.mutable_history() = run_.history();
   job.set_prune(callbacks_.may_prune());
   if (ranks_) *job.mutable_ranks() = *ranks_;
+  // So long may a landing wait for other machines.
+  const absl::Duration grace = std::min(around_.stop.grace(), around_.stop.grace_left());
+  job.mutable_options()->set_grace(absl::ToDoubleSeconds(grace));
   job.set_landing(jobs_.front().landing);
   size_t command_bytes = 0;
   for (const std::string& word : invocation_.command) {
@@ -193,7 +197,9 @@ bool Saver::RetryLater(const pb::ErrandReply& reply) {
   Job& job = jobs_.front();
   const bool all_damaged =
       static_cast<size_t>(reply.saved().damaged_slots_size()) >= job.slots.size();
-  const bool retry = job.failures < kRetryWaits.size() && !all_damaged;
+  const std::string& waits_for = reply.saved().waits_for();
+  const bool others_failed = !waits_for.empty() && absl::StrContains(last_error_, waits_for);
+  const bool retry = job.failures < kRetryWaits.size() && !all_damaged && !others_failed;
   if (job.failures == 0) {
     around_.console.Say("a checkpoint could not be written", retry ? ", and will be retried" : "",
                         ": ", last_error_);

@@ -37,6 +37,11 @@ absl::StatusOr<Ending> Run(Parts& parts) {
                    ResolveOptions(invocation.settings, invocation.working_dir));
   ASSIGN_OR_RETURN(ScriptRun script, ScriptRun::Create(asked));
   RETURN_IF_ERROR(parts.run.Configure({}));
+  if (asked.dir().empty() && !invocation.uses_library && MostMachines(invocation.command) > 1) {
+    parts.around.console.Say(
+        "warning: in a job of several machines, give --dir. Without it, the others "
+        "notice a lost machine only at the hang timeout.");
+  }
   // Other commands get a directory when they name one or fail.
   if (asked.diagnose() || !asked.checkpoints().empty() || !asked.resume_args().empty()) {
     RETURN_IF_ERROR(parts.run.OpenDefault());

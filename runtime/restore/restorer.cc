@@ -23,9 +23,11 @@ std::string Ranks(int count) {
   return absl::StrCat(std::max(count, 1), count > 1 ? " ranks" : " rank");
 }
 
-absl::Status CheckShards(const pb::State& saved, int ranks, std::string_view where) {
-  if (saved.ranks() <= 1 || saved.ranks() == ranks) return absl::OkStatus();
-  for (const pb::Entry& entry : saved.entries()) {
+// A lone process marks no shards, so what it saved is judged by the entries that would receive it.
+absl::Status CheckShards(const pb::State& saved, const pb::State& live, int ranks,
+                         std::string_view where) {
+  if (std::max(saved.ranks(), 1) == ranks) return absl::OkStatus();
+  for (const pb::Entry& entry : (saved.ranks() > 1 ? saved : live).entries()) {
     if (entry.kind() != pb::Entry::TENSOR || entry.sharing() != pb::Entry::SHARD) continue;
     return ExitError(
         kExitBadCheckpoint,
@@ -85,7 +87,7 @@ void Restorer::Close() {
 absl::Status Restorer::Open() {
   if (candidate_.slot != nullptr) {
     ASSIGN_OR_RETURN(saved_, OpenSnapshot(*candidate_.slot));
-    return CheckShards(state(), group_.size(), candidate_.Name());
+    return CheckShards(state(), {}, group_.size(), candidate_.Name());
   }
   ASSIGN_OR_RETURN(Checkpoint checkpoint, store_.Open(candidate_.checkpoint));
   // With more ranks than were saved, the new ones begin as copies.
@@ -97,7 +99,7 @@ absl::Status Restorer::Open() {
     saved_ = OpenCheckpoint(std::move(checkpoint.reader));
   }
   if (checkpoint.frozen) frozen_ = OpenCheckpoint(*std::move(checkpoint.frozen));
-  return CheckShards(state(), group_.size(), candidate_.Name());
+  return CheckShards(state(), {}, group_.size(), candidate_.Name());
 }
 
 absl::Status Restorer::OpenFrozen() {
@@ -173,6 +175,7 @@ absl::Status Restorer::Load(TrackedState& tracked, const std::string& fingerprin
     AppendEntries(frozen.state, live.state);
     live.regions.insert(live.regions.end(), frozen.regions.begin(), frozen.regions.end());
   }
+  RETURN_IF_ERROR(CheckShards(saved, live.state, group_.size(), candidate_.Name()));
   const bool resized = std::max(saved.ranks(), 1) != group_.size();
   const std::string sizes =
       absl::StrCat("saved by ", Ranks(saved.ranks()), ", for a job of ", Ranks(group_.size()));

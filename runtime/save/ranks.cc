@@ -83,11 +83,11 @@ class RankSave {
       if (IsOnDisk(state, result_) || tried.size() == 2) break;
     }
     if (tried.empty()) return unreachable_;
-    RETURN_IF_ERROR(AwaitCommit(tried[0], absl::Seconds(job_.options().grace()) + Elapsed()));
+    const pb::StateId& enough = job_.ranks().finished() ? tried[0] : tried.back();
+    const absl::Duration grace = absl::Seconds(job_.options().grace());
+    RETURN_IF_ERROR(AwaitCommit(enough, std::max(grace - Elapsed(), Elapsed() / 2)));
     if (IsOnDisk(tried[0], result_)) return unreachable_;
-    if (job_.ranks().finished() || !IsOnDisk(tried.back(), result_)) {
-      return ExitError(kExitCouldNotSave, Missing(tried[0]));
-    }
+    if (!IsOnDisk(enough, result_)) return ExitError(kExitCouldNotSave, Missing(tried[0]));
     result_.add_warnings(absl::StrCat("an older state was saved, since ", Missing(tried[0])));
     return unreachable_;
   }

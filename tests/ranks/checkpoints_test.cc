@@ -158,6 +158,16 @@ TEST(OtherSizes, LoadReplicatedStateAndTakeTheOldRanksInTurn) {
   }
 }
 
+TEST(OtherSizes, ALoneProcessHandsOnAllButShards) {
+  Job job("", Job::kOverSockets, 1);
+  ASSERT_EQ(job.Run("--stop-at-step=30").exit_code, 75);
+  job.Resize(4);
+  const Outcome refused = job.Run();
+  EXPECT_EQ(refused.exit_code, 65) << refused;
+  EXPECT_CONTAINS(refused.err, "saved by 1 rank, but this job has 4");
+  EXPECT_EQ(Printed(job.Run("unsharded").out, "restored"), Words(4, "30"));
+}
+
 TEST(OtherSizes, RefuseShardsAndNameBothSizes) {
   Job job("patient");
   ASSERT_EQ(job.Run("--stop-at-step=30").exit_code, 75);

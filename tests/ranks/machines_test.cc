@@ -10,11 +10,11 @@ namespace {
 class Machines : public ::testing::Test {
  protected:
   // The second begins once the first has the directory, so that each has the number expected.
-  void StartBoth(const std::string& arguments) {
+  void StartBoth(const std::string& arguments, int first = 0) {
     const std::string before = Journal();
-    Start(0, arguments);
-    ASSERT_TRUE(Eventually([&] { return machines_[0]->Ended() || Journal() != before; }));
-    Start(1, arguments);
+    Start(first, arguments);
+    ASSERT_TRUE(Eventually([&] { return machines_[first]->Ended() || Journal() != before; }));
+    Start(1 - first, arguments);
   }
 
   // As tasks of srun.
@@ -123,6 +123,45 @@ TEST_F(Machines, ASignalWhileARankIsStuckLandsTheCommonSnapshot) {
   const Outcome outcome = Wait();
   EXPECT_EQ(outcome.exit_code, 75) << outcome;
   EXPECT_EQ(job_.Checkpoints(), Steps{30}) << outcome;
+}
+
+TEST_P(Either, ARepeatedFreshCommandContinuesWhicheverMachineComesFirst) {
+  StartBoth("--fresh --stop-at-step=30");
+  ASSERT_EQ(Wait().exit_code, 75);
+  StartBoth("--fresh", GetParam());
+  const Outcome outcome = Wait();
+  EXPECT_EQ(Printed(outcome.out, "restored"), Words(4, "30")) << outcome;
+}
+
+TEST_F(Machines, OneThatIsASnapshotAheadLandsTheOneBefore) {
+  StartBoth("crash_in_snapshot=30:3 --max-restarts=0 --grace=1h");
+  const Outcome outcome = Wait();
+  EXPECT_EQ(outcome.exit_code, 70) << outcome;
+  EXPECT_EQ(job_.Checkpoints(), Steps{25}) << outcome;
+}
+
+TEST_F(Machines, AStopWithOneGoneSaysWhatIsMissingAndIsNotRetried) {
+  StartBoth("save=12:0 stall=33:2 --grace=1");
+  AwaitStall(2);
+  AwaitCheckpoint();
+  machines_[1]->SignalGroup(SIGKILL);
+  machines_[1]->Wait();
+  machines_[0]->Signal(SIGTERM);
+  const Outcome outcome = machines_[0]->Wait();
+  EXPECT_EQ(outcome.exit_code, 74) << outcome;
+  EXPECT_CONTAINS(outcome.err, "lacks the part of rank 2, 3");
+  EXPECT_CONTAINS(outcome.err, "the newest checkpoint is of step 15");
+  EXPECT_LACKS(outcome.err, "retried");
+}
+
+TEST_F(Machines, AFaultAfterTheLoopIsLeftToTheNextCommand) {
+  StartBoth("crash_after=60:3");
+  machines_[0]->Wait();
+  EXPECT_EQ(machines_[1]->Wait().exit_code, 70) << machines_[1]->err();
+  StartBoth("");
+  const Outcome outcome = Wait();
+  EXPECT_EQ(Printed(outcome.out, "restored"), Words(4, "60"));
+  EXPECT_TRUE(job_.HasUndisturbedBits(outcome));
 }
 
 TEST_F(Machines, ASecondRunInTheDirectoryIsRefusedAndHarmsNothing) {

@@ -267,10 +267,12 @@ class Soak:
             damage.tear_journal(self._run, self._rng)
             self._unproven_damage = kind, None
             return
-        newest = damage.verify(self._relight, self._run)[0][0]
-        damage.damage_checkpoint(kind, newest, self._rng)
+        for newest in damage.verify(self._relight, self._run)[0]:
+            damage.damage_checkpoint(kind, newest, self._rng)
+            self._damaged.add(newest)
+            if newest.suffix != ".partial":  # Damaged, that is only a save that never ended.
+                break
         self.ledger.forget_newest_checkpoint()
-        self._damaged.add(newest)
         self._unproven_damage = kind, newest
 
     def _measure(self) -> None:
