@@ -290,7 +290,7 @@ TEST_F(Status, EveryCommandHasAnExampleAndNamesAMistypedFlag) {
 }
 
 TEST_F(Status, AMistypedCommandIsNamed) {
-  EXPECT_CONTAINS(Relight({"stats", "run"}).Wait().err, "no command 'stats'");
+  EXPECT_CONTAINS(Relight({"stats", "runs/gpt"}).Wait().err, "no command 'stats'");
 }
 
 TEST_F(Status, WhatIsNoRunDirectoryIsNamedAndLeftAlone) {
