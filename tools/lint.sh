@@ -18,7 +18,10 @@ done
 fix=false
 [[ ${1:-} == --fix ]] && fix=true && shift
 paths=("$@")
-((${#paths[@]})) || tools/bazel build //...
+if ((${#paths[@]} == 0)); then
+  tools/setup/python.sh >/dev/null & # Mostly a download. Whatever needs it later reports a failure.
+  tools/bazel build //...
+fi
 
 # each PATTERN COMMAND...: runs COMMAND on the files whose names match.
 failed=()

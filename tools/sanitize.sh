@@ -15,13 +15,15 @@ watch() {
   common+=:handle_abort=0:allocator_may_return_null=1
   # The test trainers keep their tensors to the end. A forked child has lost its parent's threads.
   printf 'leak:%s\n' Machine::Allocate Model::Allocate StartThread >"$reports/leaks.txt"
+  # Open MPI's handler for a crash allocates memory.
+  echo signal:opal_backtrace_print >"$reports/threads.txt"
   # The leak check needs a /proc that matches the PID namespace, which these cases take away.
   [[ ${TEST_TARGET:-} != *//tests/recovery/process:* ]] || leaks=0
 
   ASAN_OPTIONS=$common:detect_leaks=$leaks \
     LSAN_OPTIONS=suppressions=$reports/leaks.txt:print_suppressions=0 \
     UBSAN_OPTIONS=$common:print_stacktrace=1 \
-    TSAN_OPTIONS=$common:exitcode=0:die_after_fork=0:atexit_sleep_ms=0 \
+    TSAN_OPTIONS=$common:suppressions=$reports/threads.txt:exitcode=0:die_after_fork=0:atexit_sleep_ms=0 \
     "$@" || status=$?
 
   # A process that is killed during its leak check leaves only warnings.

@@ -25,8 +25,8 @@
 #include "relight/relight.h"
 
 struct CUstream_st;
-struct __half;         // NOLINT(bugprone-reserved-identifier)
-struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+struct __half;         // NOLINT(*-reserved-identifier)
+struct __nv_bfloat16;  // NOLINT(*-reserved-identifier)
 
 namespace relight {
 

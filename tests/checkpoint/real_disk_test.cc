@@ -33,7 +33,7 @@ int Refuse(int error) {
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap chooses these names.
+// NOLINTBEGIN(*-reserved-identifier): the linker's --wrap chooses these names.
 extern "C" int __real_fcntl(int fd, int command, ...);
 extern "C" ssize_t __real_pwrite(int fd, const void* data, size_t size, off_t offset);
 
@@ -54,7 +54,7 @@ extern "C" ssize_t __wrap_pwrite(int fd, const void* data, size_t size, off_t of
   return lack == Lack::kDirectTransfers && direct ? Refuse(EINVAL)
                                                   : __real_pwrite(fd, data, size, offset);
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(*-reserved-identifier)
 
 namespace relight::test {
 namespace {

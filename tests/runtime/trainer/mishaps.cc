@@ -96,7 +96,10 @@ void CauseMishaps(const Flags& flags, const Machine& machine, int64_t step) {
     FaultOnGpu("check", machine);
   }
   if (now("gpu_fault")) FaultOnGpu(flags.Text("reaction"), machine);
-  if (flags.Number("allocate") == step) machine.Allocate(flags.Number("allocate_bytes"));
+  if (flags.Number("allocate") == step) {
+    machine.Synchronize();  // So that a snapshot has been committed by then.
+    machine.Allocate(flags.Number("allocate_bytes"));
+  }
   if (now("fork")) ShowWhatAChildInherits();
   if (now("signal")) raise(flags.Number("signal_number"));
   if (now("stall")) {
