@@ -13,8 +13,9 @@ watch() {
   # Drills are real signals, and must end a process as they do without a sanitizer.
   common=log_path=$reports/process:handle_segv=0:handle_sigbus=0:handle_sigill=0:handle_sigfpe=0
   common+=:handle_abort=0:allocator_may_return_null=1
-  # The test trainers keep their tensors to the end. A forked child has lost its parent's threads.
-  printf 'leak:%s\n' Machine::Allocate Model::Allocate StartThread >"$reports/leaks.txt"
+  # The test trainers and the doctor's probes keep their tensors to the end. A forked child has lost
+  # its parent's threads.
+  printf 'leak:%s\n' Machine::Allocate Model::Allocate doctor::Upload StartThread >"$reports/leaks.txt"
   # Open MPI's handler for a crash allocates memory.
   echo signal:opal_backtrace_print >"$reports/threads.txt"
   # The leak check needs a /proc that matches the PID namespace, which these cases take away.
