@@ -1,5 +1,6 @@
 #include "tests/support/testing.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <iostream>
@@ -32,7 +33,10 @@ uint64_t Seed() {
 }
 
 bool Eventually(const std::function<bool()>& condition) {
-  const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds(120);
+  const char* whole_test = std::getenv("TEST_TIMEOUT");  // Bazel's. The sanitizers raise it.
+  const std::chrono::seconds patience(
+      std::max(120, whole_test != nullptr ? std::stoi(whole_test) / 3 : 0));
+  const auto limit = std::chrono::steady_clock::now() + patience;
   while (!condition()) {
     if (std::chrono::steady_clock::now() > limit) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));

@@ -144,10 +144,9 @@ absl::StatusOr<std::unique_ptr<WritableFile>> MemoryFileSystem::Create(const std
 }
 
 absl::StatusOr<FileInfo> MemoryFileSystem::Stat(const std::string& path) {
-  static const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(const NodePtr node, Get("stat", path));
   return FileInfo{node->is_directory, false, node->bytes.size(),
-                  absl::ToUnixMillis(start - (clock_ - node->modified))};
+                  absl::ToUnixMillis(created_ - (clock_ - node->modified))};
 }
 
 absl::StatusOr<std::vector<std::string>> MemoryFileSystem::List(const std::string& dir) {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/time/time.h"
+#include "absl/time/clock.h"
 #include "checkpoint/fs/file_system.h"
 
 namespace relight::test {
@@ -80,6 +80,7 @@ class MemoryFileSystem : public FileSystem {
   NodePtr root_;
   std::vector<Change> unsynced_;
   absl::Duration clock_;
+  absl::Time created_ = absl::Now();  // Stat counts back from here, so real time ages no file.
   uint64_t trashed_bytes_ = 0;
 };
 
