@@ -18,10 +18,7 @@ done
 fix=false
 [[ ${1:-} == --fix ]] && fix=true && shift
 paths=("$@")
-if ((${#paths[@]} == 0)); then
-  tools/setup/python.sh >/dev/null & # Mostly a download. Whatever needs it later reports a failure.
-  tools/bazel build //...
-fi
+((${#paths[@]})) || [[ -n ${ALREADY_BUILT:-} ]] || tools/bazel build //...
 
 # each PATTERN COMMAND...: runs COMMAND on the files whose names match.
 failed=()

@@ -9,7 +9,7 @@ python=$(tools/setup/python.sh || true)
 passed=0 failed=0 skipped=0
 count() { grep -c -E "$1" "$2" || true; }
 
-tools/bazel test //... --keep_going --test_summary=terse \
+tools/bazel test //... --keep_going --jobs=3 --local_test_jobs=3 --test_summary=terse \
   --test_env=FASHION_MNIST_DIR="$data" --test_env=TEST_PYTHON="$python" && broken=0 || broken=1
 for target in $(tools/bazel query --noshow_progress 'tests(//...)'); do
   path=${target#//}
