@@ -28,7 +28,9 @@ log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 # tally COMMAND...: counts the PASS, SKIP and FAIL lines that it prints.
 tally() {
-  "$@" 2>&1 | tee "$log" && broken=0 || broken=1
+  # Not through a pipe, which a stray process would hold open.
+  "$@" >"$log" 2>&1 && broken=0 || broken=1
+  cat "$log"
   passed=$((passed + $(count '^PASS' "$log")))
   skipped=$((skipped + $(count '^SKIP' "$log")))
   found=$(count '^FAIL' "$log")

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ def forked(trainer: Trainer, dir: Path, seed: int = 0, **variables: object) -> t
         warnings.filterwarnings("ignore", ".*fork.*")
         if (pid := os.fork()) == 0:
             try:
+                os.setpgid(0, 0)
                 os.environ.update({name: str(value) for name, value in variables.items()})
                 for set_seed in (random.seed, np.random.seed, torch.manual_seed):
                     set_seed(seed)
@@ -43,6 +45,9 @@ def forked(trainer: Trainer, dir: Path, seed: int = 0, **variables: object) -> t
                 os._exit(0)
             finally:
                 os._exit(99)
+        # A loader's worker that starts after its parent's end would wait for ever.
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        os.killpg(pid, signal.SIGKILL)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         answer.seek(0)
         result = pickle.load(answer) if code == 0 else None
