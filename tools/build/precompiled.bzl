@@ -2,7 +2,7 @@
 
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
 
-def _precompile(ctx, toolchain, context, output):
+def _precompile(ctx, toolchain, context, source, output):
     features = cc_common.configure_features(ctx = ctx, cc_toolchain = toolchain, requested_features = ctx.features)
     variables = cc_common.create_compile_variables(
         cc_toolchain = toolchain,
@@ -19,8 +19,6 @@ def _precompile(ctx, toolchain, context, output):
         action_name = "c++-compile",
         variables = variables,
     )
-    source = ctx.actions.declare_file(ctx.label.name + "_includes.h")
-    ctx.actions.write(source, "".join(["#include %s\n" % header for header in ctx.attr.headers]))
     ctx.actions.run(
         executable = toolchain.compiler_executable,
         arguments = flags + ["-xc++-header", source.path, "-o", output.path],
@@ -36,18 +34,19 @@ def _precompiled_header_impl(ctx):
         compilation_contexts = [dep[CcInfo].compilation_context for dep in ctx.attr.deps],
     )
 
-    # A compiler that cannot use the precompiled form reads this instead, and loses only time.
+    # A compiler that cannot use the precompiled form reads this instead. It includes the same
+    # headers, so that whatever compiles in one way compiles in the other.
     files = [ctx.actions.declare_file("precompiled/%s.h" % ctx.label.name)]
-    ctx.actions.write(files[0], "")
+    ctx.actions.write(files[0], "".join(["#include %s\n" % header for header in ctx.attr.headers]))
     if "clang" not in toolchain.compiler:
         files.append(ctx.actions.declare_file("precompiled/%s.h.gch" % ctx.label.name))
-        _precompile(ctx, toolchain, context, files[1])
+        _precompile(ctx, toolchain, context, files[0], files[1])
     own = cc_common.create_compilation_context(headers = depset(files), quote_includes = depset([files[0].dirname]))
-    return [CcInfo(compilation_context = own)]
+    return [CcInfo(compilation_context = cc_common.merge_compilation_contexts(compilation_contexts = [own, context]))]
 
 precompiled_header = rule(
     _precompiled_header_impl,
-    doc = "Offers NAME.h for `-include`. It passes on neither the headers nor the code of `deps`.",
+    doc = "Offers NAME.h for `-include`. It passes on the headers of `deps`, but not their code.",
     attrs = {
         "copts": attr.string_list(),
         "deps": attr.label_list(providers = [CcInfo]),
