@@ -59,6 +59,16 @@ Decision::Action Choose(const PolicyLimits& limits, const Setback& setback, Poli
   }
 }
 
+Decision::Action WithinLimits(Decision::Action retry, const PolicyLimits& limits,
+                              const Setback& setback, const PolicyState& state) {
+  const bool used_up = limits.max_restarts && state.restarts >= *limits.max_restarts;
+  if (used_up || !limits.peers_can_rejoin) {
+    if (setback.kind == pb::USER_ERROR) return Decision::kPassOn;
+    return limits.peers_can_rejoin ? Decision::kOutOfRestarts : Decision::kNoPeers;
+  }
+  return retry == Decision::kDiagnose && !limits.may_diagnose ? Decision::kGiveUp : retry;
+}
+
 absl::Duration BackOff(pb::FailureKind kind, const PolicyState& state) {
   if (kind == pb::STORAGE && state.storage_errors > 0) {
     return kStorageWaits.at(state.storage_errors - 1);
@@ -79,9 +89,7 @@ Decision Decide(const PolicyLimits& limits, PolicyState state, Setback setback) 
   }
   Decision decision;
   decision.action = Choose(limits, setback, state);
-  if (!decision.ends_run() && limits.max_restarts && state.restarts >= *limits.max_restarts) {
-    decision.action = setback.kind == pb::USER_ERROR ? Decision::kPassOn : Decision::kOutOfRestarts;
-  }
+  if (!decision.ends_run()) decision.action = WithinLimits(decision.action, limits, setback, state);
   if (!decision.ends_run()) {
     if (decision.action == Decision::kSkipStep) state = Cleared(state);
     state.diagnosed |= decision.action == Decision::kDiagnose;

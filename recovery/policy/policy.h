@@ -12,6 +12,8 @@ struct PolicyLimits {
   bool may_restart = true;  // False for a command that might start over.
   std::optional<int> max_restarts;
   int skips_left = 0;
+  bool peers_can_rejoin = true;  // False if a new launch would wait for peers that never come.
+  bool may_diagnose = true;
 };
 
 struct Setback {
@@ -49,6 +51,7 @@ struct Decision {
     kBadEnvironment,
     kBadGpu,
     kOutOfRestarts,
+    kNoPeers,
     kGiveUp,
   };
 

@@ -67,6 +67,7 @@ void Attempt::Watch() {
     LookForHang();
     PassStopOn();
     BoundWhatIsLeft();
+    FollowOtherMachines();
     EndRanksTogether();
     return worker_.gone() || StandbyCanTakeOverNow();
   });
@@ -135,7 +136,7 @@ void Attempt::BoundWhatIsLeft() {
   if (parts_.uses_library && !worker_.connected()) worker_.KillAfter(kLinger);
 }
 
-void Attempt::EndRanksTogether() {
+void Attempt::FollowOtherMachines() {
   Machines& machines = parts_.machines;
   if (const auto job = parts_.run.earlier().deserted_job) {
     machines.AnnounceLoss(parts_.run.options().dir(), *job);
@@ -151,8 +152,10 @@ void Attempt::EndRanksTogether() {
   // A notice on the job before this one matters only if it ends the run.
   const std::optional<pb::FaultNotice>& notice = machines.notice();
   if (notice && (spans_machines_ || notice->exit_code() != 0)) worker_.KillAfter(kNow);
-  if (!worker_.HasRanks()) return;
+}
 
+void Attempt::EndRanksTogether() {
+  if (!worker_.HasRanks()) return;
   if (const std::optional<Fall> fall = worker_.FirstFall()) {
     if (!setup_.diagnostic) return worker_.KillAfter(fall->patience);
     if (!fall->line->connected()) worker_.KillAfter(kTimeToLeave);

@@ -41,6 +41,7 @@ class Attempt {
   void LookForHang();
   void PassStopOn();
   void BoundWhatIsLeft();
+  void FollowOtherMachines();
   void EndRanksTogether();
   bool StandbyCanTakeOverNow() const;
 

@@ -243,13 +243,10 @@ Decision Ladder::DecideOn(const Attempt& attempt, Setback setback) const {
   limits.may_restart = parts_.MayRestart();
   if (options.has_max_restarts()) limits.max_restarts = options.max_restarts();
   limits.skips_left = parts_.library.skips_left();
-  if (!WhyNoRestart(parts_, attempt).empty()) limits.max_restarts = 0;
-  Decision decision = Decide(limits, policy_, setback);
+  limits.peers_can_rejoin = WhyNoRestart(parts_, attempt).empty();
   // Machines could not be sure to begin a diagnostic rerun together.
-  if (decision.action == Decision::kDiagnose && parts_.machines.following()) {
-    decision.action = Decision::kGiveUp;
-  }
-  return decision;
+  limits.may_diagnose = !parts_.machines.following();
+  return Decide(limits, policy_, setback);
 }
 
 Setback Ladder::Assess(Attempt& attempt, bool progressed) {
@@ -386,9 +383,8 @@ std::optional<Ending> Ladder::PrepareRetry(const Decision& decision, pb::Failure
 Ending Ladder::EndingFor(const Attempt& attempt, const Decision& decision) const {
   const pb::Options& options = parts_.run.options();
   if (options.diagnose()) return {Ended::FAILED, kExitGaveUp, fault_.advice()};
-  if (const std::string_view why = WhyNoRestart(parts_, attempt);
-      decision.action == Decision::kOutOfRestarts && !why.empty()) {
-    return {Ended::GAVE_UP, kExitGaveUp, std::string(why)};
+  if (decision.action == Decision::kNoPeers) {
+    return {Ended::GAVE_UP, kExitGaveUp, std::string(WhyNoRestart(parts_, attempt))};
   }
   Ending ending{Ended::FAILED, kExitGaveUp,
                 absl::StrCat(DescribeEnd(decision, fault_, attempts_without_progress_), "\n",

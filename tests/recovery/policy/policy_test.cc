@@ -68,6 +68,18 @@ TEST(Policy, KeepsToTheUsersLimits) {
   EXPECT_EQ(Answers(pb::COMMUNICATION, {true, std::nullopt, 1}).back(), Decision::kGiveUp);
 }
 
+TEST(Policy, KeepsToWhatAJobOfSeveralRanksCanDo) {
+  PolicyLimits alone;
+  alone.peers_can_rejoin = false;
+  EXPECT_EQ(Answers(pb::CRASH, alone), Actions{Decision::kNoPeers});
+  EXPECT_EQ(Answers(pb::USER_ERROR, alone), Actions{Decision::kPassOn});
+  PolicyLimits spread;
+  spread.may_diagnose = false;
+  EXPECT_EQ(Answers(pb::CRASH, spread),
+            (Actions{Decision::kRestart, Decision::kRestartFromOlder, Decision::kGiveUp}));
+  EXPECT_EQ(Answers(pb::DEVICE_ASSERT, spread), Actions{Decision::kGiveUp});
+}
+
 TEST(Policy, ARunThatMakesProgressRestartsAtOnceForEver) {
   Setback setback;
   setback.kind = pb::CONTEXT_FAULT;
@@ -124,6 +136,7 @@ TEST(Policy, NoRandomHistoryRestartsForEverWithoutProgress) {
     PolicyLimits limits;
     limits.skips_left = static_cast<int>(random() % 3);
     if (random() % 4 == 0) limits.max_restarts = random() % 12;
+    limits.may_diagnose = random() % 4 != 0;
     Decision decision;
     int restarts = 0;
     int streak = 0;
@@ -142,6 +155,7 @@ TEST(Policy, NoRandomHistoryRestartsForEverWithoutProgress) {
       ASSERT_LE(++streak, kMostRestartsWithoutProgress);
       ASSERT_LE(decision.delay, absl::Minutes(1));
       ASSERT_FALSE(setback.gpu_failed_check);
+      ASSERT_TRUE(limits.may_diagnose || decision.action != Decision::kDiagnose);
       longest_streak = std::max(longest_streak, streak);
       if (decision.action == Decision::kSkipStep) {
         ASSERT_GE(--limits.skips_left, 0);
