@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/match.h"
 #include "base/exit_code.h"
 #include "checkpoint/store/lineage.h"
 #include "proto/json.h"
@@ -197,9 +196,8 @@ bool Saver::RetryLater(const pb::ErrandReply& reply) {
   Job& job = jobs_.front();
   const bool all_damaged =
       static_cast<size_t>(reply.saved().damaged_slots_size()) >= job.slots.size();
-  const std::string& waits_for = reply.saved().waits_for();
-  const bool others_failed = !waits_for.empty() && absl::StrContains(last_error_, waits_for);
-  const bool retry = job.failures < kRetryWaits.size() && !all_damaged && !others_failed;
+  const bool retry =
+      job.failures < kRetryWaits.size() && !all_damaged && !reply.saved().others_failed();
   if (job.failures == 0) {
     around_.console.Say("a checkpoint could not be written", retry ? ", and will be retried" : "",
                         ": ", last_error_);

@@ -87,7 +87,10 @@ class RankSave {
     const absl::Duration grace = absl::Seconds(job_.options().grace());
     RETURN_IF_ERROR(AwaitCommit(enough, std::max(grace - Elapsed(), Elapsed() / 2)));
     if (IsOnDisk(tried[0], result_)) return unreachable_;
-    if (!IsOnDisk(enough, result_)) return ExitError(kExitCouldNotSave, Missing(tried[0]));
+    if (!IsOnDisk(enough, result_)) {
+      result_.set_others_failed(true);
+      return ExitError(kExitCouldNotSave, Missing(tried[0]));
+    }
     result_.add_warnings(absl::StrCat("an older state was saved, since ", Missing(tried[0])));
     return unreachable_;
   }
