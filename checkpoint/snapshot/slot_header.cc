@@ -31,10 +31,9 @@ std::optional<pb::StateId> CommittedState(const SlotHeader& header) {
   return id;
 }
 
-std::optional<pb::StateId> CommittedState(int fd) {
+SlotHeader ReadSlotHeader(int fd) {
   SlotHeader header{};
-  if (pread(fd, &header, sizeof header, 0) != sizeof header) return std::nullopt;
-  return CommittedState(header);
+  return pread(fd, &header, sizeof header, 0) == sizeof header ? header : SlotHeader{};
 }
 
 }  // namespace relight

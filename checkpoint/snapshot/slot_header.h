@@ -42,7 +42,8 @@ void Seal(SlotHeader::Label& label);
 // it still have to be verified.
 std::optional<pb::StateId> CommittedState(const SlotHeader& header);
 
-// The same from a slot's shared-memory descriptor, without mapping it.
-std::optional<pb::StateId> CommittedState(int fd);
+// From a slot's shared-memory descriptor, without mapping it. One that cannot be read is
+// uncommitted.
+SlotHeader ReadSlotHeader(int fd);
 
 }  // namespace relight

@@ -1,7 +1,5 @@
 #include "recovery/supervisor/slots.h"
 
-#include <unistd.h>
-
 #include <iterator>
 #include <utility>
 
@@ -16,6 +14,11 @@ namespace {
 
 constexpr size_t kMaxSlots = 32;  // Of one rank. Their descriptors must fit in one message.
 constexpr size_t kMaxUuidBytes = 64;
+
+std::optional<pb::StateId> UsableState(const SlotHeader& header, const pb::History& history) {
+  const std::optional<pb::StateId> state = CommittedState(header);
+  return state && !IsAbandoned(history, *state) ? state : std::nullopt;
+}
 
 }  // namespace
 
@@ -56,8 +59,8 @@ std::vector<uint64_t> Slots::Of(int rank) const {
 std::map<uint64_t, pb::StateId> Slots::Committed(const pb::History& history) const {
   std::map<uint64_t, pb::StateId> states;
   for (const auto& [id, held] : held_) {
-    const std::optional<pb::StateId> state = CommittedState(held.descriptors[0].get());
-    if (state && !IsAbandoned(history, *state)) states[id] = *state;
+    const SlotHeader header = ReadSlotHeader(held.descriptors[0].get());
+    if (const auto state = UsableState(header, history)) states[id] = *state;
   }
   return states;
 }
@@ -65,10 +68,8 @@ std::map<uint64_t, pb::StateId> Slots::Committed(const pb::History& history) con
 void Slots::DescribeNewest(const pb::History& history, pb::Event::Progress& into) const {
   std::map<pb::Tier, SlotHeader::Label> newest;
   for (const auto& [id, held] : held_) {
-    SlotHeader header;
-    if (pread(held.descriptors[0].get(), &header, sizeof header, 0) != sizeof header) continue;
-    const std::optional<pb::StateId> state = CommittedState(header);
-    if (!state || IsAbandoned(history, *state)) continue;
+    const SlotHeader header = ReadSlotHeader(held.descriptors[0].get());
+    if (!UsableState(header, history)) continue;
     SlotHeader::Label& label = newest.try_emplace(held.slot.tier(), header.label).first->second;
     if (header.label.taken_ns > label.taken_ns) label = header.label;
   }

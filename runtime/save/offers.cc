@@ -37,7 +37,8 @@ std::vector<Offer> NewestOffersFirst(const pb::SaveJob& job, std::vector<UniqueF
       offer.descriptors.push_back(std::move(descriptors[next++]));
     }
     if (offer.descriptors.empty()) break;
-    const std::optional<pb::StateId> state = CommittedState(offer.descriptors[0].get());
+    const std::optional<pb::StateId> state =
+        CommittedState(ReadSlotHeader(offer.descriptors[0].get()));
     offer.state = state.value_or(pb::StateId());
     if (state && !IsAbandoned(job.history(), *state)) offers.push_back(std::move(offer));
   }
