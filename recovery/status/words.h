@@ -1,4 +1,4 @@
-// The phrases that the status, the summary and the report share. Text from the journal is left as
+// The phrases that the messages, the status and the report share. Text from the journal is left as
 // it is: whoever shows a phrase escapes it.
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/time/time.h"
 #include "recovery/status/run_status.h"
 
 namespace relight {
@@ -14,6 +15,8 @@ std::string TimeWords(double seconds);                          // "24 ms", "2 h
 std::string SpeedWords(double steps_per_second);                // "41.2 steps/s", "3.1 s/step"
 std::string Counted(int64_t count, std::string_view singular);  // "2 faults"
 std::string TierName(pb::Tier tier);                            // "host"
+
+inline std::string TimeWords(absl::Duration time) { return TimeWords(absl::ToDoubleSeconds(time)); }
 
 // The start of a long text, cut between characters.
 std::string Clipped(std::string_view text, size_t most_bytes);

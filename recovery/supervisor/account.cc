@@ -1,8 +1,8 @@
 #include "recovery/supervisor/account.h"
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "recovery/classify/kinds.h"
+#include "recovery/status/words.h"
 
 namespace relight {
 namespace {
@@ -21,11 +21,6 @@ std::string_view Source(pb::Tier tier) {
 }
 
 }  // namespace
-
-std::string FormatTime(absl::Duration time) {
-  if (time < absl::Seconds(1)) return absl::StrFormat("%.0f ms", absl::ToDoubleMilliseconds(time));
-  return absl::StrFormat("%.1f s", absl::ToDoubleSeconds(time));
-}
 
 std::string DescribeFault(const pb::Fault& fault) {
   std::string text = KindName(fault.kind());
@@ -55,15 +50,14 @@ std::string DescribeRestore(const pb::Event::Restored& restored) {
     absl::StrAppend(&text, "started again from the beginning");
   }
   if (restored.has_recovery_ms()) {
-    absl::StrAppend(&text, ", ", FormatTime(absl::Milliseconds(restored.recovery_ms())),
-                    " after the fault");
+    absl::StrAppend(&text, ", ", TimeWords(restored.recovery_ms() / 1000), " after the fault");
   }
   return text;
 }
 
 std::string DescribeRetry(const Decision& decision, const pb::Fault& fault) {
   const std::string when =
-      decision.delay > absl::ZeroDuration() ? " in " + FormatTime(decision.delay) : "";
+      decision.delay > absl::ZeroDuration() ? " in " + TimeWords(decision.delay) : "";
   switch (decision.action) {
     case Decision::kRestartFromOlder:
       return absl::StrCat(fault.kind() == pb::USER_ERROR ? "it failed at once on its checkpoint"

@@ -9,9 +9,6 @@
 
 namespace relight {
 
-// "23 ms", "4.2 s"
-std::string FormatTime(absl::Duration time);
-
 // "context_fault at step 120 in 'conv1': an illegal memory access (noticed by ...)"
 std::string DescribeFault(const pb::Fault& fault);
 

@@ -5,7 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "recovery/policy/hang.h"
-#include "recovery/supervisor/account.h"
+#include "recovery/status/words.h"
 
 namespace relight {
 namespace {
@@ -53,7 +53,7 @@ std::optional<std::string> HangWatch::CheckScript(const Worker& worker,
   if (limit == absl::ZeroDuration()) return std::nullopt;
   if (worker.output().SawStickyError()) limit = std::min(limit, kSilenceAfterStickyError);
   const absl::Duration silence = Since(std::max(moved_ns_, worker.relay().last_output_ns()));
-  if (silence >= limit) return absl::StrCat("no output for ", FormatTime(silence));
+  if (silence >= limit) return absl::StrCat("no output for ", TimeWords(silence));
   if (!wake_.active() || limit != wake_limit_) wake_ = loop_.After(limit - silence, [] {});
   wake_limit_ = limit;
   return std::nullopt;
@@ -95,7 +95,7 @@ std::optional<std::string> HangWatch::CheckLibrary(const Worker& worker,
   }
   return absl::StrCat(
       pace.place == Pace::kInStep ? "no step finished for " : "no sign of life for ",
-      FormatTime(Since(moved_ns_)));
+      TimeWords(Since(moved_ns_)));
 }
 
 void HangWatch::NoteActivity(const Worker& worker) {
