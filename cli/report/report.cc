@@ -11,6 +11,7 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "cli/command.h"
+#include "recovery/journal/journal.h"
 #include "recovery/report/page.h"
 
 namespace relight {
@@ -31,7 +32,7 @@ int Write(const Arguments& arguments) {
   const std::string path =
       arguments.output.empty() ? arguments.dir + "/report.html" : arguments.output;
   std::error_code ignored;
-  if (std::filesystem::equivalent(path, arguments.dir + "/journal.jsonl", ignored)) {
+  if (std::filesystem::equivalent(path, arguments.dir + "/" + kJournalName, ignored)) {
     Say(path, " is the run's journal. Name another file with -o.");
     return kExitUsage;
   }

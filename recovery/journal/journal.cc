@@ -23,6 +23,10 @@ bool EndsMidLine(int fd) {
 
 }  // namespace
 
+std::string HomeOf(const std::string& run_dir, int machine) {
+  return machine == 0 ? run_dir : absl::StrCat(run_dir, "/", kMachinesFolder, "/", machine);
+}
+
 absl::Status ReadJournal(const std::string& run_dir,
                          absl::FunctionRef<void(const pb::Event&)> visit) {
   return JournalReader(run_dir).Read(/*may_grow=*/false, visit);

@@ -10,6 +10,10 @@
 namespace relight {
 
 inline constexpr char kJournalName[] = "journal.jsonl";
+inline constexpr char kMachinesFolder[] = "machines";
+
+// The folder for a machine's journal and logs. The first machine's is `run_dir` itself.
+std::string HomeOf(const std::string& run_dir, int machine);
 
 // Visits the events in order, in flat memory. Lines that are torn, damaged or of an unknown event
 // are passed over. Gives kNotFound if `run_dir` has no journal.

@@ -69,11 +69,13 @@ void NoteHolder(const pb::LockHolder& holder, RunStatus& status) {
   status.host = holder.host();
 }
 
-// The disk has the last word on steps: a kill can come between a save and its event.
+// The disk has the last word on steps: a kill, or this very look, can come between a save and its
+// event. A live run may be behind a checkpoint that the journal knows, having passed it over.
 void ReconcileSteps(std::optional<int64_t> saved_step, RunStatus& status) {
   if (!status.checkpoints.empty()) {
+    const bool unheard_of = status.checkpoints.back() > saved_step;
     saved_step = status.checkpoints.back();
-    if (!status.step || status.state != RunState::kRunning) {
+    if (!status.step || status.state != RunState::kRunning || unheard_of) {
       status.step = std::max(status.step, saved_step);
     }
   }
@@ -195,8 +197,7 @@ absl::StatusOr<RunStatus> StatusReader::Read() {
 absl::StatusOr<RunStatus> StatusReader::ReadMachine(int number) {
   std::unique_ptr<Machine>& machine = machines_[number];
   if (machine == nullptr || machine->reader.Replaced()) {
-    machine = std::make_unique<Machine>(
-        number == 0 ? dir_ : JoinPath(dir_, absl::StrCat("machines/", number)));
+    machine = std::make_unique<Machine>(HomeOf(dir_, number));
   }
   JournalReader& reader = machine->reader;
   LockOptions lock;
@@ -234,7 +235,7 @@ absl::StatusOr<RunStatus> StatusReader::ReadMachine(int number) {
 void StatusReader::AddOtherMachines(RunStatus& status) {
   std::set<int> numbers;
   for (const std::string& name :
-       fs_.List(JoinPath(dir_, "machines")).value_or(std::vector<std::string>())) {
+       fs_.List(JoinPath(dir_, kMachinesFolder)).value_or(std::vector<std::string>())) {
     if (int number = 0; absl::SimpleAtoi(name, &number) && number > 0) numbers.insert(number);
   }
   for (const int number : numbers) {

@@ -10,6 +10,7 @@
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/history.h"
 #include "proto/json.h"
+#include "recovery/journal/journal.h"
 #include "recovery/options/injections.h"
 #include "recovery/supervisor/errand.h"
 #include "recovery/supervisor/machines.h"
@@ -21,10 +22,6 @@ constexpr absl::Duration kListingLimit = absl::Minutes(10);
 constexpr absl::Duration kCopyingLimit = absl::Hours(6);
 
 absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
-
-std::string HomeOf(const std::string& dir, int machine) {
-  return machine == 0 ? dir : absl::StrCat(dir, "/machines/", machine);
-}
 
 }  // namespace
 

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "checkpoint/store/run_lock.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
@@ -131,6 +132,17 @@ TEST_F(Status, OnlyTheLockTellsRunningFromKilled) {
   EXPECT_TRUE(Has(Read(), R"({"checkpoints":[4],"pid":null,"warnings":[]})"));
 }
 
+TEST_F(Status, ALiveRunIsNotBehindACheckpointThatTheJournalHasYetToHearOf) {
+  ASSERT_EQ(Train({"--stop-at-step", "8"}).Wait().exit_code, 75);
+  const auto lock = Must(RunLock::Acquire(RealFileSystem(), home_ / "run"));
+  const std::string resumed = R"({"unix_ms":1,"attempt":1,"restored":{"id":{"step":2}}})"
+                              "\n";
+  const std::string saved = R"({"unix_ms":1,"attempt":1,"saved":{"id":{"step":8}}})"
+                            "\n";
+  EXPECT_TRUE(Has(ReadWith(resumed), R"({"state":"running","step":8})"));
+  EXPECT_TRUE(Has(ReadWith(saved + resumed), R"({"state":"running","step":2})"));
+}
+
 TEST_F(Status, TheDiskDecidesWhichCheckpointsExist) {
   ASSERT_EQ(Train({"--stop-at-step", "8"}).Wait().exit_code, 75);
   ASSERT_EQ(Train({}).Wait().exit_code, 0);
@@ -219,7 +231,7 @@ TEST_F(Status, WatchingShowsEachTiersAgeAndEndsWithTheRun) {
   Child run = Train({"--checkpoint-every", "4"}, "waits");
   EXPECT_TRUE(watch.WaitForOutput("old when last seen"));
   EXPECT_TRUE(watch.WaitForOutput("4; the last written"));
-  EXPECT_GE(Read()["tiers"]["host"]["step"], 4);
+  EXPECT_TRUE(Eventually([&] { return Read()["tiers"]["host"]["step"] >= 4; }));
   run.Signal(SIGKILL);
   const Outcome watched = watch.Wait();
   EXPECT_EQ(watched.exit_code, 0);
