@@ -51,7 +51,7 @@ absl::Status Snapshotter::Gather(const pb::State& heading) {
   return absl::OkStatus();
 }
 
-absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, bool overlap) {
+absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner) {
   const int64_t began_ns = MonotonicNanos();
   const Slot* outdated = slot.buffer() != nullptr ? pool_.Latest(*slot.buffer()) : nullptr;
   if (outdated == &slot) outdated = nullptr;
@@ -70,12 +70,14 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, bool over
   label.state_crc = static_cast<uint32_t>(absl::ComputeCrc32c(description_));
   slot.content = Slot::kEmpty;
   slot.Relabel(label);
+  if (manner == kForCheckpoint) slot.header().awaits_save = label.ticket;
   FillHostPart(slot);
   // Not the launches: a host that runs ahead waits there for the GPU, which is no cost of ours.
   const double host_seconds = Seconds(began_ns - gather_ns_, MonotonicNanos());
 
   const bool on_gpu = slot.buffer() != nullptr;
-  overlap &= !on_gpu && device_->gpu() != nullptr && !tracked_.shares_memory();
+  const bool overlap =
+      manner == kOverlapped && !on_gpu && device_->gpu() != nullptr && !tracked_.shares_memory();
   RETURN_IF_ERROR(device_->QueueSnapshot(
       {tracked_.changing(), tracked_.version(), label.ticket, slot.pin(), &slot.header().commit,
        RecordsOf(slot.data()),

@@ -23,8 +23,14 @@ class Snapshotter {
   absl::Status Gather(const pb::State& heading);
   const SnapshotSize& size() const { return size_; }
 
+  enum Manner {
+    kPlain,
+    kOverlapped,     // With the next step, where it can be.
+    kForCheckpoint,  // From the moment that it commits, a successor would save it.
+  };
+
   // Of what was gathered, into a slot that is prepared.
-  absl::Status Take(Slot& slot, int64_t last_checkpoint_ns, bool overlap);
+  absl::Status Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner);
 
   // Books the snapshots that have committed. Does not wait.
   void Harvest(bool all_done = false);

@@ -183,22 +183,27 @@ absl::Status Tiers::FitSlots() {
 
 absl::StatusOr<bool> Tiers::Place(bool checkpoint, bool overlap) {
   const SnapshotSize& size = snapshots_.size();
+  Snapshotter::Manner manner = overlap ? Snapshotter::kOverlapped : Snapshotter::kPlain;
+  if (checkpoint) manner = Snapshotter::kForCheckpoint;
   if (pool_.HasDevice(size)) {
-    ASSIGN_OR_RETURN(Slot * slot, TakeOnDevice());
-    return slot != nullptr && checkpoint && SendDown(*slot, true);
+    ASSIGN_OR_RETURN(Slot * slot, TakeOnDevice(manner));
+    if (slot == nullptr || !checkpoint) return false;
+    if (SendDown(*slot, true)) return true;
+    slot->header().awaits_save = 0;
+    return false;
   }
   // Before the warm-up, it is not known yet what memory is free.
   const bool device_may_come = size.device_bytes > 0 && pool_.DeviceAllowed();
   const bool large = SlotLayout(size, false).end > kNeedsNoWarmUp;
   if (!warm_ && !checkpoint && (device_may_come || large)) return false;
 
-  ASSIGN_OR_RETURN(Slot * slot, TakeOnHost(overlap && !checkpoint));
+  ASSIGN_OR_RETURN(Slot * slot, TakeOnHost(manner));
   if (slot == nullptr || !checkpoint) return false;
   lower_.Save(*slot);
   return true;
 }
 
-absl::StatusOr<Slot*> Tiers::TakeOnDevice() {
+absl::StatusOr<Slot*> Tiers::TakeOnDevice(Snapshotter::Manner manner) {
   const SnapshotSize& size = snapshots_.size();
   Slot* slot = pool_.ClaimDevice(size, pool_.HasGood(pb::HOST) || lower_.disk_is_good());
   if (slot == nullptr || !lower_.MakeReady(*slot, size)) return nullptr;
@@ -207,14 +212,14 @@ absl::StatusOr<Slot*> Tiers::TakeOnDevice() {
   if (occupant != nullptr && occupant->pin().bytes() == 0 && !lower_.MakeReady(*occupant, size)) {
     return nullptr;
   }
-  RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), false));
+  RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), manner));
   return just_taken_ = slot;
 }
 
-absl::StatusOr<Slot*> Tiers::TakeOnHost(bool overlap) {
+absl::StatusOr<Slot*> Tiers::TakeOnHost(Snapshotter::Manner manner) {
   Slot* slot = ClaimHost(snapshots_.size());
   if (slot == nullptr || !lower_.MakeReady(*slot, snapshots_.size())) return nullptr;
-  RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), overlap));
+  RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), manner));
   return just_taken_ = slot;
 }
 
@@ -320,7 +325,7 @@ absl::Status Tiers::Secure(pb::State& heading) {
   // The device tier first: it takes a moment, and the grace period may not outlast the rest.
   Slot* on_device = nullptr;
   if (pool_.HasDevice(size)) {
-    ASSIGN_OR_RETURN(on_device, TakeOnDevice());
+    ASSIGN_OR_RETURN(on_device, TakeOnDevice(Snapshotter::kPlain));
     RETURN_IF_ERROR(snapshots_.Settle());
   }
   if (!owed_saves_.empty()) RETURN_IF_ERROR(Drain());
@@ -329,7 +334,7 @@ absl::Status Tiers::Secure(pb::State& heading) {
   Slot* on_host = pool_.ClaimHost(size, parts_.device->gpu() != nullptr, lower_.disk_is_good());
   if (on_host != nullptr && lower_.IsQuicklyReady(*on_host, size) &&
       lower_.MakeReady(*on_host, size)) {
-    RETURN_IF_ERROR(snapshots_.Take(*on_host, schedule_.last_checkpoint_ns(), false));
+    RETURN_IF_ERROR(snapshots_.Take(*on_host, schedule_.last_checkpoint_ns(), Snapshotter::kPlain));
     RETURN_IF_ERROR(snapshots_.Settle());
     if (on_host->content == Slot::kGood) return absl::OkStatus();
   }

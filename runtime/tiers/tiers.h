@@ -65,8 +65,8 @@ class Tiers {
   absl::Status FitSlots();
   // Says whether the checkpoint, if one is wanted, is on its way.
   absl::StatusOr<bool> Place(bool checkpoint, bool overlap);
-  absl::StatusOr<Slot*> TakeOnDevice();
-  absl::StatusOr<Slot*> TakeOnHost(bool overlap);
+  absl::StatusOr<Slot*> TakeOnDevice(Snapshotter::Manner manner);
+  absl::StatusOr<Slot*> TakeOnHost(Snapshotter::Manner manner);
   Slot* ClaimHost(const SnapshotSize& size);
   bool SendDown(Slot& slot, bool checkpoint);
   void KeepHostFresh();

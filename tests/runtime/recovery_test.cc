@@ -89,6 +89,17 @@ TEST_P(Recovery, KeepsEveryKthStepThroughAFaultRightBehindIt) {
   EXPECT_EQ(training_.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
 }
 
+TEST(Faults, AStepToKeepSurvivesAKillBetweenItsSnapshotAndItsSave) {
+  for (const char* slots : {"", "--device-slots=0"}) {
+    const Training training(
+        absl::StrCat("gpu --snapshot-every=15 --keep-every=15 --keep-last=1 ", slots));
+    const Trained trained = training.Run("", {{"FAKE_GPU_KILLS_AT_COMMIT", "1"}});
+    EXPECT_EQ(training.Faults().size(), 1U) << trained;
+    EXPECT_CONTAINS(trained.out, "restored 15\n");
+    EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
+  }
+}
+
 TEST(Faults, StepsToKeepSurviveManyWithOneSlotInEachTier) {
   const Training training(
       "gpu --device-slots=1 --host-slots=1 --keep-every=10 --keep-last=1 --snapshot-every=1");

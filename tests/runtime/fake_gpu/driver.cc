@@ -1,8 +1,10 @@
 // A libcuda.so.1 with one GPU, whose memory is the host's. FAKE_GPU_BYTES is how much it has.
+// With FAKE_GPU_KILLS_AT_COMMIT, the first attempt is killed as soon as a snapshot has committed.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -109,6 +111,16 @@ CUresult Map(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHa
              : kOk;
 }
 
+CUresult Launch(const std::string& name, CUstream stream, void** arguments) {
+  const CUresult queued = Gpu().Queue(stream, BindKernel(name.c_str(), arguments));
+  if (name == "RelightCommit" && std::getenv("FAKE_GPU_KILLS_AT_COMMIT") != nullptr &&
+      std::getenv("RELIGHT_ATTEMPT") == std::string("1")) {
+    Gpu().Synchronize(stream);
+    std::raise(SIGKILL);
+  }
+  return queued;
+}
+
 CUresult Forget(CUdeviceptr address) {
   Gpu().Remove(address);
   return kOk;
@@ -151,9 +163,8 @@ const std::map<std::string, void*>& Functions() {
          return Gpu().Queue(stream, [=] { function(user); });
        })},
       {"cuLaunchKernel", Entry([](const char* name, unsigned, unsigned, unsigned, unsigned,
-                                  unsigned, unsigned, unsigned, CUstream stream, void** arguments) {
-         return Gpu().Queue(stream, BindKernel(name, arguments));
-       })},
+                                  unsigned, unsigned, unsigned, CUstream stream,
+                                  void** arguments) { return Launch(name, stream, arguments); })},
       {"cuMemAddressFree", Entry([](void* start, size_t bytes) {
          munmap(start, bytes);
          return kOk;
