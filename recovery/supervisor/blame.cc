@@ -7,8 +7,9 @@ constexpr absl::Duration kAfterReport = absl::Milliseconds(10);  // It flushes i
 constexpr absl::Duration kAfterExit = absl::Milliseconds(200);
 constexpr absl::Duration kAfterLostPeer = absl::Milliseconds(500);
 constexpr absl::Duration kTimeToExit = absl::Seconds(2);
-// Two lines that close this near to each other may have been seen in either order.
-constexpr int64_t kSameMomentNs = 20'000'000;
+// Two lines that close this near to each other may have been seen in either order, on a busy
+// machine. The doubt goes to the crash: a needless restart costs less than a needless stop.
+constexpr int64_t kSameMomentNs = 100'000'000;
 
 // The line with the least time, of those that were offered.
 struct Earliest {
