@@ -159,7 +159,7 @@ TEST(Stops, ASignalToOneRankStopsThemAll) {
 
 TEST(Stops, ARankThatNeverEndsItsStepStillLetsTheCommonSnapshotLand) {
   for (const char* backend : {"", "gpu"}) {
-    const Job job(std::string("--snapshot-every=10 --grace=0.4 patient ") + backend);
+    const Job job(std::string("--snapshot-every=40 --grace=0.4 patient ") + backend);
     Child child = job.Start("stall=45:1");
     ASSERT_TRUE(Eventually([&] { return child.Ended() || job.Happened("stall", 1); }));
     child.Signal(SIGTERM);

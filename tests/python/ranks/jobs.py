@@ -1,7 +1,9 @@
 """Runs jobs under the real torchrun, on loopback."""
 
+import contextlib
 import json
 import os
+import random
 import re
 import socket
 import subprocess
@@ -71,9 +73,11 @@ def one_machine(dir, options="", arguments="", ranks=4):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below those that the kernel hands out, so that it is still free for a later launch."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", random.SystemRandom().randrange(20000, 29000)))
+            return probe.getsockname()[1]
 
 
 def digests(output):
@@ -84,7 +88,9 @@ def faults(dir):
     """From the first machine's journal: step, rank, and the tier and step that it resumed from."""
     status = json.loads(Command(_abi.command(), "status", "--json", dir).wait())
     keys = ("step", "rank", "tier", "resumed_step")
-    return [tuple(fault.get(key) for key in keys) for fault in status["faults"]]
+    # A machine that is slow to hear the cause records the lost peer too.
+    causes = [fault for fault in status["faults"] if fault["kind"] != "communication"]
+    return [tuple(fault.get(key) for key in keys) for fault in causes]
 
 
 def damage(dir, step, rank):

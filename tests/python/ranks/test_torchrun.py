@@ -23,7 +23,8 @@ def assert_each_fault_resumed_from_memory(dir):
     found = faults(dir)
     assert found[:4] == [(2 * rank + 3, rank, "host", 2 * rank + 2) for rank in range(4)]
     assert found[4] in [(13, 1, "host", 12), (13, 2, "host", 12)]
-    assert found[5] == (20, 3, "host", 20)
+    # A peer may be ended before it has its own snapshot of that step.
+    assert found[5] in [(20, 3, "host", 20), (20, 3, "host", 18)]
     assert all(dir.with_name(f"run.together.{rank}").exists() for rank in (1, 2))
 
 
