@@ -42,8 +42,7 @@ void Seal(SlotHeader::Label& label);
 // it still have to be verified.
 std::optional<pb::StateId> CommittedState(const SlotHeader& header);
 
-// From a slot's shared-memory descriptor, without mapping it. One that cannot be read is
-// uncommitted.
+// Reads a slot's shared-memory descriptor without mapping it. On failure, gives an empty header.
 SlotHeader ReadSlotHeader(int fd);
 
 }  // namespace relight

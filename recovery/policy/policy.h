@@ -13,7 +13,7 @@ struct PolicyLimits {
   std::optional<int> max_restarts;
   int skips_left = 0;
   bool peers_can_rejoin = true;  // False if a new launch would wait for peers that never come.
-  bool may_diagnose = true;
+  bool may_diagnose = true;      // False where no diagnostic rerun can be run.
 };
 
 struct Setback {

@@ -69,8 +69,8 @@ void NoteHolder(const pb::LockHolder& holder, RunStatus& status) {
   status.host = holder.host();
 }
 
-// The disk has the last word on steps: a kill, or this very look, can come between a save and its
-// event. A live run may be behind a checkpoint that the journal knows, having passed it over.
+// A checkpoint is on disk before its event is in the journal. One that the journal does know may be
+// ahead of a live run, which resumed from an older one.
 void ReconcileSteps(std::optional<int64_t> saved_step, RunStatus& status) {
   if (!status.checkpoints.empty()) {
     const bool unheard_of = status.checkpoints.back() > saved_step;
