@@ -20,7 +20,11 @@ watch() {
   echo signal:opal_backtrace_print >"$reports/threads.txt"
   # The leak check needs a /proc that matches the PID namespace, which these cases take away.
   [[ ${TEST_TARGET:-} != *//tests/recovery/process:* ]] || leaks=0
+  # Open MPI leaks, in plug-ins that are unloaded by then and so have no names to suppress.
+  [[ ${TEST_TARGET:-} != *:launchers_test ]] || leaks=0
 
+  # Under ASan, GoogleTest's other way to start a death test misjudges which way the stack grows.
+  export GTEST_DEATH_TEST_USE_FORK=1
   ASAN_OPTIONS=$common:detect_leaks=$leaks \
     LSAN_OPTIONS=suppressions=$reports/leaks.txt:print_suppressions=0 \
     UBSAN_OPTIONS=$common:print_stacktrace=1 \

@@ -70,7 +70,7 @@ int RunSupervisor(const Invocation& invocation) {
   if (!ending.ok())
     ending = stop.requested() ? Ending::Stopped(stop) : Ending::Failed(ending.status());
   // Signals stay blocked to the end, so that a late one cannot change the exit code.
-  [[maybe_unused]] static const Signals* const kept = signals->release();
+  [[gnu::used]] static const Signals* const kept = signals->release();
   return Conclude(parts, *std::move(ending));
 }
 

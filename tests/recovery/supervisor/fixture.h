@@ -62,6 +62,13 @@ class SupervisorTest : public ::testing::Test {
   ScratchDir dir_;
 };
 
-#define EXPECT_EXIT_CODE(outcome, code) EXPECT_EQ((outcome).exit_code, code) << (outcome).err
+inline ::testing::AssertionResult ExitedWith(const Outcome& outcome, int code) {
+  if (outcome.exit_code == code) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure()
+         << "exit code " << outcome.exit_code << ", not " << code << "\n"
+         << outcome.err;
+}
+
+#define EXPECT_EXIT_CODE(outcome, code) EXPECT_TRUE(ExitedWith(outcome, code))
 
 }  // namespace relight::test
