@@ -30,8 +30,8 @@ struct SlotHeader {
   };
   Label label;
   Commit commit;
-  // The ticket, while this state is meant for a checkpoint that the supervisor has not been asked
-  // for yet. A successor then asks.
+  // The ticket, while this state is meant for a checkpoint and the supervisor has not answered.
+  // A successor then asks, since a dying worker's request may never have been read.
   uint64_t awaits_save;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -60,6 +61,21 @@ void Saver::NoteFinished() {
   StartLanding();
 }
 
+// Oldest first, since nothing is written behind the newest checkpoint.
+void Saver::QueueStepsToKeep() {
+  const int64_t every = run_.options().keep_every();
+  const std::optional<pb::StateId> saved = on_disk();
+  std::map<int64_t, uint64_t> slot_of_step;
+  for (const auto& [id, state] : slots_.Committed(run_.history())) {
+    const bool may_be_kept =
+        (every > 0 && state.step() % every == 0) || !run_.options().keep_best().empty();
+    if (may_be_kept && (!saved || Newer(state, *saved)) && slots_.AwaitsSave(id) && !IsSaving(id)) {
+      slot_of_step[state.step()] = id;
+    }
+  }
+  for (const auto& [step, id] : slot_of_step) jobs_.push_back({{id}});
+}
+
 void Saver::StartLanding() {
   const std::optional<pb::StateId> saved = on_disk();
   std::vector<uint64_t> ids;
@@ -72,9 +88,12 @@ void Saver::StartLanding() {
 }
 
 absl::Status Saver::Land() {
-  // The landing makes up for a job that is only waiting, but not for one rank's part of a
-  // checkpoint that the others have written.
-  if (!ranks_) jobs_.resize(errand_.running() ? 1 : 0);
+  // The landing makes up for a job that is only waiting, but not for a step to keep, nor for
+  // one rank's part of a checkpoint that the others have written.
+  if (!ranks_) {
+    jobs_.resize(errand_.running() ? 1 : 0);
+    QueueStepsToKeep();
+  }
   retry_ = {};
   for (Job& job : jobs_) job.failures = kRetryWaits.size();
   if (!jobs_.empty() && !errand_.running()) StartFirst();

@@ -51,6 +51,7 @@ class Saver {
     size_t failures = 0;
   };
 
+  void QueueStepsToKeep();
   void StartLanding();
   void Add(Job job);
   void StartFirst();

@@ -65,6 +65,11 @@ std::map<uint64_t, pb::StateId> Slots::Committed(const pb::History& history) con
   return states;
 }
 
+bool Slots::AwaitsSave(uint64_t id) const {
+  const SlotHeader header = ReadSlotHeader(held_.at(id).descriptors[0].get());
+  return header.awaits_save == header.label.ticket;
+}
+
 void Slots::DescribeNewest(const pb::History& history, pb::Event::Progress& into) const {
   std::map<pb::Tier, SlotHeader::Label> newest;
   for (const auto& [id, held] : held_) {

@@ -25,6 +25,8 @@ class Slots {
   std::vector<uint64_t> Of(int rank) const;
   // The states that the slots' marks vouch for, by slot, without those that `history` abandons.
   std::map<uint64_t, pb::StateId> Committed(const pb::History& history) const;
+  // Whether the worker meant this slot's state for a checkpoint, and has had no answer.
+  bool AwaitsSave(uint64_t id) const;
 
   // Adds the newest of those in each tier.
   void DescribeNewest(const pb::History& history, pb::Event::Progress& into) const;

@@ -88,8 +88,9 @@ void LowerTiers::Demote(Slot& from, Slot& to, bool and_save) {
       link_.Note(note);
     }
     if (!and_save) return absl::OkStatus();
+    to.SetAwaitsSave(true);
+    from.SetAwaitsSave(false);
     AskForSave(to);
-    from.header().awaits_save = 0;
     return absl::OkStatus();
   };
   background_.Queue(work, [this, &from, &to, and_save, prepared](const absl::Status& status) {
@@ -118,7 +119,7 @@ void LowerTiers::Save(Slot& slot) {
     }
     RETURN_IF_ERROR(WriteCheckpoint(store_, history, slot));
     SayWritten(slot.state());
-    slot.header().awaits_save = 0;
+    slot.SetAwaitsSave(false);
     return absl::OkStatus();
   };
   background_.Queue(work, [this, &slot, by_supervisor](const absl::Status& status) {
@@ -146,14 +147,13 @@ absl::Status LowerTiers::Write(StateView view) {
 void LowerTiers::BeginSave(Slot& slot) {
   disk_busy_ = true;
   schedule_.Begun(save_began_ns_ = MonotonicNanos());
-  slot.header().awaits_save = slot.label().ticket;
+  slot.SetAwaitsSave(true);
 }
 
 void LowerTiers::AskForSave(Slot& slot) {
   pb::FromWorker note;
   note.mutable_save()->set_slot(slot.id());
   link_.Note(note);
-  slot.header().awaits_save = 0;
 }
 
 void LowerTiers::SayWritten(const pb::StateId& id) {
@@ -178,6 +178,7 @@ void LowerTiers::Answered(const pb::ToWorker::Saved& saved) {
   if (!asked) return;  // A predecessor's.
   if (Slot* slot = asked.mapped()) {
     --slot->holds;
+    slot->SetAwaitsSave(false);
     if (saved.damaged()) {
       slot->Unmark();
       if (slot->content == Slot::kGood) slot->content = Slot::kEmpty;

@@ -91,6 +91,14 @@ bool Slot::IsMarked() const {
   return __atomic_load_n(&header().commit.mark, __ATOMIC_ACQUIRE) == label_.ticket;
 }
 
+void Slot::SetAwaitsSave(bool awaits) {
+  __atomic_store_n(&header().awaits_save, awaits ? label_.ticket : 0, __ATOMIC_RELEASE);
+}
+
+bool Slot::AwaitsSave() const {
+  return __atomic_load_n(&header().awaits_save, __ATOMIC_ACQUIRE) == label_.ticket;
+}
+
 pb::StateId Slot::state() const {
   pb::StateId id;
   id.set_lineage(label_.lineage);

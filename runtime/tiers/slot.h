@@ -48,6 +48,9 @@ class Slot {
   void Relabel(SlotHeader::Label label);
   void Unmark() { __atomic_store_n(&header().commit.mark, 0, __ATOMIC_SEQ_CST); }
   bool IsMarked() const;
+  // In the header, for a successor.
+  void SetAwaitsSave(bool awaits);
+  bool AwaitsSave() const;
 
   // From this process's own copy of the label, which a wild write is unlikely to reach.
   const SlotHeader::Label& label() const { return label_; }

@@ -70,7 +70,7 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner ma
   label.state_crc = static_cast<uint32_t>(absl::ComputeCrc32c(description_));
   slot.content = Slot::kEmpty;
   slot.Relabel(label);
-  if (manner == kForCheckpoint) slot.header().awaits_save = label.ticket;
+  if (manner == kForCheckpoint) slot.SetAwaitsSave(true);
   FillHostPart(slot);
   // Not the launches: a host that runs ahead waits there for the GPU, which is no cost of ours.
   const double host_seconds = Seconds(began_ns - gather_ns_, MonotonicNanos());

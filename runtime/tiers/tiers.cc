@@ -84,7 +84,7 @@ void Tiers::Inherit() {
   // A rank's two slots are both spoken for.
   if (furthest_step_ && !good.empty() && !parts_.group.several()) ++(pinned_ = good.back())->holds;
   for (Slot* slot : good) {
-    if (slot->header().awaits_save != slot->label().ticket || !slot->Fits(slot->size())) continue;
+    if (!slot->AwaitsSave() || !slot->Fits(slot->size())) continue;
     ++slot->holds;
     owed_saves_.push_back(slot);
   }
@@ -94,7 +94,7 @@ void Tiers::Inherit() {
 void Tiers::SaveWhatIsOwed() {
   while (!owed_saves_.empty() && !lower_.disk_busy()) {
     Slot& slot = *owed_saves_.back();
-    if (slot.content == Slot::kGood) {
+    if (slot.content == Slot::kGood && slot.AwaitsSave()) {
       if (slot.tier() == pb::HOST) {
         lower_.Save(slot);
       } else if (!SendDown(slot, true)) {
@@ -189,7 +189,7 @@ absl::StatusOr<bool> Tiers::Place(bool checkpoint, bool overlap) {
     ASSIGN_OR_RETURN(Slot * slot, TakeOnDevice(manner));
     if (slot == nullptr || !checkpoint) return false;
     if (SendDown(*slot, true)) return true;
-    slot->header().awaits_save = 0;
+    slot->SetAwaitsSave(false);
     return false;
   }
   // Before the warm-up, it is not known yet what memory is free.

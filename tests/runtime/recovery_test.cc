@@ -100,6 +100,22 @@ TEST(Faults, AStepToKeepSurvivesAKillBetweenItsSnapshotAndItsSave) {
   }
 }
 
+TEST(Faults, AStepToKeepSurvivesAWorkerThatAsksForItsSaveAfterATakeover) {
+  const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=1");
+  const Trained trained =
+      training.Run("--standby=true step_us=2000", {{"FAKE_GPU_FAULTS_AFTER_COPY", "1"}});
+  EXPECT_EQ(training.Faults().size(), 1U) << trained;
+  EXPECT_CONTAINS(ReadFile(training.dir() + "/journal.jsonl"), "\"from_standby\":true");
+  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
+}
+
+TEST(Faults, AStepToKeepIsLandedBeforeTheNewestWhenNoWorkerFollows) {
+  const Training training("gpu --snapshot-every=1 --keep-every=2 --keep-last=1");
+  const Trained trained = training.Run("--max-restarts=0", {{"FAKE_GPU_KILLS_AFTER_COPY", "1"}});
+  EXPECT_EQ(training.Faults().size(), 1U) << trained;
+  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{2, 3})) << trained;
+}
+
 TEST(Faults, StepsToKeepSurviveManyWithOneSlotInEachTier) {
   const Training training(
       "gpu --device-slots=1 --host-slots=1 --keep-every=10 --keep-last=1 --snapshot-every=1");

@@ -1,10 +1,14 @@
 // A libcuda.so.1 with one GPU, whose memory is the host's. FAKE_GPU_BYTES is how much it has.
-// With FAKE_GPU_KILLS_AT_COMMIT, the first attempt is killed as soon as a snapshot has committed.
+// In the first attempt, FAKE_GPU_KILLS_AT_COMMIT kills the process as soon as a snapshot has
+// committed. Once one is copied to host memory, and before the worker knows it,
+// FAKE_GPU_FAULTS_AFTER_COPY ends the context and FAKE_GPU_KILLS_AFTER_COPY the process.
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -111,14 +115,33 @@ CUresult Map(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHa
              : kOk;
 }
 
+bool Planted(const char* variable) {
+  return std::getenv(variable) != nullptr && std::getenv("RELIGHT_ATTEMPT") == std::string("1");
+}
+
 CUresult Launch(const std::string& name, CUstream stream, void** arguments) {
   const CUresult queued = Gpu().Queue(stream, BindKernel(name.c_str(), arguments));
-  if (name == "RelightCommit" && std::getenv("FAKE_GPU_KILLS_AT_COMMIT") != nullptr &&
-      std::getenv("RELIGHT_ATTEMPT") == std::string("1")) {
+  if (name == "RelightCommit" && Planted("FAKE_GPU_KILLS_AT_COMMIT")) {
     Gpu().Synchronize(stream);
     std::raise(SIGKILL);
   }
   return queued;
+}
+
+CUresult Query(CUstream stream) {
+  const bool by_copier = stream != CU_STREAM_PER_THREAD && syscall(SYS_gettid) != getpid();
+  if (by_copier && Planted("FAKE_GPU_FAULTS_AFTER_COPY")) {
+    Gpu().Synchronize(stream);
+    // The worker flushes its files before it ends, so with one locked it outlives its report.
+    flockfile(std::tmpfile());
+    Gpu().Fault(CUDA_ERROR_ILLEGAL_ADDRESS);
+    usleep(300'000);
+  }
+  if (by_copier && Planted("FAKE_GPU_KILLS_AFTER_COPY")) {
+    sleep(1);  // The trainer goes on meanwhile.
+    std::raise(SIGKILL);
+  }
+  return Gpu().Query(stream);
 }
 
 CUresult Forget(CUdeviceptr address) {
@@ -215,7 +238,7 @@ const std::map<std::string, void*>& Functions() {
       {"cuStreamDestroy", Entry(Succeed)},
       {"cuStreamGetCtx", Entry([](CUstream, CUcontext* out) { return Give(out, kContext); })},
       {"cuStreamIsCapturing", Entry(SucceedIfAlive)},
-      {"cuStreamQuery", Entry([](CUstream stream) { return Gpu().Query(stream); })},
+      {"cuStreamQuery", Entry(Query)},
       {"cuStreamSynchronize", Entry([](CUstream stream) { return Gpu().Synchronize(stream); })},
       {"cuStreamWaitEvent", Entry([](CUstream stream) { return Gpu().Queue(stream, [] {}); })},
       {"cuStreamWriteValue32", Entry(WriteValue<uint32_t>)},
