@@ -65,15 +65,15 @@ void Saver::NoteFinished() {
 void Saver::QueueStepsToKeep() {
   const int64_t every = run_.options().keep_every();
   const std::optional<pb::StateId> saved = on_disk();
-  std::map<int64_t, uint64_t> slot_of_step;
+  std::multimap<int64_t, uint64_t> slots_by_step;
   for (const auto& [id, state] : slots_.Committed(run_.history())) {
     const bool may_be_kept =
         (every > 0 && state.step() % every == 0) || !run_.options().keep_best().empty();
     if (may_be_kept && (!saved || Newer(state, *saved)) && slots_.AwaitsSave(id) && !IsSaving(id)) {
-      slot_of_step[state.step()] = id;
+      slots_by_step.emplace(state.step(), id);
     }
   }
-  for (const auto& [step, id] : slot_of_step) jobs_.push_back({{id}});
+  for (const auto& [step, id] : slots_by_step) jobs_.push_back({{id}});
 }
 
 void Saver::StartLanding() {
@@ -90,10 +90,8 @@ void Saver::StartLanding() {
 absl::Status Saver::Land() {
   // The landing makes up for a job that is only waiting, but not for a step to keep, nor for
   // one rank's part of a checkpoint that the others have written.
-  if (!ranks_) {
-    jobs_.resize(errand_.running() ? 1 : 0);
-    QueueStepsToKeep();
-  }
+  if (!ranks_) jobs_.resize(errand_.running() ? 1 : 0);
+  QueueStepsToKeep();
   retry_ = {};
   for (Job& job : jobs_) job.failures = kRetryWaits.size();
   if (!jobs_.empty() && !errand_.running()) StartFirst();

@@ -99,6 +99,7 @@ class SupervisorLink final : public Link {
       } else if (message.has_predecessor_gone()) {
         predecessor_gone_ = true;
       } else {
+        if (message.has_plan()) saved_.clear();  // They answer an earlier run in this process.
         reply_ = std::move(message);
         reply_descriptors_ = std::move(descriptors);
       }

@@ -51,6 +51,7 @@ absl::Status AwaitMark(const Slot& slot, const std::function<bool()>& go_on) {
 absl::Status CopyToHost(const Slot& from, Slot& to, Gpu& gpu) {
   const SlotHeader::Label& source = from.label();
   to.Relabel(source);
+  to.SetAwaitsSave(from.AwaitsSave());
   const SlotHeader::Label& target = to.label();
 
   const auto use = gpu.Use();

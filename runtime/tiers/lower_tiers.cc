@@ -88,7 +88,6 @@ void LowerTiers::Demote(Slot& from, Slot& to, bool and_save) {
       link_.Note(note);
     }
     if (!and_save) return absl::OkStatus();
-    to.SetAwaitsSave(true);
     from.SetAwaitsSave(false);
     AskForSave(to);
     return absl::OkStatus();
@@ -97,8 +96,12 @@ void LowerTiers::Demote(Slot& from, Slot& to, bool and_save) {
     --from.holds;
     --to.holds;
     to.content = status.ok() ? Slot::kGood : Slot::kEmpty;
-    if (!prepared->ok()) Unusable(to, *prepared);
-    if (and_save) Handed(status, &to);
+    if (!prepared->ok()) {
+      Unusable(to, *prepared);
+      if (and_save) Save(from);
+    } else if (and_save) {
+      Handed(status, &to);
+    }
   });
 }
 

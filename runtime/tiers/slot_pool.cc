@@ -1,6 +1,7 @@
 #include "runtime/tiers/slot_pool.h"
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 #include <utility>
 
@@ -18,6 +19,12 @@ constexpr int kHostSlotsOnCpu = 3;  // The newest, the next, and one on its way 
 constexpr int kSlotsInABuffer = 6;
 constexpr uint64_t kSmallHostPart = 8 << 20;  // Cheap enough to keep that many times.
 
+// Counted for the process, since a later run in it adopts an earlier one's slots.
+uint64_t NewId(const Link& link) {
+  static std::atomic<uint32_t> made = 0;
+  return uint64_t{link.launch()} << 32 | ++made;
+}
+
 int64_t TakenAt(const Slot* slot) { return slot == nullptr ? 0 : slot->label().taken_ns; }
 
 Slot* LatestOf(const std::vector<Slot*>& slots) {
@@ -32,10 +39,7 @@ Slot* LatestOf(const std::vector<Slot*>& slots) {
 }  // namespace
 
 SlotPool::SlotPool(Link& link, const SlotLimits& limits, Slots adopted)
-    : link_(link),
-      limits_(limits),
-      slots_(std::move(adopted)),
-      next_id_(uint64_t{link.launch()} << 32) {}
+    : link_(link), limits_(limits), slots_(std::move(adopted)) {}
 
 std::vector<Slot*> SlotPool::Select(const std::function<bool(const Slot&)>& wanted) const {
   std::vector<Slot*> selected;
@@ -125,7 +129,7 @@ absl::Status SlotPool::AddBuffer(const SnapshotSize& size, Gpu& gpu) {
   }
   UniqueFd descriptor;
   const auto buffer = std::make_shared<DeviceBuffer>(
-      DeviceBuffer{++next_id_, ExportedMemory::Create(gpu, size.device_bytes, descriptor)});
+      DeviceBuffer{NewId(link_), ExportedMemory::Create(gpu, size.device_bytes, descriptor)});
   RETURN_IF_ERROR(buffer->memory.status());
   for (int i = 0; i < (host_part <= kSmallHostPart ? kSlotsInABuffer : 1); ++i) {
     RETURN_IF_ERROR(AddSlot(size, buffer, descriptor.get()).status());
@@ -144,7 +148,7 @@ absl::StatusOr<Slot*> SlotPool::AddSlot(const SnapshotSize& size,
 
   pb::FromWorker note;
   pb::Slot& described = *note.mutable_hold_slot();
-  described.set_id(++next_id_);
+  described.set_id(NewId(link_));
   described.set_tier(buffer != nullptr ? pb::DEVICE : pb::HOST);
   std::vector<int> descriptors = {memory.fd()};
   if (buffer != nullptr) {
@@ -154,7 +158,8 @@ absl::StatusOr<Slot*> SlotPool::AddSlot(const SnapshotSize& size,
     descriptors.push_back(buffer_descriptor);
   }
   link_.Note(note, descriptors);
-  return slots_.emplace_back(std::make_unique<Slot>(next_id_, std::move(memory), std::move(buffer)))
+  return slots_
+      .emplace_back(std::make_unique<Slot>(described.id(), std::move(memory), std::move(buffer)))
       .get();
 }
 

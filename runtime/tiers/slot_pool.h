@@ -61,7 +61,6 @@ class SlotPool {
   Link& link_;
   SlotLimits limits_;
   Slots slots_;
-  uint64_t next_id_;
   bool device_full_ = false;
   bool host_full_ = false;
 };

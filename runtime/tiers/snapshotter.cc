@@ -1,6 +1,7 @@
 #include "runtime/tiers/snapshotter.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "absl/crc/crc32c.h"
@@ -17,6 +18,12 @@ namespace {
 // Even a copy that hides behind the step takes some of the GPU, for its scan.
 constexpr double kLeastShareOfOverlap = 0.03;
 constexpr double kLaunchSeconds = 10e-6;
+
+// Counted for the process, since a later run in it adopts an earlier one's slots.
+uint64_t NewTicket(const Link& link) {
+  static std::atomic<uint64_t> taken = 0;
+  return uint64_t{link.launch()} << 40 | ++taken;
+}
 
 double Seconds(uint64_t from_ns, uint64_t to_ns) {
   return to_ns > from_ns ? (to_ns - from_ns) * 1e-9 : 0;
@@ -57,7 +64,7 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner ma
   if (outdated == &slot) outdated = nullptr;
 
   SlotHeader::Label label{};
-  label.ticket = uint64_t{link_.launch()} << 40 | ++taken_;
+  label.ticket = NewTicket(link_);
   label.step = id_.step();
   label.lineage = id_.lineage();
   label.revision = id_.revision();

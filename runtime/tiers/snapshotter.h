@@ -62,7 +62,6 @@ class Snapshotter {
   std::string description_;
   SnapshotSize size_;
   int64_t gather_ns_ = 0;
-  uint64_t taken_ = 0;
   uint64_t committed_ = 0;
   pb::Tier timed_tier_ = pb::NO_TIER;
   std::deque<Queued> queued_;

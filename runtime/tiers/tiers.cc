@@ -187,10 +187,7 @@ absl::StatusOr<bool> Tiers::Place(bool checkpoint, bool overlap) {
   if (checkpoint) manner = Snapshotter::kForCheckpoint;
   if (pool_.HasDevice(size)) {
     ASSIGN_OR_RETURN(Slot * slot, TakeOnDevice(manner));
-    if (slot == nullptr || !checkpoint) return false;
-    if (SendDown(*slot, true)) return true;
-    slot->SetAwaitsSave(false);
-    return false;
+    return slot != nullptr && checkpoint && SendDown(*slot, true);
   }
   // Before the warm-up, it is not known yet what memory is free.
   const bool device_may_come = size.device_bytes > 0 && pool_.DeviceAllowed();

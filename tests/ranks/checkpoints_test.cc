@@ -93,6 +93,15 @@ TEST(Checkpoints, KeepEveryHoldsThroughAFaultRightBehindTheStep) {
   }
 }
 
+TEST(Checkpoints, AStepToKeepIsLandedBeforeTheNewestWhenNoJobFollows) {
+  const Job job("gpu --snapshot-every=1 --keep-every=2 --keep-last=1 --max-restarts=0");
+  Environment variables = job.Variables();
+  variables["FAKE_GPU_MISHAP"] = "kill_after_copy";
+  const Outcome outcome = Child(job.Command(), variables).Wait();
+  EXPECT_EQ(job.Faults().size(), 1U) << outcome;
+  EXPECT_EQ(job.Checkpoints(), (Steps{2, 3})) << outcome;
+}
+
 TEST(Checkpoints, KeepBestHoldsTheStateThatWasMeasured) {
   const Job job("--keep-best=loss:min --keep-last=1 best=30");
   ASSERT_EQ(job.Run().exit_code, 0);

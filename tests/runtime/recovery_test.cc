@@ -93,7 +93,7 @@ TEST(Faults, AStepToKeepSurvivesAKillBetweenItsSnapshotAndItsSave) {
   for (const char* slots : {"", "--device-slots=0"}) {
     const Training training(
         absl::StrCat("gpu --snapshot-every=15 --keep-every=15 --keep-last=1 ", slots));
-    const Trained trained = training.Run("", {{"FAKE_GPU_KILLS_AT_COMMIT", "1"}});
+    const Trained trained = training.Run("", {{"FAKE_GPU_MISHAP", "kill_at_commit"}});
     EXPECT_EQ(training.Faults().size(), 1U) << trained;
     EXPECT_CONTAINS(trained.out, "restored 15\n");
     EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
@@ -103,7 +103,7 @@ TEST(Faults, AStepToKeepSurvivesAKillBetweenItsSnapshotAndItsSave) {
 TEST(Faults, AStepToKeepSurvivesAWorkerThatAsksForItsSaveAfterATakeover) {
   const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=1");
   const Trained trained =
-      training.Run("--standby=true step_us=2000", {{"FAKE_GPU_FAULTS_AFTER_COPY", "1"}});
+      training.Run("--standby=true step_us=2000", {{"FAKE_GPU_MISHAP", "fault_after_copy"}});
   EXPECT_EQ(training.Faults().size(), 1U) << trained;
   EXPECT_CONTAINS(ReadFile(training.dir() + "/journal.jsonl"), "\"from_standby\":true");
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
@@ -111,9 +111,33 @@ TEST(Faults, AStepToKeepSurvivesAWorkerThatAsksForItsSaveAfterATakeover) {
 
 TEST(Faults, AStepToKeepIsLandedBeforeTheNewestWhenNoWorkerFollows) {
   const Training training("gpu --snapshot-every=1 --keep-every=2 --keep-last=1");
-  const Trained trained = training.Run("--max-restarts=0", {{"FAKE_GPU_KILLS_AFTER_COPY", "1"}});
+  const Trained trained =
+      training.Run("--max-restarts=0", {{"FAKE_GPU_MISHAP", "kill_after_copy"}});
   EXPECT_EQ(training.Faults().size(), 1U) << trained;
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{2, 3})) << trained;
+}
+
+TEST(Faults, AStepToKeepSurvivesAKillWhileItWaitsForTheOnlyHostSlot) {
+  const Training training("gpu --host-slots=1 --snapshot-every=1 --keep-every=6 --keep-last=1");
+  const Trained trained =
+      training.Run("steps=12 step_us=10000", {{"FAKE_GPU_MISHAP", "kill_at_wait"}});
+  EXPECT_EQ(training.Faults().size(), 1U) << trained;
+  EXPECT_CONTAINS(trained.out, "restored 6\n");
+  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{6, 12})) << trained;
+}
+
+TEST(Faults, AStepToKeepSurvivesAHostSlotThatCannotBePinned) {
+  const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=1");
+  const Trained trained = training.Run("", {{"FAKE_GPU_MISHAP", "cannot_pin"}});
+  EXPECT_CONTAINS(trained.err, "cannot pin memory");
+  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
+}
+
+TEST_P(Recovery, ASecondRunInOneProcessSavesEachStepToKeep) {
+  const Trained trained = training_.Run("first_steps=1 steps=8 --keep-every=1");
+  EXPECT_CONTAINS(trained.out, "restored 1\n");
+  EXPECT_EQ(training_.Checkpoints(), (std::vector<int64_t>{1, 2, 3, 4, 5, 6, 7, 8})) << trained;
+  EXPECT_EQ(trained.digest, training_.Undisturbed("steps=8"));
 }
 
 TEST(Faults, StepsToKeepSurviveManyWithOneSlotInEachTier) {

@@ -1,7 +1,10 @@
 // A libcuda.so.1 with one GPU, whose memory is the host's. FAKE_GPU_BYTES is how much it has.
-// In the first attempt, FAKE_GPU_KILLS_AT_COMMIT kills the process as soon as a snapshot has
-// committed. Once one is copied to host memory, and before the worker knows it,
-// FAKE_GPU_FAULTS_AFTER_COPY ends the context and FAKE_GPU_KILLS_AFTER_COPY the process.
+// FAKE_GPU_MISHAP names what befalls the first attempt:
+//   kill_at_commit    the process is killed as soon as a snapshot has committed
+//   kill_at_wait      the same, once it next waits for a stream
+//   kill_after_copy   the same, once a snapshot is copied to host memory and before it knows that
+//   fault_after_copy  the context dies at that moment
+//   cannot_pin        a background thread cannot pin memory
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -12,6 +15,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tests/runtime/fake_gpu/engine.h"
@@ -115,13 +119,27 @@ CUresult Map(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHa
              : kOk;
 }
 
-bool Planted(const char* variable) {
-  return std::getenv(variable) != nullptr && std::getenv("RELIGHT_ATTEMPT") == std::string("1");
+bool Planted(std::string_view mishap) {
+  const char* planted = std::getenv("FAKE_GPU_MISHAP");
+  return planted != nullptr && planted == mishap &&
+         std::getenv("RELIGHT_ATTEMPT") == std::string_view("1");
+}
+
+bool InBackground() { return syscall(SYS_gettid) != getpid(); }
+
+std::atomic<bool> has_snapshot = false;
+
+CUresult Synchronize(CUstream stream) {
+  const CUresult result = Gpu().Synchronize(stream);
+  if (has_snapshot && Planted("kill_at_wait")) std::raise(SIGKILL);
+  return result;
 }
 
 CUresult Launch(const std::string& name, CUstream stream, void** arguments) {
   const CUresult queued = Gpu().Queue(stream, BindKernel(name.c_str(), arguments));
-  if (name == "RelightCommit" && Planted("FAKE_GPU_KILLS_AT_COMMIT")) {
+  if (name != "RelightCommit") return queued;
+  has_snapshot = true;
+  if (Planted("kill_at_commit")) {
     Gpu().Synchronize(stream);
     std::raise(SIGKILL);
   }
@@ -129,19 +147,25 @@ CUresult Launch(const std::string& name, CUstream stream, void** arguments) {
 }
 
 CUresult Query(CUstream stream) {
-  const bool by_copier = stream != CU_STREAM_PER_THREAD && syscall(SYS_gettid) != getpid();
-  if (by_copier && Planted("FAKE_GPU_FAULTS_AFTER_COPY")) {
+  const bool by_copier = stream != CU_STREAM_PER_THREAD && InBackground();
+  if (by_copier && Planted("fault_after_copy")) {
     Gpu().Synchronize(stream);
     // The worker flushes its files before it ends, so with one locked it outlives its report.
     flockfile(std::tmpfile());
     Gpu().Fault(CUDA_ERROR_ILLEGAL_ADDRESS);
     usleep(300'000);
   }
-  if (by_copier && Planted("FAKE_GPU_KILLS_AFTER_COPY")) {
+  if (by_copier && Planted("kill_after_copy")) {
     sleep(1);  // The trainer goes on meanwhile.
     std::raise(SIGKILL);
   }
   return Gpu().Query(stream);
+}
+
+CUresult Pin(CUdeviceptr host, size_t bytes) {
+  if (InBackground() && Planted("cannot_pin")) return CUDA_ERROR_OUT_OF_MEMORY;
+  Gpu().Add(host, bytes, Memory::kPinned);
+  return Gpu().error();
 }
 
 CUresult Forget(CUdeviceptr address) {
@@ -208,10 +232,7 @@ const std::map<std::string, void*>& Functions() {
       {"cuMemHostGetDevicePointer", Entry([](CUdeviceptr* out, CUdeviceptr host) {
          return Gpu().KindOf(host) == Memory::kPinned ? Give(out, host) : CUDA_ERROR_INVALID_VALUE;
        })},
-      {"cuMemHostRegister", Entry([](CUdeviceptr host, size_t bytes) {
-         Gpu().Add(host, bytes, Memory::kPinned);
-         return Gpu().error();
-       })},
+      {"cuMemHostRegister", Entry(Pin)},
       {"cuMemHostUnregister", Entry(Forget)},
       {"cuMemImportFromShareableHandle",
        Entry([](uint64_t* out, int fd) { return Give(out, fcntl(fd, F_DUPFD_CLOEXEC, 0)); })},
@@ -239,7 +260,7 @@ const std::map<std::string, void*>& Functions() {
       {"cuStreamGetCtx", Entry([](CUstream, CUcontext* out) { return Give(out, kContext); })},
       {"cuStreamIsCapturing", Entry(SucceedIfAlive)},
       {"cuStreamQuery", Entry(Query)},
-      {"cuStreamSynchronize", Entry([](CUstream stream) { return Gpu().Synchronize(stream); })},
+      {"cuStreamSynchronize", Entry(Synchronize)},
       {"cuStreamWaitEvent", Entry([](CUstream stream) { return Gpu().Queue(stream, [] {}); })},
       {"cuStreamWriteValue32", Entry(WriteValue<uint32_t>)},
       {"cuStreamWriteValue64", Entry(WriteValue<uint64_t>)},

@@ -21,8 +21,7 @@ class Trainer {
     if (relight::IsStandby()) model_.Step(-1);
   }
 
-  void Train() {
-    const int64_t total = flags_.Number("steps", 60);
+  void Train(int64_t total) {
     const std::string loop = flags_.Text("loop");
     if (loop == "own") {
       for (int64_t step = run_.Restore(); step < total; step = run_.StepDone()) Step(step);
@@ -114,5 +113,6 @@ int main(int argc, char** argv) {
   for (const auto& [name, value] : flags.all()) {
     if (name.rfind("--", 0) == 0) options.Set(name.substr(2), value);
   }
-  Trainer(flags, options).Train();
+  if (flags.Has("first_steps")) Trainer(flags, options).Train(flags.Number("first_steps"));
+  Trainer(flags, options).Train(flags.Number("steps", 60));
 }
