@@ -89,6 +89,8 @@ void LibraryRun::SendPlan(Line& line) {
     slot.set_being_saved(saver_.IsSaving(slot.id()));
     if (slot.being_saved()) talk.awaited_saves.insert(slot.id());
   }
+  plan.set_disk_busy(talk.ranks == 1 && saver_.busy());  // Ranks write where no sweep goes.
+  if (plan.disk_busy()) talk.awaited_saves.insert(0);
   if (FaultIsAhead()) plan.set_furthest_step(furthest_step_);
   if (terms_.older_than) plan.set_older_than(*terms_.older_than);
   if (terms_.diagnose_until) plan.set_diagnose_until(*terms_.diagnose_until);

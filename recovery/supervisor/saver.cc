@@ -162,15 +162,26 @@ void Saver::Finish(const pb::ErrandReply& reply) {
   }
   const Job job = std::move(jobs_.front());
   jobs_.pop_front();
-  for (const uint64_t slot : job.slots) {
-    pb::ToWorker::Saved saved;
-    saved.set_slot(slot);
-    saved.set_damaged(absl::c_linear_search(reply.saved().damaged_slots(), slot));
-    saved.set_ok(last_error_.empty() && !saved.damaged());
-    saved.set_seconds(absl::ToDoubleSeconds(errand_.elapsed()));
-    if (!IsSaving(slot)) callbacks_.on_slot_free(saved);
-  }
+  Answer(job, reply.saved());
   if (!jobs_.empty()) StartFirst();
+}
+
+void Saver::Answer(const Job& job, const pb::SaveResult& result) {
+  pb::ToWorker::Saved saved;
+  saved.set_seconds(absl::ToDoubleSeconds(errand_.elapsed()));
+  for (const uint64_t slot : job.slots) {
+    if (IsSaving(slot) || (slot == 0 && !ranks_)) continue;
+    saved.set_slot(slot);
+    saved.set_damaged(absl::c_linear_search(result.damaged_slots(), slot));
+    saved.set_ok(last_error_.empty() && !saved.damaged());
+    callbacks_.on_slot_free(saved);
+  }
+  if (busy()) return;
+  // A lone worker may write again only when no helper is left to sweep.
+  saved.set_slot(0);
+  saved.set_damaged(false);
+  saved.set_ok(last_error_.empty() && on_disk());
+  callbacks_.on_slot_free(saved);
 }
 
 void Saver::RecordSuccess(const pb::ErrandReply& reply, bool advanced) {

@@ -37,6 +37,7 @@ class Saver {
   // no worker is left. An error has exit code 74.
   absl::Status Land();
 
+  bool busy() const { return !jobs_.empty(); }
   bool IsSaving(uint64_t slot) const;
   void NoteOnDisk(const pb::StateId& id) { on_disk_ = id; }
   // The newest checkpoint that this command knows of.
@@ -56,6 +57,7 @@ class Saver {
   void Add(Job job);
   void StartFirst();
   void Finish(const pb::ErrandReply& reply);
+  void Answer(const Job& job, const pb::SaveResult& result);
   void RecordSuccess(const pb::ErrandReply& reply, bool advanced);
   void WatchOtherMachines(const std::string& waits_for);
   bool RetryLater(const pb::ErrandReply& reply);

@@ -131,10 +131,10 @@ void LowerTiers::Save(Slot& slot) {
   });
 }
 
-void LowerTiers::InheritSave(Slot& slot) {
+void LowerTiers::InheritSave(Slot* slot) {
   disk_busy_ = true;
   save_began_ns_ = MonotonicNanos();
-  Handed(absl::OkStatus(), &slot);
+  Handed(absl::OkStatus(), slot);
 }
 
 absl::Status LowerTiers::Write(StateView view) {

@@ -36,8 +36,8 @@ class LowerTiers {
   // The slots' snapshots may still be coming.
   void Demote(Slot& from, Slot& to, bool and_save);
   void Save(Slot& slot);
-  // A predecessor's save, which the supervisor is still working on.
-  void InheritSave(Slot& slot);
+  // A predecessor's save, which the supervisor is still working on. Null for what needs no slot.
+  void InheritSave(Slot* slot);
 
   // Writes on this thread, with the disk free.
   absl::Status Write(StateView view);

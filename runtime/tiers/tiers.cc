@@ -47,8 +47,9 @@ Tiers::Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, 
       lower_(parts.link, parts.device, pool_, schedule_, parts.store, parts.history,
              start.tier == pb::DISK || start.tier == pb::MIRROR) {
   for (int i = 0; i < plan.slots_size(); ++i) {
-    if (plan.slots(i).being_saved()) lower_.InheritSave(*pool_.slots()[i]);
+    if (plan.slots(i).being_saved()) lower_.InheritSave(pool_.slots()[i].get());
   }
+  if (plan.disk_busy()) lower_.InheritSave(nullptr);
   if (parts.group.several()) Hold(common_, start.slot);
 }
 

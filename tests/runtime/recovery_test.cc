@@ -119,8 +119,7 @@ TEST(Faults, AStepToKeepIsLandedBeforeTheNewestWhenNoWorkerFollows) {
 
 TEST(Faults, AStepToKeepSurvivesAKillWhileItWaitsForTheOnlyHostSlot) {
   const Training training("gpu --host-slots=1 --snapshot-every=1 --keep-every=6 --keep-last=1");
-  const Trained trained =
-      training.Run("steps=12 step_us=10000", {{"FAKE_GPU_MISHAP", "kill_at_wait"}});
+  const Trained trained = training.Run("steps=12 dawdle=3", {{"FAKE_GPU_MISHAP", "kill_at_wait"}});
   EXPECT_EQ(training.Faults().size(), 1U) << trained;
   EXPECT_CONTAINS(trained.out, "restored 6\n");
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{6, 12})) << trained;
@@ -131,6 +130,15 @@ TEST(Faults, AStepToKeepSurvivesAHostSlotThatCannotBePinned) {
   const Trained trained = training.Run("", {{"FAKE_GPU_MISHAP", "cannot_pin"}});
   EXPECT_CONTAINS(trained.err, "cannot pin memory");
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
+}
+
+TEST_P(Recovery, KeepsEveryStepThroughFaultsThatInterruptItsSaves) {
+  const Trained trained = training_.Run(
+      "steps=12 --keep-every=1 --standby=true",
+      {{"RELIGHT_INJECT", "kill@2,illegal_address@4,segv@5,illegal_address@8,kill@11"}});
+  EXPECT_EQ(training_.Faults().size(), 5U) << trained;
+  EXPECT_EQ(training_.Checkpoints().size(), 12U) << trained;
+  EXPECT_LACKS(trained.err, "could not");
 }
 
 TEST_P(Recovery, ASecondRunInOneProcessSavesEachStepToKeep) {

@@ -100,6 +100,7 @@ void CauseMishaps(const Flags& flags, const Machine& machine, int64_t step) {
     machine.Synchronize();  // So that a snapshot has been committed by then.
     machine.Allocate(flags.Number("allocate_bytes"));
   }
+  if (now("dawdle")) usleep(500'000);  // So that the tiers catch up.
   if (now("fork")) ShowWhatAChildInherits();
   if (now("signal")) raise(flags.Number("signal_number"));
   if (now("stall")) {
