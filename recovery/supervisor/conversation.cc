@@ -190,7 +190,7 @@ void Conversation::TakeNote(const Worker& worker, Line& line, Line::Message& mes
     case Body::kFinished:
       talk.finished = true;
       if (absl::c_all_of(worker.Trainers(), [](Line* one) { return one->talk().finished; })) {
-        library_.saver().NoteFinished();
+        library_.NoteFinished();
       }
       return;
     case Body::kStandbyRoom:

@@ -163,8 +163,14 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   RecordProgressAfter(kFirstProgressWait);
 }
 
+void LibraryRun::NoteFinished() {
+  terms_.older_than.reset();
+  saver_.NoteFinished();
+}
+
 absl::Status LibraryRun::StartLineage(const pb::Fork& fork) {
   RETURN_IF_ERROR(run_.Fork(fork));
+  terms_.older_than.reset();  // A later run in the same process must not go back again.
   // The user abandoned the later steps, so doing them again is progress.
   if (run_.options().has_resume_step() && !std::exchange(resume_step_done_, true)) {
     furthest_step_ = fork.step();

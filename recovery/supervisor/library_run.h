@@ -33,6 +33,7 @@ class LibraryRun {
 
   void SendPlan(Line& line);
   void NoteRestored(const Line& line);
+  void NoteFinished();
   absl::Status StartLineage(const pb::Fork& fork);
 
   // Leaves the state on disk, and takes no more memory of that kind. Needs every worker gone.

@@ -120,7 +120,9 @@ void LowerTiers::Save(Slot& slot) {
       AskForSave(slot);
       return absl::OkStatus();
     }
+    const int64_t began_ns = MonotonicNanos();
     RETURN_IF_ERROR(WriteCheckpoint(store_, history, slot));
+    own_write_seconds_ = (MonotonicNanos() - began_ns) * 1e-9;
     SayWritten(slot.state());
     slot.SetAwaitsSave(false);
     return absl::OkStatus();
@@ -133,23 +135,24 @@ void LowerTiers::Save(Slot& slot) {
 
 void LowerTiers::InheritSave(Slot* slot) {
   disk_busy_ = true;
-  save_began_ns_ = MonotonicNanos();
   Handed(absl::OkStatus(), slot);
 }
 
 absl::Status LowerTiers::Write(StateView view) {
   const pb::StateId id = view.state.id();
   disk_busy_ = true;
-  schedule_.Begun(save_began_ns_ = MonotonicNanos());
+  const int64_t began_ns = MonotonicNanos();
+  schedule_.Begun(began_ns);
   const absl::Status written = WriteCheckpoint(store_, history_, std::move(view), device_->gpu());
   if (written.ok()) SayWritten(id);
+  own_write_seconds_ = (MonotonicNanos() - began_ns) * 1e-9;
   Handed(written, nullptr);
   return written;
 }
 
 void LowerTiers::BeginSave(Slot& slot) {
   disk_busy_ = true;
-  schedule_.Begun(save_began_ns_ = MonotonicNanos());
+  schedule_.Begun(MonotonicNanos());
   slot.SetAwaitsSave(true);
 }
 
@@ -189,9 +192,8 @@ void LowerTiers::Answered(const pb::ToWorker::Saved& saved) {
   }
   disk_busy_ = !unanswered_.empty();
   disk_is_good_ |= saved.ok();
-  const int64_t now_ns = MonotonicNanos();
-  const double seconds = saved.slot() != 0 ? saved.seconds() : (now_ns - save_began_ns_) * 1e-9;
-  schedule_.Ended(saved.ok(), seconds, now_ns);
+  const double seconds = saved.seconds() + (saved.slot() == 0 ? own_write_seconds_ : 0);
+  schedule_.Ended(saved.ok(), seconds, MonotonicNanos());
 }
 
 }  // namespace relight

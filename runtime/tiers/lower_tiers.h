@@ -63,8 +63,8 @@ class LowerTiers {
   bool disk_busy_ = false;
   // By id, with 0 and null for a checkpoint that this process wrote. A landing can leave several.
   std::map<uint64_t, Slot*> unanswered_;
-  int64_t save_began_ns_ = 0;
-  uint64_t demotions_ = 0;  // The background thread's.
+  double own_write_seconds_ = 0;  // Of the last checkpoint that this process wrote itself.
+  uint64_t demotions_ = 0;        // The background thread's.
   Background background_;
 };
 

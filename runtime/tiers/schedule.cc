@@ -34,7 +34,7 @@ Schedule::Need Schedule::At(int64_t step, int64_t now_ns, bool disk_busy) {
 void Schedule::Ask(Need need) { owed_ = std::max(owed_, need); }
 
 void Schedule::Begun(int64_t now_ns) {
-  owed_ = kNone;
+  if (owed_ == kWhenFree) owed_ = kNone;
   retry_ns_ = 0;
   last_ns_ = now_ns;
 }

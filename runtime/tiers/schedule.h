@@ -17,10 +17,12 @@ class Schedule {
 
   Schedule(const pb::Options& options, int64_t first_step, int64_t last_checkpoint_ns);
 
-  // Once for each boundary. What it asks for stays owed until Begun.
+  // Once for each boundary. What it asks for stays owed: kWhenFree until any save has Begun, and
+  // kNow until the state at hand is Taken.
   Need At(int64_t step, int64_t now_ns, bool disk_busy);
   void Ask(Need need);
 
+  void Taken() { owed_ = kNone; }
   void Begun(int64_t now_ns);
   void Ended(bool ok, double seconds, int64_t now_ns);
   // False for a while after a failure.

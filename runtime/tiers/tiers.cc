@@ -277,6 +277,7 @@ absl::Status Tiers::Drain() {
 
 absl::Status Tiers::SaveSurely(const pb::State& heading) {
   const SavingPhase saving(parts_.link.board());
+  schedule_.Taken();
   // The first try waits for nothing, the second for what is under way, and the third for a slot
   // that the second began to prepare.
   for (int tries = 0; tries < 3; ++tries) {

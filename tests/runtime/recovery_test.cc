@@ -132,6 +132,13 @@ TEST(Faults, AStepToKeepSurvivesAHostSlotThatCannotBePinned) {
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
 }
 
+TEST(Faults, ASaveOnDemandIsNotMetByThatOfAnOlderState) {
+  const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=9");
+  const Trained trained = training.Run("dawdle=15 save=16", {{"FAKE_GPU_MISHAP", "cannot_pin"}});
+  EXPECT_CONTAINS(trained.err, "cannot pin memory");
+  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 16, 30, 45, 60})) << trained;
+}
+
 TEST_P(Recovery, KeepsEveryStepThroughFaultsThatInterruptItsSaves) {
   const Trained trained = training_.Run(
       "steps=12 --keep-every=1 --standby=true",
@@ -252,6 +259,16 @@ TEST(Faults, OneThatAlwaysReturnsIsRetriedFromOlderStateAndThenEndsTheRun) {
     EXPECT_FALSE(training.Checkpoints().empty());
     EXPECT_EQ(training.Run().digest, training.Undisturbed());
   }
+}
+
+TEST(Faults, ARollbackIsNotRepeatedByASecondRunInTheProcess) {
+  const Training training("--snapshot-every=1");
+  const Trained trained =
+      training.Run("first_steps=40", {{"RELIGHT_INJECT", "illegal_address@25,segv@25"}});
+  const auto restores = training.Restores();
+  ASSERT_EQ(restores.size(), 4U) << trained;
+  EXPECT_LT(restores[2].id().step(), restores[1].id().step()) << trained;
+  EXPECT_EQ(restores[3].id().step(), 40) << trained;
 }
 
 TEST(Faults, ASkippedStepStaysSkipped) {
