@@ -21,7 +21,8 @@ bool Reach(const void* start, size_t bytes) {
 void Copy(SpanTable table, uint64_t base, uint64_t* outdated) {
   if (table.control->halted == Control::kHalted) return;
   table.control->began_ns = MonotonicNanos();
-  if (outdated != nullptr && Reach(outdated, 8)) *outdated = 0;
+  // The host polls this mark, and a GPU's aligned store is never seen torn.
+  if (outdated != nullptr && Reach(outdated, 8)) __atomic_store_n(outdated, 0, __ATOMIC_RELAXED);
   for (uint32_t i = 0; i < table.count; ++i) {
     const Span& span = table.spans[i];
     const auto* from = reinterpret_cast<const void*>(span.from);
