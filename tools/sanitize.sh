@@ -13,9 +13,8 @@ watch() {
   # Drills are real signals, and must end a process as they do without a sanitizer.
   common=log_path=$reports/process:handle_segv=0:handle_sigbus=0:handle_sigill=0:handle_sigfpe=0
   common+=:handle_abort=0:allocator_may_return_null=1
-  # The test trainers and the doctor's probes keep their tensors to the end. A forked child has lost
-  # its parent's threads.
-  printf 'leak:%s\n' Machine::Allocate Model::Allocate doctor::Upload StartThread >"$reports/leaks.txt"
+  # The test trainers and the doctor's probes keep their tensors to the end.
+  printf 'leak:%s\n' Machine::Allocate Model::Allocate doctor::Upload >"$reports/leaks.txt"
   # Open MPI's handler for a crash allocates memory.
   echo signal:opal_backtrace_print >"$reports/threads.txt"
   # The leak check needs a /proc that matches the PID namespace, which these cases take away.
@@ -25,15 +24,16 @@ watch() {
 
   # Under ASan, GoogleTest's other way to start a death test misjudges which way the stack grows.
   export GTEST_DEATH_TEST_USE_FORK=1
-  ASAN_OPTIONS=$common:detect_leaks=$leaks \
+  # GCC 13's runtime can misread a loaded library's thread-local block, and crash in the leak check.
+  ASAN_OPTIONS=$common:detect_leaks=$leaks:intercept_tls_get_addr=0 \
     LSAN_OPTIONS=suppressions=$reports/leaks.txt:print_suppressions=0 \
     UBSAN_OPTIONS=$common:print_stacktrace=1 \
     TSAN_OPTIONS=$common:suppressions=$reports/threads.txt:exitcode=0:die_after_fork=0:atexit_sleep_ms=0 \
     "$@" || status=$?
 
   # A process that is killed during its leak check leaves only warnings.
-  findings=$(grep -rlE 'ERROR: |runtime error: |WARNING: ThreadSanitizer|FATAL|CHECK failed' \
-    "$reports") || return $status
+  findings=$(grep -rlE -e 'ERROR: |runtime error: |WARNING: ThreadSanitizer' \
+    -e 'FATAL|CHECK failed|Tracer caught signal' "$reports") || return $status
   head -n 3 <<<"$findings" | xargs -d '\n' head -v -n 100
   echo "sanitize: reports from $(wc -l <<<"$findings") processes"
   xargs -d '\n' grep -hE 'SUMMARY: |runtime error: ' <<<"$findings" | sort | uniq -c | sort -rn

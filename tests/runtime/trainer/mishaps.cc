@@ -15,6 +15,12 @@
 #include "checkpoint/snapshot/slot_header.h"
 #include "relight/relight.hpp"
 
+#ifdef __SANITIZE_ADDRESS__
+// A forked child has lost its parent's threads, so what their stacks held would count as leaked.
+static const pid_t kParent = getpid();
+extern "C" int __lsan_is_turned_off() { return getpid() != kParent; }
+#endif
+
 namespace {
 
 std::vector<char*> Mappings(const std::string& name) {
