@@ -17,6 +17,7 @@ constexpr OptionSpec kOptions[] = {
     {"fresh", "", kRun, "Set the old state aside and start over"},
     {"resume-step", "STEP", kRun, "Resume from this step's checkpoint, abandoning later ones"},
     {"allow-partial", "", kRun, "Load a checkpoint whose entries differ from the trainer's"},
+    {"allow-changes", "", kRun, "Go on with the run although the program or its settings changed"},
     {"lightning", "", kRun, "Add Relight's callback to an unedited Lightning script"},
     {"on-event", "CMD", kRun, "Run this shell command for each event, with its JSON on stdin"},
 
