@@ -36,7 +36,6 @@ absl::StatusOr<std::unique_ptr<OutputRelay>> OutputRelay::Create(EventLoop& loop
     relay->Listen(index);
   }
   relay->FollowWindowSize();
-  if (held_back) launch.descriptors[STDIN_FILENO] = Launch::kNull;
   launch.descriptors[STDOUT_FILENO] = relay->streams_[first].pipe.theirs.get();
   launch.descriptors[STDERR_FILENO] = relay->streams_[kStderr].pipe.theirs.get();
   return relay;

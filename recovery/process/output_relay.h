@@ -28,7 +28,7 @@ class OutputRelay {
   using Tap = std::function<void(int stream, std::string_view bytes)>;
 
   // Sets descriptors 1 and 2 of `launch`. With `held_back`, for a standby, nothing is shown until
-  // Release, and stdin is /dev/null. The console must outlive the relay.
+  // Release. The console must outlive the relay.
   static absl::StatusOr<std::unique_ptr<OutputRelay>> Create(EventLoop& loop, Console& console,
                                                              Launch& launch, Tap tap,
                                                              bool held_back = false);

@@ -35,15 +35,20 @@ void KeepFaultsFatal(Launch& launch) {
 
 }  // namespace
 
-Crew::Crew(Surroundings& around, const Invocation& invocation, RunDirectory& run)
-    : around_(around), invocation_(invocation), run_(run) {}
+Crew::Crew(Surroundings& around, const Invocation& invocation, RunDirectory& run,
+           AsStarted& as_started)
+    : around_(around), invocation_(invocation), run_(run), as_started_(as_started) {}
 
 Launch Crew::LaunchFor(std::vector<std::string> command, int attempt, bool uses_library) const {
   Launch launch;
   launch.argv = std::move(command);
-  launch.program = invocation_.program;
+  launch.program = as_started_.code().Substitute().value_or(invocation_.program);
   launch.environment["RELIGHT_ATTEMPT"] = absl::StrCat(attempt);
   launch.environment["WANDB_RUN_ID"] = run_.WandbRunId();
+  launch.environment[kSeedVariable] =
+      absl::StrCat(as_started_.seed().ForLaunch(run_.options().dir(), run_.options().fresh()));
+  // Otherwise each attempt has its own order for a set of strings.
+  if (Variable("PYTHONHASHSEED").empty()) launch.environment["PYTHONHASHSEED"] = "0";
   if (Variable("WANDB_RESUME").empty()) launch.environment["WANDB_RESUME"] = "allow";
   if (run_.options().lightning() || !Variable("RELIGHT_LIGHTNING").empty()) {
     launch.environment["RELIGHT_LIGHTNING"] = run_.options().lightning() ? "1" : "0";
@@ -52,9 +57,18 @@ Launch Crew::LaunchFor(std::vector<std::string> command, int attempt, bool uses_
   return launch;
 }
 
-absl::Status Crew::StartWorker(const Launch& launch) {
+absl::Status Crew::StartWorker(Launch launch) {
+  if (worker_ != nullptr) RETURN_IF_ERROR(as_started_.PrepareRestart(launch));
   ASSIGN_OR_RETURN(auto worker, Worker::Start(around_, launch, connections_, /*standby=*/false));
   Retire(std::exchange(worker_, std::move(worker)));
+  as_started_.FollowProcesses([this] { return worker_->tree().main_pid(); });
+  return absl::OkStatus();
+}
+
+absl::Status Crew::StartStandby(int attempt) {
+  Launch launch = LaunchFor(invocation_.command, attempt, true);
+  RETURN_IF_ERROR(as_started_.PrepareStandby(launch));
+  ASSIGN_OR_RETURN(standby_, Worker::Start(around_, launch, connections_, /*standby=*/true));
   return absl::OkStatus();
 }
 
@@ -64,6 +78,7 @@ void Crew::PromoteStandby() {
 }
 
 void Crew::TendStandby(int next_attempt) {
+  if (standby_ != nullptr && !as_started_.CheckInputs().ok()) DismissStandby();
   if (standby_ != nullptr && (standby_->exit() || standby_->talk().fault)) {
     standby_->CatchUp();
     const std::string evidence = standby_->talk().fault ? standby_->talk().fault->error()
@@ -79,12 +94,7 @@ void Crew::TendStandby(int next_attempt) {
   if (!room || !run_.options().standby() || standby_forbidden_ || around_.stop.requested()) return;
 
   std::string obstacle = room->obstacle();
-  if (obstacle.empty() && standby_ == nullptr) {
-    auto standby = Worker::Start(around_, LaunchFor(invocation_.command, next_attempt, true),
-                                 connections_, /*standby=*/true);
-    obstacle = standby.status().message();
-    if (standby.ok()) standby_ = *std::move(standby);
-  }
+  if (obstacle.empty() && standby_ == nullptr) obstacle = StartStandby(next_attempt).message();
   if (obstacle.empty()) return;
   DismissStandby();
   if (!std::exchange(obstacle_told_, true)) around_.console.Say("no standby: ", obstacle);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "recovery/supervisor/as_started.h"
 #include "recovery/supervisor/run_directory.h"
 #include "recovery/supervisor/worker.h"
 
@@ -12,13 +13,14 @@ namespace relight {
 
 class Crew {
  public:
-  Crew(Surroundings& around, const Invocation& invocation, RunDirectory& run);
+  Crew(Surroundings& around, const Invocation& invocation, RunDirectory& run,
+       AsStarted& as_started);
 
   // The launch of `command` as attempt `attempt`, with the environment that every worker gets.
   Launch LaunchFor(std::vector<std::string> command, int attempt, bool uses_library) const;
 
   // Either replaces the worker. The old one is kept until it is gone.
-  absl::Status StartWorker(const Launch& launch);
+  absl::Status StartWorker(Launch launch);
   void PromoteStandby();
 
   // Starts a standby, or sends it away, as the worker's reports and its own health require.
@@ -38,11 +40,13 @@ class Crew {
   Worker* standby() const { return standby_.get(); }
 
  private:
+  absl::Status StartStandby(int attempt);
   void Retire(std::unique_ptr<Worker> worker);
 
   Surroundings& around_;
   const Invocation& invocation_;
   RunDirectory& run_;
+  AsStarted& as_started_;
   uint32_t connections_ = 0;
   std::unique_ptr<Worker> worker_;
   std::unique_ptr<Worker> standby_;

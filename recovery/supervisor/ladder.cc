@@ -108,7 +108,10 @@ Ending Ladder::TryUntilTheEnd() {
   const StopRequest& stop = parts_.around.stop;
   while (!stop.requested()) {
     const absl::StatusOr<Attempt::Setup> setup = StartAttempt();
-    if (!setup.ok()) return Ending::Failed(ExitError(kExitGaveUp, setup.status().message()));
+    if (!setup.ok()) {
+      const int code = ExitCodeOf(setup.status(), kExitGaveUp);
+      return Ending::Failed(ExitError(code, setup.status().message()));
+    }
     Attempt attempt(parts_, *setup);
     attempt.Watch();
     const bool did_new_step = parts_.library.EndAttempt();

@@ -26,7 +26,8 @@ struct Parts {
   Recorder recorder{around};
   RunDirectory run{around, invocation, recorder};
   Mirrorer mirrorer{around, run, recorder};
-  Crew crew{around, invocation, run};
+  AsStarted as_started{around, invocation};
+  Crew crew{around, invocation, run, as_started};
   LibraryRun library{around, invocation, run, recorder, mirrorer};
   Conversation conversation{around, run, recorder, library};
   Examiner examiner{around, invocation, run};

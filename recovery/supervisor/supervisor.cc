@@ -59,7 +59,10 @@ int RunSupervisor(const Invocation& invocation) {
   StopRequest& stop = parts.around.stop;
   auto signals = Signals::Create(parts.around.loop, [&](const Signal& signal) {
     if (IsStopSignal(signal.number)) return stop.OnSignal(signal);
-    if (signal.number == SIGCONT) parts.hang_watch.Restart();
+    if (signal.number == SIGCONT) {
+      parts.hang_watch.Restart();
+      parts.as_started.NoteContinued();
+    }
     parts.crew.FollowWindowSize();
   });
   if (!signals.ok()) {

@@ -5,6 +5,8 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "recovery/channel/channel.h"
@@ -63,6 +65,9 @@ class Worker {
   // Every process is reaped, or those left are stuck in the kernel.
   bool gone() const { return gone_; }
 
+  // The run directories that its processes have asked for.
+  std::set<std::string>& named_dirs() { return named_dirs_; }
+
   Line::Talk& talk() const { return Lead().talk(); }
   Board& board() const { return Lead().board(); }
   ProcessTree& tree() const { return *tree_; }
@@ -85,6 +90,7 @@ class Worker {
 
   Listener listener_;
   std::vector<std::unique_ptr<Line>> lines_;  // Never empty.
+  std::set<std::string> named_dirs_;
   bool outlived_wrapper_ = false;
   EventLoop::Watch connections_;
 

@@ -13,8 +13,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/exit_code.h"
+#include "base/status_macros.h"
 #include "recovery/channel/channel.h"
 #include "runtime/link/link.h"
+#include "runtime/link/process_start.h"
 
 namespace relight {
 namespace {
@@ -35,12 +37,17 @@ absl::Status Supervise(int argc, char* const* argv) {
     return Link::Get().status();
   }
 
+  const bool is_mains = IsMains(argv);
+  const auto words = is_mains ? OriginalArguments() : std::vector<std::string>(argv, argv + argc);
   std::error_code error;
-  const std::string program = std::filesystem::read_symlink("/proc/self/exe", error);
+  std::string program = std::filesystem::read_symlink("/proc/self/exe", error);
   if (error) return ExitError(kExitEnvironment, "cannot find this program: /proc is not mounted");
+  // Only by its own path does an interpreter find its virtual environment.
+  if (words[0][0] == '/' && !is_mains && access(words[0].c_str(), X_OK) == 0) program = words[0];
+  RETURN_IF_ERROR(ReturnToStart());
   std::vector<const char*> arguments = {"relight", "run", "--uses-library", "--exe"};
   arguments.insert(arguments.end(), {program.c_str(), "--"});
-  arguments.insert(arguments.end(), argv, argv + argc);
+  for (const std::string& word : words) arguments.push_back(word.c_str());
   arguments.push_back(nullptr);
 
   const std::string command = CommandBesideLibrary();

@@ -1,0 +1,75 @@
+#include "recovery/supervisor/as_started.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "base/status_macros.h"
+#include "recovery/channel/channel.h"
+#include "recovery/supervisor/machines.h"
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kFirstLook = absl::Milliseconds(30);
+constexpr absl::Duration kLongestWait = absl::Minutes(1);
+
+std::optional<uint32_t> GivenSeed() {
+  const char* text = std::getenv(kSeedVariable);
+  if (uint32_t seed = 0; text != nullptr && absl::SimpleAtoi(text, &seed)) return seed;
+  // Each rank then has its own supervisor, and none can start its rank again to agree on a seed.
+  if (RunsInsideRank()) return 0;
+  return std::nullopt;
+}
+
+}  // namespace
+
+AsStarted::AsStarted(Surroundings& around, const Invocation& invocation)
+    : around_(around),
+      code_(invocation.Runnable(), invocation.working_dir),
+      inputs_(InheritedInput::AllOf(around.loop, invocation.command)),
+      seed_(invocation.command, invocation.working_dir, GivenSeed()) {}
+
+absl::Status AsStarted::PrepareRestart(Launch& launch) {
+  restarted_ = true;
+  return Prepare(launch, /*beside=*/false);
+}
+
+absl::Status AsStarted::PrepareStandby(Launch& launch) { return Prepare(launch, /*beside=*/true); }
+
+absl::Status AsStarted::Prepare(Launch& launch, bool beside) {
+  RETURN_IF_ERROR(code_.CheckFiles());
+  for (const auto& input : inputs_) RETURN_IF_ERROR(input->GiveAgain(launch, beside));
+  return absl::OkStatus();
+}
+
+absl::Status AsStarted::CheckInputs() {
+  for (const auto& input : inputs_) RETURN_IF_ERROR(input->CheckUnspent());
+  return absl::OkStatus();
+}
+
+void AsStarted::FollowProcesses(std::function<pid_t()> main_pid) {
+  main_pid_ = std::move(main_pid);
+  LookAtProcessesAfter(kFirstLook);
+}
+
+void AsStarted::LookAtProcessesAfter(absl::Duration wait) {
+  next_look_ = around_.loop.After(wait, [this, wait] {
+    code_.NoteTree(main_pid_());
+    LookAtProcessesAfter(std::min(2 * wait, kLongestWait));
+  });
+}
+
+absl::Status AsStarted::Admit(pid_t pid, bool is_standby) {
+  for (const auto& input : inputs_) input->LeaveTerminal();
+  // A file may have changed between the launch and the moment when it was read.
+  if (restarted_ || is_standby) RETURN_IF_ERROR(code_.CheckFiles());
+  return code_.CheckProcess(pid);
+}
+
+void AsStarted::NoteContinued() {
+  for (const auto& input : inputs_) input->DistrustTerminal();
+}
+
+}  // namespace relight
