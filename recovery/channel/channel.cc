@@ -1,6 +1,8 @@
 #include "recovery/channel/channel.h"
 
+#include <fcntl.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -9,12 +11,19 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
+#include "base/status_macros.h"
 
 namespace relight {
 namespace {
 
 constexpr size_t kMaxDescriptors = 253;       // The kernel's limit.
 constexpr size_t kMaxMessageBytes = 200'000;  // About a socket's default buffer.
+
+// A packet's leading byte, which also keeps an empty message apart from the end of the stream.
+constexpr char kPlain = 'R';
+// Its one descriptor is a socket, in which further packets hold the message's descriptors.
+constexpr char kIndirect = 'I';
 
 struct Address {
   explicit Address(const std::string& name) {
@@ -41,6 +50,76 @@ absl::StatusOr<Channel> OnlyIfSameUser(UniqueFd socket) {
   return Channel(std::move(socket));
 }
 
+absl::Status SendPacket(int socket, std::string bytes, absl::Span<const int> descriptors) {
+  iovec data{bytes.data(), bytes.size()};
+  alignas(cmsghdr) char control[CMSG_SPACE(kMaxDescriptors * sizeof(int))] = {};
+  msghdr header{};
+  header.msg_iov = &data;
+  header.msg_iovlen = 1;
+  if (!descriptors.empty()) {
+    const size_t size = descriptors.size() * sizeof(int);
+    header.msg_control = control;
+    header.msg_controllen = CMSG_SPACE(size);
+    cmsghdr* rights = CMSG_FIRSTHDR(&header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(size);
+    std::memcpy(CMSG_DATA(rights), descriptors.data(), size);
+  }
+  if (TEMP_FAILURE_RETRY(sendmsg(socket, &header, MSG_NOSIGNAL)) < 0) {
+    return absl::ErrnoToStatus(errno, "cannot send a message");
+  }
+  return absl::OkStatus();
+}
+
+// Adds the packet's descriptors to `received`.
+absl::StatusOr<std::string> ReceivePacket(int socket, std::vector<UniqueFd>& received) {
+  std::string bytes(kMaxMessageBytes, '\0');
+  iovec data{bytes.data(), bytes.size()};
+  alignas(cmsghdr) char control[CMSG_SPACE(kMaxDescriptors * sizeof(int))];
+  msghdr header{};
+  header.msg_iov = &data;
+  header.msg_iovlen = 1;
+  header.msg_control = control;
+  header.msg_controllen = sizeof control;
+  ssize_t size = 0;
+  // A peer that died with unread messages shows one ECONNRESET, ahead of what it had sent.
+  for (int resets = 0; (size = recvmsg(socket, &header, MSG_CMSG_CLOEXEC)) < 0;) {
+    if (errno == ECONNRESET && ++resets > 1) break;
+    if (errno != EINTR && errno != ECONNRESET) {
+      return absl::ErrnoToStatus(errno, "cannot receive a message");
+    }
+  }
+  if (size <= 0) return absl::OutOfRangeError("the other end has closed");
+
+  for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+    for (size_t i = 0; i < (part->cmsg_len - CMSG_LEN(0)) / sizeof(int); ++i) {
+      int descriptor = -1;
+      std::memcpy(&descriptor, CMSG_DATA(part) + i * sizeof(int), sizeof(int));
+      received.emplace_back(descriptor);
+    }
+  }
+  if ((header.msg_flags & MSG_CTRUNC) != 0) {
+    return absl::DataLossError("cannot receive more descriptors. Raise `ulimit -n`.");
+  }
+  if ((header.msg_flags & MSG_TRUNC) != 0)
+    return absl::DataLossError("received too long a message");
+  bytes.resize(size);
+  return bytes;
+}
+
+// Each worker will bring its snapshots' descriptors. The limit is left alone while there are few
+// workers, since the next ones inherit it.
+void MakeRoomForWorkers(int newest_descriptor) {
+  constexpr rlim_t kHeadroom = 16;
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || newest_descriptor * kHeadroom < limit.rlim_cur)
+    return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 }  // namespace
 
 absl::StatusOr<Channel> Channel::Connect(const std::string& name) {
@@ -62,64 +141,38 @@ absl::StatusOr<std::pair<Channel, Channel>> Channel::Pair() {
 
 absl::Status Channel::Send(const google::protobuf::MessageLite& message,
                            const std::vector<int>& descriptors) const {
-  // The leading byte keeps an empty message apart from the end of the stream.
-  std::string bytes = "R";
+  const bool fit = descriptors.size() <= kMaxDescriptors;
+  std::string bytes(1, fit ? kPlain : kIndirect);
   message.AppendToString(&bytes);
-  if (bytes.size() > kMaxMessageBytes || descriptors.size() > kMaxDescriptors) {
+  if (bytes.size() > kMaxMessageBytes) {
     return absl::InvalidArgumentError(absl::StrCat(message.GetTypeName(), " is too large to send"));
   }
-  iovec data{bytes.data(), bytes.size()};
-  alignas(cmsghdr) char control[CMSG_SPACE(kMaxDescriptors * sizeof(int))] = {};
-  msghdr header{};
-  header.msg_iov = &data;
-  header.msg_iovlen = 1;
-  if (!descriptors.empty()) {
-    const size_t size = descriptors.size() * sizeof(int);
-    header.msg_control = control;
-    header.msg_controllen = CMSG_SPACE(size);
-    cmsghdr* rights = CMSG_FIRSTHDR(&header);
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    rights->cmsg_len = CMSG_LEN(size);
-    std::memcpy(CMSG_DATA(rights), descriptors.data(), size);
+  if (fit) return SendPacket(fd(), std::move(bytes), descriptors);
+
+  // Not in further packets on this socket, where another thread's could come between them.
+  ASSIGN_OR_RETURN(const auto ends, Pair());
+  fcntl(ends.first.fd(), F_SETFL, O_NONBLOCK);
+  for (size_t at = 0; at < descriptors.size(); at += kMaxDescriptors) {
+    RETURN_IF_ERROR(SendPacket(ends.first.fd(), {kPlain},
+                               absl::MakeConstSpan(descriptors).subspan(at, kMaxDescriptors)));
   }
-  if (TEMP_FAILURE_RETRY(sendmsg(fd(), &header, MSG_NOSIGNAL)) < 0) {
-    return absl::ErrnoToStatus(errno, "cannot send a message");
-  }
-  return absl::OkStatus();
+  shutdown(ends.first.fd(), SHUT_WR);
+  return SendPacket(fd(), std::move(bytes), {ends.second.fd()});
 }
 
 absl::Status Channel::Receive(google::protobuf::MessageLite& message,
                               std::vector<UniqueFd>* descriptors) const {
-  std::string bytes(kMaxMessageBytes, '\0');
-  iovec data{bytes.data(), bytes.size()};
-  alignas(cmsghdr) char control[CMSG_SPACE(kMaxDescriptors * sizeof(int))];
-  msghdr header{};
-  header.msg_iov = &data;
-  header.msg_iovlen = 1;
-  header.msg_control = control;
-  header.msg_controllen = sizeof control;
-  ssize_t size = 0;
-  // A peer that died with unread messages shows one ECONNRESET, ahead of what it had sent.
-  for (int resets = 0; (size = recvmsg(fd(), &header, MSG_CMSG_CLOEXEC)) < 0;) {
-    if (errno == ECONNRESET && ++resets > 1) break;
-    if (errno != EINTR && errno != ECONNRESET) {
-      return absl::ErrnoToStatus(errno, "cannot receive a message");
-    }
-  }
-  if (size <= 0) return absl::OutOfRangeError("the other end has closed");
-
   std::vector<UniqueFd> received;
-  for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
-    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
-    for (size_t i = 0; i < (part->cmsg_len - CMSG_LEN(0)) / sizeof(int); ++i) {
-      int descriptor = -1;
-      std::memcpy(&descriptor, CMSG_DATA(part) + i * sizeof(int), sizeof(int));
-      received.emplace_back(descriptor);
-    }
+  ASSIGN_OR_RETURN(const std::string bytes, ReceivePacket(fd(), received));
+  if (bytes[0] == kIndirect && received.size() == 1) {
+    const UniqueFd holder = std::move(received[0]);
+    received.clear();
+    fcntl(holder.get(), F_SETFL, O_NONBLOCK);  // The sender is not trusted to have closed it.
+    absl::Status status;
+    while (status.ok()) status = ReceivePacket(holder.get(), received).status();
+    if (!absl::IsOutOfRange(status)) return absl::DataLossError(status.message());
   }
-  if ((header.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) != 0 ||
-      !message.ParseFromArray(bytes.data() + 1, static_cast<int>(size - 1))) {
+  if (!message.ParseFromArray(bytes.data() + 1, static_cast<int>(bytes.size() - 1))) {
     return absl::DataLossError("received a malformed message");
   }
   if (descriptors != nullptr) *descriptors = std::move(received);
@@ -136,7 +189,7 @@ absl::StatusOr<Listener> Listener::Create() {
   listener.socket_.reset(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const Address address(listener.name_);
   if (!listener.socket_.valid() || bind(listener.fd(), address.get(), address.length) != 0 ||
-      listen(listener.fd(), 64) != 0) {
+      listen(listener.fd(), SOMAXCONN) != 0) {
     return absl::ErrnoToStatus(errno, "cannot listen on a Unix socket");
   }
   return listener;
@@ -145,6 +198,7 @@ absl::StatusOr<Listener> Listener::Create() {
 absl::StatusOr<Channel> Listener::Accept() const {
   UniqueFd socket(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!socket.valid()) return absl::ErrnoToStatus(errno, "accept");
+  MakeRoomForWorkers(socket.get());
   return OnlyIfSameUser(std::move(socket));
 }
 
