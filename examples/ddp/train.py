@@ -9,7 +9,7 @@ import sys
 
 import relight
 
-relight.supervise()  # It seeds the generators, which the digest covers.
+relight.supervise(seed=0)  # One seed for all runs, so that their digests can be compared.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # For deterministic products.
 
 import torch

@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300)
     flags = parser.parse_args()
 
-    relight.supervise()
+    relight.supervise(seed=0)  # One seed for all runs, so that their digests can be compared.
     # Only for the same bits: a new process's autotuner may pick other kernels.
     os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops --xla_gpu_autotune_level=0")
 

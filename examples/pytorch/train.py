@@ -10,7 +10,9 @@ from pydoc_data.topics import topics
 
 import relight
 
-relight.supervise()  # First, so that the process which becomes the supervisor imports little.
+# First, so that the process which becomes the supervisor imports little. With one seed for all
+# runs, their digests can be compared.
+relight.supervise(seed=0)
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # For deterministic products.
 
 import torch

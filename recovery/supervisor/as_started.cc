@@ -1,6 +1,5 @@
 #include "recovery/supervisor/as_started.h"
 
-#include <algorithm>
 #include <cstdlib>
 #include <utility>
 
@@ -13,7 +12,6 @@ namespace relight {
 namespace {
 
 constexpr absl::Duration kFirstLook = absl::Milliseconds(30);
-constexpr absl::Duration kLongestWait = absl::Minutes(1);
 
 std::optional<uint32_t> GivenSeed() {
   const char* text = std::getenv(kSeedVariable);
@@ -51,18 +49,22 @@ absl::Status AsStarted::CheckInputs() {
 
 void AsStarted::FollowProcesses(std::function<pid_t()> main_pid) {
   main_pid_ = std::move(main_pid);
-  LookAtProcessesAfter(kFirstLook);
+  if (!admitted_) LookAtProcessesAfter(kFirstLook);
 }
 
 void AsStarted::LookAtProcessesAfter(absl::Duration wait) {
   next_look_ = around_.loop.After(wait, [this, wait] {
     code_.NoteTree(main_pid_());
-    LookAtProcessesAfter(std::min(2 * wait, kLongestWait));
+    LookAtProcessesAfter(2 * wait);
   });
 }
 
 absl::Status AsStarted::Admit(pid_t pid, bool is_standby) {
-  for (const auto& input : inputs_) input->LeaveTerminal();
+  if (!std::exchange(admitted_, true)) {
+    code_.NoteTree(main_pid_());
+    next_look_ = {};
+    for (const auto& input : inputs_) input->LeaveTerminal();
+  }
   // A file may have changed between the launch and the moment when it was read.
   if (restarted_ || is_standby) RETURN_IF_ERROR(code_.CheckFiles());
   return code_.CheckProcess(pid);

@@ -22,7 +22,7 @@ class AsStarted {
   absl::Status PrepareStandby(Launch& launch);
   absl::Status CheckInputs();
 
-  // Looks now and then at what the worker's wrappers have started.
+  // Looks, ever more seldom, at what the worker's wrappers have started, until a process trains.
   void FollowProcesses(std::function<pid_t()> main_pid);
   // For a process that is about to train, and so has loaded its code and read its settings.
   absl::Status Admit(pid_t pid, bool is_standby);
@@ -41,6 +41,7 @@ class AsStarted {
   std::vector<std::unique_ptr<InheritedInput>> inputs_;
   RunSeed seed_;
   bool restarted_ = false;
+  bool admitted_ = false;
   std::function<pid_t()> main_pid_;
   EventLoop::Watch next_look_;
 };

@@ -37,6 +37,8 @@ def forked(trainer: Trainer, dir: Path, seed: int = 0, **variables: object) -> t
                     set_seed(seed)
                 try:
                     outcome = trainer(dir)
+                except SystemExit as stop:
+                    os._exit(stop.code if isinstance(stop.code, int) else 1)
                 except BaseException as error:  # noqa: BLE001
                     traceback.print_exc()
                     outcome = error

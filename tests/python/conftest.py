@@ -12,6 +12,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PACKAGE, os.environ.ge
 # Forked tests must inherit no thread pool, and the tests' models are too small to gain from one.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Most tests compare a run with an undisturbed one, so new runs must not draw their seeds.
+os.environ["_RELIGHT_SEED"] = "0"
 
 
 @functools.cache
