@@ -1,11 +1,7 @@
 #include "recovery/check/check.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
-#include <filesystem>
 #include <optional>
-#include <system_error>
 
 #include "absl/strings/str_cat.h"
 #include "base/exit_code.h"
@@ -15,6 +11,7 @@
 #include "recovery/check/compare.h"
 #include "recovery/check/drill.h"
 #include "recovery/check/trials.h"
+#include "recovery/overlay/scratch_folder.h"
 
 namespace relight {
 namespace {
@@ -107,11 +104,13 @@ class Check {
     if (trial.exit.code == 0 && !trial.status.first_restored) {
       return Unusable(program,
                       " does not use the Relight library, or ended before its step loop, so it has "
-                      "no tracked state to check.");
+                      "no tracked state to check.",
+                      trial.last_words);
     }
-    const bool not_runnable = trial.exit.code == 126 || trial.exit.code == 127;
+    const int code = trial.exit.code;
+    const bool not_runnable = code == kExitEnvironment || code == 126 || code == 127;
     return ExitError(
-        not_runnable ? trial.exit.code : kExitGaveUp,
+        not_runnable ? code : kExitGaveUp,
         absl::StrCat("cannot check ", program, ": undisturbed, its run ", trial.exit.Describe(),
                      trial.status.first_restored ? "." : " before any Relight step loop.",
                      trial.last_words));
@@ -185,27 +184,15 @@ class Check {
   int entries_ = 0;
 };
 
-absl::StatusOr<std::string> MakeScratch() {
-  const char* given = std::getenv("TMPDIR");
-  const std::string root = given != nullptr && *given != '\0' ? given : "/tmp";
-  std::string path = root + "/relight-check-XXXXXX";
-  if (mkdtemp(path.data()) != nullptr) return path;
-  return absl::ErrnoToStatus(errno,
-                             absl::StrCat("cannot make a scratch folder in ", root, " (TMPDIR)"));
-}
-
 }  // namespace
 
 absl::StatusOr<Verdict> CheckTrainer(const CheckOptions& options) {
   // First, so that no stop signal comes between making the scratch folder and removing it.
   ASSIGN_OR_RETURN(const std::unique_ptr<Trials> trials,
                    Trials::Create(options.command, options.start_timeout));
-  ASSIGN_OR_RETURN(const std::string scratch, MakeScratch());
-  absl::StatusOr<Verdict> verdict = Check(options, *trials, scratch).Run();
-  std::error_code error;
-  if (!options.keep) std::filesystem::remove_all(scratch, error);
-  if (options.keep || error) Say("the run directories are kept in ", scratch);
-  return verdict;
+  ASSIGN_OR_RETURN(const std::unique_ptr<ScratchFolder> scratch, ScratchFolder::Create("check"));
+  if (options.keep) scratch->Keep();
+  return Check(options, *trials, scratch->path()).Run();
 }
 
 }  // namespace relight

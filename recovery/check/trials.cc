@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <optional>
 #include <utility>
 
@@ -12,6 +13,7 @@
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "recovery/channel/channel.h"
+#include "recovery/overlay/overlay.h"
 
 namespace relight {
 namespace {
@@ -65,6 +67,7 @@ HelperJob Trials::Job(const std::string& dir, Settings flags) const {
                 {"keep-last", "1"}});
   HelperJob job;
   job.shielded = false;
+  job.before_exec = [dir] { EnterOverlay({dir + "-overlay", {dir}}); };
   job.argv = {"relight", "run", "--fresh=0"};
   for (const auto& [name, value] : flags) {
     job.argv.insert(job.argv.end(), {"--" + name, value});
@@ -78,6 +81,8 @@ HelperJob Trials::Job(const std::string& dir, Settings flags) const {
   }
   job.environment[kSocketVariable] = std::nullopt;
   job.environment["WANDB_MODE"] = "disabled";  // Or these steps would join the user's real run.
+  // Each new run would otherwise draw a seed of its own.
+  if (std::getenv("_RELIGHT_SEED") == nullptr) job.environment["_RELIGHT_SEED"] = "0";
   return job;
 }
 

@@ -1,4 +1,4 @@
-// Runs a command under `relight run`, away from the user's own run directory and mirror.
+// Runs a command under `relight run`, away from the user's own run directory, mirror and files.
 #pragma once
 
 #include <memory>
@@ -30,6 +30,7 @@ class Trials {
   static absl::StatusOr<std::unique_ptr<Trials>> Create(std::vector<std::string> command,
                                                         absl::Duration start_timeout);
 
+  // What the command writes outside `dir` goes to `dir`-overlay.
   // Returns once the whole tree is gone. After a stop signal, an error with the shell's exit code.
   absl::StatusOr<Trial> Run(const std::string& dir, Settings flags);
 

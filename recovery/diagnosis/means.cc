@@ -118,6 +118,7 @@ DiagnosticRerun PlanWith(const DiagnosticTools& tools, const std::vector<std::st
   std::error_code error;
   const fs::path folder = fs::absolute(directory, error);  // The program may change its own.
   fs::create_directories(folder, error);
+  fs::permissions(folder, fs::perms::owner_all, error);  // A tool's log may repeat the command.
   ClearRecords(folder);
   const auto record_why_not = [&](std::string_view why) {
     std::ofstream(folder / records::kNoMeans) << why << "\n";

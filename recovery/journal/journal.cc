@@ -39,7 +39,7 @@ absl::Status AppendToJournal(const std::string& run_dir, const pb::Event& event,
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot write ", path));
   };
   // Opened each time, so that the journal goes on after a mount has dropped and come back.
-  const UniqueFd file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+  const UniqueFd file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600));
   if (!file.valid()) return failure();
 
   const std::string line = absl::StrCat(EndsMidLine(file.get()) ? "\n" : "", ToJson(event), "\n");

@@ -64,6 +64,7 @@ void PlaceDescriptors(std::map<int, int> descriptors, int& socket) {
   argv.reserve(launch.argv.size() + 1);
   for (const std::string& word : launch.argv) argv.push_back(const_cast<char*>(word.c_str()));
   argv.push_back(nullptr);
+  if (launch.before_exec) launch.before_exec();
   Signals::RestoreOriginal();
   execvp(launch.program.empty() ? argv[0] : launch.program.c_str(), argv.data());
   FailToStart(socket);

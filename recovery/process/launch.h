@@ -1,6 +1,7 @@
 // What to start, and how it ended.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -28,6 +29,8 @@ struct Launch {
   // process has without close-on-exec: 0, 1, 2 and any that the user's shell passed in.
   std::map<int, int> descriptors;
   Group group = Group::kShared;
+  // Runs in the new process, once all of the above is in place.
+  std::function<void()> before_exec;
 
   // How long descendants get to end by themselves after the main process (a `tee` has lines left
   // to write). It costs nothing when there are none, and Kill cuts it short.

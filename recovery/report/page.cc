@@ -7,6 +7,8 @@
 #include "absl/time/time.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
+#include "recovery/journal/journal.h"
+#include "recovery/journal/privacy.h"
 #include "recovery/report/charts.h"
 #include "recovery/report/html.h"
 #include "recovery/report/style.h"
@@ -31,7 +33,9 @@ std::string Code(std::string_view text) {
 
 std::string Overview(const RunStatus& status) {
   std::string html = Paragraph(StateWords(status));
-  if (status.started) html += Code(absl::StrJoin(status.started->command(), " "));
+  if (status.started && !status.started->command().empty()) {
+    html += Code(status.started->command(0));
+  }
   for (const std::string& warning : status.warnings) html += Aside(warning);
 
   std::string tiles;
@@ -112,6 +116,16 @@ std::string Faults(const RunStatus& status) {
   return html;
 }
 
+// The page is handed on, and these texts may quote the program's output.
+void Redact(const Redactor& redactor, RunStatus& status) {
+  for (std::string& warning : status.warnings) warning = redactor.Redact(warning);
+  if (status.ended) status.ended->set_message(redactor.Redact(status.ended->message()));
+  for (FaultRecord& record : status.faults) {
+    pb::Fault& fault = *record.failed.mutable_fault();
+    fault.set_error(redactor.Redact(fault.error()));
+  }
+}
+
 std::string Page(const std::string& name, const RunStatus& status, const Series& series) {
   const std::string head =
       kHead + Element("title", Escaped("Relight: " + name)) + Element("style", kStyle);
@@ -128,10 +142,19 @@ namespace relight {
 
 absl::StatusOr<std::string> ReportPage(FileSystem& fs, const std::string& run_dir) {
   report::Series series;
+  Redactor redactor;
+  const auto note_command = [&](const pb::Event& event) {
+    if (event.has_started()) redactor.Add(event.started());
+  };
   StatusReader reader(fs, run_dir, [&](const pb::Event& event, const Timeline& timeline) {
     series.Add(event, timeline);
+    note_command(event);
   });
-  ASSIGN_OR_RETURN(const RunStatus status, reader.Read());
+  ASSIGN_OR_RETURN(RunStatus status, reader.Read());
+  for (const MachineStatus& machine : status.machines) {
+    ReadJournal(HomeOf(run_dir, machine.number), note_command).IgnoreError();
+  }
+  report::Redact(redactor, status);
   return report::Page(NameOf(fs.Resolve(run_dir)), status, series);
 }
 

@@ -5,7 +5,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/status_macros.h"
 #include "recovery/diagnosis/diagnosis.h"
+#include "recovery/overlay/overlay.h"
 #include "recovery/supervisor/errand.h"
 
 namespace relight {
@@ -31,8 +33,17 @@ void Show(Console& console, const HelperResult& doctor) {
 Examiner::Examiner(Surroundings& around, const Invocation& invocation, const RunDirectory& run)
     : around_(around), invocation_(invocation), run_(run) {}
 
-void Examiner::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
-  if (!run_.is_open()) return;
+absl::Status Examiner::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
+  if (run_.is_open()) AddMeans(looked_for, launch);
+  if (!run_.options().diagnose()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(scratch_, ScratchFolder::Create("diagnose"));
+  launch.before_exec = [overlay = Overlay{scratch_->path(), {records_dir_}}] {
+    EnterOverlay(overlay);
+  };
+  return absl::OkStatus();
+}
+
+void Examiner::AddMeans(pb::FailureKind looked_for, Launch& launch) {
   records_dir_ = run_.options().dir() + "/diagnosis";
   std::vector<std::string> command = launch.argv;
   if (!launch.program.empty()) command[0] = launch.program;

@@ -1,5 +1,8 @@
 #include "recovery/supervisor/invocation.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "absl/crc/crc32c.h"
@@ -8,6 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/status_macros.h"
+#include "base/unique_fd.h"
+#include "checkpoint/fs/files.h"
 
 namespace relight {
 namespace {
@@ -49,7 +55,8 @@ std::string Invocation::DefaultDir() const {
                       working_dir);
 }
 
-std::string Invocation::ReproducingCommand(const pb::Options& options) const {
+absl::StatusOr<std::string> Invocation::WriteReproducer(const pb::Options& options,
+                                                        const std::string& folder) const {
   std::vector<std::string> words = {"relight", "run", "--diagnose"};
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) words.insert(words.end(), {flag, value});
@@ -61,8 +68,12 @@ std::string Invocation::ReproducingCommand(const pb::Options& options) const {
   add("--resume-args", options.resume_args());
   add("--inject", options.inject());
   add("--hang-timeout", options.has_hang_timeout() ? absl::StrCat(options.hang_timeout()) : "");
-  return absl::StrCat("cd ", ShellWords({working_dir}), " && ", ShellWords(words), " -- ",
-                      ShellWords(Runnable()));
+  const std::string script = absl::StrCat("cd ", ShellWords({working_dir}), " && exec ",
+                                          ShellWords(words), " -- ", ShellWords(Runnable()), "\n");
+  const std::string path = JoinPath(folder, "reproduce.sh");
+  UniqueFd(creat(path.c_str(), S_IRUSR | S_IWUSR)).reset();
+  RETURN_IF_ERROR(WriteWholeFile(RealFileSystem(), path, script));
+  return ShellWords({"sh", path});
 }
 
 }  // namespace relight

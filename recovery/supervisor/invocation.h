@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "proto/options.pb.h"
 #include "recovery/options/options.h"
 
@@ -23,8 +24,10 @@ struct Invocation {
   // stand for the whole command line.
   std::string DefaultDir() const;
 
-  // A shell command that runs once more from the state in `options.dir`, saving nothing.
-  std::string ReproducingCommand(const pb::Options& options) const;
+  // A shell command that runs once more from the state in `options.dir`, saving nothing. It names
+  // a private script in `folder`, since others may be able to read the output.
+  absl::StatusOr<std::string> WriteReproducer(const pb::Options& options,
+                                              const std::string& folder) const;
 };
 
 // The words as a shell would need them typed.

@@ -156,7 +156,7 @@ absl::StatusOr<Attempt::Setup> Ladder::StartAttempt() {
     }
     event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
     Launch launch = crew.LaunchFor(resume.command, attempts_, parts_.uses_library);
-    if (setup.diagnostic) parts_.examiner.PrepareRerun(fault_.kind(), launch);
+    if (setup.diagnostic) RETURN_IF_ERROR(parts_.examiner.PrepareRerun(fault_.kind(), launch));
     RETURN_IF_ERROR(crew.StartWorker(launch));
   }
   parts_.library.BeginAttempt(*crew.worker(), terms);
@@ -385,14 +385,17 @@ std::optional<Ending> Ladder::PrepareRetry(const Decision& decision, pb::Failure
 
 Ending Ladder::EndingFor(const Attempt& attempt, const Decision& decision) const {
   const pb::Options& options = parts_.run.options();
-  if (options.diagnose()) return {Ended::FAILED, kExitGaveUp, fault_.advice()};
+  const std::optional<Exit> exit = attempt.worker().Outcome();
+  if (options.diagnose()) {
+    if (exit && exit->code == kExitEnvironment) return {Ended::FAILED, exit->code, ""};
+    return {Ended::FAILED, kExitGaveUp, fault_.advice()};
+  }
   if (decision.action == Decision::kNoPeers) {
     return {Ended::GAVE_UP, kExitGaveUp, std::string(WhyNoRestart(parts_, attempt))};
   }
   Ending ending{Ended::FAILED, kExitGaveUp,
                 absl::StrCat(DescribeEnd(decision, fault_, attempts_without_progress_), "\n",
                              fault_.advice())};
-  const std::optional<Exit> exit = attempt.worker().Outcome();
   switch (decision.action) {
     case Decision::kPassOn:
       if (exit && exit->code != 0 && !attempt.hang()) ending.exit_code = exit->code;
@@ -407,8 +410,11 @@ Ending Ladder::EndingFor(const Attempt& attempt, const Decision& decision) const
     default:
       ending.state = Ended::GAVE_UP;
       ending.call_doctor = true;
-      ending.last_words =
-          absl::StrCat("to reproduce it: ", parts_.invocation.ReproducingCommand(options));
+      if (!parts_.run.is_open()) break;
+      if (const auto command = parts_.invocation.WriteReproducer(options, parts_.run.home());
+          command.ok()) {
+        ending.last_words = absl::StrCat("to reproduce it: ", *command);
+      }
   }
   return ending;
 }

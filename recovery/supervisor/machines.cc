@@ -83,6 +83,9 @@ const std::optional<pb::FaultNotice>& Machines::Ask(bool lost_peer) {
 void Machines::Announce(pb::FaultNotice notice) {
   if (!following() || (Ask(false) && Weight(*notice_) >= Weight(notice))) return;
   notice.set_job_id(job_id_);
+  notice.set_message(redactor_.Redact(notice.message()));
+  if (notice.has_fault())
+    notice.mutable_fault()->set_error(redactor_.Redact(notice.fault().error()));
   Write(path_, notice);
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "proto/control.pb.h"
+#include "recovery/journal/privacy.h"
 #include "recovery/supervisor/surroundings.h"
 
 namespace relight {
@@ -20,6 +21,9 @@ bool RunsInsideRank();
 class Machines {
  public:
   explicit Machines(Surroundings& around) : around_(around) {}
+
+  // No notice will repeat a part of it.
+  void KeepPrivate(const pb::Event::Started& command) { redactor_.Add(command); }
 
   // From now on, looks in `dir` for a notice that this job has failed.
   void Follow(const std::string& dir, uint64_t job_id);
@@ -40,6 +44,7 @@ class Machines {
   void KeepLooking();
 
   Surroundings& around_;
+  Redactor redactor_;
   std::string path_;
   uint64_t job_id_ = 0;
   std::string announced_;

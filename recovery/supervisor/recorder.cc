@@ -5,6 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "proto/json.h"
+#include "recovery/journal/privacy.h"
 
 namespace relight {
 namespace {
@@ -19,6 +20,7 @@ constexpr size_t kMostAllowances = 64;
 
 void Recorder::Attach(const pb::Options& options, const std::string& dir) {
   dir_ = dir;
+  if (!options.dir().empty()) MakeRecordsPrivate(options.dir());
   for (pb::Event& event : first_events_) {
     if (event.has_started()) *event.mutable_started()->mutable_options() = options;
     Append(event, Durability::kLazy).IgnoreError();

@@ -27,6 +27,7 @@ void RecordStart(Parts& parts) {
   *started.mutable_options() = parts.run.options();
   started.set_version(kVersion);
   started.set_wandb_run_id(ValidUtf8(parts.run.WandbRunId()));
+  parts.machines.KeepPrivate(started);
   parts.recorder.Record(std::move(event));
 }
 

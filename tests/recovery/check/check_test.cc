@@ -134,11 +134,10 @@ TEST_F(Check, SettingsThatWouldReachTheRealRunAreOverridden) {
 
 TEST_F(Check, ACommandWithoutTheLibraryRunsOnceAndIsToldSo) {
   const Outcome outcome =
-      Start({"--", "sh", "-c", R"(printf '%s|' "$@" >>ran)", "sh", "[1,2]", "", "--keep", "--"})
-          .Wait();
+      Start({"--", "sh", "-c", R"(printf '%s|' "$@")", "sh", "[1,2]", "", "--keep", "--"}).Wait();
   EXPECT_EQ(outcome.exit_code, 64);
   EXPECT_CONTAINS(outcome.err, "'sh' does not use the Relight library");
-  EXPECT_EQ(ReadFile(home_ / "ran"), "[1,2]||--keep|--|");
+  EXPECT_CONTAINS(outcome.err, "  [1,2]||--keep|--|\n");
 
   const Outcome endless = Start({"--start-timeout", "1", "--", "sleep", "1000"}).Wait();
   EXPECT_EQ(endless.exit_code, 64);
@@ -171,7 +170,11 @@ TEST_F(Check, BadArgumentsAreRefused) {
 
 TEST_F(Check, AnInterruptLeavesNothingBehind) {
   Child child = Start({"--", trainer_, "waits", "1000"});
-  ASSERT_TRUE(Eventually([&] { return Exists(home_ / "waiting") || child.Ended(); }));
+  ASSERT_TRUE(Eventually([&] {
+    const std::filesystem::directory_iterator made(scratch_.path());
+    const std::string files = made == end(made) ? "" : made->path() / "first-overlay/files";
+    return child.Ended() || Exists(files + (home_ / "waiting"));
+  }));
   child.Signal(SIGINT);
   EXPECT_EQ(child.Wait().exit_code, 130);
   EXPECT_TRUE(IsEmpty(scratch_));
