@@ -11,9 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/exit_code.h"
+#include "base/message.h"
 #include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "base/version.h"
+#include "checkpoint/format/record.h"
 #include "proto/json.h"
 #include "relight/relight.h"
 #include "runtime/cuda/health.h"
@@ -22,8 +24,8 @@
 #include "runtime/run/loop.h"
 
 struct relight_run {
-  explicit relight_run(std::unique_ptr<relight::Run> opened)
-      : run(std::move(opened)), loop(*run), link(relight::Link::Current()) {}
+  relight_run(std::unique_ptr<relight::Run> opened, bool is_interpreted)
+      : run(std::move(opened)), loop(*run, is_interpreted), link(relight::Link::Current()) {}
 
   // A forked child has the memory, but none of the threads or mappings.
   bool inherited() const { return link != relight::Link::Current(); }
@@ -38,6 +40,7 @@ namespace {
 
 thread_local std::string last_error;
 std::atomic<relight_run*> open_run = nullptr;
+std::string dir_said_to_resume;
 
 absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
 
@@ -109,6 +112,12 @@ absl::StatusOr<RunSpec> SpecOf(const relight_run_options* given) {
         absl::StrSplit(setting, absl::MaxSplits('=', 1));
     spec.settings[parts.first] = parts.second;
   }
+  spec.program = options.program == nullptr
+                     ? Program::OfThisProcess()
+                     : Program{Crc32c(options.program),
+                               {options.arguments, options.arguments + options.argument_count},
+                               true};
+  spec.was_said_to_resume = spec.dir == dir_said_to_resume;
   return spec;
 }
 
@@ -164,6 +173,7 @@ int relight_will_resume(const char* dir, int* resumes) {
     ASSIGN_OR_RETURN(const auto opened, OpenDirectory(*link, spec));
     // A standby must leave alone what the worker beside it is writing.
     *resumes = opened.has_state() || link->standby();
+    relight::dir_said_to_resume = *resumes != 0 ? spec.dir : "";
     return absl::OkStatus();
   });
 }
@@ -184,15 +194,23 @@ int relight_run_open(const relight_run_options* options, relight_run** run) {
     }
     ASSIGN_OR_RETURN(const relight::RunSpec spec, relight::SpecOf(options));
     ASSIGN_OR_RETURN(auto opened, relight::Run::Open(spec));
-    relight::open_run = *run = new relight_run(std::move(opened));
+    relight::open_run = *run = new relight_run(std::move(opened), spec.program.is_interpreted);
     return absl::OkStatus();
   });
 }
 
 void relight_run_close(relight_run* run) {
   if (run == nullptr || run->inherited()) return;
+  if (const int code = Guarded([&] { return run->loop.Close(); })) {
+    relight::SayText(relight::last_error);
+    std::exit(code);  // Nobody else is left to act on it.
+  }
   relight::open_run = nullptr;
   delete run;
+}
+
+int relight_allows_changes(const relight_run* run) {
+  return run != nullptr && run->run->options().allow_changes();
 }
 
 int relight_add_stream(relight_run* run, void* stream) {
@@ -302,6 +320,11 @@ int relight_step_done(relight_run* run, int64_t* step, int* more) {
 int relight_finish(relight_run* run, int mid_step) {
   if (run != nullptr && run->inherited()) return 0;  // A forked child that leaves the loop's scope.
   return WithRun(run, {}, [&] { return run->loop.Finish(mid_step != 0); });
+}
+
+int relight_leave_loop(relight_run* run, int mid_step) {
+  if (run != nullptr && run->inherited()) return 0;
+  return WithRun(run, {}, [&] { return run->loop.Leave(mid_step != 0); });
 }
 
 int relight_next_epoch(relight_run* run, int64_t total_epochs, int64_t* epoch, int* more) {

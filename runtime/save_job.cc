@@ -11,7 +11,7 @@ namespace relight {
 namespace {
 
 absl::Status SaveNewest(const pb::SaveJob& job, std::vector<Offer> offers, pb::SaveResult& result) {
-  Store store(RealFileSystem(), job.options().dir());
+  Store store(RealFileSystem(), job.options().dir(), job.options().mirror());
   RETURN_IF_ERROR(FindNewestOnDisk(store, job, result));
   absl::Status unreachable;
   for (Offer& offer : offers) {

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "base/advice.h"
 #include "base/exit_code.h"
 #include "checkpoint/format/entries.h"
 
@@ -42,9 +43,10 @@ absl::Status MismatchError(std::string_view where, const std::vector<std::string
     absl::StrAppend(&message, "  And ", differences.size() - kShown, " more.\n");
   }
   return ExitError(kExitBadCheckpoint,
-                   message +
-                       "Use the original model and configuration or a new run directory, or load "
-                       "what matches with --allow-partial (RELIGHT_ALLOW_PARTIAL=1).");
+                   absl::StrCat(message,
+                                "Use the original model and configuration or a new run directory, "
+                                "or load what matches with ",
+                                OptionAdvice("allow-partial"), "."));
 }
 
 }  // namespace

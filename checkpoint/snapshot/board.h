@@ -41,6 +41,10 @@ struct alignas(4096) Board {
   // blamed.
   std::atomic<int64_t> left_ns;
 
+  // Who is writing a checkpoint while the worker lives. Each would sweep the other's files away.
+  enum DiskWriter : uint32_t { kNobody = 0, kWorker, kHelper = 0x48454c50 };
+  std::atomic<uint32_t> disk_writer;
+
   // For each stream, the scope that the GPU is in: an index into scope_names, or 0 for none.
   std::atomic<uint32_t> stream_scopes[kStreams];
   char scope_names[kScopes][kScopeNameBytes];

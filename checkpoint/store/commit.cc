@@ -7,6 +7,7 @@
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/store/lineage.h"
 
 namespace relight {
 namespace {
@@ -32,16 +33,6 @@ absl::Status Erase(FileSystem& fs, const std::string& path) {
   for (const std::string& file : folder.tensor_files) RETURN_IF_ERROR(remove(file));
   for (const auto& [name, file] : folder.part_files) RETURN_IF_ERROR(remove(file));
   return folder.has_other_files ? absl::OkStatus() : fs.Remove(path);
-}
-
-absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& shelf,
-                                       const std::string& name, std::string_view ending) {
-  for (int number = 0;; ++number) {
-    std::string path = JoinPath(shelf, absl::StrCat(TwinName(name, number), ending));
-    const absl::Status found = fs.Stat(path).status();
-    if (absl::IsNotFound(found)) return path;
-    RETURN_IF_ERROR(found);
-  }
 }
 
 // Takes a folder out of the listing at once, and then erases it.
@@ -101,21 +92,42 @@ absl::Status Replace(FileSystem& fs, const std::string& staging, const Folder& o
   return renamed;
 }
 
+// Gives a whole copy the name that an interruption kept from it, unless another has that.
+absl::Status Publish(FileSystem& fs, const Folder& folder) {
+  const std::string shelf = ParentOf(folder.path);
+  const std::string published = JoinPath(shelf, folder.name);
+  if (!absl::IsNotFound(fs.Stat(published).status())) return absl::OkStatus();
+  RETURN_IF_ERROR(fs.SyncDir(folder.path));
+  RETURN_IF_ERROR(fs.Rename(folder.path, published));
+  return fs.SyncDir(shelf);
+}
+
 void AddFolders(const Copy& copy, std::set<std::string>& folders) {
   folders.insert({copy.folder.path, ParentOf(copy.tensor_path)});
 }
 
 }  // namespace
 
+absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& shelf,
+                                       const std::string& name, std::string_view ending) {
+  for (int number = 0;; ++number) {
+    std::string path = JoinPath(shelf, absl::StrCat(TwinName(name, number), ending));
+    const absl::Status found = fs.Stat(path).status();
+    if (absl::IsNotFound(found)) return path;
+    RETURN_IF_ERROR(found);
+  }
+}
+
 absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteTensors write) {
   const std::string shelf = JoinPath(to.root, to.shelf);
   RETURN_IF_ERROR(EnsureDir(fs, shelf));
-  Sweep(fs, to.root, to.shelf).IgnoreError();
+  const auto through = to.in_mirror ? ParseCheckpointName(to.name) : std::nullopt;
+  Sweep(fs, to.root, to.shelf, through).IgnoreError();
   ASSIGN_OR_RETURN(const Folder target, Target(fs, shelf, to));
   ASSIGN_OR_RETURN(const std::string staging, UnusedPath(fs, shelf, to.name, kPartialEnding));
   const bool replacing = target.problem.ok();
 
-  absl::Status status = Stage(fs, staging, to.read_back, write);
+  absl::Status status = Stage(fs, staging, to.in_mirror, write);
   const bool staged = status.ok();
   if (staged) status = replacing ? Replace(fs, staging, target) : fs.Rename(staging, target.path);
   if (!status.ok()) {
@@ -126,22 +138,18 @@ absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteT
     return status;
   }
   RETURN_IF_ERROR(fs.SyncDir(shelf));  // Until this returns, power loss can undo the rename.
-  if (replacing) Sweep(fs, to.root, to.shelf).IgnoreError();
+  if (replacing) Sweep(fs, to.root, to.shelf, through).IgnoreError();
   return target.path;
 }
 
-absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view shelf) {
-  ASSIGN_OR_RETURN(std::vector<Folder> folders, ListFolders(fs, root, shelf));
-  std::set<std::string> unsettled;
-  for (const Folder& folder : folders) {
-    if (folder.stage != Folder::kPublished) unsettled.insert(folder.name);
-  }
-  folders.erase(std::remove_if(folders.begin(), folders.end(),
-                               [&](const Folder& f) { return unsettled.count(f.name) == 0; }),
-                folders.end());
-
+absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view shelf,
+                   const std::optional<pb::StateId>& through) {
+  ASSIGN_OR_RETURN(std::vector<Folder> folders, ReadUnsettledFolders(fs, root, shelf));
+  const auto too_new = [&](const Folder& f) { return through && f.id && Newer(*f.id, *through); };
+  folders.erase(std::remove_if(folders.begin(), folders.end(), too_new), folders.end());
+  const std::vector<Copy> copies = FindCopies(fs, folders);
   std::set<std::string> in_use;
-  for (const Copy& copy : FindCopies(fs, folders)) {
+  for (const Copy& copy : copies) {
     if (!copy.whole() && !IsDamage(copy.problem)) return copy.problem;
     AddFolders(copy, in_use);
   }
@@ -150,6 +158,10 @@ absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view she
     if (folder.stage == Folder::kPublished || in_use.count(folder.path) != 0) continue;
     RETURN_IF_ERROR(fs.SyncDir(ParentOf(folder.path)));  // So that its old name cannot come back.
     status.Update(Erase(fs, folder.path));
+  }
+  for (const Copy& copy : copies) {
+    if (copy.whole() && copy.folder.stage == Folder::kPartial)
+      status.Update(Publish(fs, copy.folder));
   }
   return status;
 }

@@ -15,7 +15,8 @@ struct Destination {
   std::string_view shelf;
   std::string name;
   std::string run_id;  // A checkpoint of another run is not replaced.
-  bool read_back = false;
+  // So it is read back, and a newer checkpoint that is being written there is left alone.
+  bool in_mirror = false;
 };
 
 // Writes and syncs the tensor file at the given path, and any other ranks' files beside it. Gives
@@ -26,8 +27,14 @@ using WriteTensors = absl::FunctionRef<absl::StatusOr<std::string>(const std::st
 // removed, and the next call tries again if not. One caller at a time for each shelf.
 absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteTensors write);
 
-// Removes what interrupted commits and removals left. For whoever may call Commit.
-absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view shelf);
+// Completes or removes what interrupted commits and removals left, but for checkpoints newer than
+// `through`. For whoever may call Commit.
+absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view shelf,
+                   const std::optional<pb::StateId>& through = std::nullopt);
+
+// A path on `shelf` that nothing has: `name` or a twin of it, and then `ending`.
+absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& shelf,
+                                       const std::string& name, std::string_view ending);
 
 // Removes our files from the folders of the copies that are not `kept`.
 absl::Status RemoveCopies(FileSystem& fs, const std::vector<Copy>& copies,

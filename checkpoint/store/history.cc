@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/advice.h"
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
@@ -77,7 +78,8 @@ absl::Status CheckNoForkIsLost(FileSystem& fs, const Evidence& evidence,
     return ExitError(kExitBadCheckpoint,
                      absl::StrCat(file.history.status().message(),
                                   ". It said which checkpoints were abandoned. Delete it, and "
-                                  "choose one with --resume-step."));
+                                  "choose one with ",
+                                  OptionAdvice("resume-step", "STEP"), "."));
   }
   return absl::OkStatus();
 }
@@ -104,11 +106,6 @@ absl::StatusOr<pb::History> Conclude(FileSystem& fs, const Evidence& evidence) {
   return history;
 }
 
-std::string NewRunId() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x", random(), random());
-}
-
 absl::StatusOr<std::string> Record(FileSystem& fs, const std::string& dir,
                                    const pb::History& history) {
   auto path = WriteHistoryFile(fs, dir, history);
@@ -120,14 +117,15 @@ absl::StatusOr<std::string> Record(FileSystem& fs, const std::string& dir,
 absl::StatusOr<std::string> MoveAside(FileSystem& fs, const std::string& root,
                                       const std::string& kept) {
   std::vector<std::string> paths;
-  for (const std::string_view name : {kCheckpointShelf, kFrozenShelf, kJournalName}) {
+  for (const std::string_view name :
+       {kCheckpointShelf, kFrozenShelf, kJournalName, kRunRecordName}) {
     ASSIGN_OR_RETURN(const auto found, FindWithTwins(fs, root, name));
     paths.insert(paths.end(), found.begin(), found.end());
   }
   ASSIGN_OR_RETURN(const auto files, ReadHistoryFiles(fs, root));
   if (paths.empty() && files.size() <= 1) return "";
 
-  const std::string shelf = JoinPath(root, "set-aside");
+  const std::string shelf = JoinPath(root, kSetAsideShelf);
   RETURN_IF_ERROR(EnsureDir(fs, shelf));
   ASSIGN_OR_RETURN(const auto taken, fs.List(shelf));
   int number = 1;
@@ -151,6 +149,11 @@ absl::StatusOr<std::string> MoveAside(FileSystem& fs, const std::string& root,
 }
 
 }  // namespace
+
+std::string NewRunId() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x", random(), random());
+}
 
 absl::StatusOr<pb::History> ReadHistory(FileSystem& fs, const std::string& dir,
                                         const std::string& mirror) {
@@ -183,15 +186,22 @@ absl::StatusOr<bool> HasState(FileSystem& fs, const std::string& dir, const std:
   ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
   ASSIGN_OR_RETURN(const pb::History history, Conclude(fs, evidence));
   return std::any_of(evidence.copies.begin(), evidence.copies.end(),
-                     [&](const Copy& copy) { return Counts(copy, history); });
+                     [&](const Copy& copy) { return Counts(copy, history) && !LeftEarly(copy); });
+}
+
+absl::StatusOr<bool> HasCheckpoints(FileSystem& fs, const std::string& dir,
+                                    const std::string& mirror) {
+  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
+  return !evidence.copies.empty();
 }
 
 absl::StatusOr<std::string> SetAside(FileSystem& fs, const std::string& dir,
-                                     const std::string& mirror) {
+                                     const std::string& mirror, const std::string& run_id) {
   ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
   pb::History fresh;
-  fresh.set_run_id(NewRunId());
+  fresh.set_run_id(run_id);
   for (const pb::History& old : evidence.Histories()) {
+    if (old.run_id() == run_id) continue;  // An earlier try got this far.
     pb::History disowned;
     *disowned.mutable_replaced_run_ids() = old.replaced_run_ids();
     disowned.add_replaced_run_ids(old.run_id());

@@ -9,6 +9,8 @@
 
 namespace relight {
 
+std::string NewRunId();
+
 // Merges every record and manifest of the run, here and in the mirror. Writes nothing. `run_id` is
 // empty if no run has begun. Exit code 65 if two runs' checkpoints would be mixed or the format is
 // newer; 78 if the mirror cannot be reached and `dir` holds no checkpoint.
@@ -28,10 +30,15 @@ absl::StatusOr<pb::History> AppendFork(FileSystem& fs, const std::string& dir,
 // Whether there is a checkpoint to resume from, whole or not. Fails as ReadHistory does.
 absl::StatusOr<bool> HasState(FileSystem& fs, const std::string& dir, const std::string& mirror);
 
-// For --fresh: moves checkpoints, lineages and journal.jsonl into set-aside/N/, here and in the
-// mirror, and starts a new run that disowns the old one. Call it before LoadHistory and before the
-// journal is opened. Gives the folder that now holds the old state, or "" if there was none.
+// Whether there is any checkpoint at all, of whichever run.
+absl::StatusOr<bool> HasCheckpoints(FileSystem& fs, const std::string& dir,
+                                    const std::string& mirror);
+
+// For --fresh: moves checkpoints, records and journal.jsonl into set-aside/N/, here and in the
+// mirror, and starts the run `run_id`, which disowns the old one. Call it before the journal is
+// opened. Gives the folder that now holds the old state, or "" if there was none.
 absl::StatusOr<std::string> SetAside(FileSystem& fs, const std::string& dir,
-                                     const std::string& mirror);
+                                     const std::string& mirror,
+                                     const std::string& run_id = NewRunId());
 
 }  // namespace relight

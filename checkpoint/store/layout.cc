@@ -50,6 +50,7 @@ std::optional<uint64_t> ParseFrozenName(std::string_view name) {
 }
 
 std::string WithoutTwinMark(std::string_view name) {
+  if (name.find('(') == std::string_view::npos) return std::string(name);
   std::string plain;
   while (!name.empty()) {
     std::string_view rest = name;

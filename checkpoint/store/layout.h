@@ -18,6 +18,9 @@ inline constexpr std::string_view kFrozenShelf = "frozen";
 inline constexpr std::string_view kPartsShelf = "parts";
 inline constexpr std::string_view kLineageShelf = "lineage";
 
+inline constexpr std::string_view kSetAsideShelf = "set-aside";
+inline constexpr std::string_view kRunRecordName = "run.pb";
+
 inline constexpr std::string_view kPartialEnding = ".partial";
 inline constexpr std::string_view kTrashEnding = ".trash";
 

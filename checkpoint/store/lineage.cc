@@ -11,10 +11,15 @@ auto Rank(const pb::StateId& id) { return std::make_tuple(id.lineage(), id.step(
 
 }  // namespace
 
+const pb::Fork* AbandonedBy(const pb::History& history, const pb::StateId& id) {
+  for (const pb::Fork& fork : history.forks()) {
+    if (fork.lineage() > id.lineage() && fork.step() < id.step()) return &fork;
+  }
+  return nullptr;
+}
+
 bool IsAbandoned(const pb::History& history, const pb::StateId& id) {
-  return std::any_of(history.forks().begin(), history.forks().end(), [&](const pb::Fork& fork) {
-    return fork.lineage() > id.lineage() && fork.step() < id.step();
-  });
+  return AbandonedBy(history, id) != nullptr;
 }
 
 bool Newer(const pb::StateId& a, const pb::StateId& b) { return Rank(a) > Rank(b); }

@@ -9,6 +9,8 @@
 
 namespace relight {
 
+// The first fork of a later lineage that is before this state's step, or null.
+const pb::Fork* AbandonedBy(const pb::History& history, const pb::StateId& id);
 // Whether a later lineage forked off before this state's step.
 bool IsAbandoned(const pb::History& history, const pb::StateId& id);
 

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "checkpoint/format/manifest.h"
-#include "checkpoint/format/reader.h"
 #include "checkpoint/format/record.h"
-#include "checkpoint/store/commit.h"
 #include "checkpoint/store/history_records.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror_folder.h"
-#include "checkpoint/store/parts.h"
 #include "checkpoint/store/retention.h"
+#include "checkpoint/store/run_record.h"
 #include "checkpoint/store/survey.h"
+#include "checkpoint/store/transfer.h"
 
 namespace relight {
 namespace {
@@ -25,17 +25,11 @@ bool HasCopyOf(const std::vector<Copy>& copies, const Copy& original) {
   });
 }
 
-const Copy* FindFrozen(const std::vector<Copy>& sets, uint64_t frozen_id) {
-  const auto set = std::find_if(sets.begin(), sets.end(), [&](const Copy& copy) {
-    return copy.whole() && copy.folder.name == FrozenName(frozen_id);
-  });
-  return set == sets.end() ? nullptr : &*set;
-}
-
 class Pass {
  public:
-  Pass(FileSystem& fs, const pb::Options& options, const pb::History& history)
-      : fs_(fs), options_(options), history_(history) {}
+  Pass(FileSystem& fs, const pb::Options& options, const pb::History& history,
+       const MirrorHints& hints)
+      : fs_(fs), options_(options), history_(history), hints_(hints) {}
 
   MirrorResult Run() && {
     result_.status = Update();
@@ -46,26 +40,56 @@ class Pass {
 
  private:
   absl::Status Update() {
-    ASSIGN_OR_RETURN(local_, Survey(fs_, options_.dir(), kCheckpointShelf));
+    const absl::Status reached = PrepareMirror(fs_, options_.dir(), options_.mirror());
+    if (reached.ok() && !hints_.thorough) RETURN_IF_ERROR(FindWhatIsSettled());
+    ASSIGN_OR_RETURN(local_, Survey(fs_, options_.dir(), kCheckpointShelf, settled_));
     NoteUnreadable(local_);
     local_.erase(std::remove_if(local_.begin(), local_.end(),
                                 [&](const Copy& copy) { return !Usable(copy); }),
                  local_.end());
-    RETURN_IF_ERROR(PrepareMirror(fs_, options_.dir(), options_.mirror()));
+    RETURN_IF_ERROR(reached);
     RETURN_IF_ERROR(SurveyMirror());
     RETURN_IF_ERROR(WriteHistoryFile(fs_, options_.mirror(), history_).status());
-    if (local_.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(SendRunRecord());
 
     for (const Copy& copy : WantedLocalCopies()) {
       if (!HasCopyOf(mirrored_, copy)) RETURN_IF_ERROR(SendCheckpoint(copy));
     }
     if (result_.copied > 0) RETURN_IF_ERROR(SurveyMirror());
-    const auto anchor = std::find_if(local_.begin(), local_.end(),
-                                     [&](const Copy& copy) { return HasCopyOf(mirrored_, copy); });
-    if (anchor == local_.end()) return absl::OkStatus();
+    const auto anchor = absl::c_find_if(mirrored_, [&](const Copy& copy) {
+      return Usable(copy) && (HasCopyOf(local_, copy) || WentStraightThere(copy.id));
+    });
+    if (anchor == mirrored_.end()) return absl::OkStatus();
+    if (WentStraightThere(anchor->id)) {
+      result_.warnings.push_back(absl::StrCat("step ", anchor->id.step(), " is only in the mirror ",
+                                              options_.mirror(), ", and not in ", options_.dir()));
+    }
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
     return ApplyRetention(fs_, options_.mirror(), mirrored_,
                           {options_, history_, anchor->id, true});
+  }
+
+  absl::Status FindWhatIsSettled() {
+    ASSIGN_OR_RETURN(const auto here, NameFolders(fs_, options_.dir(), kCheckpointShelf));
+    ASSIGN_OR_RETURN(const auto there, NameFolders(fs_, options_.mirror(), kCheckpointShelf));
+    for (const Folder& folder : there) {
+      if (folder.stage == Folder::kPublished) published_.insert(folder.name);
+    }
+    settled_ = [this, settled = SettledAmong(fs_, here, options_, history_)](const Folder& folder) {
+      return published_.contains(folder.name) && settled(folder);
+    };
+    return absl::OkStatus();
+  }
+
+  bool WentStraightThere(const pb::StateId& id) const {
+    return hints_.saved && SameState(id, *hints_.saved) &&
+           (local_.empty() || Newer(id, local_.front().id));
+  }
+
+  absl::Status SendRunRecord() {
+    ASSIGN_OR_RETURN(const auto record, ReadRunRecord(fs_, options_.dir()));
+    if (!record || record->run_id() != history_.run_id()) return absl::OkStatus();
+    return WriteRunRecord(fs_, options_.mirror(), *record);
   }
 
   bool Usable(const Copy& copy) const { return copy.whole() && Counts(copy, history_); }
@@ -77,7 +101,7 @@ class Pass {
   }
 
   absl::Status SurveyMirror() {
-    ASSIGN_OR_RETURN(auto copies, Survey(fs_, options_.mirror(), kCheckpointShelf));
+    ASSIGN_OR_RETURN(auto copies, Survey(fs_, options_.mirror(), kCheckpointShelf, settled_));
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
     RETURN_IF_ERROR(CheckOwnership(copies, history_));
     mirrored_ = std::move(copies);
@@ -86,6 +110,7 @@ class Pass {
 
   // Judged together with the mirror's own, so that nothing is sent only to be removed.
   std::vector<Copy> WantedLocalCopies() const {
+    if (local_.empty()) return {};
     std::vector<Copy> all = local_;
     all.insert(all.end(), mirrored_.begin(), mirrored_.end());
     std::stable_sort(all.begin(), all.end(),
@@ -102,80 +127,28 @@ class Pass {
   }
 
   absl::Status SendCheckpoint(const Copy& copy) {
-    const pb::State& state = copy.summary->state();
-    if (state.frozen_id() != 0) {
-      ASSIGN_OR_RETURN(const bool there, SendFrozen(state.frozen_id()));
-      if (!there) return absl::OkStatus();
+    const std::string& mirror = options_.mirror();
+    RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
+    Transferred sent =
+        TransferFrozen(fs_, copy.summary->state().frozen_id(), options_.dir(), mirror);
+    if (sent.status.ok()) {
+      for (const Copy& other : mirrored_) {  // Another machine got to this step by itself.
+        if (Usable(other) && SameState(other.id, copy.id))
+          RETURN_IF_ERROR(SetCopyAside(fs_, mirror, other));
+      }
+      RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
+      sent = Transfer(fs_, copy, mirror, kCheckpointShelf, CheckpointName(copy.id));
     }
-    ASSIGN_OR_RETURN(const bool sent, Send(copy, kCheckpointShelf, CheckpointName(copy.id)));
-    if (sent) {
+    if (sent.status.ok()) {
       ++result_.copied;
       mirrored_.push_back(copy);  // For the lag, should the pass end early.
     }
+    // An original that is damaged or has been pruned must not hold up the others.
+    if (!sent.original_is_damaged) return sent.status;
+    if (absl::IsDataLoss(sent.status)) {
+      result_.warnings.push_back(absl::StrCat("not mirrored: ", sent.status.message()));
+    }
     return absl::OkStatus();
-  }
-
-  // Whether the mirror now has the set.
-  absl::StatusOr<bool> SendFrozen(uint64_t frozen_id) {
-    ASSIGN_OR_RETURN(const auto there, Survey(fs_, options_.mirror(), kFrozenShelf));
-    if (FindFrozen(there, frozen_id) != nullptr) return true;
-    ASSIGN_OR_RETURN(const auto here, Survey(fs_, options_.dir(), kFrozenShelf));
-    const Copy* set = FindFrozen(here, frozen_id);
-    if (set != nullptr) return Send(*set, kFrozenShelf, FrozenName(frozen_id));
-    NoteUnreadable(here);
-    result_.warnings.push_back("not mirrored: the frozen set " + FrozenName(frozen_id) +
-                               " is missing or damaged");
-    return false;
-  }
-
-  // False if the original is damaged or has been pruned, which must not hold up the others.
-  absl::StatusOr<bool> Send(const Copy& copy, std::string_view shelf, const std::string& name) {
-    RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
-    absl::Status original;
-    const Destination to{options_.mirror(), shelf, name, copy.summary->state().run_id(), true};
-    const auto sent =
-        Commit(fs_, to, [&](const std::string& path) { return CopyTensors(copy, path, original); });
-    if (sent.ok()) result_.copied_bytes += copy.summary->tensor_files(0).bytes();
-    if (sent.ok()) return true;
-    if (!IsDamage(original)) return sent.status();
-    if (absl::IsDataLoss(original)) {
-      result_.warnings.push_back(absl::StrCat("not mirrored: ", original.message()));
-    }
-    return false;
-  }
-
-  // Gives the manifest's bytes. Sets `original` to what is wrong with the local copy, if anything.
-  absl::StatusOr<std::string> CopyTensors(const Copy& copy, const std::string& path,
-                                          absl::Status& original) {
-    auto bytes = ReadWholeFile(fs_, copy.manifest_path, kMaxRecordBytes);
-    auto manifest = bytes.ok() ? DecodeManifest(*bytes, copy.manifest_path) : bytes.status();
-    auto reader = manifest.ok() ? Reader::Open(fs_, *std::move(manifest), copy.tensor_path)
-                                : manifest.status();
-    RETURN_IF_ERROR(original = reader.status());
-    RETURN_IF_ERROR(CopyTensorFile(*reader, path, original));
-    for (int rank = 1; rank <= reader->manifest().parts_size(); ++rank) {
-      auto part = OpenPart(fs_, copy.folder.path, reader->manifest(), rank);
-      const auto record =
-          part.ok() ? ReadWholeFile(fs_, part->manifest_path, kMaxRecordBytes) : part.status();
-      RETURN_IF_ERROR(original = record.status());
-      const std::string folder = ParentOf(path);
-      RETURN_IF_ERROR(
-          CopyTensorFile(part->reader, JoinPath(folder, TensorFileName(rank)), original));
-      RETURN_IF_ERROR(WriteWholeFile(fs_, JoinPath(folder, PartManifestName(rank)), *record));
-      RETURN_IF_ERROR(OpenPart(fs_, folder, reader->manifest(), rank).status());
-    }
-    return bytes;
-  }
-
-  absl::Status CopyTensorFile(Reader& reader, const std::string& path, absl::Status& original) {
-    ASSIGN_OR_RETURN(const auto file, fs_.Create(path, reader.manifest().tensor_files(0).bytes()));
-    if (absl::Status copied = reader.CopyTensorFile(*file); !copied.ok()) {
-      if (absl::IsDataLoss(copied)) original = copied;  // No write fails with this code.
-      return copied;
-    }
-    RETURN_IF_ERROR(file->SyncAndClose());
-    ASSIGN_OR_RETURN(Reader written, Reader::Open(fs_, reader.manifest(), path));
-    return written.Verify();
   }
 
   void MeasureLag() {
@@ -184,6 +157,11 @@ class Pass {
       if (Usable(copy) && (newest == nullptr || Newer(copy.id, newest->id))) newest = &copy;
     }
     if (newest != nullptr) result_.newest_mirrored = newest->id;
+    const auto has = [&](const pb::StateId& id) {
+      return newest != nullptr && !Newer(id, newest->id);
+    };
+    result_.has_newest =
+        (local_.empty() || has(local_.front().id)) && (!hints_.saved || has(*hints_.saved));
     if (local_.empty()) return;
     const pb::State& local = local_.front().summary->state();
     const pb::State& oldest = local_.back().summary->state();
@@ -199,6 +177,9 @@ class Pass {
   FileSystem& fs_;
   const pb::Options& options_;
   const pb::History& history_;
+  const MirrorHints& hints_;
+  absl::flat_hash_set<std::string> published_;  // In the mirror.
+  std::function<bool(const Folder&)> settled_;
   std::vector<Copy> local_;  // The usable ones, newest first.
   std::vector<Copy> mirrored_;
   absl::Status unreadable_;  // Why a local checkpoint or frozen set could not be judged.
@@ -207,8 +188,9 @@ class Pass {
 
 }  // namespace
 
-MirrorResult MirrorPass(FileSystem& fs, const pb::Options& options, const pb::History& history) {
-  return Pass(fs, options, history).Run();
+MirrorResult MirrorPass(FileSystem& fs, const pb::Options& options, const pb::History& history,
+                        const MirrorHints& hints) {
+  return Pass(fs, options, history, hints).Run();
 }
 
 }  // namespace relight

@@ -21,14 +21,22 @@ struct MirrorResult {
   // How far the mirror is behind. With nothing mirrored, all of the newest local step.
   int64_t lag_steps = 0;
   double lag_seconds = 0;
+  bool has_newest = false;  // Whatever else failed, it holds the newest state that there is.
   int copied = 0;
-  uint64_t copied_bytes = 0;
   std::vector<std::string> warnings;
+};
+
+struct MirrorHints {
+  // Also looks inside the old checkpoints that stay for good, which takes longer with each.
+  bool thorough = true;
+  // The newest that the command has saved. A full disk may have sent it straight to the mirror.
+  std::optional<pb::StateId> saved;
 };
 
 // Brings `options.mirror` up to date with `options.dir`: lineages first, then checkpoints from the
 // newest down, each read back before it counts. Then applies retention there, with spare older
 // copies. One pass at a time; it may run beside a save, and be killed at any moment.
-MirrorResult MirrorPass(FileSystem& fs, const pb::Options& options, const pb::History& history);
+MirrorResult MirrorPass(FileSystem& fs, const pb::Options& options, const pb::History& history,
+                        const MirrorHints& hints = {});
 
 }  // namespace relight

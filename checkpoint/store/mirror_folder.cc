@@ -95,6 +95,11 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
   return ReplaceFile(fs, record_path, bytes);
 }
 
+std::string RecordedMirror(FileSystem& fs, const std::string& dir) {
+  const auto record = ReadRecord<pb::MirrorRecord>(fs, JoinPath(dir, kRecordName));
+  return record.ok() ? record->path() : "";
+}
+
 absl::Status UnreachableMirrorError(const std::string& dir, const absl::Status& why) {
   return ExitError(kExitEnvironment,
                    absl::StrCat(why.message(), "\n", dir,

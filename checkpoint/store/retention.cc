@@ -4,31 +4,69 @@
 #include <cmath>
 #include <set>
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/lineage.h"
+#include "checkpoint/store/transfer.h"
 
 namespace relight {
 namespace {
 
 constexpr int kDefaultKeepLast = 3;
+// Spares, damaged copies and further revisions take up places among the newest names.
+constexpr size_t kRecentBeyondKeepLast = 8;
+
 // After this long, a file that was written to Drive is taken to have arrived.
 constexpr absl::Duration kUploadTime = absl::Minutes(15);
 
-// The whole copies that count and are not newer than the saved one.
+// The whole steps that count and are not newer than the saved one.
 std::vector<const Copy*> Eligible(const std::vector<Copy>& copies, const Retention& retention) {
   std::vector<const Copy*> eligible;
   for (const Copy& copy : copies) {
-    if (copy.whole() && Counts(copy, retention.history) && !Newer(copy.id, retention.saved)) {
+    if (copy.whole() && Counts(copy, retention.history) && !LeftEarly(copy) &&
+        !Newer(copy.id, retention.saved)) {
       eligible.push_back(&copy);
     }
   }
   return eligible;
 }
 
-bool IsMilestone(const Copy& copy, const pb::Options& options) {
-  return options.keep_every() > 0 && copy.id.step() % options.keep_every() == 0;
+size_t KeepLast(const pb::Options& options) {
+  return options.keep_last() > 0 ? options.keep_last() : kDefaultKeepLast;
+}
+
+// What earlier commands kept, as `newest` records it, and what this one keeps.
+pb::Kept KeptBy(const pb::Options& options, const Copy* newest) {
+  pb::Kept kept =
+      newest != nullptr && newest->summary ? newest->summary->state().kept() : pb::Kept();
+  if (options.keep_every() > 0) (*kept.mutable_multiples())[options.keep_every()] = INT64_MAX;
+  return kept;
+}
+
+pb::Kept KeptBy(const Retention& retention, const std::vector<Copy>& copies) {
+  const auto saved = absl::c_find_if(copies, [&](const Copy& copy) {
+    return copy.whole() && SameState(copy.id, retention.saved);
+  });
+  return KeptBy(retention.options, saved != copies.end() ? &*saved : nullptr);
+}
+
+bool IsMilestone(const pb::Kept& kept, int64_t step) {
+  return absl::c_any_of(kept.multiples(), [&](const auto& rule) {
+    return rule.first > 0 && step % rule.first == 0 && step <= rule.second;
+  });
+}
+
+bool IsMilestone(const pb::Kept& kept, const Copy& copy) {
+  return !LeftEarly(copy) &&
+         (IsMilestone(kept, copy.id.step()) ||
+          (copy.summary && IsMilestone(copy.summary->state().kept(), copy.id.step())));
+}
+
+bool IsBest(const pb::Kept& kept, const pb::StateId& id) {
+  return absl::c_any_of(kept.best(), [&](const auto& rule) { return SameState(rule.second, id); });
 }
 
 // Of equals, the oldest. Null if none has the metric.
@@ -61,21 +99,57 @@ std::vector<const Copy*> Fallbacks(const std::vector<const Copy*>& copies) {
           arrived == copies.end() ? arrived : arrived + 1};
 }
 
-// What is not ours to judge, cannot be judged now, or was promised for good.
-bool MustStay(const Copy& copy, const Retention& retention) {
-  const bool of_another_run =
-      copy.summary && Replaces(retention.history, copy.summary->state().run_id());
-  const bool renamed = CheckpointName(copy.id) != copy.folder.name;
+// Whether the run has since ended again, or got as far in whole steps.
+bool IsOvertaken(const Copy& left_early, const std::vector<Copy>& copies,
+                 const pb::History& history) {
+  return absl::c_any_of(copies, [&](const Copy& other) {
+    return other.whole() && Counts(other, history) && Newer(other.id, left_early.id) &&
+           (other.id.step() >= left_early.id.step() || LeftEarly(other) ||
+            other.summary->state().finished());
+  });
+}
+
+bool WasLoadedPartly(const pb::History& history, const pb::StateId& id) {
+  return absl::c_any_of(history.forks(), [&](const pb::Fork& fork) {
+    return fork.partial() && fork.step() == id.step() && fork.lineage() > id.lineage();
+  });
+}
+
+enum class Fate { kStays, kSetAside, kDeleted };
+
+// Of a copy that is not wanted.
+Fate FateOf(const Copy& copy, const pb::Kept& kept, const Retention& retention) {
+  const pb::History& history = retention.history;
+  const pb::State& state = copy.summary ? copy.summary->state() : pb::State::default_instance();
+  const pb::Fork* fork = AbandonedBy(history, copy.id);
+  const bool not_ours =
+      Replaces(history, state.run_id()) || CheckpointName(copy.id) != copy.folder.name;
   const bool unreadable = !copy.whole() && !IsDamage(copy.problem);
-  const bool lost_milestone = IsMilestone(copy, retention.options) &&
-                              (!copy.whole() || IsAbandoned(retention.history, copy.id));
-  return of_another_run || renamed || unreadable || lost_milestone ||
-         !Newer(retention.saved, copy.id);
+  const bool lost_milestone = IsMilestone(kept, copy) && (!copy.whole() || fork != nullptr);
+  if (not_ours || unreadable || lost_milestone || !Newer(retention.saved, copy.id))
+    return Fate::kStays;
+
+  if (!copy.whole()) return Fate::kDeleted;
+  if (WasLoadedPartly(history, copy.id)) return Fate::kSetAside;
+  if (fork == nullptr) {
+    if (!state.has_kept()) return Fate::kStays;  // Its release did not record what keeps it.
+    const bool is_anothers_result =
+        state.finished() && !absl::c_linear_search(kept.continued_ends(), state.taken_unix_ms());
+    return is_anothers_result ? Fate::kSetAside : Fate::kDeleted;
+  }
+  const bool matters = !state.left_early() &&
+                       (state.finished() || !state.has_kept() || IsBest(state.kept(), copy.id));
+  return matters || copy.id.step() > fork->discards_through() ? Fate::kSetAside : Fate::kDeleted;
 }
 
 // A set that is newer than the saved checkpoint's may belong to a state that is still in memory.
-absl::Status RemoveUnusedFrozenSets(FileSystem& fs, const std::string& root,
-                                    const std::set<uint64_t>& used, uint64_t current) {
+absl::Status RemoveUnusedFrozenSets(FileSystem& fs, const std::string& root, uint64_t current) {
+  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs, root, kCheckpointShelf));
+  std::set<uint64_t> used;
+  for (const Copy& copy : copies) {
+    if (!copy.summary) return absl::OkStatus();
+    used.insert(copy.summary->state().frozen_id());
+  }
   ASSIGN_OR_RETURN(const std::vector<Copy> sets, Survey(fs, root, kFrozenShelf));
   const auto newest = std::find_if(sets.begin(), sets.end(), [&](const Copy& set) {
     return set.whole() && set.folder.name == FrozenName(current);
@@ -92,23 +166,46 @@ absl::Status RemoveUnusedFrozenSets(FileSystem& fs, const std::string& root,
 
 }  // namespace
 
+std::function<bool(const Folder&)> SettledAmong(FileSystem& fs, const std::vector<Folder>& named,
+                                                const pb::Options& options,
+                                                const pb::History& history) {
+  std::vector<int64_t> steps;
+  for (const Folder& folder : named) {
+    if (!IsAbandoned(history, *folder.id)) steps.push_back(folder.id->step());
+  }
+  const size_t recent = KeepLast(options) + kRecentBeyondKeepLast;
+  if (steps.size() <= recent) return [](const Folder&) { return false; };
+  const auto edge = steps.begin() + static_cast<ptrdiff_t>(recent);
+  std::nth_element(steps.begin(), edge, steps.end(), std::greater());
+  const std::optional<Copy> newest = NewestCopy(fs, named, history);
+  return [history, before = *edge,
+          kept = KeptBy(options, newest ? &*newest : nullptr)](const Folder& folder) {
+    const pb::StateId& id = *folder.id;
+    return folder.stage == Folder::kPublished && id.step() < before &&
+           IsMilestone(kept, id.step()) && !IsBest(kept, id);
+  };
+}
+
 std::vector<bool> Wanted(const std::vector<Copy>& copies, const Retention& retention) {
   const pb::Options& options = retention.options;
-  const size_t keep_last =
-      std::max(options.keep_last() > 0 ? options.keep_last() : kDefaultKeepLast,
-               retention.with_spares ? 2 : 1);
+  const size_t keep_last = std::max<size_t>(KeepLast(options), retention.with_spares ? 2 : 1);
+  const pb::Kept kept = KeptBy(retention, copies);
   const std::vector<const Copy*> eligible = Eligible(copies, retention);
   std::set<std::string> names;
   std::set<int64_t> steps;
   for (const Copy* copy : eligible) {
     const bool superseded = !steps.insert(copy->id.step()).second;
-    if (!superseded && (steps.size() <= keep_last || IsMilestone(*copy, options))) {
+    if (!superseded && (steps.size() <= keep_last || IsMilestone(kept, *copy))) {
       names.insert(CheckpointName(copy->id));
     }
   }
   if (const Copy* best = Best(eligible, options.keep_best()))
     names.insert(CheckpointName(best->id));
 
+  for (const Copy& copy : copies) {
+    const bool is_result = LeftEarly(copy) && !IsOvertaken(copy, copies, retention.history);
+    if (is_result || IsBest(kept, copy.id)) names.insert(CheckpointName(copy.id));
+  }
   std::vector<bool> wanted;
   wanted.reserve(copies.size());
   for (const Copy& copy : copies) wanted.push_back(names.count(CheckpointName(copy.id)) != 0);
@@ -122,23 +219,48 @@ absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
     for (const Copy* copy : Fallbacks(Eligible(copies, retention)))
       kept[copy - copies.data()] = true;
   }
-  std::set<uint64_t> frozen_in_use;
+  const pb::Kept rules = KeptBy(retention, copies);
+  absl::Status status;
+  std::set<uint64_t> frozen_before;
   uint64_t current_frozen = 0;
-  bool all_known = true;
   for (size_t i = 0; i < copies.size(); ++i) {
     const Copy& copy = copies[i];
-    kept[i] = kept[i] || MustStay(copy, retention);
-    if (!kept[i]) continue;
-    all_known = all_known && copy.summary;
+    const Fate fate = kept[i] ? Fate::kStays : FateOf(copy, rules, retention);
+    kept[i] = fate != Fate::kDeleted;
+    if (fate == Fate::kSetAside) status.Update(SetCopyAside(fs, root, copy));
     if (!copy.summary) continue;
-    frozen_in_use.insert(copy.summary->state().frozen_id());
-    if (SameState(copy.id, retention.saved)) current_frozen = copy.summary->state().frozen_id();
+    const uint64_t frozen_id = copy.summary->state().frozen_id();
+    if (fate != Fate::kStays) frozen_before.insert(frozen_id);
+    if (SameState(copy.id, retention.saved)) current_frozen = frozen_id;
   }
-
   RETURN_IF_ERROR(RemoveCopies(fs, copies, kept));
-  RETURN_IF_ERROR(Sweep(fs, root, kCheckpointShelf));
-  if (!all_known || current_frozen == 0) return absl::OkStatus();
-  return RemoveUnusedFrozenSets(fs, root, frozen_in_use, current_frozen);
+  RETURN_IF_ERROR(Sweep(fs, root, kCheckpointShelf, retention.saved));
+  RETURN_IF_ERROR(status);
+  frozen_before.erase(current_frozen);
+  if (frozen_before.empty() || current_frozen == 0) return absl::OkStatus();
+  return RemoveUnusedFrozenSets(fs, root, current_frozen);
+}
+
+absl::Status SetCopyAside(FileSystem& fs, const std::string& root, const Copy& copy) {
+  if (copy.folder.is_link) return absl::OkStatus();
+  const pb::State& state = copy.summary->state();
+  const std::string aside =
+      JoinPath(JoinPath(root, kSetAsideShelf),
+               absl::StrFormat("%08x-l%d", Crc32c(state.run_id()), copy.id.lineage()));
+  const std::string shelf = JoinPath(aside, kCheckpointShelf);
+  // One by one, so that nothing is made in a mirror's empty mount point.
+  for (const std::string& dir : {ParentOf(aside), aside, shelf})
+    RETURN_IF_ERROR(EnsureDir(fs, dir));
+  const Transferred frozen = TransferFrozen(fs, state.frozen_id(), root, aside);
+  if (!frozen.original_is_damaged) RETURN_IF_ERROR(frozen.status);
+
+  for (const std::string& folder : std::set{copy.folder.path, ParentOf(copy.tensor_path)}) {
+    if (absl::IsNotFound(fs.Stat(folder).status())) continue;  // It went with a twin.
+    ASSIGN_OR_RETURN(const std::string to, UnusedPath(fs, shelf, copy.folder.name, ""));
+    RETURN_IF_ERROR(fs.Rename(folder, to));
+  }
+  RETURN_IF_ERROR(fs.SyncDir(shelf));
+  return fs.SyncDir(ParentOf(copy.folder.path));
 }
 
 }  // namespace relight

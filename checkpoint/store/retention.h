@@ -1,6 +1,7 @@
-// Which checkpoints stay.
+// Which checkpoints stay, which are set aside, and which are deleted. Nothing else deletes one.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,12 +18,22 @@ struct Retention {
   bool with_spares = false;
 };
 
-// For each copy, newest first, whether it is of a state that the options ask for. No I/O.
+// Picks the checkpoints among `named` that stay for good and are older than all that can still
+// change, so that a save need not read them.
+std::function<bool(const Folder&)> SettledAmong(FileSystem& fs, const std::vector<Folder>& named,
+                                                const pb::Options& options,
+                                                const pb::History& history);
+
+// For each copy, newest first, whether this command or an earlier one asks for its state. No I/O.
 std::vector<bool> Wanted(const std::vector<Copy>& copies, const Retention& retention);
 
-// Removes the other checkpoints of `root`, which `copies` lists, and the frozen sets that only they
-// used.
+// Deletes or sets aside the other checkpoints of `root` that `copies` lists, and deletes the frozen
+// sets that only they used.
 absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
                             const std::vector<Copy>& copies, const Retention& retention);
+
+// Moves a checkpoint into a folder of set-aside/, which gets its frozen set too and so works as a
+// run directory.
+absl::Status SetCopyAside(FileSystem& fs, const std::string& root, const Copy& copy);
 
 }  // namespace relight

@@ -1,11 +1,14 @@
 #include "checkpoint/store/store.h"
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "base/advice.h"
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
@@ -19,6 +22,7 @@
 #include "checkpoint/store/parts.h"
 #include "checkpoint/store/retention.h"
 #include "checkpoint/store/survey.h"
+#include "checkpoint/store/transfer.h"
 
 namespace relight {
 namespace {
@@ -46,6 +50,10 @@ absl::StatusOr<std::string> Write(FileSystem& fs, const Destination& to, pb::Sta
     ASSIGN_OR_RETURN(const auto file, fs.Create(path, writer.tensor_file_bytes()));
     ASSIGN_OR_RETURN(std::string manifest, std::move(writer).Write(watched, *file));
     RETURN_IF_ERROR(file->SyncAndClose());
+    if (!to.in_mirror) return manifest;
+    ASSIGN_OR_RETURN(pb::Manifest decoded, DecodeManifest(manifest, path));
+    ASSIGN_OR_RETURN(Reader written, Reader::Open(fs, std::move(decoded), path));
+    RETURN_IF_ERROR(written.Verify());
     return manifest;
   });
   RETURN_IF_ERROR(watched.status());
@@ -53,8 +61,21 @@ absl::StatusOr<std::string> Write(FileSystem& fs, const Destination& to, pb::Sta
   return folder;
 }
 
+pb::State Stamped(pb::State state, const pb::History& history) {
+  if (state.run_id().empty()) state.set_run_id(history.run_id());
+  state.mutable_kept();  // Whatever keeps it is on record, so retention may judge it.
+  return state;
+}
+
+bool IsFullDisk(const absl::Status& status) {
+  // Its status code also stands for a lack of memory or descriptors.
+  return absl::StrContains(status.message(), std::strerror(ENOSPC)) ||
+         absl::StrContains(status.message(), std::strerror(EDQUOT));
+}
+
 Candidate CandidateOf(const Copy& copy, bool in_mirror) {
-  return {copy.id, copy.folder.path, in_mirror, copy.problem, copy.manifest_path, copy.tensor_path};
+  return {copy.id,          copy.folder.path, in_mirror, copy.problem, copy.manifest_path,
+          copy.tensor_path, LeftEarly(copy)};
 }
 
 absl::StatusOr<Reader> OpenFiles(FileSystem& fs, const Candidate& candidate) {
@@ -98,8 +119,7 @@ Store::Store(FileSystem& fs, std::string dir, std::string mirror)
 
 absl::StatusOr<std::string> Store::Save(const pb::State& state, const pb::History& history,
                                         Source& source) {
-  pb::State named = state;
-  if (named.run_id().empty()) named.set_run_id(history.run_id());
+  pb::State named = Stamped(state, history);
   if (!history.run_id().empty() && named.run_id() != history.run_id()) {
     return absl::InvalidArgumentError(absl::StrCat("a state of run ", Quoted(named.run_id()),
                                                    " cannot be saved in run ",
@@ -120,9 +140,91 @@ absl::StatusOr<std::string> Store::Save(const pb::State& state, const pb::Histor
   return Write(fs_, to, std::move(named), history, source);
 }
 
+absl::StatusOr<std::string> Store::SaveWhereThereIsRoom(const pb::State& state,
+                                                        const pb::History& history,
+                                                        Source& source) {
+  absl::StatusOr<std::string> saved = Save(state, history, source);
+  // Of several ranks, only one prunes.
+  while (IsFullDisk(saved.status()) && state.rank() == 0 &&
+         MakeRoom(state, history).value_or(false)) {
+    saved = Save(state, history, source);
+  }
+  if (!IsFullDisk(saved.status()) || mirror_.empty() || state.ranks() > 1) return saved;
+  const absl::StatusOr<std::string> mirrored = SaveToMirror(state, history, source);
+  if (mirrored.ok()) return mirrored;
+  return ExitError(
+      kExitCouldNotSave,
+      absl::StrCat(saved.status().message(), "; and in the mirror: ", mirrored.status().message()));
+}
+
+absl::StatusOr<bool> Store::MakeRoom(const pb::State& state, const pb::History& history) {
+  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, dir_, kCheckpointShelf));
+  RETURN_IF_ERROR(CheckOwnership(copies, history));
+  const auto last_whole = absl::c_find_if(copies, [&](const Copy& copy) {
+    if (!copy.whole() || !Counts(copy, history) || LeftEarly(copy)) return false;
+    absl::StatusOr<Checkpoint> checkpoint = Open(CandidateOf(copy, false));
+    return checkpoint.ok() && checkpoint->Verify().ok();
+  });
+  if (last_whole == copies.end()) return false;
+
+  pb::Options options;
+  for (const auto& [every, through] : state.kept().multiples()) {
+    if (through == state.id().step()) options.set_keep_every(every);
+  }
+  // As few as will do go: the oldest first.
+  for (int keep = static_cast<int>(copies.size()) - 1; keep > 0; --keep) {
+    options.set_keep_last(keep);
+    const Retention retention{options, history, last_whole->id};
+    if (keep > 1 && absl::c_count(Wanted(copies, retention), false) == 0) continue;
+    RETURN_IF_ERROR(ApplyRetention(fs_, dir_, copies, retention));
+    ASSIGN_OR_RETURN(const std::vector<Copy> left, Survey(fs_, dir_, kCheckpointShelf));
+    if (left.size() < copies.size()) return true;
+  }
+  return false;
+}
+
+absl::StatusOr<std::string> Store::SaveToMirror(const pb::State& state, const pb::History& history,
+                                                Source& source) {
+  RETURN_IF_ERROR(PrepareMirror(fs_, dir_, mirror_));
+  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, mirror_, kCheckpointShelf));
+  RETURN_IF_ERROR(CheckOwnership(copies, history));
+  RETURN_IF_ERROR(TransferFrozen(fs_, state.frozen_id(), dir_, mirror_).status);
+  for (const Copy& other : copies) {
+    if (other.whole() && SameState(other.id, state.id()))
+      RETURN_IF_ERROR(SetCopyAside(fs_, mirror_, other));
+  }
+  const Destination to{mirror_, kCheckpointShelf, CheckpointName(state.id()), history.run_id(),
+                       true};
+  return Write(fs_, to, Stamped(state, history), history, source);
+}
+
+absl::StatusOr<std::optional<pb::StateId>> Store::Newest(const pb::History& history) {
+  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointShelf));
+  const std::optional<Copy> newest = NewestCopy(fs_, named, history);
+  if (!newest) {
+    RETURN_IF_ERROR(CheckReallyEmpty(fs_, dir_, history));
+    return std::nullopt;
+  }
+  RETURN_IF_ERROR(CheckOwnership({*newest}, history));
+  return newest->id;
+}
+
 absl::Status Store::Prune(const pb::Options& options, const pb::History& history,
                           const pb::StateId& saved) {
-  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, dir_, kCheckpointShelf));
+  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointShelf));
+  return PruneAmong(named, options, history, saved);
+}
+
+absl::Status Store::Prune(const pb::Options& options, const pb::History& history) {
+  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointShelf));
+  const std::optional<Copy> newest = NewestCopy(fs_, named, history);
+  return newest ? PruneAmong(named, options, history, newest->id) : absl::OkStatus();
+}
+
+absl::Status Store::PruneAmong(const std::vector<Folder>& named, const pb::Options& options,
+                               const pb::History& history, const pb::StateId& saved) {
+  ASSIGN_OR_RETURN(const std::vector<Copy> copies,
+                   Survey(fs_, dir_, kCheckpointShelf, SettledAmong(fs_, named, options, history)));
   RETURN_IF_ERROR(CheckOwnership(copies, history));
   const auto anchor = std::find_if(copies.begin(), copies.end(), [&](const Copy& copy) {
     return SameState(copy.id, saved) && Counts(copy, history);
@@ -216,7 +318,12 @@ absl::Status Store::SaveFrozen(uint64_t frozen_id, const pb::State& entries, Sou
   if (frozen_id == 0) return absl::InvalidArgumentError("a frozen set cannot have the number 0");
   pb::State state = entries;
   state.set_frozen_id(frozen_id);
-  const Destination to{dir_, kFrozenShelf, FrozenName(frozen_id), ""};
+  Destination to{dir_, kFrozenShelf, FrozenName(frozen_id), ""};
+  absl::Status written = Write(fs_, to, state, pb::History(), source).status();
+  if (!IsFullDisk(written) || mirror_.empty()) return written;
+  RETURN_IF_ERROR(PrepareMirror(fs_, dir_, mirror_));
+  to.root = mirror_;
+  to.in_mirror = true;
   return Write(fs_, to, std::move(state), pb::History(), source).status();
 }
 
@@ -250,8 +357,8 @@ absl::Status NoneVerifiesError(const std::string& dir,
   return ExitError(kExitBadCheckpoint,
                    absl::StrCat(dir, " has checkpoints, but none that verifies:\n  ",
                                 absl::StrJoin(passed_over, "\n  "),
-                                "\nPut back a whole copy, or start over with --fresh, which sets "
-                                "these aside."));
+                                "\nPut back a whole copy, or start over with ",
+                                OptionAdvice("fresh"), ", which sets these aside."));
 }
 
 }  // namespace relight

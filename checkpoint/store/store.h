@@ -8,6 +8,7 @@
 #include "checkpoint/format/reader.h"
 #include "checkpoint/format/source.h"
 #include "checkpoint/fs/file_system.h"
+#include "checkpoint/store/survey.h"
 #include "proto/options.pb.h"
 #include "proto/state.pb.h"
 
@@ -23,6 +24,7 @@ struct Candidate {
   absl::Status problem;
   std::string manifest_path;
   std::string tensor_path;
+  bool left_early = false;  // It can be read, but no run resumes from it.
 };
 
 struct Listing {
@@ -51,7 +53,7 @@ struct Resumed {
 // number may read meanwhile.
 class Store {
  public:
-  // `dir` must exist for a save. `mirror` is only read, and may be empty.
+  // `dir` must exist for a save. `mirror` may be empty.
   Store(FileSystem& fs, std::string dir, std::string mirror = "");
 
   // On OK the checkpoint survives power loss, and its directory is returned. On error the partial
@@ -62,10 +64,20 @@ class Store {
   absl::StatusOr<std::string> Save(const pb::State& state, const pb::History& history,
                                    Source& source);
 
+  // Save, but on a full disk it first deletes older checkpoints that nothing keeps, down to the
+  // last whole one, and then writes to the mirror.
+  absl::StatusOr<std::string> SaveWhereThereIsRoom(const pb::State& state,
+                                                   const pb::History& history, Source& source);
+
   // Removes what keep_last, keep_every and keep_best do not keep. `saved` is the checkpoint that
   // was just committed: it and all newer ones stay, and nothing goes unless it opens.
   absl::Status Prune(const pb::Options& options, const pb::History& history,
                      const pb::StateId& saved);
+  // The same from the newest whole checkpoint, if there is one.
+  absl::Status Prune(const pb::Options& options, const pb::History& history);
+
+  // The newest whole checkpoint in the run directory. Reads no older one.
+  absl::StatusOr<std::optional<pb::StateId>> Newest(const pb::History& history);
 
   // Exit code 65 if a checkpoint has a newer format or belongs to another run.
   absl::StatusOr<Listing> List(const pb::History& history);
@@ -88,6 +100,12 @@ class Store {
   absl::StatusOr<Reader> OpenFrozen(uint64_t frozen_id);
 
  private:
+  absl::Status PruneAmong(const std::vector<Folder>& named, const pb::Options& options,
+                          const pb::History& history, const pb::StateId& saved);
+  // Says whether it deleted a checkpoint.
+  absl::StatusOr<bool> MakeRoom(const pb::State& state, const pb::History& history);
+  absl::StatusOr<std::string> SaveToMirror(const pb::State& state, const pb::History& history,
+                                           Source& source);
   absl::StatusOr<Reader> OpenFrozenIn(const std::vector<std::string>& roots, uint64_t frozen_id);
 
   FileSystem& fs_;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/exit_code.h"
@@ -27,31 +29,40 @@ Folder Named(const std::string& path) {
   }
   folder.path = path;
   folder.name = name;
+  folder.id = ParseCheckpointName(name);
   return folder;
 }
 
-absl::StatusOr<std::vector<std::string>> FolderPaths(FileSystem& fs, const std::string& root,
-                                                     std::string_view shelf) {
+absl::StatusOr<std::vector<std::string>> PathsOnShelf(FileSystem& fs, const std::string& root,
+                                                      std::string_view shelf) {
   ASSIGN_OR_RETURN(const auto shelves, FindWithTwins(fs, root, shelf));
   std::vector<std::string> paths;
   for (const std::string& dir : shelves) {
     // A shelf that is named but not there, such as a link to an unmounted disk, is not empty.
     ASSIGN_OR_RETURN(const auto names, fs.List(dir));
-    for (const std::string& name : names) {
-      const std::string plain = Named(name).name;
-      if (shelf == kFrozenShelf ? ParseFrozenName(plain).has_value()
-                                : ParseCheckpointName(plain).has_value()) {
-        paths.push_back(JoinPath(dir, name));
-      }
-    }
+    for (const std::string& name : names) paths.push_back(JoinPath(dir, name));
   }
   return paths;
 }
 
-std::vector<Folder> ReadFolders(FileSystem& fs, const std::vector<std::string>& paths) {
+std::vector<Folder> OursAmong(const std::vector<std::string>& paths, std::string_view shelf) {
   std::vector<Folder> folders;
   folders.reserve(paths.size());
-  for (const std::string& path : paths) folders.push_back(ReadFolder(fs, path));
+  for (const std::string& path : paths) {
+    Folder folder = Named(path);
+    if (shelf == kFrozenShelf ? ParseFrozenName(folder.name).has_value() : folder.id.has_value()) {
+      folders.push_back(std::move(folder));
+    }
+  }
+  return folders;
+}
+
+std::vector<Folder> ReadFolders(FileSystem& fs, const std::vector<Folder>& named,
+                                absl::FunctionRef<bool(const Folder&)> wanted) {
+  std::vector<Folder> folders;
+  for (const Folder& folder : named) {
+    if (wanted(folder)) folders.push_back(ReadFolder(fs, folder.path));
+  }
   return folders;
 }
 
@@ -59,7 +70,7 @@ std::vector<Folder> ReadFolders(FileSystem& fs, const std::vector<std::string>& 
 Copy Unread(const Folder& folder, const std::string& manifest_path, absl::Status problem) {
   Copy copy;
   copy.folder = folder;
-  copy.id = ParseCheckpointName(folder.name).value_or(pb::StateId());
+  copy.id = folder.id.value_or(pb::StateId());
   copy.manifest_path = manifest_path;
   copy.tensor_path = JoinPath(folder.path, kTensorFileName);
   copy.problem = std::move(problem);
@@ -161,10 +172,22 @@ Folder ReadFolder(FileSystem& fs, const std::string& path) {
   return folder;
 }
 
-absl::StatusOr<std::vector<Folder>> ListFolders(FileSystem& fs, const std::string& root,
+absl::StatusOr<std::vector<Folder>> NameFolders(FileSystem& fs, const std::string& root,
                                                 std::string_view shelf) {
-  ASSIGN_OR_RETURN(const auto paths, FolderPaths(fs, root, shelf));
-  return ReadFolders(fs, paths);
+  ASSIGN_OR_RETURN(const auto paths, PathsOnShelf(fs, root, shelf));
+  return OursAmong(paths, shelf);
+}
+
+absl::StatusOr<std::vector<Folder>> ReadUnsettledFolders(FileSystem& fs, const std::string& root,
+                                                         std::string_view shelf) {
+  ASSIGN_OR_RETURN(const auto paths, PathsOnShelf(fs, root, shelf));
+  std::set<std::string> names;
+  for (const std::string& path : paths) {
+    if (path.find('.', path.rfind('/')) != std::string::npos) names.insert(Named(path).name);
+  }
+  if (names.empty()) return std::vector<Folder>();
+  return ReadFolders(fs, OursAmong(paths, shelf),
+                     [&](const Folder& folder) { return names.count(folder.name) != 0; });
 }
 
 std::vector<Copy> FindCopies(FileSystem& fs, const std::vector<Folder>& folders) {
@@ -196,14 +219,34 @@ std::vector<Copy> FindCopies(FileSystem& fs, const std::vector<Folder>& folders)
 }
 
 absl::StatusOr<std::vector<Copy>> Survey(FileSystem& fs, const std::string& root,
-                                         std::string_view shelf) {
+                                         std::string_view shelf,
+                                         const std::function<bool(const Folder&)>& skip) {
   constexpr int kMaxTries = 20;
-  ASSIGN_OR_RETURN(auto paths, FolderPaths(fs, root, shelf));
+  const auto wanted = [&](const Folder& folder) { return skip == nullptr || !skip(folder); };
+  ASSIGN_OR_RETURN(auto paths, PathsOnShelf(fs, root, shelf));
   for (int tries = 1;; ++tries) {
-    std::vector<Copy> copies = FindCopies(fs, ReadFolders(fs, paths));
-    ASSIGN_OR_RETURN(auto paths_now, FolderPaths(fs, root, shelf));
+    std::vector<Copy> copies = FindCopies(fs, ReadFolders(fs, OursAmong(paths, shelf), wanted));
+    ASSIGN_OR_RETURN(auto paths_now, PathsOnShelf(fs, root, shelf));
     if (paths_now == paths || tries == kMaxTries) return copies;
     paths = std::move(paths_now);
+  }
+}
+
+std::optional<Copy> NewestCopy(FileSystem& fs, const std::vector<Folder>& named,
+                               const pb::History& history) {
+  for (const Folder* tried = nullptr;;) {
+    const Folder* next = nullptr;
+    for (const Folder& folder : named) {
+      if (tried != nullptr && !Newer(*tried->id, *folder.id)) continue;
+      if (next == nullptr || Newer(*folder.id, *next->id)) next = &folder;
+    }
+    if (next == nullptr) return std::nullopt;
+    tried = next;
+    if (IsAbandoned(history, *next->id)) continue;
+    const auto is_its = [&](const Folder& folder) { return folder.name == next->name; };
+    for (Copy& copy : FindCopies(fs, ReadFolders(fs, named, is_its))) {
+      if (copy.whole() && Counts(copy, history)) return std::move(copy);
+    }
   }
 }
 
@@ -221,8 +264,7 @@ absl::Status CheckOwnership(const std::vector<Copy>& copies, const pb::History& 
     return ExitError(kExitBadCheckpoint,
                      absl::StrCat(copy.folder.path, " belongs to run ", Quoted(run_id),
                                   ", but this is run ", Quoted(history.run_id()),
-                                  ". Give each run its own directory and its own mirror, or set "
-                                  "both runs aside with --fresh."));
+                                  ". Give each run its own directory and its own mirror."));
   }
   return absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 // rename, made twins, or delivered only some of the files.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -19,7 +20,8 @@ struct Folder {
   enum Stage { kPublished, kPartial, kTrash };
 
   std::string path;
-  std::string name;  // Without twin mark and ending.
+  std::string name;               // Without twin mark and ending.
+  std::optional<pb::StateId> id;  // As a checkpoint's name gives it.
   Stage stage = kPublished;
   bool is_link = false;
   std::vector<std::string> manifests;  // Paths, with those of twins.
@@ -31,9 +33,13 @@ struct Folder {
 
 Folder ReadFolder(FileSystem& fs, const std::string& path);
 
-// Every folder of ours on a shelf of `root`.
-absl::StatusOr<std::vector<Folder>> ListFolders(FileSystem& fs, const std::string& root,
+// Every folder of ours on a shelf of `root`, by its name alone.
+absl::StatusOr<std::vector<Folder>> NameFolders(FileSystem& fs, const std::string& root,
                                                 std::string_view shelf);
+
+// Those that were not published or were being removed, and all others of their names.
+absl::StatusOr<std::vector<Folder>> ReadUnsettledFolders(FileSystem& fs, const std::string& root,
+                                                         std::string_view shelf);
 
 // A checkpoint or frozen set, or what is left of one. An unpublished folder counts once it has a
 // manifest, since that is written last.
@@ -53,9 +59,19 @@ struct Copy {
 // The copies in these folders: newest first, and for each state the most trusted first.
 std::vector<Copy> FindCopies(FileSystem& fs, const std::vector<Folder>& folders);
 
-// ListFolders and FindCopies, repeated if a save or a removal got in between.
+// The copies on a shelf, but for the folders that `skip` picks by name. Repeated if a save or a
+// removal got in between.
 absl::StatusOr<std::vector<Copy>> Survey(FileSystem& fs, const std::string& root,
-                                         std::string_view shelf);
+                                         std::string_view shelf,
+                                         const std::function<bool(const Folder&)>& skip = nullptr);
+
+// The newest whole checkpoint that counts, among `named`. Reads no older one.
+std::optional<Copy> NewestCopy(FileSystem& fs, const std::vector<Folder>& named,
+                               const pb::History& history);
+
+inline bool LeftEarly(const Copy& copy) {
+  return copy.summary && copy.summary->state().left_early();
+}
 
 // Whether a checkpoint is neither abandoned nor of a run that was set aside.
 bool Counts(const Copy& copy, const pb::History& history);

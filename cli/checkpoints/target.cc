@@ -1,5 +1,6 @@
 #include "cli/checkpoints/target.h"
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "base/exit_code.h"
 #include "base/message.h"
@@ -7,6 +8,8 @@
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/history.h"
+#include "checkpoint/store/lineage.h"
+#include "checkpoint/store/mirror_folder.h"
 #include "checkpoint/store/survey.h"
 
 namespace relight {
@@ -18,9 +21,23 @@ std::string Above(const std::string& dir) {
   return name == "." || name == ".." ? ParentOf(RealFileSystem().Resolve(dir)) : ParentOf(dir);
 }
 
+// A full disk sends the newest checkpoints to the mirror alone.
+void AddNewerFromMirror(FileSystem& fs, const std::string& dir, const pb::History& history,
+                        std::vector<Candidate>& candidates) {
+  const std::string mirror = RecordedMirror(fs, dir);
+  if (mirror.empty()) return;
+  const absl::StatusOr<Listing> there = Store(fs, mirror).List(history);
+  if (!there.ok()) return;
+  const auto end = absl::c_find_if(there->candidates, [&](const Candidate& one) {
+    return !candidates.empty() && !Newer(one.id, candidates.front().id);
+  });
+  candidates.insert(candidates.begin(), there->candidates.begin(), end);
+}
+
 absl::StatusOr<Target> RunTarget(FileSystem& fs, const std::string& dir) {
   ASSIGN_OR_RETURN(const pb::History history, ReadHistory(fs, dir, ""));
   ASSIGN_OR_RETURN(Listing listing, Store(fs, dir).List(history));
+  AddNewerFromMirror(fs, dir, history, listing.candidates);
   if (listing.candidates.empty()) {
     return ExitError(kExitBadCheckpoint, absl::StrCat(dir, " holds no checkpoint of Relight's."));
   }

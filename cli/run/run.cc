@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "base/advice.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "cli/command.h"
@@ -30,6 +31,11 @@ int Run(Invocation& invocation) {
   if (error) {
     Say("cannot find the working directory: ", error.message());
     return kExitEnvironment;
+  }
+  if (invocation.uses_library) {
+    unsetenv(kTakesFlagsVariable);
+  } else {
+    setenv(kTakesFlagsVariable, "1", 1);
   }
   std::vector<std::string> warnings;
   invocation.settings.environment = SettingsFromEnvironment(environ, warnings);

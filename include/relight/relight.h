@@ -63,10 +63,20 @@ typedef struct relight_run_options {
   void* minimum_user;
   int32_t rank;
   int32_t ranks;
+  /* For an interpreter: a text that changes with the program, and the program's arguments. If
+   * `program` is NULL, the executable and the process's own arguments count. */
+  const char* program;
+  const char* const* arguments;
+  size_t argument_count;
 } relight_run_options;
 
 int relight_run_open(const relight_run_options* options, relight_run** run);
+/* If a loop with no total was never finished, this saves the state of its last relight_step_done,
+ * provided that the tracked memory is still there. */
 void relight_run_close(relight_run* run);
+
+/* Nonzero if the user has allowed the run to go on under changed settings. */
+int relight_allows_changes(const relight_run* run);
 
 /* Names another stream that writes tracked state. Snapshots wait for it, and it for them. */
 int relight_add_stream(relight_run* run, void* stream);
@@ -156,8 +166,12 @@ int relight_restore(relight_run* run, int64_t total_steps, int64_t* step, int* m
 int relight_step_done(relight_run* run, int64_t* step, int* more);
 
 /* Ends the run here and saves its final state. `mid_step` is nonzero if the current step has
- * begun, as after a `break`; it then counts as done. */
+ * begun; it then counts as done. */
 int relight_finish(relight_run* run, int mid_step);
+
+/* For a caller that cannot tell a `break` from an error: the innermost loop was left. If that is
+ * the outermost, the state is saved to be read, and the newest whole one to be resumed from. */
+int relight_leave_loop(relight_run* run, int mid_step);
 
 /* Epoch loops, in place of relight_restore and relight_step_done. Each call gives the next epoch
  * or batch; the first relight_next_epoch restores. A batch is a step. relight_leave_batches ends an

@@ -285,16 +285,19 @@ class Run {
     Check(relight_on_skip(run_, CallHook, &hooks_.emplace_back(Hook{this, std::move(hook)})));
   }
 
-  // The steps that are left of 0 to total - 1. `break` and `return` finish the run.
+  // The steps that are left of 0 to total - 1. After a `break` or a `return`, the next command
+  // goes on from a whole step before it.
   internal::Loop Steps(int64_t total) {
     auto advance = [this, total, first = true](int64_t& step) mutable {
       int more = 0;
       Check(std::exchange(first, false) ? relight_restore(run_, total, &step, &more)
                                         : relight_step_done(run_, &step, &more));
+      if (total == 0 && step > 0)
+        throw Error(65, "the loop has no steps, but its run has done some");
       if (total == 0) Check(relight_finish(run_, 0));  // To the C ABI, 0 is "unknown".
       return more != 0 && total != 0;
     };
-    return {advance, [this] { return relight_finish(run_, 1); }};
+    return {advance, Leaving()};
   }
 
   // for (int64_t epoch : run.Epochs(10)) {
@@ -303,17 +306,15 @@ class Run {
   //   Validate();
   // }
   // The code around the inner loop takes effect on tracked state exactly once an epoch.
-  internal::Loop Epochs(int64_t total) {
-    return {Advancing(relight_next_epoch, total), [this] { return relight_finish(run_, 0); }};
-  }
+  internal::Loop Epochs(int64_t total) { return {Advancing(relight_next_epoch, total), Leaving()}; }
   internal::Loop Batches(int64_t total) {
-    return {Advancing(relight_next_batch, total), [this] { return relight_leave_batches(run_); },
+    return {Advancing(relight_next_batch, total), Leaving(),
             [this] { relight_abandon_batches(run_); }};
   }
 
   // For a trainer that owns its loop. Both give the step to do next.
   //   for (int64_t step = run.Restore(total); step < total; step = run.StepDone()) TrainStep(step);
-  // Without `total`, or to stop early, call Finish after the last StepDone.
+  // Finish, after the last StepDone, marks the run as finished before its total or without one.
   int64_t Restore(int64_t total = 0) {
     int64_t step = 0;
     int more = 0;
@@ -328,8 +329,9 @@ class Run {
     finished_ = more == 0;
     return step;
   }
-  void Finish() {
-    Check(relight_finish(run_, 0));
+  // With `mid_step`, as before a `break` at the end of a step, the step under way counts as done.
+  void Finish(bool mid_step = false) {
+    Check(relight_finish(run_, mid_step));
     finished_ = true;
   }
   // Whether such a loop has nothing left to do.
@@ -385,7 +387,10 @@ class Run {
                                         minimum_ ? CallMinimum : nullptr,
                                         this,
                                         options.rank,
-                                        options.ranks};
+                                        options.ranks,
+                                        nullptr,
+                                        nullptr,
+                                        0};
     internal::ExitPlainlyOnUncaughtError();
     Check(relight_run_open(&c_options, &run_));
   }
@@ -421,6 +426,10 @@ class Run {
   static int CallHook(void* user, int64_t step) {
     auto& hook = *static_cast<Hook*>(user);
     return hook.run->Guarded([&] { hook.call(step); });
+  }
+
+  std::function<int()> Leaving() {
+    return [this] { return relight_leave_loop(run_, 1); };
   }
 
   internal::Loop::Advance Advancing(int (*next)(relight_run*, int64_t, int64_t*, int*),

@@ -51,6 +51,9 @@ class RunOptions(ctypes.Structure):
         ("minimum_user", c_void_p),
         ("rank", c_int32),
         ("ranks", c_int32),
+        ("program", c_char_p),
+        ("arguments", POINTER(c_char_p)),
+        ("argument_count", c_size_t),
     )
 
 
@@ -94,6 +97,8 @@ _SIGNATURES = {
     "restore": (c_int, _RUN, c_int64, c_void_p, c_void_p),
     "step_done": (c_int, _RUN, c_void_p, c_void_p),
     "finish": (c_int, _RUN, c_int),
+    "leave_loop": (c_int, _RUN, c_int),
+    "allows_changes": (c_int, _RUN),
     "next_epoch": (c_int, _RUN, c_int64, c_void_p, c_void_p),
     "next_batch": (c_int, _RUN, c_int64, c_void_p, c_void_p),
     "leave_batches": (c_int, _RUN),

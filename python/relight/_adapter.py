@@ -50,8 +50,12 @@ class Plan:
         _used.add(key)
         return True
 
-    def open(self) -> Run:
-        return Run(self._dir, options=self._options, fingerprint=self._fingerprint, **self._tracked)
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Run]:
+        options, fingerprint = self._options, self._fingerprint
+        with Run(self._dir, options=options, fingerprint=fingerprint, **self._tracked) as run:
+            yield run
+            run.finish()  # The framework's own loop has ended, and no error was caught around it.
 
 
 @contextlib.contextmanager

@@ -65,6 +65,13 @@ def say(message: str) -> None:
     print(f"relight: {message}", file=sys.stderr)
 
 
+def advice(option: str, value: str = "") -> str:
+    """An option as this user can type it: a flag under `relight run`, and otherwise a variable."""
+    if "_RELIGHT_TAKES_FLAGS" in os.environ:
+        return f"--{option} {value}".rstrip()
+    return f"RELIGHT_{option.upper().replace('-', '_')}={value or 1}"
+
+
 def flush() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):

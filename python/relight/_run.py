@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from . import _abi, _batches, _generators, _handlers, _process, _tree
+from . import _abi, _batches, _generators, _handlers, _process, _program, _tree
 from ._entries import Entries
 from ._notebook.colab import warn_unless_mirrored
 from ._position import Position
@@ -76,6 +76,9 @@ def _open(
     given = _abi.RunOptions(ctypes.sizeof(_abi.RunOptions), dir, stream, 0, fingerprint.encode())
     given.settings = (ctypes.c_char_p * len(settings))(*settings)
     given.setting_count = len(settings)
+    program, arguments = _program.identity()
+    given.program, given.argument_count = program.encode(), len(arguments)
+    given.arguments = (ctypes.c_char_p * len(arguments))(*map(os.fsencode, arguments))
     if ranks is not None:
         given.minimum, given.rank, given.ranks = ranks.minimum, ranks.rank, ranks.size
     handle = ctypes.c_void_p()
@@ -157,7 +160,9 @@ class Run:
                 if self._ranks is not None and isinstance(error, Exception):
                     self._ranks.show(error)
             elif self._loop is not None and self._handle and os.getpid() == self._pid:
-                self.finish(mid_step=self._loop == "steps")
+                # If the loop is still open, it was left by a `break` or by an error that was caught.
+                self._forget_batches()
+                self._end(self._library.relight_leave_loop, mid_step=self._loop != "own")
         finally:
             self.close()
 
@@ -266,7 +271,7 @@ class Run:
             if self._finished:
                 return
             self._check(step_done(handle, index, more))
-        self._finished = True
+        self.finish()  # With no total, only this can refuse a finished run to a changed program.
 
     def epochs(self, total: int | None = None) -> Iterator[int]:
         """Restores, and yields the epochs that are left. Without `batches`, each is a step."""
@@ -314,9 +319,7 @@ class Run:
 
     def finish(self, *, mid_step: bool = False) -> None:
         """Ends the run here and saves its final state. With `mid_step`, this step counts."""
-        self._position.end_epoch()
-        self._finished = self._loop is not None
-        self._check(self._library.relight_finish(self._handle, mid_step))
+        self._end(self._library.relight_finish, mid_step)
 
     # Within a step
 
@@ -335,6 +338,15 @@ class Run:
         self._overlaps = True
 
     # The rest serves the above.
+
+    @property
+    def _allows_changes(self) -> bool:
+        return bool(self._library.relight_allows_changes(self._handle))
+
+    def _end(self, end: Callable[..., int], mid_step: bool) -> None:
+        self._position.end_epoch()
+        self._finished = self._loop is not None
+        self._check(end(self._handle, mid_step))
 
     def _check(self, code: int) -> None:
         if code:

@@ -27,7 +27,8 @@ struct Wordings {
   // Relight would not resume.
   const RE2 bad_state{
       "has checkpoints, but none that verifies|has no checkpoint of step|belongs to run |"
-      "load what matches with --allow-partial|has format version|could not be read again|"
+      "load what matches with |has format version|could not be read again|"
+      "has already ended, at step|but the loop is asked for only|belongs to the run in |"
       "the load function of .* refused|the saved state stands in inner loop|"
       "It said which checkpoints were abandoned|no copy in .* is whole",
       PatternOptions()};

@@ -151,16 +151,19 @@ absl::Status ApplyLayer(const Settings& settings, Spelling spell, pb::Options& o
 
 absl::Status CheckTogether(const pb::Options& options) {
   if (options.fresh() && options.has_resume_step()) {
-    return Invalid("--fresh starts over and --resume-step resumes. Give only one of them.");
+    return Invalid(OptionAdvice("fresh"), " starts over and ", OptionAdvice("resume-step", "STEP"),
+                   " resumes. Give only one of them.");
   }
   if (options.fresh() && options.diagnose()) {
-    return Invalid("--fresh would set aside the state that --diagnose starts from. Leave it out.");
+    return Invalid(OptionAdvice("fresh"), " would set aside the state that ",
+                   OptionAdvice("diagnose"), " starts from. Leave it out.");
   }
   if (absl::StrContains(options.resume_args(), "{latest}") && options.checkpoints().empty()) {
     return Invalid("--resume-args uses {latest}, so --checkpoints must name the files.");
   }
   if (!options.mirror().empty() && options.mirror() == options.dir()) {
-    return Invalid("--mirror and --dir are both ", options.dir(), ". Mirror to another folder.");
+    return Invalid("the mirror and the run directory are both ", options.dir(),
+                   ". Mirror to another folder.");
   }
   return absl::OkStatus();
 }
@@ -185,11 +188,6 @@ absl::StatusOr<pb::Options> Merge(const SettingLayers& layers, const std::string
 }
 
 }  // namespace
-
-std::string VariableName(std::string_view option) {
-  return absl::StrCat(kVariablePrefix,
-                      absl::AsciiStrToUpper(absl::StrReplaceAll(option, {{"-", "_"}})));
-}
 
 Settings SettingsFromEnvironment(const char* const* environment,
                                  std::vector<std::string>& warnings) {

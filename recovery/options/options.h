@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "base/advice.h"
 #include "proto/options.pb.h"
 
 namespace relight {
@@ -25,9 +26,6 @@ struct OptionSpec {
 };
 
 absl::Span<const OptionSpec> OptionTable();
-
-// "RELIGHT_KEEP_LAST" for "keep-last".
-std::string VariableName(std::string_view option);
 
 // The options that `environment` sets; an empty variable sets nothing. Adds a line to `warnings`
 // for each RELIGHT_ variable that looks like a mistyped option.

@@ -1,6 +1,7 @@
 #include "recovery/supervisor/account.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/advice.h"
 #include "recovery/classify/kinds.h"
 #include "recovery/status/words.h"
 
@@ -41,7 +42,8 @@ std::string DescribeRestore(const pb::Event::Restored& restored) {
   }
   if (restored.finished() && !restored.has_recovery_ms()) {
     return absl::StrCat(text, "this run has already finished, at step ", restored.id().step(),
-                        ". Ask for more steps to continue it, or --fresh to start over.");
+                        ". Ask for more steps to continue it, or use ", OptionAdvice("fresh"),
+                        " to start over.");
   }
   if (restored.tier() != pb::NO_TIER) {
     absl::StrAppend(&text, "resumed at step ", restored.id().step(), " from ",
@@ -67,7 +69,7 @@ std::string DescribeRetry(const Decision& decision, const pb::Fault& fault) {
       return fault.kind() == pb::DEVICE_ASSERT ? "a restart would fail the same way"
                                                : "still no progress";
     case Decision::kSkipStep:
-      return absl::StrCat("skipping step ", fault.step(), ", as --skip-budget allows");
+      return absl::StrCat("skipping step ", fault.step(), ", as the skip budget allows");
     default:
       return absl::StrCat("restarting", when);
   }
@@ -83,7 +85,7 @@ std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
     case Decision::kOutOfRestarts:
       return absl::StrCat("giving up after ", decision.state.restarts,
                           decision.state.restarts == 1 ? " restart" : " restarts",
-                          ", the most that --max-restarts allows");
+                          ", the most that ", OptionAdvice("max-restarts", "N"), " allows");
     case Decision::kGiveUp:
       return absl::StrCat("giving up: ", attempts_without_progress, " attempts in a row failed",
                           fault.step() >= 0

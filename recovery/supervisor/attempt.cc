@@ -115,6 +115,8 @@ void Attempt::PassStopOn() {
 
   if (parts_.uses_library) {
     for (const auto& line : worker_.lines()) line->board().stop_signal = stop.signal();
+    // A scheduler may kill before the step ends, whatever the grace period is.
+    parts_.library.SaveWhileHeldUp();
     // The rest of the grace period is for writing the checkpoint.
     const absl::Duration saving = std::clamp(2 * parts_.library.saver().last_duration(),
                                              stop.grace() / 2, stop.grace() * 0.9);

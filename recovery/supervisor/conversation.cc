@@ -39,7 +39,8 @@ void Conversation::Serve(Worker& worker) {
       Line& line = *worker.lines()[i];
       while (std::optional<Line::Message> message = line.NextMessage()) {
         const absl::Status status = Answer(worker, line, *message);
-        if (!status.ok() && !around_.stop.requested()) Deny(line, status);
+        // Only a worker with a plan is left alive to hear it after a stop.
+        if (!status.ok() && (!around_.stop.requested() || line.talk().has_plan)) Deny(line, status);
         served = true;
       }
     }
@@ -56,8 +57,8 @@ absl::Status Conversation::Answer(Worker& worker, Line& line, Line::Message& mes
       return Open(worker, line, body.open());
     case Body::kResume:
       return Resume(worker, line, body.resume());
-    case Body::kStartLineage:
-      return StartLineage(line, body.start_lineage());
+    case Body::kBegin:
+      return Begin(line, body.begin());
     case Body::kReadHistory:
       if (!talk.has_plan) return OutOfTurn();
       RETURN_IF_ERROR(run_.ReloadHistory());
@@ -134,7 +135,7 @@ absl::Status Conversation::Resume(const Worker& worker, Line& line, const Body::
                        "of one job, each must give Relight its collective.");
     }
   }
-  RETURN_IF_ERROR(run_.Settle());
+  RETURN_IF_ERROR(run_.Settle(resume.origin(), resume.rank()));
   if (worker.Trainers().empty()) library_.saver().CommitParts();
   line.talk().rank = resume.rank();
   line.talk().ranks = ranks;
@@ -147,12 +148,9 @@ absl::Status Conversation::Resume(const Worker& worker, Line& line, const Body::
   return absl::OkStatus();
 }
 
-absl::Status Conversation::StartLineage(Line& line, const Body::StartLineage& start) {
-  if (!line.talk().has_plan || start.step() < 0 || run_.machine() != 0) return OutOfTurn();
-  pb::Fork fork;
-  fork.set_step(start.step());
-  fork.set_reason(start.reason());
-  RETURN_IF_ERROR(library_.StartLineage(fork));
+absl::Status Conversation::Begin(Line& line, const Body::Begin& begin) {
+  if (!line.talk().has_plan || begin.fork().step() < 0 || run_.machine() != 0) return OutOfTurn();
+  RETURN_IF_ERROR(begin.has_fork() ? library_.StartLineage(begin.fork()) : run_.Begin());
   SendHistory(line);
   return absl::OkStatus();
 }
@@ -183,6 +181,8 @@ void Conversation::TakeNote(const Worker& worker, Line& line, Line::Message& mes
     case Body::kDropSlot:
       return library_.slots().Drop(body.drop_slot());
     case Body::kSave:
+      if (body.save().has_written() && talk.ranks == 1)
+        library_.saver().NoteOnDisk(body.save().written());
       if (talk.awaited_saves.insert(body.save().slot()).second || body.save().slot() == 0) {
         library_.saver().Save(body.save().slot());
       }
@@ -190,7 +190,7 @@ void Conversation::TakeNote(const Worker& worker, Line& line, Line::Message& mes
     case Body::kFinished:
       talk.finished = true;
       if (absl::c_all_of(worker.Trainers(), [](Line* one) { return one->talk().finished; })) {
-        library_.NoteFinished();
+        library_.NoteFinished(body.finished());
       }
       return;
     case Body::kStandbyRoom:

@@ -17,7 +17,7 @@ class Conversation {
   absl::Status Greet(const Worker& worker, Line& line, const pb::FromWorker::Hello& hello);
   absl::Status Open(const Worker& worker, Line& line, const pb::FromWorker::Open& open);
   absl::Status Resume(const Worker& worker, Line& line, const pb::FromWorker::Resume& resume);
-  absl::Status StartLineage(Line& line, const pb::FromWorker::StartLineage& start);
+  absl::Status Begin(Line& line, const pb::FromWorker::Begin& begin);
   void SendHistory(const Line& line);
   void TakeNote(const Worker& worker, Line& line, Line::Message& message);
   void RecordMeasurement(const pb::FromWorker& body);

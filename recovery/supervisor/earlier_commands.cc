@@ -1,12 +1,18 @@
 #include "recovery/supervisor/earlier_commands.h"
 
+#include "base/exit_code.h"
 #include "recovery/journal/journal.h"
 
 namespace relight {
 
 EarlierCommands EarlierCommands::Read(const std::string& dir) {
   EarlierCommands earlier;
+  std::optional<pb::Event::Started> accepted;
   ReadJournal(dir, [&](const pb::Event& event) {
+    if (event.has_started()) accepted = earlier.last;
+    if (event.has_saved() || event.has_progress()) accepted = earlier.last;
+    if (event.ended().exit_code() == kExitBadCheckpoint) earlier.last = accepted;
+    earlier.ended_well |= event.ended().state() == pb::Event::Ended::FINISHED;
     if (event.restored().has_job_id()) earlier.deserted_job = event.restored().job_id();
     if (event.has_failed() || event.has_ended()) earlier.deserted_job.reset();
     if (event.has_started()) {
@@ -20,11 +26,14 @@ EarlierCommands EarlierCommands::Read(const std::string& dir) {
     } else if (event.has_restored()) {
       earlier.fresh |= event.restored().fresh();
       if (event.restored().has_resume_step()) earlier.resume_step = event.restored().resume_step();
+    } else if (event.has_went_back()) {
+      earlier.resume_step = event.went_back().step();
     } else if (event.has_ended() && event.ended().state() != pb::Event::Ended::STOPPED) {
       earlier.fresh = false;
       earlier.resume_step.reset();
     } else if (event.has_saved() && event.saved().has_id()) {
-      earlier.saved_step = event.saved().id().step();
+      earlier.saved = event.saved().id();
+      earlier.ended_well = false;
     } else if (event.has_injected()) {
       earlier.fired_injections.insert(KeyOf(event.injected()));
     }

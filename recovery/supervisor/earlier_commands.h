@@ -22,8 +22,9 @@ InjectionKey KeyOf(const Injection& injection) {
 struct EarlierCommands {
   static EarlierCommands Read(const std::string& dir);
 
-  std::optional<pb::Event::Started> last;
-  std::optional<int64_t> saved_step;
+  std::optional<pb::Event::Started> last;  // That was not refused.
+  std::optional<pb::StateId> saved;
+  bool ended_well = false;  // With exit 0, and nothing was saved since.
   std::multiset<InjectionKey> fired_injections;
 
   // What the last one had carried out when it was stopped or killed.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
+#include "base/advice.h"
 #include "base/exit_code.h"
 #include "proto/json.h"
 #include "recovery/status/summary.h"
@@ -35,13 +36,25 @@ void Land(Parts& parts, Ending& ending) {
     ending = Ending::Failed(landed);
   } else if (ending.state == Ended::STOPPED && stop.requested() && saver.on_disk()) {
     absl::StrAppend(&ending.message, " with step ", saver.on_disk()->step(),
-                    stop.cause() == kStopAtStep
-                        ? " saved. To continue the run, repeat the command without that option."
+                    stop.cause() == StopAtStepCause(parts.run.options())
+                        ? " saved. To continue the run, repeat the command without that setting."
                         : " saved. The same command continues the run.");
   } else if (ending.state == Ended::GAVE_UP && saver.on_disk()) {
     absl::StrAppend(&ending.message, "\nstep ", saver.on_disk()->step(), " is saved in ",
                     parts.run.options().dir());
   }
+}
+
+// For a command that has exited 0. Says whether it has a result of its own.
+bool RecordEnd(Parts& parts, Ending& ending) {
+  const std::optional<pb::FromWorker::Finished>& finished = parts.library.finished();
+  if (!finished) return false;
+  if (finished->left_early()) {
+    ending.message =
+        "the loop was left early, so the same command goes on from a whole step before that";
+  }
+  if (finished->has_id()) parts.run.NoteEnded(finished->id());
+  return finished->has_id();
 }
 
 void Summarize(Parts& parts, const Ended& ended) {
@@ -52,6 +65,10 @@ void Summarize(Parts& parts, const Ended& ended) {
 }
 
 }  // namespace
+
+std::string StopAtStepCause(const pb::Options& options) {
+  return OptionAdvice("stop-at-step", absl::StrCat(options.stop_at_step()));
+}
 
 Ending Ending::Stopped(const StopRequest& stop) {
   return {Ended::STOPPED, stop.exit_code(),
@@ -68,6 +85,7 @@ int Conclude(Parts& parts, Ending ending) {
   parts.crew.Clear();
   const bool ours = parts.run.ownership().ok();
   if (ours) Land(parts, ending);
+  const bool record_is_new = ours && ending.state == Ended::FINISHED && RecordEnd(parts, ending);
   // The doctor should see the GPU without our snapshots in it.
   parts.library.slots().DropTier(pb::DEVICE);
   parts.library.slots().DropTier(pb::HOST);
@@ -80,12 +98,15 @@ int Conclude(Parts& parts, Ending ending) {
   Ended& ended = *event.mutable_ended();
   if (ours) {
     if (!around.stop.at_once() && worker != nullptr) {
-      parts.mirrorer.Finish(parts.uses_library, TimeForChores(around.stop));
+      const absl::Status mirrored =
+          parts.mirrorer.Finish(parts.uses_library, record_is_new, TimeForChores(around.stop));
+      if (ending.state == Ended::FINISHED && !mirrored.ok()) ending = Ending::Failed(mirrored);
     }
     ended.set_state(ending.state);
     ended.set_exit_code(ending.exit_code);
     if (const auto saved = parts.library.saver().on_disk()) ended.set_step(saved->step());
     ended.set_message(ValidUtf8(ending.message));
+    parts.run.AttachJournal();
     parts.recorder.Record(event);
   }
   if (ending.call_doctor) parts.examiner.ShowDoctorsFindings();

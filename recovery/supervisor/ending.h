@@ -10,7 +10,8 @@
 
 namespace relight {
 
-inline constexpr std::string_view kStopAtStep = "--stop-at-step";  // As the cause of a stop.
+// The cause of a stop at the step that the user chose.
+std::string StopAtStepCause(const pb::Options& options);
 
 struct Ending {
   static Ending Finished() { return {pb::Event::Ended::FINISHED, 0}; }

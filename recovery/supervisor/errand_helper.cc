@@ -8,9 +8,11 @@
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/history.h"
+#include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror.h"
 #include "checkpoint/store/parts.h"
-#include "checkpoint/store/store.h"
+#include "checkpoint/store/run_record.h"
+#include "checkpoint/store/survey.h"
 #include "proto/errand/errand.pb.h"
 #include "recovery/diagnosis/diagnosis.h"
 #include "recovery/process/helper.h"
@@ -21,7 +23,7 @@
 namespace relight {
 namespace {
 
-constexpr int kMaxKeptSteps = 2000;  // With --keep-every, the list would outgrow a message.
+constexpr int kMaxKeptSteps = 100;  // With --keep-every, each event would be longer than the last.
 
 absl::StatusOr<ScriptMirrorOptions> ScriptMirrorFor(const pb::Options& options) {
   ScriptMirrorOptions mirror;
@@ -33,11 +35,14 @@ absl::StatusOr<ScriptMirrorOptions> ScriptMirrorFor(const pb::Options& options) 
 }
 
 void ListKeptSteps(const pb::SaveJob& job, pb::ErrandReply& reply) {
-  const auto listing = Store(RealFileSystem(), job.options().dir()).List(job.history());
-  if (!listing.ok()) return;
+  const auto named = NameFolders(RealFileSystem(), job.options().dir(), kCheckpointShelf);
+  if (!named.ok()) return;
   std::set<int64_t> steps;
-  for (const Candidate& candidate : listing->candidates) {
-    if (candidate.problem.ok() && steps.size() < kMaxKeptSteps) steps.insert(candidate.id.step());
+  for (const Folder& folder : *named) {
+    if (folder.stage == Folder::kPublished && !IsAbandoned(job.history(), *folder.id)) {
+      steps.insert(steps.end(), folder.id->step());
+    }
+    if (steps.size() > kMaxKeptSteps) steps.erase(steps.begin());
   }
   reply.mutable_kept_steps()->Add(steps.begin(), steps.end());
 }
@@ -55,28 +60,40 @@ absl::Status PrepareToFollow(const pb::ErrandRequest::Prepare& request,
   return absl::OkStatus();
 }
 
+// Names a run that has no name, but joins none that exists.
+absl::Status FindHistory(const pb::Options& options, pb::History& history) {
+  ASSIGN_OR_RETURN(history, ReadHistory(RealFileSystem(), options.dir(), options.mirror()));
+  if (!history.run_id().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(history, LoadHistory(RealFileSystem(), options.dir(), options.mirror()));
+  return absl::OkStatus();
+}
+
 absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply& reply) {
   FileSystem& fs = RealFileSystem();
   const pb::Options& options = request.options();
   pb::ErrandReply::Prepared& prepared = *reply.mutable_prepared();
   if (request.read_only()) return PrepareToFollow(request, prepared);
   if (options.fresh()) {
-    ASSIGN_OR_RETURN(*prepared.mutable_set_aside(), SetAside(fs, options.dir(), options.mirror()));
-    if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
-    if (!options.checkpoints().empty()) {
-      RETURN_IF_ERROR(DisownScriptCheckpoints(options.checkpoints(), options.dir()));
-    }
+    ASSIGN_OR_RETURN(const bool any, HasCheckpoints(fs, options.dir(), options.mirror()));
+    prepared.set_has_checkpoints(any);
+    return request.has_command() ? Admit(fs, options, request.command()).status()
+                                 : absl::OkStatus();
   }
   ASSIGN_OR_RETURN(const bool has_state, HasState(fs, options.dir(), options.mirror()));
   prepared.set_has_state(has_state);
-  if (!request.load_history()) return absl::OkStatus();
+  if (!request.has_command()) {
+    return request.load_history() ? FindHistory(options, *prepared.mutable_history())
+                                  : absl::OkStatus();
+  }
 
-  ASSIGN_OR_RETURN(*prepared.mutable_history(), LoadHistory(fs, options.dir(), options.mirror()));
+  ASSIGN_OR_RETURN(Admitted admitted, Admit(fs, options, request.command()));
+  *prepared.mutable_history() = std::move(admitted.history);
+  *prepared.mutable_earlier() = std::move(admitted.earlier);
   // The last committer may have died with every rank's part written.
   if (const auto left = CommitParts(fs, options.dir(), prepared.history()); !left.ok()) {
     reply.add_notes(absl::StrCat("cannot commit an earlier save: ", left.status().message()));
   }
-  if (options.checkpoints().empty() || options.mirror().empty() || options.fresh()) {
+  if (options.checkpoints().empty() || options.mirror().empty()) {
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(const ScriptMirrorOptions mirror, ScriptMirrorFor(options));
@@ -88,10 +105,28 @@ absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply&
   return absl::OkStatus();
 }
 
+absl::Status StartOver(const pb::ErrandRequest::StartOver& request,
+                       pb::ErrandReply::Prepared& prepared) {
+  FileSystem& fs = RealFileSystem();
+  const pb::Options& options = request.options();
+  ASSIGN_OR_RETURN(*prepared.mutable_set_aside(),
+                   SetAside(fs, options.dir(), options.mirror(), request.run_id()));
+  if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
+  if (!options.checkpoints().empty()) {
+    RETURN_IF_ERROR(DisownScriptCheckpoints(options.checkpoints(), options.dir()));
+  }
+  ASSIGN_OR_RETURN(*prepared.mutable_history(), LoadHistory(fs, options.dir(), options.mirror()));
+  return absl::OkStatus();
+}
+
 absl::Status Mirror(const pb::ErrandRequest::Mirror& request, pb::ErrandReply& reply) {
   pb::ErrandReply::Mirrored& mirrored = *reply.mutable_mirrored();
   // For a script too: it checks the mount, and carries the run's name over.
-  const MirrorResult result = MirrorPass(RealFileSystem(), request.options(), request.history());
+  MirrorHints hints{request.thorough(), std::nullopt};
+  if (request.has_saved()) hints.saved = request.saved();
+  const MirrorResult result =
+      MirrorPass(RealFileSystem(), request.options(), request.history(), hints);
+  mirrored.set_has_newest(result.has_newest);
   for (const std::string& warning : result.warnings) reply.add_notes(warning);
   if (result.newest_mirrored) mirrored.set_step(result.newest_mirrored->step());
   mirrored.set_lag_steps(result.lag_steps);
@@ -144,6 +179,8 @@ int ServeErrand(SaveFunction save) {
     ListKeptSteps(request.save(), reply);
   } else if (request.has_prepare()) {
     status = Prepare(request.prepare(), reply);
+  } else if (request.has_start_over()) {
+    status = StartOver(request.start_over(), *reply.mutable_prepared());
   } else if (request.has_mirror()) {
     status = Mirror(request.mirror(), reply);
   } else if (request.has_fetch_earlier()) {

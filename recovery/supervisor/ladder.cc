@@ -186,7 +186,7 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
   if (!parts_.run.ownership().ok()) return Ending::Failed(parts_.run.ownership());
   if (Left(worker, Leaving::STOPPED)) {
     const int signal = talk.leaving->signal();
-    stop.Request(signal, IsStopSignal(signal) ? SignalName(signal) : std::string(kStopAtStep));
+    stop.Request(signal, IsStopSignal(signal) ? SignalName(signal) : StopAtStepCause(parts_.run.options()));
   } else if (worker.exit() && IsStopSignal(worker.exit()->signal) && !talk.fault) {
     stop.Request(worker.exit()->signal, SignalName(worker.exit()->signal));
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "base/advice.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "recovery/supervisor/account.h"
@@ -11,6 +12,8 @@
 namespace relight {
 namespace {
 
+// After a shorter one the worker saves a newer state itself, and one write is enough.
+constexpr absl::Duration kLongStep = absl::Milliseconds(200);
 constexpr absl::Duration kFirstProgressWait = absl::Seconds(1);
 constexpr absl::Duration kLongestProgressWait = absl::Seconds(15);
 
@@ -40,16 +43,23 @@ LibraryRun::LibraryRun(Surroundings& around, const Invocation& invocation, RunDi
       saver_(around, invocation, run, recorder, slots_,
              {[this] { return !FaultIsAhead(); },
               [this](const pb::ToWorker::Saved& saved) { TellSaved(saved); },
-              [this] { mirrorer_.Request(); }}) {}
+              [this] {
+                run_.Begin().IgnoreError();  // Only --fresh can fail, and that came before.
+                mirrorer_.Request(saver_.on_disk());
+              }}) {}
 
 void LibraryRun::BeginAttempt(Worker& worker, const Terms& terms) {
   worker_ = &worker;
   terms_ = terms;
+  finished_.reset();
   if (worker.talk().awaits_plan) SendPlan(worker.Lead());
 }
 
 bool LibraryRun::EndAttempt() {
   next_progress_ = {};
+  next_look_ = {};
+  const auto& leaving = worker_->talk().leaving;
+  nothing_to_resume_ |= leaving && leaving->reason() == pb::FromWorker::Leaving::NEEDS_COLD_START;
   // What a diagnostic rerun does is not kept.
   const bool progressed =
       !terms_.diagnose_until && worker_->StepsDone().value_or(0) > furthest_step_;
@@ -84,6 +94,8 @@ void LibraryRun::SendPlan(Line& line) {
   pb::ToWorker message;
   pb::ToWorker::Plan& plan = *message.mutable_plan();
   *plan.mutable_history() = run_.history();
+  run_.DescribeEarlier(plan);
+  plan.set_restarted(recorded_step_.has_value());
   const std::vector<int> descriptors = slots_.Describe(slots_.Of(talk.rank), *plan.mutable_slots());
   for (pb::Slot& slot : *plan.mutable_slots()) {
     slot.set_being_saved(saver_.IsSaving(slot.id()));
@@ -96,7 +108,8 @@ void LibraryRun::SendPlan(Line& line) {
   if (terms_.diagnose_until) plan.set_diagnose_until(*terms_.diagnose_until);
   plan.set_predecessor_alive(terms_.predecessor_alive);
   if (run_.RepeatsResumeStep() && !std::exchange(resume_step_done_, true)) {
-    around_.console.Say("the last command carried out --resume-step ", options.resume_step(),
+    around_.console.Say("the last command carried out ",
+                        OptionAdvice("resume-step", absl::StrCat(options.resume_step())),
                         " and was interrupted, so this one continues it. To go back again, delete ",
                         run_.home(), "/", kJournalName);
   }
@@ -130,9 +143,13 @@ void LibraryRun::NoteRestored(const Line& line) {
 void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   furthest_step_ = std::max(furthest_step_, restored.id().step());
   saver_.set_state_bytes(restored.state_bytes());
-  if (restored.tier() == pb::DISK || restored.tier() == pb::MIRROR) {
+  if (restored.tier() == pb::DISK || restored.tier() == pb::MIRROR)
     saver_.NoteOnDisk(restored.id());
-    mirrorer_.Request();  // An earlier command may have left it behind.
+  nothing_to_resume_ = false;
+  finished_.reset();
+  if (restored.finished() && (!run_.options().has_resume_step() || resume_step_done_)) {
+    *finished_.emplace().mutable_id() = restored.id();
+    mirrorer_.Request(saver_.on_disk());  // An earlier command may have left it behind.
   }
 
   pb::Event event;
@@ -144,14 +161,14 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   record.set_state_bytes(restored.state_bytes());
   record.set_uses_gpu(restored.uses_gpu());
   if (worker_->SpansMachines()) record.set_job_id(restored.job_id());
-  record.set_fresh(run_.options().fresh());
+  record.set_fresh(run_.options().fresh() && !run_.starts_over());
   if (resume_step_done_) record.set_resume_step(run_.options().resume_step());
-  const std::optional<int64_t> saved_step = run_.earlier().saved_step;
+  const std::optional<pb::StateId>& saved = run_.earlier().saved;
   const bool first_restore = !recorded_step_;
-  if (first_restore && restored.tier() == pb::NO_TIER && saved_step &&
+  if (first_restore && restored.tier() == pb::NO_TIER && saved && !restored.passed_left_early() &&
       !run_.options().has_resume_step()) {
-    around_.console.Say("warning: the journal records a checkpoint of step ", *saved_step, ", but ",
-                        run_.options().dir(), " has none now; starting from step 0");
+    around_.console.Say("warning: the journal records a checkpoint of step ", saved->step(),
+                        ", but ", run_.options().dir(), " has none now; starting from step 0");
   }
   if (const std::optional<int64_t> seen_ns = std::exchange(fault_seen_ns_, std::nullopt)) {
     const int64_t resumed_ns = std::clamp(restored.monotonic_ns(), *seen_ns, MonotonicNanos());
@@ -163,9 +180,31 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   RecordProgressAfter(kFirstProgressWait);
 }
 
-void LibraryRun::NoteFinished() {
+void LibraryRun::NoteFinished(const pb::FromWorker::Finished& finished) {
   terms_.older_than.reset();
+  finished_ = finished;
+  // It got to the same end again, which an earlier command may have left out of the mirror.
+  if (!finished.has_id() && finished.left_early() && !run_.options().has_resume_step())
+    mirrorer_.Request();
   saver_.NoteFinished();
+}
+
+void LibraryRun::SaveWhileHeldUp() {
+  if (worker_ == nullptr || worker_->talk().leaving || worker_->talk().finished) return;
+  Board& board = worker_->board();
+  uint32_t writer = Board::kNobody;
+  if (board.phase != Board::kSaving && Since(board.last_boundary_ns) > kLongStep &&
+      (worker_->HasRanks() || board.disk_writer.compare_exchange_strong(writer, Board::kHelper))) {
+    saver_.SaveNewest();
+    if (!saver_.busy()) LetWorkerWrite();
+    return;
+  }
+  next_look_ = around_.loop.After(kLongStep / 4, [this] { SaveWhileHeldUp(); });
+}
+
+void LibraryRun::LetWorkerWrite() {
+  uint32_t writer = Board::kHelper;
+  worker_->board().disk_writer.compare_exchange_strong(writer, Board::kNobody);
 }
 
 absl::Status LibraryRun::StartLineage(const pb::Fork& fork) {
@@ -174,6 +213,9 @@ absl::Status LibraryRun::StartLineage(const pb::Fork& fork) {
   // The user abandoned the later steps, so doing them again is progress.
   if (run_.options().has_resume_step() && !std::exchange(resume_step_done_, true)) {
     furthest_step_ = fork.step();
+    pb::Event event;
+    event.mutable_went_back()->set_step(run_.options().resume_step());
+    recorder_.RecordDurably(std::move(event)).IgnoreError();
   }
   mirrorer_.Request();
   return absl::OkStatus();
@@ -208,6 +250,7 @@ int LibraryRun::skips_left() const {
 }
 
 bool LibraryRun::has_state() const {
+  if (nothing_to_resume_) return false;
   return run_.had_state() || saver_.on_disk() || !slots_.Committed(run_.history()).empty();
 }
 
@@ -230,6 +273,7 @@ void LibraryRun::RecordProgressAfter(absl::Duration wait) {
 
 void LibraryRun::TellSaved(const pb::ToWorker::Saved& saved) {
   if (worker_ == nullptr) return;
+  if (!saver_.busy()) LetWorkerWrite();
   pb::ToWorker message;
   *message.mutable_saved() = saved;
   for (Line* line : worker_->Trainers()) {

@@ -33,7 +33,9 @@ class LibraryRun {
 
   void SendPlan(Line& line);
   void NoteRestored(const Line& line);
-  void NoteFinished();
+  void NoteFinished(const pb::FromWorker::Finished& finished);
+  // For a stop: while the worker is held up in a step, has its newest snapshot written.
+  void SaveWhileHeldUp();
   absl::Status StartLineage(const pb::Fork& fork);
 
   // Leaves the state on disk, and takes no more memory of that kind. Needs every worker gone.
@@ -44,6 +46,8 @@ class LibraryRun {
 
   bool has_state() const;
   int64_t furthest_step() const { return furthest_step_; }
+  // Of the last attempt, if its loop has ended.
+  const std::optional<pb::FromWorker::Finished>& finished() const { return finished_; }
   Slots& slots() { return slots_; }
   Saver& saver() { return saver_; }
 
@@ -52,6 +56,7 @@ class LibraryRun {
   void RecordRestore(const pb::FromWorker::Restored& restored);
   void RecordProgress();
   void RecordProgressAfter(absl::Duration wait);
+  void LetWorkerWrite();
   void TellSaved(const pb::ToWorker::Saved& saved);
 
   Surroundings& around_;
@@ -66,11 +71,14 @@ class LibraryRun {
   int64_t furthest_step_ = 0;  // Without the attempt under way.
   bool fault_ahead_ = false;
   std::optional<int64_t> fault_seen_ns_;
+  std::optional<pb::FromWorker::Finished> finished_;
+  bool nothing_to_resume_ = false;  // A worker has found that out.
   bool resume_step_done_ = false;
   bool no_device_slots_ = false;
   bool no_host_slots_ = false;
   std::optional<int64_t> recorded_step_;
   EventLoop::Watch next_progress_;
+  EventLoop::Watch next_look_;
 };
 
 }  // namespace relight

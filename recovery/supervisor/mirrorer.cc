@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/exit_code.h"
+#include "checkpoint/store/lineage.h"
 #include "proto/json.h"
 #include "recovery/scripts/find.h"
 #include "recovery/scripts/mirror.h"
@@ -13,8 +15,11 @@ constexpr absl::Duration kPassLimit = absl::Hours(3);
 constexpr absl::Duration kRetryWait = absl::Seconds(30);
 constexpr absl::Duration kLookInterval = absl::Seconds(5);
 
+// Of a mirror that cannot be seen, the lag is not known.
 std::string Lag(const pb::ErrandReply::Mirrored& mirrored) {
-  return mirrored.lag_steps() > 0 ? absl::StrCat(" by ", mirrored.lag_steps(), " steps") : "";
+  return mirrored.has_step() && mirrored.lag_steps() > 0
+             ? absl::StrCat(" by ", mirrored.lag_steps(), " steps")
+             : "";
 }
 
 }  // namespace
@@ -26,8 +31,9 @@ bool Mirrorer::enabled() const {
   return !run_.options().mirror().empty() && !run_.options().diagnose() && run_.machine() == 0;
 }
 
-void Mirrorer::Request() {
-  if (!enabled() || !run_.is_open()) return;
+void Mirrorer::Request(const std::optional<pb::StateId>& saved) {
+  if (!enabled() || !run_.is_open() || run_.starts_over()) return;
+  if (saved) saved_ = saved;
   wanted_ = true;
   if (!errand_.running() && !finishing_) StartPass(/*last=*/false);
 }
@@ -50,6 +56,9 @@ void Mirrorer::StartPass(bool last) {
   *request.mutable_mirror()->mutable_options() = run_.options();
   *request.mutable_mirror()->mutable_history() = run_.history();
   request.mutable_mirror()->set_last(last);
+  request.mutable_mirror()->set_thorough(!has_passed_);
+  if (saved_ && !IsAbandoned(run_.history(), *saved_))
+    *request.mutable_mirror()->mutable_saved() = *saved_;
   errand_.Start(request, {}, kPassLimit, [this](const pb::ErrandReply& reply) {
     if (!std::exchange(aborting_, false)) EndPass(reply);
   });
@@ -59,6 +68,7 @@ void Mirrorer::EndPass(const pb::ErrandReply& reply) {
   const bool was_failing = !error_.empty();
   error_ = reply.error();
   latest_ = reply.mirrored();
+  has_passed_ |= error_.empty();
   if (!error_.empty() || was_failing || latest_.has_step() || latest_.files() > 0) {
     pb::Event event;
     pb::Event::Mirrored& mirrored = *event.mutable_mirrored();
@@ -81,8 +91,8 @@ void Mirrorer::EndPass(const pb::ErrandReply& reply) {
   if (wanted_) StartPass(/*last=*/false);
 }
 
-void Mirrorer::Finish(bool uses_library, absl::Duration limit) {
-  if (!enabled()) return;
+absl::Status Mirrorer::Finish(bool uses_library, bool record_is_new, absl::Duration limit) {
+  if (!enabled() || run_.starts_over()) return absl::OkStatus();
   finishing_ = true;
   retry_ = {};
   next_look_ = {};
@@ -93,20 +103,40 @@ void Mirrorer::Finish(bool uses_library, absl::Duration limit) {
     aborting_ = errand_.running();
     errand_.Abort();
     if (around_.Await(idle)) StartPass(/*last=*/true);
+    record_is_new = false;
   }
-  // A stop request that comes meanwhile brings its own, shorter limit.
-  if (!around_.stop.requested()) around_.Await([&] { return idle() || around_.stop.requested(); });
-  if (!around_.Await(idle, limit)) error_ = "the last copy did not finish in time";
+  const auto await_pass = [&] {
+    // A stop request that comes meanwhile brings its own, shorter limit.
+    if (!around_.stop.requested())
+      around_.Await([&] { return idle() || around_.stop.requested(); });
+    if (around_.Await(idle, limit)) return;
+    error_ = "the last copy did not finish in time";
+    latest_.set_has_newest(false);
+  };
+  await_pass();
+  if (record_is_new && idle()) {
+    StartPass(/*last=*/true);
+    await_pass();
+  }
 
-  if (!error_.empty()) {
-    around_.console.Say("the mirror is left behind", Lag(latest_), ": ", error_,
-                        "\nthe same command on this machine brings it up to date");
+  if (error_.empty() && has_passed_ && !latest_.has_newest()) {
+    error_ = "the newest checkpoint could not be copied";
+  }
+  if (!error_.empty() && latest_.has_newest() && !has_glob) {
+    around_.console.Say("the mirror has the newest checkpoint, but is not in order: ", error_);
+  } else if (!error_.empty()) {
+    const std::string message =
+        absl::StrCat("the mirror is left behind", Lag(latest_), ": ", error_,
+                     "\nthe same command on this machine brings it up to date");
+    around_.console.Say(message);
+    return ExitError(kExitCouldNotSave, message);
   } else if (!uses_library && latest_.matches() == 0) {
     ScriptMirrorOptions options;
     options.glob = run_.options().checkpoints();
     options.mirror_dir = run_.options().mirror();
     around_.console.Say(NothingToMirror(options));
   }
+  return absl::OkStatus();
 }
 
 }  // namespace relight

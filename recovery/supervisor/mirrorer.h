@@ -9,17 +9,18 @@
 
 namespace relight {
 
-// Does nothing for a run without a mirror, or one that only diagnoses.
+// Does nothing for a run without a mirror, or one that only diagnoses or has yet to start over.
 class Mirrorer {
  public:
   Mirrorer(Surroundings& around, const RunDirectory& run, Recorder& recorder);
 
-  // There is something new to copy.
-  void Request();
+  // There is something new to copy. `saved` is the newest checkpoint, if that is the news.
+  void Request(const std::optional<pb::StateId>& saved = std::nullopt);
   // Looks for changes to a script's own checkpoints from now on.
   void FollowScript();
-  // Makes the last pass, waits for it, and says so if the mirror is left behind.
-  void Finish(bool uses_library, absl::Duration limit);
+  // Makes the last pass, waits for it, and says so if the mirror is left behind. Then the error has
+  // exit code 74. `record_is_new` asks for a pass that begins after this call.
+  absl::Status Finish(bool uses_library, bool record_is_new, absl::Duration limit);
 
  private:
   bool enabled() const;
@@ -34,6 +35,8 @@ class Mirrorer {
   EventLoop::Watch next_look_;
   uint64_t script_signature_ = 0;
   bool wanted_ = false;  // A pass that has yet to start.
+  std::optional<pb::StateId> saved_;
+  bool has_passed_ = false;  // Without an error.
   bool finishing_ = false;
   bool aborting_ = false;
   std::string error_;  // Of the latest pass.

@@ -3,12 +3,17 @@
 #include <cstdlib>
 #include <random>
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "base/advice.h"
 #include "base/exit_code.h"
 #include "base/status_macros.h"
+#include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/history.h"
+#include "checkpoint/store/run_record.h"
 #include "proto/json.h"
 #include "recovery/journal/journal.h"
 #include "recovery/options/injections.h"
@@ -18,8 +23,29 @@
 namespace relight {
 namespace {
 
+constexpr size_t kMostArguments = 10'000;  // Their checksums must fit in one message.
 constexpr absl::Duration kListingLimit = absl::Minutes(10);
 constexpr absl::Duration kCopyingLimit = absl::Hours(6);
+
+absl::Status CannotOpen(const pb::Options& options, const absl::Status& why) {
+  if (ExitCodeOf(why, 0) != 0) return why;
+  return ExitError(kExitCouldNotSave,
+                   absl::StrCat("cannot open the run in ", options.dir(), ": ", why.message()));
+}
+
+pb::Origin ScriptOrigin(const std::vector<std::string>& command) {
+  pb::Origin origin;
+  for (size_t i = 1; i < std::min(command.size(), kMostArguments); ++i) {
+    origin.add_arguments(Crc32c(command[i]));
+  }
+  const auto script = absl::c_find_if(command, [](const std::string& word) {
+    return absl::EndsWith(word, ".py") || absl::EndsWith(word, ".sh");
+  });
+  if (script == command.end()) return origin;
+  origin.set_program(
+      Crc32c(ReadWholeFile(RealFileSystem(), *script, kMaxRecordBytes).value_or("")));
+  return origin;
+}
 
 absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
 
@@ -81,33 +107,44 @@ absl::Status RunDirectory::Open(const pb::Options& options) {
   if (machine_ != 0) RETURN_IF_ERROR(EnsureDirs(RealFileSystem(), home));
   EarlierCommands earlier = new_lock != nullptr ? EarlierCommands::Read(home) : earlier_;
   const bool changed = ArgumentsChanged(earlier);
-  pb::Options asked = options;
-  if (options.fresh() && earlier.fresh && !changed) {
-    asked.set_fresh(false);
+  const bool repeats_fresh = options.fresh() && earlier.fresh && !changed;
+  const bool fresh = options.fresh() && !repeats_fresh;
+  if (repeats_fresh) {
     around_.console.Say(
-        "the last command carried out --fresh and was interrupted, so this one "
-        "continues it. To start over again, delete ",
+        "the last command carried out ", OptionAdvice("fresh"),
+        " and was interrupted, so this one continues it. To start over again, delete ",
         options.dir(), "/", kJournalName);
   }
-  // Until the mirror is known, loading the history could name a new run beside the mirror's.
-  RETURN_IF_ERROR(Prepare(asked, /*load_history=*/!options.mirror().empty() && machine_ == 0));
-  if (new_lock == nullptr && !asked.fresh()) return absl::OkStatus();
+  starts_over_ = fresh && machine_ == 0;
+  // A script never says what it is. Until the mirror is known, loading the history could name a new
+  // run beside the mirror's.
+  const bool is_script = !options.checkpoints().empty();
+  const pb::Origin origin = is_script ? ScriptOrigin(invocation_.command) : pb::Origin();
+  RETURN_IF_ERROR(Prepare(options, /*load_history=*/!options.mirror().empty() && machine_ == 0,
+                          is_script ? &origin : nullptr));
+  if (new_lock == nullptr && !fresh) return absl::OkStatus();
 
   if (new_lock != nullptr) {
     lock_ = std::move(new_lock);
     RefreshLock();
   }
-  earlier_ = asked.fresh() ? EarlierCommands() : std::move(earlier);
+  earlier_ = fresh ? EarlierCommands() : std::move(earlier);
   if (earlier_.last && !wandb_run_id_given_out_) wandb_run_id_ = earlier_.last->wandb_run_id();
-  if (earlier_.last && changed) {
+  arguments_changed_ = earlier_.last && changed;
+  if (arguments_changed_) {
     const auto& before = earlier_.last->command();
-    around_.console.Say(
-        "the arguments have changed since the last run in ", options.dir(),
-        "; --fresh would start over\n  before: ", ShellWords({before.begin(), before.end()}),
-        "\n  now:    ", ShellWords(invocation_.command));
+    around_.console.Say("the arguments have changed since the last run in ", options.dir(), "; ",
+                        OptionAdvice("fresh"),
+                        " would start over\n  before: ", ShellWords({before.begin(), before.end()}),
+                        "\n  now:    ", ShellWords(invocation_.command));
   }
-  recorder_.Attach(options, home);
-  return absl::OkStatus();
+  if (!starts_over_) {
+    recorder_.Attach(options, home);
+    return absl::OkStatus();
+  }
+  recorder_.Attach(options, "");
+  const bool nothing_to_lose = !has_checkpoints_ && options.mirror().empty();
+  return is_script || nothing_to_lose ? StartOver(options) : absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<RunLock>> RunDirectory::Lock(const std::string& dir) {
@@ -132,37 +169,112 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunDirectory::Lock(const std::string& d
   return lock;
 }
 
-absl::Status RunDirectory::Prepare(const pb::Options& options, bool load_history) {
+absl::Status RunDirectory::Prepare(pb::Options options, bool load_history,
+                                   const pb::Origin* origin) {
+  if (machine_ == 0) options.set_fresh(starts_over_);
   pb::ErrandRequest request;
   *request.mutable_prepare()->mutable_options() = options;
   request.mutable_prepare()->set_load_history(load_history);
   request.mutable_prepare()->set_read_only(machine_ != 0);
+  if (origin != nullptr) {
+    record_ = DescribeCommand(options, invocation_.working_dir, *origin);
+    // That directory is named after the arguments, which may change.
+    if (options.dir() == default_dir_) record_.set_name(options.checkpoints());
+    *request.mutable_prepare()->mutable_command() = record_;
+  }
   const bool copies = !options.checkpoints().empty() && !options.mirror().empty();
   const auto reply = RunErrand(around_, request, copies ? kCopyingLimit : kListingLimit);
-  if (!reply.ok()) {
-    if (ExitCodeOf(reply.status(), 0) != 0) return reply.status();
-    return ExitError(kExitCouldNotSave, absl::StrCat("cannot open the run in ", options.dir(), ": ",
-                                                     reply.status().message()));
-  }
+  if (!reply.ok()) return CannotOpen(options, reply.status());
+
   const pb::ErrandReply::Prepared& prepared = reply->prepared();
-  if (!prepared.set_aside().empty()) {
-    around_.console.Say("starting over; the old state is now in ", prepared.set_aside());
-  }
   had_state_ = prepared.has_state();
-  history_ = prepared.history();
+  has_checkpoints_ = prepared.has_checkpoints();
+  earlier_record_ = prepared.earlier();
+  if (!starts_over_) {
+    history_ = prepared.history();
+  } else if (origin == nullptr || history_.run_id().empty()) {
+    history_.Clear();
+    history_.set_run_id(NewRunId());
+  }
   return absl::OkStatus();
 }
 
-absl::Status RunDirectory::Settle() {
-  if (history_.run_id().empty()) RETURN_IF_ERROR(ReloadHistory());
+absl::Status RunDirectory::StartOver(const pb::Options& options) {
+  pb::ErrandRequest request;
+  *request.mutable_start_over()->mutable_options() = options;
+  request.mutable_start_over()->set_run_id(history_.run_id());
+  // A stop must not cut it short: the new run's first state is about to be saved.
+  std::optional<pb::ErrandReply> reply;
+  Errand errand(around_);
+  errand.Start(request, {}, kListingLimit, [&](const pb::ErrandReply& given) { reply = given; });
+  if (!around_.Await([&] { return reply.has_value(); })) return absl::CancelledError("interrupted");
+  if (!reply->error().empty()) {
+    return CannotOpen(options, ExitError(reply->exit_code(), reply->error()));
+  }
+  if (!reply->prepared().set_aside().empty()) {
+    around_.console.Say("starting over; the old state is now in ", reply->prepared().set_aside());
+  }
+  history_ = reply->prepared().history();
+  starts_over_ = false;
+  recorder_.Attach(options, options.dir());
+  return absl::OkStatus();
+}
+
+void RunDirectory::AttachJournal() {
+  if (!starts_over_ || !is_open()) return;
+  pb::Options options = options_;
+  options.set_fresh(false);
+  recorder_.Attach(options, home());
+}
+
+absl::Status RunDirectory::Settle(const pb::Origin& origin, int rank) {
+  if (!settled_ || history_.run_id().empty()) {
+    RETURN_IF_ERROR(Prepare(options_, /*load_history=*/true, &origin));
+    if (starts_over_ && !has_checkpoints_) RETURN_IF_ERROR(StartOver(options_));
+    record_rank_ = rank;
+  } else if (rank < record_rank_) {
+    *record_.mutable_origin() = origin;
+    record_rank_ = rank;
+  }
   settled_ = true;
   return absl::OkStatus();
 }
 
 absl::Status RunDirectory::ReloadHistory() {
-  pb::Options options = options_;
-  options.set_fresh(false);  // That is done.
-  return Prepare(options, /*load_history=*/true);
+  return machine_ == 0 ? absl::OkStatus() : Prepare(options_, /*load_history=*/true, nullptr);
+}
+
+absl::Status RunDirectory::Begin() {
+  if (has_begun_ || machine_ != 0) return absl::OkStatus();
+  if (starts_over_) RETURN_IF_ERROR(StartOver(options_));
+  has_begun_ = true;
+  WriteRecord().IgnoreError();  // On a full disk, the state may still reach the mirror.
+  return absl::OkStatus();
+}
+
+void RunDirectory::NoteEnded(const pb::StateId& state) {
+  if (starts_over_ || machine_ != 0 || !record_.has_origin()) return;
+  *record_.mutable_ended() = state;
+  if (const absl::Status written = WriteRecord(); !written.ok()) {
+    around_.console.Say("cannot record that the run has ended: ", written.message());
+  }
+}
+
+absl::Status RunDirectory::WriteRecord() {
+  record_.set_run_id(history_.run_id());
+  return WriteRunRecord(RealFileSystem(), options_.dir(), record_);
+}
+
+void RunDirectory::DescribeEarlier(pb::ToWorker::Plan& plan) const {
+  plan.set_starts_over(starts_over_);
+  if (has_begun_) return;
+  plan.set_told_of_other_arguments(arguments_changed_);
+  if (earlier_record_.has_origin()) {
+    *plan.mutable_origin() = earlier_record_.origin();
+    if (earlier_record_.has_ended()) *plan.mutable_ended() = earlier_record_.ended();
+  } else if (earlier_.ended_well && earlier_.saved) {
+    *plan.mutable_ended() = *earlier_.saved;
+  }
 }
 
 bool RunDirectory::ArgumentsChanged(const EarlierCommands& earlier) const {
@@ -207,6 +319,7 @@ void RunDirectory::RefreshLock() {
 }
 
 absl::Status RunDirectory::Fork(const pb::Fork& fork) {
+  RETURN_IF_ERROR(Begin());
   ASSIGN_OR_RETURN(history_, AppendFork(RealFileSystem(), options_.dir(), history_, fork));
   return absl::OkStatus();
 }

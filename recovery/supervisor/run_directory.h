@@ -26,14 +26,21 @@ class RunDirectory {
   absl::Status Configure(const Settings& code);
   // Opens the command's default directory, unless another is open.
   absl::Status OpenDefault();
-  // Loads the history. From here on the directory and the mirror cannot change.
-  absl::Status Settle();
+  // Admits `rank` of what is about to train, and loads the history. From here on the directory and
+  // the mirror cannot change.
+  absl::Status Settle(const pb::Origin& origin, int rank);
+
+  // The command has really trained. Carries out --fresh, which may wait, and records the run as
+  // this command's. Only the first call counts.
+  absl::Status Begin();
+  // It has exited 0, with `state` as its result.
+  void NoteEnded(const pb::StateId& state);
   // For a machine other than the first, which follows that one's lineages.
   absl::Status ReloadHistory();
   // So many supervisors may share the directory, each under a lock of its own.
   void AllowMachines(int count) { most_machines_ = std::max(most_machines_, count); }
 
-  // Durably starts the next lineage.
+  // Begins, and durably starts the next lineage.
   absl::Status Fork(const pb::Fork& fork);
 
   std::vector<pb::Injection> PendingInjections(int rank, int ranks) const;
@@ -49,6 +56,13 @@ class RunDirectory {
   const pb::Options& options() const { return options_; }
   const pb::History& history() const { return history_; }
   bool had_state() const { return had_state_; }
+  // Whether --fresh has yet to be carried out. Until then the old run is as it was.
+  bool starts_over() const { return starts_over_; }
+  bool has_begun() const { return has_begun_; }
+  // Adds what the run was last trained with, and how that ended.
+  void DescribeEarlier(pb::ToWorker::Plan& plan) const;
+  // Lets the journal have the events of a command that never got to start over.
+  void AttachJournal();
   const EarlierCommands& earlier() const { return earlier_; }
   // Whether the last command went back to this --resume-step already, and was then interrupted.
   bool RepeatsResumeStep() const;
@@ -60,7 +74,9 @@ class RunDirectory {
  private:
   absl::Status Open(const pb::Options& options);
   absl::StatusOr<std::unique_ptr<RunLock>> Lock(const std::string& dir);
-  absl::Status Prepare(const pb::Options& options, bool load_history);
+  absl::Status Prepare(pb::Options options, bool load_history, const pb::Origin* origin);
+  absl::Status StartOver(const pb::Options& options);
+  absl::Status WriteRecord();
   bool ArgumentsChanged(const EarlierCommands& earlier) const;
   void RefreshLock();
 
@@ -81,6 +97,13 @@ class RunDirectory {
   pb::History history_;
   bool settled_ = false;
   bool had_state_ = false;
+  bool has_checkpoints_ = false;  // For --fresh to set aside.
+  bool starts_over_ = false;
+  bool has_begun_ = false;
+  bool arguments_changed_ = false;
+  pb::RunRecord record_;  // This command's, as its lowest rank gives it.
+  int record_rank_ = 0;
+  pb::RunRecord earlier_record_;
   std::string wandb_run_id_;
   bool wandb_run_id_given_out_ = false;
   EarlierCommands earlier_;  // Its injections include this command's.

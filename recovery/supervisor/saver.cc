@@ -56,6 +56,15 @@ void Saver::CommitParts() {
   around_.Await([this] { return !IsSaving(0) || around_.stop.requested(); });
 }
 
+void Saver::SaveNewest() {
+  const bool was_idle = jobs_.empty();
+  QueueStepsToKeep();
+  if (was_idle && !jobs_.empty()) StartFirst();
+  const size_t before = jobs_.size();
+  StartLanding();
+  if (jobs_.size() > before) jobs_.back().failures = kRetryWaits.size();
+}
+
 void Saver::NoteFinished() {
   if (ranks_) ranks_->set_finished(true);
   StartLanding();
@@ -153,7 +162,11 @@ void Saver::StartFirst() {
 void Saver::Finish(const pb::ErrandReply& reply) {
   last_error_ = reply.error();
   const std::optional<pb::StateId> before = on_disk();
-  if (reply.saved().has_newest_on_disk()) on_disk_ = reply.saved().newest_on_disk();
+  // The job looks only at the run directory, and a full disk sends a checkpoint to the mirror.
+  const bool newest_is_mirrored =
+      before && !run_.options().mirror().empty() && Newer(*before, reply.saved().newest_on_disk());
+  if (reply.saved().has_newest_on_disk() && !newest_is_mirrored)
+    on_disk_ = reply.saved().newest_on_disk();
   if (last_error_.empty()) {
     RecordSuccess(reply, on_disk_ && (!before || Newer(*on_disk_, *before)));
     WatchOtherMachines(reply.saved().waits_for());

@@ -31,6 +31,8 @@ class Saver {
   void SetRanks(int count, const std::vector<int>& local, const pb::FromWorker::Restored& restored);
   // Waits until the checkpoints whose parts are all written have been committed.
   void CommitParts();
+  // Starts to save the newest state that any slot holds, unless the disk has it. Tries once.
+  void SaveNewest();
   // Starts to save the final state.
   void NoteFinished();
   // Saves the newest state that any slot holds, unless the disk has it, and waits. It is for when

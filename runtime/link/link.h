@@ -32,6 +32,8 @@ class Link {
   // The next answer to a Save.
   virtual std::optional<pb::ToWorker::Saved> TakeSaved(bool wait) = 0;
   virtual bool PredecessorGone(bool wait) = 0;
+  // Not OK once another run has taken the directory over. A supervisor sees to that by itself.
+  virtual absl::Status CheckLock(bool /*anew*/) { return absl::OkStatus(); }
   virtual void RunClosed() {}
 
   virtual bool supervised() const = 0;

@@ -40,11 +40,16 @@ absl::StatusOr<std::vector<RestoreCandidate>> Candidates::All() {
 }
 
 absl::Status Candidates::List() {
-  absl::StatusOr<Listing> listing = store_.List(plan_.history());
+  absl::StatusOr<Listing> listing = plan_.starts_over() ? Listing() : store_.List(plan_.history());
   if (!listing.ok()) {
-    return ExitError(ExitCodeOf(listing.status(), kExitBadCheckpoint), listing.status().message());
+    return ExitError(ExitCodeOf(listing.status(), kExitCouldNotSave), listing.status().message());
   }
   listing_ = *std::move(listing);
+  std::vector<Candidate>& found = listing_->candidates;
+  const auto not_whole = std::stable_partition(
+      found.begin(), found.end(), [](const Candidate& one) { return !one.left_early; });
+  if (not_whole != found.end()) left_early_ = not_whole->id;
+  found.erase(not_whole, found.end());
 
   const auto add = [&](const RestoreCandidate& candidate) {
     if (plan_.has_resume_step() && candidate.id.step() != plan_.resume_step()) return;

@@ -34,6 +34,9 @@ class Candidates {
   absl::Status MayStartOver(const std::string& dir,
                             const std::vector<std::string>& passed_over) const;
 
+  // The newest state that was passed over as not whole, once the disk has been looked at.
+  const std::optional<pb::StateId>& left_early() const { return left_early_; }
+
  private:
   absl::Status List();
   void PutOlderFirst();
@@ -44,6 +47,7 @@ class Candidates {
 
   const Slot* given_early_ = nullptr;
   std::optional<Listing> listing_;
+  std::optional<pb::StateId> left_early_;
   std::vector<RestoreCandidate> ordered_;
   size_t next_ = 0;
 };

@@ -5,15 +5,25 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "base/advice.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/match.h"
+#include "checkpoint/format/record.h"
 #include "checkpoint/store/parts.h"
+#include "checkpoint/store/lineage.h"
 
 namespace relight {
 namespace {
+
+constexpr std::array<absl::Duration, 3> kRetryWaits = {absl::Milliseconds(100),
+                                                       absl::Milliseconds(500), absl::Seconds(2)};
+
+bool IsFailedRead(const absl::Status& status) {
+  return !status.ok() && !IsDamage(status) && ExitCodeOf(status, 0) == 0;
+}
 
 void AppendEntries(const pb::State& from, pb::State& to) {
   to.mutable_entries()->MergeFrom(from.entries());
@@ -44,24 +54,44 @@ absl::Status Restorer::TryEach(absl::FunctionRef<absl::Status()> attempt) {
   if (group_.several()) {
     if (!agreement_) agreement_ = Agree();
     if (!agreement_->ok() || saved_ == nullptr) return *agreement_;
-    absl::Status status = attempt();
+    absl::Status status = OpenAnd(attempt);
     if (status.ok() || ExitCodeOf(status, 0) != 0) return status;
     return ExitError(
         kExitBadCheckpoint,
         absl::StrCat(candidate_.Name(), " could not be read again: ", status.message()));
   }
   while (true) {
-    absl::Status status;
     if (saved_ == nullptr) {
       ASSIGN_OR_RETURN(const std::optional<RestoreCandidate> next, candidates_.Next());
+      RETURN_IF_ERROR(CheckNoneIsUnread(next ? &*next : nullptr));
       if (!next) return candidates_.MayStartOver(options_.dir(), passed_over_);
       candidate_ = *next;
-      status = Open();
     }
-    if (status.ok()) status = attempt();
+    absl::Status status = OpenAnd(attempt);
     if (status.ok() || ExitCodeOf(status, 0) != 0) return status;
     PassOver(status);
   }
+}
+
+absl::Status Restorer::OpenAnd(absl::FunctionRef<absl::Status()> attempt) {
+  for (auto wait = kRetryWaits.begin();; absl::SleepFor(*wait++)) {
+    absl::Status status = saved_ == nullptr ? Open() : absl::OkStatus();
+    if (status.ok()) status = attempt();
+    if (!IsFailedRead(status) || candidate_.slot != nullptr || wait == kRetryWaits.end()) {
+      return status;
+    }
+    Close();
+  }
+}
+
+absl::Status Restorer::CheckNoneIsUnread(const RestoreCandidate* next) const {
+  if (!unread_ || (next != nullptr && SameState(next->id, *unread_))) return absl::OkStatus();
+  return ExitError(kExitCouldNotSave,
+                   absl::StrCat("cannot read the checkpoint of step ", unread_->step(), ":\n  ",
+                                absl::StrJoin(passed_over_, "\n  "),
+                                "\nIt may be whole, so nothing was changed. Run the command again "
+                                "once it can be read, or choose another with ",
+                                OptionAdvice("resume-step", "STEP"), "."));
 }
 
 void Restorer::PassOver(const absl::Status& why) {
@@ -72,6 +102,7 @@ void Restorer::PassOver(const absl::Status& why) {
   if (candidate_.slot != nullptr) {
     damaged_slots_.push_back(candidate_.slot);
   } else {
+    if (IsFailedRead(why)) unread_ = candidate_.id;
     highest_checkpoint_passed_over_ =
         std::max(highest_checkpoint_passed_over_, candidate_.id.step());
   }
@@ -90,6 +121,7 @@ absl::Status Restorer::Open() {
     return CheckShards(state(), {}, group_.size(), candidate_.Name());
   }
   ASSIGN_OR_RETURN(Checkpoint checkpoint, store_.Open(candidate_.checkpoint));
+  if (checkpoint.reader.state().left_early()) return absl::DataLossError("it is no whole step");
   // With more ranks than were saved, the new ones begin as copies.
   if (const int rank = group_.rank() % std::max(checkpoint.reader.state().ranks(), 1); rank > 0) {
     ASSIGN_OR_RETURN(OpenedPart part, OpenPart(RealFileSystem(), candidate_.checkpoint.path,
@@ -208,6 +240,7 @@ absl::Status Restorer::Load(TrackedState& tracked, const std::string& fingerprin
   if (!frozen_targets.empty()) RETURN_IF_ERROR(frozen_->Load(frozen_targets, gpu));
   for (const auto& [name, bytes] : blobs) RETURN_IF_ERROR(tracked.LoadBlob(name, bytes));
 
+  loaded_partly_ = candidate_.slot == nullptr && !plan.left_out.empty();
   if (!std::exchange(said_left_out_, true)) {
     if (resized && group_.leads())
       Say("loading state that was ", sizes, "; the bits will differ from here on");

@@ -38,6 +38,9 @@ class Restorer {
   const RestoreCandidate* source() const { return saved_ != nullptr ? &candidate_ : nullptr; }
   const pb::State& state() const { return saved_->state(); }
   bool loaded_frozen() const { return loaded_frozen_; }
+  // Whether --allow-partial has left some of a checkpoint out.
+  bool loaded_partly() const { return loaded_partly_; }
+  const std::optional<pb::StateId>& left_early() const { return candidates_.left_early(); }
   // Whether a state that proved damaged was partly copied into the trainer's memory.
   bool touched_trainer() const { return touched_trainer_; }
 
@@ -49,7 +52,11 @@ class Restorer {
  private:
   // Goes on from the present candidate until `attempt` accepts one, or none is left.
   absl::Status TryEach(absl::FunctionRef<absl::Status()> attempt);
+  // Opens the present candidate if need be, and tries again where a read fails.
+  absl::Status OpenAnd(absl::FunctionRef<absl::Status()> attempt);
   void PassOver(const absl::Status& why);
+  // A checkpoint that could not be read may be whole. Only another copy of it will do, not `next`.
+  absl::Status CheckNoneIsUnread(const RestoreCandidate* next) const;
   void Close();
   // With several ranks: opens and verifies the first state that all of them can, if there is one.
   absl::Status Agree();
@@ -75,9 +82,11 @@ class Restorer {
   std::optional<pb::State> peeked_;
 
   bool loaded_frozen_ = false;
+  bool loaded_partly_ = false;
   bool touched_trainer_ = false;
   bool said_left_out_ = false;
   std::vector<std::string> passed_over_;
+  std::optional<pb::StateId> unread_;
   std::vector<Slot*> damaged_slots_;
   int64_t highest_checkpoint_passed_over_ = -1;
 };

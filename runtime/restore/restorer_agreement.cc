@@ -47,20 +47,23 @@ absl::Status Restorer::Agree() {
 
 absl::Status Restorer::OpenNextProposal(std::vector<RestoreCandidate>& left) {
   while (!left.empty()) {
+    RETURN_IF_ERROR(CheckNoneIsUnread(&left.front()));
     candidate_ = std::move(left.front());
     left.erase(left.begin());
-    absl::Status opened = Open();
+    absl::Status opened = OpenAnd(absl::OkStatus);
     if (opened.ok() || ExitCodeOf(opened, 0) != 0) return opened;
     PassOver(opened);
   }
+  RETURN_IF_ERROR(CheckNoneIsUnread(nullptr));
   return candidates_.MayStartOver(options_.dir(), passed_over_);
 }
 
 // Leaves nothing open if it has none. Only an error with an exit code is returned.
 absl::Status Restorer::VerifyOwnCopy(const pb::StateId& id, uint64_t job_id,
                                      std::vector<RestoreCandidate>& left) {
+  const auto verify = [this] { return Verify(); };
   if (group_.leads()) {
-    if (const absl::Status verified = Verify(); !verified.ok()) PassOver(verified);
+    if (const absl::Status verified = OpenAnd(verify); !verified.ok()) PassOver(verified);
     return absl::OkStatus();
   }
   for (auto next = left.begin(); next != left.end();) {
@@ -69,18 +72,19 @@ absl::Status Restorer::VerifyOwnCopy(const pb::StateId& id, uint64_t job_id,
       continue;
     }
     candidate_ = *next;
-    absl::Status status = Open();
+    absl::Status status = OpenAnd(absl::OkStatus);
     if (status.ok() && state().job_id() != job_id) {
       Close();
       ++next;
       continue;
     }
-    if (status.ok()) status = Verify();
+    if (status.ok()) status = OpenAnd(verify);
+    if (status.ok()) unread_.reset();
     if (status.ok() || ExitCodeOf(status, 0) != 0) return status;
     PassOver(status);
     next = left.erase(next);
   }
-  return absl::OkStatus();
+  return CheckNoneIsUnread(nullptr);
 }
 
 }  // namespace relight

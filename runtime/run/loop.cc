@@ -4,13 +4,17 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/advice.h"
 #include "base/exit_code.h"
+#include "base/message.h"
 #include "base/status_macros.h"
 
 namespace relight {
 namespace {
 
 constexpr int64_t kAfterLastBatch = std::numeric_limits<int64_t>::max();
+
+constexpr int64_t kNoTotalOfEpochs = std::numeric_limits<int64_t>::max();
 
 constexpr size_t kMostOuterBytes = 256 << 10;  // Every snapshot of the epoch carries them.
 constexpr int kMostOuterValues = 256;
@@ -24,18 +28,37 @@ absl::Status Loop::Restore(Kind kind, int64_t total) {
   if (total < 0) return Misuse(absl::StrCat("a loop cannot have a length of ", total));
   kind_ = kind;
   total_ = total;
-  const absl::Status restored = run_.Restore([this] { return IsDone(); });
-  over_ = !restored.ok() || IsDone();
-  if (!over_) heading_.set_goal(total);
+  const absl::Status restored = run_.Restore([this]() -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(over_, Judge());
+    return over_;
+  });
   failed_ = !restored.ok();
+  over_ |= failed_;
+  if (!over_) heading_.set_goal(total);
   return restored;
 }
 
-// A run that ended with `break` stays finished, unless it is now asked for more than it was then.
-bool Loop::IsDone() const {
-  if (!heading_.finished()) return false;
-  const int64_t reached = kind_ == Kind::kSteps ? step() : heading_.position().epoch();
-  return total_ <= heading_.goal() || total_ <= reached;
+absl::StatusOr<bool> Loop::Judge() {
+  const pb::Position& position = heading_.position();
+  const bool in_steps = kind_ == Kind::kSteps;
+  const int64_t reached = in_steps ? step() : position.epoch() + position.mid_epoch();
+  const bool has_total = !in_steps || total_ != 0;
+  if (has_total && total_ < reached && !run_.restarted()) {
+    return ExitError(
+        kExitBadCheckpoint,
+        absl::StrCat("the run in ", run_.options().dir(), " has reached ", reached,
+                     in_steps ? " steps" : " epochs", ", but the loop is asked for only ", total_,
+                     ". Go back with ", OptionAdvice("resume-step", "STEP"),
+                     ", or start over with ", OptionAdvice("fresh"), "."));
+  }
+  // A run that was finished early stays so, unless it is now asked for more than it was then.
+  const bool asks_more = total_ > std::max(heading_.goal(), reached);
+  const bool done = heading_.finished() && !asks_more;
+  // With no total, only the loop's end shows whether it was asked for more.
+  if (has_total && !asks_more && (done || total_ != kNoTotalOfEpochs)) {
+    RETURN_IF_ERROR(run_.TakeRefusal());
+  }
+  return done;
 }
 
 Loop::Next Loop::FirstStep(int64_t total) {
@@ -49,6 +72,7 @@ Loop::Next Loop::StepDone() {
   if (kind_ != Kind::kSteps || failed_) return Misuse("StepDone must follow a successful Restore");
   // A trainer that owns its loop may go on beyond what was its end.
   if (std::exchange(over_, false)) heading_.set_goal(total_ = 0);
+  heading_.set_left_early(false);
   CountStep();
   return StartStep();
 }
@@ -57,7 +81,12 @@ Loop::Next Loop::StartStep() {
   for (; total_ == 0 || step() < total_; CountStep()) {
     RETURN_IF_ERROR(run_.Boundary(true));
     ASSIGN_OR_RETURN(const bool begun, run_.BeginStep());
-    if (begun) return step();
+    if (!begun) continue;
+    if (total_ == 0 && !run_.several_ranks() && !is_interpreted_) {
+      RETURN_IF_ERROR(liveness_.Note(run_.tracked()));
+      open_step_ = step();
+    }
+    return step();
   }
   RETURN_IF_ERROR(End());
   return std::nullopt;
@@ -191,23 +220,54 @@ absl::Status Loop::EndBatches() {
   return NoteOuterValues();
 }
 
-absl::Status Loop::Finish(bool mid_step) {
-  if (kind_ == Kind::kNone) return Misuse("a run cannot finish before its loop has begun");
-  if (over_) return absl::OkStatus();
+absl::Status Loop::CountToEnd(bool mid_step) {
   if (mid_step || kind_ == Kind::kEpochs) run_.LeaveIfTrainerSawStop();
   if (kind_ == Kind::kSteps) {
     if (mid_step) CountStep();
-    return End();
+    return absl::OkStatus();
   }
   if (replaying_) return ReplayWentAstray();
   if (in_batch_ || epoch_is_step_) CountStep();
   CountEpoch();  // So that a longer run goes on with the next.
+  return absl::OkStatus();
+}
+
+absl::Status Loop::Finish(bool mid_step) {
+  if (kind_ == Kind::kNone) return Misuse("a run cannot finish before its loop has begun");
+  if (over_) return run_.TakeRefusal();
+  RETURN_IF_ERROR(CountToEnd(mid_step));
   return End();
 }
 
-absl::Status Loop::End() {
+absl::Status Loop::Leave(bool mid_step) {
+  if (kind_ == Kind::kNone || over_) return run_.TakeRefusal();
+  if (in_batch_) {
+    // No boundary: the batch is whole only if the program goes on to the next one.
+    run_.LeaveIfTrainerSawStop();
+    AbandonBatches();
+    return NoteOuterValues();
+  }
+  RETURN_IF_ERROR(CountToEnd(mid_step));
+  RETURN_IF_ERROR(run_.tracked().Refresh());
+  RETURN_IF_ERROR(run_.tracked().Gather());
+  return End(/*left_early=*/true);
+}
+
+absl::Status Loop::Close() {
+  if (is_interpreted_ || failed_) return absl::OkStatus();
+  if (over_) return run_.TakeRefusal();
+  if (open_step_ != step()) return absl::OkStatus();
+  if (liveness_.Holds(run_.tracked())) return End(/*left_early=*/true);
+  Say("the loop was left at step ", step(),
+      " without Finish. The same command goes on from the newest whole step that is saved.");
+  return absl::OkStatus();
+}
+
+absl::Status Loop::End(bool left_early) {
   over_ = true;
-  return run_.Finish();
+  heading_.set_finished(!left_early);
+  heading_.set_left_early(left_early);
+  return run_.End();
 }
 
 }  // namespace relight

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "runtime/run/run.h"
+#include "runtime/state/liveness.h"
 
 namespace relight {
 
@@ -13,7 +14,9 @@ class Loop {
  public:
   using Next = absl::StatusOr<std::optional<int64_t>>;
 
-  explicit Loop(Run& run) : run_(run), heading_(run.heading()) {}
+  // An interpreter's binding always says when its loop is left, so Close has nothing to do for it.
+  Loop(Run& run, bool is_interpreted)
+      : run_(run), heading_(run.heading()), is_interpreted_(is_interpreted) {}
 
   // `total` is 0 if unknown.
   Next FirstStep(int64_t total);
@@ -25,6 +28,10 @@ class Loop {
   void AbandonBatches();
 
   absl::Status Finish(bool mid_step);
+  // The innermost loop was left, by a `break` or over an error.
+  absl::Status Leave(bool mid_step);
+  // For a loop with no total that was neither finished nor left.
+  absl::Status Close();
 
   int64_t step() const { return heading_.id().step(); }
 
@@ -32,7 +39,8 @@ class Loop {
   enum class Kind { kNone, kSteps, kEpochs };
 
   absl::Status Restore(Kind kind, int64_t total);
-  bool IsDone() const;
+  // Whether the restored state leaves nothing to do. An error if it is not this loop's to take.
+  absl::StatusOr<bool> Judge();
   void CountStep() { heading_.mutable_id()->set_step(step() + 1); }
   void CountEpoch();
   absl::Status NoteOuterValues();
@@ -41,14 +49,18 @@ class Loop {
   Next StartStep();
   Next StartEpoch();
   absl::Status EndBatches();
-  absl::Status End();
+  absl::Status CountToEnd(bool mid_step);
+  absl::Status End(bool left_early = false);
 
   Run& run_;
   pb::State& heading_;
+  const bool is_interpreted_;
   Kind kind_ = Kind::kNone;
   int64_t total_ = 0;
   bool over_ = false;
   bool failed_ = false;  // To restore.
+  Liveness liveness_;
+  std::optional<int64_t> open_step_;  // Of a loop with no total, until it is left or fails.
 
   int64_t inner_loops_ = 0;  // Those of this epoch that have ended.
   bool in_batch_ = false;

@@ -8,6 +8,11 @@
 
 namespace relight {
 
+// "NAME" of "NAME:min".
+inline std::string MetricOf(const std::string& keep_best) {
+  return keep_best.substr(0, keep_best.rfind(':'));
+}
+
 // Adds a measurement to the state of the next boundary. Says whether it is the best so far of the
 // metric that `keep_best`, "NAME:min" or "NAME:max", follows.
 inline bool RecordMetric(std::string_view keep_best, const std::string& name, double value,

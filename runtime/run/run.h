@@ -13,6 +13,7 @@
 #include "runtime/restore/restorer.h"
 #include "runtime/run/drills.h"
 #include "runtime/run/frozen_set.h"
+#include "runtime/run/program.h"
 #include "runtime/tiers/tiers.h"
 
 namespace relight {
@@ -24,6 +25,8 @@ struct RunSpec {
   std::string fingerprint;
   std::map<std::string, std::string> settings;
   Group group;
+  Program program;
+  bool was_said_to_resume = false;  // So the trainer may have left its state uninitialized.
 };
 
 // Tells the supervisor of a run directory, and gives the merged options.
@@ -40,6 +43,9 @@ class Run {
   // Leaves this run's options alone, which opening `dir` again would not.
   absl::StatusOr<bool> WillResume(const std::string& dir) const;
 
+  const pb::Options& options() const { return options_; }
+  bool several_ranks() const { return group_.several(); }
+
   void AddStream(void* stream);
   absl::Status Track(const relight_tensor& tensor);
   TrackedState& tracked() { return tracked_; }
@@ -55,9 +61,14 @@ class Run {
 
   // Where the run stands, without its entries. Loop moves it on.
   pb::State& heading() { return heading_; }
-  // Fills in the heading. `is_done` judges it, for the supervisor's account.
-  absl::Status Restore(const std::function<bool()>& is_done);
+  // Fills in the heading. `judge` says whether that leaves nothing to do, or refuses it.
+  absl::Status Restore(const std::function<absl::StatusOr<bool>()>& judge);
   absl::Status RestoreAgain();
+  // Whether an earlier attempt of this command has restored, and so accepted the run.
+  bool restarted() const { return plan_.restarted(); }
+  // Not OK if the run ended with exit 0 under another program or other arguments, until it has got
+  // beyond that end. It is given once.
+  absl::Status TakeRefusal() { return std::exchange(refusal_, absl::OkStatus()); }
   void ShowTotalSteps(int64_t steps) { link_.board().total_steps = steps; }
 
   // The trainer's state is that of the heading. After a stop signal these do not return.
@@ -66,7 +77,8 @@ class Run {
   void LeaveIfTrainerSawStop();
   // After a Boundary: false if the step is one to skip, whose hooks have then run.
   absl::StatusOr<bool> BeginStep();
-  absl::Status Finish();
+  // The heading says whether it is finished or was left early.
+  absl::Status End();
 
  private:
   Run(Link& link, const RunSpec& spec, pb::Options options);
@@ -77,7 +89,11 @@ class Run {
   absl::Status WatchFiniteEntries();
   absl::Status AfterLoad();
   void SayRestored(bool done);
-  absl::Status StartLineage(int64_t step, const std::string& reason);
+  // Decides what must wait until the command has really trained.
+  void PlanBeginning();
+  // Says whether the wait is over, and then carries that out.
+  absl::StatusOr<bool> BeginIfTrained();
+  void RecordWhatIsKept();
   // What every boundary begins with. Says whether its state may be committed.
   absl::StatusOr<bool> Arrive(bool last_chance);
   absl::Status Diagnose();
@@ -117,7 +133,13 @@ class Run {
   pb::State heading_;
   pb::StateId last_boundary_;
   int64_t first_step_ = 0;
-  bool rolled_back_ = false;  // And no step has succeeded from there yet.
+  // Until the run is beyond this step it commits nothing, so that a command which fails at once, or
+  // trains no step, changes nothing.
+  std::optional<int64_t> held_through_;
+  std::optional<pb::Fork> fork_;  // To be made then.
+  bool by_choice_ = false;        // The user asked for what is held back.
+  absl::Status refusal_;
+  bool on_disk_as_it_is_ = false;  // Until the first boundary after a restore from there.
   std::set<int64_t> skipped_steps_;
   bool save_wanted_ = false;
   bool is_best_ = false;  // By the metric of --keep-best.

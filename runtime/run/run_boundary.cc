@@ -16,24 +16,33 @@ absl::StatusOr<bool> Run::Arrive(bool last_chance) {
   const bool stepped = id.step() != last_boundary_.step();
   id.set_revision(stepped ? 0 : last_boundary_.revision() + 1);
   last_boundary_ = id;
+  RETURN_IF_ERROR(link_.CheckLock(/*anew=*/false));
   RETURN_IF_ERROR(device_->MarkStepsDone(id.step()));
 
   if (plan_.has_diagnose_until()) {
     RETURN_IF_ERROR(Diagnose());
     return false;
   }
-  if (rolled_back_) {
-    // A trainer that cannot do even one step from here must not cost the run its newer states.
-    if (id.step() == first_step_ && !heading_.finished()) return false;
-    RETURN_IF_ERROR(device_->Synchronize());
-    RETURN_IF_ERROR(StartLineage(first_step_, "rolled back after a fault that came back"));
-    rolled_back_ = false;
+  ASSIGN_OR_RETURN(const bool has_begun, BeginIfTrained());
+  if (!has_begun) {
+    heading_.clear_metrics();
+    is_best_ = false;
+    return false;
   }
   id.set_lineage(CurrentLineage(history_));
+  RecordWhatIsKept();
   RETURN_IF_ERROR(frozen_.Save(*device_, link_.board(), last_chance));
   ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
   heading_.set_frozen_id(frozen_id);
   return true;
+}
+
+void Run::RecordWhatIsKept() {
+  pb::Kept& kept = *heading_.mutable_kept();
+  if (const int64_t every = options_.keep_every(); every > 0) {
+    (*kept.mutable_multiples())[every] = heading_.id().step();
+  }
+  if (is_best_) (*kept.mutable_best())[options_.keep_best()] = heading_.id();
 }
 
 absl::Status Run::Diagnose() {
@@ -70,8 +79,9 @@ absl::Status Run::Boundary(bool step_follows) {
   const int signal = board.stop_signal;
   const bool stop = signal != 0 || (options_.has_stop_at_step() && step >= options_.stop_at_step());
   ASSIGN_OR_RETURN(const bool may_commit, Arrive(stop));
+  const bool is_news = !std::exchange(on_disk_as_it_is_, false) || step != first_step_;
   if (stop) {
-    if (may_commit) RETURN_IF_ERROR(tiers_->Secure(heading_));
+    if (may_commit && is_news) RETURN_IF_ERROR(tiers_->Secure(heading_));
     Leave(pb::FromWorker::Leaving::STOPPED, signal);
   }
   if (!may_commit) return absl::OkStatus();
@@ -101,17 +111,21 @@ absl::StatusOr<bool> Run::BeginStep() {
   return true;
 }
 
-absl::Status Run::Finish() {
+absl::Status Run::End() {
   if (device_->Capturing()) return ExitError(kExitUsage, "a run cannot finish during a capture");
   Board& board = link_.board();
   board.host_step = heading_.id().step();
   Beat(board, Board::kBetweenLoops);
-  heading_.set_finished(true);
   ASSIGN_OR_RETURN(const bool may_commit, Arrive(true));
   // The code after the loop would publish a state that a diagnostic rerun has not committed.
-  if (!may_commit) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
+  if (plan_.has_diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
+  RETURN_IF_ERROR(TakeRefusal());
+
   ASSIGN_OR_RETURN(const Stance all, group_.several() ? Meet(true) : Stance());
-  RETURN_IF_ERROR(group_.AllOk(tiers_->Secure(heading_)));
+  if (may_commit) {
+    RETURN_IF_ERROR(group_.AllOk(heading_.left_early() ? tiers_->SaveLeftEarly(heading_)
+                                                       : tiers_->Secure(heading_)));
+  }
   heading_.clear_metrics();
   // The grace period could end in the middle of the code after the loop. The next command runs it.
   if (const int signal = group_.several() ? all.stop_signal : board.stop_signal.load()) {
@@ -119,7 +133,8 @@ absl::Status Run::Finish() {
   }
 
   pb::FromWorker note;
-  *note.mutable_finished() = heading_.id();
+  note.mutable_finished()->set_left_early(heading_.left_early());
+  if (may_commit) *note.mutable_finished()->mutable_id() = heading_.id();
   link_.Note(note);
   tiers_->FreeGpuMemory();
   device_->LoopEnded();

@@ -35,7 +35,14 @@ absl::Status Run::RequestPlanTogether() {
   // The first machine names the run before the others look for its name.
   RETURN_IF_ERROR(group_.AllOk(machine_ == 0 ? RequestPlan() : absl::OkStatus()));
   RETURN_IF_ERROR(group_.AllOk(machine_ == 0 ? absl::OkStatus() : RequestPlan()));
-  RETURN_IF_ERROR(ShareHistory());
+  int64_t starts_over = plan_.starts_over();
+  group_.Share({&starts_over, 1});
+  plan_.set_starts_over(starts_over != 0);
+  if (starts_over == 0) {
+    RETURN_IF_ERROR(ShareHistory());
+  } else if (machine_ != 0) {
+    history_.Clear();  // The new run is on no disk yet.
+  }
   *plan_.mutable_history() = history_;
   if (!group_.leads()) {  // They follow its proposals.
     plan_.clear_resume_step();

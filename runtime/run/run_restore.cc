@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/advice.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -10,10 +11,22 @@
 #include "proto/json.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/link/leave.h"
+#include "runtime/run/metrics.h"
 #include "runtime/run/run.h"
 #include "runtime/state/transfer.h"
 
 namespace relight {
+namespace {
+
+// Lets retention delete that final state. One that has dropped off the list is set aside instead.
+void NoteContinuedEnd(const pb::State& end, pb::Kept& kept) {
+  constexpr int kMostEnds = 32;
+  auto& ends = *kept.mutable_continued_ends();
+  if (ends.size() == kMostEnds) ends.erase(ends.begin());
+  ends.Add(end.taken_unix_ms());
+}
+
+}  // namespace
 
 absl::StatusOr<Restorer*> Run::Saved() {
   if (tiers_) return ExitError(kExitUsage, "saved entries can be read only before the loop");
@@ -29,6 +42,7 @@ absl::Status Run::RequestPlan() {
   pb::FromWorker request;
   request.mutable_resume()->set_rank(group_.rank());
   request.mutable_resume()->set_ranks(group_.size());
+  *request.mutable_resume()->mutable_origin() = spec_.program.ToOrigin();
   std::vector<UniqueFd> descriptors;
   ASSIGN_OR_RETURN(pb::ToWorker reply, link_.Request(request, &descriptors));
   plan_ = std::move(*reply.mutable_plan());
@@ -37,7 +51,7 @@ absl::Status Run::RequestPlan() {
   return absl::OkStatus();
 }
 
-absl::Status Run::Restore(const std::function<bool()>& is_done) {
+absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   if (device_->Capturing()) return ExitError(kExitUsage, "the loop cannot begin during a capture");
   if (spec_.uses_cuda && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(nullptr));
   if (restorer_) frozen_.BytesChanged();  // The trainer may have filled them since it asked.
@@ -48,7 +62,14 @@ absl::Status Run::Restore(const std::function<bool()>& is_done) {
       group_.AllOk(restorer_->Restore(tracked_, spec_.fingerprint, frozen_id, device_->gpu())));
 
   const RestoreCandidate* source = restorer_->source();
-  if (source == nullptr && (was_standby_ || restorer_->touched_trainer())) {
+  if (source == nullptr && spec_.was_said_to_resume && !link_.supervised()) {
+    return ExitError(kExitUsage,
+                     absl::StrCat("WillResume said that the run in ", options_.dir(),
+                                  " resumes, but it starts at its beginning. To start over, use ",
+                                  OptionAdvice("fresh"), ", which WillResume sees."));
+  }
+  if (source == nullptr &&
+      (was_standby_ || spec_.was_said_to_resume || restorer_->touched_trainer())) {
     // The trainer's memory is no longer what the beginning needs.
     if (plan_.predecessor_alive()) link_.PredecessorGone(true);
     for (Slot* slot : restorer_->damaged_slots()) slot->Unmark();
@@ -63,6 +84,11 @@ absl::Status Run::Restore(const std::function<bool()>& is_done) {
     *heading_.mutable_id() = start.id = saved.id();
     *heading_.mutable_position() = saved.position();
     *heading_.mutable_best_metrics() = saved.best_metrics();
+    *heading_.mutable_kept() = saved.kept();
+    if (saved.finished()) NoteContinuedEnd(saved, *heading_.mutable_kept());
+    if (saved.has_kept() && !saved.kept().best().contains(options_.keep_best())) {
+      heading_.mutable_best_metrics()->erase(MetricOf(options_.keep_best()));
+    }
     heading_.set_finished(saved.finished());
     heading_.set_goal(saved.goal());
     start.tier = source->tier;
@@ -72,16 +98,15 @@ absl::Status Run::Restore(const std::function<bool()>& is_done) {
   }
   last_boundary_ = start.id;
   first_step_ = start.id.step();
-  int64_t leaders[] = {plan_.has_resume_step(),
-                       restorer_->highest_checkpoint_passed_over() > first_step_,
-                       plan_.has_older_than() && first_step_ < plan_.older_than()};
-  group_.Share(leaders);
-  const auto [chosen, later_one_damaged, older] = leaders;
+  PlanBeginning();
+  ASSIGN_OR_RETURN(const bool done, judge());
   if (group_.several()) {
     meetings_.emplace(group_, options_, first_step_);
+    int64_t goes_back = plan_.has_older_than() && first_step_ < plan_.older_than();
+    group_.Share({&goes_back, 1});
     // Not all ranks have these, and they would crowd out what all do have.
     for (Slot* slot : NewestFirst(adopted_, history_, pb::DEVICE)) {
-      if (older == 0 && Newer(slot->state(), start.id)) start.damaged.push_back(slot);
+      if (goes_back == 0 && Newer(slot->state(), start.id)) start.damaged.push_back(slot);
     }
   }
   heading_.set_run_id(history_.run_id());
@@ -91,17 +116,9 @@ absl::Status Run::Restore(const std::function<bool()>& is_done) {
   tiers_.emplace(Tiers::Parts{link_, options_, history_, store_, tracked_, device_, group_}, plan_,
                  std::move(adopted_), start);
 
-  if (!plan_.has_diagnose_until()) {
-    if (chosen != 0) {
-      RETURN_IF_ERROR(StartLineage(first_step_, "resumed from a chosen step"));
-    } else if (later_one_damaged != 0) {
-      RETURN_IF_ERROR(StartLineage(first_step_, "a later checkpoint did not verify"));
-    } else {
-      rolled_back_ = older != 0;
-    }
-  }
+  on_disk_as_it_is_ = start.tier == pb::DISK || start.tier == pb::MIRROR;
   RETURN_IF_ERROR(AfterLoad());
-  SayRestored(is_done());
+  SayRestored(done);
   return absl::OkStatus();
 }
 
@@ -148,6 +165,7 @@ void Run::SayRestored(bool done) {
   if (const RestoreCandidate* source = restorer_->source()) restored.set_tier(source->tier);
   *restored.mutable_id() = last_boundary_;
   restored.set_finished(done);
+  restored.set_passed_left_early(restorer_->left_early().has_value());
   restored.set_job_id(heading_.job_id());
   restored.set_uses_gpu(device_->gpu() != nullptr);
   restored.set_state_bytes(StoredBytes(tracked_.changing().state));
@@ -157,22 +175,6 @@ void Run::SayRestored(bool done) {
   }
   restored.set_monotonic_ns(MonotonicNanos());
   link_.Note(note);
-}
-
-absl::Status Run::StartLineage(int64_t step, const std::string& reason) {
-  pb::FromWorker request;
-  request.mutable_start_lineage()->set_step(step);
-  request.mutable_start_lineage()->set_reason(reason);
-  absl::Status started;
-  if (group_.leads()) {
-    const absl::StatusOr<pb::ToWorker> reply = link_.Request(request, nullptr);
-    if (reply.ok()) history_ = reply->forked().history();
-    started = reply.status();
-  }
-  RETURN_IF_ERROR(group_.AllOk(started));
-  RETURN_IF_ERROR(ShareHistory());
-  tiers_->ForgetAbandoned();
-  return absl::OkStatus();
 }
 
 }  // namespace relight

@@ -65,12 +65,8 @@ absl::StatusOr<uint64_t> WriteOffer(Store& store, const pb::SaveJob& job, Offer&
 }
 
 absl::Status FindNewestOnDisk(Store& store, const pb::SaveJob& job, pb::SaveResult& result) {
-  ASSIGN_OR_RETURN(const Listing listing, store.List(job.history()));
-  for (const Candidate& candidate : listing.candidates) {
-    if (!candidate.problem.ok()) continue;
-    *result.mutable_newest_on_disk() = candidate.id;
-    break;
-  }
+  ASSIGN_OR_RETURN(const std::optional<pb::StateId> newest, store.Newest(job.history()));
+  if (newest) *result.mutable_newest_on_disk() = *newest;
   return absl::OkStatus();
 }
 
@@ -80,7 +76,7 @@ bool IsOnDisk(const pb::StateId& state, const pb::SaveResult& result) {
 
 void PruneIfAsked(Store& store, const pb::SaveJob& job, pb::SaveResult& result) {
   if (!job.prune() || !result.has_newest_on_disk() || !result.damaged_slots().empty()) return;
-  const absl::Status pruned = store.Prune(job.options(), job.history(), result.newest_on_disk());
+  const absl::Status pruned = store.Prune(job.options(), job.history());
   if (!pruned.ok()) {
     result.add_warnings(absl::StrCat("could not remove old checkpoints: ", pruned.message()));
   }

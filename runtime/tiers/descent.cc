@@ -81,7 +81,7 @@ absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView
 
   const SurviveFileSizeLimit survive;
   ViewSource source(view, gpu);
-  absl::Status saved = store.Save(view.state, history, source).status();
+  absl::Status saved = store.SaveWhereThereIsRoom(view.state, history, source).status();
   if (saved.ok() || source.found_damage()) return saved;
   return ExitError(kExitCouldNotSave, saved.message());
 }

@@ -300,6 +300,7 @@ absl::Status Tiers::WriteLive(const pb::State& heading) {
     }
     view.regions[i].sum = scans[i].sum;
   }
+  RETURN_IF_ERROR(parts_.link.CheckLock(/*anew=*/true));
   RETURN_IF_ERROR(lower_.Write(std::move(view)));
   if (parts_.group.several()) return absl::OkStatus();  // One part is no checkpoint yet.
   // A restore takes the newest snapshot without a look at the disk.
@@ -340,6 +341,19 @@ absl::Status Tiers::Secure(pb::State& heading) {
   const absl::Status written = WriteLive(heading);
   device_is_needed_ = !written.ok() && on_device != nullptr && on_device->content == Slot::kGood;
   return device_is_needed_ ? absl::OkStatus() : written;
+}
+
+absl::Status Tiers::SaveLeftEarly(pb::State& heading) {
+  const SavingPhase saving(parts_.link.board());
+  MayWrite(true);
+  RETURN_IF_ERROR(Drain());
+  const std::vector<Slot*> good = NewestFirst(pool_.slots(), parts_.history, pb::HOST);
+  Slot* whole = parts_.group.several() ? common_ : (good.empty() ? nullptr : good.front());
+  if (whole != nullptr && whole->content == Slot::kGood && whole->Fits(whole->size())) {
+    lower_.Save(*whole);
+  }
+  heading.set_taken_unix_ms(absl::ToUnixMillis(absl::Now()));
+  return WriteLive(heading);
 }
 
 void Tiers::FreeGpuMemory() {

@@ -41,6 +41,9 @@ class Tiers {
   absl::Status AtBoundary(pb::State& heading, bool overlap);
   // Returns once this state is where the supervisor can land it, or on disk.
   absl::Status Secure(pb::State& heading);
+  // Writes the newest snapshot to disk, and then the state at hand, which may be half a step and so
+  // goes into no slot. It is taken as last gathered.
+  absl::Status SaveLeftEarly(pb::State& heading);
 
   // With several ranks, these take the place of AtBoundary: Tidy at every boundary, and at a
   // meeting Propose, and then Adopt and CarryOut with what all agreed.

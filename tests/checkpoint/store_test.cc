@@ -142,6 +142,25 @@ TEST_F(Retention, KeepsMilestonesAndTheBest) {
   EXPECT_EQ(run_.LocalSteps(), (StepList{11, 8}));
 }
 
+TEST_F(Retention, ASaveAndItsMirroringTakeAsManyOperationsWith300KeptAsWith30) {
+  RunDir run(*this, "/long", "/mirror");
+  run.options.set_keep_every(1);
+  int operations = 0;
+  before = [&](std::string_view, const std::string&) {
+    ++operations;
+    return absl::OkStatus();
+  };
+  std::map<int, int> costs;
+  for (int step = 1; step <= 300; ++step) {
+    operations = 0;
+    run.Advance(step);
+    Must(MirrorPass(*this, run.options, run.history, {false, std::nullopt}).status);
+    costs[step] = operations;
+  }
+  EXPECT_EQ(run.MirroredSteps().size(), 300);
+  EXPECT_EQ(costs[300], costs[30]);
+}
+
 TEST_F(Retention, ARevisionSupersedesItsStepWithoutCrowdingOutOthers) {
   run_.options.set_keep_last(2);
   run_.Advance(1);

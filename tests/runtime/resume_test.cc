@@ -78,18 +78,6 @@ TEST(Ends, AFinishedRunDoesNoStepsAndALongerOneGoesOn) {
   }
 }
 
-TEST(Ends, BreakMeansFinished) {
-  for (const char* arguments : {"break=19", "loop=epochs break=1"}) {
-    const Training training(arguments);
-    const Trained first = training.Run("crash_after");
-    EXPECT_CONTAINS(first.out, "restored 20\nafter the loop at 20\n");
-    EXPECT_EQ(training.Checkpoints(), Steps{20});
-    const Trained again = training.Run("chatty");
-    EXPECT_LACKS(again.out, "step ");
-    EXPECT_EQ(again.digest, first.digest);
-  }
-}
-
 TEST(Ends, ASignalNeverFallsThroughToTheCodeAfterTheLoopEvenByBreak) {
   const Training training(absl::StrCat("signal=30 signal_number=", SIGINT));
   const Trained trained = training.Run("break=30");
@@ -202,7 +190,7 @@ TEST(Resume, ARepeatedCommandContinuesInsteadOfGoingBackAgain) {
     const Training training("--keep-every=20");
     ASSERT_EQ(training.Run().exit_code, 0);
     const Trained first = training.Run("", {{name, value}, {"RELIGHT_STOP_AT_STEP", "27"}});
-    EXPECT_CONTAINS(first.err, "repeat the command without that option");
+    EXPECT_CONTAINS(first.err, "repeat the command without that setting");
     const Trained second = training.Run("", {{name, value}, {"RELIGHT_STOP_AT_STEP", "33"}});
     EXPECT_CONTAINS(second.out, "restored 27\n");
     EXPECT_CONTAINS(second.err, "so this one continues it");

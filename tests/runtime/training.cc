@@ -46,13 +46,22 @@ std::string Training::CheckpointFile(int64_t step) const {
   return absl::StrFormat("%s/checkpoints/step-%09d/rank-0.safetensors", dir(), step);
 }
 
-std::vector<int64_t> Training::Checkpoints() const {
+std::vector<int64_t> CheckpointsIn(const std::string& root) {
   std::set<int64_t> steps;
   std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(dir() + "/checkpoints", ignored)) {
+  for (const auto& entry : std::filesystem::directory_iterator(root + "/checkpoints", ignored)) {
     const std::string name = entry.path().filename();
     if (name.rfind("step-", 0) == 0 && entry.path().extension() != ".partial")
       steps.insert(std::stoll(name.substr(5)));
+  }
+  return {steps.begin(), steps.end()};
+}
+
+std::vector<int64_t> SetAsideIn(const std::string& root) {
+  std::set<int64_t> steps;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(root + "/set-aside", ignored)) {
+    for (const int64_t step : CheckpointsIn(entry.path())) steps.insert(step);
   }
   return {steps.begin(), steps.end()};
 }

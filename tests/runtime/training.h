@@ -17,6 +17,11 @@ struct Trained : Outcome {
 
 std::ostream& operator<<(std::ostream& out, const Trained& trained);
 
+// The steps in a run directory or a mirror, rising.
+std::vector<int64_t> CheckpointsIn(const std::string& root);
+// The same for all that it has set aside.
+std::vector<int64_t> SetAsideIn(const std::string& root);
+
 // One run directory. `arguments` are the trainer's, with spaces between them.
 class Training {
  public:
@@ -31,7 +36,7 @@ class Training {
   std::string dir() const { return scratch_ / "run"; }
   std::string Beside(const std::string& name) const { return scratch_ / name; }
   std::string CheckpointFile(int64_t step) const;
-  std::vector<int64_t> Checkpoints() const;
+  std::vector<int64_t> Checkpoints() const { return CheckpointsIn(dir()); }
 
   std::vector<pb::Fault> Faults() const;
   std::vector<pb::Event::Restored> Restores() const;

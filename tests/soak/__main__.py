@@ -23,6 +23,7 @@ import plan
 import processes
 import usage
 from devices import DEVICES
+from moves import Moves
 from soak import Soak
 from usage import Usage
 from waiting import Broken
@@ -130,6 +131,20 @@ def soak_all(arguments: argparse.Namespace, scratch: Path) -> list[Outcome]:
     return outcomes
 
 
+def soak_moves(arguments: argparse.Namespace, folder: Path) -> list[str]:
+    """A command for every three faults. Gives the problems."""
+    folder.mkdir()
+    processes.adopt_orphans()
+    moves = Moves(arguments.built.absolute(), folder, arguments.seed)
+    try:
+        moves.play(arguments.faults // 3)
+    except Broken as broken:
+        return [f"repeated commands: {broken}{last_words(folder)}"]
+    show("repeated commands", moves.played)
+    print(f"  still there: {len(moves.kept)} kept and {len(moves.finals)} final checkpoints")
+    return []
+
+
 def total(counts: list[dict[str, int]]) -> Counter[str]:
     return sum(map(Counter, counts), Counter())
 
@@ -174,6 +189,8 @@ def main() -> int:
     report(outcomes)
 
     problems = [f"run {i}: {text}" for i, one in enumerate(outcomes, 1) for text in one.problems]
+    if arguments.device == "cpu":
+        problems += soak_moves(arguments, scratch / "moves")
     if idle_card:
         card = usage.of_card()
         before, after = idle_card[usage.GPU_MEMORY], card[usage.GPU_MEMORY]

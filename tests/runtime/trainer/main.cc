@@ -21,11 +21,12 @@ class Trainer {
     if (relight::IsStandby()) model_.Step(-1);
   }
 
-  void Train(int64_t total) {
+  // False if it gave up.
+  bool Train(int64_t total) {
     const std::string loop = flags_.Text("loop");
     if (loop == "own") {
       for (int64_t step = run_.Restore(); step < total; step = run_.StepDone()) Step(step);
-      run_.Finish();
+      if (!flags_.Has("no_finish")) run_.Finish();
     } else if (loop == "epochs") {
       TrainInEpochs();
     } else if (loop == "steered") {
@@ -34,6 +35,7 @@ class Trainer {
       for (const int64_t epoch : run_.Epochs(total)) Step(epoch);
     } else {
       for (const int64_t step : run_.Steps(total)) {
+        if (GivesUpHalfway(step)) return false;
         Step(step);
         if (step == flags_.Number("break")) break;
       }
@@ -41,9 +43,16 @@ class Trainer {
     std::printf("after the loop at %ld\n", run_.step());
     if (flags_.Has("crash_after") && FirstTime(flags_, "crash_after")) raise(SIGSEGV);
     std::printf("digest %s\n", run_.Digest().c_str());
+    return true;
   }
 
  private:
+  bool GivesUpHalfway(int64_t step) {
+    if (step != flags_.Number("give_up") || !FirstTime(flags_, "give_up")) return false;
+    model_.Stir(5);
+    return true;
+  }
+
   void Step(int64_t input) {
     const int64_t step = run_.step();
     if (flags_.Has("chatty")) std::printf("step %ld\n", step);
@@ -114,5 +123,5 @@ int main(int argc, char** argv) {
     if (name.rfind("--", 0) == 0) options.Set(name.substr(2), value);
   }
   if (flags.Has("first_steps")) Trainer(flags, options).Train(flags.Number("first_steps"));
-  Trainer(flags, options).Train(flags.Number("steps", 60));
+  return Trainer(flags, options).Train(flags.Number("steps", 60)) ? 0 : flags.Number("exit", 1);
 }

@@ -1,0 +1,83 @@
+#include "checkpoint/store/transfer.h"
+
+#include <algorithm>
+
+#include "base/status_macros.h"
+#include "checkpoint/format/manifest.h"
+#include "checkpoint/format/reader.h"
+#include "checkpoint/format/record.h"
+#include "checkpoint/store/commit.h"
+#include "checkpoint/store/parts.h"
+
+namespace relight {
+namespace {
+
+absl::Status CopyTensorFile(FileSystem& fs, Reader& reader, const std::string& path,
+                            absl::Status& original) {
+  ASSIGN_OR_RETURN(const auto file, fs.Create(path, reader.manifest().tensor_files(0).bytes()));
+  if (absl::Status copied = reader.CopyTensorFile(*file); !copied.ok()) {
+    if (absl::IsDataLoss(copied)) original = copied;  // No write fails with this code.
+    return copied;
+  }
+  RETURN_IF_ERROR(file->SyncAndClose());
+  ASSIGN_OR_RETURN(Reader written, Reader::Open(fs, reader.manifest(), path));
+  return written.Verify();
+}
+
+// Gives the manifest's bytes. Sets `original` to what is wrong with the copy, if anything.
+absl::StatusOr<std::string> CopyTensors(FileSystem& fs, const Copy& copy, const std::string& path,
+                                        absl::Status& original) {
+  auto bytes = ReadWholeFile(fs, copy.manifest_path, kMaxRecordBytes);
+  auto manifest = bytes.ok() ? DecodeManifest(*bytes, copy.manifest_path) : bytes.status();
+  auto reader =
+      manifest.ok() ? Reader::Open(fs, *std::move(manifest), copy.tensor_path) : manifest.status();
+  RETURN_IF_ERROR(original = reader.status());
+  RETURN_IF_ERROR(CopyTensorFile(fs, *reader, path, original));
+
+  for (int rank = 1; rank <= reader->manifest().parts_size(); ++rank) {
+    auto part = OpenPart(fs, copy.folder.path, reader->manifest(), rank);
+    const auto record =
+        part.ok() ? ReadWholeFile(fs, part->manifest_path, kMaxRecordBytes) : part.status();
+    RETURN_IF_ERROR(original = record.status());
+    const std::string folder = ParentOf(path);
+    RETURN_IF_ERROR(
+        CopyTensorFile(fs, part->reader, JoinPath(folder, TensorFileName(rank)), original));
+    RETURN_IF_ERROR(WriteWholeFile(fs, JoinPath(folder, PartManifestName(rank)), *record));
+    RETURN_IF_ERROR(OpenPart(fs, folder, reader->manifest(), rank).status());
+  }
+  return bytes;
+}
+
+absl::StatusOr<Copy> FindFrozen(FileSystem& fs, const std::string& root, uint64_t frozen_id) {
+  const std::string name = FrozenName(frozen_id);
+  const auto is_another = [&](const Folder& folder) { return folder.name != name; };
+  ASSIGN_OR_RETURN(std::vector<Copy> sets, Survey(fs, root, kFrozenShelf, is_another));
+  if (!sets.empty() && sets.front().whole()) return std::move(sets.front());
+  for (const Copy& set : sets) {
+    if (!IsDamage(set.problem)) return set.problem;
+  }
+  return absl::DataLossError("the frozen set " + name + " is missing or damaged");
+}
+
+}  // namespace
+
+Transferred Transfer(FileSystem& fs, const Copy& copy, const std::string& to_root,
+                     std::string_view shelf, const std::string& name) {
+  absl::Status original;
+  const Destination to{to_root, shelf, name, copy.summary->state().run_id(), true};
+  const auto sent = Commit(
+      fs, to, [&](const std::string& path) { return CopyTensors(fs, copy, path, original); });
+  return {IsDamage(original) ? original : sent.status(), IsDamage(original)};
+}
+
+Transferred TransferFrozen(FileSystem& fs, uint64_t frozen_id, const std::string& from_root,
+                           const std::string& to_root) {
+  if (frozen_id == 0) return {};
+  const absl::Status there = FindFrozen(fs, to_root, frozen_id).status();
+  if (!absl::IsDataLoss(there)) return {there};
+  const absl::StatusOr<Copy> set = FindFrozen(fs, from_root, frozen_id);
+  if (!set.ok()) return {set.status(), absl::IsDataLoss(set.status())};
+  return Transfer(fs, *set, to_root, kFrozenShelf, FrozenName(frozen_id));
+}
+
+}  // namespace relight

@@ -1,0 +1,26 @@
+// Copies checkpoints and frozen sets from one root to another, and reads each copy back.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "checkpoint/store/survey.h"
+
+namespace relight {
+
+// Why a transfer failed, if it did.
+struct Transferred {
+  absl::Status status;
+  bool original_is_damaged = false;  // Or gone. Otherwise the fault may pass.
+};
+
+// `copy` must be whole, and `to_root` must exist.
+Transferred Transfer(FileSystem& fs, const Copy& copy, const std::string& to_root,
+                     std::string_view shelf, const std::string& name);
+
+// Does nothing for the number 0, or if `to_root` has the set.
+Transferred TransferFrozen(FileSystem& fs, uint64_t frozen_id, const std::string& from_root,
+                           const std::string& to_root);
+
+}  // namespace relight

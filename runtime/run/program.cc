@@ -1,0 +1,81 @@
+#include "runtime/run/program.h"
+
+#include <fstream>
+
+#include "absl/algorithm/container.h"
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_join.h"
+#include "base/message.h"
+#include "checkpoint/format/record.h"
+
+namespace relight {
+namespace {
+
+constexpr size_t kMostArguments = 10'000;  // Their checksums must fit in one message.
+
+uint32_t ChecksumOfFile(const char* path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string piece(1 << 20, '\0');
+  absl::crc32c_t sum{0};
+  while (file.read(piece.data(), static_cast<std::streamsize>(piece.size())).gcount() > 0) {
+    sum = absl::ExtendCrc32c(sum, {piece.data(), static_cast<size_t>(file.gcount())});
+  }
+  return static_cast<uint32_t>(sum);
+}
+
+std::string DescribeArguments(const Program& program, const pb::Origin& earlier) {
+  std::vector<std::string> fresh;
+  for (const std::string& word : program.arguments) {
+    if (!absl::c_linear_search(earlier.arguments(), Crc32c(word)))
+      fresh.push_back("'" + word + "'");
+  }
+  if (!fresh.empty()) return "it did not have " + absl::StrJoin(fresh, " ");
+  return static_cast<size_t>(earlier.arguments_size()) > program.arguments.size()
+             ? "it had more of them"
+             : "it had them in another order";
+}
+
+}  // namespace
+
+const Program& Program::OfThisProcess() {
+  static const Program* const program = [] {
+    auto* own = new Program{ChecksumOfFile("/proc/self/exe"), {}};
+    std::ifstream words("/proc/self/cmdline", std::ios::binary);
+    std::string word;
+    std::getline(words, word, '\0');  // One program goes by many paths.
+    while (std::getline(words, word, '\0')) own->arguments.push_back(word);
+    return own;
+  }();
+  return *program;
+}
+
+pb::Origin Program::ToOrigin() const {
+  pb::Origin origin;
+  origin.set_program(checksum);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (i < kMostArguments) origin.add_arguments(0);
+    uint32_t& sum = *origin.mutable_arguments()->rbegin();
+    sum = static_cast<uint32_t>(absl::ExtendCrc32c(absl::crc32c_t{sum}, arguments[i]));
+  }
+  return origin;
+}
+
+std::string TellChanges(const Program& program, const pb::ToWorker::Plan& plan) {
+  if (!plan.has_origin()) return plan.told_of_other_arguments() ? "other arguments" : "";
+  const pb::Origin& earlier = plan.origin();
+  std::vector<std::string> changes;
+  if (!absl::c_equal(earlier.arguments(), program.ToOrigin().arguments())) {
+    changes.emplace_back("other arguments");
+    if (!plan.restarted() && !plan.told_of_other_arguments()) {
+      Say("the arguments have changed since this run last trained: ",
+          DescribeArguments(program, earlier));
+    }
+  }
+  if (earlier.program() != 0 && program.checksum != 0 && earlier.program() != program.checksum) {
+    changes.emplace_back("another program");
+    if (!plan.restarted()) Say("the program has changed since this run last trained");
+  }
+  return absl::StrJoin(changes, " and ");
+}
+
+}  // namespace relight

@@ -1,0 +1,52 @@
+// Preloaded, it plays a mount that misbehaves:
+// - with $NO_LOCKS, one that has no file locks;
+// - with $FAILING_READS, one on which that many reads of each process fail, in the files whose
+//   paths hold $FAILING_PATH. Each failure is told on stderr.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static int ReadFails(int fd) {
+  static _Atomic int failures;
+  const char* most = getenv("FAILING_READS");
+  char link[32], path[PATH_MAX] = {0};
+  snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+  return most != NULL && readlink(link, path, sizeof path - 1) > 0 &&
+         strstr(path, getenv("FAILING_PATH")) != NULL && failures++ < atoi(most);
+}
+
+ssize_t pread(int fd, void* into, size_t size, off_t offset) {
+  if (ReadFails(fd)) {
+    fputs("a read failed\n", stderr);
+    errno = EIO;
+    return -1;
+  }
+  ssize_t (*next)(int, void*, size_t, off_t) = dlsym(RTLD_NEXT, "pread");
+  return next(fd, into, size, offset);
+}
+
+ssize_t pread64(int fd, void* into, size_t size, off64_t offset) {
+  return pread(fd, into, size, offset);
+}
+
+int fcntl(int fd, int command, ...) {
+  va_list rest;
+  va_start(rest, command);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
+  if ((command == F_SETLK || command == F_GETLK) && getenv("NO_LOCKS") != NULL) {
+    errno = ENOLCK;
+    return -1;
+  }
+  int (*next)(int, int, ...) = dlsym(RTLD_NEXT, "fcntl");
+  return next(fd, command, argument);
+}
+
+int fcntl64(int fd, int command, ...) __attribute__((alias("fcntl")));
