@@ -113,6 +113,15 @@ absl::StatusOr<std::string> Record(FileSystem& fs, const std::string& dir,
   return ExitError(kExitCouldNotSave, path.status().message());
 }
 
+// A script may save into a folder called checkpoints, inside the run directory.
+bool IsAScriptsFolder(FileSystem& fs, const std::string& path) {
+  const auto names = fs.List(path);
+  return names.ok() && !names->empty() &&
+         std::none_of(names->begin(), names->end(), [](const std::string& name) {
+           return ParseCheckpointName(name.substr(0, name.find_first_of(". "))).has_value();
+         });
+}
+
 // Moves all of a run but the record at `kept`. Gives the new folder, or "" if there was nothing.
 absl::StatusOr<std::string> MoveAside(FileSystem& fs, const std::string& root,
                                       const std::string& kept) {
@@ -120,7 +129,9 @@ absl::StatusOr<std::string> MoveAside(FileSystem& fs, const std::string& root,
   for (const std::string_view name :
        {kCheckpointShelf, kFrozenShelf, kJournalName, kRunRecordName}) {
     ASSIGN_OR_RETURN(const auto found, FindWithTwins(fs, root, name));
-    paths.insert(paths.end(), found.begin(), found.end());
+    for (const std::string& path : found) {
+      if (name != kCheckpointShelf || !IsAScriptsFolder(fs, path)) paths.push_back(path);
+    }
   }
   ASSIGN_OR_RETURN(const auto files, ReadHistoryFiles(fs, root));
   if (paths.empty() && files.size() <= 1) return "";

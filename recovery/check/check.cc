@@ -92,6 +92,7 @@ class Check {
   absl::StatusOr<int64_t> RunUndisturbed(const std::string& dir) {
     ASSIGN_OR_RETURN(const Trial trial,
                      trials_.Run(dir, {{"stop-at-step", absl::StrCat(options_.steps)}}));
+    total_ = trial.status.total_steps;
     if (trial.completed()) return trial.status.checkpoints.back();
     const std::string program = Quoted(options_.command[0]);
     if (trial.too_slow) {
@@ -147,7 +148,19 @@ class Check {
     return Verdict{Verdict::kPassed,
                    absl::StrCat("Passed: after ", proof->size(), " interruptions in ", steps_,
                                 " steps, the tracked state (", Count(entries_, "entry", "entries"),
-                                ") has the same bits as in an undisturbed run.")};
+                                ") has the same bits as in an undisturbed run.\n", Reach())};
+  }
+
+  // How far the check went, and what it could not see.
+  std::string Reach() const {
+    const std::string steps =
+        steps_ < options_.steps || total_ == steps_
+            ? "It ran the trainer to its end."
+            : absl::StrCat("It ran the first ", steps_, total_ ? absl::StrCat(" of ", *total_) : "",
+                           " steps, and did not see what comes later, such as a new epoch, an\n"
+                           "evaluation or a change of schedule. A larger --steps goes further.");
+    return absl::StrCat(steps, "\nIt cannot see results outside the tracked state, such as logs",
+                        options_.ignore.empty() ? "." : ", nor what --ignore left out.");
   }
 
   static absl::StatusOr<Verdict> JudgeFailure(const Trial& trial) {
@@ -181,6 +194,7 @@ class Check {
   const std::string second_;
   const std::string disturbed_;
   int64_t steps_ = 0;  // Of the first run.
+  std::optional<int64_t> total_;
   int entries_ = 0;
 };
 

@@ -7,6 +7,7 @@ namespace {
 
 struct Wordings {
   const RE2 never{R"(\b(?:Name|UnboundLocal|Syntax|Indentation|Tab|Import|ModuleNotFound)Error\b|)"
+                  R"(Connection\w*Error|HTTPError|URLError|Timeout|timed out|Max retries|gaierror|)"
                   "KeyboardInterrupt|command not found|syntax error|can't open file '|"
                   "error: (?:unrecognized arguments|the following arguments)",
                   classify::PatternOptions()};

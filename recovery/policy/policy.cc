@@ -44,9 +44,11 @@ Decision::Action Choose(const PolicyLimits& limits, const Setback& setback, Poli
   if (!limits.may_restart) return Decision::kPassOn;
   switch (setback.kind) {
     case pb::USER_ERROR:
-      return setback.suspect_checkpoint && !std::exchange(state.tried_older_checkpoint, true)
-                 ? Decision::kRestartFromOlder
-                 : Decision::kPassOn;
+      if (!setback.suspect_checkpoint) return Decision::kPassOn;
+      // An error that passes by itself must not cost the newest checkpoint.
+      if (!std::exchange(state.tried_same_checkpoint, true)) return Decision::kRestart;
+      return std::exchange(state.tried_older_checkpoint, true) ? Decision::kPassOn
+                                                               : Decision::kRestartFromOlder;
     case pb::DEVICE_OOM:
     case pb::HOST_OOM:
       return ++state.out_of_memory == 1 ? Decision::kRestart : Decision::kGiveUp;

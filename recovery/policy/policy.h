@@ -37,6 +37,7 @@ struct PolicyState {
   int out_of_memory = 0;
   int storage_errors = 0;
   bool diagnosed = false;
+  bool tried_same_checkpoint = false;
   bool tried_older_checkpoint = false;
 };
 
@@ -63,7 +64,7 @@ struct Decision {
 };
 
 // No sequence of setbacks without progress or a skip gets more restarts than this.
-inline constexpr int kMostRestartsWithoutProgress = 12;
+inline constexpr int kMostRestartsWithoutProgress = 13;
 // Doubtful progress counts as progress this many times, until some is sure.
 inline constexpr int kMostDoubts = 5;
 

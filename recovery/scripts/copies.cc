@@ -28,10 +28,28 @@ constexpr uint64_t kBlockBytes = 1 << 20;
 std::string Root(const std::string& mirror_dir) { return JoinPath(mirror_dir, "scripts"); }
 std::string ManifestPath(const std::string& dir) { return JoinPath(dir, "manifest.pb"); }
 
-std::string Hidden(const std::string& path) { return JoinPath(ParentOf(path), "." + NameOf(path)); }
+// Drive and its like have no modes, and refuse the call.
+void SetMode(const std::string& path, mode_t mode) { chmod(path.c_str(), mode & ACCESSPERMS); }
+
+mode_t ModeOf(const std::string& path) {
+  struct stat info{};
+  return stat(path.c_str(), &info) == 0 ? info.st_mode & ACCESSPERMS : S_IRWXU;
+}
+
+// Makes the folders from `to` down to the file at `to` + `suffix`, with the modes of `from`'s.
+absl::Status CopyFolders(const std::string& from, const std::string& to, std::string_view suffix) {
+  RETURN_IF_ERROR(EnsureDirs(RealFileSystem(), ParentOf(to)));
+  for (size_t end = suffix.find('/'); end != std::string::npos; end = suffix.find('/', end + 1)) {
+    const std::string folder = absl::StrCat(to, suffix.substr(0, end));
+    if (RealFileSystem().Stat(folder).ok()) continue;
+    RETURN_IF_ERROR(EnsureDir(RealFileSystem(), folder));
+    SetMode(folder, ModeOf(absl::StrCat(from, suffix.substr(0, end))) | S_IRWXU);
+  }
+  return absl::OkStatus();
+}
 
 std::string StoredPath(const Copy& copy, const pb::ScriptCopy::File& file) {
-  return absl::StrCat(copy.dir, "/files/", NameOf(copy.manifest.path()), file.suffix());
+  return copy.stored() + file.suffix();
 }
 
 bool IsSound(const pb::ScriptCopy& manifest) {
@@ -46,23 +64,33 @@ bool IsSound(const pb::ScriptCopy& manifest) {
   return size > 0 && size == manifest.size();
 }
 
-// Copies the first `size` bytes durably, and returns their checksum.
-absl::StatusOr<uint32_t> CopyBytes(const std::string& from, const std::string& to, uint64_t size) {
-  FileSystem& fs = RealFileSystem();
-  ASSIGN_OR_RETURN(const auto source, fs.Open(from));
-  RETURN_IF_ERROR(EnsureDirs(fs, ParentOf(to)));
-  ASSIGN_OR_RETURN(const auto target, fs.Create(to, std::min(size, source->size())));
+// Gives the first `size` bytes of a file to `target`, if any, and returns their checksum.
+absl::StatusOr<uint32_t> ReadBytes(const std::string& from, uint64_t size, WritableFile* target) {
+  ASSIGN_OR_RETURN(const auto source, RealFileSystem().Open(from));
   absl::crc32c_t crc{0};
   std::string block;
   for (uint64_t offset = 0; offset < size; offset += block.size()) {
     block.resize(std::min(kBlockBytes, size - offset));
     RETURN_IF_ERROR(source->Read(offset, absl::MakeSpan(block)));
     crc = absl::ExtendCrc32c(crc, block);
-    RETURN_IF_ERROR(target->Append(block));
+    if (target != nullptr) RETURN_IF_ERROR(target->Append(block));
   }
-  RETURN_IF_ERROR(target->SyncAndClose());
-  RETURN_IF_ERROR(fs.SyncDir(ParentOf(to)));
   return static_cast<uint32_t>(crc);
+}
+
+// Copies one file of the checkpoint at `from` durably, and returns its checksum.
+absl::StatusOr<uint32_t> CopyFile(const std::string& from, const std::string& to,
+                                  const pb::ScriptCopy::File& file) {
+  FileSystem& fs = RealFileSystem();
+  const std::string source = from + file.suffix();
+  const std::string path = to + file.suffix();
+  RETURN_IF_ERROR(CopyFolders(from, to, file.suffix()));
+  ASSIGN_OR_RETURN(const auto target, fs.Create(path, file.size()));
+  SetMode(path, file.has_mode() ? file.mode() : ModeOf(source));
+  ASSIGN_OR_RETURN(const uint32_t crc, ReadBytes(source, file.size(), target.get()));
+  RETURN_IF_ERROR(target->SyncAndClose());
+  RETURN_IF_ERROR(fs.SyncDir(ParentOf(path)));
+  return crc;
 }
 
 absl::Status FillCopy(const ScriptCheckpoint& checkpoint, Copy& copy) {
@@ -77,8 +105,8 @@ absl::Status FillCopy(const ScriptCheckpoint& checkpoint, Copy& copy) {
     file.set_suffix(original.path.substr(checkpoint.path.size()));
     file.set_size(original.bytes);
     file.set_modified_unix_ns(original.modified_ns);
-    const absl::StatusOr<uint32_t> crc =
-        CopyBytes(original.path, StoredPath(copy, file), file.size());
+    file.set_mode(ModeOf(original.path));
+    const absl::StatusOr<uint32_t> crc = CopyFile(checkpoint.path, copy.stored(), file);
     copied = crc.status();
     if (!copied.ok()) break;
     file.set_crc32c(*crc);
@@ -97,7 +125,7 @@ absl::Status Fetch(const Copy& copy, const std::string& to) {
   if (!LooksWhole(copy)) return absl::DataLossError("a file is missing or cut short");
   for (const pb::ScriptCopy::File& file : copy.manifest.files()) {
     const std::string target = to + file.suffix();
-    ASSIGN_OR_RETURN(const uint32_t crc, CopyBytes(StoredPath(copy, file), target, file.size()));
+    ASSIGN_OR_RETURN(const uint32_t crc, CopyFile(copy.stored(), to, file));
     if (crc != file.crc32c()) {
       return absl::DataLossError(absl::StrCat(StoredPath(copy, file), " has the wrong checksum"));
     }
@@ -116,6 +144,8 @@ absl::Status RemoveTree(const std::string& path) {
 }
 
 }  // namespace
+
+std::string Copy::stored() const { return absl::StrCat(dir, "/files/", NameOf(manifest.path())); }
 
 absl::StatusOr<Copies> ListCopies(const std::string& mirror_dir) {
   FileSystem& fs = RealFileSystem();
@@ -137,9 +167,6 @@ absl::StatusOr<Copies> ListCopies(const std::string& mirror_dir) {
       return bytes.status();  // The copy may be sound, and must not be taken for debris.
     }
   }
-  absl::c_stable_sort(copies.finished, [](const Copy& a, const Copy& b) {
-    return a.manifest.modified_unix_ns() > b.manifest.modified_unix_ns();
-  });
   return copies;
 }
 
@@ -148,6 +175,19 @@ bool LooksWhole(const Copy& copy) {
     const absl::StatusOr<FileInfo> info = RealFileSystem().Stat(StoredPath(copy, file));
     return info.ok() && info->size == file.size();
   });
+}
+
+absl::StatusOr<bool> HoldsTheSame(const Copy& copy, const ScriptCheckpoint& checkpoint) {
+  if (copy.original() == checkpoint) return true;
+  if (copy.manifest.size() != checkpoint.bytes) return false;
+  for (const pb::ScriptCopy::File& file : copy.manifest.files()) {
+    const std::string path = checkpoint.path + file.suffix();
+    if (DescribeScriptCheckpoint(path).bytes != file.size()) return false;
+    if (file.size() == 0) continue;
+    ASSIGN_OR_RETURN(const uint32_t crc, ReadBytes(path, file.size(), nullptr));
+    if (crc != file.crc32c()) return false;
+  }
+  return true;
 }
 
 absl::StatusOr<Copy> WriteCopy(const ScriptCheckpoint& checkpoint, const std::string& mirror_dir,
@@ -161,31 +201,17 @@ absl::StatusOr<Copy> WriteCopy(const ScriptCheckpoint& checkpoint, const std::st
   return filled;
 }
 
-absl::Status RestoreCopy(const Copy& copy) {
+absl::Status RestoreCopy(const Copy& copy, const std::string& path) {
   FileSystem& fs = RealFileSystem();
-  const std::string& path = copy.manifest.path();
-  const std::string hidden = Hidden(path);
-  const std::string staging = hidden + ".partial";
+  const std::string staging = JoinPath(ParentOf(path), "." + NameOf(path) + ".partial");
   RETURN_IF_ERROR(CheckMounted(fs, ParentOf(path)));
   RETURN_IF_ERROR(RemoveTree(staging));
   if (absl::Status fetched = Fetch(copy, staging); !fetched.ok()) {
     RemoveTree(staging).IgnoreError();
     return fetched;
   }
-  if (fs.Stat(path).ok()) {
-    RETURN_IF_ERROR(RemoveTree(hidden + ".replaced"));
-    RETURN_IF_ERROR(fs.Rename(path, hidden + ".replaced"));
-  }
-  RETURN_IF_ERROR(fs.Rename(staging, path));
-  return fs.SyncDir(ParentOf(path));
-}
-
-absl::Status UndoRestore(const std::string& path) {
-  FileSystem& fs = RealFileSystem();
-  const std::string replaced = Hidden(path) + ".replaced";
-  RETURN_IF_ERROR(fs.Stat(replaced).status());
   RETURN_IF_ERROR(RemoveTree(path));
-  RETURN_IF_ERROR(fs.Rename(replaced, path));
+  RETURN_IF_ERROR(fs.Rename(staging, path));
   return fs.SyncDir(ParentOf(path));
 }
 
@@ -203,9 +229,13 @@ absl::Status SetCopiesAside(const std::string& mirror_dir) {
 
 absl::Status RemoveCopy(const std::string& dir) {
   RETURN_IF_ERROR(TruncateAndRemove(RealFileSystem(), ManifestPath(dir)));
-  for (const ScriptCheckpoint& file : FilesOfScriptCheckpoint(dir)) {
-    RETURN_IF_ERROR(TruncateAndRemove(RealFileSystem(), file.path));
+  std::error_code error;
+  std::vector<std::string> files;
+  for (std::filesystem::recursive_directory_iterator entry(dir, error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (entry->is_regular_file(error)) files.push_back(entry->path());
   }
+  for (const std::string& file : files) RETURN_IF_ERROR(TruncateAndRemove(RealFileSystem(), file));
   return RemoveTree(dir);
 }
 

@@ -9,11 +9,12 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "recovery/scripts/glob.h"
+#include "recovery/scripts/own_files.h"
+#include "recovery/scripts/series.h"
 
 namespace relight {
 namespace {
@@ -28,39 +29,18 @@ void AddIfFile(const std::string& path, std::vector<ScriptCheckpoint>& files) {
                    static_cast<uint64_t>(info.st_size)});
 }
 
-struct NumberedName {
-  std::string words;                                    // "step-#.pt"
-  std::vector<std::pair<size_t, std::string>> numbers;  // With their lengths, to compare by value.
-};
-
-NumberedName SplitNumbers(std::string_view path) {
-  NumberedName name;
-  for (size_t i = 0; i < path.size(); ++i) {
-    if (!absl::ascii_isdigit(path[i])) {
-      name.words += path[i];
-      continue;
-    }
-    const size_t end = std::min(path.find_first_not_of("0123456789", i), path.size());
-    const size_t begin = std::min(path.find_first_not_of('0', i), end);
-    name.words += '#';
-    name.numbers.emplace_back(end - begin, path.substr(begin, end - begin));
-    i = end - 1;
-  }
-  return name;
-}
-
 // Among names that differ only in their numbers, puts the higher first.
 void OrderByNumber(absl::Span<ScriptCheckpoint> checkpoints) {
   std::map<std::string, std::vector<ScriptCheckpoint>> series;
   for (const ScriptCheckpoint& one : checkpoints)
-    series[SplitNumbers(one.path).words].push_back(one);
+    series[NumberedName(one.path).series].push_back(one);
   for (auto& [words, members] : series) {
-    absl::c_sort(members, [](const ScriptCheckpoint& a, const ScriptCheckpoint& b) {
-      return SplitNumbers(a.path).numbers < SplitNumbers(b.path).numbers;
+    absl::c_stable_sort(members, [](const ScriptCheckpoint& a, const ScriptCheckpoint& b) {
+      return NumberedName(a.path).numbers < NumberedName(b.path).numbers;
     });
   }
   for (ScriptCheckpoint& place : checkpoints) {
-    std::vector<ScriptCheckpoint>& members = series[SplitNumbers(place.path).words];
+    std::vector<ScriptCheckpoint>& members = series[NumberedName(place.path).series];
     place = std::move(members.back());
     members.pop_back();
   }
@@ -76,6 +56,8 @@ std::vector<ScriptCheckpoint> FilesOfScriptCheckpoint(const std::string& path) {
        !error && entry != end; entry.increment(error)) {
     AddIfFile(entry->path(), files);
   }
+  const auto is_ours = [](const ScriptCheckpoint& file) { return IsRelightsFile(file.path); };
+  files.erase(std::remove_if(files.begin(), files.end(), is_ours), files.end());
   absl::c_sort(files, [](const auto& a, const auto& b) { return a.path < b.path; });
   return files;
 }
@@ -107,6 +89,19 @@ std::vector<ScriptCheckpoint> FindScriptCheckpoints(std::string_view glob,
     OrderByNumber(absl::MakeSpan(found).subspan(begin, end - begin));
   }
   return found;
+}
+
+const ScriptCheckpoint& HighestLike(const ScriptCheckpoint& checkpoint,
+                                    const std::vector<ScriptCheckpoint>& all) {
+  const ScriptCheckpoint* highest = &checkpoint;
+  NumberedName name(checkpoint.path);
+  for (const ScriptCheckpoint& other : all) {
+    NumberedName others(other.path);
+    if (others.series != name.series || others.numbers <= name.numbers) continue;
+    highest = &other;
+    name = std::move(others);
+  }
+  return *highest;
 }
 
 uint64_t ScriptCheckpointSignature(std::string_view glob) {

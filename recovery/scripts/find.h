@@ -14,8 +14,8 @@ struct ScriptCheckpoint {
   std::string path;         // Relative if the glob is.
   int64_t modified_ns = 0;  // Since 1970; for a directory, that of its newest file.
   uint64_t bytes = 0;
-  std::pair<uint64_t, uint64_t> inode = {0,
-                                         0};  // With its device, behind any link. Zero if unknown.
+  // With its device, behind any link. Zero if unknown.
+  std::pair<uint64_t, uint64_t> inode = {0, 0};
 
   // Whether both hold one state: under the same name, or through a link such as last.pt.
   bool IsSameFile(const ScriptCheckpoint& other) const {
@@ -28,7 +28,8 @@ struct ScriptCheckpoint {
   }
 };
 
-// The regular files of the checkpoint at `path`, sorted. Links to files are followed.
+// The regular files of the checkpoint at `path`, sorted, but for Relight's own. Links to files are
+// followed.
 std::vector<ScriptCheckpoint> FilesOfScriptCheckpoint(const std::string& path);
 
 // With no bytes if there is nothing at `path`.
@@ -39,6 +40,10 @@ ScriptCheckpoint DescribeScriptCheckpoint(const std::string& path);
 // and temporary names (`x.tmp`, `tmp-checkpoint-5`) are left out, and so are the `disowned`.
 std::vector<ScriptCheckpoint> FindScriptCheckpoints(
     std::string_view glob, const std::vector<ScriptCheckpoint>& disowned = {});
+
+// The one in its series with the highest number, which may be `checkpoint` itself.
+const ScriptCheckpoint& HighestLike(const ScriptCheckpoint& checkpoint,
+                                    const std::vector<ScriptCheckpoint>& all);
 
 // Changes when a checkpoint appears or is overwritten, but not when an older one is deleted. Zero
 // if there is none. Reads no file's contents.

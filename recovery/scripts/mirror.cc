@@ -1,18 +1,20 @@
 #include "recovery/scripts/mirror.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "recovery/scripts/copies.h"
 #include "recovery/scripts/find.h"
 #include "recovery/scripts/glob.h"
+#include "recovery/scripts/records.h"
+#include "recovery/scripts/series.h"
 
 namespace relight {
 namespace {
@@ -24,21 +26,37 @@ bool HasSettled(const ScriptCheckpoint& checkpoint, absl::Duration settle) {
   return absl::AbsDuration(absl::Now() - absl::FromUnixNanos(checkpoint.modified_ns)) >= settle;
 }
 
-// Keeps the copies of `wanted`, then the newest others. Those of other globs are not ours to count.
-absl::Status Prune(const ScriptMirrorOptions& options,
-                   const std::vector<ScriptCheckpoint>& wanted) {
-  ASSIGN_OR_RETURN(scripts::Copies copies, scripts::ListCopies(options.mirror_dir));
-  absl::c_stable_partition(copies.finished, [&](const Copy& copy) {
-    return absl::c_linear_search(wanted, copy.original());
-  });
-  absl::c_stable_partition(copies.finished, scripts::LooksWhole);
-  int kept = 0;
+// Whether the last copy of its path is one of `checkpoint`.
+const Copy* CurrentCopy(const scripts::Copies& copies, const ScriptCheckpoint& checkpoint) {
+  const auto last = absl::c_find_if(
+      copies.finished, [&](const Copy& copy) { return copy.manifest.path() == checkpoint.path; });
+  const bool is_it =
+      last != copies.finished.end() && last->original() == checkpoint && scripts::LooksWhole(*last);
+  return is_it ? &*last : nullptr;
+}
+
+// Keeps the copies of `wanted`, and `spare` others. Those of other globs are not ours to count.
+absl::Status Prune(const ScriptMirrorOptions& options, const std::vector<ScriptCheckpoint>& wanted,
+                   int spare) {
+  ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(options.mirror_dir));
+  std::set<const Copy*> current;
+  for (const ScriptCheckpoint& checkpoint : wanted) current.insert(CurrentCopy(copies, checkpoint));
+  if (current.count(nullptr) > 0) return absl::OkStatus();
   for (const Copy& copy : copies.finished) {
-    if (GlobMatches(options.glob, copy.manifest.path()) && ++kept > std::max(options.keep, 2)) {
-      RETURN_IF_ERROR(scripts::RemoveCopy(copy.dir));
-    }
+    if (current.count(&copy) > 0 || !GlobMatches(options.glob, copy.manifest.path())) continue;
+    if (!scripts::LooksWhole(copy) || --spare < 0) RETURN_IF_ERROR(scripts::RemoveCopy(copy.dir));
   }
   return absl::OkStatus();
+}
+
+// Before the copies are made, so that a kill cannot make them look like another machine's.
+absl::Status NoteAsMirrored(const ScriptMirrorOptions& options, const scripts::Copies& copies,
+                            std::vector<ScriptCheckpoint> versions) {
+  ASSIGN_OR_RETURN(const auto known, ReadScriptRecord(options.run_dir, kMirroredRecord));
+  for (const Copy& copy : copies.finished) {
+    if (absl::c_linear_search(known, copy.original())) versions.push_back(copy.original());
+  }
+  return WriteScriptRecord(options.run_dir, kMirroredRecord, versions);
 }
 
 }  // namespace
@@ -46,11 +64,15 @@ absl::Status Prune(const ScriptMirrorOptions& options,
 absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(const ScriptMirrorOptions& options) {
   ScriptMirrorReport report;
   std::vector<ScriptCheckpoint> wanted;
-  for (const ScriptCheckpoint& checkpoint : FindScriptCheckpoints(options.glob, options.disowned)) {
-    ++report.matches;
+  std::map<std::string, int> in_series;
+  const std::vector<ScriptCheckpoint> found = FindScriptCheckpoints(options.glob, options.disowned);
+  report.matches = static_cast<int>(found.size());
+  for (const ScriptCheckpoint& checkpoint : found) {
     if (!HasSettled(checkpoint, options.settle)) {
       ++report.waiting;
-    } else if (static_cast<int>(wanted.size()) < std::max(options.keep, 1)) {
+    } else if (int& count = in_series[NumberedName(checkpoint.path).series];
+               count < std::max(options.keep, 1) || &HighestLike(checkpoint, found) == &checkpoint) {
+      ++count;
       wanted.push_back(checkpoint);
     }
   }
@@ -58,12 +80,10 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(const ScriptMirrorOpt
 
   ASSIGN_OR_RETURN(scripts::Copies copies, scripts::ListCopies(options.mirror_dir));
   for (const std::string& dir : copies.unfinished) RETURN_IF_ERROR(scripts::RemoveCopy(dir));
+  NoteAsMirrored(options, copies, wanted).IgnoreError();  // A full disk needs the mirror most.
   // The newest goes first, since the machine may go at any moment.
   for (const ScriptCheckpoint& checkpoint : wanted) {
-    const auto is_its_copy = [&](const Copy& copy) {
-      return copy.original() == checkpoint && scripts::LooksWhole(copy);
-    };
-    if (absl::c_any_of(copies.finished, is_its_copy)) continue;
+    if (CurrentCopy(copies, checkpoint) != nullptr) continue;
     const absl::Status written =
         scripts::WriteCopy(checkpoint, options.mirror_dir, ++copies.last_number).status();
     if (written.ok()) {
@@ -74,73 +94,17 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(const ScriptMirrorOpt
       return WithContext(absl::StrCat("could not mirror ", checkpoint.path), written);
     }
   }
-  RETURN_IF_ERROR(Prune(options, wanted));
-  return report;
-}
-
-absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(const ScriptMirrorOptions& options) {
-  ScriptMirrorReport report;
-  if (options.glob.empty()) return report;
-  ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(options.mirror_dir));
-  for (const std::string& dir : copies.unfinished) {
-    report.notes.push_back(absl::StrCat("passed over ", dir, ": it was never finished"));
-  }
-  bool damaged = false;
-  for (const Copy& copy : copies.finished) {
-    const std::string& path = copy.manifest.path();
-    if (!GlobMatches(options.glob, path)) {
-      report.notes.push_back(absl::StrCat("passed over ", copy.dir, ": it holds ", path,
-                                          ", which '", options.glob, "' does not match"));
-      continue;
-    }
-    const ScriptCheckpoint local = DescribeScriptCheckpoint(path);
-    if (absl::c_linear_search(report.copied, path) ||
-        absl::c_linear_search(options.disowned, copy.original()) ||
-        (local.bytes > 0 && local.modified_ns >= copy.manifest.modified_unix_ns())) {
-      continue;
-    }
-    const absl::Status restored = scripts::RestoreCopy(copy);
-    if (restored.ok()) {
-      report.copied.insert(report.copied.begin(), path);
-    } else if (absl::IsDataLoss(restored)) {
-      damaged = true;
-      report.notes.push_back(absl::StrCat("passed over ", copy.dir, ": ", restored.message()));
-    } else {
-      return WithContext(absl::StrCat("could not bring back ", path), restored);
+  // A file that is being rewritten keeps its last copy.
+  for (const ScriptCheckpoint& checkpoint : found) {
+    const auto is_its = [&](const Copy& copy) { return copy.manifest.path() == checkpoint.path; };
+    const auto last = absl::c_find_if(copies.finished, is_its);
+    if (!HasSettled(checkpoint, options.settle) && last != copies.finished.end() &&
+        !absl::c_linear_search(wanted, checkpoint)) {
+      wanted.push_back(last->original());
     }
   }
-  report.matches = static_cast<int>(FindScriptCheckpoints(options.glob, options.disowned).size());
-  if (!damaged || report.matches > 0) return report;
-  return ExitError(
-      kExitBadCheckpoint,
-      absl::StrCat(absl::StrJoin(report.notes, "\n"), "\nno copy in ", options.mirror_dir,
-                   " is whole. If it is still syncing, wait and run the command again. "
-                   "To start over, use another mirror folder."));
-}
-
-absl::StatusOr<ScriptMirrorReport> BringBackEarlierCopy(const ScriptMirrorOptions& options,
-                                                        const std::string& path) {
-  ScriptMirrorReport report;
-  ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(options.mirror_dir));
-  const ScriptCheckpoint suspect = DescribeScriptCheckpoint(path);
-  for (const Copy& copy : copies.finished) {
-    const ScriptCheckpoint original = copy.original();
-    if (original.path != path || original.modified_ns >= suspect.modified_ns ||
-        absl::c_linear_search(options.disowned, original)) {
-      continue;
-    }
-    const absl::Status restored = scripts::RestoreCopy(copy);
-    if (restored.ok()) {
-      report.copied.push_back(path);
-      report.notes.push_back(absl::StrCat("brought an earlier ", path, " back from ", copy.dir,
-                                          "; the later one is now .", NameOf(path), ".replaced"));
-      break;
-    }
-    if (!absl::IsDataLoss(restored)) {
-      return WithContext(absl::StrCat("could not bring back ", path), restored);
-    }
-    report.notes.push_back(absl::StrCat("passed over ", copy.dir, ": ", restored.message()));
-  }
+  const int spare = std::max(options.keep, 2) - in_series[NumberedName(wanted[0].path).series];
+  RETURN_IF_ERROR(Prune(options, wanted, spare));
   return report;
 }
 

@@ -1,5 +1,6 @@
 #include "recovery/scripts/resume.h"
 
+#include <map>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -100,7 +101,22 @@ const ScriptCheckpoint* ScriptResumer::Choose(const std::vector<ScriptCheckpoint
     const auto is_it = [&](const ScriptCheckpoint& other) { return other.IsSameFile(checkpoint); };
     if (absl::c_none_of(passed_over_, is_it)) return &checkpoint;
   }
-  return nullptr;
+  return earlier_ && !absl::c_linear_search(passed_over_, *earlier_) ? &*earlier_ : nullptr;
+}
+
+std::vector<ScriptCheckpoint> ScriptResumer::Find() const {
+  const std::vector<ScriptCheckpoint> found = FindScriptCheckpoints(glob_, disowned_);
+  std::map<std::string_view, size_t> places;
+  for (size_t i = 0; i < written_.size(); ++i) places[written_[i].path] = i;
+  std::multimap<size_t, const ScriptCheckpoint*> by_age;
+  for (const ScriptCheckpoint& one : found) {
+    const auto place = places.find(one.path);
+    by_age.emplace(place != places.end() && written_[place->second] == one ? place->second + 1 : 0,
+                   &one);
+  }
+  std::vector<ScriptCheckpoint> ordered;
+  for (const auto& [age, one] : by_age) ordered.push_back(*one);
+  return ordered;
 }
 
 }  // namespace relight

@@ -38,8 +38,15 @@ class ScriptResumer {
 
   // From now on these count only once they are written again.
   void Disown(std::vector<ScriptCheckpoint> checkpoints) { disowned_ = std::move(checkpoints); }
+  // These were written in this order, newest first, whatever their times say. Others are newer.
+  void KnowOrder(std::vector<ScriptCheckpoint> written) { written_ = std::move(written); }
   // Those that count, newest first.
-  std::vector<ScriptCheckpoint> Find() const { return FindScriptCheckpoints(glob_, disowned_); }
+  std::vector<ScriptCheckpoint> Find() const;
+  // Lets FallBack end at this copy outside the glob.
+  void OfferEarlier(const std::string& path) { earlier_ = DescribeScriptCheckpoint(path); }
+
+  bool has_arguments() const { return !arguments_.empty(); }
+  bool names_latest() const { return names_latest_; }
 
  private:
   ScriptResumer() = default;
@@ -53,6 +60,8 @@ class ScriptResumer {
   std::optional<ScriptCheckpoint> launched_with_;
   std::vector<ScriptCheckpoint> passed_over_;
   std::vector<ScriptCheckpoint> disowned_;
+  std::vector<ScriptCheckpoint> written_;
+  std::optional<ScriptCheckpoint> earlier_;
 };
 
 }  // namespace relight

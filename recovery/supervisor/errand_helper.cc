@@ -16,9 +16,11 @@
 #include "proto/errand/errand.pb.h"
 #include "recovery/diagnosis/diagnosis.h"
 #include "recovery/process/helper.h"
+#include "recovery/scripts/backups.h"
+#include "recovery/scripts/bring_back.h"
 #include "recovery/scripts/copies.h"
-#include "recovery/scripts/disowned.h"
 #include "recovery/scripts/mirror.h"
+#include "recovery/scripts/records.h"
 
 namespace relight {
 namespace {
@@ -29,8 +31,9 @@ absl::StatusOr<ScriptMirrorOptions> ScriptMirrorFor(const pb::Options& options) 
   ScriptMirrorOptions mirror;
   mirror.glob = options.checkpoints();
   mirror.mirror_dir = options.mirror();
+  mirror.run_dir = options.dir();
   mirror.keep = options.keep_last();
-  ASSIGN_OR_RETURN(mirror.disowned, ReadDisowned(options.dir()));
+  ASSIGN_OR_RETURN(mirror.disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
   return mirror;
 }
 
@@ -97,7 +100,7 @@ absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply&
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(const ScriptMirrorOptions mirror, ScriptMirrorFor(options));
-  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(mirror));
+  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(mirror, options.allow_changes()));
   for (const std::string& note : report.notes) reply.add_notes(note);
   for (const std::string& path : report.copied) {
     reply.add_notes(absl::StrCat("brought ", path, " back from ", options.mirror()));
@@ -113,7 +116,7 @@ absl::Status StartOver(const pb::ErrandRequest::StartOver& request,
                    SetAside(fs, options.dir(), options.mirror(), request.run_id()));
   if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
   if (!options.checkpoints().empty()) {
-    RETURN_IF_ERROR(DisownScriptCheckpoints(options.checkpoints(), options.dir()));
+    RETURN_IF_ERROR(WriteScriptRecord(options.dir(), kDisownedRecord, FindScriptCheckpoints(options.checkpoints())));
   }
   ASSIGN_OR_RETURN(*prepared.mutable_history(), LoadHistory(fs, options.dir(), options.mirror()));
   return absl::OkStatus();
@@ -142,11 +145,9 @@ absl::Status Mirror(const pb::ErrandRequest::Mirror& request, pb::ErrandReply& r
   return absl::OkStatus();
 }
 
-absl::Status FetchEarlier(const pb::ErrandRequest::FetchEarlier& request, pb::ErrandReply& reply) {
-  ASSIGN_OR_RETURN(const ScriptMirrorOptions options, ScriptMirrorFor(request.options()));
-  ASSIGN_OR_RETURN(const ScriptMirrorReport report, BringBackEarlierCopy(options, request.path()));
-  for (const std::string& note : report.notes) reply.add_notes(note);
-  reply.set_fetched(!report.copied.empty());
+absl::Status FetchEarlier(const pb::ErrandRequest::ScriptFile& file, pb::ErrandReply& reply) {
+  ASSIGN_OR_RETURN(*reply.mutable_fetched(),
+                   FetchEarlierVersion(file.path(), file.options().dir(), file.options().mirror()));
   return absl::OkStatus();
 }
 
@@ -185,6 +186,9 @@ int ServeErrand(SaveFunction save) {
     status = Mirror(request.mirror(), reply);
   } else if (request.has_fetch_earlier()) {
     status = FetchEarlier(request.fetch_earlier(), reply);
+  } else if (request.has_back_up()) {
+    const pb::ErrandRequest::ScriptFile& file = request.back_up();
+    status = BackUpScriptCheckpoint(file.path(), file.options().dir(), file.options().mirror());
   } else {
     PlanRerun(request.plan_rerun(), *reply.mutable_rerun());
   }

@@ -24,6 +24,7 @@ using Leaving = pb::FromWorker::Leaving;
 constexpr absl::Duration kRerunBaseLimit = absl::Minutes(5);
 constexpr int kRerunSlowdown = 10;
 constexpr absl::Duration kFetchLimit = absl::Hours(6);
+constexpr absl::Duration kLookInterval = absl::Seconds(5);
 constexpr size_t kMaxNoticeText = 4000;
 
 bool Left(const Worker& worker, Leaving::Reason reason) {
@@ -90,6 +91,15 @@ Failed::Answer AnswerFor(Decision::Action action) {
 
 Ladder::Ladder(Parts& parts, ScriptRun script) : parts_(parts), script_(std::move(script)) {
   if (parts.run.options().diagnose()) next_ = Decision::kDiagnose;
+  if (!parts.run.options().checkpoints().empty()) LookAtScriptsFiles();
+}
+
+// A kill leaves no time to record what the script has written.
+void Ladder::LookAtScriptsFiles() {
+  next_look_ = parts_.around.loop.After(kLookInterval, [this] {
+    script_.Look();
+    LookAtScriptsFiles();
+  });
 }
 
 Ending Ladder::Climb() {
@@ -109,6 +119,7 @@ Ending Ladder::TryUntilTheEnd() {
   while (!stop.requested()) {
     const absl::StatusOr<Attempt::Setup> setup = StartAttempt();
     if (!setup.ok()) {
+      if (stop.requested()) break;
       const int code = ExitCodeOf(setup.status(), kExitGaveUp);
       return Ending::Failed(ExitError(code, setup.status().message()));
     }
@@ -149,10 +160,12 @@ absl::StatusOr<Attempt::Setup> Ladder::StartAttempt() {
     terms.predecessor_alive = !crew.PredecessorsGone();
   } else {
     crew.Clear();
+    RETURN_IF_ERROR(BackUpNewest());
     const ScriptResumer::Launch resume = script_.BeginAttempt(parts_.invocation.command, attempts_,
                                                               next_ == Decision::kRestartFromOlder);
     if (!resume.checkpoint.empty() && resume.command != parts_.invocation.command) {
-      parts_.around.console.Say("resuming from ", resume.checkpoint);
+      const std::string obstacle = script_.WhyItWillNotResume(parts_.invocation.command);
+      parts_.around.console.Say(obstacle.empty() ? script_.Announce(resume) : obstacle);
     }
     event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
     Launch launch = crew.LaunchFor(resume.command, attempts_, parts_.uses_library);
@@ -243,7 +256,7 @@ Decision Ladder::DecideOn(const Attempt& attempt, Setback setback) const {
   const pb::Options& options = parts_.run.options();
   if (options.diagnose()) return Decision();
   PolicyLimits limits;
-  limits.may_restart = parts_.MayRestart();
+  limits.may_restart = parts_.MayRestart() && will_not_resume_.empty();
   if (options.has_max_restarts()) limits.max_restarts = options.max_restarts();
   limits.skips_left = parts_.library.skips_left();
   limits.peers_can_rejoin = WhyNoRestart(parts_, attempt).empty();
@@ -287,6 +300,7 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
   setback.kind = fault_.kind();
   setback.step_can_be_skipped = parts_.uses_library && fault_.step() >= 0 && !after_loop_ &&
                                 worker.board().phase != Board::kBetweenLoops;
+  if (!parts_.uses_library) will_not_resume_ = script_.WhyItWillNotResume(parts_.invocation.command);
   if (setback.kind == pb::USER_ERROR && !parts_.uses_library &&
       MayComeFromDamagedFile(fault_.error()) && script_.CheckpointIsSuspect(lifetime_)) {
     setback.suspect_checkpoint = script_.HasOlder() || FetchEarlierCopy();
@@ -300,10 +314,28 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
   return setback;
 }
 
+absl::Status Ladder::BackUpNewest() {
+  const pb::Options& options = parts_.run.options();
+  const std::string newest = script_.Newest();
+  if (newest.empty() || options.diagnose() || parts_.run.machine() != 0) return absl::OkStatus();
+  pb::ErrandRequest request;
+  *request.mutable_back_up()->mutable_options() = options;
+  request.mutable_back_up()->set_path(newest);
+  const absl::Status kept = RunErrand(parts_.around, request, kFetchLimit).status();
+  if (kept.ok() || absl::IsCancelled(kept)) return kept;
+  // The first attempt is the user's own doing.
+  if (attempts_ > 1) {
+    return ExitError(kExitCouldNotSave,
+                     absl::StrCat("not restarting: ", kept.message(),
+                                  ". The same command continues the run without a copy."));
+  }
+  parts_.around.console.Say(kept.message());
+  return absl::OkStatus();
+}
+
 bool Ladder::FetchEarlierCopy() {
   const pb::Options& options = parts_.run.options();
-  if (options.mirror().empty() || options.diagnose() || policy_.tried_older_checkpoint)
-    return false;
+  if (options.diagnose() || policy_.tried_older_checkpoint) return false;
   pb::ErrandRequest request;
   *request.mutable_fetch_earlier()->mutable_options() = options;
   request.mutable_fetch_earlier()->set_path(script_.checkpoint());
@@ -311,9 +343,10 @@ bool Ladder::FetchEarlierCopy() {
   if (!reply.ok()) {
     parts_.around.console.Say("could not fetch an earlier copy: ", reply.status().message());
   }
-  if (!reply.ok() || !reply->fetched()) return false;
-  script_.NoteReplaced();
-  return true;
+  if (!reply.ok() || reply->fetched().empty()) return false;
+  parts_.around.console.Say("in case ", script_.checkpoint(), " is damaged, ", reply->fetched(),
+                            " is an earlier version");
+  return script_.OfferEarlier(reply->fetched());
 }
 
 std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
@@ -344,12 +377,6 @@ std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
     notice.set_progressed(setback.progressed);
     if (attempt.spans_machines()) parts_.machines.Announce(notice);
     return PrepareRetry(decision, setback.kind);
-  }
-  // An earlier copy that did not help must not cost the script its newest checkpoint.
-  if (setback.kind == pb::USER_ERROR) {
-    if (const absl::Status undone = script_.UndoReplacement(); !undone.ok()) {
-      parts_.around.console.Say(undone.message());
-    }
   }
   return EndingFor(attempt, decision);
 }
@@ -398,6 +425,9 @@ Ending Ladder::EndingFor(const Attempt& attempt, const Decision& decision) const
                              fault_.advice())};
   switch (decision.action) {
     case Decision::kPassOn:
+      if (!will_not_resume_.empty() && fault_.kind() != pb::USER_ERROR) {
+        ending.message = "not restarting, since the script would start over: " + will_not_resume_;
+      }
       if (exit && exit->code != 0 && !attempt.hang()) ending.exit_code = exit->code;
       break;
     case Decision::kBadGpu:

@@ -31,13 +31,16 @@ class Ladder {
   // Makes one account of a failure out of this machine's and the others'.
   void CompareNotes(const Attempt& attempt, Setback& setback);
   Decision DecideOn(const Attempt& attempt, Setback setback) const;
-  // Puts the mirror's earlier copy in the place of the script's checkpoint, if there is one.
+  // Whether the script can be given an earlier version of its checkpoint.
   bool FetchEarlierCopy();
+  absl::Status BackUpNewest();
+  void LookAtScriptsFiles();
   void RecordFailure(const Attempt& attempt, const Decision& decision);
   Ending EndingFor(const Attempt& attempt, const Decision& decision) const;
 
   Parts& parts_;
   ScriptRun script_;
+  EventLoop::Watch next_look_;
   int attempts_ = 0;
   bool started_over_ = false;
   int attempts_without_progress_ = 0;
@@ -48,6 +51,7 @@ class Ladder {
   pb::Fault fault_;
   std::optional<int64_t> resumed_step_;
   bool after_loop_ = false;
+  std::string will_not_resume_;  // Why.
   absl::Duration lifetime_;
 };
 

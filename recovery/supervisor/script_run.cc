@@ -3,20 +3,47 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "base/advice.h"
+#include "base/exit_code.h"
 #include "base/status_macros.h"
-#include "recovery/scripts/copies.h"
-#include "recovery/scripts/disowned.h"
+#include "recovery/scripts/records.h"
+#include "recovery/scripts/series.h"
+#include "recovery/scripts/will_not_resume.h"
 
 namespace relight {
 namespace {
 
 constexpr absl::Duration kTimeToLoad = absl::Minutes(2);
+constexpr absl::Duration kFileClockTick = absl::Milliseconds(10);
 
 // Unlike last.pt, or two files that take turns, a name in a numbered series stands for one step.
 bool IsInSeries(const ScriptCheckpoint& checkpoint, const std::vector<ScriptCheckpoint>& all) {
   const std::string& path = checkpoint.path;
   return all.size() > 2 &&
          path.find_first_of("0123456789", path.rfind('/') + 1) != std::string::npos;
+}
+
+// Times that Relight has not seen come about may be those of a `cp -r`.
+absl::Status CheckOrderIsKnown(const std::vector<ScriptCheckpoint>& found,
+                               const std::vector<ScriptCheckpoint>& known) {
+  std::set<std::string> series;
+  for (const ScriptCheckpoint& newest : found) {
+    if (!series.insert(NumberedName(newest.path).series).second) continue;
+    const ScriptCheckpoint& highest = HighestLike(newest, found);
+    if (&highest == &newest || absl::c_linear_search(known, newest) ||
+        absl::c_linear_search(known, highest)) {
+      continue;
+    }
+    return ExitError(
+        kExitBadCheckpoint,
+        absl::StrCat(newest.path, " has the later time, but ", highest.path,
+                     " the higher number, as after a copy that keeps no times. To go on from ",
+                     highest.path, ", `touch` it. To trust the times, give ",
+                     OptionAdvice("allow-changes"), "."));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -27,14 +54,59 @@ absl::StatusOr<ScriptRun> ScriptRun::Create(const pb::Options& options) {
   return ScriptRun(std::move(resumer));
 }
 
-absl::Status ScriptRun::LoadDisowned(const std::string& run_dir) {
-  ASSIGN_OR_RETURN(std::vector<ScriptCheckpoint> disowned, ReadDisowned(run_dir));
+absl::Status ScriptRun::Open(const pb::Options& options) {
+  glob_ = options.checkpoints();
+  started_ = absl::Now() - kFileClockTick;
+  ASSIGN_OR_RETURN(auto disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
   resumer_.Disown(std::move(disowned));
+  ASSIGN_OR_RETURN(recorded_, ReadScriptRecord(options.dir(), kWrittenRecord));
+  const std::vector<ScriptCheckpoint> by_time = resumer_.Find();
+  if (resumer_.names_latest() && !options.allow_changes()) {
+    ASSIGN_OR_RETURN(auto known, ReadScriptRecord(options.dir(), kMirroredRecord));
+    known.insert(known.end(), recorded_.begin(), recorded_.end());
+    RETURN_IF_ERROR(CheckOrderIsKnown(by_time, known));
+  }
+  // Only their times can place files that came between two commands.
+  const auto is_recorded = [&](const auto& one) { return absl::c_linear_search(recorded_, one); };
+  resumer_.KnowOrder(absl::c_all_of(by_time, is_recorded) ? recorded_ : by_time);
+  if (!options.diagnose()) record_dir_ = options.dir();
   return absl::OkStatus();
+}
+
+void ScriptRun::Look() {
+  std::vector<ScriptCheckpoint> found = resumer_.Find();
+  resumer_.KnowOrder(found);
+  if (record_dir_.empty() || found == recorded_) return;
+  if (WriteScriptRecord(record_dir_, kWrittenRecord, found).ok()) recorded_ = std::move(found);
+}
+
+std::string ScriptRun::Newest() const {
+  const std::vector<ScriptCheckpoint> found = resumer_.Find();
+  return found.empty() ? "" : found.front().path;
+}
+
+std::string ScriptRun::WhyItWillNotResume(const std::vector<std::string>& command) const {
+  if (!glob_.empty() && Newest().empty()) {
+    const std::string other = FindUnmatchedCheckpoint(glob_, started_);
+    if (other.empty()) return "";
+    return absl::StrCat("--checkpoints '", glob_, "' matches nothing, but the script wrote ", other,
+                        ". Make it match the script's checkpoints.");
+  }
+  return resumer_.has_arguments() ? WhyArgumentsAreLost(command) : "";
+}
+
+std::string ScriptRun::Announce(const ScriptResumer::Launch& launch) const {
+  const ScriptCheckpoint chosen{launch.checkpoint};
+  const std::string& highest = HighestLike(chosen, before_).path;
+  return absl::StrCat("resuming from ", chosen.path,
+                      highest == chosen.path || !resumer_.names_latest()
+                          ? ""
+                          : absl::StrCat(", although ", highest, " has a higher number"));
 }
 
 ScriptResumer::Launch ScriptRun::BeginAttempt(const std::vector<std::string>& command, int attempt,
                                               bool older) {
+  Look();
   before_ = resumer_.Find();
   for (const ScriptCheckpoint& checkpoint : before_) seen_.insert(checkpoint.path);
   fell_back_ = older && resumer_.FallBack();
@@ -44,6 +116,7 @@ ScriptResumer::Launch ScriptRun::BeginAttempt(const std::vector<std::string>& co
 }
 
 bool ScriptRun::EndAttempt() {
+  Look();
   const std::vector<ScriptCheckpoint> after = resumer_.Find();
   std::vector<ScriptCheckpoint> written;
   wrote_new_name_ = false;
@@ -71,12 +144,9 @@ bool ScriptRun::CheckpointIsSuspect(absl::Duration lifetime) const {
 
 bool ScriptRun::HasOlder() const { return ScriptResumer(resumer_).FallBack().has_value(); }
 
-void ScriptRun::NoteReplaced() { replacement_ = DescribeScriptCheckpoint(checkpoint_); }
-
-absl::Status ScriptRun::UndoReplacement() {
-  const bool untouched =
-      replacement_ && DescribeScriptCheckpoint(replacement_->path) == *replacement_;
-  return untouched ? scripts::UndoRestore(replacement_->path) : absl::OkStatus();
+bool ScriptRun::OfferEarlier(const std::string& path) {
+  resumer_.OfferEarlier(path);
+  return HasOlder();
 }
 
 }  // namespace relight

@@ -1,7 +1,6 @@
 // What outlives the attempts of a script with checkpoints of its own.
 #pragma once
 
-#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -18,13 +17,23 @@ class ScriptRun {
  public:
   static absl::StatusOr<ScriptRun> Create(const pb::Options& options);
 
-  // Passes over the checkpoints from before the run's latest --fresh.
-  absl::Status LoadDisowned(const std::string& run_dir);
+  // Reads the run directory's records. Exit code 65 if it cannot be known which checkpoint is the
+  // newest.
+  absl::Status Open(const pb::Options& options);
+  // Records the order in which checkpoints have appeared.
+  void Look();
+
+  // Empty unless it can be seen that the next attempt would start over, with something to lose.
+  std::string WhyItWillNotResume(const std::vector<std::string>& command) const;
+  // Empty if there is none.
+  std::string Newest() const;
 
   // The command line for the next attempt. With `older`, it resumes from the checkpoint before the
   // last attempt's, if there is one.
   ScriptResumer::Launch BeginAttempt(const std::vector<std::string>& command, int attempt,
                                      bool older);
+  // The line that announces `launch`.
+  std::string Announce(const ScriptResumer::Launch& launch) const;
   // Returns whether the attempt left a checkpoint that no earlier one had reached.
   bool EndAttempt();
 
@@ -38,22 +47,23 @@ class ScriptRun {
   bool HasOlder() const;
   const std::string& checkpoint() const { return checkpoint_; }
 
-  // Its checkpoint has been replaced with an earlier copy.
-  void NoteReplaced();
-  // Puts the later one back, unless the script has saved over the earlier since.
-  absl::Status UndoReplacement();
+  // Whether the checkpoint's earlier version at `path` can be resumed from.
+  bool OfferEarlier(const std::string& path);
 
  private:
   explicit ScriptRun(ScriptResumer resumer) : resumer_(std::move(resumer)) {}
 
   ScriptResumer resumer_;
+  std::string glob_;
+  std::string record_dir_;  // Empty if nothing is to be written.
+  absl::Time started_;
   std::string checkpoint_;
   bool fell_back_ = false;
   bool wrote_new_name_ = false;
   std::vector<ScriptCheckpoint> before_;
   std::set<std::string> seen_;
   std::set<std::string> reached_;  // The newest at the end of each attempt.
-  std::optional<ScriptCheckpoint> replacement_;
+  std::vector<ScriptCheckpoint> recorded_;
 };
 
 }  // namespace relight

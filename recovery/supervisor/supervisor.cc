@@ -47,7 +47,11 @@ absl::StatusOr<Ending> Run(Parts& parts) {
   if (asked.diagnose() || !asked.checkpoints().empty() || !asked.resume_args().empty()) {
     RETURN_IF_ERROR(parts.run.OpenDefault());
   }
-  if (!asked.checkpoints().empty()) RETURN_IF_ERROR(script.LoadDisowned(parts.run.options().dir()));
+  if (!asked.checkpoints().empty()) RETURN_IF_ERROR(script.Open(parts.run.options()));
+  if (!script.Newest().empty() && !parts.run.earlier().ended_well) {
+    const std::string obstacle = script.WhyItWillNotResume(invocation.command);
+    if (!obstacle.empty()) return ExitError(kExitUsage, obstacle);
+  }
   RecordStart(parts);
   parts.mirrorer.FollowScript();
   return Ladder(parts, std::move(script)).Climb();

@@ -123,7 +123,9 @@ TEST(Policy, AStorageFailureAllowsAnotherFallBack) {
   torn.suspect_checkpoint = true;
   Setback disk_full;
   disk_full.kind = pb::STORAGE;
-  const PolicyState fell_back = Decide({}, {}, torn).state;
+  const Decision again = Decide({}, {}, torn);
+  EXPECT_EQ(again.action, Decision::kRestart);
+  const PolicyState fell_back = Decide({}, again.state, torn).state;
   EXPECT_EQ(Decide({}, fell_back, torn).action, Decision::kPassOn);
   EXPECT_EQ(Decide({}, Decide({}, fell_back, disk_full).state, torn).action,
             Decision::kRestartFromOlder);

@@ -1,7 +1,10 @@
 #include "recovery/scripts/mirror.h"
 
 #include "base/exit_code.h"
+#include "recovery/scripts/backups.h"
+#include "recovery/scripts/bring_back.h"
 #include "recovery/scripts/copies.h"
+#include "recovery/scripts/records.h"
 #include "tests/recovery/scripts/fixture.h"
 
 namespace relight::test {
@@ -10,12 +13,12 @@ namespace {
 class Mirror : public ScriptTest {
  protected:
   ScriptMirrorReport Push() { return Must(MirrorScriptCheckpoints(options_)); }
-  ScriptMirrorReport Pull() { return Must(BringBackScriptCheckpoints(options_)); }
+  ScriptMirrorReport Pull() { return Must(BringBackScriptCheckpoints(options_, false)); }
   std::vector<scripts::Copy> Copies() {
     return Must(scripts::ListCopies(options_.mirror_dir)).finished;
   }
 
-  ScriptMirrorOptions options_{"out/*", dir_ / "drive", absl::Hours(1)};
+  ScriptMirrorOptions options_{"out/*", dir_ / "drive", ".", absl::Hours(1)};
 };
 
 TEST_F(Mirror, BringsFilesAndFoldersToANewMachine) {
@@ -58,7 +61,7 @@ TEST_F(Mirror, OldVersionsOfOneFileDoNotPushAnotherOut) {
     Save("out/last.pt", minute, std::to_string(minute));
     EXPECT_EQ(Push().copied.size(), minute == 1 ? 2 : 1);
   }
-  EXPECT_EQ(Copies().size(), 3);
+  EXPECT_EQ(Copies().size(), 4);
   NewMachine();
   EXPECT_EQ(Pull().copied, (Strings{"out/best.pt", "out/last.pt"}));
   EXPECT_EQ(ReadFile("out/last.pt"), "5");
@@ -91,7 +94,7 @@ TEST_F(Mirror, DoesNotStartOverWhenNoCopyIsWhole) {
   Push();
   std::filesystem::remove(Copies()[0].dir + "/files/a.pt");
   NewMachine();
-  EXPECT_EQ(ExitCodeOf(BringBackScriptCheckpoints(options_).status(), 0), kExitBadCheckpoint);
+  EXPECT_EQ(ExitCodeOf(BringBackScriptCheckpoints(options_, false).status(), 0), kExitBadCheckpoint);
   EXPECT_EQ(Found("out/*"), Strings{});
 }
 
@@ -104,16 +107,103 @@ TEST_F(Mirror, ClearsWhatAKilledPassLeftAndCopiesALostFileAgain) {
   EXPECT_FALSE(Exists(dir_ / "drive/scripts/copy-000002"));
 }
 
-TEST_F(Mirror, LosesNoLocalFile) {
+TEST_F(Mirror, KeepsTheNewestOfEachSeries) {
+  Save("out/best.pt", 0);
+  for (int epoch = 1; epoch <= 6; ++epoch) {
+    Save("out/epoch" + std::to_string(epoch) + ".pt", epoch);
+    Push();
+  }
+  NewMachine();
+  EXPECT_EQ(Pull().copied,
+            (Strings{"out/best.pt", "out/epoch4.pt", "out/epoch5.pt", "out/epoch6.pt"}));
+}
+
+TEST_F(Mirror, WhatTheUserPutsInPlaceOrRemovesStaysSoWhateverItsTime) {
+  for (const int minute : {1, 2}) {
+    Save("out/last.pt", minute, std::to_string(minute));
+    Save("out/diverged.pt", minute);
+    Push();
+  }
+  Save("out/last.pt", 1, "1");
+  std::filesystem::remove("out/diverged.pt");
+  EXPECT_EQ(Pull().copied, Strings{});
+  EXPECT_EQ(Push().copied, Strings{"out/last.pt"});
+  NewMachine();
+  Pull();
+  EXPECT_EQ(ReadFile("out/last.pt"), "1");
+}
+
+TEST_F(Mirror, AnotherMachinesLaterWorkComesBackEvenIfItsClockIsBehind) {
+  Save("out/last.pt", 9, "first");
+  Push();
+  const std::filesystem::path first_machine = std::filesystem::current_path();
+  NewMachine();
+  Pull();
+  Save("out/last.pt", 2, "second");
+  Push();
+  std::filesystem::current_path(first_machine);
+  EXPECT_EQ(Pull().copied, Strings{"out/last.pt"});
+  EXPECT_EQ(ReadFile("out/last.pt"), "second");
+  EXPECT_EQ(ReadFile("set-aside/scripts/copy-000001/files/last.pt"), "first");
+}
+
+TEST_F(Mirror, TwoUnrelatedVersionsAreTheUsersChoice) {
   Save("out/a.pt", 5, "mirrored");
   Save("out/b.pt", 5, "mirrored");
   Push();
+  for (const int minute : {4, 6}) {
+    NewMachine();
+    Save("out/a.pt", minute, "this one");
+    EXPECT_EQ(ExitCodeOf(BringBackScriptCheckpoints(options_, false).status(), 0),
+              kExitBadCheckpoint);
+    EXPECT_EQ(Found("out/*"), Strings{"out/a.pt"});
+  }
+  Must(BringBackScriptCheckpoints(options_, /*prefer_local=*/true));
+  EXPECT_EQ(ReadFile("out/a.pt"), "this one");
+  EXPECT_TRUE(Exists(dir_ / "drive/set-aside/scripts-1/copy-000002/manifest.pb"));
+}
+
+TEST_F(Mirror, TheSameBytesUnderAnotherTimeAreNoConflict) {
+  Save("out/a.pt", 5);
+  Push();
   NewMachine();
-  Save("out/a.pt", 6, "newer");
-  Save("out/b.pt", 4, "older");
-  EXPECT_EQ(Pull().copied, Strings{"out/b.pt"});
-  EXPECT_EQ(ReadFile("out/a.pt"), "newer");
-  EXPECT_EQ(ReadFile("out/.b.pt.replaced"), "older");
+  Save("out/a.pt", 9);
+  EXPECT_EQ(Pull().copied, Strings{});
+}
+
+TEST_F(Mirror, ADirectoryFromBeforeTheRecordKeepsItsLaterFile) {
+  Save("out/a.pt", 1, "mirrored");
+  Push();
+  std::filesystem::remove(kMirroredRecord);
+  WriteFile("./journal.jsonl", "");
+  Save("out/a.pt", 2, "later");
+  EXPECT_EQ(Pull().copied, Strings{});
+}
+
+TEST_F(Mirror, CopiesKeepTheirModes) {
+  namespace fs = std::filesystem;
+  Save("out/a/secret", 1);
+  fs::permissions("out/a/secret", fs::perms::owner_read);
+  fs::permissions("out/a", fs::perms::owner_all);
+  Push();
+  NewMachine();
+  Pull();
+  for (const std::string& folder : {Copies()[0].stored(), std::string("out/a")}) {
+    EXPECT_EQ(fs::status(folder).permissions(), fs::perms::owner_all);
+    EXPECT_EQ(fs::status(folder + "/secret").permissions(), fs::perms::owner_read);
+  }
+}
+
+TEST_F(Mirror, TheFirstBackupOutlivesAnyNumberOfRestarts) {
+  for (int minute = 1; minute <= 6; ++minute) {
+    Save("last.pt", minute, std::to_string(minute));
+    ASSERT_TRUE(BackUpScriptCheckpoint("last.pt", ".", "").ok());
+  }
+  const scripts::Copies copies = Must(scripts::ListCopies("before-restart"));
+  Strings kept(copies.finished.size());
+  for (size_t i = 0; i < kept.size(); ++i) kept[i] = ReadFile(copies.finished[i].stored());
+  EXPECT_EQ(kept, (Strings{"6", "5", "1"}));
+  EXPECT_EQ(ReadFile(Must(FetchEarlierVersion("last.pt", ".", ""))), "5");
 }
 
 TEST_F(Mirror, WritesOnlyWhatTheGlobMatches) {
@@ -128,7 +218,7 @@ TEST_F(Mirror, WritesOnlyWhatTheGlobMatches) {
     WriteFile(sound.dir + "/manifest.pb", manifest.SerializeAsString());
     NewMachine();
     EXPECT_EQ(Pull().notes.size(), 1);
-    EXPECT_TRUE(std::filesystem::is_empty("."));
+    EXPECT_FALSE(Exists("out") || Exists("a"));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/exit_code.h"
 #include "recovery/scripts/glob.h"
+#include "recovery/scripts/will_not_resume.h"
 #include "tests/recovery/scripts/fixture.h"
 
 namespace relight::test {
@@ -28,6 +29,18 @@ TEST_F(Find, LeavesOutEmptyHiddenAndTemporaryMatches) {
   EXPECT_EQ(Found("out/*"), Strings{"out/temp_0.5.pt"});
   EXPECT_EQ(Found("out/*.tmp"), Strings{"out/b.pt.tmp"});
   EXPECT_EQ(Found(""), Strings{});
+}
+
+TEST_F(Find, LeavesOutRelightsFilesButNotTheScriptsBesideThem) {
+  for (const char* name : {"lock.pb", "journal.jsonl", "logs/attempt-0001.log", "lineage/a-0.pb",
+                           "before-restart/scripts/copy-000001/files/a.pt", "m/relight-mirror.txt",
+                           "m/scripts/copy-000002/files/a.pt"}) {
+    Save(std::string("out/") + name, 3);
+  }
+  Save("out/checkpoints/a.pt", 1);
+  Save("elsewhere/lineage/a.pt", 0);
+  EXPECT_EQ(Found("out/*"), Strings{"out/checkpoints"});
+  EXPECT_EQ(Found("**/*.pt"), (Strings{"out/checkpoints/a.pt", "elsewhere/lineage/a.pt"}));
 }
 
 TEST_F(Find, TakesAFolderWhole) {
@@ -98,6 +111,24 @@ TEST_F(Resume, FallsBackUntilTheBadCheckpointIsWrittenAgain) {
   EXPECT_EQ(resumer.Prepare({}, 3).checkpoint, "1.pt");
   Save("2.pt", 3);
   EXPECT_EQ(resumer.Prepare({}, 4).checkpoint, "2.pt");
+}
+
+TEST_F(Resume, SeesWhenAShellDropsTheArguments) {
+  Save("drops.sh", 1, "#!/usr/bin/env bash\nsource activate x\npython train.py\n");
+  Save("passes.sh", 1, "#!/bin/sh\npython train.py \"${@}\"\n");
+  Save("train.py", 1, "#!/usr/bin/env python\n");
+  const std::vector<Strings> drop = {{"bash", "-euo", "pipefail", "-c", "python train.py | tee"},
+                                     {"/bin/sh", "-c", "python train.py \"$@\""},
+                                     {"conda", "run", "bash", "-lc", "python train.py", "sh"},
+                                     {"bash", "drops.sh"},
+                                     {"./drops.sh"}};
+  for (const Strings& command : drop) EXPECT_NE(WhyArgumentsAreLost(command), "") << command.back();
+  const std::vector<Strings> pass = {{"sh", "-c", "python train.py \"$@\"", "sh"},
+                                     {"bash", "passes.sh"},
+                                     {"./passes.sh"},
+                                     {"./train.py", "--shell", "bash"},
+                                     {"python", "train.py", "--after", "drops.sh"}};
+  for (const Strings& command : pass) EXPECT_EQ(WhyArgumentsAreLost(command), "") << command.back();
 }
 
 TEST_F(Resume, RefusesArgumentsThatCannotWork) {

@@ -215,7 +215,7 @@ TEST_F(Script, OneThatOnlyRewritesItsFilesBacksOffAndGivesUp) {
 TEST_F(Script, AShapeErrorIsNotBlamedOnTheCheckpoint) {
   WriteFile(dir_ / "out/1.pt", "1");
   WriteFile(dir_ / "out/2.pt", "2");
-  RunScript(kResumable, Printing("RuntimeError: mat1 and mat2 shapes cannot be multiplied"));
+  RunScript(kResumable, ": $2; " + Printing("RuntimeError: mat1 and mat2 shapes cannot be multiplied"));
   EXPECT_EQ(Attempts(), 1);
 }
 
@@ -226,21 +226,7 @@ TEST_F(Script, FallsBackPastEveryNameOfATornFile) {
   WriteFile(dir_ / "out/c3.pt", "wh");
   std::filesystem::create_symlink("c3.pt", dir_ / "out/last.pt");
   EXPECT_EXIT_CODE(RunScript(kResumable, "grep -q whole $2"), 0);
-  EXPECT_EQ(Attempts(), 2);
-}
-
-TEST_F(Script, FallsBackToTheMirrorsEarlierCopyOfItsOnlyFile) {
-  const Words flags = {"--checkpoints", "last.pt", "--mirror", dir_ / "m", "--keep-last", "1"};
-  EXPECT_EXIT_CODE(RunScript(flags, "echo whole >last.pt; touch -d '1 hour ago' last.pt"), 0);
-  EXPECT_EXIT_CODE(RunScript(flags, "printf wh >last.pt"), 0);
-  const ScratchDir new_machine;
-  EXPECT_EXIT_CODE(
-      RunCommand(Relight(flags, Shell("grep -q whole last.pt")), {}, new_machine.path()), 0);
-
-  // Where the earlier copy does not help, the later file keeps its place.
-  EXPECT_CONTAINS(RunScript(flags, "exit 3").err, "brought an earlier last.pt back");
-  EXPECT_EQ(ReadFile(dir_ / "last.pt"), "wh");
-  EXPECT_EXIT_CODE(RunScript(flags, "grep -q whole last.pt"), 0);
+  EXPECT_EQ(Attempts(), 3);
 }
 
 TEST_F(Script, AFileSizeLimitIsAnErrorAndNotASignal) {
@@ -248,7 +234,7 @@ TEST_F(Script, AFileSizeLimitIsAnErrorAndNotASignal) {
   const Outcome outcome =
       Execute(With(Shell(R"(ulimit -f 1000; exec "$@")"),
                    Relight({"--checkpoints", "big.pt", "--mirror", "m"}, {"true"})));
-  EXPECT_EXIT_CODE(outcome, 0);
+  EXPECT_EXIT_CODE(outcome, 74);
   EXPECT_CONTAINS(outcome.err, "could not mirror big.pt");
   EXPECT_LACKS(outcome.err, "SIGXFSZ");
 }
@@ -256,14 +242,14 @@ TEST_F(Script, AFileSizeLimitIsAnErrorAndNotASignal) {
 TEST_F(Script, WhatWasThereBeforeFreshNeverComesBack) {
   const Words flags = With(kResumable, {"--mirror", dir_ / "m"});
   WriteFile(dir_ / "out/900.pt", "900");
-  EXPECT_EXIT_CODE(RunScript(flags, "true"), 0);
+  EXPECT_EXIT_CODE(RunScript(flags, "test $2"), 0);
   const Outcome fresh =
       RunScript(With(flags, {"--fresh"}),
                 "echo \"<$2>\"; [ $RELIGHT_ATTEMPT = 3 ] && exit; [ $2 ] || echo 1 >out/1.pt; " +
                     std::string(kFault));
   EXPECT_EQ(fresh.out, "<>\n<out/1.pt>\n<out/1.pt>\n") << fresh.err;
   const ScratchDir new_machine;
-  EXPECT_EQ(RunCommand(Relight(flags, Shell("ls out")), {}, new_machine.path()).out, "1.pt\n");
+  EXPECT_EQ(RunCommand(Relight(flags, Shell("test $2 && ls out")), {}, new_machine.path()).out, "1.pt\n");
 }
 
 TEST_F(Script, ARepeatedFreshContinuesAfterAStopUnlessTheArgumentsChanged) {

@@ -1,0 +1,82 @@
+// A script's own files are the user's.
+#include <filesystem>
+
+#include "tests/recovery/supervisor/fixture.h"
+
+namespace relight::test {
+namespace {
+
+using ScriptFiles = SupervisorTest;
+
+const Words kOneFile = {"--checkpoints", "last.pt", "--resume-args", "{latest}", "--mirror", "m"};
+const Words kSeries = {"--checkpoints", "out/*.pt", "--resume-args", "{latest}"};
+constexpr char kWritesInTurn[] = "mkdir -p out; : $1; for n in $NAMES; do echo $n >out/step_$n.pt; "
+                                 "sleep 0.05; done";
+
+TEST_F(ScriptFiles, AnErrorThatPassesCostsNoCheckpoint) {
+  ASSERT_TRUE(ExitedWith(RunScript(kSeries, kWritesInTurn, {{"NAMES", "1 2"}}), 0));
+  const Outcome outcome = RunScript(kSeries, "[ $RELIGHT_ATTEMPT = 1 ] && exit 3; cat $1");
+  EXPECT_EQ(outcome.out, "2\n");
+  EXPECT_EQ(Answers(), std::vector{Failed::RESTART});
+}
+
+TEST_F(ScriptFiles, AnEarlierVersionIsGivenBesideTheFileAndNeverInItsPlace) {
+  RunScript(kOneFile, "echo whole >last.pt; touch -d '1 hour ago' last.pt");
+  RunScript(kOneFile, "cat $1; printf wh >last.pt");
+  const Outcome outcome = RunScript(kOneFile, "grep whole $1");
+  EXPECT_EXIT_CODE(outcome, 0);
+  EXPECT_EQ(outcome.out, "whole\n");
+  EXPECT_EQ(ReadFile(dir_ / "last.pt"), "wh");
+}
+
+TEST_F(ScriptFiles, OneThatStartsOverCannotDestroyTheNewest) {
+  const std::string script = ": $1; [ $RELIGHT_ATTEMPT = 1 ] || { echo 1 >last.pt; exit; }; "
+                             "echo 900 >last.pt; kill -KILL $$";
+  EXPECT_EXIT_CODE(RunScript(kOneFile, script), 0);
+  EXPECT_EQ(ReadFile(dir_ / "run/before-restart/scripts/copy-000001/files/last.pt"), "900\n");
+}
+
+TEST_F(ScriptFiles, OneWhoseShellDropsTheArgumentsIsNeitherRestartedNorContinued) {
+  const Words command = Relight(kOneFile, {"sh", "-c", "echo x >>last.pt; kill -KILL $$"});
+  const Outcome first = Execute(command);
+  EXPECT_EXIT_CODE(first, 137);
+  EXPECT_CONTAINS(first.err, "\"$@\"");
+  EXPECT_EXIT_CODE(Execute(command), 64);
+  EXPECT_EQ(ReadFile(dir_ / "last.pt"), "x\n");
+}
+
+TEST_F(ScriptFiles, OneWhoseCheckpointsTheGlobMissesIsNotRestarted) {
+  const Outcome outcome =
+      RunScript(kSeries, "mkdir -p output; echo $1 9 >output/last.pth; kill -KILL $$");
+  EXPECT_EQ(Attempts(), 1);
+  EXPECT_CONTAINS(outcome.err, "output/last.pth");
+}
+
+TEST_F(ScriptFiles, TimesThatContradictTheNumbersAreRefusedUntilTheUserChooses) {
+  Execute(Shell(kWritesInTurn), {{"NAMES", "1000 2000 900"}});
+  const Outcome refused = RunScript(kSeries, "cat $1");
+  EXPECT_EXIT_CODE(refused, 65);
+  EXPECT_CONTAINS(refused.err, "out/step_2000.pt");
+  Execute({"touch", "out/step_2000.pt"});
+  EXPECT_EQ(RunScript(kSeries, "cat $1").out, "2000\n");
+}
+
+TEST_F(ScriptFiles, NamesThatTakeTurnsAreResumedInTheOrderThatWasSeen) {
+  RunScript(kSeries, kWritesInTurn, {{"NAMES", "0 1 0"}});
+  EXPECT_EQ(RunScript(kSeries, "cat $1").out, "0\n");
+}
+
+TEST_F(ScriptFiles, WhatAnAttemptWritesIsNewestWhateverItsClockSays) {
+  WriteFile(dir_ / "out/a.pt", "old");
+  RunScript(kSeries, "cat $1; echo new >out/b.pt; touch -d '1 day ago' out/b.pt");
+  EXPECT_EQ(RunScript(kSeries, "cat $1").out, "new\n");
+}
+
+TEST_F(ScriptFiles, FreshLeavesAScriptsFolderInTheRunDirectory) {
+  WriteFile(dir_ / "run/checkpoints/7.pt", "7");
+  EXPECT_EXIT_CODE(RunScript({"--checkpoints", "run/checkpoints/*", "--fresh"}, "true"), 0);
+  EXPECT_EQ(ReadFile(dir_ / "run/checkpoints/7.pt"), "7");
+}
+
+}  // namespace
+}  // namespace relight::test
