@@ -1,10 +1,37 @@
+#include <algorithm>
 #include <string>
+#include <vector>
 
 #include "CLI/CLI.hpp"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/version.h"
 #include "cli/command.h"
+
+namespace {
+
+// In the reverse order, as CLI11 takes them. It would give `--mirror=` the next word for its value.
+std::vector<std::string> WordsToParse(const CLI::App& app, int argc, char** argv) {
+  std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  const auto named = app.get_subcommands(
+      [&](const CLI::App* command) { return !words.empty() && command->check_name(words[0]); });
+  for (size_t i = 1; !named.empty() && i < words.size() && words[i].rfind("--", 0) == 0; ++i) {
+    const size_t equals = words[i].find('=');
+    const CLI::Option* option = named[0]->get_option_no_throw(words[i].substr(0, equals));
+    if (option == nullptr) break;
+    if (option->get_items_expected_max() == 0) continue;
+    if (equals == words[i].size() - 1) {
+      words[i].pop_back();
+      words.insert(words.begin() + ++i, "");
+    } else if (equals == std::string::npos) {
+      ++i;
+    }
+  }
+  std::reverse(words.begin(), words.end());
+  return words;
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
   CLI::App app("Keeps a training run alive, and explains what a restart cannot fix.", "relight");
@@ -15,7 +42,7 @@ int main(int argc, char** argv) {
   app.footer("Example: relight run --dir runs/gpt -- python train.py");
 
   try {
-    app.parse(argc, argv);
+    app.parse(WordsToParse(app, argc, argv));
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
   } catch (const CLI::ParseError& error) {

@@ -104,10 +104,12 @@ typedef enum relight_dtype {
 enum {
   RELIGHT_ALLOW_NON_FINITE = 1, /* NaN and infinity in it are no fault. */
   RELIGHT_PLAIN_VALUE = 2,      /* A variable, not a tensor. It may hold anything. */
-  RELIGHT_FROZEN = 4,           /* It never changes once the loop has begun, and is saved once. */
+  RELIGHT_FROZEN = 4,           /* It should not change in the loop, and is then saved only once. */
   /* With several ranks, a tensor is a shard, which only as many ranks can load, unless it is: */
   RELIGHT_REPLICATED = 8, /* the same on every rank, and so written once; or */
-  RELIGHT_RANK_LOCAL = 16 /* the rank's own, but another's would do. So are values and blobs. */
+  RELIGHT_RANK_LOCAL = 16, /* the rank's own, but another's would do. So are values and blobs. */
+  /* A guess that it is frozen. There is no warning if it changes. */
+  RELIGHT_MAYBE_FROZEN = 32
 };
 
 typedef struct relight_tensor {
@@ -120,8 +122,8 @@ typedef struct relight_tensor {
   size_t rank;
 } relight_tensor;
 
-/* Tracks a tensor. Tracking a name again gives it a new address or shape. Tensors with the same
- * address and size are stored once. */
+/* Tracks a tensor. In the loop, tracking a name again gives it a new address or shape; before the
+ * loop, untrack it first. Tensors with the same address and size are stored once. */
 int relight_track(relight_run* run, const relight_tensor* tensor);
 
 /* Both return 0 on success. What `save` gives must stay valid until its next call. */
@@ -132,10 +134,14 @@ typedef int (*relight_load_fn)(void* user, const void* data, size_t length);
 int relight_track_blob(relight_run* run, const char* name, relight_save_fn save,
                        relight_load_fn load, void* user);
 
+/* Has a tracked value or blob scanned for NaN like a tensor of `dtype`. An integer type ends that. */
+int relight_scan_as(relight_run* run, const char* name, int32_t dtype);
+
 int relight_untrack(relight_run* run, const char* name);
 
 /* Before the restore: describes the entries of the state that will be restored, so that their
- * destinations can be made. `data` is NULL; the rest is valid until the restore. */
+ * destinations can be made. `data` is NULL; the rest is valid until the restore. Only a
+ * trainer that asks may add, drop or reshape entries in the loop. */
 int relight_saved_count(relight_run* run, size_t* count);
 int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry);
 /* Copies a saved entry into host memory. `length` must be its size. */

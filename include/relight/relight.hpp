@@ -7,6 +7,7 @@
 #ifndef RELIGHT_RELIGHT_HPP_
 #define RELIGHT_RELIGHT_HPP_
 
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -22,11 +23,16 @@
 #include <utility>
 #include <vector>
 
+#include "relight/addresses.hpp"
 #include "relight/relight.h"
 
 struct CUstream_st;
 struct __half;         // NOLINT(*-reserved-identifier)
 struct __nv_bfloat16;  // NOLINT(*-reserved-identifier)
+
+// A dtype is no flag.
+int operator|(relight_dtype, decltype(RELIGHT_FROZEN)) = delete;
+int operator|(decltype(RELIGHT_FROZEN), relight_dtype) = delete;
 
 namespace relight {
 
@@ -85,6 +91,22 @@ constexpr int32_t DTypeOf() {  // -1 if T is no number.
     return std::is_same_v<T, bool> ? RELIGHT_BOOL : 2 * __builtin_ctz(sizeof(T)) + is_signed;
   }
   return -1;
+}
+
+// The floating-point type that T is, or is an array of. -1 if there is none.
+template <typename T>
+inline constexpr int32_t kFloatsIn =
+    DTypeOf<T>() >= RELIGHT_F16 && DTypeOf<T>() <= RELIGHT_F64 ? DTypeOf<T>() : -1;
+template <typename T, size_t kCount>
+inline constexpr int32_t kFloatsIn<T[kCount]> = kFloatsIn<T>;
+template <typename T, size_t kCount>
+inline constexpr int32_t kFloatsIn<std::array<T, kCount>> = kFloatsIn<T>;
+
+template <typename T>
+constexpr void CheckStorable() {
+  static_assert(std::is_trivially_copyable_v<T>, "give Track a save and a load function");
+  static_assert(!HoldsAddress<T>(),
+                "this would save an address. Track what it points at, with a pointer and a shape");
 }
 
 // A range of indices for a range-for. It must be looped over once, where it is made.
@@ -208,17 +230,19 @@ class Run {
   // Names another stream that writes tracked state.
   void AddStream(CUstream_st* stream) { Check(relight_add_stream(run_, stream)); }
 
-  // A tensor in device, managed or host memory. Call it again when the address or shape changes.
+  // A tensor in device, managed or host memory. In the loop, call it again when the address or
+  // shape changes.
   template <typename T>
   void Track(const std::string& name, T* data, const std::vector<int64_t>& shape,
              uint32_t flags = 0) {
     if constexpr (internal::DTypeOf<T>() >= 0) {
       Track(name, data, static_cast<relight_dtype>(internal::DTypeOf<T>()), shape, flags);
     } else {
-      static_assert(std::is_trivially_copyable_v<T>, "elements must be trivially copyable");
+      internal::CheckStorable<T>();
       std::vector<int64_t> bytes = shape;
       bytes.push_back(sizeof(T));
       Track(name, data, RELIGHT_U8, bytes, flags);
+      ScanFloats<T>(name, flags);
     }
   }
   void Track(const std::string& name, void* data, relight_dtype dtype,
@@ -227,22 +251,28 @@ class Run {
                                 flags,         shape.data(), shape.size()};
     Check(relight_track(run_, &tensor));
   }
+  template <typename T>
+  void Track(const std::string&, T*, const std::vector<int64_t>&, relight_dtype) {
+    static_assert(std::is_same_v<T, T*>, "A dtype is no flag. The dtype comes before the shape");
+  }
+  void Track(const std::string&, void*, relight_dtype, const std::vector<int64_t>&,
+             relight_dtype) = delete;
 
-  // A plain variable: a counter, a struct, a random engine.
+  // A plain variable, such as a counter, a struct or a random engine; or a vector or string, whose
+  // length may change. Vectors and arrays of floating-point numbers are scanned for NaN.
   template <typename T>
   void Track(const std::string& name, T& value) {
-    static_assert(!std::is_pointer_v<T>, "to track what a pointer points at, give its shape");
-    static_assert(!std::is_const_v<T>, "a restore must be able to write it");
-    static_assert(std::is_trivially_copyable_v<T>, "give Track a save and a load function");
-    Track(name, &value, {}, RELIGHT_PLAIN_VALUE);
+    TrackVariable(name, value, 0);
   }
-
-  // A vector or string, whose length may change. It is not scanned for NaN.
-  template <typename T>
-  void Track(const std::string& name, std::vector<T>& values) {
-    TrackResizable(name, values);
+  // The same with RELIGHT_ALLOW_NON_FINITE. A template, so that a shape is never taken for it.
+  template <typename T, typename Flag,
+            typename = std::enable_if_t<std::is_same_v<Flag, decltype(RELIGHT_FROZEN)>>>
+  void Track(const std::string& name, T& value, Flag flag) {
+    if (flag != RELIGHT_ALLOW_NON_FINITE) {
+      throw Error(64, "cannot track '" + name + "': that flag needs a pointer and a shape");
+    }
+    TrackVariable(name, value, flag);
   }
-  void Track(const std::string& name, std::string& text) { TrackResizable(name, text); }
 
   // Anything else, as bytes.
   void Track(const std::string& name, std::function<std::string()> save,
@@ -255,6 +285,16 @@ class Run {
   }
 
   void Untrack(const std::string& name) { Check(relight_untrack(run_, name.c_str())); }
+
+  // For adapters, before Track. It lets `object` have a name again that it had before, or whose
+  // last object has said by `is_gone` that the trainer no longer has it.
+  void Claim(const std::string& name, const void* object, std::function<bool()> is_gone = nullptr) {
+    Owner& owner = owners_[name];
+    if (owner.object == object || (owner.is_gone && owner.is_gone())) {
+      relight_untrack(run_, name.c_str());  // It fails if the trainer has done so.
+    }
+    owner = {object, std::move(is_gone)};
+  }
 
   // Before the loop: the entries of the state that will be restored, so that their destinations can
   // be made. Empty in a new run.
@@ -363,6 +403,10 @@ class Run {
     std::function<std::string_view()> save;
     std::function<void(std::string_view)> load;
   };
+  struct Owner {
+    const void* object = nullptr;
+    std::function<bool()> is_gone;
+  };
   struct Hook {
     Run* run;
     std::function<void(int64_t)> call;
@@ -441,10 +485,35 @@ class Run {
     };
   }
 
+  template <typename T>
+  void ScanFloats(const std::string& name, uint32_t flags) {
+    constexpr int32_t kFloats = internal::kFloatsIn<T>;
+    if (kFloats < 0) return;
+    const bool allowed = (flags & (RELIGHT_ALLOW_NON_FINITE | RELIGHT_PLAIN_VALUE)) != 0;
+    Check(relight_scan_as(run_, name.c_str(), allowed ? int32_t{RELIGHT_U8} : kFloats));
+  }
+
+  template <typename T>
+  void TrackVariable(const std::string& name, T& value, uint32_t flags) {
+    static_assert(!std::is_const_v<T>, "a restore must be able to write it");
+    Track(name, &value, {}, RELIGHT_PLAIN_VALUE);
+    // One number may well be infinite, as the best loss so far is.
+    if constexpr (internal::DTypeOf<T>() < 0) ScanFloats<T>(name, flags);
+  }
+  template <typename T>
+  void TrackVariable(const std::string& name, std::vector<T>& values, uint32_t flags) {
+    TrackResizable(name, values);
+    ScanFloats<T>(name, flags);
+  }
+  void TrackVariable(const std::string& name, std::string& text, uint32_t /*flags*/) {
+    TrackResizable(name, text);
+  }
+
   template <typename Container>
   void TrackResizable(const std::string& name, Container& values) {
     using Element = typename Container::value_type;
-    static_assert(std::is_trivially_copyable_v<Element>, "give Track a save and a load function");
+    internal::CheckStorable<Element>();
+    Claim(name, &values);
     auto save = [&values] {
       return std::string_view(reinterpret_cast<const char*>(values.data()),
                               values.size() * sizeof(Element));
@@ -480,6 +549,7 @@ class Run {
 
   relight_run* run_ = nullptr;
   std::map<std::string, Blob> blobs_;
+  std::map<std::string, Owner> owners_;
   std::list<Hook> hooks_;
   std::function<void(int64_t*, size_t)> minimum_;
   std::exception_ptr thrown_;

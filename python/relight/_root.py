@@ -49,15 +49,17 @@ class Flags:
 
     def __init__(self) -> None:
         self.frozen: dict[int, Any] = {}  # By address.
+        self.untrained: set[str] = set()  # By name. The library sees whether they stay the same.
         self.non_finite: list[str] = []  # Patterns of names.
         self.shared: list[tuple[str, int]] = []  # The same, with flags. The last match wins.
 
     def of(self, name: str, address: int) -> int:
+        flags = _abi.MAYBE_FROZEN if name in self.untrained else 0
         if address in self.frozen:
-            return _abi.FROZEN
+            flags = _abi.FROZEN
         if self.non_finite and any(fnmatch.fnmatchcase(name, glob) for glob in self.non_finite):
-            return _abi.ALLOW_NON_FINITE
-        return 0
+            flags |= _abi.ALLOW_NON_FINITE
+        return flags
 
     def sharing(self, name: str, kind: Kind, form: Form, walk: _tree.Walk) -> int:
         """What is unknown is a shard, which is never lost and never given to the wrong rank."""

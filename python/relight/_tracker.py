@@ -31,6 +31,17 @@ def refuse_if_stale(name: str, value: Any, rebindable: bool = False) -> None:
         )
 
 
+def _untrained(walk: _tree.Walk) -> set[str]:
+    """The names of the modules' tensors that get no gradient."""
+    modules = tuple(f"{path}/" for path, node, _ in walk.nodes() if node.tag == "torch:module")
+    return {
+        name
+        for names, arrays in walk.arrays.values()
+        for name, array in zip(names, arrays, strict=True)
+        if name.startswith(modules) and not getattr(array, "requires_grad", True)
+    }
+
+
 class Tracker:
     def __init__(self, entries: Entries) -> None:
         self.entries = entries
@@ -102,6 +113,8 @@ class Tracker:
         self._restorable = {key for walk in self._walks.values() for key in walk.shells}
         for walk in self._walks.values():
             self.generators.update({p: (n, shell) for p, n, shell in walk.nodes() if n.generator})
+            self.flags.untrained |= _untrained(walk)
+        self.forget()
         self.release()
         forms = self.entries.saved()
         for name in self.roots:

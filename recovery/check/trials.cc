@@ -56,7 +56,7 @@ absl::StatusOr<std::unique_ptr<Trials>> Trials::Create(std::vector<std::string> 
 HelperJob Trials::Job(const std::string& dir, Settings flags) const {
   // Flags, because only they beat settings in the trainer's code.
   flags.insert({{"dir", dir},
-                {"mirror", ""},
+                {"mirror", kNoMirror},
                 {"on-event", ""},
                 {"inject", ""},
                 {"max-restarts", "0"},

@@ -17,6 +17,7 @@
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
+#include "recovery/options/folders.h"
 #include "recovery/options/injections.h"
 
 namespace relight {
@@ -84,8 +85,11 @@ absl::StatusOr<double> ParseReal(const OptionSpec& spec, std::string_view text) 
   return number;
 }
 
+bool NamesFolder(std::string_view option) { return option == "dir" || option == "mirror"; }
+
 absl::Status CheckText(std::string_view name, const std::string& text) {
   if (ValidUtf8(text) != text) return Invalid("it must be UTF-8 text");
+  if (NamesFolder(name)) return CheckFolderName(text);
   if (name == "inject") return ParseInjections(text).status();
   if (name == "keep-best" && !text.empty() &&
       (text.size() <= 4 || !(absl::EndsWith(text, ":min") || absl::EndsWith(text, ":max")))) {
@@ -181,6 +185,7 @@ absl::StatusOr<pb::Options> Merge(const SettingLayers& layers, const std::string
   RETURN_IF_ERROR(ApplyLayer(layers.environment, VariableName, options));
   RETURN_IF_ERROR(ApplyLayer(layers.flags, as_flag, options));
 
+  if (options.mirror() == kNoMirror) options.clear_mirror();
   if (!options.dir().empty()) options.set_dir(AbsolutePath(options.dir(), working_dir));
   if (!options.mirror().empty()) options.set_mirror(AbsolutePath(options.mirror(), working_dir));
   RETURN_IF_ERROR(CheckTogether(options));
@@ -196,8 +201,9 @@ Settings SettingsFromEnvironment(const char* const* environment,
     const std::pair<std::string_view, std::string_view> pair =
         absl::StrSplit(*environment, absl::MaxSplits('=', 1));
     std::string_view suffix = pair.first;
-    if (!absl::ConsumePrefix(&suffix, kVariablePrefix) || pair.second.empty()) continue;
+    if (!absl::ConsumePrefix(&suffix, kVariablePrefix)) continue;
     const std::string name = absl::AsciiStrToLower(absl::StrReplaceAll(suffix, {{"_", "-"}}));
+    if (pair.second.empty() && !NamesFolder(name)) continue;
     if (FindOption(name) != nullptr) {
       settings[name] = pair.second;
     } else if (const OptionSpec* similar = SimilarOption(name)) {

@@ -27,8 +27,11 @@ struct OptionSpec {
 
 absl::Span<const OptionSpec> OptionTable();
 
-// The options that `environment` sets; an empty variable sets nothing. Adds a line to `warnings`
-// for each RELIGHT_ variable that looks like a mistyped option.
+// As the value of `mirror`, it overrules a mirror that a lower layer names.
+inline constexpr char kNoMirror[] = "/dev/null";
+
+// The options that `environment` sets. An empty variable sets nothing, unless it should name a
+// folder. Adds a line to `warnings` for each RELIGHT_ variable that looks like a mistyped option.
 Settings SettingsFromEnvironment(const char* const* environment,
                                  std::vector<std::string>& warnings);
 

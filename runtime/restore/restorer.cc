@@ -177,35 +177,33 @@ absl::Status Restorer::ReadEntry(std::string_view name, absl::Span<char> into) {
   return ExitError(kExitUsage, absl::StrCat("nothing named ", Quoted(name), " was saved"));
 }
 
-absl::Status Restorer::Restore(TrackedState& tracked, const std::string& fingerprint,
-                               uint64_t frozen_id, Gpu* gpu) {
+absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint, Gpu* gpu) {
   return TryEach([&] {
     // An older state might not overwrite all that a damaged one left behind.
     if (options_.allow_partial()) RETURN_IF_ERROR(Verify());
-    return Load(tracked, fingerprint, loaded_frozen_ ? 0 : frozen_id, gpu);
+    return Load(tracked, frozen, fingerprint, gpu);
   });
 }
 
-absl::Status Restorer::RestoreAgain(TrackedState& tracked, const std::string& fingerprint,
-                                    uint64_t frozen_id, Gpu* gpu) {
-  absl::Status loaded = Load(tracked, fingerprint, frozen_id, gpu);
+absl::Status Restorer::RestoreAgain(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint, Gpu* gpu) {
+  absl::Status loaded = Load(tracked, frozen, fingerprint, gpu);
   if (loaded.ok() || ExitCodeOf(loaded, 0) != 0) return loaded;
   return ExitError(kExitBadCheckpoint,
                    absl::StrCat(candidate_.Name(), " could not be read again: ", loaded.message()));
 }
 
-absl::Status Restorer::Load(TrackedState& tracked, const std::string& fingerprint,
-                            uint64_t frozen_id, Gpu* gpu) {
+absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint, Gpu* gpu) {
   pb::State saved = state();
+  const bool has_frozen_bytes = frozen.Matches(saved);
   StateView live = tracked.changing();
   live.state.set_fingerprint(fingerprint);
   const int first_frozen = saved.entries_size();
-  if (saved.frozen_id() != frozen_id) {
+  if (!has_frozen_bytes) {
     RETURN_IF_ERROR(OpenFrozen());
     if (frozen_ != nullptr) AppendEntries(frozen_->state(), saved);
-    const StateView& frozen = tracked.frozen();
-    AppendEntries(frozen.state, live.state);
-    live.regions.insert(live.regions.end(), frozen.regions.begin(), frozen.regions.end());
+    const StateView& rest = tracked.frozen();
+    AppendEntries(rest.state, live.state);
+    live.regions.insert(live.regions.end(), rest.regions.begin(), rest.regions.end());
   }
   RETURN_IF_ERROR(CheckShards(saved, live.state, group_.size(), candidate_.Name()));
   const bool resized = std::max(saved.ranks(), 1) != group_.size();
@@ -233,7 +231,7 @@ absl::Status Restorer::Load(TrackedState& tracked, const std::string& fingerprin
     } else {
       frozen_targets.push_back({load.saved - first_frozen, to});
     }
-    loaded_frozen_ |= load.tracked >= tracked.changing().size();
+    if (load.tracked >= tracked.changing().size()) frozen.Forget();
   }
   touched_trainer_ = true;
   RETURN_IF_ERROR(saved_->Load(targets, gpu));

@@ -11,6 +11,7 @@
 #include "runtime/restore/candidates.h"
 #include "runtime/restore/saved_state.h"
 #include "runtime/state/tracked_state.h"
+#include "runtime/tiers/frozen_set.h"
 
 namespace relight {
 
@@ -26,18 +27,17 @@ class Restorer {
   absl::StatusOr<const pb::State*> Peek();
   absl::Status ReadEntry(std::string_view name, absl::Span<char> into);
 
-  // `frozen_id` is that of the frozen entries as they are now, which are left alone if it is also
-  // the saved one. The trainer's streams must be idle.
-  absl::Status Restore(TrackedState& tracked, const std::string& fingerprint, uint64_t frozen_id,
+  // Leaves the frozen entries alone if they are the saved ones already, and otherwise has `frozen`
+  // forget their bytes. The trainer's streams must be idle.
+  absl::Status Restore(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint,
                        Gpu* gpu);
   // Puts the same state back once more.
-  absl::Status RestoreAgain(TrackedState& tracked, const std::string& fingerprint,
-                            uint64_t frozen_id, Gpu* gpu);
+  absl::Status RestoreAgain(TrackedState& tracked, FrozenSet& frozen,
+                            const std::string& fingerprint, Gpu* gpu);
 
   // What was restored; null for the beginning.
   const RestoreCandidate* source() const { return saved_ != nullptr ? &candidate_ : nullptr; }
   const pb::State& state() const { return saved_->state(); }
-  bool loaded_frozen() const { return loaded_frozen_; }
   // Whether --allow-partial has left some of a checkpoint out.
   bool loaded_partly() const { return loaded_partly_; }
   const std::optional<pb::StateId>& left_early() const { return candidates_.left_early(); }
@@ -66,7 +66,7 @@ class Restorer {
   absl::Status Open();
   absl::Status OpenFrozen();
   absl::Status Verify();
-  absl::Status Load(TrackedState& tracked, const std::string& fingerprint, uint64_t frozen_id,
+  absl::Status Load(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint,
                     Gpu* gpu);
 
   const pb::Options& options_;
@@ -81,7 +81,6 @@ class Restorer {
   std::optional<absl::Status> agreement_;
   std::optional<pb::State> peeked_;
 
-  bool loaded_frozen_ = false;
   bool loaded_partly_ = false;
   bool touched_trainer_ = false;
   bool said_left_out_ = false;

@@ -61,7 +61,12 @@ absl::Status Restorer::OpenNextProposal(std::vector<RestoreCandidate>& left) {
 // Leaves nothing open if it has none. Only an error with an exit code is returned.
 absl::Status Restorer::VerifyOwnCopy(const pb::StateId& id, uint64_t job_id,
                                      std::vector<RestoreCandidate>& left) {
-  const auto verify = [this] { return Verify(); };
+  // Once all have agreed, no rank can pass the state over.
+  const auto verify = [this] {
+    RETURN_IF_ERROR(Verify());
+    RETURN_IF_ERROR(OpenFrozen());
+    return frozen_ != nullptr && candidate_.slot == nullptr ? frozen_->Verify() : absl::OkStatus();
+  };
   if (group_.leads()) {
     if (const absl::Status verified = OpenAnd(verify); !verified.ok()) PassOver(verified);
     return absl::OkStatus();

@@ -84,6 +84,7 @@ class SavedParts final : public SavedState {
  public:
   SavedParts(Reader own, Reader first)
       : own_(std::move(own)), first_(std::move(first)), state_(own_.state()) {
+    state_.set_frozen_id(first_.state().frozen_id());
     absl::flat_hash_set<std::string_view> names;
     for (const pb::Entry& entry : own_.state().entries()) names.insert(entry.name());
     for (int i = 0; i < first_.state().entries_size(); ++i) {

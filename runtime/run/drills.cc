@@ -2,12 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 
 #include "base/message.h"
 #include "base/status_macros.h"
-#include "checkpoint/format/entries.h"
 #include "runtime/cuda/health.h"
 
 namespace relight {
@@ -17,13 +17,14 @@ namespace {
 absl::Status PlantNan(Device& device, TrackedState& tracked) {
   RETURN_IF_ERROR(tracked.Refresh());
   RETURN_IF_ERROR(device.Synchronize());
+  RETURN_IF_ERROR(tracked.GatherScanned());
   const StateView& view = tracked.changing();
   bool planted = false;
   for (int i = 0; i < view.size(); ++i) {
     const Region& region = view.regions[i];
     if (!region.watched || region.bytes == 0) continue;
     planted = true;
-    const size_t bytes = DTypeSize(view.state.entries(i).dtype());
+    const size_t bytes = std::min<size_t>(region.bytes, sizeof(double));
     constexpr unsigned char kNanInEveryType = 0xff;
     if (!region.on_gpu) {
       std::memset(region.data, kNanInEveryType, bytes);

@@ -9,6 +9,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/store/history.h"
+#include "recovery/options/folders.h"
 #include "runtime/cuda/health.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/run/metrics.h"
@@ -37,6 +38,11 @@ absl::StatusOr<Gpu*> GpuOf(CUstream stream, const PointerInfo* tensor) {
 
 absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& spec) {
   if (spec.dir.empty()) return ExitError(kExitUsage, "a run needs a directory");
+  // As an absolute path, an address would pass for a folder.
+  if (const absl::Status named = CheckFolderName(spec.dir); !named.ok()) {
+    return ExitError(kExitUsage, absl::StrCat("the run directory cannot be '", spec.dir, "': ",
+                                              named.message(), "."));
+  }
   std::error_code ignored;
   pb::FromWorker request;
   request.mutable_open()->set_dir(std::filesystem::absolute(spec.dir, ignored));
@@ -56,6 +62,7 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Open(const RunSpec& spec) {
   ASSIGN_OR_RETURN(const pb::ToWorker::Opened opened, OpenDirectory(*link, spec));
   std::unique_ptr<Run> run(new Run(*link, spec, opened.options()));
   run->found_state_ = opened.has_state();
+  if (run->found_state_ || run->was_standby_) run->checks_.AllowMoves();
   run->machine_ = opened.machine();
   link->board().left_ns = 0;
   if (spec.uses_cuda) RETURN_IF_ERROR(run->UseGpu(nullptr));
@@ -68,7 +75,9 @@ Run::Run(Link& link, const RunSpec& spec, pb::Options options)
       options_(std::move(options)),
       group_(spec.group),
       store_(RealFileSystem(), options_.dir(), options_.mirror()),
-      frozen_(tracked_, store_),
+      frozen_(tracked_, store_, group_),
+      checks_(tracked_),
+      best_metric_(MetricOf(options_.keep_best())),
       device_(MakeCpuDevice(link.board())),
       was_standby_(link.standby()) {}
 
@@ -114,12 +123,18 @@ absl::Status Run::Track(const relight_tensor& tensor) {
         absl::StrCat("cannot track ", Quoted(tensor.name), ": it is on GPU ", where.ordinal,
                      ", but this run trains on GPU ", device_->gpu()->device()));
   }
-  // The shelf of frozen sets takes one writer at a time.
+  // The ranks have one frozen set between them.
   relight_tensor known = tensor;
-  if (group_.several() && (known.flags & RELIGHT_FROZEN) != 0) {
-    known.flags = (known.flags & ~uint32_t{RELIGHT_FROZEN}) | RELIGHT_ALLOW_NON_FINITE;
+  if (group_.several() && (known.flags & RELIGHT_REPLICATED) == 0) {
+    known.flags &= ~uint32_t{RELIGHT_FROZEN | RELIGHT_MAYBE_FROZEN};
   }
+  RETURN_IF_ERROR(checks_.BeforeTrack(known.name, known.data));
   return tracked_.Track(known, where);
+}
+
+absl::Status Run::TrackBlob(std::string_view name, const BlobCallbacks& callbacks) {
+  RETURN_IF_ERROR(checks_.BeforeTrack(name, std::nullopt));
+  return tracked_.TrackBlob(name, callbacks);
 }
 
 absl::Status Run::Quiesce() {
@@ -145,6 +160,7 @@ absl::Status Run::BeforeUpdate() {
 void Run::Metric(const std::string& name, double value) {
   if (!tiers_) return;  // A standby's rehearsal, or the like: it measures no state of this run.
   is_best_ |= RecordMetric(options_.keep_best(), name, value, heading_);
+  if (group_.leads()) best_metric_.Reported(name, heading_);
   pb::FromWorker note;
   note.mutable_metric()->set_name(name);
   note.mutable_metric()->set_value(value);

@@ -11,9 +11,10 @@
 
 #include "runtime/link/stop_signals.h"
 #include "runtime/restore/restorer.h"
+#include "runtime/run/best_metric.h"
 #include "runtime/run/drills.h"
-#include "runtime/run/frozen_set.h"
 #include "runtime/run/program.h"
+#include "runtime/run/state_checks.h"
 #include "runtime/tiers/tiers.h"
 
 namespace relight {
@@ -48,6 +49,7 @@ class Run {
 
   void AddStream(void* stream);
   absl::Status Track(const relight_tensor& tensor);
+  absl::Status TrackBlob(std::string_view name, const BlobCallbacks& callbacks);
   TrackedState& tracked() { return tracked_; }
   void OnRestore(Hook hook) { on_restore_.push_back(std::move(hook)); }
   void OnSkip(Hook hook) { on_skip_.push_back(std::move(hook)); }
@@ -87,6 +89,8 @@ class Run {
   // After it, tracked memory is up to date and nothing is queued on it.
   absl::Status Quiesce();
   absl::Status WatchFiniteEntries();
+  absl::Status LearnFrozen();
+  absl::Status MakeRestorer();
   absl::Status AfterLoad();
   void SayRestored(bool done);
   // Decides what must wait until the command has really trained.
@@ -95,7 +99,7 @@ class Run {
   absl::StatusOr<bool> BeginIfTrained();
   void RecordWhatIsKept();
   // What every boundary begins with. Says whether its state may be committed.
-  absl::StatusOr<bool> Arrive(bool last_chance);
+  absl::StatusOr<bool> Arrive();
   absl::Status Diagnose();
   absl::Status RequestPlan();
 
@@ -114,6 +118,8 @@ class Run {
   Store store_;
   TrackedState tracked_;
   FrozenSet frozen_;
+  StateChecks checks_;
+  BestMetric best_metric_;
   std::unique_ptr<Device> device_;
   std::vector<void*> other_streams_;
   std::vector<Hook> on_restore_;

@@ -11,7 +11,7 @@
 
 namespace relight {
 
-absl::StatusOr<bool> Run::Arrive(bool last_chance) {
+absl::StatusOr<bool> Run::Arrive() {
   pb::StateId& id = *heading_.mutable_id();
   const bool stepped = id.step() != last_boundary_.step();
   id.set_revision(stepped ? 0 : last_boundary_.revision() + 1);
@@ -31,9 +31,6 @@ absl::StatusOr<bool> Run::Arrive(bool last_chance) {
   }
   id.set_lineage(CurrentLineage(history_));
   RecordWhatIsKept();
-  RETURN_IF_ERROR(frozen_.Save(*device_, link_.board(), last_chance));
-  ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
-  heading_.set_frozen_id(frozen_id);
   return true;
 }
 
@@ -48,6 +45,7 @@ void Run::RecordWhatIsKept() {
 absl::Status Run::Diagnose() {
   const int64_t step = heading_.id().step();
   RETURN_IF_ERROR(Quiesce());
+  RETURN_IF_ERROR(frozen_.Check(device_->gpu()));
   RETURN_IF_ERROR(tracked_.Gather());
   const StateView& view = tracked_.changing();
   ASSIGN_OR_RETURN(const std::vector<Scan> scans, ScanView(device_->gpu(), view));
@@ -71,6 +69,8 @@ absl::Status Run::Boundary(bool step_follows) {
   heading_.set_finished(false);
   restorer_.reset();  // It holds its checkpoint open.
   if (device_->Capturing()) return absl::OkStatus();
+  RETURN_IF_ERROR(checks_.AtBoundary(heading_));
+  if (group_.leads()) best_metric_.AtBoundary(heading_, board.last_boundary_ns);
 
   const bool overlap = step_follows && announces_updates_ && skipped_steps_.count(step) == 0;
   if (step_follows) announces_updates_ = false;
@@ -78,9 +78,10 @@ absl::Status Run::Boundary(bool step_follows) {
 
   const int signal = board.stop_signal;
   const bool stop = signal != 0 || (options_.has_stop_at_step() && step >= options_.stop_at_step());
-  ASSIGN_OR_RETURN(const bool may_commit, Arrive(stop));
+  ASSIGN_OR_RETURN(const bool may_commit, Arrive());
   const bool is_news = !std::exchange(on_disk_as_it_is_, false) || step != first_step_;
   if (stop) {
+    best_metric_.Ending(heading_);
     if (may_commit && is_news) RETURN_IF_ERROR(tiers_->Secure(heading_));
     Leave(pb::FromWorker::Leaving::STOPPED, signal);
   }
@@ -116,10 +117,11 @@ absl::Status Run::End() {
   Board& board = link_.board();
   board.host_step = heading_.id().step();
   Beat(board, Board::kBetweenLoops);
-  ASSIGN_OR_RETURN(const bool may_commit, Arrive(true));
+  ASSIGN_OR_RETURN(const bool may_commit, Arrive());
   // The code after the loop would publish a state that a diagnostic rerun has not committed.
   if (plan_.has_diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
   RETURN_IF_ERROR(TakeRefusal());
+  if (group_.leads()) best_metric_.Ending(heading_);
 
   ASSIGN_OR_RETURN(const Stance all, group_.several() ? Meet(true) : Stance());
   if (may_commit) {

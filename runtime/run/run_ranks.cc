@@ -89,7 +89,7 @@ absl::StatusOr<Stance> Run::Meet(bool finishing) {
 
 absl::Status Run::BoundaryTogether(bool overlap) {
   const int64_t step = heading_.id().step();
-  ASSIGN_OR_RETURN(const bool may_commit, Arrive(false));
+  ASSIGN_OR_RETURN(const bool may_commit, Arrive());
   if (!may_commit) return absl::OkStatus();
   RETURN_IF_ERROR(tiers_->Tidy(step));
   if (std::exchange(save_wanted_, false)) tiers_->SaveAtNextBoundary();

@@ -30,12 +30,23 @@ void NoteContinuedEnd(const pb::State& end, pb::Kept& kept) {
 
 absl::StatusOr<Restorer*> Run::Saved() {
   if (tiers_) return ExitError(kExitUsage, "saved entries can be read only before the loop");
-  if (restorer_) return &*restorer_;
-  // A standby does now what would otherwise count towards its takeover.
-  RETURN_IF_ERROR(frozen_.Id(*device_).status());
+  checks_.AskedWhatIsSaved();
+  RETURN_IF_ERROR(MakeRestorer());
+  return &*restorer_;
+}
+
+absl::Status Run::MakeRestorer() {
+  if (restorer_) return absl::OkStatus();
   RETURN_IF_ERROR(device_->Synchronize());
   RETURN_IF_ERROR(group_.several() ? RequestPlanTogether() : RequestPlan());
-  return &restorer_.emplace(options_, plan_, adopted_, store_, group_);
+  restorer_.emplace(options_, plan_, adopted_, store_, group_);
+  return absl::OkStatus();
+}
+
+absl::Status Run::LearnFrozen() {
+  RETURN_IF_ERROR(Quiesce());
+  frozen_.Forget();
+  return frozen_.Learn(device_->gpu());
 }
 
 absl::Status Run::RequestPlan() {
@@ -54,12 +65,12 @@ absl::Status Run::RequestPlan() {
 absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   if (device_->Capturing()) return ExitError(kExitUsage, "the loop cannot begin during a capture");
   if (spec_.uses_cuda && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(nullptr));
-  if (restorer_) frozen_.BytesChanged();  // The trainer may have filled them since it asked.
-  RETURN_IF_ERROR(Saved().status());
-  RETURN_IF_ERROR(Quiesce());
-  ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
+  // In this order, a standby reads them before it waits for its takeover.
+  RETURN_IF_ERROR(LearnFrozen());
+  RETURN_IF_ERROR(MakeRestorer());
+  checks_.LoopBegins();
   RETURN_IF_ERROR(
-      group_.AllOk(restorer_->Restore(tracked_, spec_.fingerprint, frozen_id, device_->gpu())));
+      group_.AllOk(restorer_->Restore(tracked_, frozen_, spec_.fingerprint, device_->gpu())));
 
   const RestoreCandidate* source = restorer_->source();
   if (source == nullptr && spec_.was_said_to_resume && !link_.supervised()) {
@@ -113,7 +124,7 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   heading_.set_fingerprint(spec_.fingerprint);
   skipped_steps_ = SkippedSteps(history_);
   drills_.emplace(plan_);
-  tiers_.emplace(Tiers::Parts{link_, options_, history_, store_, tracked_, device_, group_}, plan_,
+  tiers_.emplace(Tiers::Parts{link_, options_, history_, store_, tracked_, frozen_, device_, group_}, plan_,
                  std::move(adopted_), start);
 
   on_disk_as_it_is_ = start.tier == pb::DISK || start.tier == pb::MIRROR;
@@ -123,9 +134,8 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
 }
 
 absl::Status Run::RestoreAgain() {
-  RETURN_IF_ERROR(Quiesce());
-  ASSIGN_OR_RETURN(const uint64_t frozen_id, frozen_.Id(*device_));
-  RETURN_IF_ERROR(restorer_->RestoreAgain(tracked_, spec_.fingerprint, frozen_id, device_->gpu()));
+  RETURN_IF_ERROR(LearnFrozen());
+  RETURN_IF_ERROR(restorer_->RestoreAgain(tracked_, frozen_, spec_.fingerprint, device_->gpu()));
   // What the epoch's first lines measured, they measured on the way to this state.
   heading_.clear_metrics();
   *heading_.mutable_best_metrics() = restorer_->state().best_metrics();
@@ -134,7 +144,7 @@ absl::Status Run::RestoreAgain() {
 }
 
 absl::Status Run::AfterLoad() {
-  if (restorer_->loaded_frozen()) frozen_.BytesChanged();
+  RETURN_IF_ERROR(frozen_.Learn(device_->gpu()));
   RETURN_IF_ERROR(WatchFiniteEntries());
   if (restorer_->source() == nullptr) return absl::OkStatus();
   for (size_t i = 0; i < on_restore_.size(); ++i) {  // A hook may add another.
@@ -144,6 +154,7 @@ absl::Status Run::AfterLoad() {
 }
 
 absl::Status Run::WatchFiniteEntries() {
+  RETURN_IF_ERROR(tracked_.GatherScanned());
   const StateView& view = tracked_.changing();
   std::vector<Move> moves(view.size());
   for (int i = 0; i < view.size(); ++i) {

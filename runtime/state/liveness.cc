@@ -14,10 +14,12 @@ namespace {
 constexpr int64_t kFreeNs = 1'000'000'000;
 constexpr uint64_t kBeginningBytes = 16;  // What an allocator writes into a freed block.
 
-std::string Beginnings(const StateView& view) {
+std::string Beginnings(TrackedState& tracked) {
   std::string bytes;
-  for (const Region& region : view.regions) {
-    if (!region.on_gpu) bytes.append(region.data, std::min(region.bytes, kBeginningBytes));
+  for (const StateView* view : {&tracked.changing(), &tracked.frozen()}) {
+    for (const Region& region : view->regions) {
+      if (!region.on_gpu) bytes.append(region.data, std::min(region.bytes, kBeginningBytes));
+    }
   }
   return bytes;
 }
@@ -36,7 +38,7 @@ absl::Status Liveness::Note(TrackedState& tracked) {
   const int64_t now_ns = MonotonicNanos();
   if (spent_ns_ > kFreeNs + (now_ns - began_ns_) / 1000) return absl::OkStatus();
   RETURN_IF_ERROR(tracked.Gather());
-  beginnings_ = Beginnings(tracked.changing());
+  beginnings_ = Beginnings(tracked);
   version_ = tracked.version();
   spent_ns_ += MonotonicNanos() - now_ns;
   return absl::OkStatus();
@@ -47,7 +49,7 @@ bool Liveness::Holds(TrackedState& tracked) const {
     return std::all_of(view.regions.begin(), view.regions.end(), IsMapped);
   };
   return version_ == tracked.version() && is_mapped(tracked.changing()) &&
-         is_mapped(tracked.frozen()) && beginnings_ == Beginnings(tracked.changing());
+         is_mapped(tracked.frozen()) && beginnings_ == Beginnings(tracked);
 }
 
 }  // namespace relight

@@ -12,9 +12,10 @@
 namespace relight {
 namespace {
 
-constexpr uint32_t kUnscanned = RELIGHT_ALLOW_NON_FINITE | RELIGHT_PLAIN_VALUE | RELIGHT_FROZEN;
+constexpr uint32_t kUnscanned = RELIGHT_ALLOW_NON_FINITE | RELIGHT_PLAIN_VALUE;
+constexpr uint32_t kFrozenFlags = RELIGHT_FROZEN | RELIGHT_MAYBE_FROZEN;
 constexpr uint32_t kSharingFlags = RELIGHT_REPLICATED | RELIGHT_RANK_LOCAL;
-constexpr uint32_t kKnownFlags = kUnscanned | kSharingFlags;
+constexpr uint32_t kKnownFlags = kUnscanned | kFrozenFlags | kSharingFlags;
 
 template <typename... Pieces>
 absl::Status Misuse(std::string_view name, const Pieces&... why) {
@@ -62,7 +63,8 @@ absl::Status TrackedState::Track(const relight_tensor& tensor, const PointerInfo
   }
   item.region = {static_cast<char*>(tensor.data), bytes, bytes > 0 && where.on_gpu()};
   if ((tensor.flags & kUnscanned) == 0) item.region.mask = NonFiniteMask(item.entry.dtype());
-  item.frozen = (tensor.flags & RELIGHT_FROZEN) != 0;
+  item.frozen = (tensor.flags & kFrozenFlags) != 0 && thawed_.count(tensor.name) == 0;
+  item.declared_frozen = (tensor.flags & RELIGHT_FROZEN) != 0;
   item.shared = where.kind == PointerInfo::kManaged || where.kind == PointerInfo::kPinned;
   return Put(std::move(item));
 }
@@ -83,7 +85,8 @@ absl::Status TrackedState::TrackBlob(std::string_view name, const BlobCallbacks&
 absl::Status TrackedState::Put(Item item) {
   const auto known = by_name_.find(item.entry.name());
   if (known == by_name_.end()) {
-    if (items_.size() == kMaxEntries) return Misuse(item.entry.name(), "too many entries");
+    if (items_.size() == kMaxEntries) return Misuse(item.entry.name(), "the limit is ", kMaxEntries, " entries");
+    item.region.watched = were_watched_.erase(item.entry.name()) != 0 && item.region.mask != 0;
     Changed(item);
     const auto added = items_.insert(items_.end(), std::move(item));
     by_name_[added->entry.name()] = added;
@@ -96,6 +99,8 @@ absl::Status TrackedState::Put(Item item) {
                           old.entry.dtype() == item.entry.dtype() && old.frozen == item.frozen &&
                           old.entry.sharing() == item.entry.sharing() &&
                           absl::c_equal(old.entry.shape(), item.entry.shape());
+  if (same_entry && old.given_mask) item.region.mask = item.given_mask.emplace(*old.given_mask);
+  old.declared_frozen = item.declared_frozen;
   // A trainer may track all of its tensors again in every step.
   if (same_entry && item.blob.save == nullptr && old.region.data == item.region.data &&
       old.region.on_gpu == item.region.on_gpu && old.region.mask == item.region.mask) {
@@ -114,11 +119,43 @@ absl::Status TrackedState::Untrack(std::string_view name) {
   if (known == by_name_.end()) {
     return ExitError(kExitUsage, absl::StrCat("cannot untrack ", Quoted(name), ": not tracked"));
   }
+  if (known->second->region.watched) were_watched_.emplace(name);
   Changed(*known->second);
   items_.erase(known->second);
   by_name_.erase(known);
   ++entries_version_;
   return absl::OkStatus();
+}
+
+absl::Status TrackedState::ScanAs(std::string_view name, pb::DType dtype) {
+  const auto known = by_name_.find(name);
+  if (known == by_name_.end() || DTypeSize(dtype) == 0) {
+    return ExitError(kExitUsage, absl::StrCat("cannot scan ", Quoted(name), " as ", DTypeName(dtype),
+                                              Has(name) ? "" : ": not tracked"));
+  }
+  Item& item = *known->second;
+  const uint64_t mask = item.given_mask.emplace(NonFiniteMask(dtype));
+  if (std::exchange(item.region.mask, mask) == mask) return absl::OkStatus();
+  item.region.watched = false;
+  Changed(item);
+  return absl::OkStatus();
+}
+
+void TrackedState::Thaw(std::string_view name, bool watched) {
+  const auto known = by_name_.find(name);
+  if (known == by_name_.end() || !known->second->frozen) return;
+  Item& item = *known->second;
+  thawed_.emplace(name);
+  Changed(item);
+  item.frozen = false;
+  item.region.watched = watched && item.region.mask != 0;
+  Changed(item);
+  ++entries_version_;
+}
+
+bool TrackedState::IsDeclaredFrozen(std::string_view name) const {
+  const auto known = by_name_.find(name);
+  return known != by_name_.end() && known->second->declared_frozen;
 }
 
 absl::Status TrackedState::Refresh() {
@@ -171,23 +208,38 @@ bool TrackedState::shares_memory() {
   return shares_memory_;
 }
 
+absl::Status TrackedState::AskBlob(int entry) {
+  const BlobCallbacks blob = changing_items_[entry]->blob;
+  if (blob.save == nullptr) return absl::OkStatus();
+  const void* data = nullptr;
+  size_t length = 0;
+  const bool failed = blob.save(blob.user, &data, &length) != 0;
+  if (stale_) return ExitError(kExitUsage, "a save function must not change what is tracked");
+  if (failed || (data == nullptr && length > 0)) {
+    return absl::UnknownError(absl::StrCat(
+        "the save function of ", Quoted(changing_.state.entries(entry).name()), " failed"));
+  }
+  changing_.regions[entry].data = static_cast<char*>(const_cast<void*>(data));
+  changing_.regions[entry].bytes = length;
+  changing_.state.mutable_entries(entry)->set_shape(0, length);
+  return absl::OkStatus();
+}
+
+absl::Status TrackedState::GatherScanned() {
+  Rebuild();
+  for (int i = 0; i < changing_.size(); ++i) {
+    if (changing_.regions[i].mask != 0) RETURN_IF_ERROR(AskBlob(i));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status TrackedState::Gather() {
   Rebuild();
+  were_watched_.clear();
   size_ = {changing_.regions.size()};
   for (int i = 0; i < changing_.size(); ++i) {
+    RETURN_IF_ERROR(AskBlob(i));
     Region& region = changing_.regions[i];
-    if (const BlobCallbacks blob = changing_items_[i]->blob; blob.save != nullptr) {
-      const void* data = nullptr;
-      size_t length = 0;
-      const bool failed = blob.save(blob.user, &data, &length) != 0;
-      if (stale_) return ExitError(kExitUsage, "a save function must not change what is tracked");
-      if (failed || (data == nullptr && length > 0)) {
-        return absl::UnknownError(absl::StrCat(
-            "the save function of ", Quoted(changing_.state.entries(i).name()), " failed"));
-      }
-      region = {static_cast<char*>(const_cast<void*>(data)), length};
-      changing_.state.mutable_entries(i)->set_shape(0, length);
-    }
     if (changing_.IsAlias(i)) continue;
     uint64_t& area_bytes = region.on_gpu ? size_.device_bytes : size_.host_bytes;
     region.offset = area_bytes;
@@ -230,6 +282,7 @@ void TrackedState::SetValues(const pb::Position::Values& values) {
 void TrackedState::Watch(int entry, bool watched) {
   Rebuild();
   Region& region = changing_.regions[entry];
+  watched &= region.bytes > 0;
   if (region.mask == 0 || region.watched == watched) return;
   region.watched = changing_items_[entry]->region.watched = watched;
   ++version_;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <list>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -28,10 +29,21 @@ class TrackedState {
   absl::Status Track(const relight_tensor& tensor, const PointerInfo& where);
   absl::Status TrackBlob(std::string_view name, const BlobCallbacks& callbacks);
   absl::Status Untrack(std::string_view name);
+  // Has an entry's bytes scanned as numbers of `dtype`, whatever they are stored as.
+  absl::Status ScanAs(std::string_view name, pb::DType dtype);
+
+  bool Has(std::string_view name) const { return by_name_.contains(name); }
+  size_t count() const { return items_.size(); }
+
+  // Makes a frozen entry an ordinary one for good, however it is tracked later.
+  void Thaw(std::string_view name, bool watched);
+  // Whether the trainer said that it is frozen, and not only that it may be.
+  bool IsDeclaredFrozen(std::string_view name) const;
 
   // Lets the trainer bring what is tracked up to date. Call it before tracked memory is used.
   absl::Status Refresh();
   void OnRefresh(std::function<absl::Status()> hook) { on_refresh_.push_back(std::move(hook)); }
+  bool refreshes() const { return !on_refresh_.empty(); }
 
   // All but the frozen entries. Its blobs are empty until Gather.
   const StateView& changing();
@@ -39,6 +51,8 @@ class TrackedState {
 
   // Asks each blob for its bytes, and lays `changing` out for a snapshot.
   absl::Status Gather();
+  // Asks only the blobs that are scanned.
+  absl::Status GatherScanned();
   const SnapshotSize& size() const { return size_; }  // Without state_bytes.
 
   absl::Status LoadBlob(std::string_view name, std::string_view bytes);
@@ -48,7 +62,8 @@ class TrackedState {
   // Leaves out those that are no longer tracked with that size.
   void SetValues(const pb::Position::Values& values);
 
-  // From now on, an entry of `changing` is watched for NaN and infinity, or not.
+  // From now on, an entry of `changing` is watched for NaN and infinity, or not. One that is
+  // empty has not been seen finite.
   void Watch(int entry, bool watched);
 
   // Whether the GPU may write tracked memory that the host reads, or the other way round.
@@ -65,7 +80,9 @@ class TrackedState {
     pb::Entry entry;
     Region region;
     BlobCallbacks blob;
+    std::optional<uint64_t> given_mask;  // By ScanAs.
     bool frozen = false;
+    bool declared_frozen = false;
     bool shared = false;
 
     bool IsHostValue() const {
@@ -76,9 +93,13 @@ class TrackedState {
   absl::Status Put(Item item);
   void Changed(const Item& item);
   void Rebuild();
+  absl::Status AskBlob(int entry);
 
   std::list<Item> items_;  // In the order of tracking.
   absl::flat_hash_map<std::string, std::list<Item>::iterator> by_name_;
+  std::set<std::string> thawed_;
+  // Untracked since the last Gather. Tracking one again goes on watching it.
+  std::set<std::string> were_watched_;
   std::list<std::function<absl::Status()>> on_refresh_;
   uint64_t entries_version_ = 1;
   uint64_t version_ = 1;

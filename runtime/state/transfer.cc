@@ -65,15 +65,16 @@ absl::StatusOr<std::vector<Scan>> ScanView(Gpu* gpu, const StateView& view) {
   return CopyAndScan(gpu, moves);
 }
 
+uint64_t DigestOf(const pb::Entry& entry, uint64_t sum) {
+  const std::string description =
+      absl::StrCat(entry.name(), "/", entry.dtype(), "/", absl::StrJoin(entry.shape(), ","));
+  return Scramble(Scramble(Checksum(description)) + sum);
+}
+
 absl::StatusOr<uint64_t> DigestOf(Gpu* gpu, const StateView& view) {
   ASSIGN_OR_RETURN(const std::vector<Scan> scans, ScanView(gpu, view));
   uint64_t digest = 0;
-  for (int i = 0; i < view.size(); ++i) {
-    const pb::Entry& entry = view.state.entries(i);
-    const std::string description =
-        absl::StrCat(entry.name(), "/", entry.dtype(), "/", absl::StrJoin(entry.shape(), ","));
-    digest += Scramble(Scramble(Checksum(description)) + scans[i].sum);
-  }
+  for (int i = 0; i < view.size(); ++i) digest += DigestOf(view.state.entries(i), scans[i].sum);
   return digest;
 }
 

@@ -23,6 +23,9 @@ absl::StatusOr<std::vector<Scan>> CopyAndScan(Gpu* gpu, const std::vector<Move>&
 // By entry.
 absl::StatusOr<std::vector<Scan>> ScanView(Gpu* gpu, const StateView& view);
 
+// One number for an entry whose bytes have this sum.
+uint64_t DigestOf(const pb::Entry& entry, uint64_t sum);
+
 // One number for the entries of `view` and their bytes, whatever their order, place or ties. The
 // digests of two views add up to that of both.
 absl::StatusOr<uint64_t> DigestOf(Gpu* gpu, const StateView& view);

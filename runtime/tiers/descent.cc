@@ -35,6 +35,10 @@ void CutToPart(StateView& view) {
   }
   view.state.mutable_entries()->Swap(&entries);
   view.regions = std::move(regions);
+  if (const uint64_t frozen_id = view.state.frozen_id(); frozen_id != 0) {
+    (*view.state.mutable_replicated_sums())["the frozen set"] = frozen_id;
+    if (view.state.rank() != 0) view.state.clear_frozen_id();
+  }
 }
 
 }  // namespace

@@ -39,16 +39,44 @@ void ReportNonFinite(std::string_view entry, int64_t step) {
   ReportFault(std::move(fault));
 }
 
-absl::Status Snapshotter::Gather(const pb::State& heading) {
+absl::Status Snapshotter::CheckFrozen() {
+  frozen_checked_ = true;
+  frozen_seconds_ = 0;
+  if (tracked_.frozen().size() > 0) {
+    const int64_t began_ns = MonotonicNanos();
+    RETURN_IF_ERROR(device_->Synchronize());
+    const int64_t idle_ns = MonotonicNanos();
+    RETURN_IF_ERROR(frozen_.Check(device_->gpu()));
+    // The host has lost its lead, so the GPU may idle for as long as the host needs for a step.
+    const int64_t steps = std::max<int64_t>(id_.step() - last_check_step_, 1);
+    frozen_seconds_ =
+        std::min(Seconds(began_ns, idle_ns), Seconds(last_check_ns_, began_ns) / steps) +
+        Seconds(idle_ns, MonotonicNanos());
+  }
+  frozen_.Save(device_->gpu(), link_.board());
+  last_check_ns_ = MonotonicNanos();
+  last_check_step_ = id_.step();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Snapshotter::MayTake() {
+  if (frozen_checked_) return true;
+  const uint64_t frozen_id = frozen_.id();
+  RETURN_IF_ERROR(CheckFrozen());
+  return frozen_.id() == frozen_id;
+}
+
+absl::Status Snapshotter::Gather(pb::State& heading, bool may_skip) {
   int64_t began_ns = MonotonicNanos();
   RETURN_IF_ERROR(tracked_.Refresh());
-  if (tracked_.shares_memory()) {
-    const int64_t spent_ns = MonotonicNanos() - began_ns;
-    RETURN_IF_ERROR(Settle());  // That is the step's own time.
-    began_ns = MonotonicNanos() - spent_ns;
-  }
-  RETURN_IF_ERROR(tracked_.Gather());
   id_ = heading.id();
+  const int64_t spent_ns = MonotonicNanos() - began_ns;
+  frozen_checked_ = false;
+  if (!may_skip || !frozen_.settled()) RETURN_IF_ERROR(CheckFrozen());
+  heading.set_frozen_id(frozen_.id());
+  if (tracked_.shares_memory()) RETURN_IF_ERROR(Settle());  // That is the step's own time.
+  began_ns = MonotonicNanos() - spent_ns;
+  RETURN_IF_ERROR(tracked_.Gather());
   // Two messages in a row read as one.
   heading.SerializeToString(&description_);
   tracked_.changing().state.AppendToString(&description_);
@@ -80,7 +108,7 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner ma
   if (manner == kForCheckpoint) slot.SetAwaitsSave(true);
   FillHostPart(slot);
   // Not the launches: a host that runs ahead waits there for the GPU, which is no cost of ours.
-  const double host_seconds = Seconds(began_ns - gather_ns_, MonotonicNanos());
+  const double host_seconds = Seconds(began_ns - gather_ns_, MonotonicNanos()) + frozen_seconds_;
 
   const bool on_gpu = slot.buffer() != nullptr;
   const bool overlap =
@@ -114,6 +142,7 @@ void Snapshotter::FillHostPart(Slot& slot) {
       Settle().IgnoreError();  // A dead context would be the cause.
       ReportNonFinite(view.state.entries(i).name(), id_.step() - 1);
     }
+    if (!region.watched) tracked_.Watch(i, records[i].scan.non_finite == 0);
   }
 }
 
@@ -147,7 +176,7 @@ void Snapshotter::Committed(const Queued& queued) {
     const StateView& view = tracked_.changing();
     for (int i = 0; i < view.size(); ++i) {
       const Region& region = view.regions[i];
-      if (region.mask == 0 || region.watched || view.IsAlias(i)) continue;
+      if (!region.on_gpu || region.watched || view.IsAlias(i)) continue;
       tracked_.Watch(i, RecordsOf(slot.data())[i].scan.non_finite == 0);
     }
   }

@@ -7,6 +7,7 @@
 #include "runtime/device/device.h"
 #include "runtime/link/link.h"
 #include "runtime/state/tracked_state.h"
+#include "runtime/tiers/frozen_set.h"
 #include "runtime/tiers/interval.h"
 #include "runtime/tiers/slot_pool.h"
 
@@ -15,12 +16,15 @@ namespace relight {
 // For the training thread. A new NaN or infinity ends the process with a report.
 class Snapshotter {
  public:
-  Snapshotter(Link& link, TrackedState& tracked, const std::unique_ptr<Device>& device,
+  Snapshotter(Link& link, TrackedState& tracked, FrozenSet& frozen, const std::unique_ptr<Device>& device,
               SlotPool& pool, Interval& interval)
-      : link_(link), tracked_(tracked), device_(device), pool_(pool), interval_(interval) {}
+      : link_(link), tracked_(tracked), frozen_(frozen), device_(device), pool_(pool), interval_(interval) {}
 
   // Collects the host's share of the state. `heading` is all of it but the entries.
-  absl::Status Gather(const pb::State& heading);
+  // With `may_skip`, no snapshot may follow, so the look at the frozen entries is left to MayTake.
+  absl::Status Gather(pb::State& heading, bool may_skip);
+  // False if frozen entries have changed, so that what was gathered is not the whole state.
+  absl::StatusOr<bool> MayTake();
   const SnapshotSize& size() const { return size_; }
 
   enum Manner {
@@ -48,12 +52,14 @@ class Snapshotter {
     bool overlap;
   };
 
+  absl::Status CheckFrozen();
   void FillHostPart(Slot& slot);
   void Committed(const Queued& queued);
   [[noreturn]] void ReportPoison(const Slot& slot, uint64_t entries_version);
 
   Link& link_;
   TrackedState& tracked_;
+  FrozenSet& frozen_;
   const std::unique_ptr<Device>& device_;
   SlotPool& pool_;
   Interval& interval_;
@@ -62,6 +68,10 @@ class Snapshotter {
   std::string description_;
   SnapshotSize size_;
   int64_t gather_ns_ = 0;
+  bool frozen_checked_ = false;  // For what was gathered.
+  double frozen_seconds_ = 0;    // What that cost training.
+  int64_t last_check_ns_ = 0;
+  int64_t last_check_step_ = 0;
   uint64_t committed_ = 0;
   pb::Tier timed_tier_ = pb::NO_TIER;
   std::deque<Queued> queued_;

@@ -43,7 +43,7 @@ Tiers::Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, 
       interval_(parts.options.snapshot_every(), parts.options.overhead_percent() / 100,
                 first_step_),
       schedule_(parts.options, first_step_, start.last_checkpoint_ns.value_or(MonotonicNanos())),
-      snapshots_(parts.link, parts.tracked, parts.device, pool_, interval_),
+      snapshots_(parts.link, parts.tracked, parts.frozen, parts.device, pool_, interval_),
       lower_(parts.link, parts.device, pool_, schedule_, parts.store, parts.history,
              start.tier == pb::DISK || start.tier == pb::MIRROR) {
   for (int i = 0; i < plan.slots_size(); ++i) {
@@ -149,14 +149,17 @@ absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
 
   const bool judge_standby = parts_.options.standby() && warm_ && !standby_judged_;
   if (need != Schedule::kNone || interval_.Due(step, now_ns) || judge_standby) {
-    RETURN_IF_ERROR(Gather(heading));
+    RETURN_IF_ERROR(Gather(heading, /*may_skip=*/need != Schedule::kNow));
     if (judge_standby) JudgeStandby();
     if (need == Schedule::kNow) return SaveSurely(heading);
 
     const bool checkpoint = need == Schedule::kWhenFree && !lower_.disk_busy();
     if (!pool_.HasDevice(snapshots_.size()) && !pool_.HostPossible(snapshots_.size())) {
       if (warm_) interval_.Rest(step);
-      if (checkpoint) return SaveSurely(heading);
+      if (checkpoint) {
+        RETURN_IF_ERROR(Gather(heading));
+        return SaveSurely(heading);
+      }
     } else if (checkpoint || interval_.Due(step, now_ns)) {
       RETURN_IF_ERROR(Place(checkpoint, overlap).status());
     }
@@ -165,9 +168,9 @@ absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
   return absl::OkStatus();
 }
 
-absl::Status Tiers::Gather(pb::State& heading) {
+absl::Status Tiers::Gather(pb::State& heading, bool may_skip) {
   heading.set_taken_unix_ms(absl::ToUnixMillis(absl::Now()));
-  RETURN_IF_ERROR(snapshots_.Gather(heading));
+  RETURN_IF_ERROR(snapshots_.Gather(heading, may_skip));
   return FitSlots();
 }
 
@@ -210,6 +213,8 @@ absl::StatusOr<Slot*> Tiers::TakeOnDevice(Snapshotter::Manner manner) {
   if (occupant != nullptr && occupant->pin().bytes() == 0 && !lower_.MakeReady(*occupant, size)) {
     return nullptr;
   }
+  ASSIGN_OR_RETURN(const bool is_whole, snapshots_.MayTake());
+  if (!is_whole) return nullptr;
   RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), manner));
   return just_taken_ = slot;
 }
@@ -217,6 +222,8 @@ absl::StatusOr<Slot*> Tiers::TakeOnDevice(Snapshotter::Manner manner) {
 absl::StatusOr<Slot*> Tiers::TakeOnHost(Snapshotter::Manner manner) {
   Slot* slot = ClaimHost(snapshots_.size());
   if (slot == nullptr || !lower_.MakeReady(*slot, snapshots_.size())) return nullptr;
+  ASSIGN_OR_RETURN(const bool is_whole, snapshots_.MayTake());
+  if (!is_whole) return nullptr;
   RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), manner));
   return just_taken_ = slot;
 }
@@ -352,6 +359,9 @@ absl::Status Tiers::SaveLeftEarly(pb::State& heading) {
   if (whole != nullptr && whole->content == Slot::kGood && whole->Fits(whole->size())) {
     lower_.Save(*whole);
   }
+  ASSIGN_OR_RETURN(const uint64_t frozen_id,
+                   parts_.frozen.SaveAsItIs(parts_.device->gpu(), parts_.link.board()));
+  heading.set_frozen_id(frozen_id);
   heading.set_taken_unix_ms(absl::ToUnixMillis(absl::Now()));
   return WriteLive(heading);
 }

@@ -29,6 +29,7 @@ class Tiers {
     const pb::History& history;
     Store& store;
     TrackedState& tracked;
+    FrozenSet& frozen;
     const std::unique_ptr<Device>& device;
     const Group& group;
   };
@@ -64,7 +65,7 @@ class Tiers {
   bool MayWrite(bool wait);
   void Inherit();
   void SaveWhatIsOwed();
-  absl::Status Gather(pb::State& heading);
+  absl::Status Gather(pb::State& heading, bool may_skip = false);
   absl::Status FitSlots();
   // Says whether the checkpoint, if one is wanted, is on its way.
   absl::StatusOr<bool> Place(bool checkpoint, bool overlap);

@@ -27,6 +27,7 @@ void relight_run_close(relight_run*);
 int relight_add_stream(relight_run*, void*);
 int relight_track(relight_run*, const relight_tensor*);
 int relight_track_blob(relight_run*, const char*, relight_save_fn, relight_load_fn, void*);
+int relight_scan_as(relight_run*, const char*, int32_t);
 int relight_untrack(relight_run*, const char*);
 int relight_saved_count(relight_run*, size_t*);
 int relight_saved_entry(relight_run*, size_t, relight_tensor*);
@@ -99,6 +100,7 @@ VALUE(RELIGHT_PLAIN_VALUE, 2);
 VALUE(RELIGHT_FROZEN, 4);
 VALUE(RELIGHT_REPLICATED, 8);
 VALUE(RELIGHT_RANK_LOCAL, 16);
+VALUE(RELIGHT_MAYBE_FROZEN, 32);
 
 VALUE(RELIGHT_API_CUDA_RUNTIME, 0);
 VALUE(RELIGHT_API_CUDA_DRIVER, 1);

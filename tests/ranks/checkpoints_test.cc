@@ -22,6 +22,19 @@ TEST(Checkpoints, HoldReplicatedBytesOnce) {
   }
 }
 
+TEST(Checkpoints, LeaveOutWhatIsReplicatedAndFrozenUntilItChanges) {
+  const Job job("width=100000 frozen=35");
+  const std::string mirror = "--mirror=" + job.Beside("mirror");
+  ASSERT_EQ(job.Run(mirror + " --stop-at-step=30").exit_code, 75);
+  EXPECT_LT(ReadFile(job.File(30, "rank-0.safetensors")).size(), 500'000U);
+  ASSERT_EQ(std::rename(job.dir().c_str(), job.Beside("lost").c_str()), 0);
+  const Outcome outcome = job.Run(mirror + " --snapshot-every=5 --inject=kill@38:1,kill@48:2");
+  EXPECT_TRUE(job.HasUndisturbedBits(outcome));
+  EXPECT_EQ(job.Restores(), (Words{"mirror@30", "host@35", "host@45"}));
+  EXPECT_LACKS(outcome.err, "tracked as replicated");
+  EXPECT_LT(ReadFile(job.File(60, "rank-0.safetensors")).size(), 500'000U);
+}
+
 TEST(Checkpoints, OneWithAMissingPartNeverCounts) {
   for (const char* name : {"rank-2.safetensors", "rank-3.pb"}) {
     const Job job;

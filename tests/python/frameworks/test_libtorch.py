@@ -11,12 +11,12 @@ from relight import _abi
 EXAMPLE = drills.REPOSITORY / "examples/libtorch"
 
 
-def build(folder):
+def build(folder, source=EXAMPLE / "train.cpp"):
     torch = drills.output_of(sys.executable, EXAMPLE / "flags.py", cwd=folder).split()
     lib = _abi.prefix() / "lib"
     ours = [f"-I{drills.REPOSITORY}/include", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lrelight"]
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O0", "-Wall", "-Wextra"]
-    drills.output_of(*compiler, EXAMPLE / "train.cpp", *torch, *ours, "-o", "train", cwd=folder)
+    drills.output_of(*compiler, source, *torch, *ours, "-o", "train", cwd=folder)
     return folder / "train"
 
 
@@ -41,6 +41,14 @@ def test_the_example_ends_with_the_same_bits_with_every_optimizer(tmp_path):
     faults_change_no_bit(program, "cpu", "adamw", inject, undisturbed=2)
     for optimizer in ("adam", "sgd", "rmsprop", "adagrad"):
         faults_change_no_bit(program, "cpu", optimizer, "illegal_address@29")
+
+
+def test_a_name_may_be_tracked_again_only_for_the_same_object(tmp_path):
+    program = build(tmp_path, drills.REPOSITORY / "tests/python/frameworks/tracked_twice.cpp")
+    said = drills.output_of(program, cwd=tmp_path)
+    assert "modules: 'net/weight' is tracked twice" in said
+    assert "tensors: 'w' is tracked twice" in said
+    assert "moved: accepted" in said
 
 
 @pytest.mark.gpu

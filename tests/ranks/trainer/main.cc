@@ -40,6 +40,12 @@ class Trainer {
     run_.Track("weights", weights_, {width_}, RELIGHT_REPLICATED);
     run_.Track("own", own_, {own_width_}, flags.Has("unsharded") ? RELIGHT_RANK_LOCAL : 0);
     run_.Track("random", random_);
+    if (flags.Has("frozen")) {
+      run_.Track("base", base_, {width_}, RELIGHT_REPLICATED | RELIGHT_FROZEN);
+      run_.Track("head", head_, {1}, RELIGHT_REPLICATED | RELIGHT_FROZEN);
+      run_.Track("own_base", &own_base_, {1}, RELIGHT_RANK_LOCAL | RELIGHT_FROZEN);
+      if (run_.Saved().empty()) std::fill_n(base_, width_, 3);
+    }
     auto save = [this] {
       ++snapshots_;
       if (mishaps_.Due("crash_in_snapshot", run_.step())) raise(SIGSEGV);
@@ -100,6 +106,8 @@ class Trainer {
     }
     if (flags_.Has("step_us")) usleep(flags_.Number("step_us"));
 
+    if (flags_.Has("frozen") && step >= flags_.Number("frozen")) head_[0] += base_[1];
+
     // Ranks that are `apart` meet only when Relight has them meet.
     const float shared = input + (flags_.Has("apart") ? 0 : SumOfPeers(step));
     const float drawn = random_() % 1000;
@@ -127,6 +135,9 @@ class Trainer {
   const int64_t own_width_ = flags_.Number("large") == place_.rank ? 1'000'000 : 100;
   float* const weights_ = Floats(width_);
   float* const own_ = Floats(own_width_);
+  float* const base_ = Floats(width_);
+  float* const head_ = Floats(1);  // Tracked as frozen, but it changes from the step `frozen` on.
+  float own_base_ = place_.rank;
 };
 
 }  // namespace

@@ -47,9 +47,30 @@ TEST(Options, AMistakeIsNamedAsItWasSpelled) {
   }
 }
 
+TEST(Options, OnlyTheNameOfALocalFolderBecomesOne) {
+  for (const char* name : {"dir", "mirror"}) {
+    for (const char* text : {"", " ", "--", "~", "~/runs", "~me/runs", "/work/~/runs", "s3://b/run", "$SCRATCH/run",
+                             "/work/s3:/b/run", "gdrive:", "me@host:runs", "10.0.0.12:2026/run"}) {
+      const std::string variable = VariableName(name) + "=" + text;
+      const char* environment[] = {variable.c_str(), nullptr};
+      std::vector<std::string> warnings;
+      const Settings given = {{name, text}};
+      for (const SettingLayers& layers :
+           {SettingLayers{given, {}, {}}, SettingLayers{{}, {}, given},
+            SettingLayers{{}, SettingsFromEnvironment(environment, warnings), {}}}) {
+        EXPECT_EQ(ExitCodeOf(ResolveOptions(layers, "/").status(), 0), kExitUsage) << variable;
+      }
+    }
+    for (const char* text : {"runs/12:30:00", "2026-03-01T12:30", "./lr:0.1", "/lr:0.1", "old~"}) {
+      EXPECT_OK(ResolveOptions({{{name, text}}, {}, {}}, "/")) << text;
+    }
+  }
+  EXPECT_EQ(ResolveOptions({{{"mirror", "/dev/null"}}, {}, {{"mirror", "m"}}}, "/")->mirror(), "");
+}
+
 TEST(Options, OnlyAMistypedVariableGetsAWarning) {
   const char* environment[] = {"RELIGHT_STANDBY=1",  "RELIGHT_MAX_RESTART=2", "RELIGHT_ATTEMPT=1",
-                               "RELIGHT_SOCKET=abc", "RELIGHT_DIR=",          nullptr};
+                               "RELIGHT_SOCKET=abc", "RELIGHT_GRACE=",          nullptr};
   std::vector<std::string> warnings;
   EXPECT_EQ(SettingsFromEnvironment(environment, warnings), (Settings{{"standby", "1"}}));
   ASSERT_EQ(warnings.size(), 1);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tests/runtime/trainer/mishaps.h"
+
 namespace {
 
 constexpr int64_t kOddBytes = 1001;
@@ -34,10 +36,37 @@ Model::Model(const Flags& flags, const Machine& machine, relight::Run& run)
     if (!flags.Has("fill_once") || run.Saved().empty())
       std::fill_n(base_, width_, flags.Number("frozen"));
   }
-  if (flags.Has("moments")) {
+  TrackLayers();
+  if (flags.Has("numbers")) TrackNumbers();
+  if (flags.Has("moments") && !flags.Has("never_ask")) {
     const auto saved = run.Saved();
     if (saved.count("moments") != 0) MakeMoments(saved.at("moments").shape[0]);
   }
+}
+
+// All are tracked as frozen, yet one after another begins to change, `thaw_every` steps apart.
+void Model::TrackLayers() {
+  for (int64_t i = 0; i < flags_.Number("layers", 0); ++i) {
+    layers_.push_back(static_cast<float*>(machine_.Allocate(width_ * sizeof(float))));
+    run_.Track("layer" + std::to_string(i), layers_.back(), {width_},
+               flags_.Has("maybe") ? RELIGHT_MAYBE_FROZEN : RELIGHT_FROZEN);
+  }
+}
+
+void Model::TrackNumbers() {
+  run_.Track("array", array_);
+  run_.Track("best", best_);
+  if (flags_.Has("allow_nan")) return run_.Track("vector", vector_, RELIGHT_ALLOW_NON_FINITE);
+  run_.Track("vector", vector_);
+}
+
+void Model::ChangeNumbers(int64_t input) {
+  vector_.push_back(vector_.back() + 1);
+  array_[1][1] += 1;
+  best_ = INFINITY;
+  if (input != 20 || !flags_.Has("nan_in") || !FirstTime(flags_, "nan_in")) return;
+  if (flags_.Text("nan_in") == "vector") vector_.back() = NAN;
+  if (flags_.Text("nan_in") == "array") array_[1][1] = NAN;
 }
 
 // Like an optimizer's state, it appears at the first step. It also moves and grows.
@@ -54,6 +83,12 @@ void Model::Step(int64_t input) {
     MakeMoments(moment_count_ + flags_.Number("moments"));
   }
   Stir(input);
+  if (flags_.Has("numbers")) ChangeNumbers(input);
+  for (int64_t i = 0; i < flags_.Number("thawing", 0); ++i) {
+    if (input < flags_.Number("thaw_from", 0) + i * flags_.Number("thaw_every", 0)) break;
+    const bool nan = input == flags_.Number("layer_nan", -2) && FirstTime(flags_, "layer_nan");
+    machine_.Queue([layer = layers_[i], nan] { layer[7] += nan ? NAN : 1; });
+  }
   history_.push_back(static_cast<int32_t>(counter_));
   if (history_.size() > 40) history_.resize(counter_ % 20);
 

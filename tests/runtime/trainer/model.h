@@ -20,6 +20,9 @@ class Model {
 
  private:
   void MakeMoments(int64_t count);
+  void TrackLayers();
+  void TrackNumbers();
+  void ChangeNumbers(int64_t input);
 
   const Flags& flags_;
   const Machine& machine_;
@@ -28,6 +31,10 @@ class Model {
   float* weights_;
   uint8_t* odd_;
   float* base_ = nullptr;
+  std::vector<float*> layers_;
+  std::vector<double> vector_ = std::vector<double>(3);
+  float array_[2][2] = {};
+  float best_ = 0;
   float* moments_ = nullptr;
   int64_t moment_count_ = 0;
   float mask_[2];

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace relight {
+
+// Refuses text that was surely not meant as the name of a local folder. The message is a reason,
+// for the caller to put behind the name. Touches no file.
+absl::Status CheckFolderName(std::string_view text);
+
+}  // namespace relight

@@ -1,0 +1,140 @@
+#include "runtime/tiers/frozen_set.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "runtime/link/heartbeat.h"
+#include "runtime/state/transfer.h"
+#include "runtime/state/view_source.h"
+#include "runtime/tiers/file_size_limit.h"
+
+namespace relight {
+namespace {
+
+// Training waits for each write, so a set that keeps changing is better saved like all else.
+constexpr int kMostSets = 3;
+// What is only perhaps frozen gets a folder of its own from this size, and this share of the rest.
+constexpr uint64_t kLeastBytes = 16 << 10;
+constexpr double kLeastShare = 0.1;
+
+std::vector<std::string> NamesOf(const pb::State& state) {
+  std::vector<std::string> names;
+  names.reserve(state.entries_size());
+  for (const pb::Entry& entry : state.entries()) names.push_back(entry.name());
+  return names;
+}
+
+}  // namespace
+
+absl::StatusOr<absl::flat_hash_map<std::string, FrozenSet::Content>> FrozenSet::Read(Gpu* gpu) {
+  absl::flat_hash_map<std::string, Content> contents;
+  const StateView& view = tracked_.frozen();
+  if (view.size() == 0) return contents;
+  ASSIGN_OR_RETURN(const std::vector<Scan> scans, ScanView(gpu, view));
+  for (int i = 0; i < view.size(); ++i) {
+    const pb::Entry& entry = view.state.entries(i);
+    contents[entry.name()] = {DigestOf(entry, scans[i].sum), scans[i]};
+  }
+  return contents;
+}
+
+absl::Status FrozenSet::Learn(Gpu* gpu) {
+  if (learned_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(contents_, Read(gpu));
+  learned_ = true;
+  return absl::OkStatus();
+}
+
+uint64_t FrozenSet::Digest() {
+  uint64_t digest = 0;
+  for (const pb::Entry& entry : tracked_.frozen().state.entries()) {
+    digest += contents_[entry.name()].digest;
+  }
+  return digest;
+}
+
+void FrozenSet::Thaw(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    const auto known = contents_.find(name);
+    tracked_.Thaw(name, known != contents_.end() && known->second.scan.non_finite == 0);
+  }
+}
+
+bool FrozenSet::Matches(const pb::State& saved) {
+  Thaw(NamesOf(saved));
+  if (tracked_.frozen().size() == 0) return saved.frozen_id() == 0;
+  return learned_ && saved.frozen_id() == Digest();
+}
+
+absl::Status FrozenSet::Check(Gpu* gpu) {
+  ASSIGN_OR_RETURN(auto now, Read(gpu));
+  std::vector<std::string> changed;
+  std::vector<std::string> promised;
+  for (const pb::Entry& entry : tracked_.frozen().state.entries()) {
+    const auto before = contents_.find(entry.name());
+    if (before == contents_.end() || before->second.digest == now[entry.name()].digest) continue;
+    changed.push_back(entry.name());
+    if (tracked_.IsDeclaredFrozen(entry.name())) promised.push_back(entry.name());
+  }
+  if (!promised.empty()) {
+    Say("warning: ", Quoted(promised[0]),
+        promised.size() > 1 ? absl::StrCat(" and ", promised.size() - 1, " more") : "",
+        " changed, although tracked as frozen. What changes is saved like any other entry.");
+  }
+  Thaw(changed);
+  contents_ = std::move(now);
+  return absl::OkStatus();
+}
+
+bool FrozenSet::IsWorthWriting() {
+  const pb::State& frozen = tracked_.frozen().state;
+  const auto declared = [&](const pb::Entry& entry) {
+    return tracked_.IsDeclaredFrozen(entry.name());
+  };
+  // All ranks must decide alike, and the rest of their states differ in size.
+  const uint64_t rest = group_.several() ? 0 : StoredBytes(tracked_.changing().state);
+  return absl::c_any_of(frozen.entries(), declared) ||
+         StoredBytes(frozen) >= std::max<uint64_t>(kLeastBytes, kLeastShare * rest);
+}
+
+// Not in the background: until it is on disk, no later state could be landed.
+absl::Status FrozenSet::Write(uint64_t id, Gpu* gpu, Board& board) {
+  if (group_.rank() != 0 || store_.HasFrozen(id)) return absl::OkStatus();
+  const SavingPhase saving(board);
+  StateView view = tracked_.frozen();
+  for (int i = 0; i < view.size(); ++i) {
+    view.regions[i].sum = contents_[view.state.entries(i).name()].scan.sum;
+  }
+  const SurviveFileSizeLimit survive;
+  ViewSource source(view, gpu);
+  return store_.SaveFrozen(id, view.state, source);
+}
+
+void FrozenSet::Save(Gpu* gpu, Board& board) {
+  const uint64_t id = Digest();
+  bool on_disk = id == 0 || id == saved_id_;
+  if (!on_disk && ++sets_ <= kMostSets && IsWorthWriting()) {
+    const absl::Status written = Write(id, gpu, board);
+    on_disk = written.ok();
+    if (!on_disk) {
+      Say("warning: could not write the frozen entries, so each checkpoint holds them: ",
+          written.message());
+    }
+  }
+  if (!on_disk) Thaw(NamesOf(tracked_.frozen().state));
+  saved_id_ = on_disk ? id : 0;
+  saved_version_ = tracked_.frozen_version();
+}
+
+absl::StatusOr<uint64_t> FrozenSet::SaveAsItIs(Gpu* gpu, Board& board) {
+  ASSIGN_OR_RETURN(contents_, Read(gpu));
+  const uint64_t id = Digest();
+  if (id != 0) RETURN_IF_ERROR(Write(id, gpu, board));
+  return id;
+}
+
+}  // namespace relight
