@@ -5,18 +5,16 @@ do so. Each callback therefore drives its trainer's loop, piece by piece, from `
 """
 
 import contextlib
-import copy
-import itertools
+import math
 import os
-import random
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
-from . import _abi, _batches
-from ._process import say
+from . import _abi
+from ._notebook.cells import cells_run
+from ._process import advice, say, will_resume
 from ._run import Run
 
 # Run.epochs is given more than any trainer will do, since the trainer says when it is done. A
@@ -24,7 +22,8 @@ from ._run import Run
 FAR = 2**40
 
 _MISSING = object()
-_used: set[str] = set()
+# After an error, the same training may be tried again. After its end, none may follow.
+_kept_for: dict[tuple[str, int | None], str | None] = {}
 
 
 class Plan:
@@ -40,22 +39,40 @@ class Plan:
         self._dir = os.path.abspath(dir)
         self._options, self._fingerprint, self._tracked = options, fingerprint, tracked
 
-    def claim(self) -> bool:
+    @property
+    def name(self) -> str:
+        """The same in each command of one run."""
+        return os.environ.get("RELIGHT_DIR") or self._dir
+
+    def _key(self) -> tuple[str, int | None]:
+        # A supervisor has one directory, whichever the program asks for. A cell is a program.
+        return os.environ.get("RELIGHT_SOCKET") or self.name, cells_run()
+
+    def is_free(self) -> bool:
         """Whether this training may have the directory. A second would restore the first's state."""
-        # A supervisor has one directory, whichever the program asks for.
-        key = os.environ.get("RELIGHT_SOCKET") or os.environ.get("RELIGHT_DIR") or self._dir
-        if key in _used:
+        return _kept_for.get(self._key(), self._dir) == self._dir
+
+    def claim(self) -> bool:
+        if not self.is_free():
             say("warning: only this program's first training is saved; a fault repeats this one")
+        return self.is_free()
+
+    def will_resume(self) -> bool:
+        """As far as can be told before the Run is open."""
+        options = self._options or {}
+        if options.get("fresh") or options.get("resume_step") == 0:
             return False
-        _used.add(key)
-        return True
+        mirror = options.get("mirror")
+        return will_resume(self._dir) or bool(mirror and os.path.isdir(f"{mirror}/checkpoints"))
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Run]:
         options, fingerprint = self._options, self._fingerprint
+        _kept_for[self._key()] = self._dir
         with Run(self._dir, options=options, fingerprint=fingerprint, **self._tracked) as run:
             yield run
             run.finish()  # The framework's own loop has ended, and no error was caught around it.
+        _kept_for[self._key()] = None
 
 
 @contextlib.contextmanager
@@ -82,107 +99,20 @@ def require(owner: Any, framework: str, *names: str) -> None:
             )
 
 
-def length_of(loader: Any) -> int | None:
-    try:
-        return len(loader)
-    except (TypeError, NotImplementedError, OverflowError):
-        return None
+def refuse_lower_limits(
+    saved: Mapping[str, float] | None, limits: Mapping[str, float], done: Mapping[str, float]
+) -> None:
+    """A trainer may overshoot its limit a little, so only a limit that was lowered counts."""
+    for name, limit in limits.items():
+        if saved is not None and limit < min(saved.get(name, math.inf), done[name]):
+            raise _abi.Error(
+                f"{name} is {limit:g}, but the saved state has reached {done[name]:g}. Go back with "
+                f"{advice('resume-step', 'STEP')}, or start over with {advice('fresh')}.",
+                _abi.BAD_CHECKPOINT,
+            )
 
 
 def report(run: Run, metrics: Mapping[str, Any]) -> None:
     for name, value in metrics.items():
         if isinstance(value, int | float) or (torch.is_tensor(value) and value.numel() == 1):
             run.metric(name, float(value))
-
-
-def _swap_generators(states: tuple[Any, ...] | None) -> tuple[Any, ...]:
-    """Sets the host's global generators, and gives what they were."""
-    numpy = sys.modules.get("numpy.random")
-    before = (random.getstate(), torch.get_rng_state(), numpy and numpy.get_state(legacy=False))
-    if states is not None:
-        random.setstate(states[0])
-        torch.set_rng_state(states[1])
-        if numpy and states[2]:
-            numpy.set_state(states[2])
-    return before
-
-
-def _isolated(data: Any, seed: int) -> Iterator[Any]:
-    """Reads `data` under generators of its own, so that reading it again gives the same."""
-    trainers = _swap_generators(None)
-    random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if numpy := sys.modules.get("numpy.random"):
-        numpy.seed(seed)
-    own = _swap_generators(trainers)
-    batches = None
-    while True:
-        trainers = _swap_generators(own)
-        try:
-            batches = iter(data) if batches is None else batches
-            batch = next(batches, _MISSING)
-        finally:
-            own = _swap_generators(trainers)
-        if batch is _MISSING:
-            return
-        yield batch
-
-
-class Groups(_batches.Source):
-    """A loader's batches in lists of `size`, each with whether it is the last.
-
-    It gives no more than `length` batches, if that is known, and leaves out `skip` lists.
-    """
-
-    def __init__(self, loader: Any, length: int | None, size: int = 1, skip: int = 0) -> None:
-        super().__init__(loader)
-        self._inner = _batches.source_of(loader)
-        self._inner.rescales = False  # The trainer counts the batches too.
-        self._length, self._size, self._skip = length, size, skip
-        self._before_peek: Any = _MISSING
-        if length is not None:
-            self.total = max(-(-length // size) - skip, 0)
-
-    def start(self, first: int) -> Iterator[tuple[list[Any], bool]]:
-        done = (first + self._skip) * self._size
-        if type(self._inner) is _batches.Source:
-            self._inner.data = _isolated(self.data, int(torch.randint(2**32, (), device="cpu")))
-        if type(self.data).__module__.startswith("torchdata."):
-            # It draws its seed twice after it was given the state of an epoch's end.
-            with torch.random.fork_rng(devices=[]):
-                batches = self._inner.start(done)
-            torch.empty((), dtype=torch.int64, device="cpu").random_()
-        else:
-            batches = self._inner.start(done)
-        return self._peeking(batches) if self._length is None else self._counting(batches, done)
-
-    def _counting(self, batches: Iterator[Any], done: int) -> Iterator[tuple[list[Any], bool]]:
-        assert self._length is not None
-        while group := list(itertools.islice(batches, min(self._size, self._length - done))):
-            done += len(group)
-            if done == self._length == length_of(self.data):
-                next(batches, None)  # Only then does a stateful loader know that it has ended.
-            yield group, done == self._length
-
-    def _peeking(self, batches: Iterator[Any]) -> Iterator[tuple[list[Any], bool]]:
-        group = list(itertools.islice(batches, self._size))
-        while group:
-            self._before_peek = copy.deepcopy(self._inner.state())
-            following = list(itertools.islice(batches, self._size))
-            if not following:
-                self._before_peek = _MISSING
-            yield group, not following
-            group = following
-
-    def __iter__(self) -> Iterator[tuple[list[Any], bool]]:
-        return self.start(0)
-
-    def state(self) -> Any:
-        return self._inner.state() if self._before_peek is _MISSING else self._before_peek
-
-    def adopt(self, state: Any, under_way: bool) -> None:
-        self._inner.adopt(state, under_way)
-
-    def follow(self, earlier: _batches.Source) -> None:
-        if isinstance(earlier, Groups):
-            self._inner.follow(earlier._inner)

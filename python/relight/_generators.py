@@ -6,11 +6,11 @@ import importlib.machinery
 import importlib.util
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import _nodes
+from . import _imports, _nodes
 
 # Each of these plug-ins has global_state() and set_global_state(state).
 _PLUGINS = {"numpy.random": "._numpy", "torch": "._torch.generators"}
@@ -40,8 +40,7 @@ def seed(number: int) -> None:
     for name in _PLUGINS:
         if name in sys.modules:
             _seed_module(sys.modules[name], number)
-    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _SeedOnImport)]
-    sys.meta_path.insert(0, _SeedOnImport(number))
+    _SeedOnImport(number).install()
 
 
 def _seed_module(module: ModuleType, number: int) -> None:
@@ -51,21 +50,13 @@ def _seed_module(module: ModuleType, number: int) -> None:
         module.seed(number % 2**32)
 
 
-class _SeedOnImport(importlib.abc.MetaPathFinder):
+class _SeedOnImport(_imports.Observer):
     def __init__(self, number: int) -> None:
         self._number = number
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name not in _PLUGINS:
-            return None
-        for finder in sys.meta_path:
-            if finder is not self and (spec := finder.find_spec(name, path, target)):
-                if spec.loader is not None:
-                    spec.loader = _Then(spec.loader, lambda made: _seed_module(made, self._number))
-                return spec
-        return None
+    def found(self, spec: importlib.machinery.ModuleSpec) -> None:
+        if spec.name in _PLUGINS and spec.loader is not None:
+            spec.loader = _Then(spec.loader, lambda made: _seed_module(made, self._number))
 
 
 class _Then(importlib.abc.Loader):

@@ -37,6 +37,14 @@ def supervise(*, seed: int | None = 0) -> None:
         _generators.seed(seed)
 
 
+def has_called_supervise() -> bool:
+    return _WORKER in os.environ
+
+
+def is_a_restart() -> bool:
+    return os.environ.get("RELIGHT_ATTEMPT", "1") != "1"
+
+
 def _is_in_a_pool() -> bool:
     """Seeded alike, a pool's processes would repeat each other's draws."""
     processes = sys.modules.get("multiprocessing")

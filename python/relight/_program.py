@@ -6,14 +6,23 @@ import hashlib
 import sys
 from pathlib import Path
 
+from ._notebook import cells
+from ._notebook.identity import Identity, of_the_cell
+
+called: Identity | None = None  # In a worker of `relight.call`.
+
+
+def identity() -> Identity:
+    """A text that changes with the program, and its arguments. Both are empty at a prompt."""
+    return called or _of_the_script(cells.cells_run()) or of_the_cell() or ("", ())
+
 
 @functools.cache
-def identity() -> tuple[str, tuple[str, ...]]:
-    """A text that changes with the script, and its arguments. Both are empty in a notebook."""
-    if sys.argv[:1] == ["-c"] and "-c" in sys.orig_argv:
+def _of_the_script(cell: int | None) -> Identity | None:
+    """Each cell may `%run` another."""
+    if sys.argv[:1] == ["-c"] and "-c" in sys.orig_argv and cell is None:
         return sys.orig_argv[sys.orig_argv.index("-c") + 1], tuple(sys.argv[1:])
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    if script is not None and "ipykernel" not in sys.modules:
+    if (script := getattr(sys.modules.get("__main__"), "__file__", None)) is not None:
         with contextlib.suppress(OSError):  # A program on stdin has no file.
             return hashlib.sha256(Path(script).read_bytes()).hexdigest(), tuple(sys.argv[1:])
-    return "", ()
+    return None

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from . import _abi, _batches, _generators, _handlers, _process, _program, _tree
+from . import _abi, _batches, _counters, _generators, _handlers, _left_open, _process, _program, _tree
 from ._entries import Entries
+from ._notebook.cells import end_the_program_with_the_cell
 from ._notebook.colab import warn_unless_mirrored
 from ._position import Position
 from ._protocol import Kind
@@ -109,6 +110,8 @@ class Run:
     ) -> None:
         _process.prepare()
         self._library = _abi.library()
+        _left_open.close_in_favour_of(dir)
+        end_the_program_with_the_cell()
         self._ranks = _join_ranks() if distributed else None
         self._handle = _open(os.fsencode(dir), fingerprint, options or {}, self._ranks)
         warn_unless_mirrored(os.fspath(dir), options or {})
@@ -116,7 +119,9 @@ class Run:
         self._tracker = Tracker(Entries(self._handle))
         self._context = self._tracker.context
         self._state = State()
-        self._position = Position(self._tracker.generators, self._state.__dict__)
+        self._position = Position(
+            self._tracker.generators, self._state.__dict__, lambda: self._allows_changes
+        )
         self._index, self._more = ctypes.c_int64(), ctypes.c_int()
         self._out = (ctypes.addressof(self._index), ctypes.addressof(self._more))
         self._on_restore: list[Callable[[int], object]] = []
@@ -130,7 +135,8 @@ class Run:
         self._reentering: _batches.Source | None = None  # The loop that the second restore is for.
         self._finished = self._resumed = False
         self._last_step = 0
-        atexit.register(self.close)
+        atexit.register(self._close_at_exit)
+        _left_open.note(self, dir)
         try:
             self._hooks = [
                 self._hook(self._library.relight_on_refresh, self._refresh),
@@ -142,7 +148,7 @@ class Run:
             self._add(Root(INTERNAL, self._context, self._own_state, self._put_own_state))
             self.track(**tracked)
         except BaseException:
-            self.close()
+            self._let_go()
             raise
 
     def __enter__(self) -> "Run":  # noqa: PYI034
@@ -159,17 +165,38 @@ class Run:
                 _process.probe(error)
                 if self._ranks is not None and isinstance(error, Exception):
                     self._ranks.show(error)
-            elif self._loop is not None and self._handle and os.getpid() == self._pid:
-                # If the loop is still open, it was left by a `break` or by an error that was caught.
-                self._forget_batches()
-                self._end(self._library.relight_leave_loop, mid_step=self._loop != "own")
+            else:
+                self._leave_loop()
         finally:
-            self.close()
+            self._let_go()
 
     def close(self) -> None:
-        """Lets go of the run without finishing it."""
+        """Does what the end of a `with` statement does."""
+        try:
+            if sys.exc_info()[1] is None:
+                self._leave_loop()
+        finally:
+            self._let_go()
+
+    def _close_at_exit(self) -> None:
+        if hasattr(sys, "last_value"):  # The program has ended with an exception.
+            self._let_go()
+        try:
+            self.close()
+        except _abi.Error as error:  # Raised here, it would leave the exit code at 0.
+            _process.say(str(error))
+            _process.flush()
+            os._exit(error.exit_code)
+
+    def _leave_loop(self) -> None:
+        """If it is still open, it was left by a `break` or by an error that was caught."""
+        if self._loop is not None and self._handle and os.getpid() == self._pid:
+            self._forget_batches()
+            self._end(self._library.relight_leave_loop, mid_step=self._loop != "own")
+
+    def _let_go(self) -> None:
         if self._handle:
-            atexit.unregister(self.close)
+            atexit.unregister(self._close_at_exit)
             self._last_step = self.step
             _process.flush()
             self._library.relight_run_close(self._handle)
@@ -265,6 +292,7 @@ class Run:
         """Restores, and yields the steps that are left. Without a total it goes on to a `break`."""
         self._begin("steps", self._library.relight_restore, total)
         step_done, handle, (index, more) = self._library.relight_step_done, self._handle, self._out
+        _counters.move_bars(self._index.value, total)
         while self._more.value:
             self._context.ticks += 1
             yield self._index.value
@@ -276,8 +304,9 @@ class Run:
     def epochs(self, total: int | None = None) -> Iterator[int]:
         """Restores, and yields the epochs that are left. Without `batches`, each is a step."""
         next_epoch, position = self._library.relight_next_epoch, self._position
-        total = _batches.UNKNOWN if total is None else _count(total, "epoch")
-        self._begin("epochs", next_epoch, total)
+        limit = _batches.UNKNOWN if total is None else _count(total, "epoch")
+        self._begin("epochs", next_epoch, limit)
+        _counters.move_bars(self._index.value, total)
         self._replaying = bool(self._more.value) and position.loop is not None
         while self._more.value:
             position.pass_outer_code(0, self._replaying)
@@ -287,7 +316,7 @@ class Run:
                 return
             self._forget_batches()
             position.end_epoch()
-            self._check(next_epoch(self._handle, total, *self._out))
+            self._check(next_epoch(self._handle, limit, *self._out))
         self._finished = True
 
     @overload
@@ -398,6 +427,7 @@ class Run:
         self._before_loop("restore" if loop == "own" else loop)
         total = 0 if total is None else _count(total, "step")
         self._loop = loop
+        self._position.watch_loaders(self._context.at_close)
         if self._ranks is not None:
             from ._torch.ddp import Replicas
 
@@ -429,6 +459,7 @@ class Run:
             self._handle,
             self._out,
         )
+        is_new = not self._position.knows(loop)
         if not self._replaying:
             self._position.enter(loop, source, resumed=False)
         elif loop == self._position.loop:
@@ -442,6 +473,10 @@ class Run:
 
         at = self._index.value
         batches = self._position.start(source, at)
+        done = at + source.ahead + source.shortfall
+        _counters.move_bars(done, source.length())
+        if is_new:  # The search costs milliseconds, and a later epoch begins at 0.
+            _counters.move_enumerations(done)
         while self._more.value:
             while at <= self._index.value:  # More than once after a skipped step.
                 batch, at = next(batches, _END), at + 1

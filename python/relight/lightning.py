@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _abi, _adapter
+from ._lightning import loggers
 from ._lightning.fitting import Fitting
 
 # The same package has two names, and either's Trainer takes either's callbacks.
@@ -51,8 +52,7 @@ class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         # A Tuner's trial runs are over by now.
-        first = next(each for each in trainer.callbacks if isinstance(each, RelightCallback))
-        if first is not self or trainer.fast_dev_run or not self._plan.claim():
+        if _first_callback(trainer) is not self or not self._plan.claim():
             return
         kinds = {cls.__name__ for cls in type(trainer.strategy).__mro__}
         if trainer.world_size > 1 and ("DDPStrategy" not in kinds or "DeepSpeedStrategy" in kinds):
@@ -68,6 +68,19 @@ class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
             Fitting(trainer, self._wandering).run(self._plan)
 
         loop.run = run
+
+
+def _first_callback(trainer: Any) -> RelightCallback | None:
+    ours = (each for each in trainer.callbacks if isinstance(each, RelightCallback))
+    return None if trainer.fast_dev_run else next(ours, None)
+
+
+def _plan_of(trainer: Any) -> _adapter.Plan | None:
+    callback = _first_callback(trainer)
+    return callback._plan if callback and callback._plan.is_free() else None
+
+
+loggers.install(_plan_of)
 
 
 def _for_an_unedited_script() -> RelightCallback:

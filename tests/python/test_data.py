@@ -217,6 +217,6 @@ def test_a_stateful_loader_begins_anew_after_a_break(tmp_path: Path) -> None:
 
 
 def test_data_that_has_shrunk_is_refused(tmp_path: Path) -> None:
-    stop_at(2, trainer_over(shuffled), tmp_path)
+    stop_at(2, trainer_over(lambda: iter("abc")), tmp_path)
     with pytest.raises(relight.Error, match="stands at batch 2, but the data now ends after 1"):
-        to_the_end(trainer_over(lambda: data.DataLoader(Augmented(), 7)), tmp_path)
+        to_the_end(trainer_over(lambda: iter("a")), tmp_path)

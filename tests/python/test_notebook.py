@@ -156,6 +156,73 @@ def test_the_stop_button_saves_first(kernel: Kernel) -> None:
     assert text.endswith(f"\n{sum(range(done + 1))}\n") and "at 0" not in text
 
 
+def test_the_worker_has_the_source_of_a_cell_of_ipython_7(kernel: Kernel) -> None:
+    text = kernel.succeed("""
+import inspect, linecache
+cell, name = "def own_source(): return inspect.getsource(own_source)\\n", "<ipython-input-1-01>"
+linecache.cache[name] = (len(cell), time.time(), [cell], name)
+exec(compile(cell, name, "exec"))
+print(relight.call(own_source) == cell)
+""")
+    assert text.endswith("True\n")
+
+
+DATA = "import collections\ndata = collections.deque([1, 2])"
+TRAIN = """
+def train(name, factor=1):
+    with relight.Run(name, options={"mirror": MIRRORS + name[0]}) as run:
+        run.state.sum = 0
+        for step in run.steps(3):
+            print("at", step)
+            run.state.sum += factor * scale * data[0]
+    return run.state.sum
+"""
+
+
+@pytest.mark.parametrize("cell", ["print(relight.call(train, 'a', 1))", "print(train('b', 1))"])
+def test_a_result_belongs_to_the_cells_that_made_it(
+    kernel: Kernel, cell: str, tmp_path: Path
+) -> None:
+    def refusal(*cells: str) -> str:
+        return [kernel.run(each).error for each in cells][-1]
+
+    home = f"os.chdir('{tmp_path}'); MIRRORS = '{tmp_path}/mirror-'; scale = 1"
+    try:
+        assert not refusal(home, DATA, TRAIN, f"{cell}; 1 / 0", "scale = 2", cell)  # It had not ended.
+        assert not refusal("scale = 2", "unrelated = []", cell)
+        edits = {"scale = 3": "scale = 2", DATA.replace("1", "5"): DATA}
+        for edit, undo in (edits | {TRAIN.replace("+=", "-="): TRAIN}).items():
+            assert "has already ended" in refusal(edit, cell)
+            kernel.succeed(undo)
+        assert "has already ended" in refusal(cell.replace("1", "2"))
+        assert "belongs to the run in" in refusal(cell.replace("', 1", "2', 2"))
+    finally:
+        kernel.succeed(f"os.chdir('{kernel.cwd}')")
+
+    (tmp_path / "new").mkdir()
+    with contextlib.closing(Kernel(tmp_path / "new")) as new:
+        new.succeed(f"import relight\n{TRAIN}\nMIRRORS = '{tmp_path}/mirror-'; scale = 2")
+        for dir in tmp_path.glob("[ab]"):
+            shutil.rmtree(dir)
+        new.succeed(DATA)
+        text = new.succeed(cell)
+        assert text.endswith("3\n") and "at 0" not in text
+
+
+def test_a_cell_that_failed_with_its_run_open_resumes(kernel: Kernel) -> None:
+    cell = """
+run = relight.Run("open", options={"checkpoint_every": 1})
+for step in run.steps(5):
+    assert step != fails_at
+    print("at", step)
+"""
+    kernel.succeed("fails_at = 3")
+    assert kernel.run(cell).error.startswith("AssertionError")
+    kernel.succeed("fails_at = None")
+    text = kernel.succeed(f"{cell}run.close()")
+    assert "at 0" not in text and "at 3\nat 4" in text
+
+
 def test_a_run_saves_and_ends_when_its_caller_is_killed(tmp_path: Path) -> None:
     command = [sys.executable, "-c", f"{PRELUDE}\nrelight.call(count, 'run', 10**4, 0.02)"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as caller:
@@ -214,8 +281,10 @@ def test_colab_warns_unless_the_state_reaches_drive(
     mounts, on_drive = tmp_path / "mounts", f"{tmp_path}/drive/MyDrive/run"
     mounts.write_text("overlay / overlay rw 0 0\n")
     monkeypatch.setattr(colab, "_MOUNTS", mounts)
+    monkeypatch.setattr(colab, "_COLAB", tmp_path / "hostname")
+    monkeypatch.setenv("COLAB_RELEASE_TAG", "release")  # Kaggle has it too.
     assert not warning()
-    monkeypatch.setenv("COLAB_RELEASE_TAG", "release")
+    (tmp_path / "hostname").touch()
     assert "nothing is mirrored" in warning()
     assert "not on a mounted Drive" in warning(mirror=on_drive)
 
@@ -228,11 +297,12 @@ def test_colab_warns_unless_the_state_reaches_drive(
 
 def test_a_run_on_colab_warns_once(kernel: Kernel) -> None:
     text = kernel.succeed("""
-os.environ["COLAB_RELEASE_TAG"] = "release"
-try:
-    relight.call(count, "unmirrored", 3, inject="segv@1")
-finally:
-    del os.environ["COLAB_RELEASE_TAG"]
+def on_colab():
+    import pathlib
+    from relight._notebook import colab
+    colab._COLAB = pathlib.Path("/")
+    count("unmirrored", 3, inject="segv@1")
+relight.call(on_colab)
 """)
     assert text.count("will be lost with Colab's VM") == 1 and "restarting" in text
 

@@ -11,6 +11,7 @@ from torch.utils.data import Subset
 
 from .. import _abi, _adapter
 from .._adapter import FAR, replaced
+from .._groups import Groups
 from .._process import no_hang_timeout, say
 from .._run import Run
 from .state import TrainerState
@@ -34,13 +35,14 @@ class _Fetcher:
     def begin(self, run: Run, length: float) -> None:
         loaders = self._combined.flattened
         data = loaders[0] if len(loaders) == 1 else self._combined
-        self._groups = run.batches(
-            _adapter.Groups(data, None if length == math.inf else int(length))
-        )
+        self._source = Groups(data, None if length == math.inf else int(length))
+        self._groups = run.batches(self._source)
         self._peeked, self.done = [], False
 
-    def peek(self) -> None:
+    def peek(self) -> int:
+        """Gives the batches by which a change of their size has moved the place in the epoch."""
         self._peeked = [group] if (group := next(self._groups, None)) else []
+        return self._source.inner.ahead + self._source.inner.shortfall if group else 0
 
     def __iter__(self) -> "_Fetcher":
         return self
@@ -107,7 +109,7 @@ class Fitting:
                 return
             loop.reset()
             loop.on_run_start()
-            with plan.open() as self._run:
+            with plan.open() as self._run, self._state.logs.counting():
                 self._track()
                 with replaced(loop.epoch_loop, run=self._run_batches):
                     self._run_epochs()
@@ -146,6 +148,8 @@ class Fitting:
             if not place.in_epoch and loop.done:
                 break
             place.from_ckpt_path = loop._restarting
+            if not place.in_epoch:
+                self._state.logs.drop_repeated_rows()
             try:
                 loop.on_advance_start()
                 loop.advance()
@@ -164,7 +168,15 @@ class Fitting:
         loop.reset()
         fetcher.begin(self._run, self._loop.max_batches)
         if place.in_epoch:
-            fetcher.peek()  # Restores again, which undoes what the epoch's start has just done.
+            ahead = fetcher.peek()  # Restores again, which undoes what the epoch's start has done.
+            self._state.logs.drop_repeated_rows()
+            if not place.batches_over:
+                current = loop.batch_progress.current
+                for name, count in vars(current).items():
+                    setattr(current, name, count + ahead - place.batches_ahead)
+                place.batches_ahead = ahead
+        else:
+            place.batches_ahead = 0
         place.in_epoch = True
 
         while not place.batches_over and not loop.done:

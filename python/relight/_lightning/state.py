@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torchmetrics import Metric
 
+from .._adapter import refuse_lower_limits
+from .loggers import Logs
+
 _LOGGED_WITH = (
     "fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "add_dataloader_idx",
     "metric_attribute",
@@ -19,6 +22,7 @@ class Place:
     batches_over: bool = False
     last_batch_open: bool = False  # Its validation is still to come.
     from_ckpt_path: bool = False  # In such an epoch, Lightning steps no plateau scheduler.
+    batches_ahead: int = 0  # Added to Lightning's count of this epoch, as their size changed.
 
 
 def _counters(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -36,7 +40,7 @@ def _overrides(value: Any, method: str) -> bool:
 
 class TrainerState:
     def __init__(self, trainer: Any, wandering_checkpoints: list[Any]) -> None:
-        self.place = Place()
+        self.place, self.logs = Place(), Logs(trainer)
         self._trainer, self._wandering = trainer, wandering_checkpoints
         self._module, self._epoch_loop = trainer.lightning_module, trainer.fit_loop.epoch_loop
         self._counters = dict(_counters(trainer.fit_loop))
@@ -56,6 +60,8 @@ class TrainerState:
             "place": dict(vars(self.place)),
             "counters": {name: counter.state_dict() for name, counter in self._counters.items()},
             "logger_step": self._epoch_loop._batches_that_stepped,
+            "rows": self.logs.state(),
+            "limits": self._limits(),
             "should_stop": bool(trainer.should_stop),
             "first_batch": connector._first_loop_iter,
             "callback_metrics": dict(connector._callback_metrics),
@@ -77,6 +83,10 @@ class TrainerState:
         for name, counter in self._counters.items():
             counter.load_state_dict(state["counters"][name])
         self._epoch_loop._batches_that_stepped = state["logger_step"]
+        self.logs.put(state.get("rows"))
+        epochs = trainer.current_epoch + self.place.in_epoch
+        done = {"max_steps": trainer.global_step, "max_epochs": epochs}
+        refuse_lower_limits(state.get("limits"), self._limits(), done)
         trainer.should_stop = state["should_stop"]
         connector._first_loop_iter = state["first_batch"]
         connector._callback_metrics = state["callback_metrics"]
@@ -95,6 +105,10 @@ class TrainerState:
             trainer.datamodule.load_state_dict(state["datamodule"])
         if state["added"]:
             self._module.on_load_checkpoint(self._bare_checkpoint() | state["added"])
+
+    def _limits(self) -> dict[str, float]:
+        limits = {"max_steps": self._trainer.max_steps, "max_epochs": self._trainer.max_epochs}
+        return {name: limit for name, limit in limits.items() if limit >= 0}
 
     def _bare_checkpoint(self) -> dict[str, Any]:
         epoch, step = self._trainer.current_epoch, self._trainer.global_step

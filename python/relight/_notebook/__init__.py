@@ -36,6 +36,7 @@ def call(
         raise Error(
             f"call() needs {missing.name}: pip install {missing.name}", ENVIRONMENT
         ) from None
+    from .identity import of_a_call
     from .relay import relay
 
     if os.environ.get("RELIGHT_SOCKET"):
@@ -44,8 +45,9 @@ def call(
     with tempfile.TemporaryDirectory(prefix="relight-call-") as temporary:
         folder = Path(temporary)
         bound = functools.partial(function, *args, **kwargs)
+        identity = of_a_call(function, args, kwargs)
         try:
-            definitions = parcels.write_call(folder / parcels.CALL, bound)
+            definitions = parcels.write_call(folder / parcels.CALL, bound, identity)
         except OSError:
             raise
         except Exception as error:

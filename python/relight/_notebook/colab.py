@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 _MOUNTS = Path("/proc/self/mounts")
+_COLAB = Path("/var/colab/hostname")  # Kaggle has Colab's variables too, but not this.
 
 
 def _is_lasting(place: str) -> bool:
@@ -31,7 +32,7 @@ def _flags(dir: Path) -> Mapping[str, str]:
 
 
 def warn_unless_mirrored(dir: str, options: Mapping[str, object]) -> None:
-    if "COLAB_RELEASE_TAG" not in os.environ or os.environ.get("RELIGHT_ATTEMPT", "1") != "1":
+    if not _COLAB.exists() or os.environ.get("RELIGHT_ATTEMPT", "1") != "1":
         return
     dir = os.environ.get("RELIGHT_DIR") or dir
     mirror = _flags(Path(dir)).get("mirror") if os.environ.get("RELIGHT_SOCKET") else None

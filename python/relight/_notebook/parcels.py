@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import marshal
+import os
 import pickle
 import sys
 import types
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
+
+from .identity import Identity
 
 FOLDER_VARIABLE = "_RELIGHT_CALL"
 CALL, RESULT, ERROR = "call", "result", "error"
@@ -75,27 +78,27 @@ class _OutcomeUnpickler(pickle.Unpickler):
         return self._definitions[place]
 
 
-def write_call(path: Path, call: Callable[[], Any]) -> Definitions:
-    # Entries with no time of change are those that no file backs: the cells.
+def write_call(path: Path, call: Callable[[], Any], identity: Identity) -> Definitions:
+    # With no time of change, linecache keeps an entry that no file backs.
     cells = {
         name: (entry[0], None, list(entry[2]), entry[3])
         for name, entry in list(linecache.cache.items())
-        if len(entry) == 4 and entry[1] is None
+        if len(entry) == 4 and (entry[1] is None or not os.path.exists(entry[3]))
     }
     with path.open("wb") as file:
-        pickle.dump((sys.path, cells), file)
+        pickle.dump((sys.path, cells, identity), file)
         pickler = _CallPickler(file)
         # The list is pickled last, when it is complete.
         pickler.dump((call, pickler.definitions))
     return pickler.definitions
 
 
-def read_call(path: Path) -> tuple[Callable[[], Any], Definitions]:
+def read_call(path: Path) -> tuple[Callable[[], Any], Definitions, Identity]:
     with path.open("rb") as file:
-        sys.path[:], cells = pickle.load(file)
+        sys.path[:], cells, identity = pickle.load(file)
         linecache.cache.update(cells)
         call, definitions = pickle.load(file)
-    return call, definitions
+    return call, definitions, identity
 
 
 def write_outcome(path: Path, outcome: Any, definitions: Definitions) -> None:

@@ -11,7 +11,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from .. import _abi, _process
+from .. import _abi, _process, _program
 from . import parcels
 
 _PR_SET_PDEATHSIG = 1
@@ -32,7 +32,7 @@ def main() -> None:
     folder = Path(os.environ[parcels.FOLDER_VARIABLE])
     definitions: parcels.Definitions = []
     try:
-        function, definitions = parcels.read_call(folder / parcels.CALL)
+        function, definitions, _program.called = parcels.read_call(folder / parcels.CALL)
         result = function()
         try:
             parcels.write_outcome(folder / parcels.RESULT, result, definitions)

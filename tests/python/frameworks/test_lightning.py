@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -97,6 +98,10 @@ def shuffled():
     return DataLoader(Noisy(), 2, shuffle=True)
 
 
+def rows(indices):
+    return torch.tensor(indices)[:, None].repeat(1, 4) / 14
+
+
 def fit(dir, loader=shuffled, model=Model, extra=(), protect=True, ckpt_path=None, **options):
     """An epoch is seven steps."""
     module = model()
@@ -136,6 +141,12 @@ CASES = {
     "a stateful stream": lambda: {"loader": lambda: StatefulDataLoader(Resumable(), 2)},
     "two loaders, one of which cycles": lambda: {
         "loader": lambda: {"long": shuffled(), "short": DataLoader(Noisy(), 5, shuffle=True)}
+    },
+    "two loaders with generators and persistent workers": lambda: {
+        "loader": lambda: {
+            "a": DataLoader(range(14), 2, shuffle=True, generator=torch.Generator(), collate_fn=rows),
+            "b": DataLoader(range(14), 2, True, num_workers=1, persistent_workers=True, collate_fn=rows),
+        }
     },
     "a scaler and averaged weights": lambda: {
         "plugins": MixedPrecision(
@@ -184,6 +195,78 @@ def test_early_stopping_and_the_best_checkpoint_are_remembered(tmp_path):
 
     result, best = attempts.assert_resumes_exactly(trainer, tmp_path, [17, 21])
     assert (result["epoch"], best) == (3, "epoch=0-step=7.ckpt")
+    assert attempts.status(tmp_path / "stopped")["state"] == "finished"
+
+
+@pytest.mark.parametrize("version", [None, "mine"])
+@pytest.mark.parametrize("kind", ["CSVLogger", "TensorBoardLogger"])
+def test_a_logger_continues_one_version_and_loses_no_row(kind, version, tmp_path):
+    if kind == "TensorBoardLogger":
+        events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+
+    def trainer(dir):
+        logger = getattr(lightning.pytorch.loggers, kind)(f"{dir}-logs", "", version)
+        fit(dir, logger=logger, log_every_n_steps=1)
+
+    def logged(name):
+        [folder] = (tmp_path / f"{name}-logs").iterdir()
+        if kind == "CSVLogger":
+            return (folder / "metrics.csv").read_text()
+        scalars = events.EventAccumulator(str(folder)).Reload().Scalars
+        return {(tag, e.step, e.value) for tag in ("loss_step", "validation") for e in scalars(tag)}
+
+    attempts.to_the_end(trainer, tmp_path / "undisturbed")
+    attempts.stop_at(3, trainer, tmp_path / "run")
+    killed = attempts.forked(trainer, tmp_path / "run", RELIGHT_INJECT="kill@16")
+    assert killed[0] == -signal.SIGKILL  # After rows that will be logged again.
+    attempts.stop_at(14, trainer, tmp_path / "run")
+    attempts.to_the_end(trainer, tmp_path / "run")
+    assert logged("run") == logged("undisturbed")
+
+    attempts.to_the_end(trainer, tmp_path / "run", RELIGHT_FRESH=1)
+    if version is None:
+        assert len(list((tmp_path / "run-logs").iterdir())) == 2
+    else:
+        assert logged("run") == logged("undisturbed")
+
+
+def test_another_batch_size_covers_each_sample_once_and_validates_at_the_end(tmp_path):
+    class Recording(Model):
+        def training_step(self, batch, index):
+            self.history += (batch[:, 0] * 14).round().tolist()
+            loss = self.loss(batch)
+            self.log("loss", loss, on_epoch=True)
+            return loss
+
+        def on_train_epoch_start(self):
+            pass
+
+        def on_train_epoch_end(self):
+            pass
+
+        def on_validation_start(self):
+            self.history.append(-1)
+
+    def trainer(size, samples=14):
+        def loader():
+            return DataLoader(range(samples), size, shuffle=True, collate_fn=rows)
+
+        return lambda dir: fit(dir, loader, Recording, max_epochs=2, num_sanity_val_steps=0)
+
+    dir = tmp_path / "run"
+    attempts.stop_at(3, trainer(1), dir)
+    with pytest.raises(relight.Error, match="number of samples was 14, and now it is 15"):
+        attempts.to_the_end(trainer(1, samples=15), dir)
+    attempts.stop_at(4, trainer(4), dir)
+    seen = attempts.to_the_end(trainer(3), dir)["history"]
+    assert sorted(seen[:14]) == sorted(seen[15:29]) == list(range(14))
+    assert [seen[14], *seen[29:]] == [-1, -1]
+
+
+def test_fewer_epochs_than_were_done_are_refused(tmp_path):
+    attempts.stop_at(16, fit, tmp_path / "run")
+    with pytest.raises(relight.Error, match="max_epochs is 2, but .* reached 3"):
+        attempts.to_the_end(lambda dir: fit(dir, max_epochs=2), tmp_path / "run")
 
 
 def test_later_state_beats_the_checkpoint_that_a_fit_began_from(tmp_path):
@@ -209,9 +292,14 @@ def test_a_bug_is_raised_and_leaves_the_run_unfinished(tmp_path):
         def on_validation_start(self):
             assert self.current_epoch != 1, "a bug"
 
-    with pytest.raises(AssertionError, match="a bug"):
-        attempts.to_the_end(lambda dir: fit(dir, model=Buggy), tmp_path / "run")
-    assert attempts.to_the_end(fit, tmp_path / "run")["step"] == 21
+    def caught(dir):
+        with pytest.raises(AssertionError, match="a bug"):
+            fit(dir, model=Buggy)
+        assert attempts.status(dir)["state"] != "finished"
+        return fit(dir), attempts.status(dir)["checkpoints"][-1]
+
+    result, saved = attempts.to_the_end(caught, tmp_path / "run")
+    assert result["step"] == saved == 21
 
 
 def test_a_step_that_reads_the_loader_itself_is_refused(tmp_path):

@@ -1,13 +1,18 @@
 import os
+import shutil
 import sys
 
 import attempts
+import datasets
 import drills
 import pytest
+import tokenizers
 import torch
 import transformers
 from torch.utils.data import Dataset, IterableDataset
+from trl import SFTConfig, SFTTrainer
 
+import relight
 from relight.transformers import RelightCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -94,6 +99,7 @@ CASES = {
         "max_steps": 18,
         "ignore_data_skip": True,
     },
+    "persistent workers": {"dataloader_num_workers": 1, "dataloader_persistent_workers": True},
     "a stream of unknown length": {"data": Stream(), "max_steps": 18},
 }
 
@@ -124,6 +130,109 @@ def test_early_stopping_and_the_best_model_are_remembered(tmp_path):
         return train(dir, extra=extra, num_train_epochs=9, learning_rate=0.005, **best, **saving)
 
     assert attempts.assert_resumes_exactly(trainer, tmp_path, [17, 21])["step"] == 21
+    assert attempts.status(tmp_path / "stopped")["state"] == "finished"
+
+
+def test_the_best_model_reaches_a_new_machine_through_the_mirror(tmp_path):
+    def trainer(dir):
+        best = {"metric_for_best_model": "loss", "greater_is_better": True, "save_total_limit": 1}
+        saving = {"save_strategy": "epoch", "load_best_model_at_end": True, "hub_token": "secret"}
+        return train(dir, learning_rate=0.005, **best, **saving)["weights"]
+
+    expected = attempts.bits(attempts.to_the_end(trainer, tmp_path / "undisturbed"))
+    assert (tmp_path / "undisturbed-output/checkpoint-7").exists()
+    mirror = {"RELIGHT_MIRROR": tmp_path / "mirror"}
+    stopped = attempts.forked(trainer, tmp_path / "1/run", RELIGHT_STOP_AT_STEP=16, **mirror)
+    assert stopped[0] == attempts.STOPPED
+    for machine in (2, 3):  # The last finds the training finished.
+        shutil.rmtree(tmp_path / str(machine - 1))
+        weights = attempts.to_the_end(trainer, tmp_path / f"{machine}/run", **mirror)
+        assert attempts.bits(weights) == expected
+    assert not any(b"secret" in file.read_bytes() for file in tmp_path.glob("mirror/**/*.*"))
+
+
+class Recorded(Samples):
+    def __init__(self, log, size=26):
+        super().__init__(noise=False)
+        self.log, self.size = log, size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        with self.log.open("a") as file:
+            print(index, file=file)
+        return super().__getitem__(index)
+
+
+@pytest.mark.parametrize("sizes", [[(2, 2), (1, 3), (5, 1)], [(1, 1), (4, 2), (3, 2)]])
+def test_another_batch_size_covers_each_sample_once(sizes, tmp_path):
+    log, dir = tmp_path / "log", tmp_path / "run"
+
+    def trainer(size, accumulation, samples=26):
+        options = {"per_device_train_batch_size": size, "gradient_accumulation_steps": accumulation}
+        constant = {"lr_scheduler_type": "constant", "num_train_epochs": 2}
+        return lambda dir: train(dir, Recorded(log, samples), **options, **constant)
+
+    attempts.stop_at(3, trainer(*sizes[0]), dir)
+    with pytest.raises(relight.Error, match="number of samples was 26, and now it is 25"):
+        attempts.to_the_end(trainer(*sizes[0], samples=25), dir)
+    attempts.stop_at(4, trainer(*sizes[1]), dir)
+    attempts.to_the_end(trainer(*sizes[2]), dir)
+    seen = list(map(int, log.read_text().split()))
+    assert [sorted(seen[:26]), sorted(seen[26:])] == [list(range(26))] * 2
+
+
+def test_fewer_steps_than_were_done_are_refused(tmp_path):
+    def trainer(steps):
+        return lambda dir: train(dir, max_steps=steps, lr_scheduler_type="constant")
+
+    attempts.stop_at(10, trainer(17), tmp_path / "run")
+    with pytest.raises(relight.Error, match="max_steps is 5, but .* reached 10"):
+        attempts.to_the_end(trainer(5), tmp_path / "run")
+    assert attempts.to_the_end(trainer(10), tmp_path / "run")["step"] == 10
+
+
+def test_a_caught_error_finishes_nothing_and_the_next_call_resumes(tmp_path):
+    class Failing(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            assert state.global_step != 10
+
+    def twice(dir):
+        os.environ["RELIGHT_CHECKPOINT_EVERY"] = "1"
+        with pytest.raises(AssertionError):
+            train(dir, extra=[Failing])
+        Counter.updates = 0
+        return train(dir), Counter.updates
+
+    expected = attempts.to_the_end(train, tmp_path / "undisturbed")
+    result, updates = attempts.to_the_end(twice, tmp_path / "run")
+    assert attempts.bits(result) == attempts.bits(expected)
+    assert 12 <= updates < 21
+
+
+def test_trls_counters_go_on(tmp_path):
+    def trainer(dir):
+        transformers.set_seed(0)
+        words = tokenizers.models.WordLevel({"end": 0, "a": 1, "b": 2}, unk_token="end")
+        tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_object=tokenizers.Tokenizer(words), eos_token="end", pad_token="end"
+        )
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+        config = transformers.LlamaConfig(vocab_size=3, num_hidden_layers=1, **sizes)
+        quiet = {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
+        rows = [{"input_ids": [1] * length + [2, 0]} for length in range(1, 9)]
+        sft = SFTTrainer(
+            transformers.LlamaForCausalLM(config),
+            SFTConfig(f"{dir}-output", per_device_train_batch_size=4, logging_steps=3, **quiet),
+            train_dataset=datasets.Dataset.from_list(rows),
+            processing_class=tokenizer,
+            callbacks=[RelightCallback(dir)],
+        )
+        sft.train()
+        return [(row["num_tokens"], row["entropy"]) for row in sft.state.log_history[:2]]
+
+    assert attempts.assert_resumes_exactly(trainer, tmp_path, [2, 4])[-1][0] == 3 * 52
 
 
 def test_later_state_beats_the_checkpoint_that_a_training_began_from(tmp_path):

@@ -1,0 +1,27 @@
+#include "recovery/supervisor/directory_names.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/exit_code.h"
+
+namespace relight {
+
+absl::StatusOr<bool> DirectoryNames::IsOpenAlready(Worker& worker, const std::string& dir) const {
+  const std::set<std::string>& own = worker.named_dirs();
+  // Once a training is over, a restart may well pass it by and go on to the next.
+  const bool is_another =
+      worker.Trainers().empty() ? finished_ && all_.count(dir) == 0 : own.count(dir) == 0;
+  if (is_another) {
+    return ExitError(kExitUsage,
+                     absl::StrCat("the program trained in ", first_, " and then opened ", dir,
+                                  ". One command has one run: give each its own command."));
+  }
+  return !first_.empty() && own.count(first_) == 0;
+}
+
+void DirectoryNames::NoteOpened(Worker& worker, const std::string& dir) {
+  if (first_.empty()) first_ = dir;
+  all_.insert(dir);
+  worker.named_dirs().insert(dir);
+}
+
+}  // namespace relight
