@@ -17,7 +17,8 @@
 #         sanitizer      the cases that cause no fault, under compute-sanitizer
 #         sh:COMMAND     a shell command, among the unpacked files
 #       The default is "tests bench disk frameworks ranks soak sanitizer". Logs and JSON go to
-#       $OUT, or else to dist/gpu-results/.
+#       $OUT, or else to dist/gpu-results/. On a machine with no network, put the wheels of the
+#       packages that its Python lacks into .whl/; they are installed for this run alone.
 #
 # Cases run $GPU_JOBS at a time, then those with "Alone" in their names one by one. A case gets
 # $GPU_CASE_SECONDS, or three times that if it trains a real model, loads a framework or is
@@ -221,6 +222,11 @@ run() (
   export LD_LIBRARY_PATH=$work/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   export XDG_CACHE_HOME=$work/cache FASHION_MNIST_DIR=$work/cache/relight/fashion-mnist
   export PYTHONUNBUFFERED=1 RELIGHT_PREFIX=$work PYTHONPATH=$checkout/python${PYTHONPATH:+:$PYTHONPATH}
+  if compgen -G "$checkout/.whl/*.whl" >/dev/null; then
+    "$GPU_PYTHON" -m pip install -q --no-index --no-deps --no-cache-dir --target "$work/site" \
+      "$checkout"/.whl/*.whl
+    PYTHONPATH+=:$work/site
+  fi
   describe_machine >"$OUT/machine.txt" 2>&1 || true
 
   ((${#patterns[@]} == 0)) || run_tests "$(IFS='|' && echo "${patterns[*]}")"

@@ -16,6 +16,8 @@ constexpr char kPathHelp[] = "A run directory, a mirror, a checkpoint or one of 
 struct Arguments {
   std::string path;
   bool json = false;
+  std::string out;
+  std::string select;
 };
 
 int Flushed(int exit_code) {
@@ -40,6 +42,19 @@ const Command kInspect(70, [](CLI::App& app, int& exit_code) {
   command->add_flag("--json", arguments->json, "Print JSON");
   command->callback(
       [arguments, &exit_code] { exit_code = Flushed(Inspect(arguments->path, arguments->json)); });
+});
+
+const Command kExport(75, [](CLI::App& app, int& exit_code) {
+  auto arguments = std::make_shared<Arguments>();
+  CLI::App* command = app.add_subcommand("export", "Write the model as a plain safetensors file");
+  command->footer("Example: relight export runs/gpt model.safetensors");
+  command->add_option("PATH", arguments->path, kPathHelp)->required();
+  command->add_option("OUT", arguments->out, "The file to write, which must not exist")->required();
+  command->add_option("--select", arguments->select, "What to write instead of the model, as 'ema'")
+      ->type_name("NAME");
+  command->callback([arguments, &exit_code] {
+    exit_code = Export(arguments->path, arguments->out, arguments->select);
+  });
 });
 
 const Command kDump(1010, [](CLI::App& app, int& exit_code) {

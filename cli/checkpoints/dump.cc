@@ -1,42 +1,34 @@
-// Serves Python's relight.load: the JSON of `inspect`, then pieces of entries, each after a line
-// "ENTRY OFFSET LENGTH". An alias has none.
+// Serves Python's relight.load. For each rank: the JSON of `inspect`, a JSON list of the names of
+// its shards, pieces of entries, each after a line "ENTRY OFFSET LENGTH", and an empty line. An
+// alias has no pieces.
 #include <iostream>
-#include <optional>
-#include <utility>
 #include <vector>
 
-#include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "cli/checkpoints/commands.h"
 #include "cli/checkpoints/inspection.h"
 #include "cli/checkpoints/target.h"
+#include "cli/checkpoints/verified.h"
+#include "nlohmann/json.hpp"
 
 namespace relight {
 namespace {
 
-absl::StatusOr<std::vector<Reader>> OpenVerified(const Target& target, const Candidate& candidate) {
-  std::vector<Reader> readers;
-  ASSIGN_OR_RETURN(Reader reader,
-                   Reader::Open(RealFileSystem(), candidate.manifest_path, candidate.tensor_path));
-  ASSIGN_OR_RETURN(std::optional<Reader> frozen, OpenFrozenOf(target, candidate, reader.state()));
-  readers.push_back(std::move(reader));
-  if (frozen) readers.push_back(*std::move(frozen));
-  for (Reader& one : readers) RETURN_IF_ERROR(one.Verify());
-  return readers;
-}
-
-absl::Status Print(std::vector<Reader>& readers) {
+absl::Status Print(RankReaders& readers) {
   Inspection inspection;
   inspection.path = readers[0].path();
   inspection.manifest = readers[0].manifest();
+  nlohmann::json shards = nlohmann::json::array();
   for (const Reader& reader : readers) {
     for (const pb::Entry& entry : reader.state().entries()) {
       inspection.rows.push_back({entry, &reader != readers.data(), {}});
+      if (IsShard(readers, entry)) shards.push_back(entry.name());
     }
     inspection.bytes += StoredBytes(reader.state());
   }
   PrintJson(inspection, std::cout);
+  std::cout << shards << '\n';
 
   int first = 0;
   for (Reader& reader : readers) {
@@ -50,22 +42,19 @@ absl::Status Print(std::vector<Reader>& readers) {
     }));
     first += reader.state().entries_size();
   }
+  std::cout << '\n';
   return absl::OkStatus();
 }
 
 }  // namespace
 
 int Dump(const std::string& path) {
-  const auto target = FindTarget(path);
-  if (!target.ok()) return Complain(target.status());
-  absl::Status problem;
-  for (const Candidate& candidate : target->candidates) {
-    if (!problem.ok()) Say("passed over: ", problem.message());
-    auto readers = OpenVerified(*target, candidate);
-    problem = readers.ok() ? Print(*readers) : readers.status();
-    if (readers.ok()) break;
+  auto ranks = OpenNewestVerified(path);
+  if (!ranks.ok()) return Complain(ranks.status());
+  for (RankReaders& rank : *ranks) {
+    if (const absl::Status printed = Print(rank); !printed.ok()) return Complain(printed);
   }
-  return problem.ok() ? 0 : Complain(problem);
+  return 0;
 }
 
 }  // namespace relight

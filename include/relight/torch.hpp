@@ -60,15 +60,17 @@ inline relight_dtype DTypeOf(const std::string& name, at::ScalarType type) {
   CannotTrack(name, std::string("its type is ") + c10::toString(type));
 }
 
-// The same memory as a contiguous tensor of real numbers. Channels-last NCHW becomes NHWC.
-inline at::Tensor InMemoryOrder(const std::string& name, const at::Tensor& tensor) {
+// The same memory as a contiguous tensor of real numbers. Channels-last NCHW becomes NHWC, and
+// `order` then gets that permutation.
+inline at::Tensor InMemoryOrder(const std::string& name, const at::Tensor& tensor,
+                                std::vector<int64_t>& order) {
   if (!tensor.defined()) CannotTrack(name, "it is undefined");
   if (tensor.layout() != at::kStrided || !(tensor.is_cpu() || tensor.is_cuda())) {
     CannotTrack(name, "only dense tensors on the CPU or a CUDA GPU can be tracked");
   }
   at::Tensor view = tensor.is_complex() ? at::view_as_real(tensor.detach()) : tensor.detach();
   if (view.is_contiguous()) return view;
-  std::vector<int64_t> order(view.dim());
+  order.resize(view.dim());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
     return std::pair(view.stride(b), a) < std::pair(view.stride(a), b);
@@ -86,21 +88,26 @@ class Borrowed {
   explicit Borrowed(Run& run) : run_(run) {}
 
   void Add(const std::string& name, const at::Tensor& tensor, uint32_t flags = 0) {
-    const at::Tensor view = InMemoryOrder(name, tensor);
+    std::vector<int64_t> order;
+    const at::Tensor view = InMemoryOrder(name, tensor, order);
+    for (size_t i = 0; i < order.size(); ++i) {
+      orders_ += std::to_string(order[i]) + (i + 1 < order.size() ? "," : " " + name + "\n");
+    }
     run_.Track(name, view.data_ptr(), DTypeOf(name, view.scalar_type()), view.sizes().vec(), flags);
     entries_.push_back({name, tensor, view.storage(), view.data_ptr()});
   }
 
-  // Tracks an empty entry, whose save function runs before each snapshot.
+  // Tracks an entry whose save function runs before each snapshot. It holds the permutations, which
+  // `relight export` undoes.
   void Guard(const std::string& name) && {
-    auto check = [entries = std::move(entries_)] {
+    auto check = [entries = std::move(entries_), orders = std::move(orders_)] {
       for (const Entry& entry : entries) {
         if (entry.tensor.data_ptr() == entry.address) continue;
         throw Error(64, "'" + entry.name +
                             "' has moved since it was tracked. Call relight::Track again after "
                             "to(), set_data() or torch::load()");
       }
-      return std::string();
+      return orders;
     };
     run_.Track(name + "/guard", check, [](std::string_view) {});
   }
@@ -115,6 +122,7 @@ class Borrowed {
 
   Run& run_;
   std::vector<Entry> entries_;
+  std::string orders_;
 };
 
 // LibTorch makes a parameter's state in its first step. Making it ahead, with the same zeros, gives

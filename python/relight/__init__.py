@@ -8,7 +8,7 @@ with relight.Run("runs/gpt", model=model, optimizer=optimizer) as run:
 
 from ._abi import Error
 from ._handlers import register
-from ._load import load
+from ._load import Shards, load
 from ._notebook import call
 from ._process import is_standby, no_hang_timeout, supervise, will_resume
 from ._report import report
@@ -17,6 +17,7 @@ from ._run import Run
 __all__ = [
     "Error",
     "Run",
+    "Shards",
     "call",
     "is_standby",
     "load",

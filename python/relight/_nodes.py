@@ -112,6 +112,9 @@ class Stateful(Node):
         shell.load_state_dict(tree)
         return shell
 
+    def loads_by_own_code(self, shell: Any) -> bool:
+        return not type(shell).__module__.startswith(f"{__package__}.")
+
 
 class _Random(Node):
     tag = "python:random"

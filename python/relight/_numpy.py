@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._nodes import Value, from_text, to_text
-from ._protocol import Form, Kind, Landing, Memory, Node, Unstorable
+from ._protocol import SMALL_ARRAY, Form, Kind, Landing, Memory, Node, Unstorable
 
 _DTYPES = {
     "uint8": "U8", "int8": "I8", "uint16": "U16", "int16": "I16", "uint32": "U32", "int32": "I32",
@@ -67,6 +67,9 @@ class _Array(Kind):
             return old if fits else new
 
         return Landing(new.ctypes.data, _form(new), finish)
+
+    def stand_in(self, array: Any) -> Any:
+        return array.copy() if array.size <= SMALL_ARRAY else None
 
     def on_host(self, form: Form, data: bytearray) -> Any:
         shape, dtype = layout_of(form)

@@ -18,6 +18,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from ._tree import Walk
 
+SMALL_ARRAY = 2**14  # The most elements that a stand-in copies.
+
 
 class Form(NamedTuple):
     """What a checkpoint knows of an array."""
@@ -82,9 +84,17 @@ class Kind:
     def release(self, arrays: Sequence[Any]) -> None:
         """Called when the library has queued its reads, before the trainer goes on."""
 
+    def stand_in(self, array: Any) -> Any:
+        """An array like it that can be written without harm, and takes little memory. Or None."""
+        return None if self.mutable else array
+
     def is_shard(self, form: Form) -> bool:
         """Whether it is by its nature one rank's piece of a larger array."""
         return False
+
+    def joined(self, form: Form, pieces: dict[int, Any]) -> Any:
+        """The whole array from what `on_host` gave for each rank. None if there is no telling."""
+        return None
 
     def was_donated(self, array: Any) -> bool:
         return False
@@ -113,6 +123,18 @@ class Node:
 
     def join(self, tree: Any, shell: Any) -> Any:
         raise NotImplementedError
+
+    def value(self, shell: Any) -> Any:
+        """The live object, if it is mutable."""
+        return shell
+
+    def loads_by_own_code(self, shell: Any) -> bool:
+        """Whether `join` calls code of the object's, which is then tried early in a run."""
+        return False
+
+    def try_loading(self, tree: Any, value: Any) -> None:
+        """Calls that code. `value` is a copy of the object: see _stand_ins.py."""
+        self.join(tree, value)
 
     def loaded(self, tree: Any) -> Any:
         """What `relight.load` gives for it."""

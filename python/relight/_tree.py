@@ -72,6 +72,9 @@ class Walk:
         known_names.extend(names)
         known_arrays.extend(arrays)
 
+    def by_name(self) -> dict[str, Any]:
+        return {n: a for names, arrays in self.arrays.values() for n, a in zip(names, arrays)}
+
     def visit(self, value: Any, path: str) -> str:
         cls = type(value)
         if cls in SCALARS:

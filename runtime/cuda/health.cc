@@ -23,6 +23,16 @@ void EndIfDead(int code, std::string_view noticed_by) {
   }
 }
 
+void ProbeContext(CUcontext context, std::string_view noticed_by) {
+  const InContext in_context(context);
+  // A new stream, since a query of one that is being captured would spoil the capture.
+  CUstream stream = nullptr;
+  CUresult answer = cu().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+  if (answer == CUDA_SUCCESS) answer = cu().cuStreamQuery(stream);
+  if (ShowsDeadContext(answer)) ReportDeadContext(answer, noticed_by, MonotonicNanos());
+  if (stream != nullptr) cu().cuStreamDestroy(stream);
+}
+
 }  // namespace
 
 std::string DescribeCudaError(int code) {
@@ -51,16 +61,11 @@ void ReportDeadContext(CUresult error, std::string_view noticed_by, int64_t seen
 void SetTrainingContext(CUcontext context) { training_context = context; }
 
 void Probe(std::string_view noticed_by) {
-  CUcontext context = CurrentContext();
-  if (context == nullptr) context = training_context;
-  if (context == nullptr) return;
-  const InContext in_context(context);
-  // A new stream, since a query of one that is being captured would spoil the capture.
-  CUstream stream = nullptr;
-  CUresult answer = cu().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
-  if (answer == CUDA_SUCCESS) answer = cu().cuStreamQuery(stream);
-  if (ShowsDeadContext(answer)) ReportDeadContext(answer, noticed_by, MonotonicNanos());
-  if (stream != nullptr) cu().cuStreamDestroy(stream);
+  CUcontext current = CurrentContext();
+  CUcontext training = training_context;
+  if (current != nullptr) ProbeContext(current, noticed_by);
+  // The state may be on another GPU than the current one.
+  if (training != nullptr && training != current) ProbeContext(training, noticed_by);
 }
 
 absl::Status CheckDriverCall(CUresult result, const char* call) {

@@ -5,14 +5,14 @@ three ranks up, the order in which a sum is added depends on its place in a buck
 run's first step would round differently, unless every process has the final buckets from the start.
 """
 
-import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from .instances import instances_of
 from .module import unwrapped
 
 
@@ -21,7 +21,7 @@ class Replicas:
 
     def __init__(self, tracked: Iterable[Any]) -> None:
         # A trainer often tracks `model.module`, which does not know its wrapper.
-        found = gc.get_referrers(*_and_subclasses(DistributedDataParallel))
+        found = instances_of(DistributedDataParallel)
         found += [m for top in tracked if isinstance(top, torch.nn.Module) for m in top.modules()]
         self.wrappers = {
             id(unwrapped(each)): each
@@ -36,12 +36,6 @@ class Replicas:
         }
         for wrapper in self.wrappers.values():
             _settle(wrapper)
-
-
-def _and_subclasses(cls: type[object]) -> Iterator[type]:
-    yield cls
-    for subclass in cls.__subclasses__():
-        yield from _and_subclasses(subclass)
 
 
 class _LastFirst(dist.ProcessGroup):

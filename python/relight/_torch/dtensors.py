@@ -1,5 +1,7 @@
 """A DTensor is stored as this rank's piece, with what it takes to make the whole of it again."""
 
+import json
+import re
 import sys
 import weakref
 from typing import Any
@@ -38,6 +40,25 @@ def describe(tensor: Any) -> dict[str, Any]:
         "shape": list(tensor.shape),
         "stride": list(tensor.stride()),
     }
+
+
+def joined(pieces: dict[int, torch.Tensor], described: dict[str, Any]) -> torch.Tensor | None:
+    """The plain tensor that these ranks' pieces make up, if they do so side by side."""
+
+    def join(mesh: Any, placements: list[str]) -> torch.Tensor:
+        if not placements:
+            return pieces[mesh]
+        if placements[0] == "Replicate()":
+            return join(mesh[0], placements[1:])
+        dimension = int(placements[0].removeprefix("Shard(dim=").removesuffix(")"))
+        return torch.cat([join(inner, placements[1:]) for inner in mesh], dimension)
+
+    mesh = json.JSONDecoder().raw_decode(described["mesh"])[0]
+    placements = described["placements"]
+    plain = all(re.fullmatch(r"Replicate\(\)|Shard\(dim=\d+\)", each) for each in placements)
+    if not plain or not pieces.keys() >= set(torch.tensor(mesh).flatten().tolist()):
+        return None
+    return join(mesh, placements)
 
 
 def assemble(local: torch.Tensor, described: dict[str, Any]) -> Any:

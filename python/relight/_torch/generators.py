@@ -7,6 +7,7 @@ import torch
 
 from .._nodes import from_text, to_text
 from .._protocol import Node
+from . import gpu
 
 
 class _Generator(Node):
@@ -28,17 +29,17 @@ class _Generator(Node):
 GENERATOR = _Generator()
 
 
-def _cuda_generator() -> torch.Generator:
-    device = (
-        torch.cuda.current_device()
-    )  # This starts CUDA, and so runs a seeding that was put off.
-    return torch.cuda.default_generators[device]
+def _cuda_generator(index: int | None = None) -> torch.Generator:
+    current = torch.cuda.current_device()  # It starts CUDA, and so runs a seeding that was put off.
+    return torch.cuda.default_generators[current if index is None else index]
 
 
 def global_state() -> dict[str, str]:
     states = {"cpu": GENERATOR.split(torch.default_generator)}
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         states["cuda"] = GENERATOR.split(_cuda_generator())
+        if (other := gpu.other()) is not None:
+            states["other_cuda"] = GENERATOR.split(_cuda_generator(other))
     return states
 
 
@@ -46,3 +47,5 @@ def set_global_state(states: dict[str, str]) -> None:
     GENERATOR.join(states["cpu"], torch.default_generator)
     if "cuda" in states and torch.cuda.is_available():
         GENERATOR.join(states["cuda"], _cuda_generator())
+        # The model's draws go on, whichever GPU it is on now.
+        GENERATOR.join(states.get("other_cuda", states["cuda"]), _cuda_generator(gpu.other()))

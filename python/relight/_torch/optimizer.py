@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from .._abi import BAD_CHECKPOINT, RANK_LOCAL, REPLICATED, SHARD, Error
 from .._protocol import Node, Unstorable
 from .._tree import MISSING, Context, Walk, dumps
+from . import bnb
 from .tensors import TENSOR
 
 _HOOKS = ("state_dict_pre", "state_dict_post", "load_state_dict_pre", "load_state_dict_post")
@@ -23,7 +24,7 @@ def _parameters(optimizer: Any) -> list[torch.Tensor]:
     return list(_flat(group["params"] for group in optimizer.param_groups))
 
 
-def _keeper(optimizer: Any) -> Any:
+def keeper(optimizer: Any) -> Any:
     """What has this rank's state. ZeroRedundancyOptimizer's state_dict wants every rank's."""
     package = sys.modules.get("torch.distributed.optim")
     zero: Any = getattr(package, "ZeroRedundancyOptimizer", ())
@@ -34,24 +35,33 @@ def _keeper(optimizer: Any) -> Any:
     return optimizer.optim
 
 
-def _within_accelerate(optimizer: Any) -> Any:
-    return getattr(optimizer, "optimizer", optimizer)
+def innermost(optimizer: Any) -> Any:
+    """Within Accelerate's wrapper, or one like it."""
+    inner = getattr(optimizer, "optimizer", None)
+    return innermost(inner) if isinstance(inner, Optimizer) else optimizer
 
 
 def _steps_alike_on_all_ranks(optimizer: Any) -> bool:
     """Others may divide their state among the ranks, with no sign of it."""
-    classes = type(_within_accelerate(optimizer)).__mro__
+    classes = type(innermost(optimizer)).__mro__
     owner = next((cls for cls in classes if "step" in vars(cls)), object)
     return owner.__module__.startswith("torch.optim.")
 
 
 def _is_ordinary(optimizer: Any) -> bool:
-    optimizer = _keeper(optimizer)
+    optimizer = keeper(optimizer)
     return (
         type(optimizer).state_dict is Optimizer.state_dict
         and type(optimizer).load_state_dict is Optimizer.load_state_dict
         and not any(getattr(optimizer, f"_optimizer_{name}_hooks", None) for name in _HOOKS)
     )
+
+
+def _loaded_here(optimizer: Any) -> Any:
+    """The optimizer to fill, or None if its own load_state_dict must do that."""
+    while type(optimizer).__module__.startswith("accelerate."):
+        optimizer = optimizer.optimizer
+    return optimizer if bnb.is_optimizer(optimizer) or _is_ordinary(optimizer) else None
 
 
 class _Watch:
@@ -66,7 +76,7 @@ class _Watch:
         self._hook: Any = None
 
     def listen(self) -> None:
-        inner = _within_accelerate(self.optimizer)
+        inner = innermost(self.optimizer)
         if self._hook is None and hasattr(inner, "_optimizer_step_post_hooks"):
             self._hook = inner.register_step_post_hook(lambda *_: self.spend())
             self._context.at_close.append(self._hook.remove)
@@ -123,7 +133,7 @@ class _Optimizer(Node):
 
     @staticmethod
     def _state(walk: Walk, watch: _Watch, parameters: list[torch.Tensor], path: str) -> str:
-        state = _keeper(watch.optimizer).state
+        state = keeper(watch.optimizer).state
         assert isinstance(watch.layout, tuple)
         identities = watch.layout[0]
         by_identity = dict(zip(map(id, state), state.values(), strict=True))
@@ -168,8 +178,8 @@ class _Optimizer(Node):
     def join(self, tree: Any, shell: Any) -> Any:
         saved, grads, described = tree
         optimizer = shell.optimizer
-        if _is_ordinary(optimizer):
-            self._load(optimizer, saved, json.loads(described))
+        if (inner := _loaded_here(optimizer)) is not None:
+            self._load(inner, saved, json.loads(described))
         else:
             optimizer.load_state_dict(saved)
         if grads is None:
@@ -181,6 +191,15 @@ class _Optimizer(Node):
             parameter.grad = grad.to(parameter.device) if fits else None
         return optimizer
 
+    def value(self, shell: Any) -> Any:
+        return shell.optimizer
+
+    def loads_by_own_code(self, shell: Any) -> bool:
+        return _loaded_here(shell.optimizer) is None
+
+    def try_loading(self, tree: Any, value: Any) -> None:
+        value.load_state_dict(tree[0])
+
     @staticmethod
     def _load(optimizer: Any, saved: Any, described: list[list[Any]]) -> None:
         """Unlike load_state_dict, this casts nothing and keeps each tensor where it is."""
@@ -191,7 +210,8 @@ class _Optimizer(Node):
                 f"has {sizes}. Use the original model and optimizer, or a new run directory.",
                 BAD_CHECKPOINT,
             )
-        states = _keeper(optimizer).state
+        quantized = bnb.is_optimizer(optimizer)
+        states = keeper(optimizer).state
         states.clear()
         states.update({k: v for k, v in saved["state"].items() if not isinstance(k, int)})
         for group, saved_group in zip(optimizer.param_groups, saved["param_groups"], strict=True):
@@ -201,10 +221,11 @@ class _Optimizer(Node):
                 device, *shape = described[number]
                 if number not in saved["state"] or shape != list(parameter.shape):
                     continue  # Only a partial load gets this far with another shape.
-                state = states[parameter] = saved["state"][number]
+                state = saved["state"][number]
+                state = states[parameter] = bnb.unnested(state) if quantized else state
                 for key, item in state.items() if device != parameter.device.type else ():
                     if torch.is_tensor(item) and (key != "step" or steps_on_device):
-                        state[key] = item.to(parameter.device)
+                        state[key] = item if bnb.is_paged(item) else item.to(parameter.device)
 
     def loaded(self, tree: Any) -> Any:
         return tree[0]

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from .._protocol import Form, Kind, Landing, Memory, Unstorable
-from . import dtensors
+from .._protocol import SMALL_ARRAY, Form, Kind, Landing, Memory, Unstorable
+from . import bnb, dtensors, gpu
 
 _NAMES = {
     "U8": "uint8", "I8": "int8", "U16": "uint16", "I16": "int16", "U32": "uint32", "I32": "int32",
@@ -54,6 +54,10 @@ def _order(tensor: torch.Tensor) -> list[int] | None:
 
 def _form(tensor: torch.Tensor, order: list[int]) -> Form:
     details: dict[str, Any] = {"device": "cuda" if tensor.is_cuda else "cpu"}
+    if tensor.is_cuda and tensor.device.index != torch.cuda.current_device():
+        details["gpu"] = tensor.device.index
+    if bnb.is_paged(tensor):
+        details["paged"] = True
     shape = tuple(tensor.shape)
     if order:
         details["order"] = order
@@ -89,6 +93,15 @@ def _empty(form: Form, device: str | torch.device) -> torch.Tensor:
         return torch.empty_strided(
             _unpermuted(shape, form), _unpermuted(strides, form), dtype=dtype, device=device
         )
+
+
+def _new(form: Form) -> torch.Tensor:
+    paged = form.details.get("paged")
+    if (form.details["device"] != "cuda" and not paged) or not torch.cuda.is_available():
+        return _empty(form, "cpu")
+    device = gpu.for_restore(form.details.get("gpu"))
+    made = bnb.new_paged(*_layout(form), device) if paged else None
+    return _empty(form, device) if made is None else made
 
 
 def _copy_into(tensor: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
@@ -148,8 +161,7 @@ class _Tensor(Kind):
             if firm:
                 address, own_form, keep = self.expose(old)
                 return Landing(address, own_form, lambda: (old, keep)[0])
-        on_gpu = form.details["device"] == "cuda" and torch.cuda.is_available()
-        new = _empty(form, "cuda" if on_gpu else "cpu")
+        new = _new(form)
         return Landing(new.data_ptr(), form, lambda: new.requires_grad_(trained))
 
     def on_host(self, form: Form, data: bytearray) -> torch.Tensor:
@@ -169,14 +181,26 @@ class _Tensor(Kind):
         except (RuntimeError, ValueError):
             return None  # `expose` will say what is odd about one.
 
+    def stand_in(self, array: torch.Tensor) -> torch.Tensor | None:
+        if dtensors.is_one(array):
+            return None
+        small = array.numel() <= SMALL_ARRAY
+        made = array.data.clone() if small else torch.empty_like(array.data, device="meta")
+        return torch.Tensor._make_subclass(type(array), made, array.requires_grad)
+
     def is_shard(self, form: Form) -> bool:
         return "dtensor" in form.details
+
+    def joined(self, form: Form, pieces: dict[int, torch.Tensor]) -> torch.Tensor | None:
+        return dtensors.joined(pieces, form.details["dtensor"]) if self.is_shard(form) else None
 
     def streams(self, arrays: Sequence[torch.Tensor]) -> Sequence[int]:
         if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             return ()
-        first = next(filter(_IS_CUDA, arrays), None)
-        return () if first is None else (torch.cuda.current_stream(first.device).cuda_stream,)
+        if (first := next(filter(_IS_CUDA, arrays), None)) is None:
+            return ()
+        gpu.note(first.device.index)
+        return (torch.cuda.current_stream(first.device).cuda_stream,)
 
 
 TENSOR = _Tensor()

@@ -62,7 +62,7 @@ def faults_in(dir: Path) -> list[dict[str, Any]]:
     return list(status["faults"])
 
 
-def _illegal_access() -> None:
+def illegal_access() -> None:
     if sys.modules["torch"].cuda.is_available():
         sys.path.append(str(REPOSITORY / "tests/gpu/scripts"))
         importlib.import_module("illegal_access").cause()
@@ -82,7 +82,7 @@ def _train_with_a_fault_in_validation(name: str, dir: Path) -> str:
         step = self.global_step if name == "lightning" else self.state.global_step
         if step > 13 and not fired.exists():
             fired.touch()
-            _illegal_access()
+            illegal_access()
         return original(self, *arguments, **named)
 
     faulty.__signature__ = inspect.signature(original)  # Lightning reads it.

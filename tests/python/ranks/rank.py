@@ -80,6 +80,10 @@ def train():
             model(torch.randn(4, 33)).square().mean().backward()
             optimizer.step()
         os.write(1, f"rank {dist.get_rank()} digest {run.digest()}\n".encode())
+    if "whole" in ASKED:
+        weights = {key: each.full_tensor() for key, each in model.state_dict().items()}
+        if dist.get_rank() == 0:
+            torch.save(weights, ASKED["whole"])
     dist.destroy_process_group()
 
 

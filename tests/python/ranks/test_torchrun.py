@@ -5,7 +5,13 @@ import sys
 
 import jobs
 import pytest
+import torch
+from attempts import bits, start, to_the_end
 from jobs import digests, faults, one_machine
+from safetensors.torch import load_file
+
+import relight
+from relight import _abi
 
 IN_EACH_RANK = "--inject=segv@3:0,kill@5:1,illegal_address@7:2,illegal_instruction@9:3"
 # After those: two at once, and one as soon as a part of step 20 is being written.
@@ -85,8 +91,9 @@ def test_a_bug_in_one_rank_is_not_restarted_and_fewer_ranks_load_what_it_left(tm
 @pytest.mark.parametrize("kind", ["fsdp", "zero"])
 def test_shards_resume_exactly_and_only_into_as_many_ranks(tmp_path, kind):
     def job(name, options="", ranks=2):
-        return one_machine(tmp_path / name, options, f"kind={kind}", ranks)
+        return one_machine(tmp_path / name, options, f"kind={kind} {whole}", ranks)
 
+    whole = f"whole={tmp_path}/whole.pt" if kind == "fsdp" else ""
     expected = digests(job("undisturbed").wait())
     assert len(expected) == 2
     assert digests(job("run", "--inject=kill@11").wait()) == expected
@@ -94,6 +101,18 @@ def test_shards_resume_exactly_and_only_into_as_many_ranks(tmp_path, kind):
     refusal = job("run", ranks=3).wait(65)
     assert "2 ranks" in refusal
     assert "has 3" in refusal
+
+    def read(dir):
+        loaded = relight.load(dir)
+        if kind == "zero":
+            assert isinstance(loaded["optimizer"]["state"][0]["exp_avg"], relight.Shards)
+        return dict(loaded["model"])
+
+    weights = bits(to_the_end(read, tmp_path / "run"))
+    assert start(_abi.command(), "export", "run", "out", cwd=tmp_path).returncode == 0
+    assert bits(load_file(tmp_path / "out")) == weights
+    if kind == "fsdp":
+        assert weights == bits(torch.load(tmp_path / "whole.pt"))
 
 
 def test_spawned_ranks_recover_as_one(tmp_path):

@@ -1,0 +1,22 @@
+"""The GPU that holds the tracked tensors, which need not be PyTorch's current one."""
+
+import torch
+
+_seen: int | None = None
+
+
+def note(index: int) -> None:
+    global _seen
+    _seen = index
+
+
+def other() -> int | None:
+    """Its index, if it is not the current device."""
+    return None if _seen is None or _seen == torch.cuda.current_device() else _seen
+
+
+def for_restore(saved: int | None) -> torch.device:
+    """Where the script has put its tensors, or else where the saved ones were."""
+    if _seen is None and saved is not None and saved < torch.cuda.device_count():
+        note(saved)
+    return torch.device("cuda", torch.cuda.current_device() if _seen is None else _seen)
