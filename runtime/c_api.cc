@@ -20,6 +20,7 @@
 #include "relight/relight.h"
 #include "runtime/cuda/health.h"
 #include "runtime/cuda/scopes.h"
+#include "runtime/link/leave.h"
 #include "runtime/link/supervise.h"
 #include "runtime/run/loop.h"
 
@@ -33,6 +34,7 @@ struct relight_run {
   std::unique_ptr<relight::Run> run;
   relight::Loop loop;
   relight::Link* link;
+  bool returns_stop = false;
 };
 
 namespace relight {
@@ -43,6 +45,8 @@ std::atomic<relight_run*> open_run = nullptr;
 std::string dir_said_to_resume;
 
 absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
+
+bool IsStop(int code) { return code == kExitStopped || code == kExitInterrupted; }
 
 template <typename Function>
 int Guarded(Function function) {
@@ -59,7 +63,7 @@ int Guarded(Function function) {
   // For a rank that the error ends with no exit handler, which would pass for a crash.
   if (link != nullptr) link->board().exit_code = code;
   // No restart would mend these, however the trainer goes on to exit.
-  if (link != nullptr && code != 1 && code != kExitUsage) {
+  if (link != nullptr && code != 1 && code != kExitUsage && !IsStop(code)) {
     pb::FromWorker note;
     note.mutable_refusal()->set_exit_code(code);
     note.mutable_refusal()->set_message(ValidUtf8(last_error.substr(0, 10'000)));
@@ -78,6 +82,23 @@ int WithRun(relight_run* run, std::initializer_list<const void*> needed, Functio
     if (run->inherited()) return Misuse("a run cannot be used in a forked child");
     return function();
   });
+}
+
+// For the calls that move the loop on, which a run that has stopped refuses.
+template <typename Function>
+int InLoop(relight_run* run, std::initializer_list<const void*> needed, Function function) {
+  const int code = WithRun(run, needed, [&]() -> absl::Status {
+    RETURN_IF_ERROR(run->run->stop());
+    return function();
+  });
+  if (!IsStop(code) || run->returns_stop) return code;
+  relight_run_close(run);
+  std::exit(code);
+}
+
+// Whether the loop's scope is left by a forked child, or on the way out after a stop.
+bool IsOnlyUnwinding(const relight_run* run) {
+  return run != nullptr && (run->inherited() || !run->run->stop().ok());
 }
 
 // Reads a struct of an older or a newer release.
@@ -151,6 +172,7 @@ void SuspendHangTimeout(int change) {
 }  // namespace relight
 
 using relight::Guarded;
+using relight::InLoop;
 using relight::WithRun;
 
 const char* relight_version() { return relight::kVersion; }
@@ -183,6 +205,20 @@ int relight_is_standby() {
   return link != nullptr && link->standby();
 }
 
+void relight_note_source(const char* path) {
+  relight::Link* link = relight::Link::Current();
+  if (link == nullptr || path == nullptr) return;
+  relight::pb::FromWorker note;
+  note.set_source_file(path);
+  link->Note(note);
+}
+
+int relight_program_ended(int exit_code) {
+  relight::ForgetStop();
+  relight::Link* link = relight::Link::Current();
+  return link == nullptr ? 0 : Guarded([&] { return link->ProgramEnded(exit_code == 0); });
+}
+
 void relight_suspend_hang_timeout() { relight::SuspendHangTimeout(1); }
 void relight_resume_hang_timeout() { relight::SuspendHangTimeout(-1); }
 
@@ -194,6 +230,7 @@ int relight_run_open(const relight_run_options* options, relight_run** run) {
     }
     ASSIGN_OR_RETURN(const relight::RunSpec spec, relight::SpecOf(options));
     ASSIGN_OR_RETURN(auto opened, relight::Run::Open(spec));
+    relight::ForgetStop();
     relight::open_run = *run = new relight_run(std::move(opened), spec.program.is_interpreted);
     return absl::OkStatus();
   });
@@ -202,11 +239,23 @@ int relight_run_open(const relight_run_options* options, relight_run** run) {
 void relight_run_close(relight_run* run) {
   if (run == nullptr || run->inherited()) return;
   if (const int code = Guarded([&] { return run->loop.Close(); })) {
-    relight::SayText(relight::last_error);
+    if (!relight::IsStop(code)) relight::SayText(relight::last_error);
     std::exit(code);  // Nobody else is left to act on it.
   }
   relight::open_run = nullptr;
   delete run;
+}
+
+void relight_return_stop(relight_run* run) {
+  if (run != nullptr) run->returns_stop = true;
+}
+
+int relight_settle_seed(relight_run* run, uint32_t launched, int64_t saved) {
+  return WithRun(run, {}, [&]() -> absl::Status {
+    RETURN_IF_ERROR(run->run->Saved().status());
+    run->run->SettleSeed(launched, saved < 0 ? std::nullopt : std::optional<uint32_t>(saved));
+    return absl::OkStatus();
+  });
 }
 
 int relight_allows_changes(const relight_run* run) {
@@ -310,14 +359,14 @@ int relight_digest(relight_run* run, uint64_t* digest) {
 }
 
 int relight_restore(relight_run* run, int64_t total_steps, int64_t* step, int* more) {
-  return WithRun(run, {step, more}, [&] {
+  return InLoop(run, {step, more}, [&] {
     const relight::Loop::Next next = run->loop.FirstStep(total_steps);
     return relight::Give(next, run->loop.step(), step, more);
   });
 }
 
 int relight_step_done(relight_run* run, int64_t* step, int* more) {
-  return WithRun(run, {step, more}, [&] {
+  return InLoop(run, {step, more}, [&] {
     const relight::Loop::Next next = run->loop.StepDone();
     return relight::Give(next, run->loop.step(), step, more);
   });
@@ -325,29 +374,29 @@ int relight_step_done(relight_run* run, int64_t* step, int* more) {
 
 int relight_finish(relight_run* run, int mid_step) {
   if (run != nullptr && run->inherited()) return 0;  // A forked child that leaves the loop's scope.
-  return WithRun(run, {}, [&] { return run->loop.Finish(mid_step != 0); });
+  return InLoop(run, {}, [&] { return run->loop.Finish(mid_step != 0); });
 }
 
 int relight_leave_loop(relight_run* run, int mid_step) {
-  if (run != nullptr && run->inherited()) return 0;
-  return WithRun(run, {}, [&] { return run->loop.Leave(mid_step != 0); });
+  if (relight::IsOnlyUnwinding(run)) return 0;
+  return InLoop(run, {}, [&] { return run->loop.Leave(mid_step != 0); });
 }
 
 int relight_next_epoch(relight_run* run, int64_t total_epochs, int64_t* epoch, int* more) {
-  return WithRun(run, {epoch, more}, [&] {
+  return InLoop(run, {epoch, more}, [&] {
     return relight::Give(run->loop.NextEpoch(total_epochs), total_epochs, epoch, more);
   });
 }
 
 int relight_next_batch(relight_run* run, int64_t total_batches, int64_t* batch, int* more) {
-  return WithRun(run, {batch, more}, [&] {
+  return InLoop(run, {batch, more}, [&] {
     return relight::Give(run->loop.NextBatch(total_batches), total_batches, batch, more);
   });
 }
 
 int relight_leave_batches(relight_run* run) {
-  if (run != nullptr && run->inherited()) return 0;
-  return WithRun(run, {}, [&] { return run->loop.LeaveBatches(); });
+  if (relight::IsOnlyUnwinding(run)) return 0;
+  return InLoop(run, {}, [&] { return run->loop.LeaveBatches(); });
 }
 
 void relight_abandon_batches(relight_run* run) {

@@ -77,6 +77,7 @@ void PrintFacts(const Inspection& inspection, std::ostream& out) {
   if (state.position().ByteSizeLong() > 0) {
     fact("position", "epoch ", state.position().epoch(), ", batch ", state.position().batch());
   }
+  if (state.ranks() > 1) fact("ranks", state.ranks(), "; these are the entries of the first");
   fact("run", state.run_id(), ", lineage ", state.id().lineage());
   fact("written",
        absl::FormatTime("%Y-%m-%d %H:%M:%S UTC by ",

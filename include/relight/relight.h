@@ -37,6 +37,13 @@ int relight_is_standby(void);
 void relight_suspend_hang_timeout(void);
 void relight_resume_hang_timeout(void);
 
+/* For an interpreter: the program has loaded code from this absolute path. If that changes, the
+ * run is not restarted. */
+void relight_note_source(const char* path);
+
+/* For a process that outlives its programs, such as a notebook's: does what an exit would. */
+int relight_program_ended(int exit_code);
+
 /* ---- A run. One at a time in a process, used from one thread at a time. ---- */
 
 typedef struct relight_run relight_run;
@@ -74,6 +81,15 @@ int relight_run_open(const relight_run_options* options, relight_run** run);
 /* If a loop with no total was never finished, this saves the state of its last relight_step_done,
  * provided that the tracked memory is still there. */
 void relight_run_close(relight_run* run);
+
+/* After a stop, the loop's functions then return 75 or 130 rather than call exit. The caller
+ * cleans up and exits, and must not take the run for finished. */
+void relight_return_stop(relight_run* run);
+
+/* For a program that seeded its generators with _RELIGHT_SEED, here `launched`, and keeps that in
+ * its state. `saved` is the one in the saved state, or -1. If the run has another seed, this does
+ * not return, and the program is started again. Call it before the restore. */
+int relight_settle_seed(relight_run* run, uint32_t launched, int64_t saved);
 
 /* Nonzero if the user has allowed the run to go on under changed settings. */
 int relight_allows_changes(const relight_run* run);
@@ -161,7 +177,7 @@ int relight_on_refresh(relight_run* run, relight_hook_fn hook, void* user);
 /* A checksum over the names and bytes of all tracked state. Waits for the stream. */
 int relight_digest(relight_run* run, uint64_t* digest);
 
-/* ---- The loop. After a stop signal these save and end the process instead of returning. ---- */
+/* ---- The loop. After a stop signal these save and call exit instead of returning. ---- */
 
 /* Restores the newest state that verifies, and gives the step to do first. `total_steps` is 0 if
  * unknown. `*more` is 0 if nothing is left to do. */

@@ -25,6 +25,7 @@
 
 #include "relight/addresses.hpp"
 #include "relight/relight.h"
+#include "relight/unwind.hpp"
 
 struct CUstream_st;
 struct __half;         // NOLINT(*-reserved-identifier)
@@ -58,6 +59,7 @@ namespace internal {
 inline std::terminate_handler previous_terminate_handler = nullptr;
 
 [[noreturn]] inline void Terminate() {
+  if (stop_exit_code != 0) std::exit(stop_exit_code);  // As at a thread that is still joinable.
   relight_probe("an uncaught exception");
   try {
     if (std::current_exception()) throw;
@@ -74,8 +76,13 @@ inline void ExitPlainlyOnUncaughtError() {
       std::set_terminate(Terminate);
 }
 
+inline void UnwindIfStopped(int code) {
+  if (code == 75 || code == 130) UnwindAndExit(code);
+}
+
 inline void ThrowIfFailed(int code) {
   if (code == 0) return;
+  UnwindIfStopped(code);
   ExitPlainlyOnUncaughtError();
   throw Error(code, relight_last_error());
 }
@@ -128,12 +135,13 @@ class Loop {
         on_exception_(std::move(on_exception)) {}
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
-  ~Loop() {
+  ~Loop() noexcept(false) {
     // A range-for shows a `break` only here. An exception leaves the step half done.
     if (!in_body_) return;
     if (std::uncaught_exceptions() > exceptions_) {
       on_exception_();
     } else if (const int code = on_break_()) {
+      UnwindIfStopped(code);
       Exit(code, relight_last_error());
     }
   }
@@ -437,6 +445,7 @@ class Run {
                                         0};
     internal::ExitPlainlyOnUncaughtError();
     Check(relight_run_open(&c_options, &run_));
+    relight_return_stop(run_);
   }
 
   void Check(int code) {

@@ -93,22 +93,28 @@ class Borrowed {
     for (size_t i = 0; i < order.size(); ++i) {
       orders_ += std::to_string(order[i]) + (i + 1 < order.size() ? "," : " " + name + "\n");
     }
+    const auto entry = std::make_shared<Entry>(Entry{name, tensor, view.storage(), view.data_ptr()});
+    run_.Claim(name, tensor.unsafeGetTensorImpl(), [link = std::weak_ptr(entry)] {
+      const auto held = link.lock();  // Gone if only that entry has the tensor and its memory.
+      return !held || (held->tensor.use_count() == 1 && held->keep_alive.use_count() <= 2);
+    });
     run_.Track(name, view.data_ptr(), DTypeOf(name, view.scalar_type()), view.sizes().vec(), flags);
-    entries_.push_back({name, tensor, view.storage(), view.data_ptr()});
+    entries_.push_back(entry);
   }
 
   // Tracks an entry whose save function runs before each snapshot. It holds the permutations, which
   // `relight export` undoes.
   void Guard(const std::string& name) && {
     auto check = [entries = std::move(entries_), orders = std::move(orders_)] {
-      for (const Entry& entry : entries) {
-        if (entry.tensor.data_ptr() == entry.address) continue;
-        throw Error(64, "'" + entry.name +
+      for (const auto& entry : entries) {
+        if (entry->tensor.data_ptr() == entry->address) continue;
+        throw Error(64, "'" + entry->name +
                             "' has moved since it was tracked. Call relight::Track again after "
                             "to(), set_data() or torch::load()");
       }
       return orders;
     };
+    run_.Claim(name + "/guard", nullptr);
     run_.Track(name + "/guard", check, [](std::string_view) {});
   }
 
@@ -121,7 +127,7 @@ class Borrowed {
   };
 
   Run& run_;
-  std::vector<Entry> entries_;
+  std::vector<std::shared_ptr<Entry>> entries_;
   std::string orders_;
 };
 
@@ -173,6 +179,7 @@ class OptimizerSlot {
   template <typename State>
   State& MakeCounting() {
     auto& state = Make<State>();
+    run_.Claim(name_ + "/step", &optimizer_);
     run_.Track(name_ + "/step", state.step());
     return state;
   }
@@ -255,6 +262,7 @@ inline void Track(Run& run, const std::string& name, torch::optim::Optimizer& op
       optimizer.param_groups()[i].options().set_lr(rate);
     }
   };
+  run.Claim(name + "/learning_rates", &optimizer);
   run.Track(name + "/learning_rates", save, load);
 }
 
@@ -276,6 +284,7 @@ inline void Track(Run& run, const std::string& name, const at::Generator& genera
     const std::lock_guard<std::mutex> lock(generator.mutex());
     generator.set_state(state);
   };
+  run.Claim(name, generator.unsafeGetGeneratorImpl());
   run.Track(name, save, load);
 }
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 USAGE = 64
 BAD_CHECKPOINT = 65
+STOPPED = 75
 ENVIRONMENT = 78
+INTERRUPTED = 130
 
 ALLOW_NON_FINITE = 1
 FROZEN = 4
@@ -82,6 +84,10 @@ _SIGNATURES = {
     "is_standby": (c_int,),
     "suspend_hang_timeout": (None,),
     "resume_hang_timeout": (None,),
+    "note_source": (None, c_char_p),
+    "program_ended": (c_int, c_int),
+    "return_stop": (None, _RUN),
+    "settle_seed": (c_int, _RUN, ctypes.c_uint32, c_int64),
     "run_open": (c_int, POINTER(RunOptions), POINTER(_RUN)),
     "run_close": (None, _RUN),
     "add_stream": (c_int, _RUN, c_void_p),

@@ -27,6 +27,19 @@ def capture() -> dict[str, Any]:
     return {"python": _nodes.RANDOM.split(random), **states}
 
 
+def drawn_from(number: int | None) -> dict[str, Any]:
+    """Leaves out Python's and NumPy's if they hold nothing but this seed."""
+    states = capture()
+    if number is None:
+        return states
+    random.seed(number)
+    if "numpy.random" in states:
+        _seed_module(sys.modules["numpy.random"], number)
+    seeded = capture()
+    restore(states)
+    return {name: state for name, state in states.items() if name == "torch" or state != seeded[name]}
+
+
 def restore(states: dict[str, Any]) -> None:
     _nodes.RANDOM.join(states["python"], random)
     for name in _PLUGINS:

@@ -51,6 +51,10 @@ class Groups(Wrapper):
             with torch.random.fork_rng(devices=[]):
                 batches = inner.start(counted, its)
             torch.empty((), dtype=torch.int64, device="cpu").random_()
+        elif self._skip and its.version > 0:
+            now = _generators.capture()  # The training that began this epoch has drawn for it.
+            batches = inner.start(counted, its)
+            _generators.restore(now)
         else:
             batches = inner.start(counted, its)
         self.done = counted + inner.ahead + inner.shortfall

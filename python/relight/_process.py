@@ -9,16 +9,17 @@ import sys
 from collections.abc import Iterator
 from types import TracebackType
 
-from . import _abi, _generators
+from . import _abi, _imports, _seed
 
 _WORKER = "_RELIGHT_WORKER"  # Lets a worker's own children tell that they are not the worker.
 
 
-def supervise(*, seed: int | None = 0) -> None:
+def supervise(*, seed: int | _seed.Default | None = _seed.Default.DRAWN) -> None:
     """Turns this process into a supervisor that runs the same command as its worker.
 
     Call it first, before CUDA is touched. It returns only in a worker, with the global generators
     of Python, NumPy and PyTorch seeded, so that every attempt draws the same before its loop.
+    Each new run draws a seed of its own, unless `seed` gives one. None seeds nothing.
     """
     socket = os.environ.get("RELIGHT_SOCKET")
     if not socket:
@@ -27,14 +28,14 @@ def supervise(*, seed: int | None = 0) -> None:
     first = os.environ.get(_WORKER, "")
     if first != worker and first.partition(" ")[2] == socket:
         # A spawned rank or DataLoader worker, which runs the top of the script again.
-        if seed is not None and not _is_in_a_pool():
-            _generators.seed(seed)
+        if not _is_in_a_pool():
+            _seed.use(seed)
         return
     os.environ[_WORKER] = worker
     _abi.check(_abi.library().relight_supervise(1, (ctypes.c_char_p * 1)(b"python")))
     prepare()
-    if seed is not None:
-        _generators.seed(seed)
+    _imports.note_modules()
+    _seed.use(seed)
 
 
 def has_called_supervise() -> bool:
@@ -51,14 +52,14 @@ def _is_in_a_pool() -> bool:
     return processes is not None and "Pool" in processes.current_process().name
 
 
-def _become_supervisor(seed: int | None) -> None:
+def _become_supervisor(seed: int | _seed.Default | None) -> None:
     if hasattr(sys, "ps1") or "ipykernel" in sys.modules or sys.argv[0] in ("", "-"):
         raise _abi.Error(
             "relight.supervise() runs the script again, so it cannot serve a notebook, a prompt or "
             "a program on stdin. Use relight.call(function), or put the code into a file."
         )
     command = _abi.command()
-    if seed is not None:
+    if isinstance(seed, int):
         os.environ.setdefault("PYTHONHASHSEED", str(seed % 2**32))  # The order of a set.
     flush()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _process, _tree
 from ._root import Root
@@ -43,7 +43,7 @@ class Restorable:
         if self._standby:
             self._note_start()
 
-    def begin(self, allows_changes: bool) -> bool:
+    def begin(self) -> bool:
         """Begins the tracker, and returns whether a restore follows."""
         self._outline = Outline(self._walks())
         if not self._standby:
@@ -54,10 +54,12 @@ class Restorable:
         if not restoring:
             self._trials.run(self._roots(), first=True)
             self._next_trial = 1
-        elif self._training is not None and (own := self._tracker.saved.get(INTERNAL)):
-            saved = json.loads(own.tree["dict"].get("training", "{}"))
-            self._training.compare(saved, allows_changes, refuses=not self._standby)
         return restoring
+
+    def compare_settings(self, own_state: dict[str, Any], allows_changes: bool) -> None:
+        if self._training is not None:
+            saved = json.loads(own_state.get("training", "{}"))
+            self._training.compare(saved, allows_changes, refuses=not self._standby)
 
     def before_restore(self) -> None:
         if self._training is not None:

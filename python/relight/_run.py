@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from . import _abi, _batches, _counters, _generators, _handlers, _left_open, _process, _program, _tree
+from . import _abi, _batches, _counters, _generators, _handlers, _imports, _left_open, _process, _program, _seed, _stop, _tree
 from ._entries import Entries
 from ._notebook.cells import end_the_program_with_the_cell
 from ._notebook.colab import warn_unless_mirrored
 from ._position import Position
 from ._protocol import Kind
+from ._restorable import Restorable
 from ._root import Root
 from ._tracker import INTERNAL, Tracker, refuse_if_stale
 
@@ -84,6 +85,8 @@ def _open(
         given.minimum, given.rank, given.ranks = ranks.minimum, ranks.rank, ranks.size
     handle = ctypes.c_void_p()
     _abi.check(_abi.library().relight_run_open(given, handle))
+    _abi.library().relight_return_stop(handle)
+    _imports.note_modules()
     return handle
 
 
@@ -118,6 +121,8 @@ class Run:
         self._pid = os.getpid()
         self._tracker = Tracker(Entries(self._handle))
         self._context = self._tracker.context
+        self._restorable = Restorable(self._tracker)
+        self._digesting = False
         self._state = State()
         self._position = Position(
             self._tracker.generators, self._state.__dict__, lambda: self._allows_changes
@@ -183,6 +188,8 @@ class Run:
             self._let_go()
         try:
             self.close()
+        except _stop.Stopped:
+            return  # The library sees to the exit code.
         except _abi.Error as error:  # Raised here, it would leave the exit code at 0.
             _process.say(str(error))
             _process.flush()
@@ -203,6 +210,7 @@ class Run:
             self._handle.value = None
             for undo in self._context.at_close:
                 undo()
+            self._restorable.close()
             self._context.caches.clear()
             self._context.replicas = None
             if self._ranks is not None:
@@ -227,6 +235,7 @@ class Run:
             _tree.Walk(_tree.Context(), in_place=False).visit(value, name)
             refuse_if_stale(name, value)
             self._add(Root(name, self._context, lambda value=value: value))  # type: ignore[misc]
+        self._restorable.tracked()
 
     def freeze(self, arrays: Iterable[Any]) -> None:
         """Says that these tracked arrays never change, so that they are saved only once."""
@@ -268,7 +277,11 @@ class Run:
     def digest(self) -> str:
         """A checksum over all tracked state, to compare runs. Waits for the GPU."""
         digest = ctypes.c_uint64()
-        self._check(self._library.relight_digest(self._handle, digest))
+        self._digesting = True
+        try:
+            self._check(self._library.relight_digest(self._handle, digest))
+        finally:
+            self._digesting = False
         return f"{digest.value:016x}"
 
     # Loops
@@ -294,7 +307,7 @@ class Run:
         step_done, handle, (index, more) = self._library.relight_step_done, self._handle, self._out
         _counters.move_bars(self._index.value, total)
         while self._more.value:
-            self._context.ticks += 1
+            self._begin_step()
             yield self._index.value
             if self._finished:
                 return
@@ -311,6 +324,7 @@ class Run:
         while self._more.value:
             position.pass_outer_code(0, self._replaying)
             self._inner_loops = 0
+            self._restorable.before_step()
             yield self._index.value
             if self._finished:
                 return
@@ -382,6 +396,8 @@ class Run:
             failure, self._failure = self._failure, None
             if failure is not None:
                 raise failure
+            if code in (_abi.STOPPED, _abi.INTERRUPTED):
+                raise _stop.exception(code)
             if not self._handle:
                 raise _abi.Error("this run is closed. Use it within its `with` statement.")
             _abi.check(code)
@@ -432,15 +448,24 @@ class Run:
             from ._torch.ddp import Replicas
 
             self._context.replicas = Replicas(self._tracker.objects())
-        self._restoring = self._tracker.begin()
+        self._restoring = self._restorable.begin()
+        own = self._tracker.saved.get(INTERNAL)
+        # First, since the settings of a random search follow from the seed.
+        _seed.settle(self._handle, own.tree["dict"] if own else None)
+        if own:
+            self._restorable.compare_settings(own.tree["dict"], self._allows_changes)
         if self._restoring:
             self._prepare_restore()
         else:
             self._tracker.watch_donations()
         self._check(start(self._handle, total, *self._out))
 
-    def _arrived(self) -> int:
+    def _begin_step(self) -> None:
         self._context.ticks += 1
+        self._restorable.before_step()
+
+    def _arrived(self) -> int:
+        self._begin_step()
         self._finished = not self._more.value
         return self._index.value
 
@@ -483,7 +508,7 @@ class Run:
             if batch is _END:
                 self._check(next_batch(handle, -1, index, more))
                 return
-            self._context.ticks += 1
+            self._begin_step()
             yield batch
             del batch
             if self._finished or self._inner_loops != loop + 1:
@@ -491,6 +516,7 @@ class Run:
             self._check(next_batch(handle, source.total, index, more))
 
     def _prepare_restore(self) -> None:
+        self._restorable.before_restore()
         own = self._tracker.saved.get(INTERNAL)
         self._tracker.donations.load(own.tree["dict"].get("donated", "[]") if own else "[]")
         self._tracker.prepare_restore(json.loads(own.tree["dict"]["ties"]) if own else {})
@@ -498,10 +524,13 @@ class Run:
     def _refresh(self, step: int) -> None:
         if not self._restoring:
             self._tracker.follow()
+            if self._loop and not self._finished and not self._digesting:
+                self._restorable.check_snapshot()
 
     def _restored(self, step: int) -> None:
         self._restoring, self._resumed = False, True
         self._tracker.finish_restore()
+        self._restorable.after_restore()
         if (source := self._reentering) is not None:  # Before the library's next snapshot.
             self._reentering, self._replaying = None, False
             self._position.enter(self._inner_loops - 1, source, resumed=True)
@@ -519,8 +548,13 @@ class Run:
         return {
             "ties": self._tracker.ties(),
             "donated": self._tracker.donations.text,
-            "generators": _tree.dumps(_generators.capture()),
+            # Two runs that use no drawn seed have the same digest.
+            "seed": None if self._digesting else _seed.to_save(),
+            "generators": _tree.dumps(
+                _generators.drawn_from(_seed.to_save()) if self._digesting else _generators.capture()
+            ),
             "position": self._position.state(),
+            **self._restorable.state(),
         }
 
     def _put_own_state(self, state: dict[str, Any]) -> None:

@@ -21,6 +21,8 @@ def is_interactive() -> bool:
 
 def exception(code: int) -> BaseException:
     if not is_interactive():
+        report = threading.excepthook  # It would print a traceback for any but a plain SystemExit.
+        threading.excepthook = lambda ended: None if ended.exc_type is Stopped else report(ended)
         return Stopped(code)
     return KeyboardInterrupt() if code == _abi.INTERRUPTED else SystemExit(code)
 

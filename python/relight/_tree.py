@@ -187,4 +187,7 @@ def rebuild(saved: Any, path: str, arrays: Mapping[str, Any], live: Walk | None)
             BAD_CHECKPOINT,
         )
 
-    return build(saved, path)
+    try:
+        return build(saved, path)
+    finally:
+        del build, join  # They refer to each other, and would keep the arrays until a collection.

@@ -20,8 +20,6 @@ inline constexpr uint32_t kProtocolVersion = 1;
 inline constexpr char kSocketVariable[] = "RELIGHT_SOCKET";
 // The seed that the supervisor offers to a launch. One in its own environment goes to new runs.
 inline constexpr char kSeedVariable[] = "_RELIGHT_SEED";
-// Set by a process that has seeded its generators with that, for itself and its children.
-inline constexpr char kSeededVariable[] = "_RELIGHT_SEEDED";
 
 // One end of a Unix sequenced-packet socket. Sends are atomic, so any thread may send.
 class Channel {

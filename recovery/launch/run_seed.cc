@@ -53,8 +53,7 @@ uint32_t RunSeed::ForLaunch(const std::string& dir, bool fresh) {
     }
     guessed_ = ForDirectory(likely, fresh);
   }
-  launched_ = adopted_.value_or(*guessed_);
-  return *launched_;
+  return adopted_.value_or(*guessed_);
 }
 
 uint32_t RunSeed::ForDirectory(const std::string& dir, bool fresh) const {
@@ -62,14 +61,12 @@ uint32_t RunSeed::ForDirectory(const std::string& dir, bool fresh) const {
   return fresh ? for_new_run_ : SeedIn(dir).value_or(for_new_run_);
 }
 
-bool RunSeed::Adopt(uint32_t seed, const std::string& dir) {
-  if (std::exchange(adopted_, seed) != seed) {
-    if (SeedIn(dir) != seed) std::ofstream(dir + "/seed") << seed << '\n';
-    // A command that begins a new run each time, as in a dated directory, is best left unguessed.
-    const bool is_such = seed == for_new_run_ && (makes_new_runs_ || guessed_ != seed);
-    NoteLastDir(is_such ? "" : dir);
-  }
-  return launched_ == seed;
+void RunSeed::Adopt(uint32_t seed, const std::string& dir) {
+  if (std::exchange(adopted_, seed) == seed) return;
+  if (SeedIn(dir) != seed) std::ofstream(dir + "/seed") << seed << '\n';
+  // A command that begins a new run each time, as in a dated directory, is best left unguessed.
+  const bool is_such = seed == for_new_run_ && (makes_new_runs_ || guessed_ != seed);
+  NoteLastDir(is_such ? "" : dir);
 }
 
 void RunSeed::NoteLastDir(const std::string& dir) const {

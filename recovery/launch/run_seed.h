@@ -23,8 +23,8 @@ class RunSeed {
   uint32_t ForLaunch(const std::string& dir, bool fresh);
   // For the run in `dir`, unless its saved state says otherwise.
   uint32_t ForDirectory(const std::string& dir, bool fresh) const;
-  // The workers have settled on `seed`. Says whether they were launched with it.
-  bool Adopt(uint32_t seed, const std::string& dir);
+  // The workers have settled on `seed`. 
+  void Adopt(uint32_t seed, const std::string& dir);
 
  private:
   void NoteLastDir(const std::string& dir) const;
@@ -33,7 +33,6 @@ class RunSeed {
   std::string last_dir_note_;  // Its path. Empty if none is needed, or there is no cache.
   bool makes_new_runs_ = false;
   std::optional<uint32_t> guessed_;
-  std::optional<uint32_t> launched_;
   std::optional<uint32_t> adopted_;
 };
 

@@ -6,6 +6,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "base/exit_code.h"
 
 namespace relight {
 namespace {
@@ -51,6 +52,12 @@ absl::Status CheckFolderName(std::string_view text) {
         "folder of that name, put ./ before it");
   }
   return absl::OkStatus();
+}
+
+absl::Status SecondRunError(std::string_view first, std::string_view second) {
+  return ExitError(kExitUsage,
+                   absl::StrCat("the program trained in ", first, " and then opened ", second,
+                                ". One command has one run: give each its own command."));
 }
 
 }  // namespace relight

@@ -22,7 +22,7 @@ const LazyRE2 kShell = {R"((?:.*/)?(?:ba|da|z|k|a)?sh)", RE2::Latin1};
 
 bool ReadsArguments(const std::string& text) {
   static const LazyRE2 kUse = {
-      R"(\$\{?!?[@*1-9]|\$\{!|getopts|BASH_ARGV|\$argv|\bfor +\w+\s*;?\s*do\b)", RE2::Latin1};
+      R"(\$\{?!?[@*#1-9]|\$\{!|getopts|BASH_ARGV|\$argv|\bfor +\w+\s*;?\s*do\b)", RE2::Latin1};
   return RE2::PartialMatch(text, *kUse);
 }
 

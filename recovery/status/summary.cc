@@ -35,7 +35,7 @@ std::string Faults(const RunStatus& status) {
     text = absl::StrCat(Counted(status.faults.size(), "fault"), " (", KindsWords(status), "), ",
                         Counted(status.restarts, "restart"));
   }
-  if (timeline.has_steps() && status.restarts > 0) {
+  if (timeline.has_steps() && !status.faults.empty() && status.restarts > 0) {
     const auto seconds = timeline.SecondsByActivity();
     absl::StrAppend(&text, " in ",
                     TimeWords(seconds[Timeline::kRecovering] + seconds[Timeline::kDiagnosing]));

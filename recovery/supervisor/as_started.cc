@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "checkpoint/format/record.h"
 #include "recovery/channel/channel.h"
 #include "recovery/supervisor/machines.h"
 
@@ -17,8 +19,16 @@ std::optional<uint32_t> GivenSeed() {
   const char* text = std::getenv(kSeedVariable);
   if (uint32_t seed = 0; text != nullptr && absl::SimpleAtoi(text, &seed)) return seed;
   // Each rank then has its own supervisor, and none can start its rank again to agree on a seed.
-  if (RunsInsideRank()) return 0;
-  return std::nullopt;
+  if (!RunsInsideRank()) return std::nullopt;
+  const auto variable = [](const char* name) { return absl::NullSafeStringView(std::getenv(name)); };
+  std::string job = absl::StrCat(variable("TORCHELASTIC_RUN_ID"), variable("PMIX_NAMESPACE"),
+                                 variable("SLURM_JOB_ID"));
+  // On one machine, torchrun's folder is new for each job.
+  if (const std::string_view file = variable("TORCHELASTIC_ERROR_FILE");
+      variable("WORLD_SIZE") == variable("LOCAL_WORLD_SIZE")) {
+    job += file.substr(0, file.rfind("/attempt_"));
+  }
+  return Crc32c(job) >> 1;
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "recovery/supervisor/account.h"
+#include "recovery/supervisor/ending.h"
 
 namespace relight {
 namespace {
@@ -105,6 +106,14 @@ void Attempt::PassStopOn() {
   if (const int signal = worker_.board().stop_signal; IsStopSignal(signal) && !worker_.HasRanks()) {
     stop.Request(signal, SignalName(signal));  // It was sent to the worker alone.
   }
+  const std::optional<pb::FromWorker::Leaving>& leaving = worker_.talk().leaving;
+  if (leaving && leaving->reason() == pb::FromWorker::Leaving::STOPPED &&
+      !std::exchange(worker_has_stopped_, true)) {
+    const int signal = leaving->signal();
+    stop.Request(signal,
+                 IsStopSignal(signal) ? SignalName(signal) : StopAtStepCause(parts_.run.options()));
+    stop_passed_on_ = false;  // Its last snapshot must not wait for its clean-up.
+  }
   if (stop.at_once() || !parts_.run.ownership().ok()) return worker_.KillAfter(kNow);
   if (!stop.requested()) return;
   parts_.crew.DismissStandby();
@@ -162,7 +171,7 @@ void Attempt::EndRanksTogether() {
     if (!setup_.diagnostic) return worker_.KillAfter(fall->patience);
     if (!fall->line->connected()) worker_.KillAfter(kTimeToLeave);
   } else if (absl::c_all_of(worker_.Trainers(),
-                            [](Line* one) { return one->talk().leaving.has_value(); })) {
+                            [](Line* one) { return one->talk().leaving && !one->connected(); })) {
     worker_.KillAfter(kLinger);  // The launcher takes this for a failure, and may start them again.
   }
 }

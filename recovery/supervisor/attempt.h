@@ -55,6 +55,7 @@ class Attempt {
   bool timed_out_ = false;
   bool spans_machines_ = false;
   bool stop_passed_on_ = false;
+  bool worker_has_stopped_ = false;
 };
 
 }  // namespace relight

@@ -29,8 +29,8 @@ void Deny(Line& line, const absl::Status& status) {
 }  // namespace
 
 Conversation::Conversation(Surroundings& around, RunDirectory& run, Recorder& recorder,
-                           LibraryRun& library)
-    : around_(around), run_(run), recorder_(recorder), library_(library) {}
+                           LibraryRun& library, AsStarted& as_started)
+    : around_(around), run_(run), recorder_(recorder), library_(library), as_started_(as_started) {}
 
 void Conversation::Serve(Worker& worker) {
   // An answer that waits lets more messages and lines in.
@@ -79,6 +79,9 @@ absl::Status Conversation::Answer(Worker& worker, Line& line, Line::Message& mes
     case Body::kRefusal:
       talk.refusal = body.refusal();
       break;
+    case Body::kSourceFile:
+      as_started_.code().NoteFile(body.source_file());
+      break;
     case Body::kLeaving:
       talk.leaving = body.leaving();
       break;
@@ -103,16 +106,21 @@ absl::Status Conversation::Greet(const Worker& worker, Line& line, const Body::H
   return absl::OkStatus();
 }
 
-absl::Status Conversation::Open(const Worker& worker, Line& line, const Body::Open& open) {
+absl::Status Conversation::Open(Worker& worker, Line& line, const Body::Open& open) {
   Settings settings(open.settings().begin(), open.settings().end());
-  if (!open.dir().empty()) settings["dir"] = open.dir();
+  ASSIGN_OR_RETURN(const bool is_open, names_.IsOpenAlready(worker, open.dir()));
+  if (!is_open && !open.dir().empty()) settings["dir"] = open.dir();
   run_.AllowMachines(open.most_machines());
   RETURN_IF_ERROR(run_.Configure(settings));
   RETURN_IF_ERROR(run_.OpenDefault());
+  names_.NoteOpened(worker, open.dir());
   line.talk().refusal.reset();  // The program got over it.
   pb::ToWorker reply;
   *reply.mutable_opened()->mutable_options() = run_.options();
   reply.mutable_opened()->set_machine(run_.machine());
+  reply.mutable_opened()->set_needs_gpu(trained_on_gpu_);
+  reply.mutable_opened()->set_seed(
+      as_started_.seed().ForDirectory(run_.options().dir(), run_.options().fresh()));
   // A standby will resume from what the worker saves meanwhile.
   reply.mutable_opened()->set_has_state(worker.is_standby() || library_.has_state());
   line.Send(reply);
@@ -135,6 +143,7 @@ absl::Status Conversation::Resume(const Worker& worker, Line& line, const Body::
                        "of one job, each must give Relight its collective.");
     }
   }
+  RETURN_IF_ERROR(as_started_.Admit(line.pid(), worker.is_standby()));
   RETURN_IF_ERROR(run_.Settle(resume.origin(), resume.rank()));
   if (worker.Trainers().empty()) library_.saver().CommitParts();
   line.talk().rank = resume.rank();
@@ -170,7 +179,11 @@ void Conversation::TakeNote(const Worker& worker, Line& line, Line::Message& mes
       talk.restored = body.restored();
       talk.finished = body.restored().finished();
       talk.refusal.reset();
+      trained_on_gpu_ |= body.restored().uses_gpu();
+      if (talk.finished) names_.NoteFinished();
       return library_.NoteRestored(line);
+    case Body::kSeed:
+      return as_started_.seed().Adopt(body.seed(), run_.options().dir());
     case Body::kHoldSlot:
       if (const auto held =
               library_.slots().Hold(body.hold_slot(), talk.rank, std::move(message.descriptors));
@@ -189,6 +202,7 @@ void Conversation::TakeNote(const Worker& worker, Line& line, Line::Message& mes
       return;
     case Body::kFinished:
       talk.finished = true;
+      names_.NoteFinished();
       if (absl::c_all_of(worker.Trainers(), [](Line* one) { return one->talk().finished; })) {
         library_.NoteFinished(body.finished());
       }

@@ -1,7 +1,6 @@
 #include "recovery/supervisor/directory_names.h"
 
-#include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "recovery/options/folders.h"
 
 namespace relight {
 
@@ -10,11 +9,7 @@ absl::StatusOr<bool> DirectoryNames::IsOpenAlready(Worker& worker, const std::st
   // Once a training is over, a restart may well pass it by and go on to the next.
   const bool is_another =
       worker.Trainers().empty() ? finished_ && all_.count(dir) == 0 : own.count(dir) == 0;
-  if (is_another) {
-    return ExitError(kExitUsage,
-                     absl::StrCat("the program trained in ", first_, " and then opened ", dir,
-                                  ". One command has one run: give each its own command."));
-  }
+  if (is_another) return SecondRunError(first_, dir);
   return !first_.empty() && own.count(first_) == 0;
 }
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "recovery/supervisor/worker.h"
 
 namespace relight {

@@ -102,7 +102,9 @@ int Conclude(Parts& parts, Ending ending) {
           parts.mirrorer.Finish(parts.uses_library, record_is_new, TimeForChores(around.stop));
       if (ending.state == Ended::FINISHED && !mirrored.ok()) ending = Ending::Failed(mirrored);
     }
-    ended.set_state(ending.state);
+    const auto& finished = parts.library.finished();
+    const bool left_early = ending.exit_code == 0 && finished && finished->left_early();
+    ended.set_state(left_early ? Ended::STOPPED : ending.state);
     ended.set_exit_code(ending.exit_code);
     if (const auto saved = parts.library.saver().on_disk()) ended.set_step(saved->step());
     ended.set_message(ValidUtf8(ending.message));

@@ -135,6 +135,11 @@ Ending Ladder::TryUntilTheEnd() {
       parts_.around.console.Say("the standby could not take over; starting a new worker");
       continue;
     }
+    const bool needs_seed = Left(attempt.worker(), Leaving::NEEDS_OTHER_SEED);
+    if (!std::exchange(seeded_again_, needs_seed) && needs_seed) {
+      parts_.around.console.Say("starting the program again, with this run's seed");
+      continue;
+    }
     // Every snapshot proved damaged, and it has thrown them away.
     const bool starts_over = Left(attempt.worker(), Leaving::NEEDS_COLD_START);
     if (!std::exchange(started_over_, starts_over) && starts_over) continue;
@@ -197,10 +202,7 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
   const Worker& worker = attempt.worker();
   const Line::Talk& talk = worker.talk();
   if (!parts_.run.ownership().ok()) return Ending::Failed(parts_.run.ownership());
-  if (Left(worker, Leaving::STOPPED)) {
-    const int signal = talk.leaving->signal();
-    stop.Request(signal, IsStopSignal(signal) ? SignalName(signal) : StopAtStepCause(parts_.run.options()));
-  } else if (worker.exit() && IsStopSignal(worker.exit()->signal) && !talk.fault) {
+  if (worker.exit() && IsStopSignal(worker.exit()->signal) && !talk.fault) {
     stop.Request(worker.exit()->signal, SignalName(worker.exit()->signal));
   }
   if (stop.requested()) {

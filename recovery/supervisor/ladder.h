@@ -43,6 +43,7 @@ class Ladder {
   EventLoop::Watch next_look_;
   int attempts_ = 0;
   bool started_over_ = false;
+  bool seeded_again_ = false;
   int attempts_without_progress_ = 0;
   PolicyState policy_;
   Decision::Action next_ = Decision::kRestart;

@@ -34,13 +34,13 @@ pb::FromWorker::Restored Merged(const std::vector<Line*>& trainers) {
 
 }  // namespace
 
-LibraryRun::LibraryRun(Surroundings& around, const Invocation& invocation, RunDirectory& run,
+LibraryRun::LibraryRun(Surroundings& around, RunDirectory& run,
                        Recorder& recorder, Mirrorer& mirrorer)
     : around_(around),
       run_(run),
       recorder_(recorder),
       mirrorer_(mirrorer),
-      saver_(around, invocation, run, recorder, slots_,
+      saver_(around, run, recorder, slots_,
              {[this] { return !FaultIsAhead(); },
               [this](const pb::ToWorker::Saved& saved) { TellSaved(saved); },
               [this] {
@@ -190,7 +190,7 @@ void LibraryRun::NoteFinished(const pb::FromWorker::Finished& finished) {
 }
 
 void LibraryRun::SaveWhileHeldUp() {
-  if (worker_ == nullptr || worker_->talk().leaving || worker_->talk().finished) return;
+  if (worker_ == nullptr || worker_->talk().finished) return;
   Board& board = worker_->board();
   uint32_t writer = Board::kNobody;
   if (board.phase != Board::kSaving && Since(board.last_boundary_ns) > kLongStep &&

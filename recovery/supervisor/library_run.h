@@ -20,7 +20,7 @@ class LibraryRun {
     bool predecessor_alive = false;
   };
 
-  LibraryRun(Surroundings& around, const Invocation& invocation, RunDirectory& run,
+  LibraryRun(Surroundings& around, RunDirectory& run,
              Recorder& recorder, Mirrorer& mirrorer);
 
   // `worker` must live until EndAttempt.

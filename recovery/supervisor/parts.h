@@ -28,8 +28,8 @@ struct Parts {
   Mirrorer mirrorer{around, run, recorder};
   AsStarted as_started{around, invocation};
   Crew crew{around, invocation, run, as_started};
-  LibraryRun library{around, invocation, run, recorder, mirrorer};
-  Conversation conversation{around, run, recorder, library};
+  LibraryRun library{around, run, recorder, mirrorer};
+  Conversation conversation{around, run, recorder, library, as_started};
   Examiner examiner{around, invocation, run};
   HangWatch hang_watch{around.loop};
   Machines machines{around};

@@ -149,7 +149,7 @@ absl::Status RunDirectory::Open(const pb::Options& options) {
 
 absl::StatusOr<std::unique_ptr<RunLock>> RunDirectory::Lock(const std::string& dir) {
   LockOptions options;
-  options.command = ValidUtf8(ShellWords(invocation_.command));
+  options.command = ValidUtf8(NameOf(invocation_.command[0]));  // Others can read it.
   absl::StatusOr<std::unique_ptr<RunLock>> lock = RunLock::Acquire(RealFileSystem(), dir, options);
   absl::Status first = lock.status();
 

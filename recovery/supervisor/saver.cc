@@ -20,14 +20,12 @@ constexpr absl::Duration kShortestPause = absl::Milliseconds(100);
 constexpr absl::Duration kLongestPause = absl::Seconds(5);
 constexpr absl::Duration kLongWait = absl::Minutes(1);
 constexpr uint64_t kSlowestBytesPerSecond = 2'000'000;
-constexpr size_t kMaxRecordedCommandBytes = 32 << 10;
 
 }  // namespace
 
-Saver::Saver(Surroundings& around, const Invocation& invocation, const RunDirectory& run,
+Saver::Saver(Surroundings& around, const RunDirectory& run,
              Recorder& recorder, const Slots& slots, Callbacks callbacks)
     : around_(around),
-      invocation_(invocation),
       run_(run),
       recorder_(recorder),
       slots_(slots),
@@ -148,11 +146,6 @@ void Saver::StartFirst() {
   const absl::Duration grace = std::min(around_.stop.grace(), around_.stop.grace_left());
   job.mutable_options()->set_grace(absl::ToDoubleSeconds(grace));
   job.set_landing(jobs_.front().landing);
-  size_t command_bytes = 0;
-  for (const std::string& word : invocation_.command) {
-    command_bytes += word.size() + 1;
-    if (command_bytes <= kMaxRecordedCommandBytes) job.add_command(ValidUtf8(word));
-  }
   const std::vector<int> descriptors = slots_.Describe(jobs_.front().slots, *job.mutable_slots());
   errand_.Start(request, descriptors,
                 kBaseLimit + absl::Seconds(state_bytes_ / kSlowestBytesPerSecond),

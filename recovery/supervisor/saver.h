@@ -22,7 +22,7 @@ class Saver {
     std::function<void()> on_new_checkpoint;
   };
 
-  Saver(Surroundings& around, const Invocation& invocation, const RunDirectory& run,
+  Saver(Surroundings& around, const RunDirectory& run,
         Recorder& recorder, const Slots& slots, Callbacks callbacks);
 
   // Slot 0 stands for a checkpoint that the worker wrote itself.
@@ -65,7 +65,6 @@ class Saver {
   bool RetryLater(const pb::ErrandReply& reply);
 
   Surroundings& around_;
-  const Invocation& invocation_;
   const RunDirectory& run_;
   Recorder& recorder_;
   const Slots& slots_;

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "base/exit_code.h"
@@ -19,6 +20,13 @@ void BeTheOneToEnd() {
   static std::atomic<bool> ending = false;
   if (!ending.exchange(true)) return;
   while (true) pause();
+}
+
+int stop_code = 0;
+
+void KeepStopCode(int exit_code, void* /*unused*/) {
+  // A forked child has no link. The handlers that are left still run.
+  if (stop_code != 0 && exit_code != stop_code && Link::Current() != nullptr) std::exit(stop_code);
 }
 
 [[noreturn]] void FlushAndExit(int exit_code) {
@@ -60,13 +68,24 @@ void ReportFault(pb::Fault fault) {
   FlushAndExit(kExitGaveUp);
 }
 
-void Leave(pb::FromWorker::Leaving::Reason reason, int signal) {
+void Leave(pb::FromWorker::Leaving::Reason reason) {
   BeTheOneToEnd();
   pb::FromWorker note;
   note.mutable_leaving()->set_reason(reason);
+  Link::Current()->Note(note);
+  FlushAndExit(kExitStopped);
+}
+
+absl::Status AnnounceStop(int signal) {
+  pb::FromWorker note;
+  note.mutable_leaving()->set_reason(pb::FromWorker::Leaving::STOPPED);
   note.mutable_leaving()->set_signal(signal);
   Link::Current()->Note(note);
-  FlushAndExit(signal == SIGINT ? kExitInterrupted : kExitStopped);
+  stop_code = signal == SIGINT ? kExitInterrupted : kExitStopped;
+  on_exit(KeepStopCode, nullptr);
+  return ExitError(stop_code, "the run was stopped");
 }
+
+void ForgetStop() { stop_code = 0; }
 
 }  // namespace relight

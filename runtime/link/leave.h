@@ -1,7 +1,8 @@
-// The ways in which a worker ends its own process. No destructor or exit handler runs: with a dead
-// context they can hang, and every moment delays the successor.
+// The ways in which a worker ends its own process. But for a stop, no destructor or exit handler
+// runs: with a dead context they can hang, and every moment delays the successor.
 #pragma once
 
+#include "absl/status/status.h"
 #include "proto/control.pb.h"
 
 namespace relight {
@@ -13,6 +14,11 @@ namespace relight {
 // A fault of `kind` whose step is the one under way.
 pb::Fault MakeFault(pb::FailureKind kind, std::string error);
 
-[[noreturn]] void Leave(pb::FromWorker::Leaving::Reason reason, int signal = 0);
+[[noreturn]] void Leave(pb::FromWorker::Leaving::Reason reason);
+
+// For a worker whose last state is committed. Gives the error that carries the stop out of the
+// program. However that exits, it is with this error's code, unless the stop is forgotten first.
+absl::Status AnnounceStop(int signal);
+void ForgetStop();
 
 }  // namespace relight

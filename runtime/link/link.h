@@ -35,6 +35,8 @@ class Link {
   // Not OK once another run has taken the directory over. A supervisor sees to that by itself.
   virtual absl::Status CheckLock(bool /*anew*/) { return absl::OkStatus(); }
   virtual void RunClosed() {}
+  // For a process that outlives its programs. Not OK if a mirror lacks a final state.
+  virtual absl::Status ProgramEnded(bool /*well*/) { return absl::OkStatus(); }
 
   virtual bool supervised() const = 0;
   virtual bool standby() const = 0;  // Until its Plan comes.

@@ -17,6 +17,7 @@
 #include "checkpoint/store/run_lock.h"
 #include "checkpoint/store/run_record.h"
 #include "checkpoint/store/store.h"
+#include "recovery/options/folders.h"
 #include "recovery/options/options.h"
 #include "runtime/link/refreshed_lock.h"
 
@@ -66,6 +67,17 @@ class StandaloneLink final : public Link {
     return lock_ != nullptr ? lock_->Check(anew) : absl::OkStatus();
   }
   void RunClosed() override { lock_.reset(); }
+  absl::Status ProgramEnded(bool well) override {
+    bool mirrored = true;
+    for (const auto& [dir, ended] : std::exchange(ended_, {})) {
+      if (!well) continue;
+      if (dir == options_.dir()) lock_.reset();
+      mirrored &= RecordEnd(ended);
+    }
+    trained_.clear();
+    return mirrored ? absl::OkStatus()
+                    : ExitError(kExitCouldNotSave, "the mirror lacks the final state");
+  }
 
   bool supervised() const override { return false; }
   bool standby() const override { return false; }
@@ -90,6 +102,12 @@ class StandaloneLink final : public Link {
     layers.code["dir"] = open.dir();
     std::error_code ignored;
     ASSIGN_OR_RETURN(options_, ResolveOptions(layers, std::filesystem::current_path(ignored)));
+    // RELIGHT_DIR would give a second training the first one's state.
+    const auto first = trained_.find(options_.dir());
+    if (first != trained_.end() && first->second != open.dir()) {
+      return SecondRunError(first->second, open.dir());
+    }
+    named_dir_ = open.dir();
     *opened.mutable_options() = options_;
     if (options_.fresh() || (options_.has_resume_step() && options_.resume_step() == 0))
       return absl::OkStatus();
@@ -112,6 +130,8 @@ class StandaloneLink final : public Link {
     history_ = std::move(admitted.history);
     if (options_.fresh()) history_.set_run_id(NewRunId());
     has_begun_ = has_mirrored_ = false;
+    trained_[options_.dir()] = named_dir_;
+    board_.stop_signal = 0;
     *plan.mutable_history() = history_;
     plan.set_starts_over(options_.fresh());
     if (admitted.earlier.has_origin()) *plan.mutable_origin() = admitted.earlier.origin();
@@ -163,11 +183,8 @@ class StandaloneLink final : public Link {
 
   static void AtExit(int exit_code, void* link) {
     if (exit_code != 0 || link != Current()) return;  // A forked child has no link.
-    auto& self = *static_cast<StandaloneLink*>(link);
-    self.lock_.reset();
-    bool mirrored = true;
-    for (const auto& [dir, ended] : self.ended_) mirrored &= self.RecordEnd(ended);
-    if (!mirrored) std::exit(kExitCouldNotSave);  // The handlers that are left still run.
+    // The handlers that are left still run.
+    if (!Current()->ProgramEnded(/*well=*/true).ok()) std::exit(kExitCouldNotSave);
   }
 
   // False if the mirror lacks the final state.
@@ -200,6 +217,8 @@ class StandaloneLink final : public Link {
   bool has_mirrored_ = false;
   std::unique_ptr<RefreshedLock> lock_;
   std::map<std::string, Ended> ended_;  // By directory.
+  std::string named_dir_;
+  std::map<std::string, std::string> trained_;  // What the program called each directory.
 };
 
 }  // namespace

@@ -23,7 +23,11 @@ void AskToStop(int number) {
   int32_t first = 0;
   link->board().stop_signal.compare_exchange_strong(first, number);
   // A supervisor counts the interrupts itself.
-  if (first == SIGINT && number == SIGINT && !link->supervised()) _exit(kExitInterrupted);
+  if (first != SIGINT || number != SIGINT || link->supervised()) return;
+  // An interpreter's handler ends the script, and lets a notebook live.
+  const struct sigaction& before = replaced[1].before;
+  if (before.sa_handler == SIG_DFL || (before.sa_flags & SA_SIGINFO) != 0) _exit(kExitInterrupted);
+  before.sa_handler(number);
 }
 
 void GiveBack() {

@@ -201,7 +201,7 @@ Loop::Next Loop::NextBatch(int64_t total) {
 
 absl::Status Loop::LeaveBatches() {
   if (!std::exchange(in_batch_, false)) return absl::OkStatus();
-  run_.LeaveIfTrainerSawStop();
+  RETURN_IF_ERROR(run_.StopIfTrainerSawSignal());
   CountStep();
   heading_.mutable_position()->set_batch(kAfterLastBatch);
   return EndBatches();
@@ -221,7 +221,7 @@ absl::Status Loop::EndBatches() {
 }
 
 absl::Status Loop::CountToEnd(bool mid_step) {
-  if (mid_step || kind_ == Kind::kEpochs) run_.LeaveIfTrainerSawStop();
+  if (mid_step || kind_ == Kind::kEpochs) RETURN_IF_ERROR(run_.StopIfTrainerSawSignal());
   if (kind_ == Kind::kSteps) {
     if (mid_step) CountStep();
     return absl::OkStatus();
@@ -243,7 +243,7 @@ absl::Status Loop::Leave(bool mid_step) {
   if (kind_ == Kind::kNone || over_) return run_.TakeRefusal();
   if (in_batch_) {
     // No boundary: the batch is whole only if the program goes on to the next one.
-    run_.LeaveIfTrainerSawStop();
+    RETURN_IF_ERROR(run_.StopIfTrainerSawSignal());
     AbandonBatches();
     return NoteOuterValues();
   }
@@ -254,7 +254,7 @@ absl::Status Loop::Leave(bool mid_step) {
 }
 
 absl::Status Loop::Close() {
-  if (is_interpreted_ || failed_) return absl::OkStatus();
+  if (is_interpreted_ || failed_ || !run_.stop().ok()) return absl::OkStatus();
   if (over_) return run_.TakeRefusal();
   if (open_step_ != step()) return absl::OkStatus();
   if (liveness_.Holds(run_.tracked())) return End(/*left_early=*/true);

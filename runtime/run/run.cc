@@ -64,6 +64,8 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Open(const RunSpec& spec) {
   run->found_state_ = opened.has_state();
   if (run->found_state_ || run->was_standby_) run->checks_.AllowMoves();
   run->machine_ = opened.machine();
+  run->needs_gpu_ = opened.needs_gpu();
+  run->seed_if_new_ = opened.seed();
   link->board().left_ns = 0;
   if (spec.uses_cuda) RETURN_IF_ERROR(run->UseGpu(nullptr));
   return run;
@@ -88,6 +90,11 @@ Run::~Run() {
   restorer_.reset();
   tiers_.reset();
   link_.RunClosed();
+  // A launcher signals the other ranks as soon as one exits, which must not cut their clean-up short.
+  if (!stop_.ok() && group_.several()) {
+    stop_signals_.reset();
+    [[maybe_unused]] static const StopSignals* const to_the_end = new StopSignals;
+  }
 }
 
 absl::Status Run::UseGpu(const PointerInfo* first_tensor) {

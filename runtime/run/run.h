@@ -56,6 +56,9 @@ class Run {
 
   // Before Restore. A standby waits here until it takes over.
   absl::StatusOr<Restorer*> Saved();
+  // After Saved. Does not return unless the program began with the run's seed: the one in its saved
+  // state, or for a new run the supervisor's.
+  void SettleSeed(uint32_t launched, std::optional<uint32_t> saved);
   absl::StatusOr<uint64_t> Digest();
   absl::Status BeforeUpdate();
   void AskForSave() { save_wanted_ = true; }
@@ -73,10 +76,12 @@ class Run {
   absl::Status TakeRefusal() { return std::exchange(refusal_, absl::OkStatus()); }
   void ShowTotalSteps(int64_t steps) { link_.board().total_steps = steps; }
 
-  // The trainer's state is that of the heading. After a stop signal these do not return.
+  // The trainer's state is that of the heading. After a stop signal these give `stop()`.
   absl::Status Boundary(bool step_follows);
   // For a `break`. A trainer that handles the signal itself may have left a step half done.
-  void LeaveIfTrainerSawStop();
+  absl::Status StopIfTrainerSawSignal();
+  // Not OK once the run has stopped. Nothing is committed from then on.
+  const absl::Status& stop() const { return stop_; }
   // After a Boundary: false if the step is one to skip, whose hooks have then run.
   absl::StatusOr<bool> BeginStep();
   // The heading says whether it is finished or was left early.
@@ -101,6 +106,8 @@ class Run {
   // What every boundary begins with. Says whether its state may be committed.
   absl::StatusOr<bool> Arrive();
   absl::Status Diagnose();
+  absl::Status Stop(int signal);
+  absl::Status CheckGpuIsKept() const;
   absl::Status RequestPlan();
 
   // With several ranks.
@@ -127,6 +134,8 @@ class Run {
 
   const bool was_standby_;
   bool found_state_ = false;
+  bool needs_gpu_ = false;
+  uint32_t seed_if_new_ = 0;
   pb::ToWorker::Plan plan_;
   pb::History history_;
   Slots adopted_;
@@ -145,6 +154,7 @@ class Run {
   std::optional<pb::Fork> fork_;  // To be made then.
   bool by_choice_ = false;        // The user asked for what is held back.
   absl::Status refusal_;
+  absl::Status stop_;
   bool on_disk_as_it_is_ = false;  // Until the first boundary after a restore from there.
   std::set<int64_t> skipped_steps_;
   bool save_wanted_ = false;

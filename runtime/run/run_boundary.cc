@@ -83,7 +83,7 @@ absl::Status Run::Boundary(bool step_follows) {
   if (stop) {
     best_metric_.Ending(heading_);
     if (may_commit && is_news) RETURN_IF_ERROR(tiers_->Secure(heading_));
-    Leave(pb::FromWorker::Leaving::STOPPED, signal);
+    return Stop(signal);
   }
   if (!may_commit) return absl::OkStatus();
 
@@ -94,9 +94,14 @@ absl::Status Run::Boundary(bool step_follows) {
   return absl::OkStatus();
 }
 
-void Run::LeaveIfTrainerSawStop() {
+absl::Status Run::StopIfTrainerSawSignal() {
   const int signal = link_.board().stop_signal;
-  if (signal != 0 && !StopSignals::AreStillOurs()) Leave(pb::FromWorker::Leaving::STOPPED, signal);
+  return signal != 0 && !StopSignals::AreStillOurs() ? Stop(signal) : absl::OkStatus();
+}
+
+absl::Status Run::Stop(int signal) {
+  if (!link_.supervised()) stop_signals_.reset();  // A notebook lives on.
+  return stop_ = AnnounceStop(signal);
 }
 
 absl::StatusOr<bool> Run::BeginStep() {
@@ -131,7 +136,7 @@ absl::Status Run::End() {
   heading_.clear_metrics();
   // The grace period could end in the middle of the code after the loop. The next command runs it.
   if (const int signal = group_.several() ? all.stop_signal : board.stop_signal.load()) {
-    Leave(pb::FromWorker::Leaving::STOPPED, signal);
+    return Stop(signal);
   }
 
   pb::FromWorker note;

@@ -8,7 +8,6 @@
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
-#include "runtime/link/leave.h"
 #include "runtime/run/run.h"
 
 namespace relight {
@@ -100,7 +99,7 @@ absl::Status Run::BoundaryTogether(bool overlap) {
     if (all.stop_signal != 0 || (options_.has_stop_at_step() && step >= options_.stop_at_step())) {
       // A launcher ends the rest as soon as one exits.
       RETURN_IF_ERROR(group_.AllOk(tiers_->Secure(heading_)));
-      Leave(pb::FromWorker::Leaving::STOPPED, all.stop_signal);
+      return Stop(all.stop_signal);
     }
     RETURN_IF_ERROR(tiers_->CarryOut(heading_, all, overlap && !is_best));
   }

@@ -1,5 +1,6 @@
 // Run's restore.
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "base/advice.h"
@@ -33,6 +34,29 @@ absl::StatusOr<Restorer*> Run::Saved() {
   checks_.AskedWhatIsSaved();
   RETURN_IF_ERROR(MakeRestorer());
   return &*restorer_;
+}
+
+void Run::SettleSeed(uint32_t launched, std::optional<uint32_t> saved) {
+  if (!link_.supervised()) return;
+  int64_t seed = saved.value_or(seed_if_new_);
+  group_.Share({&seed, 1});
+  pb::FromWorker note;
+  note.set_seed(seed);
+  link_.Note(note);
+  if (group_.First(seed != launched) < group_.size()) {
+    Leave(pb::FromWorker::Leaving::NEEDS_OTHER_SEED);
+  }
+}
+
+// Many trainers take the CPU when they find no GPU, as after a fault that took it off the bus.
+absl::Status Run::CheckGpuIsKept() const {
+  const bool was_requeued = std::getenv("SLURM_RESTART_COUNT") != nullptr &&
+                            restorer_->source() != nullptr &&
+                            restorer_->state().environment().contains("cuda_driver");
+  if (device_->gpu() != nullptr || (!needs_gpu_ && !was_requeued)) return absl::OkStatus();
+  return ExitError(kExitEnvironment,
+                   "this run trained on a GPU, but the program has come back on the CPU. See "
+                   "`relight doctor`. To go on without a GPU, start the command again yourself.");
 }
 
 absl::Status Run::MakeRestorer() {
@@ -71,6 +95,8 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   checks_.LoopBegins();
   RETURN_IF_ERROR(
       group_.AllOk(restorer_->Restore(tracked_, frozen_, spec_.fingerprint, device_->gpu())));
+
+  RETURN_IF_ERROR(group_.AllOk(CheckGpuIsKept()));
 
   const RestoreCandidate* source = restorer_->source();
   if (source == nullptr && spec_.was_said_to_resume && !link_.supervised()) {

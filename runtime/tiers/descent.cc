@@ -74,12 +74,10 @@ absl::Status CopyToHost(const Slot& from, Slot& to, Gpu& gpu) {
   return absl::OkStatus();
 }
 
-absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView view, Gpu* gpu,
-                             const std::string& command) {
+absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView view, Gpu* gpu) {
   auto& environment = *view.state.mutable_environment();
   char host[256] = {};
   if (gethostname(host, sizeof host - 1) == 0) environment["host"] = host;
-  if (!command.empty()) environment["command"] = command;
 
   if (view.state.ranks() > 1) CutToPart(view);
 
@@ -90,11 +88,10 @@ absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView
   return ExitError(kExitCouldNotSave, saved.message());
 }
 
-absl::Status WriteCheckpoint(Store& store, const pb::History& history, const Slot& slot,
-                             const std::string& command) {
+absl::Status WriteCheckpoint(Store& store, const pb::History& history, const Slot& slot) {
   ASSIGN_OR_RETURN(StateView view, slot.View());
   Gpu* gpu = slot.buffer() != nullptr ? &(*slot.buffer()->memory)->gpu() : nullptr;
-  return WriteCheckpoint(store, history, std::move(view), gpu, command);
+  return WriteCheckpoint(store, history, std::move(view), gpu);
 }
 
 }  // namespace relight

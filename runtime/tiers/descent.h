@@ -15,11 +15,9 @@ absl::Status AwaitMark(const Slot& slot, const std::function<bool()>& go_on);
 // From a device slot into a prepared host slot, which it commits. The sums go along unchecked.
 absl::Status CopyToHost(const Slot& from, Slot& to, Gpu& gpu);
 
-// Writes a checkpoint, with this machine and `command` as its environment. DataLoss if the bytes do
+// Writes a checkpoint, with this machine's name in its environment. DataLoss if the bytes do
 // not match the view's sums; other errors have exit code 74.
-absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView view, Gpu* gpu,
-                             const std::string& command = "");
-absl::Status WriteCheckpoint(Store& store, const pb::History& history, const Slot& slot,
-                             const std::string& command = "");
+absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView view, Gpu* gpu);
+absl::Status WriteCheckpoint(Store& store, const pb::History& history, const Slot& slot);
 
 }  // namespace relight

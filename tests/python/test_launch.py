@@ -1,5 +1,6 @@
 """What a restart runs, how runs are seeded, and how a clean stop leaves a script."""
 
+import re
 import shutil
 import sys
 import textwrap
@@ -83,6 +84,19 @@ def test_one_command_in_new_directories_draws_anew_and_soon_starts_once(tmp_path
     assert [len(trial) for trial in trials[2:]] == [1, 1]
 
 
+def test_a_drawn_seed_that_nothing_uses_leaves_the_digest_alone(tmp_path: Path) -> None:
+    text = """
+        import os, sys
+        relight.supervise()
+        import numpy.random
+        with relight.Run(sys.argv[1]) as run:
+            list(run.steps(2))
+            print(run.digest(), os.environ["_RELIGHT_SEED"])
+    """
+    one, other = (python(script(tmp_path, text), dir, cwd=tmp_path).stdout.split() for dir in "ab")
+    assert one[0] == other[0] and one[1] != other[1]
+
+
 def test_a_run_that_was_saved_with_no_seed_keeps_zero(tmp_path: Path) -> None:
     (zero,) = draws(tmp_path, GIVEN="dict(seed=0)", RELIGHT_STOP_AT_STEP=3)
     assert zero == "0.8444218515250481"
@@ -99,12 +113,12 @@ def test_the_ranks_of_two_machines_agree_on_one_seed(tmp_path: Path) -> None:
         dist.init_process_group("gloo", meeting, rank=int(os.environ["MACHINE"]), world_size=2)
         with relight.Run("run") as run:
             list(run.steps(3))
-        print(os.environ["RELIGHT_ATTEMPT"], drawn)
+        os.write(1, f"attempt {os.environ['RELIGHT_ATTEMPT']} {drawn} ".encode())
     """
     command = f"{_abi.command()} run -- {sys.executable} {script(tmp_path, text)}"
     both = f"MACHINE=1 {command} & MACHINE=0 {command} && wait $!"
     done = start("sh", "-c", both, cwd=tmp_path, XDG_CACHE_HOME=tmp_path)
-    one, other = done.stdout.splitlines()
+    one, other = re.findall(r"attempt (\d \S+)", done.stdout)
     assert (done.returncode, one[0], one) == (0, "2", other)
 
 

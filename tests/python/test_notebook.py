@@ -188,7 +188,9 @@ def test_a_result_belongs_to_the_cells_that_made_it(
 
     home = f"os.chdir('{tmp_path}'); MIRRORS = '{tmp_path}/mirror-'; scale = 1"
     try:
-        assert not refusal(home, DATA, TRAIN, f"{cell}; 1 / 0", "scale = 2", cell)  # It had not ended.
+        # A cell that fails has not ended. A call that has returned has.
+        failed = [] if "call" in cell else [f"{cell}; 1 / 0"]
+        assert not refusal(home, DATA, TRAIN, *failed, "scale = 2", cell)
         assert not refusal("scale = 2", "unrelated = []", cell)
         edits = {"scale = 3": "scale = 2", DATA.replace("1", "5"): DATA}
         for edit, undo in (edits | {TRAIN.replace("+=", "-="): TRAIN}).items():
@@ -328,6 +330,10 @@ def test_the_colab_example_resumes_on_a_new_vm(tmp_path: Path) -> None:
         for cell in notebook["cells"]
         if cell["cell_type"] == "code"
     }
+    small = tmp_path / "base"  # In the place of the public model, which takes minutes on a CPU.
+    maker = Path(__file__).with_name("frameworks") / "qlora.py"
+    subprocess.run([sys.executable, maker, "--make", small, "64", "1"], check=True)
+    cells["settings"] += f"\nMODEL, FAULT_AT, STEPS, MORE_STEPS = {str(small)!r}, 3, 5, 8"
     ran = set()
 
     def on_a_new_vm(*names: str) -> dict[str, str]:
@@ -341,16 +347,15 @@ def test_the_colab_example_resumes_on_a_new_vm(tmp_path: Path) -> None:
         os.makedirs(site)
         variables = {"PYTHONPATH": f"{packages}:{site}", "PIP_CONFIG_FILE": f"{vm}/pip.conf"}
         with contextlib.closing(Kernel(vm, RELIGHT_PREFIX="", **variables)) as kernel:
-            ran.update(names := ("mount", "install", "train", *names))
+            ran.update(names := ("mount", "install", "settings", "train", *names))
             said = {name: kernel.succeed(cells[name]) for name in names}
             assert kernel.succeed("print(relight.__file__)").startswith(site)
         return said
 
     said = on_a_new_vm("fault", "flush")
-    assert [fault["step"] for fault in status(vm / "runs/demo")["faults"]] == [300]
-    assert "500/500" in said["fault"]
+    assert [fault["step"] for fault in status(vm / "runs/demo")["faults"]] == [3]
+    assert "5/5" in said["fault"]
     said = on_a_new_vm("resume", "compare")
-    assert "resumed at step 500" in said["resume"]
-    assert float(said["resume"].split("accuracy")[1]) > 0.8
+    assert "resumed at step 5" in said["resume"] and "8/8" in said["resume"]
     assert said["compare"].endswith("same bits: True\n")
     assert ran == set(cells)

@@ -127,13 +127,14 @@ def test_a_finished_run_does_no_steps_until_it_is_asked_for_more(tmp_path: Path)
     assert to_the_end(lambda dir: counter(dir, 7), tmp_path) == [5, 6]
 
 
-def test_break_finishes_the_run_and_an_exception_does_not(tmp_path: Path) -> None:
+def test_neither_a_break_nor_an_exception_finishes_the_run(tmp_path: Path) -> None:
     with pytest.raises(ZeroDivisionError):
         to_the_end(lambda dir: counter(dir, None, fail_at=2), tmp_path)
     last = relight.load(tmp_path)["state"]["last"]
     assert last < 2
     assert to_the_end(lambda dir: counter(dir, None, leave_at=3), tmp_path) == [*range(last + 1, 4)]
-    assert to_the_end(lambda dir: counter(dir, None), tmp_path) == []
+    assert relight.load(tmp_path)["state"]["last"] == 3
+    assert to_the_end(lambda dir: counter(dir, None, leave_at=4), tmp_path) == [3, 4]
 
 
 def test_a_loop_of_ones_own_with_hooks(tmp_path: Path) -> None:

@@ -172,7 +172,7 @@ TEST(OtherSizes, LoadReplicatedStateAndTakeTheOldRanksInTurn) {
     const Words before = Printed(job.Run().out, "digest");
     ASSERT_EQ(before.size(), 4U);
     job.Resize(ranks);
-    const Outcome loaded = job.Run();
+    const Outcome loaded = job.Run("--allow-changes=1");
     EXPECT_EQ(Printed(loaded.out, "restored"), Words(ranks, "60")) << loaded;
     const Words after = Printed(loaded.out, "digest");
     for (int rank = 0; rank < ranks; ++rank) EXPECT_EQ(after.at(rank), before[rank % 4]);

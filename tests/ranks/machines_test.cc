@@ -158,7 +158,7 @@ TEST_F(Machines, AFaultAfterTheLoopIsLeftToTheNextCommand) {
   StartBoth("crash_after=60:3");
   machines_[0]->Wait();
   EXPECT_EQ(machines_[1]->Wait().exit_code, 70) << machines_[1]->err();
-  StartBoth("");
+  StartBoth("--allow-changes=1");
   const Outcome outcome = Wait();
   EXPECT_EQ(Printed(outcome.out, "restored"), Words(4, "60"));
   EXPECT_TRUE(job_.HasUndisturbedBits(outcome));

@@ -128,10 +128,10 @@ TEST(Loops, EpochsResumeInTheMiddleAndValidateOnce) {
   EXPECT_EQ(job.Restores().size(), 3U);
 }
 
-TEST(Loops, ABreakFinishesTheRun) {
+TEST(Loops, ABreakSavesItsStateAndTheLastWholeOne) {
   const Job job("break=33 --snapshot-every=5");
   EXPECT_TRUE(job.HasUndisturbedBits(job.Run("--inject=kill@22:1")));
-  EXPECT_EQ(job.Checkpoints(), Steps{34});
+  EXPECT_EQ(job.Checkpoints(), (Steps{30, 34}));
 }
 
 TEST(Stops, ASignalToTheSupervisorStopsEveryRankAtOneStep) {

@@ -26,6 +26,18 @@ TEST(SharedMirror, IsRefusedToAnotherExperimentWhichChangesNothing) {
   }
 }
 
+TEST(Token, OnTheCommandLineReachesOnlyThePrivateJournal) {
+  const Training training("key=MADEUPTOKEN");
+  ASSERT_EQ(training.Run("", {{"RELIGHT_MIRROR", training.Beside("mirror")}}).exit_code, 0);
+  std::vector<std::string> holders;
+  for (const auto& file : std::filesystem::recursive_directory_iterator(training.Beside(""))) {
+    if (file.is_regular_file() && ReadFile(file.path()).find("MADEUPTOKEN") != std::string::npos) {
+      holders.push_back(file.path().filename());
+    }
+  }
+  EXPECT_EQ(holders, std::vector<std::string>{"journal.jsonl"});
+}
+
 TEST(EndedRun, IsNotPassedOffAsTheResultOfOtherArguments) {
   for (const char* loop : {"", "alone", "loop=own", "loop=epochs", "break=19"}) {
     for (const bool new_machine : {false, true}) {

@@ -54,9 +54,10 @@ TEST(Kept, StaysKeptWhenALaterCommandForgetsTheOption) {
                   .exit_code,
               0);
     EXPECT_EQ(training.Checkpoints(), (Steps{25, 30, 50, 130}));
-    Steps mirrored = CheckpointsIn(mirror);
-    mirrored.resize(3);  // Spare copies follow.
-    EXPECT_EQ(mirrored, (Steps{25, 30, 50}));
+    const Steps mirrored = CheckpointsIn(mirror);  // With spare copies.
+    for (const int64_t kept : {25, 30, 50}) {
+      EXPECT_EQ(std::count(mirrored.begin(), mirrored.end(), kept), 1) << kept;
+    }
   }
 }
 

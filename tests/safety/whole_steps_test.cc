@@ -33,7 +33,7 @@ TEST(LeavingTheLoop, ByAnEarlyStopHappensAgainAndItsStateCanBeRead) {
     EXPECT_CONTAINS(again.out, "after the loop at 20\n");
     EXPECT_EQ(again.digest, first.digest);
     const Outcome shown = RunCommand({Built("bin/relight"), "inspect", "--json", training.dir()});
-    EXPECT_CONTAINS(shown.out, R"("step": 20)");
+    EXPECT_CONTAINS(shown.out, R"("step":20,)");
   }
 }
 

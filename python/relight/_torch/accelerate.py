@@ -48,7 +48,7 @@ def _given(base: Any, batches: Iterator[Any]) -> Iterator[None]:
         del vars(base)["__iter__"]
 
 
-def through(wrapper: Any, batches: Iterator[Any]) -> Iterator[Any]:
+def through(wrapper: Any, batches: Iterator[Any], resumed: bool) -> Iterator[Any]:
     """A pass of the wrapper, over `batches` of its DataLoader."""
     wrapped = iter(wrapper)
     with _given(wrapper.base_dataloader, batches):
@@ -57,6 +57,8 @@ def through(wrapper: Any, batches: Iterator[Any]) -> Iterator[Any]:
         yield batch
         del batch
         yield from wrapped
+    elif resumed:  # After its last batch. It counts only a pass in which it gave one.
+        wrapper.iteration += 1
 
 
 class ReadAhead:

@@ -145,7 +145,7 @@ class _MapLoader(_Loader):
             return batches
         if not self.base.num_workers:
             batches = self._read_ahead.read(batches, again=first > 0)
-        return accelerate.through(self.data, batches)
+        return accelerate.through(self.data, batches, resumed=first > 0)
 
     def _rescale(self, counted: int, its: Pass) -> None:
         """Finds the epoch's first unread sample among batches of another size."""

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +24,7 @@ _PROGRESS = (
     "epoch", "global_step", "num_input_tokens_seen", "total_flos", "best_metric",
     "best_global_step", "best_model_checkpoint",
 )  # fmt: skip
+_TIMINGS = ("runtime", "_per_second", "_time")
 SUMS = ("_tr_loss", "_total_loss_scalar", "_globalstep_last_logged", "current_flos")
 
 
@@ -200,7 +202,7 @@ class Training:
         trainer = self._trainer
         history = trainer.state.log_history
         if self._history[0] != len(history):  # As text, it is not walked at every snapshot.
-            self._history = (len(history), json.dumps(history, default=_plain))
+            self._history = (len(history), _history_text(history))
         return {
             "place": dict(vars(self._place)),
             "progress": {name: getattr(trainer.state, name) for name in _PROGRESS},
@@ -236,6 +238,12 @@ class Training:
         args = self._trainer.args
         name = "max_steps" if args.max_steps > 0 else "num_train_epochs"
         return {name: getattr(args, name)}
+
+
+def _history_text(history: list[dict[str, Any]]) -> str:
+    if "_RELIGHT_CHECK" in os.environ:  # No two runs take the same time.
+        history = [{k: v for k, v in row.items() if not k.endswith(_TIMINGS)} for row in history]
+    return json.dumps(history, default=_plain)
 
 
 def _plain(value: Any) -> Any:

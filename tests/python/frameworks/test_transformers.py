@@ -118,8 +118,10 @@ def test_a_stop_is_at_its_step_and_the_rest_is_not_done_twice(tmp_path):
         return trainer
 
     attempts.stop_at(10, updates_done(17), tmp_path / "run")
-    done = [attempts.to_the_end(updates_done(steps), tmp_path / "run") for steps in (17, 17, 23)]
-    assert done == [7, 0, 6]
+    assert [attempts.to_the_end(updates_done(17), tmp_path / "run") for _ in range(2)] == [7, 0]
+    with pytest.raises(relight.Error, match="num_training_steps 23 instead of 17"):
+        attempts.to_the_end(updates_done(23), tmp_path / "run")
+    assert attempts.to_the_end(updates_done(23), tmp_path / "run", RELIGHT_ALLOW_CHANGES=1) == 6
 
 
 def test_early_stopping_and_the_best_model_are_remembered(tmp_path):

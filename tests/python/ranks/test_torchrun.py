@@ -105,7 +105,8 @@ def test_shards_resume_exactly_and_only_into_as_many_ranks(tmp_path, kind):
     def read(dir):
         loaded = relight.load(dir)
         if kind == "zero":
-            assert isinstance(loaded["optimizer"]["state"][0]["exp_avg"], relight.Shards)
+            moments = [state["exp_avg"] for state in loaded["optimizer"]["state"].values()]
+            assert {type(each) for each in moments} == {relight.Shards}
         return dict(loaded["model"])
 
     weights = bits(to_the_end(read, tmp_path / "run"))

@@ -245,7 +245,7 @@ TEST_F(Library, AMirrorThatDropsIsReportedAndNotWrittenInto) {
   std::filesystem::rename(dir_ / "drive", dir_ / "dropped");
   Go();
   const Outcome outcome = child->Wait();
-  EXPECT_EXIT_CODE(outcome, 0);
+  EXPECT_EXIT_CODE(outcome, 74);
   EXPECT_CONTAINS(outcome.err, "the mirror is left behind");
   EXPECT_FALSE(Exists(dir_ / "drive"));
 }

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 
 #include "tests/runtime/trainer/mishaps.h"
 #include "tests/runtime/trainer/model.h"
@@ -14,35 +15,37 @@ class Trainer {
   Trainer(const Flags& flags, const relight::Options& options)
       : flags_(flags),
         machine_(flags.Has("gpu")),
-        run_(flags.Text("dir"), machine_.stream(), options),
-        model_(flags, machine_, run_) {
-    run_.OnRestore([](int64_t step) { std::printf("restored %ld\n", step); });
+        run_(std::in_place, flags.Text("dir"), machine_.stream(), options),
+        model_(flags, machine_, *run_) {
+    run_->OnRestore([](int64_t step) { std::printf("restored %ld\n", step); });
     if (flags.Has("ask_late")) relight::WillResume(flags.Text("dir"));
     if (relight::IsStandby()) model_.Step(-1);
   }
+
+  ~Trainer() { run_.reset(); }  // While the model is still there.
 
   // False if it gave up.
   bool Train(int64_t total) {
     const std::string loop = flags_.Text("loop");
     if (loop == "own") {
-      for (int64_t step = run_.Restore(); step < total; step = run_.StepDone()) Step(step);
-      if (!flags_.Has("no_finish")) run_.Finish();
+      for (int64_t step = run_->Restore(); step < total; step = run_->StepDone()) Step(step);
+      if (!flags_.Has("no_finish")) run_->Finish();
     } else if (loop == "epochs") {
       TrainInEpochs();
     } else if (loop == "steered") {
       TrainAsTrackedValuesSay();
     } else if (loop == "bare_epochs") {
-      for (const int64_t epoch : run_.Epochs(total)) Step(epoch);
+      for (const int64_t epoch : run_->Epochs(total)) Step(epoch);
     } else {
-      for (const int64_t step : run_.Steps(total)) {
+      for (const int64_t step : run_->Steps(total)) {
         if (GivesUpHalfway(step)) return false;
         Step(step);
         if (step == flags_.Number("break")) break;
       }
     }
-    std::printf("after the loop at %ld\n", run_.step());
+    std::printf("after the loop at %ld\n", run_->step());
     if (flags_.Has("crash_after") && FirstTime(flags_, "crash_after")) raise(SIGSEGV);
-    std::printf("digest %s\n", run_.Digest().c_str());
+    std::printf("digest %s\n", run_->Digest().c_str());
     return true;
   }
 
@@ -54,23 +57,23 @@ class Trainer {
   }
 
   void Step(int64_t input) {
-    const int64_t step = run_.step();
+    const int64_t step = run_->step();
     if (flags_.Has("chatty")) std::printf("step %ld\n", step);
     CauseMishaps(flags_, machine_, step);
     model_.Step(input);
-    if (step + 1 == flags_.Number("save")) run_.Save();
+    if (step + 1 == flags_.Number("save")) run_->Save();
     if (flags_.Has("best") && step % 10 == 9) {
-      run_.Metric("loss", std::abs(step + 1 - flags_.Number("best")));
+      run_->Metric("loss", std::abs(step + 1 - flags_.Number("best")));
     }
   }
 
   // An epoch has 7 steps in its first inner loop, and 3 in its second, which it leaves early.
   void TrainInEpochs() {
-    for (const int64_t epoch : run_.Epochs(flags_.Number("epochs", 6))) {
+    for (const int64_t epoch : run_->Epochs(flags_.Number("epochs", 6))) {
       model_.Stir(1);
-      for (const int64_t batch : run_.Batches(7)) Step(epoch * 100 + batch);
+      for (const int64_t batch : run_->Batches(7)) Step(epoch * 100 + batch);
       model_.Stir(2);
-      for (const int64_t batch : run_.Batches(5)) {
+      for (const int64_t batch : run_->Batches(5)) {
         Step(epoch * 100 + 50 + batch);
         if (batch == 2) break;
       }
@@ -84,13 +87,13 @@ class Trainer {
 
   // Epochs of 3 inner loops with 2, 4 and then 6 batches, one of which throws.
   void TrainAsTrackedValuesSay() {
-    run_.Track("epochs_begun", epochs_begun_);
-    run_.Track("shard", shard_);
-    for ([[maybe_unused]] const int64_t epoch : run_.Epochs(10)) {
+    run_->Track("epochs_begun", epochs_begun_);
+    run_->Track("shard", shard_);
+    for ([[maybe_unused]] const int64_t epoch : run_->Epochs(10)) {
       if (++epochs_begun_ > 3) break;
       for (shard_ = 0; shard_ < 3; ++shard_) {
         try {
-          for (const int64_t batch : run_.Batches(2 * epochs_begun_)) {
+          for (const int64_t batch : run_->Batches(2 * epochs_begun_)) {
             if (shard_ == 1 && batch == 5) throw std::runtime_error("a bad batch");
             Step(batch);
           }
@@ -105,7 +108,7 @@ class Trainer {
   int epochs_begun_ = 0;
   int shard_ = 0;
   const Machine machine_;
-  relight::Run run_;
+  std::optional<relight::Run> run_;
   Model model_;
 };
 
