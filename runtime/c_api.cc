@@ -279,8 +279,7 @@ int relight_track(relight_run* run, const relight_tensor* tensor) {
 
 int relight_track_blob(relight_run* run, const char* name, relight_save_fn save,
                        relight_load_fn load, void* user) {
-  return WithRun(run, {name},
-                 [&] { return run->run->TrackBlob(name, {save, load, user}); });
+  return WithRun(run, {name}, [&] { return run->run->TrackBlob(name, {save, load, user}); });
 }
 
 int relight_scan_as(relight_run* run, const char* name, int32_t dtype) {

@@ -122,7 +122,7 @@ enum {
   RELIGHT_PLAIN_VALUE = 2,      /* A variable, not a tensor. It may hold anything. */
   RELIGHT_FROZEN = 4,           /* It should not change in the loop, and is then saved only once. */
   /* With several ranks, a tensor is a shard, which only as many ranks can load, unless it is: */
-  RELIGHT_REPLICATED = 8, /* the same on every rank, and so written once; or */
+  RELIGHT_REPLICATED = 8,  /* the same on every rank, and so written once; or */
   RELIGHT_RANK_LOCAL = 16, /* the rank's own, but another's would do. So are values and blobs. */
   /* A guess that it is frozen. There is no warning if it changes. */
   RELIGHT_MAYBE_FROZEN = 32
@@ -150,7 +150,8 @@ typedef int (*relight_load_fn)(void* user, const void* data, size_t length);
 int relight_track_blob(relight_run* run, const char* name, relight_save_fn save,
                        relight_load_fn load, void* user);
 
-/* Has a tracked value or blob scanned for NaN like a tensor of `dtype`. An integer type ends that. */
+/* Has a tracked value or blob scanned for NaN like a tensor of `dtype`. An integer type ends that.
+ */
 int relight_scan_as(relight_run* run, const char* name, int32_t dtype);
 
 int relight_untrack(relight_run* run, const char* name);

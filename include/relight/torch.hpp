@@ -93,7 +93,8 @@ class Borrowed {
     for (size_t i = 0; i < order.size(); ++i) {
       orders_ += std::to_string(order[i]) + (i + 1 < order.size() ? "," : " " + name + "\n");
     }
-    const auto entry = std::make_shared<Entry>(Entry{name, tensor, view.storage(), view.data_ptr()});
+    const auto entry =
+        std::make_shared<Entry>(Entry{name, tensor, view.storage(), view.data_ptr()});
     run_.Claim(name, tensor.unsafeGetTensorImpl(), [link = std::weak_ptr(entry)] {
       const auto held = link.lock();  // Gone if only that entry has the tensor and its memory.
       return !held || (held->tensor.use_count() == 1 && held->keep_alive.use_count() <= 2);

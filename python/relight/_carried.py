@@ -123,7 +123,9 @@ class Carried:
         """Whether the order follows numbers that the steps may change."""
         values = [value for part in self._parts.values() for value in _settings(part).values()]
         leaves = map(_first_leaf, values)
-        return any(count > 1 and (leaf is None or isinstance(leaf, float)) for leaf, count in leaves)
+        return any(
+            count > 1 and (leaf is None or isinstance(leaf, float)) for leaf, count in leaves
+        )
 
     def follow(self, earlier: "Carried") -> None:
         for path in self._began:
@@ -137,7 +139,9 @@ class Carried:
         lasting = {path: self._lasting[path] for path in kept if path in self._lasting}
         now = began | self._orders_now | self._now()
         at_first = dict(sorted(self._at_first.items()))
-        return {"began": began, "now": now, "lasting": lasting, "at_first": at_first} if kept else {}
+        return (
+            {"began": began, "now": now, "lasting": lasting, "at_first": at_first} if kept else {}
+        )
 
     def adopt(self, state: Mapping[str, Any], under_way: bool) -> None:
         for path, now in state.get("now", {}).items():

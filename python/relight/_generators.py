@@ -37,7 +37,9 @@ def drawn_from(number: int | None) -> dict[str, Any]:
         _seed_module(sys.modules["numpy.random"], number)
     seeded = capture()
     restore(states)
-    return {name: state for name, state in states.items() if name == "torch" or state != seeded[name]}
+    return {
+        name: state for name, state in states.items() if name == "torch" or state != seeded[name]
+    }
 
 
 def restore(states: dict[str, Any]) -> None:

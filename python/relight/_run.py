@@ -10,7 +10,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from . import _abi, _batches, _counters, _generators, _handlers, _imports, _left_open, _process, _program, _seed, _stop, _tree
+from . import (
+    _abi,
+    _batches,
+    _counters,
+    _generators,
+    _handlers,
+    _imports,
+    _left_open,
+    _process,
+    _program,
+    _seed,
+    _stop,
+    _tree,
+)
 from ._entries import Entries
 from ._notebook.cells import end_the_program_with_the_cell
 from ._notebook.colab import warn_unless_mirrored
@@ -551,7 +564,9 @@ class Run:
             # Two runs that use no drawn seed have the same digest.
             "seed": None if self._digesting else _seed.to_save(),
             "generators": _tree.dumps(
-                _generators.drawn_from(_seed.to_save()) if self._digesting else _generators.capture()
+                _generators.drawn_from(_seed.to_save())
+                if self._digesting
+                else _generators.capture()
             ),
             "position": self._position.state(),
             **self._restorable.state(),

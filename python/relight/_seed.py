@@ -34,4 +34,6 @@ def settle(run: ctypes.c_void_p, own_state: dict[str, Any] | None) -> None:
     """Returns only if the program began with the seed of the run whose saved state this is."""
     if _is_drawn:
         saved = -1 if own_state is None else own_state.get("seed", 0)  # Once all runs had 0.
-        _abi.check(_abi.library().relight_settle_seed(run, _used, _used if saved is None else saved))
+        _abi.check(
+            _abi.library().relight_settle_seed(run, _used, _used if saved is None else saved)
+        )

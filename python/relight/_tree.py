@@ -8,7 +8,7 @@ In the JSON, scalars and lists stand for themselves. Every object is one of
 import json
 from collections.abc import Callable, Iterable, Mapping
 from json.encoder import encode_basestring_ascii as quoted
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _handlers
 from ._abi import BAD_CHECKPOINT, Error
@@ -142,42 +142,51 @@ class Walk:
 
 def rebuild(saved: Any, path: str, arrays: Mapping[str, Any], live: Walk | None) -> Any:
     """The value that `saved` describes. It goes into the objects that `live` met, if given."""
+    return _Rebuilder(arrays, live).build(saved, path)
 
-    def build(tree: Any, path: str) -> Any:
+
+class _Rebuilder(NamedTuple):
+    """Closures that called each other would keep the arrays alive until a collection."""
+
+    arrays: Mapping[str, Any]
+    live: Walk | None
+
+    def build(self, tree: Any, path: str) -> Any:
         made: Any
         if type(tree) is list:
             made = [
-                v if type(v) in SCALARS else build(v, f"{path}/{i}") for i, v in enumerate(tree)
+                v if type(v) in SCALARS else self.build(v, f"{path}/{i}")
+                for i, v in enumerate(tree)
             ]
         elif type(tree) is not dict:
             return tree
         elif "array" in tree:
-            return arrays.get(tree["array"], MISSING)
+            return self.arrays.get(tree["array"], MISSING)
         elif "node" in tree:
-            return join(tree["node"], tree["of"], path)
+            return self.join(tree["node"], tree["of"], path)
         elif "dict" in tree:
-            made = {key: build(v, child(path, key)) for key, v in tree["dict"].items()}
+            made = {key: self.build(v, child(path, key)) for key, v in tree["dict"].items()}
         else:
-            pairs = [(build(key, ""), v) for key, v in tree["pairs"]]
-            made = {key: build(v, child(path, key)) for key, v in pairs}
+            pairs = [(self.build(key, ""), v) for key, v in tree["pairs"]]
+            made = {key: self.build(v, child(path, key)) for key, v in pairs}
 
-        old = live.containers.get(path) if live else None
+        old = self.live.containers.get(path) if self.live else None
         if old is None or type(old) is not type(made):
             return made
         old.clear()
         (old.extend if type(old) is list else old.update)(made)
         return old
 
-    def join(tag: str, tree: Any, path: str) -> Any:
-        found = live.shells.get(f"{path}\0{tag}") if live else None
+    def join(self, tag: str, tree: Any, path: str) -> Any:
+        found = self.live.shells.get(f"{path}\0{tag}") if self.live else None
         node, shell = found or (_handlers.named(tag), None)
         if not isinstance(node, Node):
             node = None
         if node and node.places:
-            made = [build(item, path + place) for item, place in zip(tree, node.places)]
+            made = [self.build(item, path + place) for item, place in zip(tree, node.places)]
         else:
-            made = build(tree, path)
-        if live is None:
+            made = self.build(tree, path)
+        if self.live is None:
             return node.loaded(made) if node else made
         if node and (found or node.standalone):
             return node.join(made, shell)
@@ -186,8 +195,3 @@ def rebuild(saved: Any, path: str, arrays: Mapping[str, Any], live: Walk | None)
             "Make or register it before the loop, or use a new run directory.",
             BAD_CHECKPOINT,
         )
-
-    try:
-        return build(saved, path)
-    finally:
-        del build, join  # They refer to each other, and would keep the arrays until a collection.

@@ -81,7 +81,7 @@ HelperJob Trials::Job(const std::string& dir, Settings flags) const {
   }
   job.environment[kSocketVariable] = std::nullopt;
   job.environment["WANDB_MODE"] = "disabled";  // Or these steps would join the user's real run.
-  job.environment["_RELIGHT_CHECK"] = "1";   // The adapters then leave timings out of the state.
+  job.environment["_RELIGHT_CHECK"] = "1";     // The adapters then leave timings out of the state.
   // Each new run would otherwise draw a seed of its own.
   if (std::getenv("_RELIGHT_SEED") == nullptr) job.environment["_RELIGHT_SEED"] = "0";
   return job;

@@ -23,7 +23,7 @@ class RunSeed {
   uint32_t ForLaunch(const std::string& dir, bool fresh);
   // For the run in `dir`, unless its saved state says otherwise.
   uint32_t ForDirectory(const std::string& dir, bool fresh) const;
-  // The workers have settled on `seed`. 
+  // The workers have settled on `seed`.
   void Adopt(uint32_t seed, const std::string& dir);
 
  private:

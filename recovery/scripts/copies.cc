@@ -231,8 +231,8 @@ absl::Status RemoveCopy(const std::string& dir) {
   RETURN_IF_ERROR(TruncateAndRemove(RealFileSystem(), ManifestPath(dir)));
   std::error_code error;
   std::vector<std::string> files;
-  for (std::filesystem::recursive_directory_iterator entry(dir, error), end;
-       !error && entry != end; entry.increment(error)) {
+  for (std::filesystem::recursive_directory_iterator entry(dir, error), end; !error && entry != end;
+       entry.increment(error)) {
     if (entry->is_regular_file(error)) files.push_back(entry->path());
   }
   for (const std::string& file : files) RETURN_IF_ERROR(TruncateAndRemove(RealFileSystem(), file));

@@ -42,8 +42,8 @@ absl::StatusOr<bool> HoldsTheSame(const Copy& copy, const ScriptCheckpoint& chec
 absl::StatusOr<Copy> WriteCopy(const ScriptCheckpoint& checkpoint, const std::string& mirror_dir,
                                int64_t number);
 
-// Puts the original at `path`, in the place of whatever is there. DataLoss, with nothing changed, if
-// the copy is not whole.
+// Puts the original at `path`, in the place of whatever is there. DataLoss, with nothing changed,
+// if the copy is not whole.
 absl::Status RestoreCopy(const Copy& copy, const std::string& path);
 
 // Moves all copies into MIRROR/set-aside/.

@@ -71,7 +71,8 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(const ScriptMirrorOpt
     if (!HasSettled(checkpoint, options.settle)) {
       ++report.waiting;
     } else if (int& count = in_series[NumberedName(checkpoint.path).series];
-               count < std::max(options.keep, 1) || &HighestLike(checkpoint, found) == &checkpoint) {
+               count < std::max(options.keep, 1) ||
+               &HighestLike(checkpoint, found) == &checkpoint) {
       ++count;
       wanted.push_back(checkpoint);
     }

@@ -20,7 +20,9 @@ std::optional<uint32_t> GivenSeed() {
   if (uint32_t seed = 0; text != nullptr && absl::SimpleAtoi(text, &seed)) return seed;
   // Each rank then has its own supervisor, and none can start its rank again to agree on a seed.
   if (!RunsInsideRank()) return std::nullopt;
-  const auto variable = [](const char* name) { return absl::NullSafeStringView(std::getenv(name)); };
+  const auto variable = [](const char* name) {
+    return absl::NullSafeStringView(std::getenv(name));
+  };
   std::string job = absl::StrCat(variable("TORCHELASTIC_RUN_ID"), variable("PMIX_NAMESPACE"),
                                  variable("SLURM_JOB_ID"));
   // On one machine, torchrun's folder is new for each job.

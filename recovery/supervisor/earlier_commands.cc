@@ -28,7 +28,8 @@ EarlierCommands EarlierCommands::Read(const std::string& dir) {
       if (event.restored().has_resume_step()) earlier.resume_step = event.restored().resume_step();
     } else if (event.has_went_back()) {
       earlier.resume_step = event.went_back().step();
-    } else if (event.has_ended() && (event.ended().state() != pb::Event::Ended::STOPPED || event.ended().exit_code() == 0)) {
+    } else if (event.has_ended() && (event.ended().state() != pb::Event::Ended::STOPPED ||
+                                     event.ended().exit_code() == 0)) {
       earlier.fresh = false;
       earlier.resume_step.reset();
     } else if (event.has_saved() && event.saved().has_id()) {

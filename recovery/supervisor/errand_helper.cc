@@ -116,7 +116,8 @@ absl::Status StartOver(const pb::ErrandRequest::StartOver& request,
                    SetAside(fs, options.dir(), options.mirror(), request.run_id()));
   if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
   if (!options.checkpoints().empty()) {
-    RETURN_IF_ERROR(WriteScriptRecord(options.dir(), kDisownedRecord, FindScriptCheckpoints(options.checkpoints())));
+    RETURN_IF_ERROR(WriteScriptRecord(options.dir(), kDisownedRecord,
+                                      FindScriptCheckpoints(options.checkpoints())));
   }
   ASSIGN_OR_RETURN(*prepared.mutable_history(), LoadHistory(fs, options.dir(), options.mirror()));
   return absl::OkStatus();

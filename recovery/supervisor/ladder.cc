@@ -302,7 +302,8 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
   setback.kind = fault_.kind();
   setback.step_can_be_skipped = parts_.uses_library && fault_.step() >= 0 && !after_loop_ &&
                                 worker.board().phase != Board::kBetweenLoops;
-  if (!parts_.uses_library) will_not_resume_ = script_.WhyItWillNotResume(parts_.invocation.command);
+  if (!parts_.uses_library)
+    will_not_resume_ = script_.WhyItWillNotResume(parts_.invocation.command);
   if (setback.kind == pb::USER_ERROR && !parts_.uses_library &&
       MayComeFromDamagedFile(fault_.error()) && script_.CheckpointIsSuspect(lifetime_)) {
     setback.suspect_checkpoint = script_.HasOlder() || FetchEarlierCopy();

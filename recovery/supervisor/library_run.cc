@@ -34,8 +34,8 @@ pb::FromWorker::Restored Merged(const std::vector<Line*>& trainers) {
 
 }  // namespace
 
-LibraryRun::LibraryRun(Surroundings& around, RunDirectory& run,
-                       Recorder& recorder, Mirrorer& mirrorer)
+LibraryRun::LibraryRun(Surroundings& around, RunDirectory& run, Recorder& recorder,
+                       Mirrorer& mirrorer)
     : around_(around),
       run_(run),
       recorder_(recorder),

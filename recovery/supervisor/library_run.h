@@ -20,8 +20,7 @@ class LibraryRun {
     bool predecessor_alive = false;
   };
 
-  LibraryRun(Surroundings& around, RunDirectory& run,
-             Recorder& recorder, Mirrorer& mirrorer);
+  LibraryRun(Surroundings& around, RunDirectory& run, Recorder& recorder, Mirrorer& mirrorer);
 
   // `worker` must live until EndAttempt.
   void BeginAttempt(Worker& worker, const Terms& terms);

@@ -23,8 +23,8 @@ constexpr uint64_t kSlowestBytesPerSecond = 2'000'000;
 
 }  // namespace
 
-Saver::Saver(Surroundings& around, const RunDirectory& run,
-             Recorder& recorder, const Slots& slots, Callbacks callbacks)
+Saver::Saver(Surroundings& around, const RunDirectory& run, Recorder& recorder, const Slots& slots,
+             Callbacks callbacks)
     : around_(around),
       run_(run),
       recorder_(recorder),

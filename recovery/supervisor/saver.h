@@ -22,8 +22,8 @@ class Saver {
     std::function<void()> on_new_checkpoint;
   };
 
-  Saver(Surroundings& around, const RunDirectory& run,
-        Recorder& recorder, const Slots& slots, Callbacks callbacks);
+  Saver(Surroundings& around, const RunDirectory& run, Recorder& recorder, const Slots& slots,
+        Callbacks callbacks);
 
   // Slot 0 stands for a checkpoint that the worker wrote itself.
   void Save(uint64_t slot);

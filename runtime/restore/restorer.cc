@@ -12,8 +12,8 @@
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/match.h"
 #include "checkpoint/format/record.h"
-#include "checkpoint/store/parts.h"
 #include "checkpoint/store/lineage.h"
+#include "checkpoint/store/parts.h"
 
 namespace relight {
 namespace {
@@ -177,7 +177,8 @@ absl::Status Restorer::ReadEntry(std::string_view name, absl::Span<char> into) {
   return ExitError(kExitUsage, absl::StrCat("nothing named ", Quoted(name), " was saved"));
 }
 
-absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint, Gpu* gpu) {
+absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen,
+                               const std::string& fingerprint, Gpu* gpu) {
   return TryEach([&] {
     // An older state might not overwrite all that a damaged one left behind.
     if (options_.allow_partial()) RETURN_IF_ERROR(Verify());
@@ -185,14 +186,16 @@ absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen, const s
   });
 }
 
-absl::Status Restorer::RestoreAgain(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint, Gpu* gpu) {
+absl::Status Restorer::RestoreAgain(TrackedState& tracked, FrozenSet& frozen,
+                                    const std::string& fingerprint, Gpu* gpu) {
   absl::Status loaded = Load(tracked, frozen, fingerprint, gpu);
   if (loaded.ok() || ExitCodeOf(loaded, 0) != 0) return loaded;
   return ExitError(kExitBadCheckpoint,
                    absl::StrCat(candidate_.Name(), " could not be read again: ", loaded.message()));
 }
 
-absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint, Gpu* gpu) {
+absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen,
+                            const std::string& fingerprint, Gpu* gpu) {
   pb::State saved = state();
   const bool has_frozen_bytes = frozen.Matches(saved);
   StateView live = tracked.changing();

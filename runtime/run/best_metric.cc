@@ -43,7 +43,8 @@ void BestMetric::Ending(const pb::State& state) {
 void BestMetric::Warn() {
   warned_ = true;
   Say("warning: --keep-best follows ", Quoted(name_),
-      ", which the trainer has not reported so far, so no checkpoint is kept as the best. It has reported ",
+      ", which the trainer has not reported so far, so no checkpoint is kept as the best. It has "
+      "reported ",
       others_.empty() ? "no metric" : absl::StrJoin(others_, ", "), ".");
 }
 

@@ -40,8 +40,8 @@ absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& sp
   if (spec.dir.empty()) return ExitError(kExitUsage, "a run needs a directory");
   // As an absolute path, an address would pass for a folder.
   if (const absl::Status named = CheckFolderName(spec.dir); !named.ok()) {
-    return ExitError(kExitUsage, absl::StrCat("the run directory cannot be '", spec.dir, "': ",
-                                              named.message(), "."));
+    return ExitError(kExitUsage, absl::StrCat("the run directory cannot be '", spec.dir,
+                                              "': ", named.message(), "."));
   }
   std::error_code ignored;
   pb::FromWorker request;
@@ -90,7 +90,8 @@ Run::~Run() {
   restorer_.reset();
   tiers_.reset();
   link_.RunClosed();
-  // A launcher signals the other ranks as soon as one exits, which must not cut their clean-up short.
+  // A launcher signals the other ranks as soon as one exits, which must not cut their clean-up
+  // short.
   if (!stop_.ok() && group_.several()) {
     stop_signals_.reset();
     [[maybe_unused]] static const StopSignals* const to_the_end = new StopSignals;

@@ -150,8 +150,9 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   heading_.set_fingerprint(spec_.fingerprint);
   skipped_steps_ = SkippedSteps(history_);
   drills_.emplace(plan_);
-  tiers_.emplace(Tiers::Parts{link_, options_, history_, store_, tracked_, frozen_, device_, group_}, plan_,
-                 std::move(adopted_), start);
+  tiers_.emplace(
+      Tiers::Parts{link_, options_, history_, store_, tracked_, frozen_, device_, group_}, plan_,
+      std::move(adopted_), start);
 
   on_disk_as_it_is_ = start.tier == pb::DISK || start.tier == pb::MIRROR;
   RETURN_IF_ERROR(AfterLoad());

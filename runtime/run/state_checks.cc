@@ -40,10 +40,11 @@ absl::Status StateChecks::BeforeTrack(std::string_view name, std::optional<const
     known->second = address;
     return absl::OkStatus();
   }
-  return ExitError(kExitUsage,
-                   absl::StrCat(Quoted(name),
-                                " is tracked twice before the loop, and only the second would be "
-                                "saved. Give each its own name. If it has moved, Untrack it first."));
+  return ExitError(
+      kExitUsage,
+      absl::StrCat(Quoted(name),
+                   " is tracked twice before the loop, and only the second would be "
+                   "saved. Give each its own name. If it has moved, Untrack it first."));
 }
 
 void StateChecks::AskedWhatIsSaved() {
@@ -69,7 +70,8 @@ absl::Status StateChecks::CheckRestorable() {
   const auto forms = FormsOf(tracked_);
   for (const auto& [name, form] : forms) {
     const auto before = restorable_->find(name);
-    if (before == restorable_->end()) return Unrestorable(name, "was first tracked inside the loop");
+    if (before == restorable_->end())
+      return Unrestorable(name, "was first tracked inside the loop");
     if (before->second != form) {
       return Unrestorable(name, absl::StrCat("went from ", before->second, " to ", form));
     }

@@ -20,8 +20,7 @@ absl::StatusOr<uint64_t> Write(Store& store, const pb::SaveJob& job, Offer& offe
   *described.Add() = offer.slot;
   ASSIGN_OR_RETURN(const Slots slots, AdoptSlots(described, std::move(offer.descriptors), nullptr));
   const Slot& slot = *slots[0];
-  RETURN_IF_ERROR(
-      WriteCheckpoint(store, job.history(), slot));
+  RETURN_IF_ERROR(WriteCheckpoint(store, job.history(), slot));
   offer.state = slot.state();
   return slot.label().device_bytes + slot.label().host_bytes;
 }

@@ -85,7 +85,8 @@ absl::Status TrackedState::TrackBlob(std::string_view name, const BlobCallbacks&
 absl::Status TrackedState::Put(Item item) {
   const auto known = by_name_.find(item.entry.name());
   if (known == by_name_.end()) {
-    if (items_.size() == kMaxEntries) return Misuse(item.entry.name(), "the limit is ", kMaxEntries, " entries");
+    if (items_.size() == kMaxEntries)
+      return Misuse(item.entry.name(), "the limit is ", kMaxEntries, " entries");
     item.region.watched = were_watched_.erase(item.entry.name()) != 0 && item.region.mask != 0;
     Changed(item);
     const auto added = items_.insert(items_.end(), std::move(item));
@@ -130,8 +131,8 @@ absl::Status TrackedState::Untrack(std::string_view name) {
 absl::Status TrackedState::ScanAs(std::string_view name, pb::DType dtype) {
   const auto known = by_name_.find(name);
   if (known == by_name_.end() || DTypeSize(dtype) == 0) {
-    return ExitError(kExitUsage, absl::StrCat("cannot scan ", Quoted(name), " as ", DTypeName(dtype),
-                                              Has(name) ? "" : ": not tracked"));
+    return ExitError(kExitUsage, absl::StrCat("cannot scan ", Quoted(name), " as ",
+                                              DTypeName(dtype), Has(name) ? "" : ": not tracked"));
   }
   Item& item = *known->second;
   const uint64_t mask = item.given_mask.emplace(NonFiniteMask(dtype));

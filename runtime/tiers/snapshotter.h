@@ -16,9 +16,14 @@ namespace relight {
 // For the training thread. A new NaN or infinity ends the process with a report.
 class Snapshotter {
  public:
-  Snapshotter(Link& link, TrackedState& tracked, FrozenSet& frozen, const std::unique_ptr<Device>& device,
-              SlotPool& pool, Interval& interval)
-      : link_(link), tracked_(tracked), frozen_(frozen), device_(device), pool_(pool), interval_(interval) {}
+  Snapshotter(Link& link, TrackedState& tracked, FrozenSet& frozen,
+              const std::unique_ptr<Device>& device, SlotPool& pool, Interval& interval)
+      : link_(link),
+        tracked_(tracked),
+        frozen_(frozen),
+        device_(device),
+        pool_(pool),
+        interval_(interval) {}
 
   // Collects the host's share of the state. `heading` is all of it but the entries.
   // With `may_skip`, no snapshot may follow, so the look at the frozen entries is left to MayTake.

@@ -23,7 +23,11 @@ with relight.Run("gpt") as run:
 
 @pytest.mark.parametrize(
     ("send", "number", "requeues"),
-    [(os.kill, signal.SIGUSR1, True), (os.kill, signal.SIGTERM, False), (os.killpg, signal.SIGTERM, False)],
+    [
+        (os.kill, signal.SIGUSR1, True),
+        (os.kill, signal.SIGTERM, False),
+        (os.killpg, signal.SIGTERM, False),
+    ],
     ids=["time limit", "cancelled script", "cancelled job"],
 )
 def test_it_saves_and_requeues_only_at_the_time_limit(tmp_path, send, number, requeues):

@@ -67,7 +67,8 @@ TEST(Tracking, StateBeyondTheFormatsLimitsIsRefusedBeforeTheFirstStep) {
   std::vector<float> weights(5000);
   const auto trainer = [&](relight::Run& run) {
     const std::string name(4000, '\\');  // Six bytes each in the tensor file's header.
-    for (size_t i = 0; i < weights.size(); ++i) run.Track(name + std::to_string(i), &weights[i], {1});
+    for (size_t i = 0; i < weights.size(); ++i)
+      run.Track(name + std::to_string(i), &weights[i], {1});
     for (const int64_t step : run.Steps(1)) ADD_FAILURE() << "it trained step " << step;
   };
   EXPECT_CONTAINS(Refusal(trainer), "beyond its limit");

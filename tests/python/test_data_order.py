@@ -189,7 +189,9 @@ def samples_of(loader: Callable[[], Any], epochs: int = 2) -> Callable[[Path], A
             for epoch in run.epochs(epochs):
                 for batch in run.batches(data):
                     batch = batch["n"] if isinstance(batch, dict) else batch
-                    seen[epoch] += torch.as_tensor(batch[0] if type(batch) is list else batch).tolist()
+                    seen[epoch] += torch.as_tensor(
+                        batch[0] if type(batch) is list else batch
+                    ).tolist()
         return [sorted(samples) for samples in seen]
 
     return train

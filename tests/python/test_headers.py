@@ -60,7 +60,14 @@ def test_addresses_and_misplaced_dtypes_do_not_compile(tmp_path: Path) -> None:
         for number, case in enumerate(cases)
     )
     (tmp_path / "cases.cc").write_text(source)
-    flags = ["-std=c++20", "-fsyntax-only", "-Wall", "-Wextra", "-Wno-unused-parameter", f"-I{INCLUDE}"]
+    flags = [
+        "-std=c++20",
+        "-fsyntax-only",
+        "-Wall",
+        "-Wextra",
+        "-Wno-unused-parameter",
+        f"-I{INCLUDE}",
+    ]
     command = [os.environ.get("CXX", "c++"), *flags, "cases.cc"]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stderr
     blamed = sorted({int(number) for number in re.findall(r"^case(\d+):1:", said, re.MULTILINE)})

@@ -208,7 +208,7 @@ def test_a_result_belongs_to_the_cells_that_made_it(
             shutil.rmtree(dir)
         new.succeed(DATA)
         text = new.succeed(cell)
-        assert text.endswith("3\n") and "at 0" not in text
+        assert text.endswith("3\n" if failed else "6\n") and "at 0" not in text
 
 
 def test_a_cell_that_failed_with_its_run_open_resumes(kernel: Kernel) -> None:

@@ -81,7 +81,12 @@ def unloadable() -> Any:
         (unloadable, id, 0, "'it/0' back"),
         (Average, Average.add, 1, "has no attribute 'copy_'"),
         (lambda: nn.Linear(2, 2), widen, 1, "float32[2, 2] when the loop began, and is float32[3"),
-        (nn.Sequential, lambda model: model.append(nn.PReLU()), 1, "'it/0.weight' back: it was not"),
+        (
+            nn.Sequential,
+            lambda model: model.append(nn.PReLU()),
+            1,
+            "'it/0.weight' back: it was not",
+        ),
     ],
 )
 def test_state_that_cannot_come_back_is_refused_at_once(

@@ -12,7 +12,8 @@ constexpr uint64_t kLayerBytes = 10'000 * sizeof(float);
 
 int64_t FrozenSets(const Training& training) {
   std::error_code ignored;
-  return std::distance(std::filesystem::directory_iterator(training.dir() + "/frozen", ignored), {});
+  return std::distance(std::filesystem::directory_iterator(training.dir() + "/frozen", ignored),
+                       {});
 }
 
 TEST(Frozen, AnEntryThatChangesIsNamedAndSurvivesFaultsInEveryTier) {

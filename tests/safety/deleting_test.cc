@@ -49,10 +49,10 @@ TEST(Kept, StaysKeptWhenALaterCommandForgetsTheOption) {
                             {"RELIGHT_KEEP_BEST", "loss:min"}})
                   .exit_code,
               0);
-    ASSERT_EQ(training
-                  .Run("steps=130", {{"RELIGHT_MIRROR", mirror}, {"RELIGHT_CHECKPOINT_EVERY", "5"}})
-                  .exit_code,
-              0);
+    ASSERT_EQ(
+        training.Run("steps=130", {{"RELIGHT_MIRROR", mirror}, {"RELIGHT_CHECKPOINT_EVERY", "5"}})
+            .exit_code,
+        0);
     EXPECT_EQ(training.Checkpoints(), (Steps{25, 30, 50, 130}));
     const Steps mirrored = CheckpointsIn(mirror);  // With spare copies.
     for (const int64_t kept : {25, 30, 50}) {
@@ -131,7 +131,8 @@ TEST(CommandsThatTrainNoStep, MoveAndAbandonNothing) {
       const std::string digest = training.Run("", {{"RELIGHT_MIRROR", mirror}}).digest;
       training.Run(arguments, environment);
 
-      const Trained again = training.Run("chatty=0 --allow-changes=1", {{"RELIGHT_MIRROR", mirror}});
+      const Trained again =
+          training.Run("chatty=0 --allow-changes=1", {{"RELIGHT_MIRROR", mirror}});
       EXPECT_CONTAINS(again.out, "restored 60\nafter the loop");
       EXPECT_EQ(again.digest, digest);
       for (const std::string& root : {training.dir(), mirror}) {

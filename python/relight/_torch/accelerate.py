@@ -12,7 +12,9 @@ from typing import Any
 from .. import _generators
 
 _END = object()
-_accelerators: "weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]]" = weakref.WeakKeyDictionary()
+_accelerators: "weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def base_of(data: Any) -> Any:

@@ -130,7 +130,12 @@ class _MapLoader(_Loader):
         sizes = self._sizes
         if sizes and state.get("global_batch") not in (None, sizes[0] * sizes[1]):
             sizes = (state["global_batch"], 1)
-        rest = {"ahead": state.get("ahead", 0), "shift": 0, "order": [], "read_ahead": None}
+        rest: dict[str, Any] = {
+            "ahead": state.get("ahead", 0),
+            "shift": 0,
+            "order": [],
+            "read_ahead": None,
+        }
         return {"carried": carried | {"lasting": lasting}, "head": None, "sizes": sizes, **rest}
 
     def begin(self, first: int, its: Pass) -> Iterator[Any]:
@@ -344,7 +349,9 @@ def source_of(data: Any) -> Source | None:
         return None
     elif not isinstance(base, DataLoader) or type(base).__iter__ is not DataLoader.__iter__:
         parts = _carried.parts_of(data).items()
-        loaders = {p: each for p, each in parts if isinstance(each, DataLoader) and workers.persist(each)}
+        loaders = {
+            p: each for p, each in parts if isinstance(each, DataLoader) and workers.persist(each)
+        }
         return _AroundLoaders(data, loaders) if loaders else None
     if isinstance(base.dataset, IterableDataset):
         return _StreamLoader(data)

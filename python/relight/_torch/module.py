@@ -61,7 +61,7 @@ def _save_quantized(
     layer: Module, scales: bnb.Scales, state: dict[str, Any], prefix: str, keep_vars: bool
 ) -> None:
     tensors = scales.tensors()
-    Module._save_to_state_dict(layer, state, prefix, keep_vars)  # type: ignore[no-untyped-call]
+    Module._save_to_state_dict(layer, state, prefix, keep_vars)
     state.update({prefix + key: tensor for key, tensor in tensors.items()})
 
 

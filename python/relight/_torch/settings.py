@@ -66,7 +66,10 @@ class _Start:
         found.update({path: schedules.settings(each) for path, each in self._schedulers.items()})
         first = next(iter(self._optimizer.state.values()), None)
         steps = schedules.plain(first.get("step")) if isinstance(first, dict) else None
-        progress = [steps or int(first is not None), *map(schedules.steps_of, self._schedulers.values())]
+        progress = [
+            steps or int(first is not None),
+            *map(schedules.steps_of, self._schedulers.values()),
+        ]
         return {"progress": max(progress), "settings": found}
 
     def changes(self, old: dict[str, Any], new: dict[str, Any]) -> Changes:

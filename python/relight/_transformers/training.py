@@ -231,7 +231,10 @@ class Training:
         for name, callback in self._callbacks():
             for attribute, value in state["callbacks"].get(name, {}).items():
                 setattr(callback, attribute, value)
-        done = {"max_steps": trainer.state.global_step, "num_train_epochs": trainer.state.epoch or 0}
+        done = {
+            "max_steps": trainer.state.global_step,
+            "num_train_epochs": trainer.state.epoch or 0,
+        }
         _adapter.refuse_lower_limits(state.get("limits"), self._limits(), done)
 
     def _limits(self) -> dict[str, float]:

@@ -1,5 +1,4 @@
 import os
-import os
 import signal
 import sys
 from pathlib import Path
@@ -145,8 +144,12 @@ CASES = {
     },
     "two loaders with generators and persistent workers": lambda: {
         "loader": lambda: {
-            "a": DataLoader(range(14), 2, shuffle=True, generator=torch.Generator(), collate_fn=rows),
-            "b": DataLoader(range(14), 2, True, num_workers=1, persistent_workers=True, collate_fn=rows),
+            "a": DataLoader(
+                range(14), 2, shuffle=True, generator=torch.Generator(), collate_fn=rows
+            ),
+            "b": DataLoader(
+                range(14), 2, True, num_workers=1, persistent_workers=True, collate_fn=rows
+            ),
         }
     },
     "a scaler and averaged weights": lambda: {

@@ -26,7 +26,8 @@ class LaunchTest : public SupervisorTest {
       return std::filesystem::path(Built(file)).parent_path().string();
     };
     more.insert({{"PATH", folder("bin/relight") + ":/usr/bin:/bin"},
-                 {"LD_LIBRARY_PATH", folder("lib/librelight.so") + ":" + folder("tests/runtime/fake_gpu/libcuda.so.1")},
+                 {"LD_LIBRARY_PATH", folder("lib/librelight.so") + ":" +
+                                         folder("tests/runtime/fake_gpu/libcuda.so.1")},
                  {"RELIGHT_INJECT", "segv@6"}});
     return more;
   }

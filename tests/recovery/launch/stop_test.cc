@@ -6,7 +6,9 @@ namespace {
 
 class CleanStop : public LaunchTest {
  protected:
-  static Words Logger(const std::string& way) { return {Built("tests/recovery/launch/logger"), way}; }
+  static Words Logger(const std::string& way) {
+    return {Built("tests/recovery/launch/logger"), way};
+  }
 
   Outcome Stop(const Words& command, int signal = SIGTERM) const {
     std::filesystem::remove_all(dir_ / "run");

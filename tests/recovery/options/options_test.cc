@@ -49,8 +49,9 @@ TEST(Options, AMistakeIsNamedAsItWasSpelled) {
 
 TEST(Options, OnlyTheNameOfALocalFolderBecomesOne) {
   for (const char* name : {"dir", "mirror"}) {
-    for (const char* text : {"", " ", "--", "~", "~/runs", "~me/runs", "/work/~/runs", "s3://b/run", "$SCRATCH/run",
-                             "/work/s3:/b/run", "gdrive:", "me@host:runs", "10.0.0.12:2026/run"}) {
+    for (const char* text :
+         {"", " ", "--", "~", "~/runs", "~me/runs", "/work/~/runs", "s3://b/run", "$SCRATCH/run",
+          "/work/s3:/b/run", "gdrive:", "me@host:runs", "10.0.0.12:2026/run"}) {
       const std::string variable = VariableName(name) + "=" + text;
       const char* environment[] = {variable.c_str(), nullptr};
       std::vector<std::string> warnings;
@@ -70,7 +71,7 @@ TEST(Options, OnlyTheNameOfALocalFolderBecomesOne) {
 
 TEST(Options, OnlyAMistypedVariableGetsAWarning) {
   const char* environment[] = {"RELIGHT_STANDBY=1",  "RELIGHT_MAX_RESTART=2", "RELIGHT_ATTEMPT=1",
-                               "RELIGHT_SOCKET=abc", "RELIGHT_GRACE=",          nullptr};
+                               "RELIGHT_SOCKET=abc", "RELIGHT_GRACE=",        nullptr};
   std::vector<std::string> warnings;
   EXPECT_EQ(SettingsFromEnvironment(environment, warnings), (Settings{{"standby", "1"}}));
   ASSERT_EQ(warnings.size(), 1);

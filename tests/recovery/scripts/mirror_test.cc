@@ -94,7 +94,8 @@ TEST_F(Mirror, DoesNotStartOverWhenNoCopyIsWhole) {
   Push();
   std::filesystem::remove(Copies()[0].dir + "/files/a.pt");
   NewMachine();
-  EXPECT_EQ(ExitCodeOf(BringBackScriptCheckpoints(options_, false).status(), 0), kExitBadCheckpoint);
+  EXPECT_EQ(ExitCodeOf(BringBackScriptCheckpoints(options_, false).status(), 0),
+            kExitBadCheckpoint);
   EXPECT_EQ(Found("out/*"), Strings{});
 }
 

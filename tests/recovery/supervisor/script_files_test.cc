@@ -10,8 +10,9 @@ using ScriptFiles = SupervisorTest;
 
 const Words kOneFile = {"--checkpoints", "last.pt", "--resume-args", "{latest}", "--mirror", "m"};
 const Words kSeries = {"--checkpoints", "out/*.pt", "--resume-args", "{latest}"};
-constexpr char kWritesInTurn[] = "mkdir -p out; : $1; for n in $NAMES; do echo $n >out/step_$n.pt; "
-                                 "sleep 0.05; done";
+constexpr char kWritesInTurn[] =
+    "mkdir -p out; : $1; for n in $NAMES; do echo $n >out/step_$n.pt; "
+    "sleep 0.05; done";
 
 TEST_F(ScriptFiles, AnErrorThatPassesCostsNoCheckpoint) {
   ASSERT_TRUE(ExitedWith(RunScript(kSeries, kWritesInTurn, {{"NAMES", "1 2"}}), 0));
@@ -30,8 +31,9 @@ TEST_F(ScriptFiles, AnEarlierVersionIsGivenBesideTheFileAndNeverInItsPlace) {
 }
 
 TEST_F(ScriptFiles, OneThatStartsOverCannotDestroyTheNewest) {
-  const std::string script = ": $1; [ $RELIGHT_ATTEMPT = 1 ] || { echo 1 >last.pt; exit; }; "
-                             "echo 900 >last.pt; kill -KILL $$";
+  const std::string script =
+      ": $1; [ $RELIGHT_ATTEMPT = 1 ] || { echo 1 >last.pt; exit; }; "
+      "echo 900 >last.pt; kill -KILL $$";
   EXPECT_EXIT_CODE(RunScript(kOneFile, script), 0);
   EXPECT_EQ(ReadFile(dir_ / "run/before-restart/scripts/copy-000001/files/last.pt"), "900\n");
 }

@@ -215,7 +215,8 @@ TEST_F(Script, OneThatOnlyRewritesItsFilesBacksOffAndGivesUp) {
 TEST_F(Script, AShapeErrorIsNotBlamedOnTheCheckpoint) {
   WriteFile(dir_ / "out/1.pt", "1");
   WriteFile(dir_ / "out/2.pt", "2");
-  RunScript(kResumable, ": $2; " + Printing("RuntimeError: mat1 and mat2 shapes cannot be multiplied"));
+  RunScript(kResumable,
+            ": $2; " + Printing("RuntimeError: mat1 and mat2 shapes cannot be multiplied"));
   EXPECT_EQ(Attempts(), 1);
 }
 
@@ -249,7 +250,8 @@ TEST_F(Script, WhatWasThereBeforeFreshNeverComesBack) {
                     std::string(kFault));
   EXPECT_EQ(fresh.out, "<>\n<out/1.pt>\n<out/1.pt>\n") << fresh.err;
   const ScratchDir new_machine;
-  EXPECT_EQ(RunCommand(Relight(flags, Shell("test $2 && ls out")), {}, new_machine.path()).out, "1.pt\n");
+  EXPECT_EQ(RunCommand(Relight(flags, Shell("test $2 && ls out")), {}, new_machine.path()).out,
+            "1.pt\n");
 }
 
 TEST_F(Script, ARepeatedFreshContinuesAfterAStopUnlessTheArgumentsChanged) {
