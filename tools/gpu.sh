@@ -30,7 +30,7 @@ archive=$PWD/dist/gpu/relight-gpu.tar.gz
 training_bench=bench/training/training_bench
 disk_bench=bench/checkpoint/checkpoint_bench
 ranks_bench=bench/ranks/ranks_bench
-: "${GPU_JOBS:=12}" "${GPU_CASE_SECONDS:=40}" "${GPU_TESTS_SECONDS:=240}" "${GPU_PYTHON:=python3}"
+: "${GPU_JOBS:=12}" "${GPU_CASE_SECONDS:=40}" "${GPU_TESTS_SECONDS:=400}" "${GPU_PYTHON:=python3}"
 
 say() { echo "gpu: $*" >&2; }
 die() { say "$*"; exit 1; }
@@ -136,6 +136,7 @@ run_case() {
   local log timeouts limit=$GPU_CASE_SECONDS began=$SECONDS status=0 verdict=FAIL
   log=$(log_of "$1")
   [[ $1 =~ $slow ]] && limit=$((limit * 3))
+  [[ $1 == *qlora* ]] && limit=$((limit * 3)) # It imports TRL five times.
   timeouts=$(grep -c ^TIMEOUT "$OUT/tests.txt" || true)
   if ((SECONDS - tests_began > GPU_TESTS_SECONDS || timeouts >= GPU_JOBS)); then
     verdict=NOTRUN

@@ -65,7 +65,7 @@ TEST_F(ReturningFault, IsTracedToItsStepKernelAndLine) {
   EXPECT_CONTAINS(fault.kernel(), "ScatterRow");
   const std::string line = "kernels.cu:" + After(outcome.out, "scatters at kernels.cu:");
   EXPECT_CONTAINS(fault.source_location(), line);
-  for (const char* part : {"step 61", "ScatterRow", line.c_str(), "bad_batch=61"}) {
+  for (const char* part : {"step 61", "ScatterRow", line.c_str(), "reproduce.sh"}) {
     EXPECT_CONTAINS(outcome.err, part);
   }
   EXPECT_GT(Events().ended.step(), 0);
