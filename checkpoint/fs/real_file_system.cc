@@ -84,6 +84,14 @@ class PosixFileSystem final : public FileSystem {
     return SyncDescriptor(fd.get(), dir);
   }
 
+  void CopyMode(const std::string& from, const std::string& to) override {
+    struct stat original{};
+    struct stat copy{};
+    if (stat(from.c_str(), &original) != 0 || stat(to.c_str(), &copy) != 0) return;
+    constexpr mode_t kOfOthers = S_IRWXG | S_IRWXO;
+    chmod(to.c_str(), (copy.st_mode & ALLPERMS & ~kOfOthers) | (original.st_mode & kOfOthers));
+  }
+
   absl::StatusOr<std::unique_ptr<FileLock>> TryLock(const std::string& path) override {
     return TryPosixLock(path);
   }

@@ -87,6 +87,7 @@ class Pass {
   }
 
   absl::Status SendRunRecord() {
+    if (hints_.record) return WriteRunRecord(fs_, options_.mirror(), *hints_.record);
     ASSIGN_OR_RETURN(const auto record, ReadRunRecord(fs_, options_.dir()));
     if (!record || record->run_id() != history_.run_id()) return absl::OkStatus();
     return WriteRunRecord(fs_, options_.mirror(), *record);

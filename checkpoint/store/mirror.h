@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "checkpoint/fs/file_system.h"
+#include "proto/manifest/manifest.pb.h"
 #include "proto/options.pb.h"
 #include "proto/state.pb.h"
 
@@ -31,6 +32,7 @@ struct MirrorHints {
   bool thorough = true;
   // The newest that the command has saved. A full disk may have sent it straight to the mirror.
   std::optional<pb::StateId> saved;
+  std::optional<pb::RunRecord> record = std::nullopt;  // This command's, which that disk may lack.
 };
 
 // Brings `options.mirror` up to date with `options.dir`: lineages first, then checkpoints from the

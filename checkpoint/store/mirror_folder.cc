@@ -82,6 +82,7 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
     // its parent is gone.
     RETURN_IF_ERROR(CheckMirror(fs, dir, mirror, starting));
     for (const std::string& folder : missing) RETURN_IF_ERROR(EnsureDir(fs, folder));
+    if (!missing.empty()) fs.CopyMode(dir, path);
     RETURN_IF_ERROR(ReplaceFile(fs, JoinPath(mirror, kMarkerName),
                                 "Relight keeps copies of a training run's checkpoints here.\n"));
   }

@@ -18,7 +18,8 @@ namespace {
 
 bool Holds(FileSystem& fs, const std::string& dir, const pb::RunRecord& run) {
   const auto record = ReadRunRecord(fs, dir).value_or(std::nullopt);
-  return record && record->run_id() == run.run_id();
+  if (record) return record->run_id() == run.run_id();
+  return ReadHistory(fs, dir, "").value_or(pb::History()).run_id() == run.run_id();
 }
 
 // Whether `command` has the run's own directory, or what stands for it on a new machine.

@@ -12,9 +12,10 @@
 namespace relight {
 namespace {
 
-absl::Status CopyTensorFile(FileSystem& fs, Reader& reader, const std::string& path,
-                            absl::Status& original) {
+absl::Status CopyTensorFile(FileSystem& fs, Reader& reader, const std::string& from,
+                            const std::string& path, absl::Status& original) {
   ASSIGN_OR_RETURN(const auto file, fs.Create(path, reader.manifest().tensor_files(0).bytes()));
+  fs.CopyMode(from, path);
   if (absl::Status copied = reader.CopyTensorFile(*file); !copied.ok()) {
     if (absl::IsDataLoss(copied)) original = copied;  // No write fails with this code.
     return copied;
@@ -32,7 +33,8 @@ absl::StatusOr<std::string> CopyTensors(FileSystem& fs, const Copy& copy, const 
   auto reader =
       manifest.ok() ? Reader::Open(fs, *std::move(manifest), copy.tensor_path) : manifest.status();
   RETURN_IF_ERROR(original = reader.status());
-  RETURN_IF_ERROR(CopyTensorFile(fs, *reader, path, original));
+  fs.CopyMode(copy.folder.path, ParentOf(path));
+  RETURN_IF_ERROR(CopyTensorFile(fs, *reader, copy.tensor_path, path, original));
 
   for (int rank = 1; rank <= reader->manifest().parts_size(); ++rank) {
     auto part = OpenPart(fs, copy.folder.path, reader->manifest(), rank);
@@ -40,8 +42,8 @@ absl::StatusOr<std::string> CopyTensors(FileSystem& fs, const Copy& copy, const 
         part.ok() ? ReadWholeFile(fs, part->manifest_path, kMaxRecordBytes) : part.status();
     RETURN_IF_ERROR(original = record.status());
     const std::string folder = ParentOf(path);
-    RETURN_IF_ERROR(
-        CopyTensorFile(fs, part->reader, JoinPath(folder, TensorFileName(rank)), original));
+    RETURN_IF_ERROR(CopyTensorFile(fs, part->reader, copy.tensor_path,
+                                   JoinPath(folder, TensorFileName(rank)), original));
     RETURN_IF_ERROR(WriteWholeFile(fs, JoinPath(folder, PartManifestName(rank)), *record));
     RETURN_IF_ERROR(OpenPart(fs, folder, reader->manifest(), rank).status());
   }
@@ -67,6 +69,8 @@ Transferred Transfer(FileSystem& fs, const Copy& copy, const std::string& to_roo
   const Destination to{to_root, shelf, name, copy.summary->state().run_id(), true};
   const auto sent = Commit(
       fs, to, [&](const std::string& path) { return CopyTensors(fs, copy, path, original); });
+  fs.CopyMode(copy.manifest_path,
+              JoinPath(JoinPath(JoinPath(to_root, shelf), name), NameOf(copy.manifest_path)));
   return {IsDamage(original) ? original : sent.status(), IsDamage(original)};
 }
 

@@ -70,7 +70,7 @@ constexpr bool MemberHoldsAddress(std::index_sequence<kLast...>) {
 template <typename T>
 constexpr bool HoldsAddress() {
   using U = std::remove_cv_t<std::remove_all_extents_t<T>>;
-  constexpr size_t kMembersSeen = 32;
+  constexpr size_t kMembersSeen = 96;  // Each element of an array counts.
   if constexpr (!std::is_class_v<U> || !std::is_trivially_copyable_v<U>) {
     return std::is_pointer_v<U> || std::is_member_function_pointer_v<U>;
   } else if constexpr (sizeof(U) < sizeof(void*)) {

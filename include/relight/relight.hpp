@@ -8,6 +8,7 @@
 #define RELIGHT_RELIGHT_HPP_
 
 #include <array>
+#include <complex>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -108,6 +109,8 @@ template <typename T, size_t kCount>
 inline constexpr int32_t kFloatsIn<T[kCount]> = kFloatsIn<T>;
 template <typename T, size_t kCount>
 inline constexpr int32_t kFloatsIn<std::array<T, kCount>> = kFloatsIn<T>;
+template <typename T>
+inline constexpr int32_t kFloatsIn<std::complex<T>> = kFloatsIn<T>;
 
 template <typename T>
 constexpr void CheckStorable() {

@@ -5,9 +5,12 @@ import functools
 import hashlib
 import sys
 from pathlib import Path
+from types import ModuleType
 
 from ._notebook import cells
 from ._notebook.identity import Identity, of_the_cell
+
+_INSTALLED = (f"{Path(functools.__file__).parent}/", f"{Path(__file__).parent}/")
 
 called: Identity | None = None  # In a worker of `relight.call`.
 
@@ -24,5 +27,22 @@ def _of_the_script(cell: int | None) -> Identity | None:
         return sys.orig_argv[sys.orig_argv.index("-c") + 1], tuple(sys.argv[1:])
     if (script := getattr(sys.modules.get("__main__"), "__file__", None)) is not None:
         with contextlib.suppress(OSError):  # A program on stdin has no file.
-            return hashlib.sha256(Path(script).read_bytes()).hexdigest(), tuple(sys.argv[1:])
+            return _checksum(Path(script)), tuple(sys.argv[1:])
     return None
+
+
+def _checksum(script: Path) -> str:
+    """Of the script, and of the modules that it has imported from its own folder and below."""
+    folder = f"{script.resolve().parent}/"
+    modules = (each for each in list(sys.modules.values()) if type(each) is ModuleType)
+    paths = {str(vars(module).get("__file__")) for module in modules}
+    own = sorted(
+        path
+        for path in paths
+        if path.startswith(folder)
+        and path.endswith(".py")
+        and not path.startswith(_INSTALLED)
+        and "-packages/" not in path
+        and not script.samefile(path)
+    )
+    return hashlib.sha256(b"".join(Path(path).read_bytes() for path in (script, *own))).hexdigest()

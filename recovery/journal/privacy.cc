@@ -57,7 +57,11 @@ void MakeRecordsPrivate(const std::string& run_dir) {
 }
 
 void Redactor::Add(const pb::Event::Started& command) {
-  for (int i = 1; i < command.command_size(); ++i) AddText(command.command(i));
+  for (int i = 0; i < command.command_size(); ++i) {
+    const std::string& word = command.command(i);
+    // The first is a program's name, unless a variable or a whole line was given in its place.
+    if (i > 0 || word.find_first_of("= ") != std::string::npos) AddText(word);
+  }
   AddText(command.options().resume_args());
   AddText(command.options().on_event());
 }

@@ -31,6 +31,13 @@ bool BeginsWith(const std::string& path, std::string_view magic) {
   return head == magic;
 }
 
+// Of an argument with the one before it. Other files that a command names may be its outputs.
+bool NamesSettings(const std::string& words) {
+  static const LazyRE2 kSettings = {
+      R"((?i)(\.(ya?ml|toml|ini|cfg|conf|gin)|(config|cfg)(\.json)?|-(config|cfg|deepspeed)[\w-]*[ =]\S+)$)"};
+  return RE2::PartialMatch(words, *kSettings);
+}
+
 void AddScript(const fs::path& script, const fs::path& root, std::set<std::string>& found);
 
 // `name` is dotted, and each package on the way to it runs too.
@@ -90,6 +97,10 @@ std::vector<std::string> CodeNamedBy(const std::vector<std::string>& words,
     if (path.extension() == ".py" || path.extension() == ".sh" ||
         (IsRunnable(path) && (IsBinary(path) || BeginsWith(path, "#!")))) {
       AddScript(path, path.parent_path(), found);
+    }
+    const std::string_view value = std::string_view(words[i]).substr(words[i].rfind('=') + 1);
+    if (NamesSettings(i > 0 ? words[i - 1] + " " + words[i] : "")) {
+      AddScript(working_dir / value, working_dir, found);
     }
     // As after `sh -c`.
     for (std::string_view part : absl::StrSplit(words[i], absl::ByAnyChar(" \t\n;"))) {

@@ -17,8 +17,8 @@ bool IsBinary(const std::string& path);
 // Whether the system's package manager owns it, which keeps its behavior through updates.
 bool BelongsToSystem(std::string_view path);
 
-// The scripts and programs that `words` name, and the modules beside a Python script that it
-// imports.
+// The scripts, programs and files of settings that `words` name, and the modules beside a Python
+// script that it imports.
 std::vector<std::string> CodeNamedBy(const std::vector<std::string>& words,
                                      const std::filesystem::path& working_dir);
 

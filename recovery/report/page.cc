@@ -34,7 +34,8 @@ std::string Code(std::string_view text) {
 std::string Overview(const RunStatus& status) {
   std::string html = Paragraph(StateWords(status));
   if (status.started && !status.started->command().empty()) {
-    html += Code(status.started->command(0));
+    html +=
+        Code(status.started->command(0).substr(0, status.started->command(0).find_first_of("= ")));
   }
   for (const std::string& warning : status.warnings) html += Aside(warning);
 

@@ -13,7 +13,9 @@ namespace {
 
 using scripts::Copy;
 
-std::string Backups(const std::string& run_dir) { return JoinPath(run_dir, "before-restart"); }
+std::string Backups(const std::string& run_dir, bool first_of_command) {
+  return JoinPath(run_dir, first_of_command ? "before-restart" : "before-restart/later");
+}
 
 bool HasCopyOf(const std::string& root, const ScriptCheckpoint& checkpoint) {
   const absl::StatusOr<scripts::Copies> copies = scripts::ListCopies(root);
@@ -22,27 +24,31 @@ bool HasCopyOf(const std::string& root, const ScriptCheckpoint& checkpoint) {
          });
 }
 
-absl::Status WriteBackup(const ScriptCheckpoint& checkpoint, const std::string& run_dir) {
-  ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(Backups(run_dir)));
+absl::Status WriteBackup(const ScriptCheckpoint& checkpoint, const std::string& root) {
+  RETURN_IF_ERROR(EnsureDirs(RealFileSystem(), root));
+  ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(root));
   for (const std::string& dir : copies.unfinished) RETURN_IF_ERROR(scripts::RemoveCopy(dir));
-  // A script that never resumes has done its damage by the second copy.
-  for (size_t i = 1; i + 1 < copies.finished.size(); ++i) {
+  for (size_t i = 1; i < copies.finished.size(); ++i) {
     RETURN_IF_ERROR(scripts::RemoveCopy(copies.finished[i].dir));
   }
   std::error_code unknown;  // Gives the largest number.
-  if (std::filesystem::space(run_dir, unknown).available / 2 < checkpoint.bytes) {
-    return absl::ResourceExhaustedError(absl::StrCat(run_dir, " has too little room"));
+  if (std::filesystem::space(root, unknown).available / 2 < checkpoint.bytes) {
+    return absl::ResourceExhaustedError(absl::StrCat(root, " has too little room"));
   }
-  return scripts::WriteCopy(checkpoint, Backups(run_dir), copies.last_number + 1).status();
+  return scripts::WriteCopy(checkpoint, root, copies.last_number + 1).status();
 }
 
 }  // namespace
 
 absl::Status BackUpScriptCheckpoint(const std::string& path, const std::string& run_dir,
-                                    const std::string& mirror_dir) {
+                                    const std::string& mirror_dir, bool first_of_command) {
   const ScriptCheckpoint checkpoint = DescribeScriptCheckpoint(path);
-  if (checkpoint.bytes == 0 || HasCopyOf(Backups(run_dir), checkpoint)) return absl::OkStatus();
-  const absl::Status written = WriteBackup(checkpoint, run_dir);
+  const std::string root = Backups(run_dir, first_of_command);
+  if (checkpoint.bytes == 0 || HasCopyOf(Backups(run_dir, true), checkpoint) ||
+      HasCopyOf(root, checkpoint)) {
+    return absl::OkStatus();
+  }
+  const absl::Status written = WriteBackup(checkpoint, root);
   if (written.ok() || (!mirror_dir.empty() && HasCopyOf(mirror_dir, checkpoint))) {
     return absl::OkStatus();
   }
@@ -53,7 +59,7 @@ absl::StatusOr<std::string> FetchEarlierVersion(const std::string& path, const s
                                                 const std::string& mirror_dir) {
   const ScriptCheckpoint suspect = DescribeScriptCheckpoint(path);
   std::vector<Copy> earlier;
-  for (const std::string& root : {Backups(run_dir), mirror_dir}) {
+  for (const std::string& root : {Backups(run_dir, true), Backups(run_dir, false), mirror_dir}) {
     if (root.empty()) continue;
     ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(root));
     absl::c_copy_if(copies.finished, std::back_inserter(earlier), [&](const Copy& copy) {

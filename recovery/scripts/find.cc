@@ -92,12 +92,14 @@ std::vector<ScriptCheckpoint> FindScriptCheckpoints(std::string_view glob,
 }
 
 const ScriptCheckpoint& HighestLike(const ScriptCheckpoint& checkpoint,
-                                    const std::vector<ScriptCheckpoint>& all) {
+                                    const std::vector<ScriptCheckpoint>& all, bool in_any_series) {
   const ScriptCheckpoint* highest = &checkpoint;
   NumberedName name(checkpoint.path);
   for (const ScriptCheckpoint& other : all) {
     NumberedName others(other.path);
-    if (others.series != name.series || others.numbers <= name.numbers) continue;
+    const bool alike = others.series == name.series ||
+                       (in_any_series && others.numbers.size() == name.numbers.size());
+    if (!alike || others.numbers <= name.numbers) continue;
     highest = &other;
     name = std::move(others);
   }

@@ -43,7 +43,8 @@ std::vector<ScriptCheckpoint> FindScriptCheckpoints(
 
 // The one in its series with the highest number, which may be `checkpoint` itself.
 const ScriptCheckpoint& HighestLike(const ScriptCheckpoint& checkpoint,
-                                    const std::vector<ScriptCheckpoint>& all);
+                                    const std::vector<ScriptCheckpoint>& all,
+                                    bool in_any_series = false);
 
 // Changes when a checkpoint appears or is overwritten, but not when an older one is deleted. Zero
 // if there is none. Reads no file's contents.

@@ -64,6 +64,7 @@ void Attempt::Watch() {
   parts_.hang_watch.Restart();
   loop.RunUntil([this] {
     ServeCrew();
+    setup_.each_turn();
     KeepLog();
     LookForHang();
     PassStopOn();

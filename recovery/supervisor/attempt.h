@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -16,6 +17,7 @@ class Attempt {
     bool diagnostic = false;
     bool from_standby = false;
     absl::Duration time_limit = absl::InfiniteDuration();
+    std::function<void()> each_turn = [] {};  // Of the loop. It may wait.
   };
 
   Attempt(Parts& parts, const Setup& setup);

@@ -115,10 +115,6 @@ absl::Status StartOver(const pb::ErrandRequest::StartOver& request,
   ASSIGN_OR_RETURN(*prepared.mutable_set_aside(),
                    SetAside(fs, options.dir(), options.mirror(), request.run_id()));
   if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
-  if (!options.checkpoints().empty()) {
-    RETURN_IF_ERROR(WriteScriptRecord(options.dir(), kDisownedRecord,
-                                      FindScriptCheckpoints(options.checkpoints())));
-  }
   ASSIGN_OR_RETURN(*prepared.mutable_history(), LoadHistory(fs, options.dir(), options.mirror()));
   return absl::OkStatus();
 }
@@ -128,6 +124,7 @@ absl::Status Mirror(const pb::ErrandRequest::Mirror& request, pb::ErrandReply& r
   // For a script too: it checks the mount, and carries the run's name over.
   MirrorHints hints{request.thorough(), std::nullopt};
   if (request.has_saved()) hints.saved = request.saved();
+  if (request.has_record()) hints.record = request.record();
   const MirrorResult result =
       MirrorPass(RealFileSystem(), request.options(), request.history(), hints);
   mirrored.set_has_newest(result.has_newest);
@@ -189,7 +186,8 @@ int ServeErrand(SaveFunction save) {
     status = FetchEarlier(request.fetch_earlier(), reply);
   } else if (request.has_back_up()) {
     const pb::ErrandRequest::ScriptFile& file = request.back_up();
-    status = BackUpScriptCheckpoint(file.path(), file.options().dir(), file.options().mirror());
+    status = BackUpScriptCheckpoint(file.path(), file.options().dir(), file.options().mirror(),
+                                    file.first_of_command());
   } else {
     PlanRerun(request.plan_rerun(), *reply.mutable_rerun());
   }

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/advice.h"
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
@@ -12,6 +13,7 @@
 #include "recovery/supervisor/account.h"
 #include "recovery/supervisor/errand.h"
 #include "recovery/supervisor/judge.h"
+#include "recovery/supervisor/script_origin.h"
 
 namespace relight {
 namespace {
@@ -102,6 +104,34 @@ void Ladder::LookAtScriptsFiles() {
   });
 }
 
+void Ladder::BeginIfScriptHasWritten() {
+  RunDirectory& run = parts_.run;
+  if (!script_.has_written() || run.has_begun() || !script_begun_.ok() || parts_.uses_library)
+    return;
+  if (run.starts_over()) script_begun_ = script_.RecordStartingOver();
+  if (script_begun_.ok()) script_begun_ = run.Begin();
+}
+
+Ending Ladder::EndOfScript() {
+  const std::string newest = script_.Newest();
+  if (newest.empty()) return Ending::Finished();
+  const pb::Options& options = parts_.run.options();
+  const pb::StateId state = ScriptState(newest);
+  const bool took_a_result = !script_.has_written() && !options.allow_changes();
+  const std::vector<pb::RunRecord> records = parts_.run.EarlierRecords();
+  const std::string changes = ChangesSinceEnd(parts_.invocation.command, state, records);
+  // Only now is it known that the changes were no larger total.
+  if (took_a_result && !changes.empty() && !options.resume_args().empty()) {
+    return {Ended::FAILED, kExitBadCheckpoint,
+            absl::StrCat("the script resumed from ", newest,
+                         " and saved nothing. That is the result of a run with ", changes,
+                         ". Train anew with ", OptionAdvice("fresh"), ", or take it as it is with ",
+                         OptionAdvice("allow-changes"), ".")};
+  }
+  if (!took_a_result || !records.front().has_ended()) parts_.run.NoteEnded(state);
+  return Ending::Finished();
+}
+
 Ending Ladder::Climb() {
   Ending ending = TryUntilTheEnd();
   if (ending.exit_code != 0) {
@@ -127,6 +157,8 @@ Ending Ladder::TryUntilTheEnd() {
     attempt.Watch();
     const bool did_new_step = parts_.library.EndAttempt();
     const bool progressed = parts_.uses_library ? did_new_step : script_.EndAttempt();
+    BeginIfScriptHasWritten();
+    if (!script_begun_.ok()) return Ending::Failed(script_begun_);
     if (auto ending = EndedOnPurpose(attempt)) return *std::move(ending);
     if (auto ending = EndedElsewhere()) return *std::move(ending);
 
@@ -156,6 +188,7 @@ absl::StatusOr<Attempt::Setup> Ladder::StartAttempt() {
   if (setup.diagnostic) crew.DismissStandby();
   if (setup.diagnostic && attempts_ > 1)
     setup.time_limit = kRerunBaseLimit + kRerunSlowdown * lifetime_;
+  setup.each_turn = [this] { BeginIfScriptHasWritten(); };
   setup.from_standby = crew.standby() != nullptr;
 
   pb::Event event;
@@ -219,7 +252,7 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
         attempt.setup().diagnostic && talk.restored && !talk.restored->finished();
     if (!work_is_lost) {
       WarnIfCutShort(worker, parts_.around.console);
-      return Ending::Finished();
+      return parts_.uses_library ? Ending::Finished() : EndOfScript();
     }
   } else if (Refused(attempt)) {
     const int code = talk.refusal->exit_code();
@@ -319,11 +352,12 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
 
 absl::Status Ladder::BackUpNewest() {
   const pb::Options& options = parts_.run.options();
-  const std::string newest = script_.Newest();
+  const std::string newest = script_.MostAtRisk();
   if (newest.empty() || options.diagnose() || parts_.run.machine() != 0) return absl::OkStatus();
   pb::ErrandRequest request;
   *request.mutable_back_up()->mutable_options() = options;
   request.mutable_back_up()->set_path(newest);
+  request.mutable_back_up()->set_first_of_command(!std::exchange(has_backed_up_, true));
   const absl::Status kept = RunErrand(parts_.around, request, kFetchLimit).status();
   if (kept.ok() || absl::IsCancelled(kept)) return kept;
   // The first attempt is the user's own doing.

@@ -35,6 +35,9 @@ class Ladder {
   bool FetchEarlierCopy();
   absl::Status BackUpNewest();
   void LookAtScriptsFiles();
+  // A script's command has really trained once it has written a checkpoint.
+  void BeginIfScriptHasWritten();
+  Ending EndOfScript();
   void RecordFailure(const Attempt& attempt, const Decision& decision);
   Ending EndingFor(const Attempt& attempt, const Decision& decision) const;
 
@@ -44,6 +47,8 @@ class Ladder {
   int attempts_ = 0;
   bool started_over_ = false;
   bool seeded_again_ = false;
+  bool has_backed_up_ = false;
+  absl::Status script_begun_;
   int attempts_without_progress_ = 0;
   PolicyState policy_;
   Decision::Action next_ = Decision::kRestart;

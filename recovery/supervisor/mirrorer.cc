@@ -57,6 +57,7 @@ void Mirrorer::StartPass(bool last) {
   *request.mutable_mirror()->mutable_history() = run_.history();
   request.mutable_mirror()->set_last(last);
   request.mutable_mirror()->set_thorough(!has_passed_);
+  if (run_.record() != nullptr) *request.mutable_mirror()->mutable_record() = *run_.record();
   if (saved_ && !IsAbandoned(run_.history(), *saved_))
     *request.mutable_mirror()->mutable_saved() = *saved_;
   errand_.Start(request, {}, kPassLimit, [this](const pb::ErrandReply& reply) {
@@ -67,6 +68,7 @@ void Mirrorer::StartPass(bool last) {
 void Mirrorer::EndPass(const pb::ErrandReply& reply) {
   const bool was_failing = !error_.empty();
   error_ = reply.error();
+  is_anothers_ = reply.exit_code() == kExitBadCheckpoint;
   latest_ = reply.mirrored();
   has_passed_ |= error_.empty();
   if (!error_.empty() || was_failing || latest_.has_step() || latest_.files() > 0) {
@@ -127,7 +129,7 @@ absl::Status Mirrorer::Finish(bool uses_library, bool record_is_new, absl::Durat
   } else if (!error_.empty()) {
     const std::string message =
         absl::StrCat("the mirror is left behind", Lag(latest_), ": ", error_,
-                     "\nthe same command on this machine brings it up to date");
+                     is_anothers_ ? "" : "\nthe same command on this machine brings it up to date");
     around_.console.Say(message);
     return ExitError(kExitCouldNotSave, message);
   } else if (!uses_library && latest_.matches() == 0) {

@@ -36,6 +36,7 @@ class Mirrorer {
   uint64_t script_signature_ = 0;
   bool wanted_ = false;  // A pass that has yet to start.
   std::optional<pb::StateId> saved_;
+  bool is_anothers_ = false;
   bool has_passed_ = false;  // Without an error.
   bool finishing_ = false;
   bool aborting_ = false;

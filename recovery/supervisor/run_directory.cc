@@ -19,11 +19,11 @@
 #include "recovery/options/injections.h"
 #include "recovery/supervisor/errand.h"
 #include "recovery/supervisor/machines.h"
+#include "recovery/supervisor/script_origin.h"
 
 namespace relight {
 namespace {
 
-constexpr size_t kMostArguments = 10'000;  // Their checksums must fit in one message.
 constexpr absl::Duration kListingLimit = absl::Minutes(10);
 constexpr absl::Duration kCopyingLimit = absl::Hours(6);
 
@@ -31,20 +31,6 @@ absl::Status CannotOpen(const pb::Options& options, const absl::Status& why) {
   if (ExitCodeOf(why, 0) != 0) return why;
   return ExitError(kExitCouldNotSave,
                    absl::StrCat("cannot open the run in ", options.dir(), ": ", why.message()));
-}
-
-pb::Origin ScriptOrigin(const std::vector<std::string>& command) {
-  pb::Origin origin;
-  for (size_t i = 1; i < std::min(command.size(), kMostArguments); ++i) {
-    origin.add_arguments(Crc32c(command[i]));
-  }
-  const auto script = absl::c_find_if(command, [](const std::string& word) {
-    return absl::EndsWith(word, ".py") || absl::EndsWith(word, ".sh");
-  });
-  if (script == command.end()) return origin;
-  origin.set_program(
-      Crc32c(ReadWholeFile(RealFileSystem(), *script, kMaxRecordBytes).value_or("")));
-  return origin;
 }
 
 absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
@@ -144,7 +130,7 @@ absl::Status RunDirectory::Open(const pb::Options& options) {
   }
   recorder_.Attach(options, "");
   const bool nothing_to_lose = !has_checkpoints_ && options.mirror().empty();
-  return is_script || nothing_to_lose ? StartOver(options) : absl::OkStatus();
+  return !is_script && nothing_to_lose ? StartOver(options) : absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<RunLock>> RunDirectory::Lock(const std::string& dir) {
@@ -258,6 +244,18 @@ void RunDirectory::NoteEnded(const pb::StateId& state) {
   if (const absl::Status written = WriteRecord(); !written.ok()) {
     around_.console.Say("cannot record that the run has ended: ", written.message());
   }
+}
+
+std::vector<pb::RunRecord> RunDirectory::EarlierRecords() const {
+  std::vector<pb::RunRecord> records = {earlier_record_};
+  if (options_.dir() != default_dir_) return records;
+  const std::string parent = ParentOf(default_dir_);
+  for (const std::string& name :
+       RealFileSystem().List(parent).value_or(std::vector<std::string>())) {
+    const auto record = ReadRunRecord(RealFileSystem(), JoinPath(parent, name));
+    if (record.ok() && *record) records.push_back(**record);
+  }
+  return records;
 }
 
 absl::Status RunDirectory::WriteRecord() {

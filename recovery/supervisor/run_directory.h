@@ -59,6 +59,10 @@ class RunDirectory {
   // Whether --fresh has yet to be carried out. Until then the old run is as it was.
   bool starts_over() const { return starts_over_; }
   bool has_begun() const { return has_begun_; }
+  // This command's, once it has begun or ended. Otherwise null.
+  const pb::RunRecord* record() const { return record_.run_id().empty() ? nullptr : &record_; }
+  // The last command's. Other arguments have another default directory, so also those directories'.
+  std::vector<pb::RunRecord> EarlierRecords() const;
   // Adds what the run was last trained with, and how that ended.
   void DescribeEarlier(pb::ToWorker::Plan& plan) const;
   // Lets the journal have the events of a command that never got to start over.

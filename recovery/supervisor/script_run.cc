@@ -31,7 +31,8 @@ absl::Status CheckOrderIsKnown(const std::vector<ScriptCheckpoint>& found,
   std::set<std::string> series;
   for (const ScriptCheckpoint& newest : found) {
     if (!series.insert(NumberedName(newest.path).series).second) continue;
-    const ScriptCheckpoint& highest = HighestLike(newest, found);
+    const ScriptCheckpoint& highest =
+        HighestLike(newest, found, /*in_any_series=*/&newest == &found.front());
     if (&highest == &newest || absl::c_linear_search(known, newest) ||
         absl::c_linear_search(known, highest)) {
       continue;
@@ -54,10 +55,11 @@ absl::StatusOr<ScriptRun> ScriptRun::Create(const pb::Options& options) {
   return ScriptRun(std::move(resumer));
 }
 
-absl::Status ScriptRun::Open(const pb::Options& options) {
+absl::Status ScriptRun::Open(const pb::Options& options, bool starts_over) {
   glob_ = options.checkpoints();
   started_ = absl::Now() - kFileClockTick;
   ASSIGN_OR_RETURN(auto disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
+  if (starts_over) disowned = given_up_ = FindScriptCheckpoints(glob_);
   resumer_.Disown(std::move(disowned));
   ASSIGN_OR_RETURN(recorded_, ReadScriptRecord(options.dir(), kWrittenRecord));
   const std::vector<ScriptCheckpoint> by_time = resumer_.Find();
@@ -69,20 +71,30 @@ absl::Status ScriptRun::Open(const pb::Options& options) {
   // Only their times can place files that came between two commands.
   const auto is_recorded = [&](const auto& one) { return absl::c_linear_search(recorded_, one); };
   resumer_.KnowOrder(absl::c_all_of(by_time, is_recorded) ? recorded_ : by_time);
+  at_start_ = by_time;
   if (!options.diagnose()) record_dir_ = options.dir();
   return absl::OkStatus();
+}
+
+absl::Status ScriptRun::RecordStartingOver() const {
+  return WriteScriptRecord(record_dir_, kDisownedRecord, given_up_);
 }
 
 void ScriptRun::Look() {
   std::vector<ScriptCheckpoint> found = resumer_.Find();
   resumer_.KnowOrder(found);
-  if (record_dir_.empty() || found == recorded_) return;
+  has_written_ |= !found.empty() && !absl::c_linear_search(at_start_, found.front());
+  if (record_dir_.empty() || found.empty() || found == recorded_) return;
   if (WriteScriptRecord(record_dir_, kWrittenRecord, found).ok()) recorded_ = std::move(found);
 }
 
 std::string ScriptRun::Newest() const {
   const std::vector<ScriptCheckpoint> found = resumer_.Find();
   return found.empty() ? "" : found.front().path;
+}
+
+std::string ScriptRun::MostAtRisk() const {
+  return has_written_ || given_up_.empty() ? Newest() : given_up_.front().path;
 }
 
 std::string ScriptRun::WhyItWillNotResume(const std::vector<std::string>& command) const {

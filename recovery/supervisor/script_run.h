@@ -18,8 +18,12 @@ class ScriptRun {
   static absl::StatusOr<ScriptRun> Create(const pb::Options& options);
 
   // Reads the run directory's records. Exit code 65 if it cannot be known which checkpoint is the
-  // newest.
-  absl::Status Open(const pb::Options& options);
+  // newest. With `starts_over`, those that exist no longer count.
+  absl::Status Open(const pb::Options& options, bool starts_over);
+  // Makes that last beyond this command.
+  absl::Status RecordStartingOver() const;
+  // Whether the script has written a checkpoint in this command, as of the last Look.
+  bool has_written() const { return has_written_; }
   // Records the order in which checkpoints have appeared.
   void Look();
 
@@ -27,6 +31,8 @@ class ScriptRun {
   std::string WhyItWillNotResume(const std::vector<std::string>& command) const;
   // Empty if there is none.
   std::string Newest() const;
+  // The same, or before anything is written the newest that starting over has given up.
+  std::string MostAtRisk() const;
 
   // The command line for the next attempt. With `older`, it resumes from the checkpoint before the
   // last attempt's, if there is one.
@@ -58,6 +64,9 @@ class ScriptRun {
   std::string record_dir_;  // Empty if nothing is to be written.
   absl::Time started_;
   std::string checkpoint_;
+  bool has_written_ = false;
+  std::vector<ScriptCheckpoint> at_start_;
+  std::vector<ScriptCheckpoint> given_up_;
   bool fell_back_ = false;
   bool wrote_new_name_ = false;
   std::vector<ScriptCheckpoint> before_;

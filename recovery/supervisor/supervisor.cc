@@ -47,7 +47,8 @@ absl::StatusOr<Ending> Run(Parts& parts) {
   if (asked.diagnose() || !asked.checkpoints().empty() || !asked.resume_args().empty()) {
     RETURN_IF_ERROR(parts.run.OpenDefault());
   }
-  if (!asked.checkpoints().empty()) RETURN_IF_ERROR(script.Open(parts.run.options()));
+  if (!asked.checkpoints().empty())
+    RETURN_IF_ERROR(script.Open(parts.run.options(), parts.run.starts_over()));
   if (!script.Newest().empty() && !parts.run.earlier().ended_well) {
     const std::string obstacle = script.WhyItWillNotResume(invocation.command);
     if (!obstacle.empty()) return ExitError(kExitUsage, obstacle);

@@ -168,7 +168,8 @@ class StandaloneLink final : public Link {
     const absl::Status pruned = Store(fs_, options_.dir()).Prune(options_, history_);
     if (!pruned.ok()) Say("could not remove old checkpoints: ", pruned.message());
     if (options_.mirror().empty()) return;
-    const MirrorResult mirrored = MirrorPass(fs_, options_, history_, {!has_mirrored_, written});
+    const MirrorResult mirrored =
+        MirrorPass(fs_, options_, history_, {!has_mirrored_, written, record_});
     has_mirrored_ |= mirrored.status.ok();
     for (const std::string& warning : mirrored.warnings) Say(warning);
     if (!mirrored.status.ok()) Say("could not update the mirror: ", mirrored.status.message());
@@ -200,7 +201,7 @@ class StandaloneLink final : public Link {
     WriteRunRecord(fs_, options.dir(), ended.record).IgnoreError();
     if (options.mirror().empty()) return true;
     const MirrorResult mirrored =
-        MirrorPass(fs_, options, ended.history, {true, ended.record.ended()});
+        MirrorPass(fs_, options, ended.history, {true, ended.record.ended(), ended.record});
     if (!mirrored.has_newest) {
       Say("the mirror lacks the final state: ", mirrored.status.message(),
           "\nthe same command on this machine brings it up to date");

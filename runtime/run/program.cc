@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/crc/crc32c.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/message.h"
 #include "checkpoint/format/record.h"
@@ -76,6 +77,18 @@ std::string TellChanges(const Program& program, const pb::ToWorker::Plan& plan) 
     if (!plan.restarted()) Say("the program has changed since this run last trained");
   }
   return absl::StrJoin(changes, " and ");
+}
+
+void AddEndOfRelease010(const Program& program, const pb::State& restored,
+                        pb::ToWorker::Plan& plan) {
+  const auto command = restored.environment().find("command");
+  if (!restored.finished() || command == restored.environment().end() ||
+      absl::StrContains(command->second, "relight._notebook") ||
+      absl::EndsWith(command->second, Printable(absl::StrJoin(program.arguments, " ")))) {
+    return;
+  }
+  plan.set_told_of_other_arguments(true);
+  *plan.mutable_ended() = restored.id();
 }
 
 }  // namespace relight

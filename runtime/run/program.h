@@ -23,4 +23,8 @@ struct Program {
 // be secret and must not travel in an error.
 std::string TellChanges(const Program& program, const pb::ToWorker::Plan& plan);
 
+// That release kept no run record, but each checkpoint of a supervised run holds its command.
+void AddEndOfRelease010(const Program& program, const pb::State& restored,
+                        pb::ToWorker::Plan& plan);
+
 }  // namespace relight

@@ -40,6 +40,9 @@ void Run::PlanBeginning() {
   if (restorer_->loaded_partly()) reason = kPartial;
   if (plan_.has_resume_step()) reason = kChosen;
 
+  if (!plan_.has_origin() && restorer_->source() != nullptr) {
+    AddEndOfRelease010(spec_.program, restorer_->state(), plan_);
+  }
   const bool resumes = restorer_->source() != nullptr || passes_left;
   const std::string changes = resumes && group_.leads() ? TellChanges(spec_.program, plan_) : "";
   const bool at_end =

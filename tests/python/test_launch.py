@@ -45,6 +45,15 @@ def test_edited_code_does_not_take_over_at_a_fault(tmp_path: Path, edited: str) 
     assert status(tmp_path / "run")["checkpoints"][-1] == 6
 
 
+def test_an_ended_run_is_refused_to_an_edited_module(tmp_path: Path) -> None:
+    name = script(tmp_path, "import model\nwith relight.Run('run') as run: list(run.steps(2))")
+    codes = []
+    for text in ("rate = 1", "rate = 1", "rate = 20"):
+        (tmp_path / "model.py").write_text(text)
+        codes.append(python(name, cwd=tmp_path).returncode)
+    assert codes == [0, 0, 65]
+
+
 DRAWS = """
     import os, random
     relight.supervise(**eval(os.environ.get("GIVEN", "{}")))

@@ -38,6 +38,20 @@ TEST(Token, OnTheCommandLineReachesOnlyThePrivateJournal) {
   EXPECT_EQ(holders, std::vector<std::string>{"journal.jsonl"});
 }
 
+TEST(Copies, OfAPrivateRunArePrivate) {
+  namespace fs = std::filesystem;
+  const Training training;
+  ASSERT_EQ(training.Run("steps=30").exit_code, 0);
+  fs::permissions(training.dir(), fs::perms::owner_all);
+  fs::permissions(training.CheckpointFile(30), fs::perms::owner_read | fs::perms::owner_write);
+  const std::string mirror = training.Beside("mirror");
+  ASSERT_EQ(training.Run("", {{"RELIGHT_MIRROR", mirror}}).exit_code, 0);
+  for (const std::string& path :
+       {mirror, mirror + "/checkpoints/step-000000030/rank-0.safetensors"}) {
+    EXPECT_EQ(fs::status(path).permissions() & ~fs::perms::owner_all, fs::perms::none) << path;
+  }
+}
+
 TEST(EndedRun, IsNotPassedOffAsTheResultOfOtherArguments) {
   for (const char* loop : {"", "alone", "loop=own", "loop=epochs", "break=19"}) {
     for (const bool new_machine : {false, true}) {

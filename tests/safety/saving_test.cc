@@ -46,6 +46,7 @@ TEST(FullDisk, CostsOlderCheckpointsButNoKeptOneAndThenTheMirrorServes) {
     EXPECT_EQ(trained.exit_code, 0) << trained;
     EXPECT_EQ(training.Checkpoints(), (Steps{20, 30}));
     EXPECT_EQ(CheckpointsIn(training.Beside("mirror")).back(), 60);
+    EXPECT_EQ(training.Run("chatty", mirrored).exit_code, 65);  // The mirror knows of the end.
     const Trained again = training.Run("", mirrored);
     EXPECT_CONTAINS(again.out, "restored 60\n");
     EXPECT_EQ(again.digest, training.Undisturbed());

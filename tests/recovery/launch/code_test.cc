@@ -40,6 +40,17 @@ TEST_F(Code, AnEditedWrapperStopsTheRun) {
       "job has changed");
 }
 
+TEST_F(Code, EditedSettingsStopTheRunAndAnOutputDoesNot) {
+  WriteFile(dir_ / "a.yaml", "");
+  WriteFile(dir_ / "out.json", "");
+  const Outcome outcome = Execute(Relight(
+      {"--max-restarts", "5"},
+      {"sh", "-c", "[ $RELIGHT_ATTEMPT = 1 ] && echo >>out.json || echo >>a.yaml; kill -SEGV $$",
+       "sh", "--model=a.yaml", "--results", "out.json"}));
+  EXPECT_EXIT_CODE(outcome, 65);
+  EXPECT_EQ(Attempts(), 2U);
+}
+
 TEST_F(Code, ARebuiltLibraryStopsTheRun) {
   const std::string library = ReadFile(Built("lib/librelight.so"));
   WriteFile(dir_ / "old.so", library);

@@ -195,16 +195,18 @@ TEST_F(Mirror, CopiesKeepTheirModes) {
   }
 }
 
-TEST_F(Mirror, TheFirstBackupOutlivesAnyNumberOfRestarts) {
-  for (int minute = 1; minute <= 6; ++minute) {
+TEST_F(Mirror, ACommandsFirstBackupOutlivesAnyNumberOfRestarts) {
+  for (int minute = 1; minute <= 8; ++minute) {
     Save("last.pt", minute, std::to_string(minute));
-    ASSERT_TRUE(BackUpScriptCheckpoint("last.pt", ".", "").ok());
+    ASSERT_TRUE(BackUpScriptCheckpoint("last.pt", ".", "", /*first_of_command=*/minute < 4).ok());
   }
-  const scripts::Copies copies = Must(scripts::ListCopies("before-restart"));
-  Strings kept(copies.finished.size());
-  for (size_t i = 0; i < kept.size(); ++i) kept[i] = ReadFile(copies.finished[i].stored());
-  EXPECT_EQ(kept, (Strings{"6", "5", "1"}));
-  EXPECT_EQ(ReadFile(Must(FetchEarlierVersion("last.pt", ".", ""))), "5");
+  Strings kept;
+  for (const char* root : {"before-restart/later", "before-restart"}) {
+    const scripts::Copies copies = Must(scripts::ListCopies(root));
+    for (const scripts::Copy& copy : copies.finished) kept.push_back(ReadFile(copy.stored()));
+  }
+  EXPECT_EQ(kept, (Strings{"8", "7", "3", "2"}));
+  EXPECT_EQ(ReadFile(Must(FetchEarlierVersion("last.pt", ".", ""))), "7");
 }
 
 TEST_F(Mirror, WritesOnlyWhatTheGlobMatches) {

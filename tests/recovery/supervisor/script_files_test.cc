@@ -74,9 +74,54 @@ TEST_F(ScriptFiles, WhatAnAttemptWritesIsNewestWhateverItsClockSays) {
   EXPECT_EQ(RunScript(kSeries, "cat $1").out, "new\n");
 }
 
+// Adds its gain until it has done 3 steps, or $STEPS.
+constexpr char kTrainer[] =
+    "s=0 w=0; [ -z \"$2\" ] || read s w <$2; while [ $s -lt ${STEPS:-3} ]; do "
+    "s=$((s + 1)) w=$((w + $1)); echo $s $w >last.pt; done; echo $w";
+
+class WholeRuns : public SupervisorTest {
+ protected:
+  WholeRuns() { WriteFile(dir_ / "train.sh", kTrainer); }
+
+  Outcome Train(const char* gain, Words flags = {}, const Environment& environment = {}) const {
+    flags.insert(flags.begin(), {Built("bin/relight"), "run", "--checkpoints", "last.pt",
+                                 "--resume-args", "{latest}"});
+    flags.insert(flags.end(), {"--", "sh", "train.sh", gain});
+    return Execute(flags, environment);
+  }
+};
+
+TEST_F(WholeRuns, AnEndedScriptIsNotPassedOffAsTheResultOfOtherArguments) {
+  EXPECT_EQ(Train("1").out, "3\n");
+  EXPECT_EXIT_CODE(Train("1"), 0);
+  EXPECT_EXIT_CODE(Train("2"), 65);
+  EXPECT_EXIT_CODE(Train("2"), 65);
+  EXPECT_EXIT_CODE(Train("2", {"--allow-changes"}), 0);
+  EXPECT_EXIT_CODE(Train("3", {}, {{"STEPS", "4"}}), 0);
+  EXPECT_EQ(Train("2", {"--fresh"}).out, "6\n");
+}
+
+TEST_F(WholeRuns, AScriptsMirrorIsRefusedToAnotherExperiment) {
+  ASSERT_EQ(Train("1", {"--dir", "a", "--mirror", "m"}).out, "3\n");
+  EXPECT_EXIT_CODE(Train("2", {"--dir", "b", "--mirror", "m"}), 65);
+  EXPECT_EXIT_CODE(Train("2", {"--dir", "b", "--mirror", "m", "--fresh"}), 65);
+  EXPECT_FALSE(Exists(dir_ / "m/set-aside"));
+}
+
+TEST_F(WholeRuns, FreshThatSavesNothingAbandonsNothing) {
+  const Words flags = {"--dir", "run", "--mirror", "m"};
+  ASSERT_EQ(Train("1", flags).out, "3\n");
+  EXPECT_EXIT_CODE(
+      Execute(Relight({"--checkpoints", "last.pt", "--mirror", "m", "--fresh"}, {"./typo"})), 127);
+  EXPECT_FALSE(Exists(dir_ / "m/set-aside"));
+  EXPECT_EQ(Train("10", flags, {{"STEPS", "4"}}).out, "13\n");
+}
+
 TEST_F(ScriptFiles, FreshLeavesAScriptsFolderInTheRunDirectory) {
   WriteFile(dir_ / "run/checkpoints/7.pt", "7");
-  EXPECT_EXIT_CODE(RunScript({"--checkpoints", "run/checkpoints/*", "--fresh"}, "true"), 0);
+  EXPECT_EXIT_CODE(
+      RunScript({"--checkpoints", "run/checkpoints/*", "--fresh"}, "echo 1 >run/checkpoints/1.pt"),
+      0);
   EXPECT_EQ(ReadFile(dir_ / "run/checkpoints/7.pt"), "7");
 }
 
