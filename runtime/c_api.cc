@@ -213,6 +213,10 @@ void relight_note_source(const char* path) {
   link->Note(note);
 }
 
+void relight_refuse(int exit_code, const char* message) {
+  if (message != nullptr) Guarded([&] { return relight::ExitError(exit_code, message); });
+}
+
 int relight_program_ended(int exit_code) {
   relight::ForgetStop();
   relight::Link* link = relight::Link::Current();

@@ -41,6 +41,10 @@ void relight_resume_hang_timeout(void);
  * run is not restarted. */
 void relight_note_source(const char* path);
 
+/* For an interpreter: an error of its own that no restart would mend, should the process now fail.
+ */
+void relight_refuse(int exit_code, const char* message);
+
 /* For a process that outlives its programs, such as a notebook's: does what an exit would. */
 int relight_program_ended(int exit_code);
 

@@ -7,6 +7,7 @@ list of indices that is shuffled in place.
 import collections
 import json
 import math
+import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -21,6 +22,7 @@ _NO_SETTINGS = ("dataset", "data_source", "dl_state_dict")
 _DEEPEST = 6
 _MOST_ITEMS = 4_000_000  # In an order that is kept.
 _END = object()
+_first_orders: "weakref.WeakKeyDictionary[Any, dict[str, list[Any]]]" = weakref.WeakKeyDictionary()
 
 
 def _decides_the_order(dataset: Any) -> bool:
@@ -42,6 +44,18 @@ def parts_of(data: Any, path: str = "") -> dict[str, Any]:
         elif name != "dataset" or _decides_the_order(found):
             parts |= parts_of(found, f"{path}/{name}")
     return parts
+
+
+def generators_of_samples(dataset: Any, path: str = "") -> dict[str, tuple[Node, Any]]:
+    """Those of a map-style data set and its transform, which draw as each sample is read."""
+    found = {}
+    for name, value in getattr(dataset, "__dict__", {}).items():
+        node = _handlers.handler(type(value))
+        if isinstance(node, Node) and node.generator:
+            found[f"{path}/{name}"] = (node, value)
+        elif name in ("dataset", "transform") and path.count("/") < _DEEPEST:
+            found |= generators_of_samples(value, f"{path}/{name}")
+    return found
 
 
 def _settings(part: Any) -> dict[str, Any]:
@@ -95,6 +109,20 @@ def _shaped_like(model: Any, loaded: Any) -> Any:
     return loaded
 
 
+def _first_order(part: Any, name: str) -> list[Any] | None:
+    """Of a list of samples, which is kept as its permutation since this process first saw it."""
+    samples = vars(part).get(name)
+    if type(samples) is not list or not 1 < len(samples) <= _MOST_ITEMS or _text_of_order(samples):
+        return None
+    try:
+        known = _first_orders.setdefault(part, {})
+    except TypeError:  # It has no hash.
+        return None
+    if set(map(id, known.get(name, ()))) != set(map(id, samples)):
+        known[name] = list(samples)
+    return known[name]
+
+
 def _checksum(text: str) -> int:
     return zlib.crc32(text.encode())
 
@@ -110,6 +138,8 @@ class Carried:
             for name, value in _settings(part).items():
                 node = _handlers.handler(type(value))
                 if isinstance(node, Node) and node.generator:
+                    if type(part).__name__ == "SeedableRandomSampler":
+                        continue  # It makes one late, and seeds it for each pass.
                     if not any(value is known for _, known in self.generators.values()):
                         self.generators[f"{path}/{name}"] = (node, value)
                 elif not stock:
@@ -220,8 +250,18 @@ class Carried:
         return {path: node.split(found) for path, (node, found) in self.generators.items()}
 
     def _orders(self) -> dict[str, str]:
-        texts = {path: _text_of_order(self._value(path)) for path in self._owners}
+        texts = {path: self._text(path) for path in self._owners}
         return {path: text for path, text in texts.items() if text is not None}
+
+    def _samples(self, path: str) -> list[Any] | None:
+        owner, _, name = path.rpartition("/")
+        return _first_order(self._parts[owner], name)
+
+    def _text(self, path: str) -> str | None:
+        if (first := self._samples(path)) is None:
+            return _text_of_order(self._value(path))
+        places = {id(sample): place for place, sample in enumerate(first)}
+        return json.dumps([places[id(sample)] for sample in self._value(path)])
 
     def _set(self, path: str, state: Any) -> None:
         if path in self.generators:
@@ -232,8 +272,10 @@ class Carried:
         old, loaded = attributes[name], json.loads(state)
         if isinstance(old, int):
             attributes[name] = loaded
-        elif len(old) != len(loaded) or _text_of_order(old) == state:
+        elif len(old) != len(loaded) or self._text(path) == state:
             return
+        elif (first := self._samples(path)) is not None:
+            old[:] = [first[place] for place in loaded]
         elif isinstance(old, dict):
             old.update(_shaped_like(old, loaded))
         elif isinstance(old, tuple):

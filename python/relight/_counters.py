@@ -5,6 +5,7 @@ Both count by themselves and offer no way to be told, so their counts are set as
 
 import ctypes
 import gc
+import inspect
 import itertools
 import os
 import sys
@@ -14,8 +15,8 @@ from typing import Any
 from . import _abi
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
-_WRAPPERS = (enumerate, zip, itertools.islice)
-_DEEPEST = 3
+_COUNTING = (enumerate, zip, itertools.islice)
+_DEEPEST = 5
 
 
 def _frames() -> list[FrameType]:
@@ -54,17 +55,28 @@ def move_bars(done: int, total: int | None) -> None:
 def _runs_in(frames: list[FrameType], value: Any, depth: int) -> bool:
     if type(value) is GeneratorType:
         return value.gi_frame in frames
-    wraps = depth > 0 and type(value) in (*_WRAPPERS, tuple)
+    wraps = depth > 0 and type(value) in (*_COUNTING, map, tuple)
     return wraps and any(_runs_in(frames, each, depth - 1) for each in gc.get_referents(value))
 
 
 def move_enumerations(done: int) -> None:
     """Call it from `run.batches`. It refuses `islice` and `zip`, whose place it cannot set."""
     frames = _frames()
-    for wrapper in [each for each in gc.get_objects() if type(each) in _WRAPPERS]:
-        if not _runs_in(frames, wrapper, _DEEPEST):
+    others = []  # The script's own generators around it, which may give any number of items.
+    frame = frames[-1].f_back
+    while frame and frame.f_code.co_flags & inspect.CO_GENERATOR:
+        others.append(frame)
+        frame = frame.f_back
+    for wrapper in [each for each in gc.get_objects() if type(each) in _COUNTING]:
+        if not _runs_in(frames + others, wrapper, _DEEPEST):
             continue
-        if (name := type(wrapper).__name__) != "enumerate":
+        name = type(wrapper).__name__
+        if not _runs_in(frames, wrapper, _DEEPEST):
+            raise _abi.Error(
+                f"{name}() around a generator over run.batches would begin again after a resume. "
+                f"Write run.batches({name}(...)) with that generator inside, or use run.step."
+            )
+        if name != "enumerate":
             raise _abi.Error(
                 f"{name}(run.batches(loader), ...) would begin again after a resume in mid-epoch. "
                 f"Write run.batches({name}(loader, ...)), or count with enumerate and break."

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _abi, _generators, _process, _tree
-from ._batches import Pass, Source
+from ._batches import Pass, Reread, Source
 from ._draws import Draws, Generators, global_generators
+from ._hidden import Hidden
 
 _VERSION = 1
 _OF_THE_SAMPLES = ("number of samples", "checksum")
@@ -33,6 +34,7 @@ class Position:
         self._described: dict[int, dict[str, Any]] = {}  # The same.
         self._entered: dict[int, dict[str, Any]] = {}  # Each source's description as it began.
         self._steady: dict[int, bool] = {}  # Whether a loop has had the same samples in each epoch.
+        self._hidden: dict[int, Hidden] = {}
         self._draws = Draws()
         self._other_loaders: Any = None
         self.version = _VERSION  # Of the code that began the run, which keeps its order.
@@ -92,6 +94,8 @@ class Position:
         return loop in self._sources
 
     def enter(self, loop: int, source: Source, resumed: bool) -> None:
+        if type(source) is Reread and self.version > 0:
+            self._hidden.setdefault(loop, Hidden()).refuse_in(source.data, self._generators)
         if (earlier := self._sources.get(loop)) is not None:
             source.follow(earlier)
         now = source.describe()

@@ -90,6 +90,8 @@ def flush() -> None:
 def probe(error: BaseException) -> None:
     """Returns unless the CUDA context is dead, which makes `error` a fault to restart from."""
     flush()
+    if isinstance(error, _abi.Error):
+        _abi.library().relight_refuse(error.exit_code, str(error).encode(errors="replace"))
     where = type(error).__name__
     trace = error.__traceback__
     while trace is not None:
@@ -113,7 +115,10 @@ def prepare() -> None:
 
     def hook(cls: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         probe(error)
-        previous(cls, error, trace)
+        if isinstance(error, _abi.Error) and error.exit_code == _abi.BAD_CHECKPOINT:
+            say(str(error))  # No line of the script is to blame.
+        else:
+            previous(cls, error, trace)
         if isinstance(error, _abi.Error) and not hasattr(sys, "ps1") and not sys.flags.inspect:
             sys.exit(error.exit_code)
 

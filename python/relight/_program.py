@@ -45,4 +45,5 @@ def _checksum(script: Path) -> str:
         and "-packages/" not in path
         and not script.samefile(path)
     )
-    return hashlib.sha256(b"".join(Path(path).read_bytes() for path in (script, *own))).hexdigest()
+    files = [script, *map(Path, own)]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -51,7 +51,8 @@ bool RecordEnd(Parts& parts, Ending& ending) {
   if (!finished) return false;
   if (finished->left_early()) {
     ending.message =
-        "the loop was left early, so the same command goes on from a whole step before that";
+        "the loop was left early, so the same command goes on from a whole step before that. "
+        "To end a run for good, call finish.";
   }
   if (finished->has_id()) parts.run.NoteEnded(finished->id());
   return finished->has_id();

@@ -30,10 +30,10 @@ std::string DescribeArguments(const Program& program, const pb::Origin& earlier)
     if (!absl::c_linear_search(earlier.arguments(), Crc32c(word)))
       fresh.push_back("'" + word + "'");
   }
-  if (!fresh.empty()) return "it did not have " + absl::StrJoin(fresh, " ");
+  if (!fresh.empty()) return "it now has " + absl::StrJoin(fresh, " ");
   return static_cast<size_t>(earlier.arguments_size()) > program.arguments.size()
-             ? "it had more of them"
-             : "it had them in another order";
+             ? "it now has fewer"
+             : "their order differs";
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ absl::Status EndedOtherwise(const std::string& dir, int64_t step, std::string_vi
       kExitBadCheckpoint,
       absl::StrCat("the run in ", dir, " has already ended, at step ", step, ", with ", changes,
                    ". Its result would not be this command's. Train anew with ",
-                   OptionAdvice("fresh"), ", which sets it aside, or take it as it is with ",
+                   OptionAdvice("fresh"), ", which sets it aside, or go on from it with ",
                    OptionAdvice("allow-changes"), "."));
 }
 
@@ -58,7 +58,10 @@ void Run::PlanBeginning() {
     fork_.emplace().set_step(first_step_);
     fork_->set_reason(kReasons[why]);
     fork_->set_partial(partial != 0);
-    if (!by_choice_) fork_->set_discards_through(std::max(passed_over, plan_.furthest_step()));
+    // An early stop's result comes again only under the same program and arguments.
+    if (!by_choice_ && (!at_end || changes.empty())) {
+      fork_->set_discards_through(std::max(passed_over, plan_.furthest_step()));
+    }
   }
   if (fork_ || by_choice_) held_through_ = first_step_;
   if (ended_step < 0) return;

@@ -60,6 +60,26 @@ class Shuffling(IterableDataset[int]):
         return itertools.chain.from_iterable(Lazy())
 
 
+class ShufflingItsSamples(IterableDataset[torch.Tensor]):
+    def __init__(self) -> None:
+        self.samples = list(torch.arange(8.0))
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        random.shuffle(self.samples)
+        return iter(self.samples)
+
+
+class Augmenting(Dataset[float]):
+    def __init__(self) -> None:
+        self.generator = np.random.default_rng(0)
+
+    def __len__(self) -> int:
+        return 8
+
+    def __getitem__(self, index: int) -> float:
+        return index + self.generator.random()
+
+
 class Noisy(Dataset[torch.Tensor]):
     def __len__(self) -> int:
         return 8
@@ -89,6 +109,8 @@ LOADERS: dict[str, Callable[[], Any]] = {
     "a lazy sampler": lambda: DataLoader(range(8), batch_sampler=Lazy()),
     "a lazy sampler and a worker": lambda: DataLoader(range(8), batch_sampler=Lazy(), **PERSISTENT),
     "a sampler that remembers": lambda: DataLoader(range(8), batch_sampler=Remembering()),
+    "a stream that shuffles its samples": lambda: DataLoader(ShufflingItsSamples(), 2),
+    "a data set with a generator": lambda: DataLoader(Augmenting(), 2),
     "a stream that draws": lambda: DataLoader(Shuffling(), 2),
     "a stream in a persistent worker": lambda: DataLoader(Shuffling(), 2, **PERSISTENT),
     "accelerate": lambda: prepared(DataLoader(Noisy(), 2, shuffle=True)),
@@ -127,6 +149,38 @@ def test_the_order_is_that_of_a_plain_loop_through_every_stop(tmp_path: Path, na
     seen = assert_resumes_exactly(epochs_over(LOADERS[name]), tmp_path, [1, 4, 7, 10])
     assert bits(seen) == bits(to_the_end(epochs_over(LOADERS[name], protect=False), tmp_path))
     assert len(seen) == 12
+
+
+@pytest.mark.parametrize(
+    ("loop", "advice"),
+    [
+        ("run.batches(itertools.islice(seeded, 2))", "Give it to the Run"),
+        ("run.batches(itertools.islice(endless, 3))", "iterator of the last epoch"),
+        ("enumerate(each for each in run.batches(seeded))", "around a generator"),
+    ],
+)
+def test_what_a_resume_would_lose_is_refused(tmp_path: Path, loop: str, advice: str) -> None:
+    def train(dir: Path) -> None:
+        seeded = DataLoader(range(8), shuffle=True, generator=torch.Generator())
+        names = {"itertools": itertools, "seeded": seeded, "endless": itertools.cycle(range(8))}
+        with relight.Run(dir) as run:
+            for _ in run.epochs(2):
+                list(eval(loop, names | {"run": run}))
+
+    with pytest.raises(relight.Error, match=advice):
+        to_the_end(train, tmp_path)
+
+
+def test_enumerate_counts_on_through_map(tmp_path: Path) -> None:
+    def train(dir: Path) -> Any:
+        seen = list[Any]()
+        with relight.Run(dir, seen=seen) as run:
+            for _ in run.epochs(1):
+                for pair in enumerate(map(str, run.batches(4))):
+                    seen.append(pair)
+        return seen
+
+    assert_resumes_exactly(train, tmp_path, [2])
 
 
 def test_accelerates_accumulation_goes_on(tmp_path: Path) -> None:

@@ -110,3 +110,38 @@ def test_a_script_that_first_loads_its_own_latest_checkpoint_is_not_refused(tmp_
         return optimizer.state_dict()
 
     assert_resumes_exactly(train, tmp_path, [3])
+
+
+def test_an_added_group_follows_a_longer_schedule(tmp_path: Path) -> None:
+    def lasting(total: int) -> Any:
+        def train(dir: Path) -> Any:
+            model = torch.nn.Linear(1, 1)
+            optimizer = torch.optim.SGD([model.weight], 0.1)
+            scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, total)
+            with relight.Run(dir, model=model, optimizer=optimizer, scheduler=scheduler) as run:
+                for step in run.steps(total):
+                    if step == 0:
+                        optimizer.add_param_group({"params": [model.bias], "lr": 0.01})
+                    rates = [group["lr"] for group in optimizer.param_groups]
+                    optimizer.step()
+                    scheduler.step()
+            return rates
+
+        return train
+
+    to_the_end(lasting(4), tmp_path / "run")
+    longer = to_the_end(lasting(8), tmp_path / "run", RELIGHT_ALLOW_CHANGES=1)
+    assert longer == pytest.approx(to_the_end(lasting(8), tmp_path / "from the start"))
+
+
+def test_an_optimizer_that_an_earlier_run_has_lowered_is_no_change(tmp_path: Path) -> None:
+    def train(dir: Path) -> Any:
+        model = torch.nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 1.0)
+        for total in (2, 4):  # As a cell that is run again.
+            with relight.Run(dir, model=model, optimizer=optimizer) as run:
+                for _ in run.steps(total):
+                    optimizer.param_groups[0]["lr"] /= 2
+        return optimizer.param_groups[0]["lr"]
+
+    assert to_the_end(train, tmp_path) == 1 / 16

@@ -37,6 +37,13 @@ TEST(LeavingTheLoop, ByAnEarlyStopHappensAgainAndItsStateCanBeRead) {
   }
 }
 
+TEST(LeavingTheLoop, ItsResultIsSetAsideWhenOtherArgumentsGoOn) {
+  const Training training;
+  ASSERT_EQ(training.Run("break=19").exit_code, 0);
+  ASSERT_EQ(training.Run("break=40 --allow-changes=1").exit_code, 0);
+  EXPECT_EQ(SetAsideIn(training.dir()), std::vector<int64_t>{20});
+}
+
 TEST(OwnLoop, WithoutFinishStillSavesItsLastStep) {
   for (const char* supervision : {"", "alone"}) {
     const Training training(std::string("loop=own no_finish ") + supervision);

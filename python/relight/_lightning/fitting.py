@@ -107,6 +107,10 @@ class Fitting:
             loop.setup_data()
             if loop.skip:
                 return
+            if not isinstance(loop._data_fetcher, _Fetcher):  # As after estimated_stepping_batches.
+                loop._data_fetcher.teardown()
+                loop._data_fetcher = _Fetcher(lightning)
+                loop._data_fetcher.setup(loop._combined_loader)
             loop.reset()
             loop.on_run_start()
             with plan.open() as self._run, self._state.logs.counting():

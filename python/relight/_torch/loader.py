@@ -97,6 +97,7 @@ class _MapLoader(_Loader):
         # Such samplers draw from the global generators only as they begin.
         self._stock = all(map(_is_stock, _carried.parts_of(self.base._index_sampler).values()))
         self._read_ahead = accelerate.ReadAhead()
+        self._of_samples = _carried.generators_of_samples(self.base.dataset)
 
     def describe(self) -> dict[str, Any]:
         fixed = self._sizes is None or self._premade
@@ -112,12 +113,16 @@ class _MapLoader(_Loader):
             "shift": self._shift,
             "order": self._order,
             "read_ahead": self._read_ahead.before,
+            "of_samples": {path: node.split(own) for path, (node, own) in self._of_samples.items()},
         }
 
     def adopt(self, state: Any, under_way: bool) -> None:
         if "began" in state:
             state = self._from_version_0(state)
         super().adopt(state, under_way)
+        for path, (node, own) in self._of_samples.items():
+            if path in state.get("of_samples", ()) and (under_way or self._lasting is not False):
+                node.join(state["of_samples"][path], own)
         if under_way and "sizes" in state:
             self._saved_sizes, self.ahead = state["sizes"], state["ahead"]
             self._shift, self._order = state["shift"], state["order"]

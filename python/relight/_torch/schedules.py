@@ -22,12 +22,17 @@ def unwrapped(scheduler: Any) -> Any:
     return getattr(scheduler, "scheduler", None) if wrapped else scheduler
 
 
+def optimizer_of(scheduler: Any) -> Any:
+    held = getattr(unwrapped(scheduler), "__dict__", {}).values()
+    return next((each for each in held if isinstance(each, Optimizer)), None)
+
+
 def is_scheduler(value: Any) -> bool:
     """Those of timm and many scripts have no base class, but are all alike in this."""
     held = getattr(unwrapped(value), "__dict__", {})
     return (
         not isinstance(value, Optimizer | torch.nn.Module)
-        and isinstance(held.get("optimizer"), Optimizer)
+        and optimizer_of(value) is not None
         and all(hasattr(value, name) for name in ("step", "state_dict"))
         and not any(isinstance(each, torch.nn.Module) for each in held.values())
     )

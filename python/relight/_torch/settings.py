@@ -6,6 +6,7 @@ They are compared with those that the run started with. What it has made of them
 import copy
 import math
 import warnings
+import weakref
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ _NO_SETTINGS = frozenset({
 })  # fmt: skip
 _RATES = frozenset({"lr", "initial_lr", "max_lr", "min_lr"})
 _MOST_SHOWN = 6
+# The rates that a Run left in an optimizer, which a notebook may then give to the next Run.
+_left: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 
 Changes = dict[str, dict[str, tuple[Any, Any]]]  # By owner and name: the run's, and the script's.
 
@@ -59,6 +62,23 @@ class _Start:
         ]
         self._states = {p: copy.deepcopy(each.state_dict()) for p, each in schedulers.items()}
         self._owners = [f"{path}, group {number}" for number in range(len(self._groups))]
+        self._as_left = _left.get(optimizer) == self.rates()
+        self.added: list[
+            float | None
+        ] = []  # The unscheduled rate of each group that the run added.
+
+    def close(self) -> None:
+        _left[self._optimizer] = self.rates()
+
+    def _factor(self) -> float:
+        """What the schedule has made of the first group's rate."""
+        first = self._optimizer.param_groups[0]
+        return float(first["lr"] / first["initial_lr"]) if first.get("initial_lr") else 1.0
+
+    def note_added(self) -> None:
+        for group in self._optimizer.param_groups[len(self._groups) + len(self.added) :]:
+            factor = self._factor() if "lr" in group else 0
+            self.added.append(float(group["lr"]) / factor if factor else None)
 
     def describe(self) -> dict[str, Any]:
         groups = map(_group_settings, self._optimizer.param_groups)
@@ -70,7 +90,12 @@ class _Start:
             steps or int(first is not None),
             *map(schedules.steps_of, self._schedulers.values()),
         ]
-        return {"progress": max(progress), "settings": found}
+        return {
+            "class": type(self._optimizer).__name__,
+            "progress": -1 if self._as_left else max(progress),
+            "settings": found,
+            "added": self.added,
+        }
 
     def changes(self, old: dict[str, Any], new: dict[str, Any]) -> Changes:
         moving: set[tuple[str, str]] = set()
@@ -122,7 +147,7 @@ class _Start:
     def _replay(self, schedulers: dict[str, Any]) -> None:
         """Most schedulers work each rate out from the last, so there is no jumping ahead."""
         groups, count = self._optimizer.param_groups, len(self._groups)
-        added = groups[count:]  # By the run. They keep their rates.
+        added = groups[count:]  # By the run.
         del groups[count:]
         with warnings.catch_warnings(), _process.no_hang_timeout():
             warnings.simplefilter("ignore")  # Of a scheduler's step with no optimizer's before it.
@@ -139,6 +164,14 @@ class _Start:
                 for key, tail in tails.items():
                     held[key] = held[key] + tail
         groups += added
+        # A scheduler with a function for each group leaves out those that came later.
+        reached = min(len(getattr(each, "lr_lambdas", groups)) for each in schedulers.values())
+        for group, rate in zip(groups[count:reached], self.added, strict=False):
+            if rate is not None:
+                _set(group, "lr", rate * self._factor())
+
+    def has_scheduler(self) -> bool:
+        return any(map(schedules.follows_the_step, self._schedulers.values()))
 
     def rates(self) -> str:
         groups = self._optimizer.param_groups
@@ -154,11 +187,24 @@ def _listed(changes: Changes) -> str:
     return "; ".join(shown[:_MOST_SHOWN]) + ("; and more" if shown[_MOST_SHOWN:] else "")
 
 
+def _refusal(changes: Changes) -> Error:
+    return Error(
+        f"the script starts with other settings than this run did: {_listed(changes)}. "
+        f"Give {_process.advice('allow-changes')} to go on with the new ones, or "
+        f"{_process.advice('fresh')} to start over, or put the old ones back.",
+        BAD_CHECKPOINT,
+    )
+
+
 class Settings:
     def __init__(self, optimizers: dict[str, Any], schedulers: dict[str, Any]) -> None:
         inner = {path: schedules.unwrapped(each) for path, each in schedulers.items()}
         self._starts = [
-            _Start(path, one, {p: s for p, s in inner.items() if innermost(s.optimizer) is one})
+            _Start(
+                path,
+                one,
+                {p: s for p, s in inner.items() if innermost(schedules.optimizer_of(s)) is one},
+            )
             for path, one in optimizers.items()
         ]
         self.record = {start.path: start.describe() for start in self._starts}
@@ -172,18 +218,30 @@ class Settings:
     def compare(self, saved: dict[str, Any] | None, allowed: bool, refuses: bool) -> None:
         """Without `refuses`, another worker of this command has already compared them."""
         self._saved, self._allowed = saved, allowed
+        for start in self._starts:
+            old, new = (saved or {}).get(start.path), self.record[start.path]
+            start.added[:] = old["added"] if old else []
+            if old and old["class"] != new["class"]:
+                raise Error(
+                    f"the saved '{start.path}' is a {old['class']}, whose state does not suit a "
+                    f"{new['class']}. Put it back, or start over with {_process.advice('fresh')}.",
+                    BAD_CHECKPOINT,
+                )
         if saved is None or allowed:
             return
         if not refuses:
             self.record = saved
         changes = {k: v for start in self._starts for k, v in self._changes(start, saved).items()}
         if changes:
-            raise Error(
-                f"the script starts with other settings than this run did: {_listed(changes)}. "
-                f"Give {_process.advice('allow-changes')} to go on with the new ones, or "
-                f"{_process.advice('fresh')} to start over, or put the old ones back.",
-                BAD_CHECKPOINT,
-            )
+            raise _refusal(changes)
+
+    def at_boundary(self) -> None:
+        for start in self._starts:
+            start.note_added()
+
+    def close(self) -> None:
+        for start in self._starts:
+            start.close()
 
     def apply_changes(self) -> None:
         """After each restore."""
@@ -197,6 +255,10 @@ class Settings:
             if self._allowed:
                 start.apply(changes)
                 said = f"going on with {_listed(changes)}. The rate is now {start.rates()}"
+            elif start.has_scheduler() and any(
+                "lr" in changed for changed in changes.values()
+            ):  # It has kept the rate that the run began with.
+                raise _refusal(changes)
             else:
                 said = (
                     f"warning: the script has {_listed(changes)}. The checkpoint does not say how "

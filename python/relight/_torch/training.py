@@ -39,9 +39,16 @@ class Training:
         self._groups = Groups(dict(optimizers.values()), dict(schedulers.values()), walks)
         self._untracked = UntrackedOptimizers(walks)
         self._saved: dict[str, Any] = {}
-        self.listen, self.close = self._untracked.listen, self._untracked.close
-        self.at_boundary = self._untracked.at_boundary
+        self.listen = self._untracked.listen
         self.regrouped, self.check_snapshot = self._groups.changed, self._groups.check
+
+    def at_boundary(self) -> None:
+        self._untracked.at_boundary()
+        self._settings.at_boundary()
+
+    def close(self) -> None:
+        self._untracked.close()
+        self._settings.close()
 
     def compare(self, saved: dict[str, Any], allows_changes: bool, refuses: bool) -> None:
         self._saved = saved

@@ -10,6 +10,8 @@ import torch
 
 from .. import _abi
 
+_SETTINGS = ("config.json", "index.json")
+
 
 def _holds_weights(name: str) -> bool:
     # Not training_args.bin, which may hold a token for the Hub.
@@ -31,7 +33,7 @@ class BestModel:
         folder = self._folder()
         if folder and folder.name != self._name and self._trainer.args.should_save:
             names = [str(path.relative_to(folder)) for path in sorted(folder.rglob("*"))]
-            names = [name for name in names if _holds_weights(name) or name.endswith(".json")]
+            names = [name for name in names if _holds_weights(name) or name.endswith(_SETTINGS)]
             self._files = {}  # The old and the new need not fit in memory together.
             self._files = {name: np.fromfile(folder / name, np.uint8) for name in names}
             self._name = folder.name

@@ -61,6 +61,8 @@ class Training:
             trainer._load_rng_state(arguments["resume_from_checkpoint"])
         run.track(model=trainer.model, optimizer=trainer.optimizer, trainer=self)
         run.track(scheduler=trainer.lr_scheduler)
+        if getattr(trainer.args, "sync_ref_model", False):  # TRL's DPO and GRPO then train it too.
+            run.track(reference=trainer.ref_model)
         if trainer.accelerator.scaler is not None:
             run.track(scaler=trainer.accelerator.scaler)
         run.allow_non_finite("trainer/*")

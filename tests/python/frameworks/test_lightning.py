@@ -296,6 +296,15 @@ def test_a_second_fit_does_not_restore_the_first(tmp_path):
     assert attempts.to_the_end(twice, tmp_path / "run") == (14, 7)
 
 
+def test_a_module_may_ask_for_the_number_of_steps(tmp_path):
+    class Asking(Model):
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches == 21
+            return super().configure_optimizers()
+
+    attempts.assert_resumes_exactly(lambda dir: fit(dir, model=Asking), tmp_path, [9])
+
+
 def test_a_bug_is_raised_and_leaves_the_run_unfinished(tmp_path):
     class Buggy(Model):
         def on_validation_start(self):

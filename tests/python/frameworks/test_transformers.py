@@ -13,6 +13,7 @@ from torch.utils.data import Dataset, IterableDataset
 from trl import SFTConfig, SFTTrainer
 
 import relight
+from relight import _abi
 from relight.transformers import RelightCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -258,3 +259,27 @@ def test_the_example_survives_faults_in_training_and_evaluation(tmp_path):
     command = [sys.executable, drills.__file__, "huggingface", "faulty"]
     assert drills.digest_of(*command, cwd=tmp_path, **variables, **drills.ON_THE_CPU) == expected
     assert [fault["resumed_step"] for fault in drills.faults_in(tmp_path / "faulty")] == [17, 26]
+
+
+STOCK = """
+import torch, transformers
+from relight.transformers import RelightCallback
+config = transformers.GPT2Config(vocab_size=8, n_embd=8, n_layer=1, n_head=1, n_positions=8)
+transformers.set_seed(0)
+data = [{"input_ids": row, "labels": row} for row in torch.randint(8, (24, 6))]
+each_epoch = {"eval_strategy": "epoch", "save_strategy": "epoch", "load_best_model_at_end": True}
+transformers.Trainer(
+    transformers.GPT2LMHeadModel(config),
+    transformers.TrainingArguments("out", use_cpu=True, **each_epoch),
+    train_dataset=data,
+    eval_dataset=data[:4],
+    callbacks=[RelightCallback("run")],
+).train()
+"""
+
+
+def test_check_passes_a_stock_trainer_with_evaluation(tmp_path):
+    (tmp_path / "train.py").write_text(STOCK)
+    said = drills.output_of(_abi.command(), "check", "--", sys.executable, "train.py", cwd=tmp_path)
+    assert "Passed" in said and "It ran the trainer to its end" in said
+    assert [path.name for path in tmp_path.iterdir()] == ["train.py"]

@@ -249,9 +249,8 @@ TEST_F(Script, WhatWasThereBeforeFreshNeverComesBack) {
                 "echo \"<$2>\"; [ $RELIGHT_ATTEMPT = 3 ] && exit; [ $2 ] || echo 1 >out/1.pt; " +
                     std::string(kFault));
   EXPECT_EQ(fresh.out, "<>\n<out/1.pt>\n<out/1.pt>\n") << fresh.err;
-  const ScratchDir new_machine;
-  EXPECT_EQ(RunCommand(Relight(flags, Shell("test $2 && ls out")), {}, new_machine.path()).out,
-            "1.pt\n");
+  for (const char* lost : {"run", "out"}) std::filesystem::remove_all(dir_ / lost);
+  EXPECT_EQ(RunScript(flags, "test $2 && ls out").out, "1.pt\n");
 }
 
 TEST_F(Script, ARepeatedFreshContinuesAfterAStopUnlessTheArgumentsChanged) {
