@@ -267,7 +267,10 @@ class Soak:
             damage.tear_journal(self._run, self._rng)
             self._unproven_damage = kind, None
             return
-        for newest in damage.verify(self._relight, self._run)[0]:
+        whole = damage.verify(self._relight, self._run)[0]
+        if sum(each.suffix != ".partial" for each in whole) < 2:  # A full disk leaves only one.
+            return
+        for newest in whole:
             damage.damage_checkpoint(kind, newest, self._rng)
             self._damaged.add(newest)
             if newest.suffix != ".partial":  # Damaged, that is only a save that never ended.
