@@ -70,9 +70,11 @@ class Draws:
             if next(items, _END) is _END:
                 break
             self._reads += 1
+        if not generators:
+            return items
         self._reached = max(self._reached, self._reads)
         self._left = self._get()
-        return self._rest(items) if generators else items
+        return self._rest(items)
 
     @property
     def reads(self) -> int:

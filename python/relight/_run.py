@@ -561,14 +561,14 @@ class Run:
         return {
             "ties": self._tracker.ties(),
             "donated": self._tracker.donations.text,
-            # Two runs that use no drawn seed have the same digest.
+            # A digest leaves out the seed as such, and a place in the data, which has several forms.
             "seed": None if self._digesting else _seed.to_save(),
             "generators": _tree.dumps(
                 _generators.drawn_from(_seed.to_save())
                 if self._digesting
                 else _generators.capture()
             ),
-            "position": self._position.state(),
+            "position": None if self._digesting else self._position.state(),
             **self._restorable.state(),
         }
 
