@@ -150,7 +150,7 @@ absl::StatusOr<std::string> Store::SaveWhereThereIsRoom(const pb::State& state,
     saved = Save(state, history, source);
   }
   if (!IsFullDisk(saved.status()) || mirror_.empty() || state.ranks() > 1) return saved;
-  const absl::StatusOr<std::string> mirrored = SaveToMirror(state, history, source);
+  absl::StatusOr<std::string> mirrored = SaveToMirror(state, history, source);
   if (mirrored.ok()) return mirrored;
   return ExitError(
       kExitCouldNotSave,

@@ -68,13 +68,19 @@ constexpr bool MemberHoldsAddress(std::index_sequence<kLast...>) {
 }
 
 template <typename T>
+constexpr bool IsStructWithRoomForAddress() {
+  if constexpr (std::is_class_v<T>) {
+    return std::is_trivially_copyable_v<T> && sizeof(T) >= sizeof(void*);
+  }
+  return false;
+}
+
+template <typename T>
 constexpr bool HoldsAddress() {
   using U = std::remove_cv_t<std::remove_all_extents_t<T>>;
   constexpr size_t kMembersSeen = 96;  // Each element of an array counts.
-  if constexpr (!std::is_class_v<U> || !std::is_trivially_copyable_v<U>) {
+  if constexpr (!IsStructWithRoomForAddress<U>()) {
     return std::is_pointer_v<U> || std::is_member_function_pointer_v<U>;
-  } else if constexpr (sizeof(U) < sizeof(void*)) {
-    return false;
   } else if constexpr (std::is_aggregate_v<U>) {
     return MemberHoldsAddress<U>(std::make_index_sequence<kMembersSeen>{});
   } else if constexpr (std::disjunction_v<Is<Span, U>, Is<Slice, U>, Is<View, U>, Is<Iterator, U>,

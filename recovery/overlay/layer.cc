@@ -149,8 +149,8 @@ Redirection Layer::Redirect(std::string_view path, Use use, bool follow) {
   const auto [entry, error, differs] = Resolve(path, follow || (reads && !slash.empty()));
   if (error != 0) return {reads && !differs ? 0 : error, ""};
 
-  const Redirection real{0, !differs ? "" : entry.path.empty() ? "/" : entry.path + slash};
-  const Redirection ours{0, InLayer(entry.path) + slash};
+  Redirection real{0, !differs ? "" : entry.path.empty() ? "/" : entry.path + slash};
+  Redirection ours{0, InLayer(entry.path) + slash};
   if (IsReallyWritten(entry, use)) return real;
   if (!reads) return {PrepareChange(entry, use), ours.path};
   if (entry.place == Place::kReal || entry.place == Place::kNowhere) return real;

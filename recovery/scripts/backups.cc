@@ -69,9 +69,9 @@ absl::StatusOr<std::string> FetchEarlierVersion(const std::string& path, const s
   absl::c_stable_sort(earlier, [](const Copy& a, const Copy& b) {
     return a.original().modified_ns > b.original().modified_ns;
   });
-  const std::string place = absl::StrCat(run_dir, "/earlier/", NameOf(path));
+  std::string place = absl::StrCat(run_dir, "/earlier/", NameOf(path));
   for (const Copy& copy : earlier) {
-    const absl::Status restored = scripts::RestoreCopy(copy, place);
+    absl::Status restored = scripts::RestoreCopy(copy, place);
     if (restored.ok()) return place;
     if (!absl::IsDataLoss(restored)) return restored;
   }

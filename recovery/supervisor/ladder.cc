@@ -358,7 +358,7 @@ absl::Status Ladder::BackUpNewest() {
   *request.mutable_back_up()->mutable_options() = options;
   request.mutable_back_up()->set_path(newest);
   request.mutable_back_up()->set_first_of_command(!std::exchange(has_backed_up_, true));
-  const absl::Status kept = RunErrand(parts_.around, request, kFetchLimit).status();
+  absl::Status kept = RunErrand(parts_.around, request, kFetchLimit).status();
   if (kept.ok() || absl::IsCancelled(kept)) return kept;
   // The first attempt is the user's own doing.
   if (attempts_ > 1) {

@@ -94,7 +94,7 @@ Run::~Run() {
   // short.
   if (!stop_.ok() && group_.several()) {
     stop_signals_.reset();
-    [[maybe_unused]] static const StopSignals* const to_the_end = new StopSignals;
+    [[maybe_unused]] static const StopSignals* const to_the_end = new (std::nothrow) StopSignals;
   }
 }
 

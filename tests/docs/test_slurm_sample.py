@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-MANUAL = Path(__file__).parents[2] / "docs/command-line.md"
+REPOSITORY = Path(__file__).resolve().parents[2]
+MANUAL = REPOSITORY / "docs/command-line.md"
 TRAINER = """
 import pathlib, time, relight
 with relight.Run("gpt") as run:
@@ -41,6 +42,7 @@ def test_it_saves_and_requeues_only_at_the_time_limit(tmp_path, send, number, re
         (tmp_path / name).chmod(0o755)
     path = f"{tmp_path}:{os.environ['RELIGHT_PREFIX']}/bin:{os.environ['PATH']}"
     environment = os.environ | {"SCRATCH": str(tmp_path), "SLURM_JOB_ID": "1", "PATH": path}
+    environment["PYTHONPATH"] = str(REPOSITORY / "python")
     with subprocess.Popen("./job", cwd=tmp_path, env=environment, start_new_session=True) as job:
         while not (tmp_path / "ready").exists() and job.poll() is None:
             time.sleep(0.01)

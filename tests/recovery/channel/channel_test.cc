@@ -13,8 +13,8 @@ namespace {
 TEST(Channel, AMessageCarriesAnyNumberOfDescriptorsInOrder) {
   const auto [sender, receiver] = Must(Channel::Pair());
   for (const size_t count : {253, 254, 507, 0}) {
-    std::vector<int> numbered;
-    for (size_t i = 0; i < count; ++i) numbered.push_back(eventfd(i + 1, EFD_CLOEXEC));
+    std::vector<int> numbered(count);
+    for (size_t i = 0; i < count; ++i) numbered[i] = eventfd(i + 1, EFD_CLOEXEC);
     pb::StateId message;
     message.set_step(count);
     EXPECT_OK(sender.Send(message, numbered));

@@ -49,8 +49,8 @@ void Train(const std::string& dir, int gain) {
   run.Track("sum", sum);
   const bool first = Variable("RELIGHT_ATTEMPT", "1") == "1";
   for (const int64_t step : run.Steps(10)) {
-    if (step == 3 && first && std::system(Variable("MEANWHILE").c_str()) != 0)
-      std::exit(1);  // NOLINT
+    // NOLINTNEXTLINE(bugprone-command-processor): the test gives shell code.
+    if (step == 3 && first && std::system(Variable("MEANWHILE").c_str()) != 0) std::exit(1);
     sum += gain;
   }
   std::cout << sum << '\n' << std::flush;
