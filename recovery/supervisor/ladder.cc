@@ -41,13 +41,15 @@ bool ExitedWell(const Attempt& attempt) {
          !worker.Vanished() && !hidden_refusal;
 }
 
-void WarnIfCutShort(const Worker& worker, Console& console) {
+// For a command that has exited 0, as a pipe to `tee` does whatever became of the trainer.
+Ending EndOfTrainer(const Worker& worker) {
   const int64_t total = worker.board().total_steps;
-  const int64_t done = worker.StepsDone().value_or(total);
-  if (worker.talk().finished || done >= total) return;
-  console.Say("warning: the command exited 0, but its training stopped at step ", done, " of ",
-              total,
-              ". If a wrapper hides the trainer's exit code, use `exec` or `set -o pipefail`.");
+  const std::optional<int64_t> done = worker.StepsDone();
+  const int code = worker.Lead().ExitCode().value_or(0);
+  if (worker.talk().finished || !done || (code == 0 && *done >= total)) return Ending::Finished();
+  return {code == 0 ? Ended::STOPPED : Ended::FAILED, code,
+          absl::StrCat("the trainer exited ", code, " in mid-training, at step ", *done,
+                       ". The same command continues the run.")};
 }
 
 bool Refused(const Attempt& attempt) {
@@ -251,8 +253,7 @@ std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
     const bool work_is_lost =
         attempt.setup().diagnostic && talk.restored && !talk.restored->finished();
     if (!work_is_lost) {
-      WarnIfCutShort(worker, parts_.around.console);
-      return parts_.uses_library ? Ending::Finished() : EndOfScript();
+      return parts_.uses_library ? EndOfTrainer(worker) : EndOfScript();
     }
   } else if (Refused(attempt)) {
     const int code = talk.refusal->exit_code();

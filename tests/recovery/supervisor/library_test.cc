@@ -72,13 +72,13 @@ TEST_F(Library, ARefusalFixesTheExitCodeAndIsSaidOnce) {
   EXPECT_EQ(Attempts(), 1);
 }
 
-TEST_F(Library, AnOrderlyExitThatAWrapperHidesGetsAWarning) {
+TEST_F(Library, AnExitCodeThatAWrapperHidesIsPassedOn) {
   Words command = Shell(R"("$@" | cat)");
   for (const std::string& word : Trainer({"exit-at=7"})) command.push_back(word);
   const Outcome outcome = Execute(Relight({}, command));
-  EXPECT_EXIT_CODE(outcome, 0);
+  EXPECT_EXIT_CODE(outcome, 3);
   EXPECT_EQ(Attempts(), 1);
-  EXPECT_CONTAINS(outcome.err, "stopped at step 7 of 40");
+  EXPECT_CONTAINS(outcome.err, "in mid-training, at step 7");
 }
 
 TEST_F(Library, AFinishedRunSaysSoAndFreshStartsOverOnce) {
