@@ -1,24 +1,28 @@
 #include "base/exit_code.h"
 
-#include <string>
-
-#include "absl/strings/cord.h"
-#include "absl/strings/numbers.h"
+#include "base/error.h"
 
 namespace relight {
 
-constexpr std::string_view kPayload = "relight/exit_code";
-
-absl::Status ExitError(int exit_code, std::string_view message) {
-  absl::Status status = absl::FailedPreconditionError(message);
-  status.SetPayload(kPayload, absl::Cord(std::to_string(exit_code)));
-  return status;
-}
-
-int ExitCodeOf(const absl::Status& status, int otherwise) {
-  const auto payload = status.GetPayload(kPayload);
-  int code = 0;
-  return payload && absl::SimpleAtoi(std::string(*payload), &code) ? code : otherwise;
+int ExitCodeFor(const absl::Status& error, int otherwise) {
+  switch (ErrorKindOf(error)) {
+    case ErrorKind::kMismatched:
+    case ErrorKind::kNoGoodState:
+      return kExitBadCheckpoint;
+    case ErrorKind::kInUse:
+    case ErrorKind::kMisuse:
+      return kExitUsage;
+    case ErrorKind::kEnvironment:
+      return kExitEnvironment;
+    case ErrorKind::kStorage:
+      return kExitCouldNotSave;
+    case ErrorKind::kStopped:
+      return kExitStopped;
+    case ErrorKind::kInterrupted:
+      return kExitInterrupted;
+    default:
+      return otherwise;
+  }
 }
 
 }  // namespace relight

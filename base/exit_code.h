@@ -1,7 +1,5 @@
-// The exit codes that scripts rely on, and how a Status carries one.
+// The exit codes that scripts rely on. They are chosen only at the C ABI and at a command's end.
 #pragma once
-
-#include <string_view>
 
 #include "absl/status/status.h"
 
@@ -16,10 +14,7 @@ inline constexpr int kExitStopped = 75;
 inline constexpr int kExitEnvironment = 78;
 inline constexpr int kExitInterrupted = 130;
 
-// An error that ends the command with `exit_code`.
-absl::Status ExitError(int exit_code, std::string_view message);
-
-// The code that ExitError gave `status`, or `otherwise`.
-int ExitCodeOf(const absl::Status& status, int otherwise);
+// The code for the kind of `error`. `otherwise` is for one that is damaged or unavailable.
+int ExitCodeFor(const absl::Status& error, int otherwise);
 
 }  // namespace relight

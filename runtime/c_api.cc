@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/monotonic.h"
@@ -44,21 +45,10 @@ thread_local std::string last_error;
 std::atomic<relight_run*> open_run = nullptr;
 std::string dir_said_to_resume;
 
-absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
-
 bool IsStop(int code) { return code == kExitStopped || code == kExitInterrupted; }
 
-template <typename Function>
-int Guarded(Function function) {
-  absl::Status status;
-  try {
-    status = function();
-  } catch (const std::bad_alloc&) {
-    status = absl::ResourceExhaustedError("out of memory (std::bad_alloc)");
-  }
-  if (status.ok()) return 0;
-  last_error = status.message();
-  const int code = ExitCodeOf(status, 1);
+int Fail(int code, std::string_view message) {
+  last_error = message;
   Link* link = Link::Current();
   // For a rank that the error ends with no exit handler, which would pass for a crash.
   if (link != nullptr) link->board().exit_code = code;
@@ -72,14 +62,25 @@ int Guarded(Function function) {
   return code;
 }
 
+template <typename Function>
+int Guarded(Function function) {
+  absl::Status status;
+  try {
+    status = function();
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("out of memory (std::bad_alloc)");
+  }
+  return status.ok() ? 0 : Fail(ExitCodeFor(status, 1), status.message());
+}
+
 // Refuses a null among `needed`.
 template <typename Function>
 int WithRun(relight_run* run, std::initializer_list<const void*> needed, Function function) {
   return Guarded([&]() -> absl::Status {
     if (run == nullptr || std::count(needed.begin(), needed.end(), nullptr) > 0) {
-      return Misuse("an argument is null");
+      return MisuseError("an argument is null");
     }
-    if (run->inherited()) return Misuse("a run cannot be used in a forked child");
+    if (run->inherited()) return MisuseError("a run cannot be used in a forked child");
     return function();
   });
 }
@@ -105,7 +106,7 @@ bool IsOnlyUnwinding(const relight_run* run) {
 template <typename Struct>
 absl::StatusOr<Struct> Sized(const Struct* given, const char* name) {
   if (given == nullptr || given->size < sizeof(size_t) + sizeof(void*)) {
-    return Misuse(absl::StrCat("set the size of ", name, " to its sizeof"));
+    return MisuseError(absl::StrCat("set the size of ", name, " to its sizeof"));
   }
   Struct copy{};
   std::memcpy(&copy, given, std::min(given->size, sizeof copy));
@@ -115,7 +116,7 @@ absl::StatusOr<Struct> Sized(const Struct* given, const char* name) {
 absl::StatusOr<std::string> Text(const char* text, const char* what) {
   if (text == nullptr) return std::string();
   if (ValidUtf8(text) != text)
-    return Misuse(absl::StrCat(what, " is not UTF-8: ", ValidUtf8(text)));
+    return MisuseError(absl::StrCat(what, " is not UTF-8: ", ValidUtf8(text)));
   return std::string(text);
 }
 
@@ -184,7 +185,7 @@ int relight_supervise(int argc, char* const* argv) {
 
 int relight_will_resume(const char* dir, int* resumes) {
   return Guarded([&]() -> absl::Status {
-    if (resumes == nullptr) return relight::Misuse("an argument is null");
+    if (resumes == nullptr) return relight::MisuseError("an argument is null");
     relight::RunSpec spec;
     ASSIGN_OR_RETURN(spec.dir, relight::Text(dir, "the run directory's name"));
     if (const relight_run* run = relight::open_run; run != nullptr && !run->inherited()) {
@@ -214,7 +215,7 @@ void relight_note_source(const char* path) {
 }
 
 void relight_refuse(int exit_code, const char* message) {
-  if (message != nullptr) Guarded([&] { return relight::ExitError(exit_code, message); });
+  if (message != nullptr) relight::Fail(exit_code, message);
 }
 
 int relight_program_ended(int exit_code) {
@@ -228,9 +229,9 @@ void relight_resume_hang_timeout() { relight::SuspendHangTimeout(-1); }
 
 int relight_run_open(const relight_run_options* options, relight_run** run) {
   return Guarded([&]() -> absl::Status {
-    if (run == nullptr) return relight::Misuse("an argument is null");
+    if (run == nullptr) return relight::MisuseError("an argument is null");
     if (const relight_run* other = relight::open_run; other != nullptr && !other->inherited()) {
-      return relight::Misuse("a process has one run at a time, and another is open");
+      return relight::MisuseError("a process has one run at a time, and another is open");
     }
     ASSIGN_OR_RETURN(const relight::RunSpec spec, relight::SpecOf(options));
     ASSIGN_OR_RETURN(auto opened, relight::Run::Open(spec));
@@ -276,7 +277,7 @@ int relight_add_stream(relight_run* run, void* stream) {
 int relight_track(relight_run* run, const relight_tensor* tensor) {
   return WithRun(run, {}, [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const relight_tensor known, relight::Sized(tensor, "relight_tensor"));
-    if (known.name == nullptr) return relight::Misuse("a tracked tensor needs a name");
+    if (known.name == nullptr) return relight::MisuseError("a tracked tensor needs a name");
     return run->run->Track(known);
   });
 }
@@ -309,7 +310,7 @@ int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry) {
     RETURN_IF_ERROR(relight::Sized(entry, "relight_tensor").status());
     ASSIGN_OR_RETURN(const auto* saved, relight::Peek(run));
     if (index >= static_cast<size_t>(saved->entries_size())) {
-      return relight::Misuse(absl::StrCat("there is no saved entry number ", index));
+      return relight::MisuseError(absl::StrCat("there is no saved entry number ", index));
     }
     const relight::pb::Entry& found = saved->entries(index);
     const relight_tensor described = {

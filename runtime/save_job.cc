@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "runtime/save/offers.h"
 #include "runtime/save/ranks.h"
@@ -22,7 +22,7 @@ absl::Status SaveNewest(const pb::SaveJob& job, std::vector<Offer> offers, pb::S
       *result.mutable_written() = *result.mutable_newest_on_disk() = offer.state;
       break;
     }
-    if (ExitCodeOf(written.status(), 0) != 0) return written.status();
+    if (!ConcernsOneCopy(written.status())) return written.status();
     // It may be good, so the newest good state is not on disk, whatever else is.
     if (!absl::IsDataLoss(written.status())) unreachable.Update(written.status());
   }

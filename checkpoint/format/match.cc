@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/format/entries.h"
 
 namespace relight {
@@ -42,11 +42,11 @@ absl::Status MismatchError(std::string_view where, const std::vector<std::string
   if (differences.size() > kShown) {
     absl::StrAppend(&message, "  And ", differences.size() - kShown, " more.\n");
   }
-  return ExitError(kExitBadCheckpoint,
-                   absl::StrCat(message,
-                                "Use the original model and configuration or a new run directory, "
-                                "or load what matches with ",
-                                OptionAdvice("allow-partial"), "."));
+  return MismatchError(
+      absl::StrCat(message,
+                   "Use the original model and configuration or a new run directory, "
+                   "or load what matches with ",
+                   OptionAdvice("allow-partial"), "."));
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ struct LoadPlan {
 };
 
 // Pairs entries by name. Blobs may differ in length, and either side may tie its entries
-// differently. Any other difference, or another fingerprint, is an error with exit code 65 that
+// differently. Any other difference, or another fingerprint, is an error with kind kMismatched that
 // begins with `where` and names both sides; with `allow_partial` it goes into `left_out` instead.
 absl::StatusOr<LoadPlan> MatchEntries(const pb::State& saved, const pb::State& tracked,
                                       std::string_view where, bool allow_partial);

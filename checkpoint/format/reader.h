@@ -12,8 +12,9 @@
 
 namespace relight {
 
-// Damage is DataLoss, and names the file and the entry. A newer format is an error with exit code
-// 65. The tensor file stays open, so a rename or a removal does not disturb. Not thread-safe.
+// Damage is DataLoss, and names the file and the entry. A newer format is an error of kind
+// kMismatched. The tensor file stays open, so a rename or a removal does not disturb. Not
+// thread-safe.
 class Reader {
  public:
   // Verifies the manifest, and that the tensor file has the size that it gives.

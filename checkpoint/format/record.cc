@@ -3,7 +3,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/version.h"
 #include "checkpoint/format/entries.h"
 #include "google/protobuf/io/coded_stream.h"
@@ -131,9 +131,9 @@ absl::Status DecodeRecord(std::string_view bytes, std::string_view path,
     return damaged("it does not begin with a format version");
   }
   if (version > kFormatVersion) {
-    return ExitError(kExitBadCheckpoint,
-                     absl::StrCat(path, " has format version ", version, ", and Relight ", kVersion,
-                                  " reads up to version ", kFormatVersion, ". Upgrade Relight."));
+    return MismatchError(absl::StrCat(path, " has format version ", version, ", and Relight ",
+                                      kVersion, " reads up to version ", kFormatVersion,
+                                      ". Upgrade Relight."));
   }
   if (const absl::Status counted = Census().Take(in, *record.GetDescriptor()); !counted.ok()) {
     return damaged(counted.message());

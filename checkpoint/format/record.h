@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "google/protobuf/message.h"
@@ -19,7 +20,7 @@ uint32_t Crc32c(std::string_view bytes);
 // `record` must have its format_version set, and no crc32c.
 std::string EncodeRecord(const google::protobuf::Message& record);
 
-// DataLoss if the bytes are damaged or beyond the limits, and exit code 65 if their format is
+// DataLoss if the bytes are damaged or beyond the limits, and kMismatched if their format is
 // newer. Messages begin with `path`.
 absl::Status DecodeRecord(std::string_view bytes, std::string_view path,
                           google::protobuf::Message& record);
@@ -30,11 +31,6 @@ absl::StatusOr<Record> ReadRecord(FileSystem& fs, const std::string& path) {
   Record record;
   RETURN_IF_ERROR(DecodeRecord(bytes, path, record));
   return record;
-}
-
-// Whether an error says that a file is damaged or gone, rather than that it cannot be read now.
-inline bool IsDamage(const absl::Status& status) {
-  return absl::IsDataLoss(status) || absl::IsNotFound(status);
 }
 
 }  // namespace relight

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/history_records.h"
@@ -62,7 +62,7 @@ absl::StatusOr<Evidence> GatherAll(FileSystem& fs, const std::string& dir,
   if (reached.ok()) reached = Gather(fs, mirror, evidence);
   // A mount that dropped meanwhile looked empty.
   if (reached.ok()) reached = CheckMirror(fs, dir, mirror, /*starting=*/true);
-  if (ExitCodeOf(reached, 0) != 0) return reached;
+  if (!reached.ok() && !ConcernsOneCopy(reached)) return reached;
   if (!reached.ok() && !has_local) return UnreachableMirrorError(dir, reached);
   evidence.mirror_reached = reached.ok();
   return evidence;
@@ -75,11 +75,10 @@ absl::Status CheckNoForkIsLost(FileSystem& fs, const Evidence& evidence,
     const HistoryFile& file = evidence.files[i];
     if (file.history.ok() || file.lineage <= CurrentLineage(history)) continue;
     if (fs.MountOf(file.path).is_fuse()) continue;
-    return ExitError(kExitBadCheckpoint,
-                     absl::StrCat(file.history.status().message(),
-                                  ". It said which checkpoints were abandoned. Delete it, and "
-                                  "choose one with ",
-                                  OptionAdvice("resume-step", "STEP"), "."));
+    return MismatchError(absl::StrCat(file.history.status().message(),
+                                      ". It said which checkpoints were abandoned. Delete it, and "
+                                      "choose one with ",
+                                      OptionAdvice("resume-step", "STEP"), "."));
   }
   return absl::OkStatus();
 }
@@ -110,7 +109,7 @@ absl::StatusOr<std::string> Record(FileSystem& fs, const std::string& dir,
                                    const pb::History& history) {
   auto path = WriteHistoryFile(fs, dir, history);
   if (path.ok()) return path;
-  return ExitError(kExitCouldNotSave, path.status().message());
+  return StorageError(path.status().message());
 }
 
 // A script may save into a folder called checkpoints, inside the run directory.

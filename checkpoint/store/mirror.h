@@ -14,8 +14,8 @@
 namespace relight {
 
 struct MirrorResult {
-  // Why the pass did not finish. The other fields hold as far as it got. An error with exit code
-  // 65 (the mirror holds another run) will not go away; any other may.
+  // Why the pass did not finish. The other fields hold as far as it got. An error of kind
+  // kMismatched (the mirror holds another run) will not go away; any other may.
   absl::Status status;
   std::optional<pb::StateId> newest_local;
   std::optional<pb::StateId> newest_mirrored;  // Nothing if there is none or it cannot be seen.

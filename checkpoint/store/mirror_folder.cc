@@ -1,7 +1,7 @@
 #include "checkpoint/store/mirror_folder.h"
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/fs/mounts.h"
@@ -40,8 +40,7 @@ absl::Status CheckMirror(FileSystem& fs, const std::string& dir, const std::stri
                          bool starting) {
   const std::string path = fs.Resolve(mirror);
   if (path == fs.Resolve(dir)) {
-    return ExitError(kExitUsage,
-                     absl::StrCat("the mirror ", mirror, " is the run directory itself"));
+    return MisuseError(absl::StrCat("the mirror ", mirror, " is the run directory itself"));
   }
   if (const absl::Status mounted = CheckMounted(fs, mirror); !mounted.ok()) {
     return Unreachable(mirror, mounted.message());
@@ -102,9 +101,8 @@ std::string RecordedMirror(FileSystem& fs, const std::string& dir) {
 }
 
 absl::Status UnreachableMirrorError(const std::string& dir, const absl::Status& why) {
-  return ExitError(kExitEnvironment,
-                   absl::StrCat(why.message(), "\n", dir,
-                                " has no checkpoint to go on from, and the mirror may have one."));
+  return EnvironmentError(absl::StrCat(
+      why.message(), "\n", dir, " has no checkpoint to go on from, and the mirror may have one."));
 }
 
 }  // namespace relight

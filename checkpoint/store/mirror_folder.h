@@ -23,8 +23,8 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
 // The mirror that `dir` last had, or "".
 std::string RecordedMirror(FileSystem& fs, const std::string& dir);
 
-// The error, with exit code 78, for a run that has no checkpoint in `dir` and cannot tell whether
-// the mirror has one.
+// The error, with kind kEnvironment, for a run that has no checkpoint in `dir` and cannot tell
+// whether the mirror has one.
 absl::Status UnreachableMirrorError(const std::string& dir, const absl::Status& why);
 
 }  // namespace relight

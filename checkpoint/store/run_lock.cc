@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/message.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
@@ -112,8 +112,9 @@ absl::Status InUse(const std::string& dir, const std::optional<pb::LockHolder>& 
         absl::FormatTime(", since %Y-%m-%d %H:%M:%S UTC",
                          absl::FromUnixMillis(holder->since_unix_ms()), absl::UTCTimeZone()));
   }
-  return ExitError(kExitUsage, absl::StrCat(dir, " is in use by ", who,
-                                            ". Stop that run, or use another run directory."));
+  return MakeError(
+      ErrorKind::kInUse,
+      absl::StrCat(dir, " is in use by ", who, ". Stop that run, or use another run directory."));
 }
 
 absl::Status Beat(FileSystem& fs, const std::string& path, pb::LockHolder self) {
@@ -121,9 +122,8 @@ absl::Status Beat(FileSystem& fs, const std::string& path, pb::LockHolder self) 
   return WriteWholeFile(fs, path, EncodeRecord(self));
 }
 
-absl::Status Unusable(int exit_code, const std::string& dir, const absl::Status& why) {
-  return ExitError(exit_code,
-                   absl::StrCat("cannot use the run directory ", dir, ": ", why.message()));
+absl::Status Unusable(ErrorKind kind, const std::string& dir, const absl::Status& why) {
+  return MakeError(kind, absl::StrCat("cannot use the run directory ", dir, ": ", why.message()));
 }
 
 }  // namespace
@@ -131,10 +131,10 @@ absl::Status Unusable(int exit_code, const std::string& dir, const absl::Status&
 absl::StatusOr<std::unique_ptr<RunLock>> RunLock::Acquire(FileSystem& fs, const std::string& dir,
                                                           const LockOptions& options) {
   if (const auto mounted = CheckMounted(fs, dir); !mounted.ok()) {
-    return Unusable(kExitEnvironment, dir, mounted);
+    return Unusable(ErrorKind::kEnvironment, dir, mounted);
   }
   if (const auto made = EnsureDirs(fs, dir); !made.ok())
-    return Unusable(kExitCouldNotSave, dir, made);
+    return Unusable(ErrorKind::kStorage, dir, made);
   const std::string record = LockPath(dir, options) + ".pb";
   const pb::LockHolder self = Self(fs, dir, options);
 
@@ -144,7 +144,7 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunLock::Acquire(FileSystem& fs, const 
     return InUse(dir, ReadHolder(fs, record, 5));
   }
   if (!lock.ok() && !absl::IsUnimplemented(lock.status())) {
-    return Unusable(kExitCouldNotSave, dir, lock.status());
+    return Unusable(ErrorKind::kStorage, dir, lock.status());
   }
 
   const bool needs_refresh = !lock.ok() || !LocksAreShared(fs, dir);
@@ -154,7 +154,7 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunLock::Acquire(FileSystem& fs, const 
   }
   // With a real lock the record only names us, and a full disk need not stop the run.
   if (const auto written = Beat(fs, record, self); !written.ok() && needs_refresh) {
-    return Unusable(kExitCouldNotSave, dir, written);
+    return Unusable(ErrorKind::kStorage, dir, written);
   }
   if (needs_refresh) {
     absl::SleepFor(kPause);  // Of two that start together, the later writer wins.

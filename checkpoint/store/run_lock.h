@@ -24,8 +24,8 @@ class RunLock {
  public:
   static constexpr absl::Duration kRefreshInterval = absl::Seconds(15);
 
-  // Creates `dir` if need be, but not in an unmounted mount point (exit code 78). If a live run
-  // holds it, the error names that run and has exit code 64. Without file locks it may wait up to
+  // Creates `dir` if need be, but not in an unmounted mount point (kEnvironment). If a live run
+  // holds it, the error names that run and has kind kInUse. Without file locks it may wait up to
   // `silence` to learn whether a holder on another machine is alive.
   static absl::StatusOr<std::unique_ptr<RunLock>> Acquire(FileSystem& fs, const std::string& dir,
                                                           const LockOptions& options = {});
@@ -38,7 +38,7 @@ class RunLock {
 
   // True where other machines cannot see file locks. Call Refresh every kRefreshInterval then.
   bool needs_refresh() const { return needs_refresh_; }
-  // Exit code 64 if another run has taken the directory over. Any other error may pass.
+  // kInUse if another run has taken the directory over. Any other error may pass.
   absl::Status Refresh();
 
  private:

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/history.h"
@@ -37,8 +37,7 @@ absl::Status CheckMirrorIsOurs(FileSystem& fs, const pb::Options& options,
       (!options.fresh() && (same_command || options.allow_changes()))) {
     return absl::OkStatus();
   }
-  return ExitError(
-      kExitBadCheckpoint,
+  return MismatchError(
       absl::StrCat("the mirror ", options.mirror(), " belongs to the run in ", run.dir(),
                    same_command ? "" : ", which has other arguments or another program",
                    ". Give this run a mirror of its own",

@@ -25,7 +25,7 @@ struct Admitted {
   pb::RunRecord earlier;  // Empty if no command has left one.
 };
 
-// For a command that is about to train. Exit code 65 if the mirror is another experiment's, and
+// For a command that is about to train. kMismatched if the mirror is another experiment's, and
 // then nothing is written. Otherwise as LoadHistory; with `options.fresh` it only checks.
 absl::StatusOr<Admitted> Admit(FileSystem& fs, const pb::Options& options,
                                const pb::RunRecord& command);

@@ -9,7 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/manifest.h"
@@ -57,7 +57,7 @@ absl::StatusOr<std::string> Write(FileSystem& fs, const Destination& to, pb::Sta
     return manifest;
   });
   RETURN_IF_ERROR(watched.status());
-  if (!folder.ok()) return ExitError(kExitCouldNotSave, folder.status().message());
+  if (!folder.ok()) return StorageError(folder.status().message());
   return folder;
 }
 
@@ -94,17 +94,16 @@ absl::Status CheckReallyEmpty(FileSystem& fs, const std::string& dir, const pb::
   if (status.ok() && !history.run_id().empty() && fs.MountOf(dir).is_fuse()) {
     status = fs.List(dir).status();
   }
-  return status.ok() ? status : ExitError(kExitEnvironment, status.message());
+  return status.ok() ? status : EnvironmentError(status.message());
 }
 
 absl::Status NoSuchStepError(const std::string& dir, int64_t step, const Listing& listing) {
   std::set<int64_t> steps;
   for (const Candidate& candidate : listing.candidates) steps.insert(candidate.id.step());
-  return ExitError(
-      kExitBadCheckpoint,
-      absl::StrCat(dir, " has no checkpoint of step ", step, ". It has ",
-                   steps.empty() ? "none" : "steps ", absl::StrJoin(steps, ", "), ".",
-                   listing.mirror_problem.ok() ? "" : "\n", listing.mirror_problem.message()));
+  return MismatchError(absl::StrCat(dir, " has no checkpoint of step ", step, ". It has ",
+                                    steps.empty() ? "none" : "steps ", absl::StrJoin(steps, ", "),
+                                    ".", listing.mirror_problem.ok() ? "" : "\n",
+                                    listing.mirror_problem.message()));
 }
 
 }  // namespace
@@ -127,13 +126,13 @@ absl::StatusOr<std::string> Store::Save(const pb::State& state, const pb::Histor
   }
   if (state.frozen_id() != 0) {
     const absl::Status frozen = OpenFrozen(state.frozen_id()).status();
-    if (!frozen.ok()) return ExitError(kExitCouldNotSave, frozen.message());
+    if (!frozen.ok()) return StorageError(frozen.message());
   }
   if (state.ranks() > 1) {
     WatchedSource watched(source);
     const absl::Status written = WritePart(fs_, dir_, named, history, watched);
     RETURN_IF_ERROR(watched.status());
-    if (!written.ok()) return ExitError(kExitCouldNotSave, written.message());
+    if (!written.ok()) return StorageError(written.message());
     return JoinPath(dir_, kPartsShelf);
   }
   const Destination to{dir_, kCheckpointShelf, CheckpointName(state.id()), named.run_id()};
@@ -152,8 +151,7 @@ absl::StatusOr<std::string> Store::SaveWhereThereIsRoom(const pb::State& state,
   if (!IsFullDisk(saved.status()) || mirror_.empty() || state.ranks() > 1) return saved;
   absl::StatusOr<std::string> mirrored = SaveToMirror(state, history, source);
   if (mirrored.ok()) return mirrored;
-  return ExitError(
-      kExitCouldNotSave,
+  return StorageError(
       absl::StrCat(saved.status().message(), "; and in the mirror: ", mirrored.status().message()));
 }
 
@@ -255,7 +253,7 @@ absl::StatusOr<Listing> Store::List(const pb::History& history) {
   problem = CheckMirror(fs_, dir_, mirror_);
   if (problem.ok()) problem = add(mirror_, true);
   if (problem.ok()) problem = CheckMirror(fs_, dir_, mirror_);  // It may have dropped meanwhile.
-  if (ExitCodeOf(problem, 0) != 0) return problem;
+  if (!problem.ok() && !ConcernsOneCopy(problem)) return problem;
   std::stable_sort(listing.candidates.begin(), listing.candidates.end(),
                    [](const Candidate& a, const Candidate& b) { return Newer(a.id, b.id); });
   return listing;
@@ -291,7 +289,7 @@ absl::StatusOr<Resumed> Store::Resume(const pb::History& history, std::optional<
       continue;
     }
     absl::Status loaded = checkpoint.ok() ? load(*checkpoint) : checkpoint.status();
-    if (ExitCodeOf(loaded, 0) != 0) return loaded;
+    if (!loaded.ok() && !ConcernsOneCopy(loaded)) return loaded;
     if (loaded.ok()) {
       resumed.id = candidate.id;
       resumed.path = candidate.path;
@@ -354,11 +352,10 @@ absl::StatusOr<Reader> Store::OpenFrozenIn(const std::vector<std::string>& roots
 
 absl::Status NoneVerifiesError(const std::string& dir,
                                const std::vector<std::string>& passed_over) {
-  return ExitError(kExitBadCheckpoint,
-                   absl::StrCat(dir, " has checkpoints, but none that verifies:\n  ",
-                                absl::StrJoin(passed_over, "\n  "),
-                                "\nPut back a whole copy, or start over with ",
-                                OptionAdvice("fresh"), ", which sets these aside."));
+  return NoGoodStateError(absl::StrCat(dir, " has checkpoints, but none that verifies:\n  ",
+                                       absl::StrJoin(passed_over, "\n  "),
+                                       "\nPut back a whole copy, or start over with ",
+                                       OptionAdvice("fresh"), ", which sets these aside."));
 }
 
 }  // namespace relight

@@ -58,7 +58,7 @@ class Store {
 
   // On OK the checkpoint survives power loss, and its directory is returned. On error the partial
   // files are gone, older checkpoints are untouched, and the call can be repeated with a new
-  // source. I/O errors carry exit code 74. Replaces a checkpoint with the same id. The state's
+  // source. I/O errors carry kind kStorage. Replaces a checkpoint with the same id. The state's
   // frozen set must have been saved. A state of one rank among several is only written as a part:
   // see parts.h.
   absl::StatusOr<std::string> Save(const pb::State& state, const pb::History& history,
@@ -79,16 +79,16 @@ class Store {
   // The newest whole checkpoint in the run directory. Reads no older one.
   absl::StatusOr<std::optional<pb::StateId>> Newest(const pb::History& history);
 
-  // Exit code 65 if a checkpoint has a newer format or belongs to another run.
+  // kMismatched if a checkpoint has a newer format or belongs to another run.
   absl::StatusOr<Listing> List(const pb::History& history);
 
-  // An error without an exit code is a reason to pass the candidate over, and names its path.
+  // A damaged or unavailable copy is a reason to pass the candidate over, and names its path.
   absl::StatusOr<Checkpoint> Open(const Candidate& candidate);
 
   // Opens candidates, newest first, or only those of `step`, until `load` accepts one. An error
-  // from `load` passes that one over, unless it has an exit code, which ends the search. Exit code
-  // 65 if checkpoints exist and none is accepted, or `step` has none; 78 if there is none here and
-  // the mirror cannot be reached.
+  // from `load` passes that one over, if it concerns one copy. kNoGoodState
+  // if checkpoints exist and none is accepted, or `step` has none; kEnvironment if there is none
+  // here and the mirror cannot be reached.
   absl::StatusOr<Resumed> Resume(const pb::History& history, std::optional<int64_t> step,
                                  absl::FunctionRef<absl::Status(Checkpoint&)> load);
 
@@ -113,7 +113,7 @@ class Store {
   std::string mirror_;
 };
 
-// The error, with exit code 65, for a run whose checkpoints were all passed over.
+// The error, of kind kNoGoodState, for a run whose checkpoints were all passed over.
 absl::Status NoneVerifiesError(const std::string& dir, const std::vector<std::string>& passed_over);
 
 }  // namespace relight

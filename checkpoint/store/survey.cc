@@ -8,7 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/record.h"
@@ -257,14 +257,13 @@ bool Counts(const Copy& copy, const pb::History& history) {
 
 absl::Status CheckOwnership(const std::vector<Copy>& copies, const pb::History& history) {
   for (const Copy& copy : copies) {
-    if (ExitCodeOf(copy.problem, 0) != 0) return copy.problem;
+    if (!copy.problem.ok() && !ConcernsOneCopy(copy.problem)) return copy.problem;
     if (!copy.summary || history.run_id().empty()) continue;
     const std::string& run_id = copy.summary->state().run_id();
     if (run_id == history.run_id() || Replaces(history, run_id)) continue;
-    return ExitError(kExitBadCheckpoint,
-                     absl::StrCat(copy.folder.path, " belongs to run ", Quoted(run_id),
-                                  ", but this is run ", Quoted(history.run_id()),
-                                  ". Give each run its own directory and its own mirror."));
+    return MismatchError(absl::StrCat(copy.folder.path, " belongs to run ", Quoted(run_id),
+                                      ", but this is run ", Quoted(history.run_id()),
+                                      ". Give each run its own directory and its own mirror."));
   }
   return absl::OkStatus();
 }

@@ -76,7 +76,7 @@ inline bool LeftEarly(const Copy& copy) {
 // Whether a checkpoint is neither abandoned nor of a run that was set aside.
 bool Counts(const Copy& copy, const pb::History& history);
 
-// Exit code 65 if one of the checkpoints has a newer format or belongs to another run.
+// kMismatched if one of the checkpoints has a newer format or belongs to another run.
 absl::Status CheckOwnership(const std::vector<Copy>& copies, const pb::History& history);
 
 }  // namespace relight

@@ -14,10 +14,11 @@ namespace relight {
 namespace {
 
 int Check(const CheckOptions& options) {
-  const absl::StatusOr<Verdict> verdict = CheckTrainer(options);
+  int passed_on = 0;
+  const absl::StatusOr<Verdict> verdict = CheckTrainer(options, passed_on);
   if (!verdict.ok()) {
     Say(verdict.status().message());
-    return ExitCodeOf(verdict.status(), kExitGaveUp);
+    return passed_on != 0 ? passed_on : ExitCodeFor(verdict.status(), kExitGaveUp);
   }
   std::cout << verdict->text << '\n';
   return verdict->result;

@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
@@ -61,9 +61,9 @@ absl::StatusOr<std::string> DefaultSelection(const Catalog& catalog) {
   if (!Selected(catalog, "model").empty()) return "model";
   if (catalog.modules.empty()) return "";
   if (catalog.modules.size() == 1) return *catalog.modules.begin();
-  return ExitError(kExitUsage, absl::StrCat("the checkpoint has several models: ",
-                                            Printable(absl::StrJoin(catalog.modules, ", ")),
-                                            ". Choose one with --select NAME."));
+  return MisuseError(absl::StrCat(
+      "the checkpoint has several models: ", Printable(absl::StrJoin(catalog.modules, ", ")),
+      ". Choose one with --select NAME."));
 }
 
 std::string KeyOf(std::string_view name, const std::string& selection, const Catalog& catalog) {
@@ -93,10 +93,9 @@ absl::StatusOr<std::vector<Planned>> Plan(const std::vector<Catalog>& ranks,
   }
   if (plan.empty()) {
     const std::string others = Others(ranks[0], selection);
-    return ExitError(kExitUsage, others.empty()
-                                     ? "the checkpoint has no tensor of a model."
-                                     : absl::StrCat("the checkpoint has no weights under ",
-                                                    Quoted(selection), ", but has ", others, "."));
+    return MisuseError(others.empty() ? "the checkpoint has no tensor of a model."
+                                      : absl::StrCat("the checkpoint has no weights under ",
+                                                     Quoted(selection), ", but has ", others, "."));
   }
   // Safetensors allows no gaps. With the widest elements first, every tensor is aligned anyway.
   absl::c_stable_sort(plan, [](const Planned& a, const Planned& b) {
@@ -122,7 +121,7 @@ std::string Header(const std::vector<Planned>& plan) {
 }
 
 absl::Status CouldNotWrite(const absl::Status& status) {
-  return status.ok() ? status : ExitError(kExitCouldNotSave, status.message());
+  return status.ok() ? status : StorageError(status.message());
 }
 
 absl::Status Write(const std::vector<Catalog>& ranks, const std::vector<Planned>& plan,
@@ -138,9 +137,9 @@ absl::Status Write(const std::vector<Catalog>& ranks, const std::vector<Planned>
 }
 
 absl::Status RefuseIfTaken(const std::string& out) {
-  if (out.empty()) return ExitError(kExitUsage, "OUT is empty. Name a file.");
+  if (out.empty()) return MisuseError("OUT is empty. Name a file.");
   if (!RealFileSystem().Stat(out).ok()) return absl::OkStatus();
-  return ExitError(kExitUsage, absl::StrCat(out, " exists. Remove it, or name another file."));
+  return MisuseError(absl::StrCat(out, " exists. Remove it, or name another file."));
 }
 
 absl::Status WriteAndName(const std::vector<Catalog>& ranks, const std::vector<Planned>& plan,

@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -39,7 +40,7 @@ absl::StatusOr<Target> RunTarget(FileSystem& fs, const std::string& dir) {
   ASSIGN_OR_RETURN(Listing listing, Store(fs, dir).List(history));
   AddNewerFromMirror(fs, dir, history, listing.candidates);
   if (listing.candidates.empty()) {
-    return ExitError(kExitBadCheckpoint, absl::StrCat(dir, " holds no checkpoint of Relight's."));
+    return NoGoodStateError(absl::StrCat(dir, " holds no checkpoint of Relight's."));
   }
   return Target{dir, true, std::move(listing.candidates)};
 }
@@ -60,15 +61,15 @@ Target FolderTarget(FileSystem& fs, Folder folder) {
 absl::StatusOr<Target> FindTarget(const std::string& path) {
   FileSystem& fs = RealFileSystem();
   const auto info = fs.Stat(path);
-  if (!info.ok()) return ExitError(kExitUsage, info.status().message());
+  if (!info.ok()) return MisuseError(info.status().message());
   const std::string name = WithoutTwinMark(NameOf(path));
   if (!info->is_directory) {
     if (name == kManifestName || RankOfFile(name)) {
       return FolderTarget(fs, ReadFolder(fs, ParentOf(path)));
     }
-    return ExitError(kExitBadCheckpoint,
-                     absl::StrCat(path, " is not part of a Relight checkpoint, whose files are ",
-                                  kManifestName, " and ", kTensorFileName, "."));
+    return NoGoodStateError(absl::StrCat(path,
+                                         " is not part of a Relight checkpoint, whose files are ",
+                                         kManifestName, " and ", kTensorFileName, "."));
   }
 
   ASSIGN_OR_RETURN(const auto shelves, FindWithTwins(fs, path, kCheckpointShelf));
@@ -93,7 +94,7 @@ absl::StatusOr<std::optional<Reader>> OpenFrozenOf(const Target& target, const C
 
 int Complain(const absl::Status& status) {
   Say(status.message());
-  return ExitCodeOf(status, kExitBadCheckpoint);
+  return ExitCodeFor(status, kExitBadCheckpoint);
 }
 
 }  // namespace relight

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -25,7 +26,7 @@ constexpr char kHowToRepeat[] =
 
 template <typename... Pieces>
 absl::Status Unusable(const Pieces&... pieces) {
-  return ExitError(kExitUsage, absl::StrCat(pieces...));
+  return MisuseError(absl::StrCat(pieces...));
 }
 
 std::string Count(int64_t number, std::string_view one, std::string_view many) {
@@ -87,6 +88,8 @@ class Check {
                                 unlike, "\n", kHowToRepeat)};
   }
 
+  int passed_on() const { return passed_on_; }
+
  private:
   // Gives the step that it ended at.
   absl::StatusOr<int64_t> RunUndisturbed(const std::string& dir) {
@@ -109,12 +112,10 @@ class Check {
                       trial.last_words);
     }
     const int code = trial.exit.code;
-    const bool not_runnable = code == kExitEnvironment || code == 126 || code == 127;
-    return ExitError(
-        not_runnable ? code : kExitGaveUp,
-        absl::StrCat("cannot check ", program, ": undisturbed, its run ", trial.exit.Describe(),
-                     trial.status.first_restored ? "." : " before any Relight step loop.",
-                     trial.last_words));
+    if (code == kExitEnvironment || code == 126 || code == 127) passed_on_ = code;
+    return absl::UnknownError(absl::StrCat(
+        "cannot check ", program, ": undisturbed, its run ", trial.exit.Describe(),
+        trial.status.first_restored ? "." : " before any Relight step loop.", trial.last_words));
   }
 
   absl::StatusOr<Verdict> RunDisturbed() {
@@ -196,17 +197,21 @@ class Check {
   int64_t steps_ = 0;  // Of the first run.
   std::optional<int64_t> total_;
   int entries_ = 0;
+  mutable int passed_on_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<Verdict> CheckTrainer(const CheckOptions& options) {
+absl::StatusOr<Verdict> CheckTrainer(const CheckOptions& options, int& passed_on) {
   // First, so that no stop signal comes between making the scratch folder and removing it.
   ASSIGN_OR_RETURN(const std::unique_ptr<Trials> trials,
                    Trials::Create(options.command, options.start_timeout));
   ASSIGN_OR_RETURN(const std::unique_ptr<ScratchFolder> scratch, ScratchFolder::Create("check"));
   if (options.keep) scratch->Keep();
-  return Check(options, *trials, scratch->path()).Run();
+  Check check(options, *trials, scratch->path());
+  absl::StatusOr<Verdict> verdict = check.Run();
+  passed_on = trials->stop_signal() != 0 ? 128 + trials->stop_signal() : check.passed_on();
+  return verdict;
 }
 
 }  // namespace relight

@@ -28,7 +28,8 @@ struct Verdict {
 };
 
 // For the `relight` command, which it starts again as `relight run`. Says what it is doing as it
-// goes. An error means that there is no verdict.
-absl::StatusOr<Verdict> CheckTrainer(const CheckOptions& options);
+// goes. An error means that there is no verdict. `passed_on` is the shell's exit code for a stop
+// signal or a command that cannot run, and otherwise 0.
+absl::StatusOr<Verdict> CheckTrainer(const CheckOptions& options, int& passed_on);
 
 }  // namespace relight

@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -100,7 +101,7 @@ absl::StatusOr<Trial> Trials::Run(const std::string& dir, Settings flags) {
   helper->SetTimeLimit(absl::ZeroDuration());
   loop_.RunUntil([&] { return result.has_value(); });
   if (stop_signal_ != 0) {
-    return ExitError(128 + stop_signal_,
+    return MakeError(ErrorKind::kStopped,
                      absl::StrCat("the check was stopped by ", SignalName(stop_signal_)));
   }
   trial.exit = result->exit;

@@ -31,8 +31,9 @@ class Trials {
                                                         absl::Duration start_timeout);
 
   // What the command writes outside `dir` goes to `dir`-overlay.
-  // Returns once the whole tree is gone. After a stop signal, an error with the shell's exit code.
+  // Returns once the whole tree is gone. After a stop signal, an error.
   absl::StatusOr<Trial> Run(const std::string& dir, Settings flags);
+  int stop_signal() const { return stop_signal_; }
 
  private:
   Trials() = default;

@@ -10,7 +10,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "re2/re2.h"
 
@@ -106,8 +106,7 @@ std::string InheritedInput::Name() const {
 absl::Status InheritedInput::CheckUnspent() {
   NoticeReads();
   if (!spent_) return absl::OkStatus();
-  return ExitError(
-      kExitBadCheckpoint,
+  return MismatchError(
       absl::StrCat("the program has read from ", Name(),
                    ", which cannot be rewound for a restart. The same command, with "
                    "the same input, continues the run. Input from a file needs no such help."));
@@ -116,12 +115,10 @@ absl::Status InheritedInput::CheckUnspent() {
 absl::Status InheritedInput::GiveAgain(Launch& launch, bool beside) {
   RETURN_IF_ERROR(CheckUnspent());
   if (file_ && file_->IsReplacedAt(PathOf(fd_))) {
-    return ExitError(
-        kExitBadCheckpoint,
-        absl::StrCat(
-            "the file behind ", Name(),
-            " has changed since this command began, so a restart would read "
-            "other input. The same command continues the run with the file as it is then."));
+    return MismatchError(absl::StrCat(
+        "the file behind ", Name(),
+        " has changed since this command began, so a restart would read "
+        "other input. The same command continues the run with the file as it is then."));
   }
   if (!file_ && !copy_.valid()) {
     if (beside) launch.descriptors[fd_] = Launch::kNull;

@@ -25,7 +25,7 @@ class InheritedInput {
 
   InheritedInput(EventLoop& loop, int fd);
 
-  // Exit code 65 once some of it has been read that cannot be given again.
+  // kMismatched once some of it has been read that cannot be given again.
   absl::Status CheckUnspent();
   // The same if the launch would not read what the first did. `beside` is for a standby, which must
   // take nothing from the worker. Start the launch before the next call.

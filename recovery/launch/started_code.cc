@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "recovery/launch/code_files.h"
 
@@ -23,11 +23,11 @@ int64_t MostReadOf(std::string_view path) {
 }
 
 absl::Status Changed(std::string_view name) {
-  return ExitError(kExitBadCheckpoint,
-                   absl::StrCat(name,
-                                " has changed since this command began, so a restart would run "
-                                "other code. Undo the change, or keep it on purpose; then the same "
-                                "command continues the run."));
+  return MismatchError(
+      absl::StrCat(name,
+                   " has changed since this command began, so a restart would run "
+                   "other code. Undo the change, or keep it on purpose; then the same "
+                   "command continues the run."));
 }
 
 // Empty if there is no such link.

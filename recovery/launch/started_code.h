@@ -13,7 +13,7 @@
 
 namespace relight {
 
-// Errors have exit code 65, and name the file.
+// Errors have kind kMismatched, and name the file.
 class StartedCode {
  public:
   // The first word of `command` leads to the executable.

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 
 namespace relight {
 namespace {
@@ -56,9 +56,8 @@ absl::Status CheckFolderName(std::string_view text) {
 }
 
 absl::Status SecondRunError(std::string_view first, std::string_view second) {
-  return ExitError(kExitUsage,
-                   absl::StrCat("the program trained in ", first, " and then opened ", second,
-                                ". One command has one run: give each its own command."));
+  return MisuseError(absl::StrCat("the program trained in ", first, " and then opened ", second,
+                                  ". One command has one run: give each its own command."));
 }
 
 }  // namespace relight

@@ -14,7 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
 #include "recovery/options/folders.h"
@@ -218,7 +218,7 @@ Settings SettingsFromEnvironment(const char* const* environment,
 absl::StatusOr<pb::Options> ResolveOptions(const SettingLayers& layers,
                                            const std::string& working_dir) {
   absl::StatusOr<pb::Options> options = Merge(layers, working_dir);
-  if (!options.ok()) return ExitError(kExitUsage, options.status().message());
+  if (!options.ok()) return MisuseError(options.status().message());
   return options;
 }
 

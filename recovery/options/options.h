@@ -42,7 +42,7 @@ struct SettingLayers {
 };
 
 // Merges the layers, flags first, over the defaults, and makes paths absolute against
-// `working_dir`. An error carries exit code 64 and names the setting as the user spelled it.
+// `working_dir`. An error carries kind kMisuse and names the setting as the user spelled it.
 absl::StatusOr<pb::Options> ResolveOptions(const SettingLayers& layers,
                                            const std::string& working_dir);
 

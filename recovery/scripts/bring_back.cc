@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "recovery/scripts/copies.h"
@@ -118,13 +118,11 @@ absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(const ScriptMirror
   }
   if (plan.conflict != nullptr) {
     const std::string& path = plan.conflict->manifest.path();
-    return ExitError(
-        kExitBadCheckpoint,
-        absl::StrCat(path, " differs from the mirror's ", plan.conflict->stored(),
-                     ", and neither is known to continue the other. To go on from the mirror's, "
-                     "move ",
-                     path, " away. To go on from this one, give ", OptionAdvice("allow-changes"),
-                     "."));
+    return MismatchError(absl::StrCat(
+        path, " differs from the mirror's ", plan.conflict->stored(),
+        ", and neither is known to continue the other. To go on from the mirror's, "
+        "move ",
+        path, " away. To go on from this one, give ", OptionAdvice("allow-changes"), "."));
   }
 
   bool damaged = false;
@@ -146,8 +144,7 @@ absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(const ScriptMirror
   absl::c_sort(report.copied);
   report.matches = static_cast<int>(FindScriptCheckpoints(options.glob, options.disowned).size());
   if (damaged && report.matches == 0) {
-    return ExitError(
-        kExitBadCheckpoint,
+    return MismatchError(
         absl::StrCat(absl::StrJoin(report.notes, "\n"), "\nno copy in ", options.mirror_dir,
                      " is whole. If it is still syncing, wait and run the command again. "
                      "To start over, use another mirror folder."));

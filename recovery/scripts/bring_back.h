@@ -8,8 +8,8 @@ namespace relight {
 // Restores the copies that another machine made, with their times, and only at paths that the glob
 // matches. A local file gives way only to a copy that continues it, and is then set aside.
 //
-// Exit code 65, with nothing changed, if a file has changed both here and in the mirror. With
-// `prefer_local` the mirror's copies are set aside instead. Also 65 if there are copies, none is
+// kMismatched, with nothing changed, if a file has changed both here and in the mirror. With
+// `prefer_local` the mirror's copies are set aside instead. Also if there are copies, none is
 // whole and there is no local checkpoint either.
 absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(const ScriptMirrorOptions& options,
                                                               bool prefer_local);

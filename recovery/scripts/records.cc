@@ -1,7 +1,7 @@
 #include "recovery/scripts/records.h"
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "proto/scripts/copy.pb.h"
@@ -30,10 +30,10 @@ absl::StatusOr<std::vector<ScriptCheckpoint>> ReadScriptRecord(const std::string
   RETURN_IF_ERROR(bytes.status());
   pb::ScriptCheckpoints list;
   if (!list.ParseFromString(*bytes)) {
-    return ExitError(kExitBadCheckpoint,
-                     absl::StrCat(path,
-                                  " is damaged. It said which of the script's checkpoints count. "
-                                  "Delete it, and move away those that should not."));
+    return NoGoodStateError(
+        absl::StrCat(path,
+                     " is damaged. It said which of the script's checkpoints count. "
+                     "Delete it, and move away those that should not."));
   }
   for (const pb::ScriptCopy& entry : list.checkpoints()) {
     checkpoints.push_back({entry.path(), entry.modified_unix_ns(), entry.size()});

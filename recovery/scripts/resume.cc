@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 
 namespace relight {
 namespace {
@@ -57,16 +57,16 @@ absl::StatusOr<ScriptResumer> ScriptResumer::Create(std::string_view glob,
                                                     std::string_view resume_args) {
   absl::StatusOr<std::vector<std::string>> arguments = SplitArguments(resume_args);
   if (!arguments.ok()) {
-    return ExitError(kExitUsage, absl::StrCat("--resume-args: ", arguments.status().message()));
+    return MisuseError(absl::StrCat("--resume-args: ", arguments.status().message()));
   }
   ScriptResumer resumer;
   resumer.glob_ = glob;
   resumer.arguments_ = *std::move(arguments);
   resumer.names_latest_ = absl::StrContains(resume_args, kLatest);
   if (resumer.names_latest_ && glob.empty()) {
-    return ExitError(kExitUsage,
-                     "--resume-args uses {latest}, but nothing says where the checkpoints are. "
-                     "Add --checkpoints, as in --checkpoints 'out/*.pt'.");
+    return MisuseError(
+        "--resume-args uses {latest}, but nothing says where the checkpoints are. "
+        "Add --checkpoints, as in --checkpoints 'out/*.pt'.");
   }
   return resumer;
 }

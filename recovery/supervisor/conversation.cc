@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "base/version.h"
@@ -14,15 +15,16 @@ namespace {
 
 using Body = pb::FromWorker;
 
-absl::Status OutOfTurn() { return ExitError(kExitUsage, "the library sent a request out of turn"); }
+absl::Status OutOfTurn() { return MisuseError("the library sent a request out of turn"); }
 
 void Deny(Line& line, const absl::Status& status) {
   pb::ToWorker reply;
-  reply.mutable_denied()->set_exit_code(ExitCodeOf(status, kExitCouldNotSave));
+  const absl::Status error = Escalate(status, ErrorKind::kStorage);
+  reply.mutable_denied()->set_error_kind(static_cast<int>(ErrorKindOf(error)));
   reply.mutable_denied()->set_message(ValidUtf8(status.message()));
   line.Send(reply);
   Body::Refusal& refusal = line.talk().refusal.emplace();
-  refusal.set_exit_code(reply.denied().exit_code());
+  refusal.set_exit_code(ExitCodeFor(error, 1));
   refusal.set_message(reply.denied().message());
 }
 
@@ -94,10 +96,9 @@ absl::Status Conversation::Answer(Worker& worker, Line& line, Line::Message& mes
 absl::Status Conversation::Greet(const Worker& worker, Line& line, const Body::Hello& hello) {
   line.talk().greeted = true;
   if (hello.protocol() != kProtocolVersion) {
-    return ExitError(
-        kExitEnvironment,
-        absl::StrCat("the program's librelight speaks protocol ", hello.protocol(), " but relight ",
-                     kVersion, " speaks ", kProtocolVersion, ". Use both from one release."));
+    return EnvironmentError(absl::StrCat("the program's librelight speaks protocol ",
+                                         hello.protocol(), " but relight ", kVersion, " speaks ",
+                                         kProtocolVersion, ". Use both from one release."));
   }
   pb::ToWorker reply;
   reply.mutable_welcome()->set_launch(line.number());
@@ -138,9 +139,9 @@ absl::Status Conversation::Resume(const Worker& worker, Line& line, const Body::
     if (!other->connected()) {
       if (job_is_over) other->ForgetTraining();
     } else if (other->talk().ranks != ranks || other->talk().rank == resume.rank()) {
-      return ExitError(kExitUsage,
-                       "another process of the command trains in this run already. For the ranks "
-                       "of one job, each must give Relight its collective.");
+      return MisuseError(
+          "another process of the command trains in this run already. For the ranks "
+          "of one job, each must give Relight its collective.");
     }
   }
   RETURN_IF_ERROR(as_started_.Admit(line.pid(), worker.is_standby()));

@@ -77,7 +77,7 @@ Ending Ending::Stopped(const StopRequest& stop) {
 }
 
 Ending Ending::Failed(const absl::Status& status) {
-  return {Ended::FAILED, ExitCodeOf(status, kExitCouldNotSave), std::string(status.message())};
+  return {Ended::FAILED, ExitCodeFor(status, kExitCouldNotSave), std::string(status.message())};
 }
 
 int Conclude(Parts& parts, Ending ending) {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 
 namespace relight {
 namespace {
@@ -53,8 +53,8 @@ absl::StatusOr<pb::ErrandReply> RunErrand(Surroundings& around, const pb::Errand
   errand.Start(request, {}, limit, [&](const pb::ErrandReply& given) { reply = given; });
   around.Await([&] { return reply || around.stop.requested(); });
   if (!reply) return absl::CancelledError("the run was stopped");
-  if (reply->exit_code() != 0) return ExitError(reply->exit_code(), reply->error());
-  if (!reply->error().empty()) return absl::UnknownError(reply->error());
+  if (!reply->error().empty())
+    return MakeError(static_cast<ErrorKind>(reply->error_kind()), reply->error());
   return *std::move(reply);
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -193,7 +194,7 @@ int ServeErrand(SaveFunction save) {
   }
   if (!status.ok()) {
     reply.set_error(std::string(status.message()));
-    reply.set_exit_code(ExitCodeOf(status, 0));
+    reply.set_error_kind(static_cast<int>(ErrorKindOf(status)));
   }
   return channel.Send(reply).ok() ? 0 : 1;
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/advice.h"
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
@@ -152,8 +153,8 @@ Ending Ladder::TryUntilTheEnd() {
     const absl::StatusOr<Attempt::Setup> setup = StartAttempt();
     if (!setup.ok()) {
       if (stop.requested()) break;
-      const int code = ExitCodeOf(setup.status(), kExitGaveUp);
-      return Ending::Failed(ExitError(code, setup.status().message()));
+      return {Ended::FAILED, ExitCodeFor(setup.status(), kExitGaveUp),
+              std::string(setup.status().message())};
     }
     Attempt attempt(parts_, *setup);
     attempt.Watch();
@@ -363,9 +364,8 @@ absl::Status Ladder::BackUpNewest() {
   if (kept.ok() || absl::IsCancelled(kept)) return kept;
   // The first attempt is the user's own doing.
   if (attempts_ > 1) {
-    return ExitError(kExitCouldNotSave,
-                     absl::StrCat("not restarting: ", kept.message(),
-                                  ". The same command continues the run without a copy."));
+    return StorageError(absl::StrCat("not restarting: ", kept.message(),
+                                     ". The same command continues the run without a copy."));
   }
   parts_.around.console.Say(kept.message());
   return absl::OkStatus();

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/store/lineage.h"
 #include "proto/json.h"
 #include "recovery/scripts/find.h"
@@ -68,7 +68,7 @@ void Mirrorer::StartPass(bool last) {
 void Mirrorer::EndPass(const pb::ErrandReply& reply) {
   const bool was_failing = !error_.empty();
   error_ = reply.error();
-  is_anothers_ = reply.exit_code() == kExitBadCheckpoint;
+  is_anothers_ = reply.error_kind() == static_cast<int>(ErrorKind::kMismatched);
   latest_ = reply.mirrored();
   has_passed_ |= error_.empty();
   if (!error_.empty() || was_failing || latest_.has_step() || latest_.files() > 0) {
@@ -131,7 +131,7 @@ absl::Status Mirrorer::Finish(bool uses_library, bool record_is_new, absl::Durat
         absl::StrCat("the mirror is left behind", Lag(latest_), ": ", error_,
                      is_anothers_ ? "" : "\nthe same command on this machine brings it up to date");
     around_.console.Say(message);
-    return ExitError(kExitCouldNotSave, message);
+    return StorageError(message);
   } else if (!uses_library && latest_.matches() == 0) {
     ScriptMirrorOptions options;
     options.glob = run_.options().checkpoints();

@@ -8,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
@@ -28,12 +28,8 @@ constexpr absl::Duration kListingLimit = absl::Minutes(10);
 constexpr absl::Duration kCopyingLimit = absl::Hours(6);
 
 absl::Status CannotOpen(const pb::Options& options, const absl::Status& why) {
-  if (ExitCodeOf(why, 0) != 0) return why;
-  return ExitError(kExitCouldNotSave,
-                   absl::StrCat("cannot open the run in ", options.dir(), ": ", why.message()));
+  return Escalate(why, ErrorKind::kStorage, "cannot open the run in " + options.dir() + ": ");
 }
-
-absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
 
 }  // namespace
 
@@ -56,17 +52,18 @@ absl::Status RunDirectory::Configure(const Settings& code) {
       (options.checkpoints() != options_.checkpoints() ||
        options.resume_args() != options_.resume_args() ||
        options.lightning() != options_.lightning() || options.diagnose() != options_.diagnose())) {
-    return Misuse(
+    return MisuseError(
         "checkpoints, resume-args, lightning and diagnose shape how the program is started, so it "
         "cannot set them. Give them to `relight run`.");
   }
   if (options.dir() != options_.dir() && code_.count("dir") > 0) {
-    return Misuse(absl::StrCat("the program opened ", options_.dir(), " and then ", options.dir(),
-                               ". One command has one run directory."));
+    return MisuseError(absl::StrCat("the program opened ", options_.dir(), " and then ",
+                                    options.dir(), ". One command has one run directory."));
   }
   if (options.dir() != options_.dir() || options.mirror() != options_.mirror() ||
       options.fresh() != options_.fresh()) {
-    if (settled_) return Misuse("the program changed mirror or fresh after training had begun.");
+    if (settled_)
+      return MisuseError("the program changed mirror or fresh after training had begun.");
     if (!options.dir().empty()) RETURN_IF_ERROR(Open(options));
   }
   code_ = std::move(layers.code);
@@ -144,7 +141,7 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunDirectory::Lock(const std::string& d
   const char* node = std::getenv("SLURM_NODEID");
   if (node == nullptr || !absl::SimpleAtoi(node, &own) || own < 1) own = 1;
   const int others = most_machines_ - 1;
-  for (int tried = 0; tried < others && ExitCodeOf(lock.status(), 0) == kExitUsage; ++tried) {
+  for (int tried = 0; tried < others && ErrorKindOf(lock.status()) == ErrorKind::kInUse; ++tried) {
     options.machine = 1 + (int64_t{own} - 1 + tried) % others;
     lock = RunLock::Acquire(RealFileSystem(), dir, options);
   }
@@ -195,7 +192,8 @@ absl::Status RunDirectory::StartOver(const pb::Options& options) {
   errand.Start(request, {}, kListingLimit, [&](const pb::ErrandReply& given) { reply = given; });
   if (!around_.Await([&] { return reply.has_value(); })) return absl::CancelledError("interrupted");
   if (!reply->error().empty()) {
-    return CannotOpen(options, ExitError(reply->exit_code(), reply->error()));
+    return CannotOpen(options,
+                      MakeError(static_cast<ErrorKind>(reply->error_kind()), reply->error()));
   }
   if (!reply->prepared().set_aside().empty()) {
     around_.console.Say("starting over; the old state is now in ", reply->prepared().set_aside());
@@ -308,7 +306,7 @@ void RunDirectory::RefreshLock() {
   if (!lock_->needs_refresh()) return;
   next_refresh_ = around_.loop.After(RunLock::kRefreshInterval, [this] {
     const absl::Status status = lock_->Refresh();
-    if (ExitCodeOf(status, 0) == kExitUsage) {
+    if (ErrorKindOf(status) == ErrorKind::kInUse) {
       ownership_ = status;
     } else {
       RefreshLock();

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/store/lineage.h"
 #include "proto/json.h"
 
@@ -112,8 +112,7 @@ absl::Status Saver::Land() {
   if (!landed) return absl::CancelledError("the save was interrupted");
   if (last_error_.empty()) return absl::OkStatus();
   const std::optional<pb::StateId> saved = on_disk();
-  return ExitError(
-      kExitCouldNotSave,
+  return StorageError(
       absl::StrCat("could not save the newest state: ", last_error_, "\n",
                    saved      ? absl::StrCat("the newest checkpoint is of step ", saved->step())
                    : on_disk_ ? "only checkpoints from before the last rollback are on disk"

@@ -36,7 +36,7 @@ class Saver {
   // Starts to save the final state.
   void NoteFinished();
   // Saves the newest state that any slot holds, unless the disk has it, and waits. It is for when
-  // no worker is left. An error has exit code 74.
+  // no worker is left. An error has kind kStorage.
   absl::Status Land();
 
   bool busy() const { return !jobs_.empty(); }

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "recovery/scripts/records.h"
 #include "recovery/scripts/series.h"
@@ -37,12 +37,10 @@ absl::Status CheckOrderIsKnown(const std::vector<ScriptCheckpoint>& found,
         absl::c_linear_search(known, highest)) {
       continue;
     }
-    return ExitError(
-        kExitBadCheckpoint,
-        absl::StrCat(newest.path, " has the later time, but ", highest.path,
-                     " the higher number, as after a copy that keeps no times. To go on from ",
-                     highest.path, ", `touch` it. To trust the times, give ",
-                     OptionAdvice("allow-changes"), "."));
+    return MismatchError(absl::StrCat(
+        newest.path, " has the later time, but ", highest.path,
+        " the higher number, as after a copy that keeps no times. To go on from ", highest.path,
+        ", `touch` it. To trust the times, give ", OptionAdvice("allow-changes"), "."));
   }
   return absl::OkStatus();
 }

@@ -17,7 +17,7 @@ class ScriptRun {
  public:
   static absl::StatusOr<ScriptRun> Create(const pb::Options& options);
 
-  // Reads the run directory's records. Exit code 65 if it cannot be known which checkpoint is the
+  // Reads the run directory's records. kMismatched if it cannot be known which checkpoint is the
   // newest. With `starts_over`, those that exist no longer count.
   absl::Status Open(const pb::Options& options, bool starts_over);
   // Makes that last beyond this command.

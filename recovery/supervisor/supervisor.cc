@@ -5,6 +5,7 @@
 #include <csignal>
 #include <utility>
 
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -51,7 +52,7 @@ absl::StatusOr<Ending> Run(Parts& parts) {
     RETURN_IF_ERROR(script.Open(parts.run.options(), parts.run.starts_over()));
   if (!script.Newest().empty() && !parts.run.earlier().ended_well) {
     const std::string obstacle = script.WhyItWillNotResume(invocation.command);
-    if (!obstacle.empty()) return ExitError(kExitUsage, obstacle);
+    if (!obstacle.empty()) return MisuseError(obstacle);
   }
   RecordStart(parts);
   parts.mirrorer.FollowScript();

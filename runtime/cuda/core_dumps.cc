@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/message.h"
 #include "runtime/cuda/driver.h"
 
@@ -53,10 +53,10 @@ __attribute__((constructor)) void TakeOutSkipAbort() {
 
 absl::Status CheckCoreDumpFlags() {
   if (!SkipsAbort()) return absl::OkStatus();
-  return ExitError(kExitEnvironment,
-                   absl::StrCat("GPU core dumps are on with skip_abort, which would hide faults "
-                                "from snapshots. Take it out of ",
-                                kFlags, ", and unset ", kOlderSpelling, "."));
+  return EnvironmentError(
+      absl::StrCat("GPU core dumps are on with skip_abort, which would hide faults "
+                   "from snapshots. Take it out of ",
+                   kFlags, ", and unset ", kOlderSpelling, "."));
 }
 
 }  // namespace relight

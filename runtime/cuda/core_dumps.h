@@ -6,7 +6,7 @@
 
 namespace relight {
 
-// An error with exit code 78 if the flag is in force all the same.
+// An error with kind kEnvironment if the flag is in force all the same.
 absl::Status CheckCoreDumpFlags();
 
 }  // namespace relight

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 
 namespace relight {
 namespace {
@@ -17,9 +17,10 @@ constexpr int kApiVersion = 12000;
 Driver driver;
 
 absl::Status Unusable(std::string_view why) {
-  return ExitError(kExitEnvironment, absl::StrCat("Relight needs an NVIDIA driver for CUDA 12 or "
-                                                  "later (version 525 and up): ",
-                                                  why));
+  return EnvironmentError(
+      absl::StrCat("Relight needs an NVIDIA driver for CUDA 12 or "
+                   "later (version 525 and up): ",
+                   why));
 }
 
 absl::Status Load() {

@@ -66,7 +66,7 @@ struct Driver {
 #undef RELIGHT_DECLARE
 };
 
-// Opens the driver, without initializing it. An error has exit code 78.
+// Opens the driver, without initializing it. An error has kind kEnvironment.
 absl::Status OpenDriver();
 
 // Whether the process has loaded the driver by itself. Never loads it.

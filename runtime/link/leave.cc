@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/monotonic.h"
@@ -83,7 +84,8 @@ absl::Status AnnounceStop(int signal) {
   Link::Current()->Note(note);
   stop_code = signal == SIGINT ? kExitInterrupted : kExitStopped;
   on_exit(KeepStopCode, nullptr);
-  return ExitError(stop_code, "the run was stopped");
+  return MakeError(signal == SIGINT ? ErrorKind::kInterrupted : ErrorKind::kStopped,
+                   "the run was stopped");
 }
 
 void ForgetStop() { stop_code = 0; }

@@ -22,7 +22,7 @@ class Link {
 
   virtual ~Link() = default;
 
-  // One at a time. A denial becomes an error with its exit code.
+  // One at a time. A denial becomes an error of its kind.
   virtual absl::StatusOr<pb::ToWorker> Request(const pb::FromWorker& request,
                                                std::vector<UniqueFd>* descriptors) = 0;
   // From any thread.

@@ -11,7 +11,7 @@
 #include <functional>
 
 #include "absl/strings/match.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 
 namespace relight {
 namespace {
@@ -86,9 +86,9 @@ absl::Status ReturnToStart() {
   if (start->input_offset >= 0) {
     lseek(STDIN_FILENO, start->input_offset, SEEK_SET);
   } else if (__freading(stdin) != 0 && __fbufsize(stdin) > 0) {
-    return ExitError(kExitUsage,
-                     "the program has read from standard input before Supervise, which starts it "
-                     "again. Call Supervise first.");
+    return MisuseError(
+        "the program has read from standard input before Supervise, which starts it "
+        "again. Call Supervise first.");
   }
   for (const std::string& path : OpenMpLibraries()) {
     if (void* openmp = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD)) Unbind(openmp);

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "runtime/link/thread.h"
 
 namespace relight {
@@ -25,7 +25,7 @@ absl::Status RefreshedLock::Check(bool anew) {
   if (!anew && !lost_) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
   if (lost_) return loss_;
-  if (absl::Status status = lock_->Refresh(); ExitCodeOf(status, 0) == kExitUsage) {
+  if (absl::Status status = lock_->Refresh(); ErrorKindOf(status) == ErrorKind::kInUse) {
     loss_ = std::move(status);
     lost_ = true;
   }

@@ -18,7 +18,7 @@ class RefreshedLock {
   RefreshedLock& operator=(const RefreshedLock&) = delete;
   ~RefreshedLock();
 
-  // Exit code 64 once another run has taken the directory over. Only `anew` looks at the disk.
+  // kInUse once another run has taken the directory over. Only `anew` looks at the disk.
   absl::Status Check(bool anew);
 
  private:

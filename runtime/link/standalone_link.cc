@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -75,8 +76,7 @@ class StandaloneLink final : public Link {
       mirrored &= RecordEnd(ended);
     }
     trained_.clear();
-    return mirrored ? absl::OkStatus()
-                    : ExitError(kExitCouldNotSave, "the mirror lacks the final state");
+    return mirrored ? absl::OkStatus() : StorageError("the mirror lacks the final state");
   }
 
   bool supervised() const override { return false; }

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "recovery/channel/channel.h"
 #include "runtime/link/link.h"
@@ -32,7 +32,7 @@ std::string CommandBesideLibrary() {
 }  // namespace
 
 absl::Status Supervise(int argc, char* const* argv) {
-  if (argc < 1 || argv == nullptr) return ExitError(kExitUsage, "Supervise needs main's arguments");
+  if (argc < 1 || argv == nullptr) return MisuseError("Supervise needs main's arguments");
   if (const char* socket = std::getenv(kSocketVariable); socket != nullptr && *socket != '\0') {
     return Link::Get().status();
   }
@@ -41,7 +41,7 @@ absl::Status Supervise(int argc, char* const* argv) {
   const auto words = is_mains ? OriginalArguments() : std::vector<std::string>(argv, argv + argc);
   std::error_code error;
   std::string program = std::filesystem::read_symlink("/proc/self/exe", error);
-  if (error) return ExitError(kExitEnvironment, "cannot find this program: /proc is not mounted");
+  if (error) return EnvironmentError("cannot find this program: /proc is not mounted");
   // Only by its own path does an interpreter find its virtual environment.
   if (words[0][0] == '/' && !is_mains && access(words[0].c_str(), X_OK) == 0) program = words[0];
   RETURN_IF_ERROR(ReturnToStart());
@@ -55,8 +55,7 @@ absl::Status Supervise(int argc, char* const* argv) {
   execv(command.c_str(), const_cast<char* const*>(arguments.data()));
   const int beside_error = errno;
   execvp("relight", const_cast<char* const*>(arguments.data()));
-  return ExitError(
-      kExitEnvironment,
+  return EnvironmentError(
       absl::StrCat("cannot start the supervisor ", command, ": ", std::strerror(beside_error),
                    ". Keep bin/ beside the library's lib/, or put relight on PATH."));
 }

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -22,7 +23,7 @@ namespace {
 
 absl::Status Denial(const pb::ToWorker& reply) {
   if (!reply.has_denied()) return absl::OkStatus();
-  return ExitError(reply.denied().exit_code(), reply.denied().message());
+  return MakeError(static_cast<ErrorKind>(reply.denied().error_kind()), reply.denied().message());
 }
 
 void NoteExit(int exit_code, void* /*unused*/) {
@@ -140,10 +141,10 @@ absl::StatusOr<std::unique_ptr<Link>> Greet(const std::string& socket_name) {
 
 absl::StatusOr<std::unique_ptr<Link>> ConnectToSupervisor(const std::string& socket_name) {
   absl::StatusOr<std::unique_ptr<Link>> link = Greet(socket_name);
-  if (link.ok() || ExitCodeOf(link.status(), 0) != 0) return link;
-  return ExitError(kExitEnvironment,
-                   absl::StrCat("cannot reach the supervisor that ", kSocketVariable, " names: ",
-                                link.status().message(), ". Unset it to run on your own."));
+  if (!ConcernsOneCopy(link.status())) return link;
+  return EnvironmentError(absl::StrCat("cannot reach the supervisor that ", kSocketVariable,
+                                       " names: ", link.status().message(),
+                                       ". Unset it to run on your own."));
 }
 
 }  // namespace relight

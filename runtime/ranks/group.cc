@@ -7,7 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "runtime/cuda/health.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/link/leave.h"
@@ -51,14 +51,13 @@ absl::StatusOr<Group> Group::From(const relight_run_options& options) {
   Group group;
   if (options.minimum == nullptr) {
     if (options.ranks <= 1) return group;
-    return ExitError(kExitUsage,
-                     absl::StrCat("a run of ", options.ranks, " ranks needs a `minimum` function"));
+    return MisuseError(
+        absl::StrCat("a run of ", options.ranks, " ranks needs a `minimum` function"));
   }
   const Place place = options.ranks != 0 ? Place{options.rank, options.ranks, false}
                                          : PlaceByLauncher().value_or(Place{0, 1, true});
   if (place.rank < 0 || place.rank >= place.ranks) {
-    return ExitError(kExitUsage,
-                     absl::StrCat("there is no rank ", place.rank, " among ", place.ranks));
+    return MisuseError(absl::StrCat("there is no rank ", place.rank, " among ", place.ranks));
   }
   group.minimum_ = options.minimum;
   group.user_ = options.minimum_user;
@@ -93,13 +92,14 @@ void Group::Share(absl::Span<int64_t> values) const {
 
 absl::Status Group::AllOk(absl::Status own) const {
   if (!several()) return own;
-  constexpr int kExitCodes = 256;
+  constexpr int kKinds = 256;
   if (!own.ok()) NoteLeaving(Link::Current()->board());  // Before the others can follow.
-  int64_t first = own.ok() ? kAbstain : int64_t{rank_} * kExitCodes + ExitCodeOf(own, 1);
+  int64_t first =
+      own.ok() ? kAbstain : int64_t{rank_} * kKinds + static_cast<int>(ErrorKindOf(own));
   Minimum({&first, 1});
   if (!own.ok() || first == kAbstain) return own;
-  return ExitError(static_cast<int>(first % kExitCodes),
-                   absl::StrCat("rank ", first / kExitCodes, " cannot go on, and says why"));
+  return MakeError(static_cast<ErrorKind>(first % kKinds),
+                   absl::StrCat("rank ", first / kKinds, " cannot go on, and says why"));
 }
 
 bool Group::Elect(bool eligible) {

@@ -28,7 +28,7 @@ class Group {
   int First(bool holds) const;
   // Gives every rank the leader's values.
   void Share(absl::Span<int64_t> values) const;
-  // An error on one rank becomes an error on all, with its exit code.
+  // An error on one rank becomes an error on all, of the same kind.
   absl::Status AllOk(absl::Status own) const;
 
   // Makes the lowest `eligible` rank the leader. False if there is none.

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/monotonic.h"
 
 namespace relight {
@@ -91,9 +91,9 @@ absl::StatusOr<Stance> Meetings::Hold(int64_t step, bool finishing, const Stance
     const auto place = [](int64_t vote) {
       return absl::StrCat(vote % 2 != 0 ? "finished at step " : "went on at step ", vote / 2);
     };
-    return ExitError(kExitUsage, absl::StrCat("one rank ", place(votes[kLeastPlace]),
-                                              " while another ", place(-votes[kMostPlace]),
-                                              ". All ranks must do the same number of steps."));
+    return MisuseError(absl::StrCat("one rank ", place(votes[kLeastPlace]), " while another ",
+                                    place(-votes[kMostPlace]),
+                                    ". All ranks must do the same number of steps."));
   }
   Stance all;
   all.latest = static_cast<Stance::Snapshot>(votes[kLatest]);

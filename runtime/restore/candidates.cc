@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 
@@ -42,7 +42,7 @@ absl::StatusOr<std::vector<RestoreCandidate>> Candidates::All() {
 absl::Status Candidates::List() {
   absl::StatusOr<Listing> listing = plan_.starts_over() ? Listing() : store_.List(plan_.history());
   if (!listing.ok()) {
-    return ExitError(ExitCodeOf(listing.status(), kExitCouldNotSave), listing.status().message());
+    return Escalate(listing.status(), ErrorKind::kStorage);
   }
   listing_ = *std::move(listing);
   std::vector<Candidate>& found = listing_->candidates;
@@ -87,19 +87,18 @@ absl::Status Candidates::MayStartOver(const std::string& dir,
   if (plan_.has_resume_step() && ordered_.empty() && plan_.resume_step() != 0) {
     std::set<int64_t> steps;
     for (const Candidate& checkpoint : listing_->candidates) steps.insert(checkpoint.id.step());
-    return ExitError(
-        kExitBadCheckpoint,
-        absl::StrCat(dir, " has no checkpoint of step ", plan_.resume_step(), "; it has ",
-                     steps.empty() ? "none" : absl::StrJoin(steps, ", ")));
+    return MismatchError(absl::StrCat(dir, " has no checkpoint of step ", plan_.resume_step(),
+                                      "; it has ",
+                                      steps.empty() ? "none" : absl::StrJoin(steps, ", ")));
   }
   if (plan_.has_resume_step() && ordered_.empty()) return absl::OkStatus();
   if (!listing_->candidates.empty()) return NoneVerifiesError(dir, passed_over);
   if (listing_->mirror_problem.ok()) return absl::OkStatus();
-  return ExitError(kExitEnvironment,
-                   absl::StrCat(dir,
-                                " has no checkpoint, and the mirror, which may have one, is out "
-                                "of reach: ",
-                                listing_->mirror_problem.message()));
+  return EnvironmentError(
+      absl::StrCat(dir,
+                   " has no checkpoint, and the mirror, which may have one, is out "
+                   "of reach: ",
+                   listing_->mirror_problem.message()));
 }
 
 }  // namespace relight

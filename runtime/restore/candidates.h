@@ -24,7 +24,7 @@ class Candidates {
   Candidates(const pb::ToWorker::Plan& plan, const Slots& slots, Store& store)
       : plan_(plan), slots_(slots), store_(store) {}
 
-  // Nothing once all have been given. An error has an exit code.
+  // Nothing once all have been given. No error concerns only one copy.
   absl::StatusOr<std::optional<RestoreCandidate>> Next();
 
   // In place of Next.

@@ -6,7 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
@@ -22,7 +22,7 @@ constexpr std::array<absl::Duration, 3> kRetryWaits = {absl::Milliseconds(100),
                                                        absl::Milliseconds(500), absl::Seconds(2)};
 
 bool IsFailedRead(const absl::Status& status) {
-  return !status.ok() && !IsDamage(status) && ExitCodeOf(status, 0) == 0;
+  return ErrorKindOf(status) == ErrorKind::kUnavailable;
 }
 
 void AppendEntries(const pb::State& from, pb::State& to) {
@@ -39,11 +39,9 @@ absl::Status CheckShards(const pb::State& saved, const pb::State& live, int rank
   if (std::max(saved.ranks(), 1) == ranks) return absl::OkStatus();
   for (const pb::Entry& entry : (saved.ranks() > 1 ? saved : live).entries()) {
     if (entry.kind() != pb::Entry::TENSOR || entry.sharing() != pb::Entry::SHARD) continue;
-    return ExitError(
-        kExitBadCheckpoint,
-        absl::StrCat(where, " was saved by ", Ranks(saved.ranks()), ", but this job has ",
-                     Ranks(ranks), ", and ", Quoted(entry.name()), " is sharded. Run it with ",
-                     Ranks(saved.ranks()), "."));
+    return MismatchError(absl::StrCat(
+        where, " was saved by ", Ranks(saved.ranks()), ", but this job has ", Ranks(ranks),
+        ", and ", Quoted(entry.name()), " is sharded. Run it with ", Ranks(saved.ranks()), "."));
   }
   return absl::OkStatus();
 }
@@ -54,11 +52,8 @@ absl::Status Restorer::TryEach(absl::FunctionRef<absl::Status()> attempt) {
   if (group_.several()) {
     if (!agreement_) agreement_ = Agree();
     if (!agreement_->ok() || saved_ == nullptr) return *agreement_;
-    absl::Status status = OpenAnd(attempt);
-    if (status.ok() || ExitCodeOf(status, 0) != 0) return status;
-    return ExitError(
-        kExitBadCheckpoint,
-        absl::StrCat(candidate_.Name(), " could not be read again: ", status.message()));
+    return Escalate(OpenAnd(attempt), ErrorKind::kNoGoodState,
+                    candidate_.Name() + " could not be read again: ");
   }
   while (true) {
     if (saved_ == nullptr) {
@@ -68,7 +63,7 @@ absl::Status Restorer::TryEach(absl::FunctionRef<absl::Status()> attempt) {
       candidate_ = *next;
     }
     absl::Status status = OpenAnd(attempt);
-    if (status.ok() || ExitCodeOf(status, 0) != 0) return status;
+    if (!ConcernsOneCopy(status)) return status;
     PassOver(status);
   }
 }
@@ -86,12 +81,12 @@ absl::Status Restorer::OpenAnd(absl::FunctionRef<absl::Status()> attempt) {
 
 absl::Status Restorer::CheckNoneIsUnread(const RestoreCandidate* next) const {
   if (!unread_ || (next != nullptr && SameState(next->id, *unread_))) return absl::OkStatus();
-  return ExitError(kExitCouldNotSave,
-                   absl::StrCat("cannot read the checkpoint of step ", unread_->step(), ":\n  ",
-                                absl::StrJoin(passed_over_, "\n  "),
-                                "\nIt may be whole, so nothing was changed. Run the command again "
-                                "once it can be read, or choose another with ",
-                                OptionAdvice("resume-step", "STEP"), "."));
+  return StorageError(
+      absl::StrCat("cannot read the checkpoint of step ", unread_->step(), ":\n  ",
+                   absl::StrJoin(passed_over_, "\n  "),
+                   "\nIt may be whole, so nothing was changed. Run the command again "
+                   "once it can be read, or choose another with ",
+                   OptionAdvice("resume-step", "STEP"), "."));
 }
 
 void Restorer::PassOver(const absl::Status& why) {
@@ -166,15 +161,14 @@ absl::Status Restorer::ReadEntry(std::string_view name, absl::Span<char> into) {
       const pb::Entry& entry = part->state().entries(i);
       if (entry.name() != name) continue;
       if (ByteSize(entry) != into.size()) {
-        return ExitError(kExitUsage,
-                         absl::StrCat("the saved ", Quoted(name), " is ", Describe(entry), ", or ",
-                                      ByteSize(entry), " bytes, not ", into.size()));
+        return MisuseError(absl::StrCat("the saved ", Quoted(name), " is ", Describe(entry),
+                                        ", or ", ByteSize(entry), " bytes, not ", into.size()));
       }
       const absl::Status read = part->Load({{i, {into.data(), into.size()}}}, nullptr);
-      return read.ok() ? read : ExitError(kExitBadCheckpoint, read.message());
+      return read.ok() ? read : NoGoodStateError(read.message());
     }
   }
-  return ExitError(kExitUsage, absl::StrCat("nothing named ", Quoted(name), " was saved"));
+  return MisuseError(absl::StrCat("nothing named ", Quoted(name), " was saved"));
 }
 
 absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen,
@@ -188,10 +182,8 @@ absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen,
 
 absl::Status Restorer::RestoreAgain(TrackedState& tracked, FrozenSet& frozen,
                                     const std::string& fingerprint, Gpu* gpu) {
-  absl::Status loaded = Load(tracked, frozen, fingerprint, gpu);
-  if (loaded.ok() || ExitCodeOf(loaded, 0) != 0) return loaded;
-  return ExitError(kExitBadCheckpoint,
-                   absl::StrCat(candidate_.Name(), " could not be read again: ", loaded.message()));
+  return Escalate(Load(tracked, frozen, fingerprint, gpu), ErrorKind::kNoGoodState,
+                  candidate_.Name() + " could not be read again: ");
 }
 
 absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen,

@@ -15,7 +15,7 @@
 
 namespace relight {
 
-// Only reads the slots. An error has an exit code.
+// Only reads the slots. No error concerns only one copy.
 class Restorer {
  public:
   Restorer(const pb::Options& options, const pb::ToWorker::Plan& plan, const Slots& slots,

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
@@ -51,7 +51,7 @@ absl::Status Restorer::OpenNextProposal(std::vector<RestoreCandidate>& left) {
     candidate_ = std::move(left.front());
     left.erase(left.begin());
     absl::Status opened = OpenAnd(absl::OkStatus);
-    if (opened.ok() || ExitCodeOf(opened, 0) != 0) return opened;
+    if (!ConcernsOneCopy(opened)) return opened;
     PassOver(opened);
   }
   RETURN_IF_ERROR(CheckNoneIsUnread(nullptr));
@@ -85,7 +85,7 @@ absl::Status Restorer::VerifyOwnCopy(const pb::StateId& id, uint64_t job_id,
     }
     if (status.ok()) status = OpenAnd(verify);
     if (status.ok()) unread_.reset();
-    if (status.ok() || ExitCodeOf(status, 0) != 0) return status;
+    if (!ConcernsOneCopy(status)) return status;
     PassOver(status);
     next = left.erase(next);
   }

@@ -10,7 +10,7 @@
 
 namespace relight {
 
-// An error without an exit code means that it is damaged or out of reach.
+// An error is kDamaged or kUnavailable, unless no other copy would do better.
 class SavedState {
  public:
   struct Target {

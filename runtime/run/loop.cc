@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 
@@ -19,13 +19,12 @@ constexpr int64_t kNoTotalOfEpochs = std::numeric_limits<int64_t>::max();
 constexpr size_t kMostOuterBytes = 256 << 10;  // Every snapshot of the epoch carries them.
 constexpr int kMostOuterValues = 256;
 
-absl::Status Misuse(std::string_view message) { return ExitError(kExitUsage, message); }
-
 }  // namespace
 
 absl::Status Loop::Restore(Kind kind, int64_t total) {
-  if (kind_ != Kind::kNone) return Misuse("a run has one loop, and this one's has already begun");
-  if (total < 0) return Misuse(absl::StrCat("a loop cannot have a length of ", total));
+  if (kind_ != Kind::kNone)
+    return MisuseError("a run has one loop, and this one's has already begun");
+  if (total < 0) return MisuseError(absl::StrCat("a loop cannot have a length of ", total));
   kind_ = kind;
   total_ = total;
   const absl::Status restored = run_.Restore([this]() -> absl::StatusOr<bool> {
@@ -44,12 +43,11 @@ absl::StatusOr<bool> Loop::Judge() {
   const int64_t reached = in_steps ? step() : position.epoch() + position.mid_epoch();
   const bool has_total = !in_steps || total_ != 0;
   if (has_total && total_ < reached && !run_.restarted()) {
-    return ExitError(
-        kExitBadCheckpoint,
-        absl::StrCat("the run in ", run_.options().dir(), " has reached ", reached,
-                     in_steps ? " steps" : " epochs", ", but the loop is asked for only ", total_,
-                     ". Go back with ", OptionAdvice("resume-step", "STEP"),
-                     ", or start over with ", OptionAdvice("fresh"), "."));
+    return MismatchError(absl::StrCat("the run in ", run_.options().dir(), " has reached ", reached,
+                                      in_steps ? " steps" : " epochs",
+                                      ", but the loop is asked for only ", total_,
+                                      ". Go back with ", OptionAdvice("resume-step", "STEP"),
+                                      ", or start over with ", OptionAdvice("fresh"), "."));
   }
   // A run that was finished early stays so, unless it is now asked for more than it was then.
   const bool asks_more = total_ > std::max(heading_.goal(), reached);
@@ -69,7 +67,8 @@ Loop::Next Loop::FirstStep(int64_t total) {
 }
 
 Loop::Next Loop::StepDone() {
-  if (kind_ != Kind::kSteps || failed_) return Misuse("StepDone must follow a successful Restore");
+  if (kind_ != Kind::kSteps || failed_)
+    return MisuseError("StepDone must follow a successful Restore");
   // A trainer that owns its loop may go on beyond what was its end.
   if (std::exchange(over_, false)) heading_.set_goal(total_ = 0);
   heading_.set_left_early(false);
@@ -137,12 +136,10 @@ absl::Status Loop::RecallOuterValues() {
 }
 
 absl::Status Loop::ReplayWentAstray() const {
-  return ExitError(
-      kExitBadCheckpoint,
-      absl::StrCat("the saved state stands in inner loop ", heading_.position().loop() + 1,
-                   " of epoch ", heading_.position().epoch(),
-                   ", but this time that epoch ended after ", inner_loops_,
-                   ". What decides an epoch's course must be a tracked plain value."));
+  return MismatchError(absl::StrCat(
+      "the saved state stands in inner loop ", heading_.position().loop() + 1, " of epoch ",
+      heading_.position().epoch(), ", but this time that epoch ended after ", inner_loops_,
+      ". What decides an epoch's course must be a tracked plain value."));
 }
 
 Loop::Next Loop::StartEpoch() {
@@ -165,7 +162,8 @@ Loop::Next Loop::StartEpoch() {
 }
 
 Loop::Next Loop::NextBatch(int64_t total) {
-  if (kind_ != Kind::kEpochs || over_) return Misuse("a loop over batches must be within an epoch");
+  if (kind_ != Kind::kEpochs || over_)
+    return MisuseError("a loop over batches must be within an epoch");
   pb::Position& position = *heading_.mutable_position();
   epoch_is_step_ = false;
   if (replaying_) {
@@ -233,7 +231,7 @@ absl::Status Loop::CountToEnd(bool mid_step) {
 }
 
 absl::Status Loop::Finish(bool mid_step) {
-  if (kind_ == Kind::kNone) return Misuse("a run cannot finish before its loop has begun");
+  if (kind_ == Kind::kNone) return MisuseError("a run cannot finish before its loop has begun");
   if (over_) return run_.TakeRefusal();
   RETURN_IF_ERROR(CountToEnd(mid_step));
   return End();

@@ -9,7 +9,7 @@
 
 namespace relight {
 
-// Each call gives the next index, or nothing once its loop is over. Misuse has exit code 64.
+// Each call gives the next index, or nothing once its loop is over. Misuse has kind kMisuse.
 class Loop {
  public:
   using Next = absl::StatusOr<std::optional<int64_t>>;

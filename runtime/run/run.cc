@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/store/history.h"
@@ -37,11 +37,11 @@ absl::StatusOr<Gpu*> GpuOf(CUstream stream, const PointerInfo* tensor) {
 }  // namespace
 
 absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& spec) {
-  if (spec.dir.empty()) return ExitError(kExitUsage, "a run needs a directory");
+  if (spec.dir.empty()) return MisuseError("a run needs a directory");
   // As an absolute path, an address would pass for a folder.
   if (const absl::Status named = CheckFolderName(spec.dir); !named.ok()) {
-    return ExitError(kExitUsage, absl::StrCat("the run directory cannot be '", spec.dir,
-                                              "': ", named.message(), "."));
+    return MisuseError(
+        absl::StrCat("the run directory cannot be '", spec.dir, "': ", named.message(), "."));
   }
   std::error_code ignored;
   pb::FromWorker request;
@@ -55,9 +55,9 @@ absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& sp
 absl::StatusOr<std::unique_ptr<Run>> Run::Open(const RunSpec& spec) {
   ASSIGN_OR_RETURN(Link * link, Link::Get());
   if (spec.group.several() && !link->supervised()) {
-    return ExitError(kExitUsage,
-                     "a job of several ranks needs a supervisor on each machine. Put `relight run "
-                     "--` before its launcher.");
+    return MisuseError(
+        "a job of several ranks needs a supervisor on each machine. Put `relight run "
+        "--` before its launcher.");
   }
   ASSIGN_OR_RETURN(const pb::ToWorker::Opened opened, OpenDirectory(*link, spec));
   std::unique_ptr<Run> run(new Run(*link, spec, opened.options()));
@@ -126,10 +126,9 @@ absl::Status Run::Track(const relight_tensor& tensor) {
   ASSIGN_OR_RETURN(const PointerInfo where, Locate(tensor.data));
   if (where.on_gpu() && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(&where));
   if (where.kind == PointerInfo::kDevice && where.ordinal != device_->gpu()->device()) {
-    return ExitError(
-        kExitUsage,
-        absl::StrCat("cannot track ", Quoted(tensor.name), ": it is on GPU ", where.ordinal,
-                     ", but this run trains on GPU ", device_->gpu()->device()));
+    return MisuseError(absl::StrCat("cannot track ", Quoted(tensor.name), ": it is on GPU ",
+                                    where.ordinal, ", but this run trains on GPU ",
+                                    device_->gpu()->device()));
   }
   // The ranks have one frozen set between them.
   relight_tensor known = tensor;
@@ -151,7 +150,7 @@ absl::Status Run::Quiesce() {
 }
 
 absl::StatusOr<uint64_t> Run::Digest() {
-  if (device_->Capturing()) return ExitError(kExitUsage, "no digest can be taken during a capture");
+  if (device_->Capturing()) return MisuseError("no digest can be taken during a capture");
   RETURN_IF_ERROR(Quiesce());
   RETURN_IF_ERROR(tracked_.Gather());
   ASSIGN_OR_RETURN(const uint64_t changing, DigestOf(device_->gpu(), tracked_.changing()));

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "runtime/run/run.h"
@@ -19,12 +19,10 @@ constexpr const char* kReasons[] = {
     "rolled back after a fault that came back", "a later checkpoint was damaged or not whole"};
 
 absl::Status EndedOtherwise(const std::string& dir, int64_t step, std::string_view changes) {
-  return ExitError(
-      kExitBadCheckpoint,
-      absl::StrCat("the run in ", dir, " has already ended, at step ", step, ", with ", changes,
-                   ". Its result would not be this command's. Train anew with ",
-                   OptionAdvice("fresh"), ", which sets it aside, or go on from it with ",
-                   OptionAdvice("allow-changes"), "."));
+  return MismatchError(absl::StrCat(
+      "the run in ", dir, " has already ended, at step ", step, ", with ", changes,
+      ". Its result would not be this command's. Train anew with ", OptionAdvice("fresh"),
+      ", which sets it aside, or go on from it with ", OptionAdvice("allow-changes"), "."));
 }
 
 }  // namespace

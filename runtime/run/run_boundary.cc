@@ -1,7 +1,7 @@
 // What a Run does between two steps, and at its end.
 #include <utility>
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "runtime/link/heartbeat.h"
@@ -118,7 +118,7 @@ absl::StatusOr<bool> Run::BeginStep() {
 }
 
 absl::Status Run::End() {
-  if (device_->Capturing()) return ExitError(kExitUsage, "a run cannot finish during a capture");
+  if (device_->Capturing()) return MisuseError("a run cannot finish during a capture");
   Board& board = link_.board();
   board.host_step = heading_.id().step();
   Beat(board, Board::kBetweenLoops);

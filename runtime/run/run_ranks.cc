@@ -5,7 +5,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "runtime/run/run.h"
@@ -26,10 +26,9 @@ int64_t Signature(const pb::History& history) {
 
 absl::Status Run::RequestPlanTogether() {
   if (!group_.Elect(machine_ == 0)) {
-    return ExitError(kExitUsage,
-                     absl::StrCat(options_.dir(),
-                                  " is in use by another run, which `relight status` names. Stop "
-                                  "that run, or use another run directory."));
+    return MisuseError(absl::StrCat(options_.dir(),
+                                    " is in use by another run, which `relight status` names. Stop "
+                                    "that run, or use another run directory."));
   }
   // The first machine names the run before the others look for its name.
   RETURN_IF_ERROR(group_.AllOk(machine_ == 0 ? RequestPlan() : absl::OkStatus()));
@@ -64,8 +63,7 @@ absl::Status Run::ShareHistory() {
     const int behind = group_.First(Signature(history_) != leaders);
     if (behind == group_.size()) return absl::OkStatus();
     if (looks == kHistoryLooks) {
-      return ExitError(
-          kExitEnvironment,
+      return EnvironmentError(
           absl::StrCat("rank ", behind, " sees another run in ", options_.dir(),
                        " than the first machine does. All machines must share that directory."));
     }

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/advice.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
@@ -30,7 +30,7 @@ void NoteContinuedEnd(const pb::State& end, pb::Kept& kept) {
 }  // namespace
 
 absl::StatusOr<Restorer*> Run::Saved() {
-  if (tiers_) return ExitError(kExitUsage, "saved entries can be read only before the loop");
+  if (tiers_) return MisuseError("saved entries can be read only before the loop");
   checks_.AskedWhatIsSaved();
   RETURN_IF_ERROR(MakeRestorer());
   return &*restorer_;
@@ -54,9 +54,9 @@ absl::Status Run::CheckGpuIsKept() const {
                             restorer_->source() != nullptr &&
                             restorer_->state().environment().contains("cuda_driver");
   if (device_->gpu() != nullptr || (!needs_gpu_ && !was_requeued)) return absl::OkStatus();
-  return ExitError(kExitEnvironment,
-                   "this run trained on a GPU, but the program has come back on the CPU. See "
-                   "`relight doctor`. To go on without a GPU, start the command again yourself.");
+  return EnvironmentError(
+      "this run trained on a GPU, but the program has come back on the CPU. See "
+      "`relight doctor`. To go on without a GPU, start the command again yourself.");
 }
 
 absl::Status Run::MakeRestorer() {
@@ -87,7 +87,7 @@ absl::Status Run::RequestPlan() {
 }
 
 absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
-  if (device_->Capturing()) return ExitError(kExitUsage, "the loop cannot begin during a capture");
+  if (device_->Capturing()) return MisuseError("the loop cannot begin during a capture");
   if (spec_.uses_cuda && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(nullptr));
   // In this order, a standby reads them before it waits for its takeover.
   RETURN_IF_ERROR(LearnFrozen());
@@ -100,10 +100,9 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
 
   const RestoreCandidate* source = restorer_->source();
   if (source == nullptr && spec_.was_said_to_resume && !link_.supervised()) {
-    return ExitError(kExitUsage,
-                     absl::StrCat("WillResume said that the run in ", options_.dir(),
-                                  " resumes, but it starts at its beginning. To start over, use ",
-                                  OptionAdvice("fresh"), ", which WillResume sees."));
+    return MisuseError(absl::StrCat("WillResume said that the run in ", options_.dir(),
+                                    " resumes, but it starts at its beginning. To start over, use ",
+                                    OptionAdvice("fresh"), ", which WillResume sees."));
   }
   if (source == nullptr &&
       (was_standby_ || spec_.was_said_to_resume || restorer_->touched_trainer())) {

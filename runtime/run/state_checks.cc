@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/writer.h"
@@ -22,8 +22,7 @@ absl::flat_hash_map<std::string, std::string> FormsOf(TrackedState& tracked) {
 }
 
 absl::Status Unrestorable(std::string_view name, std::string_view how) {
-  return ExitError(
-      kExitUsage,
+  return MisuseError(
       absl::StrCat(Quoted(name), " ", how,
                    ", so a restart could not restore this state. Track the same entries from "
                    "before the loop on, or call Saved() there (relight_saved_count in C), in a new "
@@ -40,8 +39,7 @@ absl::Status StateChecks::BeforeTrack(std::string_view name, std::optional<const
     known->second = address;
     return absl::OkStatus();
   }
-  return ExitError(
-      kExitUsage,
+  return MisuseError(
       absl::StrCat(Quoted(name),
                    " is tracked twice before the loop, and only the second would be "
                    "saved. Give each its own name. If it has moved, Untrack it first."));
@@ -93,8 +91,8 @@ absl::Status StateChecks::CheckLimits(const pb::State& heading) {
   state.MergeFrom(tracked_.changing().state);
   state.MergeFrom(tracked_.frozen().state);
   if (const auto planned = Writer::Plan(std::move(state), {}); !planned.ok()) {
-    return ExitError(kExitUsage, absl::StrCat("no checkpoint can hold this state: ",
-                                              planned.status().message()));
+    return MisuseError(
+        absl::StrCat("no checkpoint can hold this state: ", planned.status().message()));
   }
   most_entries_ = tracked_.count();
   return absl::OkStatus();

@@ -10,7 +10,7 @@
 
 namespace relight {
 
-// Errors have exit code 64.
+// Errors have kind kMisuse.
 class StateChecks {
  public:
   explicit StateChecks(TrackedState& tracked) : tracked_(tracked) {}

@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
@@ -51,7 +51,7 @@ std::vector<Offer> NewestOffersFirst(const pb::SaveJob& job, std::vector<UniqueF
 absl::StatusOr<uint64_t> WriteOffer(Store& store, const pb::SaveJob& job, Offer& offer,
                                     pb::SaveResult& result) {
   absl::StatusOr<uint64_t> written = Write(store, job, offer);
-  if (written.ok() || ExitCodeOf(written.status(), 0) != 0) return written;
+  if (!ConcernsOneCopy(written.status())) return written;
   const std::string why =
       absl::StrCat(job.has_ranks() ? absl::StrCat("rank ", offer.slot.rank(), "'s ") : "the ",
                    offer.slot.device_bytes() != 0 ? "device" : "host", " snapshot of step ",

@@ -19,8 +19,8 @@ struct Offer {
 // Those that are committed and not abandoned. Of two with one state, the host's comes first.
 std::vector<Offer> NewestOffersFirst(const pb::SaveJob& job, std::vector<UniqueFd> descriptors);
 
-// Uses the offer up, and gives its size. An error without an exit code is the snapshot's own: it is
-// noted in `result`, and is DataLoss unless the snapshot may be good but is out of reach.
+// Uses the offer up, and gives its size. An error that concerns one copy is the snapshot's own: it
+// is noted in `result`, and is DataLoss unless the snapshot may be good but is out of reach.
 absl::StatusOr<uint64_t> WriteOffer(Store& store, const pb::SaveJob& job, Offer& offer,
                                     pb::SaveResult& result);
 

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/parts.h"
@@ -89,7 +89,7 @@ class RankSave {
     if (IsOnDisk(tried[0], result_)) return unreachable_;
     if (!IsOnDisk(enough, result_)) {
       result_.set_others_failed(true);
-      return ExitError(kExitCouldNotSave, Missing(tried[0]));
+      return StorageError(Missing(tried[0]));
     }
     result_.add_warnings(absl::StrCat("an older state was saved, since ", Missing(tried[0])));
     return unreachable_;
@@ -127,7 +127,7 @@ class RankSave {
         if (written.count(rank) != 0 || offer.slot.rank() != rank || !SameState(offer.state, state))
           continue;
         absl::Status status = WriteOffer(store_, job_, offer, result_).status();
-        if (ExitCodeOf(status, 0) != 0) return status;
+        if (!status.ok() && !ConcernsOneCopy(status)) return status;
         if (status.ok()) written.insert(rank);
         if (!absl::IsDataLoss(status)) problem.Update(status);
       }

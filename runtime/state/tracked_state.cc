@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
@@ -19,7 +19,7 @@ constexpr uint32_t kKnownFlags = kUnscanned | kFrozenFlags | kSharingFlags;
 
 template <typename... Pieces>
 absl::Status Misuse(std::string_view name, const Pieces&... why) {
-  return ExitError(kExitUsage, absl::StrCat("cannot track ", Quoted(name), ": ", why...));
+  return MisuseError(absl::StrCat("cannot track ", Quoted(name), ": ", why...));
 }
 
 absl::StatusOr<uint64_t> CheckedSize(const pb::Entry& entry) {
@@ -118,7 +118,7 @@ absl::Status TrackedState::Put(Item item) {
 absl::Status TrackedState::Untrack(std::string_view name) {
   const auto known = by_name_.find(name);
   if (known == by_name_.end()) {
-    return ExitError(kExitUsage, absl::StrCat("cannot untrack ", Quoted(name), ": not tracked"));
+    return MisuseError(absl::StrCat("cannot untrack ", Quoted(name), ": not tracked"));
   }
   if (known->second->region.watched) were_watched_.emplace(name);
   Changed(*known->second);
@@ -131,8 +131,8 @@ absl::Status TrackedState::Untrack(std::string_view name) {
 absl::Status TrackedState::ScanAs(std::string_view name, pb::DType dtype) {
   const auto known = by_name_.find(name);
   if (known == by_name_.end() || DTypeSize(dtype) == 0) {
-    return ExitError(kExitUsage, absl::StrCat("cannot scan ", Quoted(name), " as ",
-                                              DTypeName(dtype), Has(name) ? "" : ": not tracked"));
+    return MisuseError(absl::StrCat("cannot scan ", Quoted(name), " as ", DTypeName(dtype),
+                                    Has(name) ? "" : ": not tracked"));
   }
   Item& item = *known->second;
   const uint64_t mask = item.given_mask.emplace(NonFiniteMask(dtype));
@@ -215,7 +215,7 @@ absl::Status TrackedState::AskBlob(int entry) {
   const void* data = nullptr;
   size_t length = 0;
   const bool failed = blob.save(blob.user, &data, &length) != 0;
-  if (stale_) return ExitError(kExitUsage, "a save function must not change what is tracked");
+  if (stale_) return MisuseError("a save function must not change what is tracked");
   if (failed || (data == nullptr && length > 0)) {
     return absl::UnknownError(absl::StrCat(
         "the save function of ", Quoted(changing_.state.entries(entry).name()), " failed"));
@@ -255,8 +255,8 @@ absl::Status TrackedState::LoadBlob(std::string_view name, std::string_view byte
   if (known == by_name_.end() || known->second->blob.load == nullptr) return absl::OkStatus();
   const BlobCallbacks blob = known->second->blob;
   if (blob.load(blob.user, bytes.data(), bytes.size()) == 0) return absl::OkStatus();
-  return ExitError(kExitBadCheckpoint, absl::StrCat("the load function of ", Quoted(name),
-                                                    " refused its ", bytes.size(), " saved bytes"));
+  return MismatchError(absl::StrCat("the load function of ", Quoted(name), " refused its ",
+                                    bytes.size(), " saved bytes"));
 }
 
 std::optional<pb::Position::Values> TrackedState::CopyValues(size_t most_bytes) const {

@@ -23,7 +23,7 @@ struct BlobCallbacks {
   void* user = nullptr;
 };
 
-// Misuse is an error with exit code 64. Views hold only entries, and last until the next change.
+// Misuse is an error with kind kMisuse. Views hold only entries, and last until the next change.
 class TrackedState {
  public:
   absl::Status Track(const relight_tensor& tensor, const PointerInfo& where);

@@ -7,7 +7,7 @@
 #include <thread>
 #include <utility>
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/status_macros.h"
 #include "runtime/cuda/health.h"
 #include "runtime/state/view_source.h"
@@ -85,7 +85,7 @@ absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView
   ViewSource source(view, gpu);
   absl::Status saved = store.SaveWhereThereIsRoom(view.state, history, source).status();
   if (saved.ok() || source.found_damage()) return saved;
-  return ExitError(kExitCouldNotSave, saved.message());
+  return StorageError(saved.message());
 }
 
 absl::Status WriteCheckpoint(Store& store, const pb::History& history, const Slot& slot) {

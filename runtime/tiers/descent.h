@@ -16,7 +16,7 @@ absl::Status AwaitMark(const Slot& slot, const std::function<bool()>& go_on);
 absl::Status CopyToHost(const Slot& from, Slot& to, Gpu& gpu);
 
 // Writes a checkpoint, with this machine's name in its environment. DataLoss if the bytes do
-// not match the view's sums; other errors have exit code 74.
+// not match the view's sums; other errors have kind kStorage.
 absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView view, Gpu* gpu);
 absl::Status WriteCheckpoint(Store& store, const pb::History& history, const Slot& slot);
 

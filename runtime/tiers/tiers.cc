@@ -5,7 +5,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/time/clock.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
@@ -293,7 +293,7 @@ absl::Status Tiers::SaveSurely(const pb::State& heading) {
     if (on_its_way) return absl::OkStatus();
   }
   const absl::Status written = WriteLive(heading);
-  return ExitCodeOf(written, 0) == kExitCouldNotSave ? absl::OkStatus() : written;
+  return ErrorKindOf(written) == ErrorKind::kStorage ? absl::OkStatus() : written;
 }
 
 absl::Status Tiers::WriteLive(const pb::State& heading) {

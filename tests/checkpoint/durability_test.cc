@@ -3,7 +3,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "tests/checkpoint/support/memory_file_system.h"
 #include "tests/checkpoint/support/run.h"
 
@@ -127,7 +127,8 @@ TEST_P(Durability, ASaveLeavesOldOrNewAndCanBeRepeated) {
                       EXPECT_EQ(Leftovers(), 0);
                     },
                     [&](RunDir&, const absl::Status& status) {
-                      EXPECT_EQ(ExitCodeOf(status, 0), status.ok() ? 0 : kExitCouldNotSave);
+                      EXPECT_EQ(ErrorKindOf(status),
+                                status.ok() ? ErrorKind::kNone : ErrorKind::kStorage);
                       EXPECT_TRUE(Leftovers() == 0 || GetParam() == Fault::kLastingIoErrors);
                     }});
 }

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/match.h"
@@ -224,9 +224,9 @@ TEST_F(Format, ANewerVersionIsRefusedByNameAndNotPassedOver) {
        {Verify(), run_.Resume().status(), ReadHistory(fs_, "/run", "").status(),
         SaveStep(run_.store, run_.history, 2).status()}) {
     EXPECT_CONTAINS(status.message(), "format version 2");
-    EXPECT_NE(ExitCodeOf(status, 0), 0);
+    EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMismatched);
   }
-  EXPECT_EQ(ExitCodeOf(run_.Resume().status(), 0), kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(run_.Resume().status()), ErrorKind::kMismatched);
 }
 
 std::vector<std::pair<int, int>> Pairs(const LoadPlan& plan) {
@@ -265,7 +265,7 @@ TEST(Match, EveryDifferenceNamesBothSidesOrIsLeftOut) {
   tracked.Add("new", pb::U8, {1});
 
   const absl::Status status = MatchEntries(saved.state, tracked.state, "here", false).status();
-  EXPECT_EQ(ExitCodeOf(status, 0), kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMismatched);
   for (const char* words : {"here: the configuration fingerprint", "lr=1' but", "lr=2'",
                             "'reshaped' is F32[2,3] but the trainer tracks F32[3,2]",
                             "'retyped' is F16[2] but the trainer tracks BF16[2]",

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/fs/mounts.h"
 #include "checkpoint/store/mirror_folder.h"
 #include "checkpoint/store/run_lock.h"
@@ -105,10 +105,10 @@ TEST_F(Mirror, ADroppedMountIsNeverWrittenToAndTheLagShows) {
     EXPECT_EQ(result.lag_steps, step);
     EXPECT_FALSE(result.newest_mirrored);
     EXPECT_EQ(RunDir(colab_, kDir, kOnDrive).ResumedStep(), step);
-    EXPECT_EQ(ExitCodeOf(LoadHistory(colab_, "/content/new", kOnDrive).status(), 0),
-              kExitEnvironment);
+    EXPECT_EQ(ErrorKindOf(LoadHistory(colab_, "/content/new", kOnDrive).status()),
+              ErrorKind::kEnvironment);
     Store empty(colab_, "/content/new", kOnDrive);
-    EXPECT_EQ(ExitCodeOf(ResumeSmall(empty, run_.history).status(), 0), kExitEnvironment);
+    EXPECT_EQ(ErrorKindOf(ResumeSmall(empty, run_.history).status()), ErrorKind::kEnvironment);
   }
   EXPECT_EQ(Must(colab_.disk.List(Colab::kMountPoint)).size(), 0);
   colab_.drive_state = Colab::Drive::kMounted;
@@ -154,11 +154,11 @@ TEST_F(Mirror, AnotherRunsMirrorIsRefused) {
   RunDir other(colab_, "/content/other");
   other.Advance(2);
   other.options.set_mirror(kOnDrive);
-  EXPECT_EQ(ExitCodeOf(other.Mirror().status, 0), kExitBadCheckpoint);
-  EXPECT_EQ(ExitCodeOf(LoadHistory(colab_, "/content/other", kOnDrive).status(), 0),
-            kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(other.Mirror().status), ErrorKind::kMismatched);
+  EXPECT_EQ(ErrorKindOf(LoadHistory(colab_, "/content/other", kOnDrive).status()),
+            ErrorKind::kMismatched);
   EXPECT_EQ(run_.MirroredSteps(), StepList{1});
-  EXPECT_EQ(ExitCodeOf(LoadHistory(colab_, kDir, kDir).status(), 0), kExitUsage);
+  EXPECT_EQ(ErrorKindOf(LoadHistory(colab_, kDir, kDir).status()), ErrorKind::kMisuse);
 }
 
 TEST_F(Mirror, CarriesForksOver) {
@@ -250,8 +250,8 @@ TEST(Drive, ARunDirectoryOnItIsNotMistakenForEmptyWhileItIsAway) {
   RunDir run(colab, kOnDrive);
   run.Advance(1);
   colab.drive_state = Colab::Drive::kUnmounted;
-  EXPECT_EQ(ExitCodeOf(run.Resume().status(), 0), kExitEnvironment);
-  EXPECT_EQ(ExitCodeOf(SaveStep(run.store, run.history, 2).status(), 0), kExitCouldNotSave);
+  EXPECT_EQ(ErrorKindOf(run.Resume().status()), ErrorKind::kEnvironment);
+  EXPECT_EQ(ErrorKindOf(SaveStep(run.store, run.history, 2).status()), ErrorKind::kStorage);
   EXPECT_CONTAINS(RunLock::Acquire(colab, kOnDrive).status().message(), "drive.mount(");
   EXPECT_EQ(Must(colab.disk.List(Colab::kMountPoint)).size(), 0);
   colab.drive_state = Colab::Drive::kDisconnected;

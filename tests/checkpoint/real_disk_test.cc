@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "absl/time/clock.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/store/run_lock.h"
 #include "tests/checkpoint/support/run.h"
@@ -144,7 +144,7 @@ TEST_F(RealDisk, AWriteThatFailsMidwayLeavesNoPartialFile) {
   setrlimit(RLIMIT_FSIZE, &before);
   signal(SIGXFSZ, handler);
   EXPECT_CONTAINS(status.message(), "File too large");
-  EXPECT_EQ(ExitCodeOf(status, 0), kExitCouldNotSave);
+  EXPECT_EQ(ErrorKindOf(status), ErrorKind::kStorage);
   EXPECT_EQ(Must(fs_.List(dir_ + "/checkpoints")), std::vector<std::string>{"step-000000001"});
 }
 
@@ -258,7 +258,7 @@ TEST_P(Lock, ASecondRunIsRefusedNamingTheFirstUntilThatIsKilled) {
       pause();
     });
     ASSERT_TRUE(Eventually([&] { return Exists(scratch_ / "locked"); }));
-    EXPECT_EQ(ExitCodeOf(Try(), 0), kExitUsage);
+    EXPECT_EQ(ErrorKindOf(Try()), ErrorKind::kInUse);
     EXPECT_CONTAINS(Try().message(), "process " + std::to_string(first.pid()));
     EXPECT_CONTAINS(Try().message(), "python train.py");
     EXPECT_EQ(RunLock::Holder(fs_, dir_).value().pid(), first.pid());
@@ -325,7 +325,7 @@ TEST_F(OtherMachine, ItsTakeoverIsNoticedAndItsRecordLeftAlone) {
   auto lock = Must(RunLock::Acquire(fs_, dir_));
   EXPECT_OK(lock->Refresh());
   Beat(absl::Now());
-  EXPECT_EQ(ExitCodeOf(lock->Refresh(), 0), kExitUsage);
+  EXPECT_EQ(ErrorKindOf(lock->Refresh()), ErrorKind::kInUse);
   lock.reset();
   EXPECT_EQ(RunLock::Holder(fs_, dir_).value().host(), "node7");
 }

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "absl/time/clock.h"
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "tests/checkpoint/support/memory_file_system.h"
 #include "tests/checkpoint/support/run.h"
 
@@ -63,21 +63,21 @@ TEST_F(Resume, TakesTheNewestThatVerifiesAndSaysWhatItPassedOver) {
 TEST_F(Resume, NeverStartsOverSilently) {
   run_.Advance(1);
   Damage(1);
-  EXPECT_EQ(ExitCodeOf(run_.Resume().status(), 0), kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(run_.Resume().status()), ErrorKind::kNoGoodState);
   EXPECT_CONTAINS(run_.Resume().status().message(), "'loader' is damaged");
   Must(Remove(Path(1, "/manifest.pb")));
   Must(Remove(Path(1, "/rank-0.safetensors")));
-  EXPECT_EQ(ExitCodeOf(RunDir(*this, "/run").Resume().status(), 0), kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(RunDir(*this, "/run").Resume().status()), ErrorKind::kNoGoodState);
   EXPECT_TRUE(Must(HasState(*this, "/run", "")));
 }
 
-TEST_F(Resume, AnErrorWithAnExitCodeEndsTheSearch) {
+TEST_F(Resume, AMismatchEndsTheSearch) {
   run_.Advance(1);
   run_.Advance(2);
   int tried = 0;
   const auto resumed = run_.store.Resume(run_.history, std::nullopt, [&](Checkpoint&) {
     ++tried;
-    return ExitError(kExitBadCheckpoint, "another shape");
+    return MismatchError("another shape");
   });
   EXPECT_EQ(resumed.status().message(), "another shape");
   EXPECT_EQ(tried, 1);
@@ -88,7 +88,7 @@ TEST_F(Resume, AChosenStepMustExist) {
   run_.Advance(3);
   EXPECT_EQ(Must(ResumeSmall(run_.store, run_.history, 1)).path, Path(1));
   const absl::Status status = ResumeSmall(run_.store, run_.history, 2).status();
-  EXPECT_EQ(ExitCodeOf(status, 0), kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMismatched);
   EXPECT_CONTAINS(status.message(), "no checkpoint of step 2. It has steps 1, 3.");
 }
 
@@ -97,7 +97,7 @@ TEST_F(Resume, RefusesToMixTwoRuns) {
   RunDir(*this, "/other").Advance(2);
   Must(Rename("/other/checkpoints/step-000000002", Path(2)));
   EXPECT_CONTAINS(run_.Resume().status().message(), "belongs to run");
-  EXPECT_EQ(ExitCodeOf(ReadHistory(*this, "/run", "").status(), 0), kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(ReadHistory(*this, "/run", "").status()), ErrorKind::kMismatched);
   EXPECT_FALSE(run_.store.Prune(run_.options, run_.history, Id(1)).ok());
 }
 
@@ -230,7 +230,7 @@ TEST_F(Lineage, ADamagedForkStopsTheRunUnlessACheckpointRecordsIt) {
   run_.Advance(2);
   run_.Fork(1);
   Bytes("/run/lineage/" + run_.history.run_id() + "-1.pb").back() ^= 1;
-  EXPECT_EQ(ExitCodeOf(ReadHistory(*this, "/run", "").status(), 0), kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(ReadHistory(*this, "/run", "").status()), ErrorKind::kMismatched);
   Must(SaveStep(run_.store, run_.history, 1));
   EXPECT_EQ(RunDir(*this, "/run").ResumedStep(), 1);
 }
@@ -264,7 +264,7 @@ TEST_F(Frozen, IsWrittenOnceAndOpensWithEachCheckpoint) {
   Checkpoint checkpoint = Must(run_.store.Open(Must(run_.store.List(run_.history)).candidates[2]));
   EXPECT_EQ(Must(ReadBytes(checkpoint.frozen.value())), SmallSample(Id(7)).bytes);
   Bytes("/run/frozen/0000000000000007/rank-0.safetensors").back() ^= 1;
-  EXPECT_EQ(ExitCodeOf(run_.Resume().status(), 0), kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(run_.Resume().status()), ErrorKind::kNoGoodState);
 }
 
 TEST_F(Frozen, ACheckpointIsNotSavedWithoutItsSet) {

@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "checkpoint/snapshot/checksum.h"
 #include "runtime/cuda/errors.h"
 #include "runtime/state/tracked_state.h"
@@ -158,7 +158,7 @@ TEST(Tracking, RefusesWhatItCouldNotSave) {
     where.bytes_left = bytes_left;
     const absl::Status status = TrackedState().Track(
         {sizeof(relight_tensor), "w", at, dtype, 0, shape.data(), shape.size()}, where);
-    EXPECT_EQ(ExitCodeOf(status, 0), kExitUsage);
+    EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMisuse);
     return std::string(status.message());
   };
   EXPECT_CONTAINS(refusal(nullptr, RELIGHT_F32, {4}, 16), "'w': its address is null");

@@ -1,6 +1,6 @@
 #include "recovery/options/options.h"
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "recovery/options/injections.h"
 #include "tests/support/testing.h"
 
@@ -42,7 +42,7 @@ TEST(Options, AMistakeIsNamedAsItWasSpelled) {
   };
   for (const auto& [layers, message] : cases) {
     const absl::Status status = ResolveOptions(layers, "/").status();
-    EXPECT_EQ(ExitCodeOf(status, 0), kExitUsage);
+    EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMisuse);
     EXPECT_CONTAINS(status.message(), message);
   }
 }
@@ -59,7 +59,8 @@ TEST(Options, OnlyTheNameOfALocalFolderBecomesOne) {
       for (const SettingLayers& layers :
            {SettingLayers{given, {}, {}}, SettingLayers{{}, {}, given},
             SettingLayers{{}, SettingsFromEnvironment(environment, warnings), {}}}) {
-        EXPECT_EQ(ExitCodeOf(ResolveOptions(layers, "/").status(), 0), kExitUsage) << variable;
+        EXPECT_EQ(ErrorKindOf(ResolveOptions(layers, "/").status()), ErrorKind::kMisuse)
+            << variable;
       }
     }
     for (const char* text : {"runs/12:30:00", "2026-03-01T12:30", "./lr:0.1", "/lr:0.1", "old~"}) {

@@ -1,6 +1,6 @@
 #include "recovery/scripts/mirror.h"
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "recovery/scripts/backups.h"
 #include "recovery/scripts/bring_back.h"
 #include "recovery/scripts/copies.h"
@@ -94,8 +94,8 @@ TEST_F(Mirror, DoesNotStartOverWhenNoCopyIsWhole) {
   Push();
   std::filesystem::remove(Copies()[0].dir + "/files/a.pt");
   NewMachine();
-  EXPECT_EQ(ExitCodeOf(BringBackScriptCheckpoints(options_, false).status(), 0),
-            kExitBadCheckpoint);
+  EXPECT_EQ(ErrorKindOf(BringBackScriptCheckpoints(options_, false).status()),
+            ErrorKind::kMismatched);
   EXPECT_EQ(Found("out/*"), Strings{});
 }
 
@@ -155,8 +155,8 @@ TEST_F(Mirror, TwoUnrelatedVersionsAreTheUsersChoice) {
   for (const int minute : {4, 6}) {
     NewMachine();
     Save("out/a.pt", minute, "this one");
-    EXPECT_EQ(ExitCodeOf(BringBackScriptCheckpoints(options_, false).status(), 0),
-              kExitBadCheckpoint);
+    EXPECT_EQ(ErrorKindOf(BringBackScriptCheckpoints(options_, false).status()),
+              ErrorKind::kMismatched);
     EXPECT_EQ(Found("out/*"), Strings{"out/a.pt"});
   }
   Must(BringBackScriptCheckpoints(options_, /*prefer_local=*/true));

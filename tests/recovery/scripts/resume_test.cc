@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "base/exit_code.h"
+#include "base/error.h"
 #include "recovery/scripts/glob.h"
 #include "recovery/scripts/will_not_resume.h"
 #include "tests/recovery/scripts/fixture.h"
@@ -132,7 +132,7 @@ TEST_F(Resume, SeesWhenAShellDropsTheArguments) {
 }
 
 TEST_F(Resume, RefusesArgumentsThatCannotWork) {
-  EXPECT_EQ(ExitCodeOf(ScriptResumer::Create("", "{latest}").status(), 0), kExitUsage);
+  EXPECT_EQ(ErrorKindOf(ScriptResumer::Create("", "{latest}").status()), ErrorKind::kMisuse);
   EXPECT_CONTAINS(ScriptResumer::Create("*.pt", "'open").status().message(), "never closed");
 }
 
