@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cmath>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
@@ -44,6 +46,17 @@ std::string FormatBytes(uint64_t bytes) {
   const char* unit = "kMGTPE";
   for (; size >= 999.95; ++unit) size /= 1000;
   return absl::StrFormat("%.1f %cB", size, *unit);
+}
+
+std::string TimeWords(double seconds) {
+  seconds = seconds > 0 ? std::min(seconds, 1e15) : 0;  // Also for NaN.
+  if (seconds < 0.9995) return absl::StrFormat("%.0f ms", seconds * 1000);
+  if (seconds < 9.95) return absl::StrFormat("%.1f s", seconds);
+  const int64_t whole = std::llround(seconds);
+  if (whole < 120) return absl::StrCat(whole, " s");
+  if (whole < 3600) return absl::StrCat(whole / 60, " min ", whole % 60, " s");
+  if (whole < 48 * 3600) return absl::StrCat(whole / 3600, " h ", whole / 60 % 60, " min");
+  return absl::StrCat(whole / 86400, " days ", whole / 3600 % 24, " h");
 }
 
 }  // namespace relight

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 
 namespace relight {
 
@@ -22,5 +23,9 @@ std::string Printable(std::string_view text);
 
 // "1.5 GB"
 std::string FormatBytes(uint64_t bytes);
+
+// "24 ms", "2 h 5 min"
+std::string TimeWords(double seconds);
+inline std::string TimeWords(absl::Duration time) { return TimeWords(absl::ToDoubleSeconds(time)); }
 
 }  // namespace relight

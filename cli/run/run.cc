@@ -11,6 +11,7 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "cli/command.h"
+#include "recovery/status/summary.h"
 #include "recovery/supervisor/errand.h"
 #include "recovery/supervisor/errand_helper.h"
 #include "recovery/supervisor/supervisor.h"
@@ -42,7 +43,7 @@ int Run(Invocation& invocation) {
   for (const std::string& warning : warnings) Say(warning);
   const auto asked = ResolveOptions(invocation.settings, invocation.working_dir);
   invocation.uses_library |= asked.ok() && asked->lightning();
-  return RunSupervisor(invocation);
+  return RunSupervisor(invocation, ClosingSummary);
 }
 
 void AddRun(CLI::App& app, int& exit_code) {

@@ -14,17 +14,6 @@
 
 namespace relight {
 
-std::string TimeWords(double seconds) {
-  seconds = seconds > 0 ? std::min(seconds, 1e15) : 0;  // Also for NaN.
-  if (seconds < 0.9995) return absl::StrFormat("%.0f ms", seconds * 1000);
-  if (seconds < 9.95) return absl::StrFormat("%.1f s", seconds);
-  const int64_t whole = std::llround(seconds);
-  if (whole < 120) return absl::StrCat(whole, " s");
-  if (whole < 3600) return absl::StrCat(whole / 60, " min ", whole % 60, " s");
-  if (whole < 48 * 3600) return absl::StrCat(whole / 3600, " h ", whole / 60 % 60, " min");
-  return absl::StrCat(whole / 86400, " days ", whole / 3600 % 24, " h");
-}
-
 std::string SpeedWords(double steps_per_second) {
   if (steps_per_second < 1) return TimeWords(1 / steps_per_second) + "/step";
   return absl::StrFormat("%.*f steps/s", steps_per_second < 100 ? 1 : 0, steps_per_second);

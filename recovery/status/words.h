@@ -6,17 +6,14 @@
 #include <string>
 #include <string_view>
 
-#include "absl/time/time.h"
+#include "base/message.h"
 #include "recovery/status/run_status.h"
 
 namespace relight {
 
-std::string TimeWords(double seconds);                          // "24 ms", "2 h 5 min"
 std::string SpeedWords(double steps_per_second);                // "41.2 steps/s", "3.1 s/step"
 std::string Counted(int64_t count, std::string_view singular);  // "2 faults"
 std::string TierName(pb::Tier tier);                            // "host"
-
-inline std::string TimeWords(absl::Duration time) { return TimeWords(absl::ToDoubleSeconds(time)); }
 
 // The start of a long text, cut between characters.
 std::string Clipped(std::string_view text, size_t most_bytes);

@@ -2,8 +2,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/advice.h"
+#include "base/message.h"
 #include "recovery/classify/kinds.h"
-#include "recovery/status/words.h"
 
 namespace relight {
 namespace {

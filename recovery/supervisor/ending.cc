@@ -6,7 +6,6 @@
 #include "base/advice.h"
 #include "base/exit_code.h"
 #include "proto/json.h"
-#include "recovery/status/summary.h"
 
 namespace relight {
 namespace {
@@ -61,7 +60,7 @@ bool RecordEnd(Parts& parts, Ending& ending) {
 void Summarize(Parts& parts, const Ended& ended) {
   const std::string& dir = parts.run.options().dir();
   const std::string shown(absl::StripPrefix(dir, parts.invocation.working_dir + "/"));
-  const std::string summary = ClosingSummary(parts.run.home(), ShellWords({shown}), ended);
+  const std::string summary = parts.summarize(parts.run.home(), ShellWords({shown}), ended);
   if (!summary.empty()) parts.around.console.Say(summary);
 }
 

@@ -4,8 +4,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/message.h"
 #include "recovery/policy/hang.h"
-#include "recovery/status/words.h"
 
 namespace relight {
 namespace {

@@ -6,11 +6,13 @@
 #include "recovery/supervisor/examiner.h"
 #include "recovery/supervisor/hang_watch.h"
 #include "recovery/supervisor/machines.h"
+#include "recovery/supervisor/supervisor.h"
 
 namespace relight {
 
 struct Parts {
-  explicit Parts(const Invocation& asked) : invocation(asked), uses_library(asked.uses_library) {}
+  Parts(const Invocation& asked, SummaryFunction summary)
+      : invocation(asked), summarize(summary), uses_library(asked.uses_library) {}
 
   // A command that starts over could overwrite its own good checkpoint.
   bool MayRestart() const {
@@ -20,6 +22,7 @@ struct Parts {
   }
 
   const Invocation& invocation;
+  const SummaryFunction summarize;
   bool uses_library;  // Once any worker has said Hello.
 
   Surroundings around;

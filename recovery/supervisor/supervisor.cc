@@ -61,8 +61,8 @@ absl::StatusOr<Ending> Run(Parts& parts) {
 
 }  // namespace
 
-int RunSupervisor(const Invocation& invocation) {
-  Parts parts(invocation);
+int RunSupervisor(const Invocation& invocation, SummaryFunction summarize) {
+  Parts parts(invocation, summarize);
   StopRequest& stop = parts.around.stop;
   auto signals = Signals::Create(parts.around.loop, [&](const Signal& signal) {
     if (IsStopSignal(signal.number)) return stop.OnSignal(signal);
