@@ -41,7 +41,7 @@ each "$starlark" buildifier -mode=check -lint=warn \
 each '(\.sh|\.sbatch|^tools/bazel|^\.ci/run)$' shellcheck -x
 each '\.py$' ruff check -q --no-cache
 each '\.py$' ruff format -q --check --no-cache
-each '^(doctor|tools)/.*\.py$' mypy --strict --cache-dir=/dev/null --no-error-summary
+each '^(cli|tools)/.*\.py$' mypy --strict --cache-dir=/dev/null --no-error-summary
 # The package is checked against the frameworks' own types.
 each '^python/.*\.py$' tools/check_types.sh
 

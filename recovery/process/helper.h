@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "recovery/channel/channel.h"
+#include "proto/channel/channel.h"
 #include "recovery/process/event_loop.h"
 #include "recovery/process/process_tree.h"
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/record.h"
-#include "recovery/channel/channel.h"
+#include "proto/channel/channel.h"
 #include "recovery/supervisor/machines.h"
 
 namespace relight {

@@ -1,6 +1,6 @@
 #include "recovery/supervisor/directory_names.h"
 
-#include "recovery/options/folders.h"
+#include "proto/options/folders.h"
 
 namespace relight {
 

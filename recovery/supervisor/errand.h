@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "proto/errand/errand.pb.h"
+#include "proto/helper/helper.pb.h"
 #include "recovery/process/helper.h"
 #include "recovery/supervisor/surroundings.h"
 

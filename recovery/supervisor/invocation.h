@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/options.pb.h"
-#include "recovery/options/options.h"
+#include "proto/options/options.h"
 
 namespace relight {
 

@@ -11,10 +11,10 @@
 #include "base/status_macros.h"
 #include "proto/json.h"
 #include "recovery/classify/damaged_file.h"
+#include "recovery/scripts/script_origin.h"
 #include "recovery/supervisor/account.h"
 #include "recovery/supervisor/errand.h"
 #include "recovery/supervisor/judge.h"
-#include "recovery/supervisor/script_origin.h"
 
 namespace relight {
 namespace {

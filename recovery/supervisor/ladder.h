@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "recovery/policy/policy.h"
+#include "recovery/scripts/script_run.h"
 #include "recovery/supervisor/attempt.h"
 #include "recovery/supervisor/ending.h"
-#include "recovery/supervisor/script_run.h"
 
 namespace relight {
 

@@ -8,10 +8,10 @@
 #include <set>
 #include <vector>
 
-#include "checkpoint/snapshot/board.h"
 #include "checkpoint/snapshot/shared_memory.h"
+#include "proto/channel/channel.h"
 #include "proto/control.pb.h"
-#include "recovery/channel/channel.h"
+#include "proto/progress/shared_progress.h"
 #include "recovery/process/event_loop.h"
 
 namespace relight {

@@ -10,16 +10,16 @@
 #include "base/advice.h"
 #include "base/error.h"
 #include "base/status_macros.h"
+#include "checkpoint/directory/run_record.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/history.h"
-#include "checkpoint/store/run_record.h"
 #include "proto/json.h"
+#include "proto/options/injections.h"
 #include "recovery/journal/journal.h"
-#include "recovery/options/injections.h"
+#include "recovery/scripts/script_origin.h"
 #include "recovery/supervisor/errand.h"
 #include "recovery/supervisor/machines.h"
-#include "recovery/supervisor/script_origin.h"
 
 namespace relight {
 namespace {

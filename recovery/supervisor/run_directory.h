@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "checkpoint/store/run_lock.h"
+#include "checkpoint/directory/run_lock.h"
 #include "proto/control.pb.h"
 #include "recovery/supervisor/earlier_commands.h"
 #include "recovery/supervisor/invocation.h"

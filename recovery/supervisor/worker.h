@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "recovery/channel/channel.h"
+#include "proto/channel/channel.h"
 #include "recovery/classify/classifier.h"
 #include "recovery/process/head_and_tail.h"
 #include "recovery/process/output_relay.h"

@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "checkpoint/snapshot/board.h"
+#include "proto/progress/shared_progress.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/host_mapping.h"
 #include "runtime/link/link.h"

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "checkpoint/snapshot/board.h"
 #include "checkpoint/snapshot/slot_records.h"
+#include "proto/progress/shared_progress.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/pin.h"
 #include "runtime/state/view.h"

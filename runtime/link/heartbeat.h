@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/monotonic.h"
-#include "checkpoint/snapshot/board.h"
+#include "proto/progress/shared_progress.h"
 
 namespace relight {
 

@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "base/status_macros.h"
-#include "recovery/channel/channel.h"
+#include "proto/channel/channel.h"
 #include "runtime/link/standalone_link.h"
 #include "runtime/link/supervisor_link.h"
 

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
-#include "checkpoint/snapshot/board.h"
 #include "proto/control.pb.h"
+#include "proto/progress/shared_progress.h"
 
 namespace relight {
 

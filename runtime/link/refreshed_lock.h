@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
-#include "checkpoint/store/run_lock.h"
+#include "checkpoint/directory/run_lock.h"
 
 namespace relight {
 

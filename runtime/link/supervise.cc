@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/status_macros.h"
-#include "recovery/channel/channel.h"
+#include "proto/channel/channel.h"
 #include "runtime/link/link.h"
 #include "runtime/link/process_start.h"
 

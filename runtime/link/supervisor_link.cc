@@ -14,7 +14,7 @@
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/snapshot/shared_memory.h"
-#include "recovery/channel/channel.h"
+#include "proto/channel/channel.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/link/thread.h"
 

@@ -9,7 +9,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/store/history.h"
-#include "recovery/options/folders.h"
+#include "proto/options/folders.h"
 #include "runtime/cuda/health.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/run/metrics.h"

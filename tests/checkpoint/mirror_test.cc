@@ -2,9 +2,9 @@
 
 #include "absl/strings/match.h"
 #include "base/error.h"
+#include "checkpoint/directory/run_lock.h"
 #include "checkpoint/fs/mounts.h"
 #include "checkpoint/store/mirror_folder.h"
-#include "checkpoint/store/run_lock.h"
 #include "tests/checkpoint/support/colab.h"
 #include "tests/checkpoint/support/run.h"
 

@@ -14,8 +14,8 @@
 
 #include "absl/time/clock.h"
 #include "base/error.h"
+#include "checkpoint/directory/run_lock.h"
 #include "checkpoint/format/record.h"
-#include "checkpoint/store/run_lock.h"
 #include "tests/checkpoint/support/run.h"
 #include "tests/support/files.h"
 

@@ -1,4 +1,4 @@
-#include "doctor/binary/device_code.h"
+#include "cli/doctor/binary/device_code.h"
 
 #include <cuda.h>
 #include <elf.h>
@@ -8,7 +8,7 @@
 #include <random>
 
 #include "absl/strings/str_join.h"
-#include "doctor/binary/library_name.h"
+#include "cli/doctor/binary/library_name.h"
 #include "tests/doctor/findings.h"
 #include "tests/support/testing.h"
 

@@ -3,7 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "doctor/judge/judge.h"
+#include "cli/doctor/judge/judge.h"
 #include "proto/json.h"
 #include "tests/support/testing.h"
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "doctor/facts.pb.h"
+#include "cli/doctor/facts.pb.h"
 #include "gtest/gtest.h"
 #include "tests/support/child.h"
 

@@ -1,6 +1,6 @@
-#include "doctor/judge/judge.h"
+#include "cli/doctor/judge/judge.h"
 
-#include "doctor/judge/targets.h"
+#include "cli/doctor/judge/targets.h"
 #include "google/protobuf/text_format.h"
 #include "tests/doctor/findings.h"
 #include "tests/support/testing.h"

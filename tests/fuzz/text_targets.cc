@@ -3,10 +3,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "proto/json.h"
+#include "proto/options/injections.h"
+#include "proto/options/options.h"
 #include "recovery/classify/classifier.h"
 #include "recovery/journal/journal.h"
-#include "recovery/options/injections.h"
-#include "recovery/options/options.h"
 #include "tests/fuzz/target.h"
 
 namespace relight::fuzz {

@@ -4,9 +4,9 @@
 #include <string>
 
 #include "checkpoint/fs/files.h"
+#include "checkpoint/mirror/mirror.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
-#include "checkpoint/store/mirror.h"
 #include "tests/checkpoint/support/sample.h"
 #include "tests/support/testing.h"
 

@@ -1,5 +1,5 @@
 // What a machine with very many ranks asks of the sockets.
-#include "recovery/channel/channel.h"
+#include "proto/channel/channel.h"
 
 #include <sys/eventfd.h>
 #include <sys/resource.h>

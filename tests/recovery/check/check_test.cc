@@ -1,8 +1,8 @@
 #include <csignal>
 #include <filesystem>
 
-#include "recovery/check/drill.h"
-#include "recovery/options/injections.h"
+#include "cli/check/drill.h"
+#include "proto/options/injections.h"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
 

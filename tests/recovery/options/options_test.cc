@@ -1,7 +1,7 @@
-#include "recovery/options/options.h"
+#include "proto/options/options.h"
 
 #include "base/error.h"
-#include "recovery/options/injections.h"
+#include "proto/options/injections.h"
 #include "tests/support/testing.h"
 
 namespace relight {

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "checkpoint/store/run_lock.h"
+#include "checkpoint/directory/run_lock.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"

@@ -1,0 +1,197 @@
+#include "checkpoint/mirror/mirror.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "checkpoint/directory/run_record.h"
+#include "checkpoint/format/record.h"
+#include "checkpoint/store/history_records.h"
+#include "checkpoint/store/lineage.h"
+#include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/retention.h"
+#include "checkpoint/store/survey.h"
+#include "checkpoint/store/transfer.h"
+
+namespace relight {
+namespace {
+
+// By the manifest's checksum: a state that was saved again has to be copied again.
+bool HasCopyOf(const std::vector<Copy>& copies, const Copy& original) {
+  return std::any_of(copies.begin(), copies.end(), [&](const Copy& copy) {
+    return copy.whole() && SameState(copy.id, original.id) &&
+           copy.summary->crc32c() == original.summary->crc32c();
+  });
+}
+
+class Pass {
+ public:
+  Pass(FileSystem& fs, const pb::Options& options, const pb::History& history,
+       const MirrorHints& hints)
+      : fs_(fs), options_(options), history_(history), hints_(hints) {}
+
+  MirrorResult Run() && {
+    result_.status = Update();
+    result_.status.Update(unreadable_);
+    MeasureLag();
+    return std::move(result_);
+  }
+
+ private:
+  absl::Status Update() {
+    const absl::Status reached = PrepareMirror(fs_, options_.dir(), options_.mirror());
+    if (reached.ok() && !hints_.thorough) RETURN_IF_ERROR(FindWhatIsSettled());
+    ASSIGN_OR_RETURN(local_, Survey(fs_, options_.dir(), kCheckpointShelf, settled_));
+    NoteUnreadable(local_);
+    local_.erase(std::remove_if(local_.begin(), local_.end(),
+                                [&](const Copy& copy) { return !Usable(copy); }),
+                 local_.end());
+    RETURN_IF_ERROR(reached);
+    RETURN_IF_ERROR(SurveyMirror());
+    RETURN_IF_ERROR(WriteHistoryFile(fs_, options_.mirror(), history_).status());
+    RETURN_IF_ERROR(SendRunRecord());
+
+    for (const Copy& copy : WantedLocalCopies()) {
+      if (!HasCopyOf(mirrored_, copy)) RETURN_IF_ERROR(SendCheckpoint(copy));
+    }
+    if (result_.copied > 0) RETURN_IF_ERROR(SurveyMirror());
+    const auto anchor = absl::c_find_if(mirrored_, [&](const Copy& copy) {
+      return Usable(copy) && (HasCopyOf(local_, copy) || WentStraightThere(copy.id));
+    });
+    if (anchor == mirrored_.end()) return absl::OkStatus();
+    if (WentStraightThere(anchor->id)) {
+      result_.warnings.push_back(absl::StrCat("step ", anchor->id.step(), " is only in the mirror ",
+                                              options_.mirror(), ", and not in ", options_.dir()));
+    }
+    RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
+    return ApplyRetention(fs_, options_.mirror(), mirrored_,
+                          {options_, history_, anchor->id, true});
+  }
+
+  absl::Status FindWhatIsSettled() {
+    ASSIGN_OR_RETURN(const auto here, NameFolders(fs_, options_.dir(), kCheckpointShelf));
+    ASSIGN_OR_RETURN(const auto there, NameFolders(fs_, options_.mirror(), kCheckpointShelf));
+    for (const Folder& folder : there) {
+      if (folder.stage == Folder::kPublished) published_.insert(folder.name);
+    }
+    settled_ = [this, settled = SettledAmong(fs_, here, options_, history_)](const Folder& folder) {
+      return published_.contains(folder.name) && settled(folder);
+    };
+    return absl::OkStatus();
+  }
+
+  bool WentStraightThere(const pb::StateId& id) const {
+    return hints_.saved && SameState(id, *hints_.saved) &&
+           (local_.empty() || Newer(id, local_.front().id));
+  }
+
+  absl::Status SendRunRecord() {
+    if (hints_.record) return WriteRunRecord(fs_, options_.mirror(), *hints_.record);
+    ASSIGN_OR_RETURN(const auto record, ReadRunRecord(fs_, options_.dir()));
+    if (!record || record->run_id() != history_.run_id()) return absl::OkStatus();
+    return WriteRunRecord(fs_, options_.mirror(), *record);
+  }
+
+  bool Usable(const Copy& copy) const { return copy.whole() && Counts(copy, history_); }
+
+  void NoteUnreadable(const std::vector<Copy>& copies) {
+    for (const Copy& copy : copies) {
+      if (!IsDamage(copy.problem)) unreadable_.Update(copy.problem);
+    }
+  }
+
+  absl::Status SurveyMirror() {
+    ASSIGN_OR_RETURN(auto copies, Survey(fs_, options_.mirror(), kCheckpointShelf, settled_));
+    RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
+    RETURN_IF_ERROR(CheckOwnership(copies, history_));
+    mirrored_ = std::move(copies);
+    return absl::OkStatus();
+  }
+
+  // Judged together with the mirror's own, so that nothing is sent only to be removed.
+  std::vector<Copy> WantedLocalCopies() const {
+    if (local_.empty()) return {};
+    std::vector<Copy> all = local_;
+    all.insert(all.end(), mirrored_.begin(), mirrored_.end());
+    std::stable_sort(all.begin(), all.end(),
+                     [](const Copy& a, const Copy& b) { return Newer(a.id, b.id); });
+    const std::vector<bool> wanted = Wanted(all, {options_, history_, local_.front().id, true});
+    std::vector<Copy> copies;
+    for (size_t i = 0; i < all.size(); ++i) {
+      const bool repeated = !copies.empty() && SameState(copies.back().id, all[i].id);
+      if (wanted[i] && !repeated && all[i].whole() && HasCopyOf(local_, all[i])) {
+        copies.push_back(all[i]);
+      }
+    }
+    return copies;
+  }
+
+  absl::Status SendCheckpoint(const Copy& copy) {
+    const std::string& mirror = options_.mirror();
+    RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
+    Transferred sent =
+        TransferFrozen(fs_, copy.summary->state().frozen_id(), options_.dir(), mirror);
+    if (sent.status.ok()) {
+      for (const Copy& other : mirrored_) {  // Another machine got to this step by itself.
+        if (Usable(other) && SameState(other.id, copy.id))
+          RETURN_IF_ERROR(SetCopyAside(fs_, mirror, other));
+      }
+      RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
+      sent = Transfer(fs_, copy, mirror, kCheckpointShelf, CheckpointName(copy.id));
+    }
+    if (sent.status.ok()) {
+      ++result_.copied;
+      mirrored_.push_back(copy);  // For the lag, should the pass end early.
+    }
+    // An original that is damaged or has been pruned must not hold up the others.
+    if (!sent.original_is_damaged) return sent.status;
+    if (absl::IsDataLoss(sent.status)) {
+      result_.warnings.push_back(absl::StrCat("not mirrored: ", sent.status.message()));
+    }
+    return absl::OkStatus();
+  }
+
+  void MeasureLag() {
+    const Copy* newest = nullptr;
+    for (const Copy& copy : mirrored_) {
+      if (Usable(copy) && (newest == nullptr || Newer(copy.id, newest->id))) newest = &copy;
+    }
+    if (newest != nullptr) result_.newest_mirrored = newest->id;
+    const auto has = [&](const pb::StateId& id) {
+      return newest != nullptr && !Newer(id, newest->id);
+    };
+    result_.has_newest =
+        (local_.empty() || has(local_.front().id)) && (!hints_.saved || has(*hints_.saved));
+    if (local_.empty()) return;
+    const pb::State& local = local_.front().summary->state();
+    const pb::State& oldest = local_.back().summary->state();
+    const pb::State& mirrored = newest != nullptr ? newest->summary->state() : oldest;
+    result_.newest_local = local.id();
+    result_.lag_steps =
+        std::max<int64_t>(0, local.id().step() - (newest != nullptr ? newest->id.step() : 0));
+    result_.lag_seconds = std::max(0.0, (static_cast<double>(local.taken_unix_ms()) -
+                                         static_cast<double>(mirrored.taken_unix_ms())) /
+                                            1000);
+  }
+
+  FileSystem& fs_;
+  const pb::Options& options_;
+  const pb::History& history_;
+  const MirrorHints& hints_;
+  absl::flat_hash_set<std::string> published_;  // In the mirror.
+  std::function<bool(const Folder&)> settled_;
+  std::vector<Copy> local_;  // The usable ones, newest first.
+  std::vector<Copy> mirrored_;
+  absl::Status unreadable_;  // Why a local checkpoint or frozen set could not be judged.
+  MirrorResult result_;
+};
+
+}  // namespace
+
+MirrorResult MirrorPass(FileSystem& fs, const pb::Options& options, const pb::History& history,
+                        const MirrorHints& hints) {
+  return Pass(fs, options, history, hints).Run();
+}
+
+}  // namespace relight

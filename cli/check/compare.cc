@@ -1,0 +1,139 @@
+#include "cli/check/compare.h"
+
+#include <map>
+#include <optional>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
+#include "checkpoint/store/history.h"
+#include "checkpoint/store/store.h"
+
+namespace relight {
+namespace {
+
+struct Stored {
+  Reader* reader;
+  int index;
+
+  const pb::Entry& entry() const { return reader->state().entries(index); }
+};
+
+absl::StatusOr<Checkpoint> OpenNewest(const std::string& dir) {
+  ASSIGN_OR_RETURN(const pb::History history, ReadHistory(RealFileSystem(), dir, ""));
+  Store store(RealFileSystem(), dir);
+  ASSIGN_OR_RETURN(const Listing listing, store.List(history));
+  if (listing.candidates.empty()) return absl::NotFoundError(dir + " holds no checkpoint");
+  return store.Open(listing.candidates.front());
+}
+
+std::vector<Stored> EntriesOf(Checkpoint& checkpoint) {
+  std::vector<Stored> all;
+  const auto add = [&](Reader& reader) {
+    for (int i = 0; i < reader.state().entries_size(); ++i) all.push_back({&reader, i});
+  };
+  if (checkpoint.frozen) add(*checkpoint.frozen);
+  add(checkpoint.reader);
+  return all;
+}
+
+template <typename T>
+T As(std::string_view bytes) {
+  T value{};
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
+}
+
+std::string ElementText(pb::DType dtype, std::string_view bytes) {
+  switch (dtype) {
+    case pb::F32:
+      return absl::StrFormat("%.9g", As<float>(bytes));
+    case pb::F64:
+      return absl::StrFormat("%.17g", As<double>(bytes));
+    case pb::I32:
+      return absl::StrCat(As<int32_t>(bytes));
+    case pb::U32:
+      return absl::StrCat(As<uint32_t>(bytes));
+    case pb::I64:
+      return absl::StrCat(As<int64_t>(bytes));
+    case pb::U64:
+      return absl::StrCat(As<uint64_t>(bytes));
+    default:
+      return "0x" + absl::BytesToHexString(std::string(bytes.rbegin(), bytes.rend()));
+  }
+}
+
+// Empty if they are equal.
+absl::StatusOr<std::string> HowTheyDiffer(const Stored& expected, const Stored& actual) {
+  const pb::Entry& entry = expected.entry();
+  if (Describe(actual.entry()) != Describe(entry)) {
+    return absl::StrCat("it is ", Describe(actual.entry()), ", not ", Describe(entry));
+  }
+  if (ByteSize(actual.entry()) != ByteSize(entry)) {
+    return absl::StrCat("it has ", ByteSize(actual.entry()), " bytes, not ", ByteSize(entry));
+  }
+  std::string wanted(ByteSize(entry), '\0');
+  RETURN_IF_ERROR(expected.reader->ReadEntry(expected.index, absl::MakeSpan(wanted)));
+
+  const size_t width = DTypeSize(entry.dtype());
+  uint64_t count = 0;
+  uint64_t first = 0;
+  std::string values;
+  const auto compare = [&](int, uint64_t offset, std::string_view bytes) {
+    const std::string_view piece = std::string_view(wanted).substr(offset, bytes.size());
+    if (piece == bytes) return absl::OkStatus();
+    for (size_t at = 0; at < bytes.size(); at += width) {
+      if (piece.substr(at, width) == bytes.substr(at, width) || count++ > 0) continue;
+      first = (offset + at) / width;
+      values = absl::StrCat(ElementText(entry.dtype(), bytes.substr(at, width)), ", not ",
+                            ElementText(entry.dtype(), piece.substr(at, width)));
+    }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(actual.reader->ReadAll({actual.index}, compare));
+
+  if (count == 0) return "";
+  if (wanted.size() == width) return "it is " + values;
+  const char* unit = entry.dtype() == pb::U8 ? "byte" : "element";
+  return absl::StrCat(unit, " ", first, " is ", values, " (", count, " of ", wanted.size() / width,
+                      " ", unit, count == 1 ? "s differs)" : "s differ)");
+}
+
+}  // namespace
+
+absl::StatusOr<Comparison> CompareRuns(const std::string& expected_dir,
+                                       const std::string& actual_dir,
+                                       const std::set<std::string>& ignore) {
+  ASSIGN_OR_RETURN(Checkpoint expected, OpenNewest(expected_dir));
+  ASSIGN_OR_RETURN(Checkpoint actual, OpenNewest(actual_dir));
+  std::map<std::string, Stored> unmatched;
+  for (const Stored& stored : EntriesOf(actual)) unmatched.emplace(stored.entry().name(), stored);
+
+  Comparison comparison;
+  for (const Stored& stored : EntriesOf(expected)) {
+    const std::string& name = stored.entry().name();
+    const auto other = unmatched.extract(name);
+    if (ignore.count(name) > 0) {
+      comparison.ignored.insert(name);
+      continue;
+    }
+    // Python's place in the data has several forms. A wrong one shows in the trainer's own state.
+    if (name == "relight.json") continue;
+    ++comparison.entries;
+    std::string how = "it is missing";
+    if (other) {
+      ASSIGN_OR_RETURN(how, HowTheyDiffer(stored, other.mapped()));
+    }
+    if (!how.empty()) comparison.differences.push_back({name, how});
+  }
+  for (const auto& [name, stored] : unmatched) {
+    if (ignore.count(name) > 0) continue;
+    ++comparison.entries;
+    comparison.differences.push_back({name, "the first run does not have it"});
+  }
+  return comparison;
+}
+
+}  // namespace relight

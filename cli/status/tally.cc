@@ -1,0 +1,146 @@
+#include "cli/status/tally.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace relight {
+
+void Tally::Add(const pb::Event& event) {
+  status_.timeline.Add(event);
+  status_.updated_unix_ms = event.unix_ms();
+  switch (event.body_case()) {
+    case pb::Event::kStarted:
+      return AddStarted(event.started());
+    case pb::Event::kRestored:
+      return AddRestored(event.restored());
+    case pb::Event::kFailed:
+      return AddFailed(event);
+    case pb::Event::kMirrored:
+      return AddMirrored(event);
+    case pb::Event::kLaunched:
+      if (status_.ended) BeginCommand();  // Its Started is lost.
+      if (event.attempt() > 1) ++status_.restarts;
+      if (recovering_) status_.faults.back().resumed_file = event.launched().checkpoint_file();
+      injecting_ = false;
+      return;
+    case pb::Event::kProgress:
+      status_.step = event.progress().step();
+      if (const int64_t total = event.progress().total_steps(); total > 0) {
+        status_.total_steps = total;
+      }
+      return AddSnapshots(event);
+    case pb::Event::kSaved:
+      return AddSaved(event);
+    case pb::Event::kTiming:
+      if (const pb::Tier tier = event.timing().tier(); tier == pb::DEVICE || tier == pb::HOST) {
+        status_.tiers[tier].timing = event.timing();
+      }
+      return;
+    case pb::Event::kMetric:  // These come more often than Progress.
+      if (const Timeline::Attempt& attempt = status_.timeline.attempts().back();
+          attempt.steps && !attempt.ended) {
+        status_.step = std::max<std::optional<int64_t>>(status_.step, attempt.steps->last);
+      }
+      return;
+    case pb::Event::kSaveFailed:
+      save_error_ = event.save_failed().error();
+      return;
+    case pb::Event::kSkipped:
+      status_.skipped_steps.push_back(event.skipped().step());
+      return;
+    case pb::Event::kInjected:
+      ++status_.injections;
+      injecting_ = true;
+      return;
+    case pb::Event::kEnded:
+      status_.ended = event.ended();
+      if (event.ended().has_step()) status_.step = event.ended().step();
+      recovering_ = false;
+      return;
+    default:
+      return;
+  }
+}
+
+void Tally::BeginCommand() {
+  status_.started.reset();
+  status_.first_restored.reset();
+  status_.ended.reset();
+  status_.tiers.erase(pb::DEVICE);
+  status_.tiers.erase(pb::HOST);
+  injecting_ = recovering_ = false;
+}
+
+void Tally::AddStarted(const pb::Event::Started& started) {
+  BeginCommand();
+  status_.started = started;
+  status_.host = started.host();
+  const std::string& mirror = started.options().mirror();
+  if (mirror.empty()) {
+    status_.mirror.reset();
+  } else if (!status_.mirror || status_.mirror->path != mirror) {
+    status_.mirror = MirrorStatus();
+    status_.mirror->path = mirror;
+  }
+}
+
+void Tally::AddRestored(const pb::Event::Restored& restored) {
+  status_.step = restored.id().step();
+  if (!status_.first_restored) status_.first_restored = restored;
+  if (!std::exchange(recovering_, false)) return;
+  status_.faults.back().restored = restored;
+  status_.faults.back().lost_steps = status_.timeline.lost_steps() - lost_before_fault_;
+}
+
+void Tally::AddSnapshots(const pb::Event& event) {
+  for (const auto& snapshot : event.progress().snapshots()) {
+    if (snapshot.tier() != pb::DEVICE && snapshot.tier() != pb::HOST) continue;
+    if (snapshot.age_ms() < 0 || snapshot.age_ms() > event.unix_ms()) continue;
+    TierStatus& tier = status_.tiers[snapshot.tier()];
+    tier.step = snapshot.step();
+    tier.unix_ms = event.unix_ms() - snapshot.age_ms();
+    tier.age_seconds = static_cast<double>(snapshot.age_ms()) / 1000;
+  }
+}
+
+void Tally::AddSaved(const pb::Event& event) {
+  const pb::Event::Saved& saved = event.saved();
+  if (!saved.has_id()) return;
+  saved_step_ = saved.id().step();
+  status_.step = std::max(status_.step, saved_step_);
+  save_error_.clear();
+  TierStatus& disk = status_.tiers[pb::DISK];
+  if (saved.bytes() > 0 || disk.step != saved_step_) disk.unix_ms = event.unix_ms();
+  disk.step = saved_step_;
+  if (saved.bytes() == 0) return;
+  disk.timing.emplace().set_bytes(saved.bytes());
+  disk.timing->set_seconds(saved.seconds());
+}
+
+void Tally::AddFailed(const pb::Event& event) {
+  const pb::Event::Failed& failed = event.failed();
+  if (failed.fault().kind() == pb::NO_FAILURE) return;
+  FaultRecord& record = status_.faults.emplace_back();
+  record.failed = failed;
+  record.unix_ms = event.unix_ms();
+  record.time = status_.timeline.now();
+  lost_before_fault_ = status_.timeline.lost_steps();
+  record.injected = std::exchange(injecting_, false);
+  recovering_ = failed.answer() != pb::Event::Failed::STOP;
+  if (status_.step && failed.fault().step() >= 0) status_.step = failed.fault().step();
+}
+
+void Tally::AddMirrored(const pb::Event& event) {
+  if (!status_.mirror) status_.mirror = MirrorStatus();
+  MirrorStatus& mirror = *status_.mirror;
+  mirror.error = event.mirrored().error();
+  if (mirror.error.empty()) mirror.synced_unix_ms = event.unix_ms();
+  // A pass that could not see the mirror says nothing of what it holds.
+  if (event.mirrored().has_step()) {
+    mirror.step = event.mirrored().step();
+  } else if (mirror.error.empty()) {
+    mirror.step.reset();
+  }
+}
+
+}  // namespace relight

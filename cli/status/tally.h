@@ -1,0 +1,41 @@
+// Folds a journal's events into a RunStatus. No I/O.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "cli/status/run_status.h"
+#include "proto/journal/journal.pb.h"
+
+namespace relight {
+
+// Any event may be missing, since any line may be damaged.
+class Tally {
+ public:
+  explicit Tally(RunStatus& status) : status_(status) {}
+
+  void Add(const pb::Event& event);
+
+  std::optional<int64_t> saved_step() const { return saved_step_; }
+  // Why the last save failed; empty if it did not.
+  const std::string& save_error() const { return save_error_; }
+
+ private:
+  void BeginCommand();
+  void AddStarted(const pb::Event::Started& started);
+  void AddRestored(const pb::Event::Restored& restored);
+  void AddSnapshots(const pb::Event& event);
+  void AddSaved(const pb::Event& event);
+  void AddFailed(const pb::Event& event);
+  void AddMirrored(const pb::Event& event);
+
+  RunStatus& status_;
+  int64_t lost_before_fault_ = 0;
+  bool injecting_ = false;
+  bool recovering_ = false;  // The last fault has yet to be resumed from.
+  std::optional<int64_t> saved_step_;
+  std::string save_error_;
+};
+
+}  // namespace relight

@@ -1,0 +1,202 @@
+#include "recovery/storage/helper_main.h"
+
+#include <csignal>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+#include "base/exit_code.h"
+#include "base/message.h"
+#include "base/status_macros.h"
+#include "checkpoint/directory/run_record.h"
+#include "checkpoint/mirror/mirror.h"
+#include "checkpoint/store/history.h"
+#include "checkpoint/store/lineage.h"
+#include "checkpoint/store/parts.h"
+#include "checkpoint/store/survey.h"
+#include "proto/helper/helper.pb.h"
+#include "recovery/diagnosis/diagnosis.h"
+#include "recovery/process/helper.h"
+#include "recovery/scripts/backups.h"
+#include "recovery/scripts/bring_back.h"
+#include "recovery/scripts/copies.h"
+#include "recovery/scripts/mirror.h"
+#include "recovery/scripts/records.h"
+
+namespace relight {
+namespace {
+
+constexpr int kMaxKeptSteps = 100;  // With --keep-every, each event would be longer than the last.
+
+absl::StatusOr<ScriptMirrorOptions> ScriptMirrorFor(const pb::Options& options) {
+  ScriptMirrorOptions mirror;
+  mirror.glob = options.checkpoints();
+  mirror.mirror_dir = options.mirror();
+  mirror.run_dir = options.dir();
+  mirror.keep = options.keep_last();
+  ASSIGN_OR_RETURN(mirror.disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
+  return mirror;
+}
+
+void ListKeptSteps(const pb::SaveJob& job, pb::ErrandReply& reply) {
+  const auto named = NameFolders(RealFileSystem(), job.options().dir(), kCheckpointShelf);
+  if (!named.ok()) return;
+  std::set<int64_t> steps;
+  for (const Folder& folder : *named) {
+    if (folder.stage == Folder::kPublished && !IsAbandoned(job.history(), *folder.id)) {
+      steps.insert(steps.end(), folder.id->step());
+    }
+    if (steps.size() > kMaxKeptSteps) steps.erase(steps.begin());
+  }
+  reply.mutable_kept_steps()->Add(steps.begin(), steps.end());
+}
+
+absl::Status PrepareToFollow(const pb::ErrandRequest::Prepare& request,
+                             pb::ErrandReply::Prepared& prepared) {
+  FileSystem& fs = RealFileSystem();
+  const pb::Options& options = request.options();
+  if (request.load_history()) {
+    ASSIGN_OR_RETURN(*prepared.mutable_history(), ReadHistory(fs, options.dir(), options.mirror()));
+  }
+  // The first machine may be setting the old state aside, and reports what is wrong with it.
+  prepared.set_has_state(!options.fresh() &&
+                         HasState(fs, options.dir(), options.mirror()).value_or(true));
+  return absl::OkStatus();
+}
+
+// Names a run that has no name, but joins none that exists.
+absl::Status FindHistory(const pb::Options& options, pb::History& history) {
+  ASSIGN_OR_RETURN(history, ReadHistory(RealFileSystem(), options.dir(), options.mirror()));
+  if (!history.run_id().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(history, LoadHistory(RealFileSystem(), options.dir(), options.mirror()));
+  return absl::OkStatus();
+}
+
+absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply& reply) {
+  FileSystem& fs = RealFileSystem();
+  const pb::Options& options = request.options();
+  pb::ErrandReply::Prepared& prepared = *reply.mutable_prepared();
+  if (request.read_only()) return PrepareToFollow(request, prepared);
+  if (options.fresh()) {
+    ASSIGN_OR_RETURN(const bool any, HasCheckpoints(fs, options.dir(), options.mirror()));
+    prepared.set_has_checkpoints(any);
+    return request.has_command() ? Admit(fs, options, request.command()).status()
+                                 : absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const bool has_state, HasState(fs, options.dir(), options.mirror()));
+  prepared.set_has_state(has_state);
+  if (!request.has_command()) {
+    return request.load_history() ? FindHistory(options, *prepared.mutable_history())
+                                  : absl::OkStatus();
+  }
+
+  ASSIGN_OR_RETURN(Admitted admitted, Admit(fs, options, request.command()));
+  *prepared.mutable_history() = std::move(admitted.history);
+  *prepared.mutable_earlier() = std::move(admitted.earlier);
+  // The last committer may have died with every rank's part written.
+  if (const auto left = CommitParts(fs, options.dir(), prepared.history()); !left.ok()) {
+    reply.add_notes(absl::StrCat("cannot commit an earlier save: ", left.status().message()));
+  }
+  if (options.checkpoints().empty() || options.mirror().empty()) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const ScriptMirrorOptions mirror, ScriptMirrorFor(options));
+  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(mirror, options.allow_changes()));
+  for (const std::string& note : report.notes) reply.add_notes(note);
+  for (const std::string& path : report.copied) {
+    reply.add_notes(absl::StrCat("brought ", path, " back from ", options.mirror()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StartOver(const pb::ErrandRequest::StartOver& request,
+                       pb::ErrandReply::Prepared& prepared) {
+  FileSystem& fs = RealFileSystem();
+  const pb::Options& options = request.options();
+  ASSIGN_OR_RETURN(*prepared.mutable_set_aside(),
+                   SetAside(fs, options.dir(), options.mirror(), request.run_id()));
+  if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
+  ASSIGN_OR_RETURN(*prepared.mutable_history(), LoadHistory(fs, options.dir(), options.mirror()));
+  return absl::OkStatus();
+}
+
+absl::Status Mirror(const pb::ErrandRequest::Mirror& request, pb::ErrandReply& reply) {
+  pb::ErrandReply::Mirrored& mirrored = *reply.mutable_mirrored();
+  // For a script too: it checks the mount, and carries the run's name over.
+  MirrorHints hints{request.thorough(), std::nullopt};
+  if (request.has_saved()) hints.saved = request.saved();
+  if (request.has_record()) hints.record = request.record();
+  const MirrorResult result =
+      MirrorPass(RealFileSystem(), request.options(), request.history(), hints);
+  mirrored.set_has_newest(result.has_newest);
+  for (const std::string& warning : result.warnings) reply.add_notes(warning);
+  if (result.newest_mirrored) mirrored.set_step(result.newest_mirrored->step());
+  mirrored.set_lag_steps(result.lag_steps);
+  if (!result.status.ok() || request.options().checkpoints().empty()) return result.status;
+
+  ASSIGN_OR_RETURN(ScriptMirrorOptions options, ScriptMirrorFor(request.options()));
+  if (request.last()) options.settle = absl::ZeroDuration();
+  ASSIGN_OR_RETURN(const ScriptMirrorReport report, MirrorScriptCheckpoints(options));
+  for (const std::string& note : report.notes) reply.add_notes(note);
+  mirrored.set_files(static_cast<int64_t>(report.copied.size()));
+  mirrored.set_matches(report.matches);
+  mirrored.set_waiting(report.waiting);
+  return absl::OkStatus();
+}
+
+absl::Status FetchEarlier(const pb::ErrandRequest::ScriptFile& file, pb::ErrandReply& reply) {
+  ASSIGN_OR_RETURN(*reply.mutable_fetched(),
+                   FetchEarlierVersion(file.path(), file.options().dir(), file.options().mirror()));
+  return absl::OkStatus();
+}
+
+void PlanRerun(const pb::ErrandRequest::PlanRerun& request, pb::ErrandReply::Rerun& reply) {
+  const DiagnosticRerun rerun =
+      PlanDiagnosticRerun({request.command().begin(), request.command().end()}, request.directory(),
+                          request.device_assert());
+  for (const std::string& word : rerun.command) reply.add_command(word);
+  reply.mutable_environment()->insert(rerun.environment.begin(), rerun.environment.end());
+  reply.set_means(rerun.means);
+}
+
+}  // namespace
+
+int ServeErrand(SaveFunction save) {
+  std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, a write fails with an error to report.
+  const Channel channel{UniqueFd(kHelperChannelFd)};
+  pb::ErrandRequest request;
+  std::vector<UniqueFd> descriptors;
+  if (!channel.Receive(request, &descriptors).ok()) {
+    Say("only `relight run` starts this subcommand");
+    return kExitUsage;
+  }
+  pb::ErrandReply reply;
+  absl::Status status;
+  if (request.has_save()) {
+    *reply.mutable_saved() = save(request.save(), std::move(descriptors));
+    reply.set_error(reply.saved().error());
+    for (const std::string& warning : reply.saved().warnings()) reply.add_notes(warning);
+    ListKeptSteps(request.save(), reply);
+  } else if (request.has_prepare()) {
+    status = Prepare(request.prepare(), reply);
+  } else if (request.has_start_over()) {
+    status = StartOver(request.start_over(), *reply.mutable_prepared());
+  } else if (request.has_mirror()) {
+    status = Mirror(request.mirror(), reply);
+  } else if (request.has_fetch_earlier()) {
+    status = FetchEarlier(request.fetch_earlier(), reply);
+  } else if (request.has_back_up()) {
+    const pb::ErrandRequest::ScriptFile& file = request.back_up();
+    status = BackUpScriptCheckpoint(file.path(), file.options().dir(), file.options().mirror(),
+                                    file.first_of_command());
+  } else {
+    PlanRerun(request.plan_rerun(), *reply.mutable_rerun());
+  }
+  if (!status.ok()) {
+    reply.set_error(std::string(status.message()));
+    reply.set_error_kind(static_cast<int>(ErrorKindOf(status)));
+  }
+  return channel.Send(reply).ok() ? 0 : 1;
+}
+
+}  // namespace relight
