@@ -51,7 +51,7 @@ int Fail(int code, std::string_view message) {
   last_error = message;
   Link* link = Link::Current();
   // For a rank that the error ends with no exit handler, which would pass for a crash.
-  if (link != nullptr) link->board().exit_code = code;
+  if (link != nullptr) link->progress().exit_code = code;
   // No restart would mend these, however the trainer goes on to exit.
   if (link != nullptr && code != 1 && code != kExitUsage && !IsStop(code)) {
     pb::FromWorker note;
@@ -165,8 +165,8 @@ absl::StatusOr<const pb::State*> Peek(relight_run* run) {
 void SuspendHangTimeout(int change) {
   Link* link = Link::Get().value_or(nullptr);
   if (link == nullptr) return;
-  link->board().last_boundary_ns = MonotonicNanos();
-  link->board().hang_timeout_suspensions += change;
+  link->progress().last_boundary_ns = MonotonicNanos();
+  link->progress().hang_timeout_suspensions += change;
 }
 
 }  // namespace

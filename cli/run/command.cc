@@ -14,7 +14,7 @@
 #include "base/message.h"
 #include "cli/status/summary.h"
 #include "recovery/storage/helper_main.h"
-#include "recovery/supervisor/errand.h"
+#include "recovery/supervisor/helper_call.h"
 #include "recovery/supervisor/supervisor.h"
 #include "runtime/save_job.h"
 
@@ -86,14 +86,14 @@ void AddRun(CLI::App& app, int& exit_code) {
   });
 }
 
-void AddErrand(CLI::App& app, int& exit_code) {
-  app.add_subcommand(kErrandCommand)->group("")->callback([&exit_code] {
-    exit_code = ServeErrand(RunSaveJob);
+void AddHelper(CLI::App& app, int& exit_code) {
+  app.add_subcommand(kHelperCommand)->group("")->callback([&exit_code] {
+    exit_code = ServeHelperRequest(RunSaveJob);
   });
 }
 
 const Command kRun(10, AddRun);
-const Command kErrand(1000, AddErrand);
+const Command kHelper(1000, AddHelper);
 
 }  // namespace
 }  // namespace relight

@@ -7,13 +7,13 @@
 
 namespace relight {
 
-std::string ActiveScopes(const Board& board) {
+std::string ActiveScopes(const SharedProgress& progress) {
   std::set<std::string> names;
-  for (const auto& cell : board.stream_scopes) {
+  for (const auto& cell : progress.stream_scopes) {
     const uint32_t scope = cell.load();
-    if (scope == 0 || scope >= Board::kScopes) continue;
-    const char* name = board.scope_names[scope];
-    names.emplace(name, strnlen(name, Board::kScopeNameBytes));
+    if (scope == 0 || scope >= SharedProgress::kScopes) continue;
+    const char* name = progress.scope_names[scope];
+    names.emplace(name, strnlen(name, SharedProgress::kScopeNameBytes));
   }
   return absl::StrJoin(names, " or ");
 }

@@ -9,7 +9,7 @@ namespace relight {
 
 // The supervisor makes one, zeroed, for each process. The GPU writes into it and so can a wild
 // pointer: readers trust nothing in it to be in range or terminated.
-struct alignas(4096) Board {
+struct alignas(4096) SharedProgress {
   static constexpr int kStreams = 64;
   static constexpr int kScopes = 1024;
   static constexpr int kScopeNameBytes = 64;
@@ -51,6 +51,6 @@ struct alignas(4096) Board {
 };
 
 // The scopes that the GPU was in when it last wrote, joined by " or "; empty if none.
-std::string ActiveScopes(const Board& board);
+std::string ActiveScopes(const SharedProgress& progress);
 
 }  // namespace relight

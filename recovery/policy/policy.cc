@@ -20,10 +20,10 @@ bool MayBelongToAStep(pb::FailureKind kind) {
 
 PolicyState Cleared(const PolicyState& state) { return PolicyState{state.restarts, state.doubts}; }
 
-Decision::Action AfterDiagnostic(const PolicyLimits& limits, const Setback& setback) {
-  if (setback.kind == pb::NO_FAILURE) return Decision::kRestart;
+Decision::Action AfterDiagnostic(const PolicyLimits& limits, const Failure& failure) {
+  if (failure.kind == pb::NO_FAILURE) return Decision::kRestart;
   const bool skip =
-      limits.skips_left > 0 && setback.step_can_be_skipped && MayBelongToAStep(setback.kind);
+      limits.skips_left > 0 && failure.step_can_be_skipped && MayBelongToAStep(failure.kind);
   return skip ? Decision::kSkipStep : Decision::kGiveUp;
 }
 
@@ -34,17 +34,17 @@ Decision::Action AfterFault(pb::FailureKind kind, PolicyState& state) {
   return state.faults == 1 ? Decision::kRestart : Decision::kRestartFromOlder;
 }
 
-Decision::Action Choose(const PolicyLimits& limits, const Setback& setback, PolicyState& state) {
-  if (setback.gpu_failed_check) return Decision::kBadGpu;
+Decision::Action Choose(const PolicyLimits& limits, const Failure& failure, PolicyState& state) {
+  if (failure.gpu_failed_check) return Decision::kBadGpu;
   // Whatever ends a diagnostic rerun, the fault that led to it is what the user must hear of.
-  if (setback.diagnostic && (!setback.progressed || setback.kind == pb::NO_FAILURE)) {
-    return AfterDiagnostic(limits, setback);
+  if (failure.diagnostic && (!failure.progressed || failure.kind == pb::NO_FAILURE)) {
+    return AfterDiagnostic(limits, failure);
   }
-  if (setback.kind == pb::ENVIRONMENT) return Decision::kBadEnvironment;
+  if (failure.kind == pb::ENVIRONMENT) return Decision::kBadEnvironment;
   if (!limits.may_restart) return Decision::kPassOn;
-  switch (setback.kind) {
+  switch (failure.kind) {
     case pb::USER_ERROR:
-      if (!setback.suspect_checkpoint) return Decision::kPassOn;
+      if (!failure.suspect_checkpoint) return Decision::kPassOn;
       // An error that passes by itself must not cost the newest checkpoint.
       if (!std::exchange(state.tried_same_checkpoint, true)) return Decision::kRestart;
       return std::exchange(state.tried_older_checkpoint, true) ? Decision::kPassOn
@@ -57,15 +57,15 @@ Decision::Action Choose(const PolicyLimits& limits, const Setback& setback, Poli
       return ++state.storage_errors <= static_cast<int>(kStorageWaits.size()) ? Decision::kRestart
                                                                               : Decision::kGiveUp;
     default:
-      return AfterFault(setback.kind, state);
+      return AfterFault(failure.kind, state);
   }
 }
 
 Decision::Action WithinLimits(Decision::Action retry, const PolicyLimits& limits,
-                              const Setback& setback, const PolicyState& state) {
+                              const Failure& failure, const PolicyState& state) {
   const bool used_up = limits.max_restarts && state.restarts >= *limits.max_restarts;
   if (used_up || !limits.peers_can_rejoin) {
-    if (setback.kind == pb::USER_ERROR) return Decision::kPassOn;
+    if (failure.kind == pb::USER_ERROR) return Decision::kPassOn;
     return limits.peers_can_rejoin ? Decision::kOutOfRestarts : Decision::kNoPeers;
   }
   return retry == Decision::kDiagnose && !limits.may_diagnose ? Decision::kGiveUp : retry;
@@ -83,20 +83,20 @@ absl::Duration BackOff(pb::FailureKind kind, const PolicyState& state) {
 
 }  // namespace
 
-Decision Decide(const PolicyLimits& limits, PolicyState state, Setback setback) {
-  if (setback.doubtful && state.doubts == kMostDoubts) setback.progressed = false;
-  if (setback.progressed) {
+Decision Decide(const PolicyLimits& limits, PolicyState state, Failure failure) {
+  if (failure.doubtful && state.doubts == kMostDoubts) failure.progressed = false;
+  if (failure.progressed) {
     state = Cleared(state);
-    state.doubts = setback.doubtful ? state.doubts + 1 : 0;
+    state.doubts = failure.doubtful ? state.doubts + 1 : 0;
   }
   Decision decision;
-  decision.action = Choose(limits, setback, state);
-  if (!decision.ends_run()) decision.action = WithinLimits(decision.action, limits, setback, state);
+  decision.action = Choose(limits, failure, state);
+  if (!decision.ends_run()) decision.action = WithinLimits(decision.action, limits, failure, state);
   if (!decision.ends_run()) {
     if (decision.action == Decision::kSkipStep) state = Cleared(state);
     state.diagnosed |= decision.action == Decision::kDiagnose;
     ++state.restarts;
-    decision.delay = BackOff(setback.kind, state);
+    decision.delay = BackOff(failure.kind, state);
   }
   decision.state = state;
   return decision;

@@ -16,7 +16,7 @@ struct PolicyLimits {
   bool may_diagnose = true;      // False where no diagnostic rerun can be run.
 };
 
-struct Setback {
+struct Failure {
   // NO_FAILURE: a diagnostic rerun did not reproduce the fault.
   pb::FailureKind kind = pb::NO_FAILURE;
   bool progressed = false;  // The attempt got further than any before it.
@@ -68,6 +68,6 @@ inline constexpr int kMostRestartsWithoutProgress = 13;
 // Doubtful progress counts as progress this many times, until some is sure.
 inline constexpr int kMostDoubts = 5;
 
-Decision Decide(const PolicyLimits& limits, PolicyState state, Setback setback);
+Decision Decide(const PolicyLimits& limits, PolicyState state, Failure failure);
 
 }  // namespace relight

@@ -38,7 +38,7 @@ absl::StatusOr<ScriptMirrorOptions> ScriptMirrorFor(const pb::Options& options) 
   return mirror;
 }
 
-void ListKeptSteps(const pb::SaveJob& job, pb::ErrandReply& reply) {
+void ListKeptSteps(const pb::SaveJob& job, pb::HelperReply& reply) {
   const auto named = NameFolders(RealFileSystem(), job.options().dir(), kCheckpointShelf);
   if (!named.ok()) return;
   std::set<int64_t> steps;
@@ -51,8 +51,8 @@ void ListKeptSteps(const pb::SaveJob& job, pb::ErrandReply& reply) {
   reply.mutable_kept_steps()->Add(steps.begin(), steps.end());
 }
 
-absl::Status PrepareToFollow(const pb::ErrandRequest::Prepare& request,
-                             pb::ErrandReply::Prepared& prepared) {
+absl::Status PrepareToFollow(const pb::HelperRequest::Prepare& request,
+                             pb::HelperReply::Prepared& prepared) {
   FileSystem& fs = RealFileSystem();
   const pb::Options& options = request.options();
   if (request.load_history()) {
@@ -72,10 +72,10 @@ absl::Status FindHistory(const pb::Options& options, pb::History& history) {
   return absl::OkStatus();
 }
 
-absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply& reply) {
+absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply& reply) {
   FileSystem& fs = RealFileSystem();
   const pb::Options& options = request.options();
-  pb::ErrandReply::Prepared& prepared = *reply.mutable_prepared();
+  pb::HelperReply::Prepared& prepared = *reply.mutable_prepared();
   if (request.read_only()) return PrepareToFollow(request, prepared);
   if (options.fresh()) {
     ASSIGN_OR_RETURN(const bool any, HasCheckpoints(fs, options.dir(), options.mirror()));
@@ -109,8 +109,8 @@ absl::Status Prepare(const pb::ErrandRequest::Prepare& request, pb::ErrandReply&
   return absl::OkStatus();
 }
 
-absl::Status StartOver(const pb::ErrandRequest::StartOver& request,
-                       pb::ErrandReply::Prepared& prepared) {
+absl::Status StartOver(const pb::HelperRequest::StartOver& request,
+                       pb::HelperReply::Prepared& prepared) {
   FileSystem& fs = RealFileSystem();
   const pb::Options& options = request.options();
   ASSIGN_OR_RETURN(*prepared.mutable_set_aside(),
@@ -120,8 +120,8 @@ absl::Status StartOver(const pb::ErrandRequest::StartOver& request,
   return absl::OkStatus();
 }
 
-absl::Status Mirror(const pb::ErrandRequest::Mirror& request, pb::ErrandReply& reply) {
-  pb::ErrandReply::Mirrored& mirrored = *reply.mutable_mirrored();
+absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& reply) {
+  pb::HelperReply::Mirrored& mirrored = *reply.mutable_mirrored();
   // For a script too: it checks the mount, and carries the run's name over.
   MirrorHints hints{request.thorough(), std::nullopt};
   if (request.has_saved()) hints.saved = request.saved();
@@ -144,13 +144,13 @@ absl::Status Mirror(const pb::ErrandRequest::Mirror& request, pb::ErrandReply& r
   return absl::OkStatus();
 }
 
-absl::Status FetchEarlier(const pb::ErrandRequest::ScriptFile& file, pb::ErrandReply& reply) {
+absl::Status FetchEarlier(const pb::HelperRequest::ScriptFile& file, pb::HelperReply& reply) {
   ASSIGN_OR_RETURN(*reply.mutable_fetched(),
                    FetchEarlierVersion(file.path(), file.options().dir(), file.options().mirror()));
   return absl::OkStatus();
 }
 
-void PlanRerun(const pb::ErrandRequest::PlanRerun& request, pb::ErrandReply::Rerun& reply) {
+void PlanRerun(const pb::HelperRequest::PlanRerun& request, pb::HelperReply::Rerun& reply) {
   const DiagnosticRerun rerun =
       PlanDiagnosticRerun({request.command().begin(), request.command().end()}, request.directory(),
                           request.device_assert());
@@ -161,16 +161,16 @@ void PlanRerun(const pb::ErrandRequest::PlanRerun& request, pb::ErrandReply::Rer
 
 }  // namespace
 
-int ServeErrand(SaveFunction save) {
+int ServeHelperRequest(SaveFunction save) {
   std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, a write fails with an error to report.
   const Channel channel{UniqueFd(kHelperChannelFd)};
-  pb::ErrandRequest request;
+  pb::HelperRequest request;
   std::vector<UniqueFd> descriptors;
   if (!channel.Receive(request, &descriptors).ok()) {
     Say("only `relight run` starts this subcommand");
     return kExitUsage;
   }
-  pb::ErrandReply reply;
+  pb::HelperReply reply;
   absl::Status status;
   if (request.has_save()) {
     *reply.mutable_saved() = save(request.save(), std::move(descriptors));
@@ -186,7 +186,7 @@ int ServeErrand(SaveFunction save) {
   } else if (request.has_fetch_earlier()) {
     status = FetchEarlier(request.fetch_earlier(), reply);
   } else if (request.has_back_up()) {
-    const pb::ErrandRequest::ScriptFile& file = request.back_up();
+    const pb::HelperRequest::ScriptFile& file = request.back_up();
     status = BackUpScriptCheckpoint(file.path(), file.options().dir(), file.options().mirror(),
                                     file.first_of_command());
   } else {

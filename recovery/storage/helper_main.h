@@ -1,4 +1,4 @@
-// The body of `relight errand`.
+// The body of `relight helper`.
 #pragma once
 
 #include <vector>
@@ -12,6 +12,6 @@ namespace relight {
 using SaveFunction = pb::SaveResult (*)(const pb::SaveJob&, std::vector<UniqueFd>);
 
 // Does what the supervisor asks on kHelperChannelFd, replies, and returns the exit code.
-int ServeErrand(SaveFunction save);
+int ServeHelperRequest(SaveFunction save);
 
 }  // namespace relight

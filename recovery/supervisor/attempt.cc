@@ -10,8 +10,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "recovery/supervisor/account.h"
-#include "recovery/supervisor/ending.h"
+#include "recovery/supervisor/messages.h"
+#include "recovery/supervisor/run_result.h"
 
 namespace relight {
 namespace {
@@ -48,7 +48,7 @@ std::string NextLogPath(const std::string& dir) {
 }  // namespace
 
 Attempt::Attempt(Parts& parts, const Setup& setup)
-    : parts_(parts), setup_(setup), worker_(*parts.crew.worker()) {}
+    : parts_(parts), setup_(setup), worker_(*parts.workers.worker()) {}
 
 void Attempt::Watch() {
   EventLoop& loop = parts_.around.loop;
@@ -63,7 +63,7 @@ void Attempt::Watch() {
   });
   parts_.hang_watch.Restart();
   loop.RunUntil([this] {
-    ServeCrew();
+    ServeWorkers();
     setup_.each_turn();
     KeepLog();
     LookForHang();
@@ -83,15 +83,15 @@ void Attempt::KeepLog() {
   worker_.relay().LogTo(log_path_);
 }
 
-void Attempt::ServeCrew() {
-  Crew& crew = parts_.crew;
-  if (crew.PredecessorsGone()) parts_.library.NotePredecessorGone();
-  if (crew.standby() != nullptr) parts_.conversation.Serve(*crew.standby());
-  parts_.conversation.Serve(worker_);
-  parts_.uses_library |= worker_.talk().greeted;
-  if (setup_.diagnostic || worker_.talk().fault || worker_.exit())
-    worker_.talk().standby_room.reset();
-  crew.TendStandby(setup_.number + 1);
+void Attempt::ServeWorkers() {
+  WorkerSet& workers = parts_.workers;
+  if (workers.PredecessorsGone()) parts_.library.NotePredecessorGone();
+  if (workers.standby() != nullptr) parts_.requests.Serve(*workers.standby());
+  parts_.requests.Serve(worker_);
+  parts_.uses_library |= worker_.session().greeted;
+  if (setup_.diagnostic || worker_.session().fault || worker_.exit())
+    worker_.session().standby_room.reset();
+  workers.TendStandby(setup_.number + 1);
 }
 
 void Attempt::LookForHang() {
@@ -104,10 +104,11 @@ void Attempt::LookForHang() {
 void Attempt::PassStopOn() {
   StopRequest& stop = parts_.around.stop;
   // Ranks tell each other, and their launcher signals them also when a peer has failed.
-  if (const int signal = worker_.board().stop_signal; IsStopSignal(signal) && !worker_.HasRanks()) {
+  if (const int signal = worker_.progress().stop_signal;
+      IsStopSignal(signal) && !worker_.HasRanks()) {
     stop.Request(signal, SignalName(signal));  // It was sent to the worker alone.
   }
-  const std::optional<pb::FromWorker::Leaving>& leaving = worker_.talk().leaving;
+  const std::optional<pb::FromWorker::Leaving>& leaving = worker_.session().leaving;
   if (leaving && leaving->reason() == pb::FromWorker::Leaving::STOPPED &&
       !std::exchange(worker_has_stopped_, true)) {
     const int signal = leaving->signal();
@@ -117,14 +118,15 @@ void Attempt::PassStopOn() {
   }
   if (stop.at_once() || !parts_.run.ownership().ok()) return worker_.KillAfter(kNow);
   if (!stop.requested()) return;
-  parts_.crew.DismissStandby();
-  if (parts_.uses_library && (!worker_.talk().has_plan || setup_.diagnostic)) {
+  parts_.workers.DismissStandby();
+  if (parts_.uses_library && (!worker_.session().has_plan || setup_.diagnostic)) {
     return worker_.KillAfter(kNow);  // It has nothing to save.
   }
   if (std::exchange(stop_passed_on_, true)) return;
 
   if (parts_.uses_library) {
-    for (const auto& line : worker_.lines()) line->board().stop_signal = stop.signal();
+    for (const auto& connection : worker_.connections())
+      connection->progress().stop_signal = stop.signal();
     // A scheduler may kill before the step ends, whatever the grace period is.
     parts_.library.SaveWhileHeldUp();
     // The rest of the grace period is for writing the checkpoint.
@@ -139,7 +141,7 @@ void Attempt::PassStopOn() {
 
 void Attempt::BoundWhatIsLeft() {
   const StopRequest& stop = parts_.around.stop;
-  const bool faulted = worker_.talk().fault.has_value();
+  const bool faulted = worker_.session().fault.has_value();
   if (faulted) worker_.KillAfter(setup_.diagnostic ? kTimeToDump : kTimeToLeave);
   if (!worker_.exit()) return;
   if (!stop.requested()) return worker_.KillAfter(faulted ? kNow : kLinger);
@@ -149,14 +151,14 @@ void Attempt::BoundWhatIsLeft() {
 }
 
 void Attempt::FollowOtherMachines() {
-  Machines& machines = parts_.machines;
+  OtherMachines& machines = parts_.machines;
   if (const auto job = parts_.run.earlier().deserted_job) {
     machines.AnnounceLoss(parts_.run.options().dir(), *job);
   }
   if (worker_.SpansMachines()) {
     spans_machines_ = true;
-    for (const Line* line : worker_.Trainers()) {
-      if (const auto& restored = line->talk().restored) {
+    for (const Connection* connection : worker_.Trainers()) {
+      if (const auto& restored = connection->session().restored) {
         machines.Follow(parts_.run.options().dir(), restored->job_id());
       }
     }
@@ -168,20 +170,21 @@ void Attempt::FollowOtherMachines() {
 
 void Attempt::EndRanksTogether() {
   if (!worker_.HasRanks()) return;
-  if (const std::optional<Fall> fall = worker_.FirstFall()) {
-    if (!setup_.diagnostic) return worker_.KillAfter(fall->patience);
-    if (!fall->line->connected()) worker_.KillAfter(kTimeToLeave);
-  } else if (absl::c_all_of(worker_.Trainers(),
-                            [](Line* one) { return one->talk().leaving && !one->connected(); })) {
+  if (const std::optional<RankFailure> failure = worker_.FirstFailure()) {
+    if (!setup_.diagnostic) return worker_.KillAfter(failure->patience);
+    if (!failure->connection->connected()) worker_.KillAfter(kTimeToLeave);
+  } else if (absl::c_all_of(worker_.Trainers(), [](Connection* one) {
+               return one->session().leaving && !one->connected();
+             })) {
     worker_.KillAfter(kLinger);  // The launcher takes this for a failure, and may start them again.
   }
 }
 
 bool Attempt::StandbyCanTakeOverNow() const {
   // Only a dead context is sure to write nothing more into the slots.
-  const std::optional<pb::Fault>& fault = worker_.talk().fault;
-  return fault && fault->kind() == pb::CONTEXT_FAULT && parts_.crew.standby() != nullptr &&
-         parts_.crew.PredecessorsGone();
+  const std::optional<pb::Fault>& fault = worker_.session().fault;
+  return fault && fault->kind() == pb::CONTEXT_FAULT && parts_.workers.standby() != nullptr &&
+         parts_.workers.PredecessorsGone();
 }
 
 }  // namespace relight

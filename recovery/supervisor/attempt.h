@@ -1,4 +1,4 @@
-// Watches the crew's worker from its start to its end.
+// Watches the workers's worker from its start to its end.
 #pragma once
 
 #include <cstdint>
@@ -39,7 +39,7 @@ class Attempt {
   const std::string& log_path() const { return log_path_; }
 
  private:
-  void ServeCrew();
+  void ServeWorkers();
   void LookForHang();
   void PassStopOn();
   void BoundWhatIsLeft();

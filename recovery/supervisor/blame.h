@@ -1,4 +1,4 @@
-// Which rank of a job fell first. The others fail soon after, for having lost it.
+// Which rank of a job failed first. The others fail soon after, for having lost it.
 #pragma once
 
 #include <cstdint>
@@ -6,17 +6,17 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "recovery/supervisor/line.h"
+#include "recovery/supervisor/connection.h"
 
 namespace relight {
 
-struct Fall {
-  Line* line;
+struct RankFailure {
+  Connection* connection;
   // How long the job may live on: for that rank's last words, or for a better culprit to show.
   absl::Duration patience;
 };
 
 // Nothing while all is well. What came after `until_ns` is the supervisor's own doing.
-std::optional<Fall> FirstFall(const std::vector<Line*>& ranks, int64_t until_ns);
+std::optional<RankFailure> FirstFailure(const std::vector<Connection*>& ranks, int64_t until_ns);
 
 }  // namespace relight

@@ -23,18 +23,18 @@ std::optional<absl::Duration> UsersTimeout(const pb::Options& options) {
 }
 
 Pace PaceOf(const Worker& worker) {
-  const Board& board = worker.board();
+  const SharedProgress& progress = worker.progress();
   Pace pace;
   bool in_step = true;
-  pace.suspended = board.hang_timeout_suspensions > 0;
-  for (const Line* rank : worker.Trainers()) {  // One may be waiting for another.
-    pace.suspended |= rank->board().hang_timeout_suspensions > 0;
-    in_step &= rank->board().phase == Board::kInStep;
+  pace.suspended = progress.hang_timeout_suspensions > 0;
+  for (const Connection* rank : worker.Trainers()) {  // One may be waiting for another.
+    pace.suspended |= rank->progress().hang_timeout_suspensions > 0;
+    in_step &= rank->progress().phase == SharedProgress::kInStep;
   }
   if (const std::optional<int64_t> done = worker.StepsDone()) {
     pace.place = in_step ? Pace::kInStep : Pace::kElsewhere;
-    pace.steps_done = *done - worker.talk().restored->id().step();
-    pace.longest_gap = absl::Nanoseconds(board.longest_gap_ns.load());
+    pace.steps_done = *done - worker.session().restored->id().step();
+    pace.longest_gap = absl::Nanoseconds(progress.longest_gap_ns.load());
   }
   return pace;
 }
@@ -74,10 +74,10 @@ std::optional<std::string> HangWatch::CheckLibrary(const Worker& worker,
   if (pace.longest_gap < kLongestCredibleGap)
     longest_gap_ = std::max(longest_gap_, pace.longest_gap);
   pace.longest_gap = longest_gap_;
-  const Board& board = worker.board();
-  const auto now = std::make_tuple(board.last_boundary_ns.load(), board.steps_done.load(),
-                                   board.phase.load(), pace.suspended);
-  if (std::exchange(board_seen_, now) != now) {
+  const SharedProgress& progress = worker.progress();
+  const auto now = std::make_tuple(progress.last_boundary_ns.load(), progress.steps_done.load(),
+                                   progress.phase.load(), pace.suspended);
+  if (std::exchange(progress_seen_, now) != now) {
     moved_ns_ = MonotonicNanos();
     usage_.reset();
     return std::nullopt;

@@ -44,15 +44,15 @@ Verdict FromExit(const Worker& worker, const std::optional<std::string>& hang) {
                ? Plain(pb::HOST_OOM, "the kernel's out-of-memory killer ended it")
                : Plain(pb::KILLED, "it was killed by SIGKILL");
   }
-  const bool fell_first = worker.FirstFall().has_value();
+  const bool failed_first = worker.FirstFailure().has_value();
   if (IsCrash(signal) || hidden) {
     // Frameworks abort over errors that they have just printed.
     Verdict verdict = output.Explain();
     if (verdict.kind != pb::NO_FAILURE && verdict.kind != pb::USER_ERROR &&
-        verdict.kind != pb::CRASH && !(fell_first && verdict.kind == pb::COMMUNICATION)) {
+        verdict.kind != pb::CRASH && !(failed_first && verdict.kind == pb::COMMUNICATION)) {
       return verdict;
     }
-    if (fell_first) return Plain(pb::CRASH, "it crashed or was killed");
+    if (failed_first) return Plain(pb::CRASH, "it crashed or was killed");
     if (hidden) {
       return Plain(pb::CRASH,
                    absl::StrCat("the trainer crashed or was killed behind a wrapper, which ",
@@ -61,8 +61,8 @@ Verdict FromExit(const Worker& worker, const std::optional<std::string>& hang) {
     return Plain(pb::CRASH, absl::StrCat("it was killed by ", SignalName(signal)));
   }
   Verdict verdict = output.ExplainFailure();
-  // The first to fall of all the ranks has lost no peer. Those words are the others'.
-  if (verdict.kind == pb::COMMUNICATION && fell_first && !worker.SpansMachines() &&
+  // The first to fail of all the ranks has lost no peer. Those words are the others'.
+  if (verdict.kind == pb::COMMUNICATION && failed_first && !worker.SpansMachines() &&
       !IsTimeout(verdict.evidence)) {
     verdict = Plain(pb::USER_ERROR, "");
   }
@@ -83,16 +83,17 @@ pb::Fault Judge(const Worker& worker, const std::optional<std::string>& hang) {
   pb::Fault fault;
   fault.set_step(worker.StepsDone().value_or(-1));
   fault.set_seen_monotonic_ns(worker.exit() ? worker.exit_ns() : now);
-  const std::optional<Fall> fall = worker.FirstFall();
-  if (fall && !fall->line->connected()) fault.set_seen_monotonic_ns(fall->line->closed_ns());
-  if (const std::optional<pb::Fault>& told = worker.talk().fault) {
+  const std::optional<RankFailure> failure = worker.FirstFailure();
+  if (failure && !failure->connection->connected())
+    fault.set_seen_monotonic_ns(failure->connection->closed_ns());
+  if (const std::optional<pb::Fault>& told = worker.session().fault) {
     const bool known = pb::FailureKind_IsValid(told->kind()) && told->kind() != pb::NO_FAILURE;
     fault.set_kind(known ? told->kind() : pb::CRASH);
     fault.set_error(OneLine(told->error()));
     fault.set_scope(OneLine(told->scope()));
     fault.set_noticed_by(OneLine(told->noticed_by()));
     fault.set_advice(OneLine(told->advice()));
-    if (fault.step() >= 0 && told->step() >= 0 && told->step() - 1 <= worker.board().host_step) {
+    if (fault.step() >= 0 && told->step() >= 0 && told->step() - 1 <= worker.progress().host_step) {
       fault.set_step(told->step());
     }
     const int64_t seen = told->seen_monotonic_ns();
@@ -104,9 +105,10 @@ pb::Fault Judge(const Worker& worker, const std::optional<std::string>& hang) {
     fault.set_kind(verdict.kind);
     fault.set_error(OneLine(absl::StripPrefix(verdict.evidence, "relight: ")));
     fault.set_advice(verdict.advice);
-    fault.set_scope(OneLine(ActiveScopes(worker.board())));
+    fault.set_scope(OneLine(ActiveScopes(worker.progress())));
   }
-  if (fall && fault.kind() != pb::COMMUNICATION) fault.set_rank(fall->line->talk().rank);
+  if (failure && fault.kind() != pb::COMMUNICATION)
+    fault.set_rank(failure->connection->session().rank);
   if (fault.advice().empty()) fault.set_advice(std::string(AdviceFor(fault.kind())));
   return fault;
 }

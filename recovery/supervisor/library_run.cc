@@ -7,7 +7,7 @@
 #include "base/advice.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
-#include "recovery/supervisor/account.h"
+#include "recovery/supervisor/messages.h"
 
 namespace relight {
 namespace {
@@ -18,10 +18,10 @@ constexpr absl::Duration kFirstProgressWait = absl::Seconds(1);
 constexpr absl::Duration kLongestProgressWait = absl::Seconds(15);
 
 // A job has resumed when its slowest rank has.
-pb::FromWorker::Restored Merged(const std::vector<Line*>& trainers) {
-  pb::FromWorker::Restored all = *trainers.front()->talk().restored;
+pb::FromWorker::Restored Merged(const std::vector<Connection*>& trainers) {
+  pb::FromWorker::Restored all = *trainers.front()->session().restored;
   for (size_t i = 1; i < trainers.size(); ++i) {
-    const pb::FromWorker::Restored& one = *trainers[i]->talk().restored;
+    const pb::FromWorker::Restored& one = *trainers[i]->session().restored;
     all.set_tier(std::max(all.tier(), one.tier()));
     all.set_monotonic_ns(std::max(all.monotonic_ns(), one.monotonic_ns()));
     all.set_state_bytes(all.state_bytes() + one.state_bytes());
@@ -34,37 +34,37 @@ pb::FromWorker::Restored Merged(const std::vector<Line*>& trainers) {
 
 }  // namespace
 
-LibraryRun::LibraryRun(Surroundings& around, RunDirectory& run, Recorder& recorder,
-                       Mirrorer& mirrorer)
+LibraryRun::LibraryRun(Surroundings& around, RunContext& run, EventSink& events,
+                       MirrorScheduler& mirror)
     : around_(around),
       run_(run),
-      recorder_(recorder),
-      mirrorer_(mirrorer),
-      saver_(around, run, recorder, slots_,
+      events_(events),
+      mirror_(mirror),
+      saver_(around, run, events, slots_,
              {[this] { return !FaultIsAhead(); },
               [this](const pb::ToWorker::Saved& saved) { TellSaved(saved); },
               [this] {
                 run_.Begin().IgnoreError();  // Only --fresh can fail, and that came before.
-                mirrorer_.Request(saver_.on_disk());
+                mirror_.Request(saver_.on_disk());
               }}) {}
 
 void LibraryRun::BeginAttempt(Worker& worker, const Terms& terms) {
   worker_ = &worker;
   terms_ = terms;
   finished_.reset();
-  if (worker.talk().awaits_plan) SendPlan(worker.Lead());
+  if (worker.session().awaits_plan) SendPlan(worker.Lead());
 }
 
 bool LibraryRun::EndAttempt() {
   next_progress_ = {};
   next_look_ = {};
-  const auto& leaving = worker_->talk().leaving;
+  const auto& leaving = worker_->session().leaving;
   nothing_to_resume_ |= leaving && leaving->reason() == pb::FromWorker::Leaving::NEEDS_COLD_START;
   // What a diagnostic rerun does is not kept.
   const bool progressed =
       !terms_.diagnose_until && worker_->StepsDone().value_or(0) > furthest_step_;
   if (progressed) furthest_step_ = *worker_->StepsDone();
-  if (progressed || worker_->talk().finished) fault_ahead_ = false;
+  if (progressed || worker_->session().finished) fault_ahead_ = false;
   RecordProgress();
   worker_ = nullptr;
   return progressed;
@@ -78,31 +78,32 @@ void LibraryRun::NoteFault(int64_t seen_ns) {
 bool LibraryRun::FaultIsAhead() const {
   return fault_ahead_ &&
          (worker_ == nullptr ||
-          (!worker_->talk().finished && worker_->StepsDone().value_or(0) <= furthest_step_));
+          (!worker_->session().finished && worker_->StepsDone().value_or(0) <= furthest_step_));
 }
 
 void LibraryRun::NotePredecessorGone() {
-  if (!std::exchange(terms_.predecessor_alive, false) || !worker_->talk().has_plan) return;
+  if (!std::exchange(terms_.predecessor_alive, false) || !worker_->session().has_plan) return;
   pb::ToWorker message;
   message.mutable_predecessor_gone();
   worker_->Lead().Send(message);
 }
 
-void LibraryRun::SendPlan(Line& line) {
-  Line::Talk& talk = line.talk();
+void LibraryRun::SendPlan(Connection& connection) {
+  Connection::SessionState& session = connection.session();
   const pb::Options& options = run_.options();
   pb::ToWorker message;
   pb::ToWorker::Plan& plan = *message.mutable_plan();
   *plan.mutable_history() = run_.history();
   run_.DescribeEarlier(plan);
   plan.set_restarted(recorded_step_.has_value());
-  const std::vector<int> descriptors = slots_.Describe(slots_.Of(talk.rank), *plan.mutable_slots());
+  const std::vector<int> descriptors =
+      slots_.Describe(slots_.Of(session.rank), *plan.mutable_slots());
   for (pb::Slot& slot : *plan.mutable_slots()) {
     slot.set_being_saved(saver_.IsSaving(slot.id()));
-    if (slot.being_saved()) talk.awaited_saves.insert(slot.id());
+    if (slot.being_saved()) session.awaited_saves.insert(slot.id());
   }
-  plan.set_disk_busy(talk.ranks == 1 && saver_.busy());  // Ranks write where no sweep goes.
-  if (plan.disk_busy()) talk.awaited_saves.insert(0);
+  plan.set_disk_busy(session.ranks == 1 && saver_.busy());  // Ranks write where no sweep goes.
+  if (plan.disk_busy()) session.awaited_saves.insert(0);
   if (FaultIsAhead()) plan.set_furthest_step(furthest_step_);
   if (terms_.older_than) plan.set_older_than(*terms_.older_than);
   if (terms_.diagnose_until) plan.set_diagnose_until(*terms_.diagnose_until);
@@ -114,7 +115,7 @@ void LibraryRun::SendPlan(Line& line) {
                         run_.home(), "/", kJournalName);
   }
   if (options.has_resume_step() && !resume_step_done_) plan.set_resume_step(options.resume_step());
-  for (pb::Injection& injection : run_.PendingInjections(talk.rank, talk.ranks)) {
+  for (pb::Injection& injection : run_.PendingInjections(session.rank, session.ranks)) {
     *plan.add_injections() = std::move(injection);
   }
   if (no_device_slots_ || options.has_device_slots()) {
@@ -123,19 +124,20 @@ void LibraryRun::SendPlan(Line& line) {
   if (no_host_slots_ || options.has_host_slots()) {
     plan.set_host_slots(no_host_slots_ ? 0 : options.host_slots());
   }
-  talk.awaits_plan = false;
-  talk.has_plan = true;
-  line.Send(message, descriptors);
+  session.awaits_plan = false;
+  session.has_plan = true;
+  connection.Send(message, descriptors);
 }
 
-void LibraryRun::NoteRestored(const Line& line) {
-  const std::vector<Line*> trainers = worker_->Trainers();
+void LibraryRun::NoteRestored(const Connection& connection) {
+  const std::vector<Connection*> trainers = worker_->Trainers();
   std::vector<int> ranks;
   ranks.reserve(trainers.size());
-  for (const Line* trainer : trainers) ranks.push_back(trainer->talk().rank);
+  for (const Connection* trainer : trainers) ranks.push_back(trainer->session().rank);
   slots_.KeepRanks(ranks);
-  saver_.SetRanks(line.talk().ranks, ranks, *line.talk().restored);
-  if (absl::c_all_of(trainers, [](Line* one) { return one->talk().restored.has_value(); })) {
+  saver_.SetRanks(connection.session().ranks, ranks, *connection.session().restored);
+  if (absl::c_all_of(trainers,
+                     [](Connection* one) { return one->session().restored.has_value(); })) {
     RecordRestore(Merged(trainers));
   }
 }
@@ -149,7 +151,7 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   finished_.reset();
   if (restored.finished() && (!run_.options().has_resume_step() || resume_step_done_)) {
     *finished_.emplace().mutable_id() = restored.id();
-    mirrorer_.Request(saver_.on_disk());  // An earlier command may have left it behind.
+    mirror_.Request(saver_.on_disk());  // An earlier command may have left it behind.
   }
 
   pb::Event event;
@@ -175,7 +177,7 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
     record.set_recovery_ms(static_cast<double>(resumed_ns - *seen_ns) / 1e6);
   }
   if (const std::string text = DescribeRestore(record); !text.empty()) around_.console.Say(text);
-  recorder_.Record(std::move(event));
+  events_.Record(std::move(event));
   recorded_step_ = restored.id().step();
   RecordProgressAfter(kFirstProgressWait);
 }
@@ -185,16 +187,17 @@ void LibraryRun::NoteFinished(const pb::FromWorker::Finished& finished) {
   finished_ = finished;
   // It got to the same end again, which an earlier command may have left out of the mirror.
   if (!finished.has_id() && finished.left_early() && !run_.options().has_resume_step())
-    mirrorer_.Request();
+    mirror_.Request();
   saver_.NoteFinished();
 }
 
 void LibraryRun::SaveWhileHeldUp() {
-  if (worker_ == nullptr || worker_->talk().finished) return;
-  Board& board = worker_->board();
-  uint32_t writer = Board::kNobody;
-  if (board.phase != Board::kSaving && Since(board.last_boundary_ns) > kLongStep &&
-      (worker_->HasRanks() || board.disk_writer.compare_exchange_strong(writer, Board::kHelper))) {
+  if (worker_ == nullptr || worker_->session().finished) return;
+  SharedProgress& progress = worker_->progress();
+  uint32_t writer = SharedProgress::kNobody;
+  if (progress.phase != SharedProgress::kSaving && Since(progress.last_boundary_ns) > kLongStep &&
+      (worker_->HasRanks() ||
+       progress.disk_writer.compare_exchange_strong(writer, SharedProgress::kHelper))) {
     saver_.SaveNewest();
     if (!saver_.busy()) LetWorkerWrite();
     return;
@@ -203,8 +206,8 @@ void LibraryRun::SaveWhileHeldUp() {
 }
 
 void LibraryRun::LetWorkerWrite() {
-  uint32_t writer = Board::kHelper;
-  worker_->board().disk_writer.compare_exchange_strong(writer, Board::kNobody);
+  uint32_t writer = SharedProgress::kHelper;
+  worker_->progress().disk_writer.compare_exchange_strong(writer, SharedProgress::kNobody);
 }
 
 absl::Status LibraryRun::StartLineage(const pb::Fork& fork) {
@@ -215,15 +218,15 @@ absl::Status LibraryRun::StartLineage(const pb::Fork& fork) {
     furthest_step_ = fork.step();
     pb::Event event;
     event.mutable_went_back()->set_step(run_.options().resume_step());
-    recorder_.RecordDurably(std::move(event)).IgnoreError();
+    events_.RecordDurably(std::move(event)).IgnoreError();
   }
-  mirrorer_.Request();
+  mirror_.Request();
   return absl::OkStatus();
 }
 
 void LibraryRun::GiveUpMemory(pb::FailureKind kind) {
   (kind == pb::DEVICE_OOM ? no_device_slots_ : no_host_slots_) = true;
-  if (!saver_.Land().ok()) return;  // The slots hold the only copy.
+  if (!saver_.FlushToDisk().ok()) return;  // The slots hold the only copy.
   slots_.DropTier(pb::DEVICE);
   slots_.DropTier(pb::HOST);
 }
@@ -241,7 +244,7 @@ absl::Status LibraryRun::SkipStep(int64_t step) {
   RETURN_IF_ERROR(StartLineage(fork));
   pb::Event event;
   event.mutable_skipped()->set_step(step);
-  recorder_.Record(std::move(event));
+  events_.Record(std::move(event));
   return absl::OkStatus();
 }
 
@@ -259,9 +262,9 @@ void LibraryRun::RecordProgress() {
   if (!step || terms_.diagnose_until || std::exchange(recorded_step_, step) == step) return;
   pb::Event event;
   event.mutable_progress()->set_step(*step);
-  event.mutable_progress()->set_total_steps(std::max<int64_t>(worker_->board().total_steps, 0));
+  event.mutable_progress()->set_total_steps(std::max<int64_t>(worker_->progress().total_steps, 0));
   slots_.DescribeNewest(run_.history(), *event.mutable_progress());
-  recorder_.Record(std::move(event));
+  events_.Record(std::move(event));
 }
 
 void LibraryRun::RecordProgressAfter(absl::Duration wait) {
@@ -276,8 +279,8 @@ void LibraryRun::TellSaved(const pb::ToWorker::Saved& saved) {
   if (!saver_.busy()) LetWorkerWrite();
   pb::ToWorker message;
   *message.mutable_saved() = saved;
-  for (Line* line : worker_->Trainers()) {
-    if (line->talk().awaited_saves.erase(saved.slot()) != 0) line->Send(message);
+  for (Connection* connection : worker_->Trainers()) {
+    if (connection->session().awaited_saves.erase(saved.slot()) != 0) connection->Send(message);
   }
 }
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "recovery/supervisor/mirrorer.h"
+#include "recovery/supervisor/mirror_scheduler.h"
 #include "recovery/supervisor/saver.h"
 #include "recovery/supervisor/worker.h"
 
@@ -20,7 +20,7 @@ class LibraryRun {
     bool predecessor_alive = false;
   };
 
-  LibraryRun(Surroundings& around, RunDirectory& run, Recorder& recorder, Mirrorer& mirrorer);
+  LibraryRun(Surroundings& around, RunContext& run, EventSink& events, MirrorScheduler& mirror);
 
   // `worker` must live until EndAttempt.
   void BeginAttempt(Worker& worker, const Terms& terms);
@@ -30,8 +30,8 @@ class LibraryRun {
   void NoteFault(int64_t seen_ns);
   void NotePredecessorGone();
 
-  void SendPlan(Line& line);
-  void NoteRestored(const Line& line);
+  void SendPlan(Connection& connection);
+  void NoteRestored(const Connection& connection);
   void NoteFinished(const pb::FromWorker::Finished& finished);
   // For a stop: while the worker is held up in a step, has its newest snapshot written.
   void SaveWhileHeldUp();
@@ -47,7 +47,7 @@ class LibraryRun {
   int64_t furthest_step() const { return furthest_step_; }
   // Of the last attempt, if its loop has ended.
   const std::optional<pb::FromWorker::Finished>& finished() const { return finished_; }
-  Slots& slots() { return slots_; }
+  HeldSlots& slots() { return slots_; }
   Saver& saver() { return saver_; }
 
  private:
@@ -59,10 +59,10 @@ class LibraryRun {
   void TellSaved(const pb::ToWorker::Saved& saved);
 
   Surroundings& around_;
-  RunDirectory& run_;
-  Recorder& recorder_;
-  Mirrorer& mirrorer_;
-  Slots slots_;
+  RunContext& run_;
+  EventSink& events_;
+  MirrorScheduler& mirror_;
+  HeldSlots slots_;
   Saver saver_;
 
   Worker* worker_ = nullptr;

@@ -1,12 +1,12 @@
 // The parts of a supervisor, wired together. Each may use those above it.
 #pragma once
 
-#include "recovery/supervisor/conversation.h"
-#include "recovery/supervisor/crew.h"
-#include "recovery/supervisor/examiner.h"
+#include "recovery/supervisor/diagnostics.h"
 #include "recovery/supervisor/hang_watch.h"
-#include "recovery/supervisor/machines.h"
+#include "recovery/supervisor/other_machines.h"
+#include "recovery/supervisor/request_handler.h"
 #include "recovery/supervisor/supervisor.h"
+#include "recovery/supervisor/worker_set.h"
 
 namespace relight {
 
@@ -26,16 +26,16 @@ struct Parts {
   bool uses_library;  // Once any worker has said Hello.
 
   Surroundings around;
-  Recorder recorder{around};
-  RunDirectory run{around, invocation, recorder};
-  Mirrorer mirrorer{around, run, recorder};
-  AsStarted as_started{around, invocation};
-  Crew crew{around, invocation, run, as_started};
-  LibraryRun library{around, run, recorder, mirrorer};
-  Conversation conversation{around, run, recorder, library, as_started};
-  Examiner examiner{around, invocation, run};
+  EventSink events{around};
+  RunContext run{around, invocation, events};
+  MirrorScheduler mirror{around, run, events};
+  FirstLaunch first_launch{around, invocation};
+  WorkerSet workers{around, invocation, run, first_launch};
+  LibraryRun library{around, run, events, mirror};
+  RequestHandler requests{around, run, events, library, first_launch};
+  Diagnostics diagnostics{around, invocation, run};
   HangWatch hang_watch{around.loop};
-  Machines machines{around};
+  OtherMachines machines{around};
 };
 
 }  // namespace relight

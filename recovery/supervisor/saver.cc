@@ -23,14 +23,14 @@ constexpr uint64_t kSlowestBytesPerSecond = 2'000'000;
 
 }  // namespace
 
-Saver::Saver(Surroundings& around, const RunDirectory& run, Recorder& recorder, const Slots& slots,
+Saver::Saver(Surroundings& around, const RunContext& run, EventSink& events, const HeldSlots& slots,
              Callbacks callbacks)
     : around_(around),
       run_(run),
-      recorder_(recorder),
+      events_(events),
       slots_(slots),
       callbacks_(std::move(callbacks)),
-      errand_(around) {}
+      helper_(around) {}
 
 void Saver::Save(uint64_t slot) {
   if (slot != 0 || jobs_.size() < 2 || !IsSaving(0)) Add({{slot}});
@@ -59,13 +59,13 @@ void Saver::SaveNewest() {
   QueueStepsToKeep();
   if (was_idle && !jobs_.empty()) StartFirst();
   const size_t before = jobs_.size();
-  StartLanding();
+  StartFlush();
   if (jobs_.size() > before) jobs_.back().failures = kRetryWaits.size();
 }
 
 void Saver::NoteFinished() {
   if (ranks_) ranks_->set_finished(true);
-  StartLanding();
+  StartFlush();
 }
 
 // Oldest first, since nothing is written behind the newest checkpoint.
@@ -83,7 +83,7 @@ void Saver::QueueStepsToKeep() {
   for (const auto& [step, id] : slots_by_step) jobs_.push_back({{id}});
 }
 
-void Saver::StartLanding() {
+void Saver::StartFlush() {
   const std::optional<pb::StateId> saved = on_disk();
   std::vector<uint64_t> ids;
   bool needed = waiting_since_ns_.has_value();
@@ -91,25 +91,25 @@ void Saver::StartLanding() {
     ids.push_back(id);
     needed |= !saved || Newer(state, *saved);
   }
-  if (needed) Add({std::move(ids), /*landing=*/true});
+  if (needed) Add({std::move(ids), /*flush=*/true});
 }
 
-absl::Status Saver::Land() {
-  // The landing makes up for a job that is only waiting, but not for a step to keep, nor for
+absl::Status Saver::FlushToDisk() {
+  // The flush makes up for a job that is only waiting, but not for a step to keep, nor for
   // one rank's part of a checkpoint that the others have written.
-  if (!ranks_) jobs_.resize(errand_.running() ? 1 : 0);
+  if (!ranks_) jobs_.resize(helper_.running() ? 1 : 0);
   QueueStepsToKeep();
   retry_ = {};
   for (Job& job : jobs_) job.failures = kRetryWaits.size();
-  if (!jobs_.empty() && !errand_.running()) StartFirst();
+  if (!jobs_.empty() && !helper_.running()) StartFirst();
   const auto idle = [this] { return jobs_.empty(); };
   if (around_.Await(idle)) {
     last_error_.clear();
-    StartLanding();
+    StartFlush();
   }
-  const bool landed = around_.Await(idle);
+  const bool flushed = around_.Await(idle);
   next_look_ = {};
-  if (!landed) return absl::CancelledError("the save was interrupted");
+  if (!flushed) return absl::CancelledError("the save was interrupted");
   if (last_error_.empty()) return absl::OkStatus();
   const std::optional<pb::StateId> saved = on_disk();
   return StorageError(
@@ -135,23 +135,23 @@ void Saver::Add(Job job) {
 }
 
 void Saver::StartFirst() {
-  pb::ErrandRequest request;
+  pb::HelperRequest request;
   pb::SaveJob& job = *request.mutable_save();
   *job.mutable_options() = run_.options();
   *job.mutable_history() = run_.history();
   job.set_prune(callbacks_.may_prune());
   if (ranks_) *job.mutable_ranks() = *ranks_;
-  // So long may a landing wait for other machines.
+  // So long may a flush wait for other machines.
   const absl::Duration grace = std::min(around_.stop.grace(), around_.stop.grace_left());
   job.mutable_options()->set_grace(absl::ToDoubleSeconds(grace));
-  job.set_landing(jobs_.front().landing);
+  job.set_flush(jobs_.front().flush);
   const std::vector<int> descriptors = slots_.Describe(jobs_.front().slots, *job.mutable_slots());
-  errand_.Start(request, descriptors,
+  helper_.Start(request, descriptors,
                 kBaseLimit + absl::Seconds(state_bytes_ / kSlowestBytesPerSecond),
-                [this](const pb::ErrandReply& reply) { Finish(reply); });
+                [this](const pb::HelperReply& reply) { Finish(reply); });
 }
 
-void Saver::Finish(const pb::ErrandReply& reply) {
+void Saver::Finish(const pb::HelperReply& reply) {
   last_error_ = reply.error();
   const std::optional<pb::StateId> before = on_disk();
   // The job looks only at the run directory, and a full disk sends a checkpoint to the mirror.
@@ -173,7 +173,7 @@ void Saver::Finish(const pb::ErrandReply& reply) {
 
 void Saver::Answer(const Job& job, const pb::SaveResult& result) {
   pb::ToWorker::Saved saved;
-  saved.set_seconds(absl::ToDoubleSeconds(errand_.elapsed()));
+  saved.set_seconds(absl::ToDoubleSeconds(helper_.elapsed()));
   for (const uint64_t slot : job.slots) {
     if (IsSaving(slot) || (slot == 0 && !ranks_)) continue;
     saved.set_slot(slot);
@@ -189,18 +189,18 @@ void Saver::Answer(const Job& job, const pb::SaveResult& result) {
   callbacks_.on_slot_free(saved);
 }
 
-void Saver::RecordSuccess(const pb::ErrandReply& reply, bool advanced) {
+void Saver::RecordSuccess(const pb::HelperReply& reply, bool advanced) {
   const bool wrote = reply.saved().has_written();
   const bool others_wrote = ranks_ ? advanced : absl::c_linear_search(jobs_.front().slots, 0);
   if (!on_disk_ || !(wrote || others_wrote)) return;
-  if (wrote) last_duration_ = errand_.elapsed() * (ranks_ ? ranks_->local_size() : 1);
+  if (wrote) last_duration_ = helper_.elapsed() * (ranks_ ? ranks_->local_size() : 1);
   pb::Event event;
   pb::Event::Saved& saved = *event.mutable_saved();
   *saved.mutable_id() = *on_disk_;
   saved.set_bytes(reply.saved().bytes());
-  saved.set_seconds(absl::ToDoubleSeconds(errand_.elapsed()));
+  saved.set_seconds(absl::ToDoubleSeconds(helper_.elapsed()));
   *saved.mutable_kept() = reply.kept_steps();
-  recorder_.Record(std::move(event));
+  events_.Record(std::move(event));
   callbacks_.on_new_checkpoint();
 }
 
@@ -221,10 +221,10 @@ void Saver::WatchOtherMachines(const std::string& waits_for) {
   });
 }
 
-bool Saver::RetryLater(const pb::ErrandReply& reply) {
+bool Saver::RetryLater(const pb::HelperReply& reply) {
   pb::Event event;
   event.mutable_save_failed()->set_error(ValidUtf8(last_error_));
-  recorder_.Record(std::move(event));
+  events_.Record(std::move(event));
 
   Job& job = jobs_.front();
   const bool all_damaged =

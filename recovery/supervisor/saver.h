@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "recovery/supervisor/errand.h"
-#include "recovery/supervisor/run_directory.h"
-#include "recovery/supervisor/slots.h"
+#include "recovery/supervisor/held_slots.h"
+#include "recovery/supervisor/helper_call.h"
+#include "recovery/supervisor/run_context.h"
 
 namespace relight {
 
@@ -22,7 +22,7 @@ class Saver {
     std::function<void()> on_new_checkpoint;
   };
 
-  Saver(Surroundings& around, const RunDirectory& run, Recorder& recorder, const Slots& slots,
+  Saver(Surroundings& around, const RunContext& run, EventSink& events, const HeldSlots& slots,
         Callbacks callbacks);
 
   // Slot 0 stands for a checkpoint that the worker wrote itself.
@@ -37,7 +37,7 @@ class Saver {
   void NoteFinished();
   // Saves the newest state that any slot holds, unless the disk has it, and waits. It is for when
   // no worker is left. An error has kind kStorage.
-  absl::Status Land();
+  absl::Status FlushToDisk();
 
   bool busy() const { return !jobs_.empty(); }
   bool IsSaving(uint64_t slot) const;
@@ -50,28 +50,28 @@ class Saver {
  private:
   struct Job {
     std::vector<uint64_t> slots;
-    bool landing = false;
+    bool flush = false;
     size_t failures = 0;
   };
 
   void QueueStepsToKeep();
-  void StartLanding();
+  void StartFlush();
   void Add(Job job);
   void StartFirst();
-  void Finish(const pb::ErrandReply& reply);
+  void Finish(const pb::HelperReply& reply);
   void Answer(const Job& job, const pb::SaveResult& result);
-  void RecordSuccess(const pb::ErrandReply& reply, bool advanced);
+  void RecordSuccess(const pb::HelperReply& reply, bool advanced);
   void WatchOtherMachines(const std::string& waits_for);
-  bool RetryLater(const pb::ErrandReply& reply);
+  bool RetryLater(const pb::HelperReply& reply);
 
   Surroundings& around_;
-  const RunDirectory& run_;
-  Recorder& recorder_;
-  const Slots& slots_;
+  const RunContext& run_;
+  EventSink& events_;
+  const HeldSlots& slots_;
   Callbacks callbacks_;
 
   std::deque<Job> jobs_;  // The first is under way.
-  Errand errand_;
+  HelperCall helper_;
   EventLoop::Watch retry_;
   std::optional<pb::StateId> on_disk_;
   std::string last_error_;

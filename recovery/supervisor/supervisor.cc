@@ -11,7 +11,7 @@
 #include "base/status_macros.h"
 #include "base/version.h"
 #include "proto/json.h"
-#include "recovery/supervisor/ladder.h"
+#include "recovery/supervisor/restart_loop.h"
 
 namespace relight {
 namespace {
@@ -29,10 +29,10 @@ void RecordStart(Parts& parts) {
   started.set_version(kVersion);
   started.set_wandb_run_id(ValidUtf8(parts.run.WandbRunId()));
   parts.machines.KeepPrivate(started);
-  parts.recorder.Record(std::move(event));
+  parts.events.Record(std::move(event));
 }
 
-absl::StatusOr<Ending> Run(Parts& parts) {
+absl::StatusOr<RunResult> Run(Parts& parts) {
   const Invocation& invocation = parts.invocation;
   // Mistakes in the options are caught before anything is written.
   ASSIGN_OR_RETURN(const pb::Options asked,
@@ -55,8 +55,8 @@ absl::StatusOr<Ending> Run(Parts& parts) {
     if (!obstacle.empty()) return MisuseError(obstacle);
   }
   RecordStart(parts);
-  parts.mirrorer.FollowScript();
-  return Ladder(parts, std::move(script)).Climb();
+  parts.mirror.FollowScript();
+  return RestartLoop(parts, std::move(script)).Run();
 }
 
 }  // namespace
@@ -68,20 +68,20 @@ int RunSupervisor(const Invocation& invocation, SummaryFunction summarize) {
     if (IsStopSignal(signal.number)) return stop.OnSignal(signal);
     if (signal.number == SIGCONT) {
       parts.hang_watch.Restart();
-      parts.as_started.NoteContinued();
+      parts.first_launch.NoteContinued();
     }
-    parts.crew.FollowWindowSize();
+    parts.workers.FollowWindowSize();
   });
   if (!signals.ok()) {
     Say(signals.status().message());
     return kExitGaveUp;
   }
-  absl::StatusOr<Ending> ending = Run(parts);
-  if (!ending.ok())
-    ending = stop.requested() ? Ending::Stopped(stop) : Ending::Failed(ending.status());
+  absl::StatusOr<RunResult> result = Run(parts);
+  if (!result.ok())
+    result = stop.requested() ? RunResult::Stopped(stop) : RunResult::Failed(result.status());
   // Signals stay blocked to the end, so that a late one cannot change the exit code.
   [[gnu::used]] static const Signals* const kept = signals->release();
-  return Conclude(parts, *std::move(ending));
+  return Conclude(parts, *std::move(result));
 }
 
 }  // namespace relight

@@ -13,7 +13,7 @@ using SummaryFunction = std::string (*)(const std::string& dir, const std::strin
                                         const pb::Event::Ended& ended);
 
 // Returns the exit code. Takes over this process's signals and children, and needs this executable
-// to have the subcommands `errand` and `doctor`.
+// to have the subcommands `helper` and `doctor`.
 int RunSupervisor(const Invocation& invocation, SummaryFunction summarize);
 
 }  // namespace relight

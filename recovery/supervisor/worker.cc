@@ -20,14 +20,14 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(Surroundings& around, Laun
                                                       uint32_t& connections, bool standby) {
   std::unique_ptr<Worker> worker(new Worker(around, connections, standby));
   Worker* const self = worker.get();
-  ASSIGN_OR_RETURN(self->lines_.emplace_back(), Line::Create());
+  ASSIGN_OR_RETURN(self->connections_.emplace_back(), Connection::Create());
   ASSIGN_OR_RETURN(self->listener_, Listener::Create());
-  self->connections_ = around.loop.OnReadable(self->listener_.fd(), [self] { self->Accept(); });
+  self->new_connections_ = around.loop.OnReadable(self->listener_.fd(), [self] { self->Accept(); });
   launch.environment[kSocketVariable] = self->listener_.name();
 
   const auto tap = [self](int stream, std::string_view bytes) {
     self->classifier_.Feed(stream, bytes);
-    if (self->lines_[0]->talk().greeted) self->last_output_.Append(bytes);
+    if (self->connections_[0]->session().greeted) self->last_output_.Append(bytes);
   };
   ASSIGN_OR_RETURN(self->relay_,
                    OutputRelay::Create(around.loop, around.console, launch, tap, standby));
@@ -48,68 +48,73 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(Surroundings& around, Laun
 void Worker::Accept() {
   absl::StatusOr<Channel> channel = listener_.Accept();
   if (!channel.ok()) return;
-  const absl::StatusOr<Line*> line = FreeLine();
-  if (!line.ok()) return around_.console.Say("cannot serve a process: ", line.status().message());
-  (*line)->Connect(around_.loop, *std::move(channel), ++connection_count_);
+  const absl::StatusOr<Connection*> connection = FreeConnection();
+  if (!connection.ok())
+    return around_.console.Say("cannot serve a process: ", connection.status().message());
+  (*connection)->Connect(around_.loop, *std::move(channel), ++connection_count_);
 }
 
-absl::StatusOr<Line*> Worker::FreeLine() {
+absl::StatusOr<Connection*> Worker::FreeConnection() {
   ReadMessages();
-  for (const auto& line : lines_) {
-    if (!line->connected() && line->talk().ranks <= 1) return line.get();
+  for (const auto& connection : connections_) {
+    if (!connection->connected() && connection->session().ranks <= 1) return connection.get();
   }
-  ASSIGN_OR_RETURN(auto line, Line::Create());
-  return lines_.emplace_back(std::move(line)).get();
+  ASSIGN_OR_RETURN(auto connection, Connection::Create());
+  return connections_.emplace_back(std::move(connection)).get();
 }
 
 void Worker::ReadMessages() {
-  for (const auto& line : lines_) line->ReadMessages();
+  for (const auto& connection : connections_) connection->ReadMessages();
 }
 
 bool Worker::connected() const {
-  return absl::c_any_of(lines_, [](const auto& line) { return line->connected(); });
+  return absl::c_any_of(connections_,
+                        [](const auto& connection) { return connection->connected(); });
 }
 
-std::vector<Line*> Worker::Trainers() const {
-  std::vector<Line*> trainers;
-  for (const auto& line : lines_) {
-    if (line->talk().ranks > 0) trainers.push_back(line.get());
+std::vector<Connection*> Worker::Trainers() const {
+  std::vector<Connection*> trainers;
+  for (const auto& connection : connections_) {
+    if (connection->session().ranks > 0) trainers.push_back(connection.get());
   }
-  absl::c_sort(trainers, [](Line* a, Line* b) { return a->talk().rank < b->talk().rank; });
+  absl::c_sort(trainers,
+               [](Connection* a, Connection* b) { return a->session().rank < b->session().rank; });
   return trainers;
 }
 
 bool Worker::HasRanks() const {
-  return absl::c_any_of(lines_, [](const auto& line) { return line->talk().ranks > 1; });
+  return absl::c_any_of(connections_,
+                        [](const auto& connection) { return connection->session().ranks > 1; });
 }
 
 bool Worker::SpansMachines() const {
-  const std::vector<Line*> trainers = Trainers();
-  return absl::c_any_of(trainers, [&](const Line* line) {
-    return line->talk().restored && line->talk().ranks > static_cast<int>(trainers.size());
+  const std::vector<Connection*> trainers = Trainers();
+  return absl::c_any_of(trainers, [&](const Connection* connection) {
+    return connection->session().restored &&
+           connection->session().ranks > static_cast<int>(trainers.size());
   });
 }
 
-std::optional<Fall> Worker::FirstFall() const {
-  return HasRanks() ? relight::FirstFall(Trainers(), killed_ns_) : std::nullopt;
+std::optional<RankFailure> Worker::FirstFailure() const {
+  return HasRanks() ? relight::FirstFailure(Trainers(), killed_ns_) : std::nullopt;
 }
 
-Line& Worker::Lead() const {
-  if (lines_.size() == 1) return *lines_[0];
-  if (const std::optional<Fall> fall = FirstFall()) return *fall->line;
-  const auto standing = [](const std::unique_ptr<Line>& line) {
-    const Line::Talk& talk = line->talk();
-    return std::tuple(talk.fault.has_value(), talk.leaving.has_value(), talk.ranks > 0,
-                      talk.refusal && !talk.restored, -talk.rank);
+Connection& Worker::Lead() const {
+  if (connections_.size() == 1) return *connections_[0];
+  if (const std::optional<RankFailure> failure = FirstFailure()) return *failure->connection;
+  const auto standing = [](const std::unique_ptr<Connection>& connection) {
+    const Connection::SessionState& session = connection->session();
+    return std::tuple(session.fault.has_value(), session.leaving.has_value(), session.ranks > 0,
+                      session.refusal && !session.restored, -session.rank);
   };
   return **absl::c_max_element(
-      lines_, [&](const auto& a, const auto& b) { return standing(a) < standing(b); });
+      connections_, [&](const auto& a, const auto& b) { return standing(a) < standing(b); });
 }
 
 std::optional<Exit> Worker::Outcome() const {
-  const std::optional<Fall> fall = FirstFall();
-  if (!fall) return exit();
-  return Exit{fall->line->ExitCode().value_or(1), 0, ""};
+  const std::optional<RankFailure> failure = FirstFailure();
+  if (!failure) return exit();
+  return Exit{failure->connection->ExitCode().value_or(1), 0, ""};
 }
 
 void Worker::CatchUp() {
@@ -140,7 +145,7 @@ void Worker::Kill() {
 void Worker::MarkGone(bool stuck) {
   if (std::exchange(gone_, true)) return;
   deadline_ = {};
-  connections_ = {};
+  new_connections_ = {};
   CatchUp();
   if (stuck) {
     around_.console.Say(
@@ -149,11 +154,13 @@ void Worker::MarkGone(bool stuck) {
   }
 }
 
-bool Worker::BehindWrapper() const { return talk().greeted && Lead().pid() != tree_->main_pid(); }
+bool Worker::BehindWrapper() const {
+  return session().greeted && Lead().pid() != tree_->main_pid();
+}
 
 bool Worker::Vanished() const {
-  if (FirstFall()) return !Lead().ExitCode() && board().left_ns == 0;
-  const Line::Talk& said = talk();
+  if (FirstFailure()) return !Lead().ExitCode() && progress().left_ns == 0;
+  const Connection::SessionState& said = session();
   return BehindWrapper() && !outlived_wrapper_ && said.restored && !said.finished &&
          !said.leaving && !Lead().ExitCode();
 }

@@ -1,4 +1,4 @@
-// One launch of the command: its processes, its output, and its lines to the library.
+// One launch of the command: its processes, its output, and its connections to the library.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@
 #include "recovery/process/output_relay.h"
 #include "recovery/process/process_tree.h"
 #include "recovery/supervisor/blame.h"
-#include "recovery/supervisor/line.h"
+#include "recovery/supervisor/connection.h"
 #include "recovery/supervisor/surroundings.h"
 
 namespace relight {
@@ -35,16 +35,16 @@ class Worker {
   void KillAfter(absl::Duration delay);
 
   // Every process that has connected. Running the loop may add more.
-  const std::vector<std::unique_ptr<Line>>& lines() const { return lines_; }
+  const std::vector<std::unique_ptr<Connection>>& connections() const { return connections_; }
   // Those that have asked to resume, by rank.
-  std::vector<Line*> Trainers() const;
+  std::vector<Connection*> Trainers() const;
   bool HasRanks() const;
   bool SpansMachines() const;
   // In a job of several ranks.
-  std::optional<Fall> FirstFall() const;
-  // The line that speaks for the launch: the rank that fell first, or else the lowest.
-  Line& Lead() const;
-  // How the launch ended. For a rank that fell, that is not how its launcher did.
+  std::optional<RankFailure> FirstFailure() const;
+  // The connection that speaks for the launch: the rank that failed first, or else the lowest.
+  Connection& Lead() const;
+  // How the launch ended. For a rank that failed, that is not how its launcher did.
   std::optional<Exit> Outcome() const;
 
   std::optional<int64_t> StepsDone() const { return Lead().StepsDone(); }
@@ -68,8 +68,8 @@ class Worker {
   // The run directories that its processes have asked for.
   std::set<std::string>& named_dirs() { return named_dirs_; }
 
-  Line::Talk& talk() const { return Lead().talk(); }
-  Board& board() const { return Lead().board(); }
+  Connection::SessionState& session() const { return Lead().session(); }
+  SharedProgress& progress() const { return Lead().progress(); }
   ProcessTree& tree() const { return *tree_; }
   OutputRelay& relay() const { return *relay_; }
   const LogClassifier& output() const { return classifier_; }
@@ -79,7 +79,7 @@ class Worker {
 
   Worker(Surroundings& around, uint32_t& connections, bool standby);
   void Accept();
-  absl::StatusOr<Line*> FreeLine();
+  absl::StatusOr<Connection*> FreeConnection();
   void ReadMessages();
   void Kill();
   void MarkGone(bool stuck);
@@ -89,10 +89,10 @@ class Worker {
   bool standby_;
 
   Listener listener_;
-  std::vector<std::unique_ptr<Line>> lines_;  // Never empty.
+  std::vector<std::unique_ptr<Connection>> connections_;  // Never empty.
   std::set<std::string> named_dirs_;
   bool outlived_wrapper_ = false;
-  EventLoop::Watch connections_;
+  EventLoop::Watch new_connections_;
 
   LogClassifier classifier_;
   HeadAndTail last_output_{0, 16 << 10};

@@ -1,4 +1,4 @@
-// The first page of a Board, as the GPU sees it.
+// The first page of a SharedProgress, as the GPU sees it.
 #pragma once
 
 #include <cstdint>

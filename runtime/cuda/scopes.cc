@@ -16,7 +16,7 @@
 namespace relight {
 namespace {
 
-std::atomic<Board*> marked_board = nullptr;
+std::atomic<SharedProgress*> marked_progress = nullptr;
 
 class Scopes {
  public:
@@ -47,16 +47,18 @@ class Scopes {
     std::vector<uint32_t> open;
   };
 
-  // The supervisor's Board lets it name the scope of a worker that could not report.
-  Scopes() : board_(Link::Current() != nullptr ? Link::Current()->board() : *new Board{}) {
-    marked_board = &board_;
+  // The supervisor's SharedProgress lets it name the scope of a worker that could not report.
+  Scopes()
+      : progress_(Link::Current() != nullptr ? Link::Current()->progress()
+                                             : *new SharedProgress{}) {
+    marked_progress = &progress_;
   }
 
   Cell* CellOf(CUstream stream) {
     for (Cell& cell : cells_) {
       if (cell.stream == stream) return &cell;
     }
-    if (cells_.size() < Board::kStreams) return &cells_.emplace_back(Cell{stream, {}});
+    if (cells_.size() < SharedProgress::kStreams) return &cells_.emplace_back(Cell{stream, {}});
     for (Cell& cell : cells_) {
       if (!cell.open.empty()) continue;
       cell.stream = stream;
@@ -68,15 +70,15 @@ class Scopes {
   uint32_t Number(uint32_t parent, std::string_view name) {
     auto& siblings = children_[parent];
     if (const auto known = siblings.find(name); known != siblings.end()) return known->second;
-    if (count_ + 1 == Board::kScopes) return parent;
+    if (count_ + 1 == SharedProgress::kScopes) return parent;
     const uint32_t number = ++count_;
     const std::string path =
         parent == 0 ? std::string(name) : absl::StrCat(paths_[parent], "/", name);
     // The innermost names say most. The cut falls between characters.
-    size_t from = path.size() - std::min<size_t>(path.size(), Board::kScopeNameBytes - 1);
+    size_t from = path.size() - std::min<size_t>(path.size(), SharedProgress::kScopeNameBytes - 1);
     while (from < path.size() && (path[from] & 0xc0) == 0x80) ++from;
     paths_[number] = path.substr(from);
-    std::memcpy(board_.scope_names[number], paths_[number].c_str(), paths_[number].size() + 1);
+    std::memcpy(progress_.scope_names[number], paths_[number].c_str(), paths_[number].size() + 1);
     return siblings[name] = number;
   }
 
@@ -86,7 +88,7 @@ class Scopes {
     // After cudaDeviceReset the old address would fault.
     if (const uint64_t id = ContextId(context); id != context_id_) {
       const InContext relaxed(context);
-      marks_ = ShareWithGpu(board_.stream_scopes);
+      marks_ = ShareWithGpu(progress_.stream_scopes);
       context_id_ = id;
     }
     if (marks_ == 0) return;
@@ -98,10 +100,10 @@ class Scopes {
   }
 
   std::mutex mutex_;
-  Board& board_;
+  SharedProgress& progress_;
   std::vector<Cell> cells_;
-  std::array<absl::flat_hash_map<std::string, uint32_t>, Board::kScopes> children_;
-  std::array<std::string, Board::kScopes> paths_;
+  std::array<absl::flat_hash_map<std::string, uint32_t>, SharedProgress::kScopes> children_;
+  std::array<std::string, SharedProgress::kScopes> paths_;
   uint32_t count_ = 0;
   uint64_t context_id_ = 0;
   CUdeviceptr marks_ = 0;
@@ -113,8 +115,8 @@ void EnterScope(CUstream stream, std::string_view name) { Scopes::Get().Enter(st
 void LeaveScope(CUstream stream) { Scopes::Get().Leave(stream); }
 
 std::string FaultedScope() {
-  const Board* board = marked_board;
-  return board == nullptr ? "" : ActiveScopes(*board);
+  const SharedProgress* progress = marked_progress;
+  return progress == nullptr ? "" : ActiveScopes(*progress);
 }
 
 }  // namespace relight

@@ -28,7 +28,7 @@ void AllocateTooMuch() {
 // All work is done by the time a call returns, so there is nothing to wait for.
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(Board& board) : board_(board) {}
+  explicit CpuDevice(SharedProgress& progress) : progress_(progress) {}
 
   Gpu* gpu() override { return nullptr; }
   void AddStream(void* /*stream*/) override {}
@@ -36,7 +36,7 @@ class CpuDevice final : public Device {
   absl::Status Synchronize() override { return absl::OkStatus(); }
 
   absl::Status MarkStepsDone(int64_t steps) override {
-    board_.steps_done = steps;
+    progress_.steps_done = steps;
     return absl::OkStatus();
   }
 
@@ -58,7 +58,7 @@ class CpuDevice final : public Device {
   }
 
  private:
-  Board& board_;
+  SharedProgress& progress_;
 };
 
 }  // namespace
@@ -68,6 +68,8 @@ void WriteToUnmappedMemory() {
   *address = 1;
 }
 
-std::unique_ptr<Device> MakeCpuDevice(Board& board) { return std::make_unique<CpuDevice>(board); }
+std::unique_ptr<Device> MakeCpuDevice(SharedProgress& progress) {
+  return std::make_unique<CpuDevice>(progress);
+}
 
 }  // namespace relight

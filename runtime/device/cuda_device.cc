@@ -33,9 +33,9 @@ class CudaDevice final : public Device {
     if (event_ != nullptr) cu().cuEventDestroy(event_);
   }
 
-  absl::Status Start(Board& board) {
+  absl::Status Start(SharedProgress& progress) {
     const auto use = gpu_.Use();
-    steps_done_ = ShareWithGpu(&board.steps_done);
+    steps_done_ = ShareWithGpu(&progress.steps_done);
     if (steps_done_ == 0) {
       Probe("Relight's start");
       return absl::UnavailableError("the GPU cannot map host memory, where it must write marks");
@@ -177,10 +177,11 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(Gpu& gpu, CUstream stream, Board& board) {
+absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(Gpu& gpu, CUstream stream,
+                                                       SharedProgress& progress) {
   RETURN_IF_ERROR(CheckCoreDumpFlags());
   auto device = std::make_unique<CudaDevice>(gpu, stream);
-  RETURN_IF_ERROR(device->Start(board));
+  RETURN_IF_ERROR(device->Start(progress));
   return device;
 }
 

@@ -46,7 +46,7 @@ class Device {
   // Waits for the training streams, and for the snapshots queued on them.
   virtual absl::Status Synchronize() = 0;
 
-  // Sets the Board's steps_done once the work queued so far is done.
+  // Sets the SharedProgress's steps_done once the work queued so far is done.
   virtual absl::Status MarkStepsDone(int64_t steps) = 0;
 
   virtual absl::Status QueueSnapshot(const SnapshotOrder& order) = 0;
@@ -65,7 +65,8 @@ class Device {
 // A real SIGSEGV.
 void WriteToUnmappedMemory();
 
-std::unique_ptr<Device> MakeCpuDevice(Board& board);
-absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(Gpu& gpu, CUstream stream, Board& board);
+std::unique_ptr<Device> MakeCpuDevice(SharedProgress& progress);
+absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(Gpu& gpu, CUstream stream,
+                                                       SharedProgress& progress);
 
 }  // namespace relight

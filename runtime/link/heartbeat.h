@@ -1,4 +1,4 @@
-// Signs of life on the Board, from which the supervisor tells a hang.
+// Signs of life on the SharedProgress, from which the supervisor tells a hang.
 #pragma once
 
 #include "base/monotonic.h"
@@ -6,38 +6,38 @@
 
 namespace relight {
 
-inline void Beat(Board& board, Board::Phase phase) {
+inline void Beat(SharedProgress& progress, SharedProgress::Phase phase) {
   const int64_t now = MonotonicNanos();
-  if (phase == Board::kInStep) board.exit_code = 0;  // The trainer got over its error.
-  const int64_t gap = now - board.last_boundary_ns.exchange(now);
-  const uint32_t before = board.phase.exchange(phase);
+  if (phase == SharedProgress::kInStep) progress.exit_code = 0;  // The trainer got over its error.
+  const int64_t gap = now - progress.last_boundary_ns.exchange(now);
+  const uint32_t before = progress.phase.exchange(phase);
   // Only the trainer's own time says what to expect of it.
-  const bool trained = before == Board::kInStep || before == Board::kBetweenLoops;
-  if (trained && gap > board.longest_gap_ns && board.hang_timeout_suspensions == 0) {
-    board.longest_gap_ns = gap;
+  const bool trained = before == SharedProgress::kInStep || before == SharedProgress::kBetweenLoops;
+  if (trained && gap > progress.longest_gap_ns && progress.hang_timeout_suspensions == 0) {
+    progress.longest_gap_ns = gap;
   }
 }
 
 // The first call counts.
-inline void NoteLeaving(Board& board) {
+inline void NoteLeaving(SharedProgress& progress) {
   int64_t never = 0;
-  board.left_ns.compare_exchange_strong(never, MonotonicNanos());
+  progress.left_ns.compare_exchange_strong(never, MonotonicNanos());
 }
 
 // While one lives, Relight itself is what the trainer waits for.
 class SavingPhase {
  public:
-  explicit SavingPhase(Board& board)
-      : board_(board), before_(static_cast<Board::Phase>(board.phase.load())) {
-    Beat(board_, Board::kSaving);
+  explicit SavingPhase(SharedProgress& progress)
+      : progress_(progress), before_(static_cast<SharedProgress::Phase>(progress.phase.load())) {
+    Beat(progress_, SharedProgress::kSaving);
   }
   SavingPhase(const SavingPhase&) = delete;
   SavingPhase& operator=(const SavingPhase&) = delete;
-  ~SavingPhase() { Beat(board_, before_); }
+  ~SavingPhase() { Beat(progress_, before_); }
 
  private:
-  Board& board_;
-  Board::Phase before_;
+  SharedProgress& progress_;
+  SharedProgress::Phase before_;
 };
 
 }  // namespace relight

@@ -58,8 +58,9 @@ void ReportFault(pb::Fault fault) {
   if (fault.seen_monotonic_ns() == 0) fault.set_seen_monotonic_ns(MonotonicNanos());
   BeTheOneToEnd();
   if (Link* link = Link::Get().value_or(nullptr)) {
-    const Board& board = link->board();
-    if (fault.step() < 0 && board.phase != Board::kStartingUp) fault.set_step(board.steps_done);
+    const SharedProgress& progress = link->progress();
+    if (fault.step() < 0 && progress.phase != SharedProgress::kStartingUp)
+      fault.set_step(progress.steps_done);
     pb::FromWorker note;
     *note.mutable_fault() = std::move(fault);
     link->Note(note);

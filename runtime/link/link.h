@@ -41,7 +41,7 @@ class Link {
   virtual bool supervised() const = 0;
   virtual bool standby() const = 0;  // Until its Plan comes.
   virtual uint32_t launch() const = 0;
-  virtual Board& board() = 0;
+  virtual SharedProgress& progress() = 0;
 
  protected:
   // Runs in a forked child, so it may only close descriptors.

@@ -82,7 +82,7 @@ class StandaloneLink final : public Link {
   bool supervised() const override { return false; }
   bool standby() const override { return false; }
   uint32_t launch() const override { return 1; }
-  Board& board() override { return board_; }
+  SharedProgress& progress() override { return progress_; }
 
  private:
   // A run whose loop is over. Only the process's exit code tells whether it has ended well.
@@ -131,7 +131,7 @@ class StandaloneLink final : public Link {
     if (options_.fresh()) history_.set_run_id(NewRunId());
     has_begun_ = has_mirrored_ = false;
     trained_[options_.dir()] = named_dir_;
-    board_.stop_signal = 0;
+    progress_.stop_signal = 0;
     *plan.mutable_history() = history_;
     plan.set_starts_over(options_.fresh());
     if (admitted.earlier.has_origin()) *plan.mutable_origin() = admitted.earlier.origin();
@@ -209,7 +209,7 @@ class StandaloneLink final : public Link {
     return mirrored.has_newest;
   }
 
-  Board board_{};
+  SharedProgress progress_{};
   FileSystem& fs_ = RealFileSystem();
   pb::Options options_;
   pb::History history_;

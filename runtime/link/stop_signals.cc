@@ -21,7 +21,7 @@ void AskToStop(int number) {
   Link* link = Link::Current();
   if (link == nullptr) return;
   int32_t first = 0;
-  link->board().stop_signal.compare_exchange_strong(first, number);
+  link->progress().stop_signal.compare_exchange_strong(first, number);
   // A supervisor counts the interrupts itself.
   if (first != SIGINT || number != SIGINT || link->supervised()) return;
   // An interpreter's handler ends the script, and lets a notebook live.

@@ -2,8 +2,9 @@
 
 namespace relight {
 
-// While one lives, SIGTERM, SIGINT, SIGHUP, SIGUSR1 and SIGUSR2 only set the Board's stop_signal.
-// A signal that was ignored stays so, and a forked child gets the trainer's handlers back.
+// While one lives, SIGTERM, SIGINT, SIGHUP, SIGUSR1 and SIGUSR2 only set the SharedProgress's
+// stop_signal. A signal that was ignored stays so, and a forked child gets the trainer's handlers
+// back.
 class StopSignals {
  public:
   StopSignals();

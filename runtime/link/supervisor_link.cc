@@ -29,20 +29,20 @@ absl::Status Denial(const pb::ToWorker& reply) {
 void NoteExit(int exit_code, void* /*unused*/) {
   Link* link = Link::Current();
   if (link == nullptr) return;  // A forked child.
-  NoteLeaving(link->board());
-  link->board().exit_code = exit_code;
-  link->board().exiting = 1;
+  NoteLeaving(link->progress());
+  link->progress().exit_code = exit_code;
+  link->progress().exiting = 1;
 }
 
 class SupervisorLink final : public Link {
  public:
-  SupervisorLink(Channel channel, const pb::ToWorker::Welcome& welcome, SharedMemory board)
+  SupervisorLink(Channel channel, const pb::ToWorker::Welcome& welcome, SharedMemory progress)
       : channel_(std::move(channel)),
-        board_(std::move(board)),
+        progress_(std::move(progress)),
         launch_(welcome.launch()),
         standby_(welcome.standby()) {
-    board_.CloseDescriptor();
-    SupervisorLink::board().exiting = 0;  // An earlier process of the command may have set it.
+    progress_.CloseDescriptor();
+    SupervisorLink::progress().exiting = 0;  // An earlier process of the command may have set it.
     on_exit(NoteExit, nullptr);
     StartThread("relight-link", [this] { Listen(); }).detach();
   }
@@ -81,7 +81,9 @@ class SupervisorLink final : public Link {
   bool supervised() const override { return true; }
   bool standby() const override { return standby_; }
   uint32_t launch() const override { return launch_; }
-  Board& board() override { return *reinterpret_cast<Board*>(board_.data()); }
+  SharedProgress& progress() override {
+    return *reinterpret_cast<SharedProgress*>(progress_.data());
+  }
 
  private:
   void Forsake() override { channel_ = Channel(); }
@@ -109,7 +111,7 @@ class SupervisorLink final : public Link {
   }
 
   Channel channel_;
-  SharedMemory board_;
+  SharedMemory progress_;
   const uint32_t launch_;
   std::atomic<bool> standby_;
 
@@ -132,9 +134,10 @@ absl::StatusOr<std::unique_ptr<Link>> Greet(const std::string& socket_name) {
   RETURN_IF_ERROR(channel.Receive(reply, &descriptors));
   RETURN_IF_ERROR(Denial(reply));
   if (!reply.has_welcome() || descriptors.size() != 1) return absl::DataLossError("no welcome");
-  ASSIGN_OR_RETURN(SharedMemory board, SharedMemory::Map(std::move(descriptors[0])));
-  if (board.size() < sizeof(Board)) return absl::DataLossError("it is of another release");
-  return std::make_unique<SupervisorLink>(std::move(channel), reply.welcome(), std::move(board));
+  ASSIGN_OR_RETURN(SharedMemory progress, SharedMemory::Map(std::move(descriptors[0])));
+  if (progress.size() < sizeof(SharedProgress))
+    return absl::DataLossError("it is of another release");
+  return std::make_unique<SupervisorLink>(std::move(channel), reply.welcome(), std::move(progress));
 }
 
 }  // namespace

@@ -66,7 +66,7 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Open(const RunSpec& spec) {
   run->machine_ = opened.machine();
   run->needs_gpu_ = opened.needs_gpu();
   run->seed_if_new_ = opened.seed();
-  link->board().left_ns = 0;
+  link->progress().left_ns = 0;
   if (spec.uses_cuda) RETURN_IF_ERROR(run->UseGpu(nullptr));
   return run;
 }
@@ -80,13 +80,13 @@ Run::Run(Link& link, const RunSpec& spec, pb::Options options)
       frozen_(tracked_, store_, group_),
       checks_(tracked_),
       best_metric_(MetricOf(options_.keep_best())),
-      device_(MakeCpuDevice(link.board())),
+      device_(MakeCpuDevice(link.progress())),
       was_standby_(link.standby()) {}
 
 Run::~Run() {
-  NoteLeaving(link_.board());
+  NoteLeaving(link_.progress());
   if (device_->gpu() != nullptr) Probe("the end of the run");
-  if (tiers_) Beat(link_.board(), Board::kAfterLoop);
+  if (tiers_) Beat(link_.progress(), SharedProgress::kAfterLoop);
   restorer_.reset();
   tiers_.reset();
   link_.RunClosed();
@@ -102,7 +102,7 @@ absl::Status Run::UseGpu(const PointerInfo* first_tensor) {
   const auto stream = static_cast<CUstream>(spec_.stream);
   ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(stream, first_tensor));
   if (gpu == nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(device_, MakeCudaDevice(*gpu, stream, link_.board()));
+  ASSIGN_OR_RETURN(device_, MakeCudaDevice(*gpu, stream, link_.progress()));
   for (void* other : other_streams_) device_->AddStream(other);
   const std::map<std::string, std::string> description = gpu->Description();
   heading_.mutable_environment()->insert(description.begin(), description.end());

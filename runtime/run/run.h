@@ -74,7 +74,7 @@ class Run {
   // Not OK if the run ended with exit 0 under another program or other arguments, until it has got
   // beyond that end. It is given once.
   absl::Status TakeRefusal() { return std::exchange(refusal_, absl::OkStatus()); }
-  void ShowTotalSteps(int64_t steps) { link_.board().total_steps = steps; }
+  void ShowTotalSteps(int64_t steps) { link_.progress().total_steps = steps; }
 
   // The trainer's state is that of the heading. After a stop signal these give `stop()`.
   absl::Status Boundary(bool step_follows);

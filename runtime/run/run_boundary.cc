@@ -61,22 +61,22 @@ absl::Status Run::Diagnose() {
 }
 
 absl::Status Run::Boundary(bool step_follows) {
-  Board& board = link_.board();
+  SharedProgress& progress = link_.progress();
   const int64_t step = heading_.id().step();
-  board.host_step = step;
-  Beat(board, step_follows ? Board::kInStep : Board::kBetweenLoops);
+  progress.host_step = step;
+  Beat(progress, step_follows ? SharedProgress::kInStep : SharedProgress::kBetweenLoops);
   if (!stop_signals_) stop_signals_.emplace();
   heading_.set_finished(false);
   restorer_.reset();  // It holds its checkpoint open.
   if (device_->Capturing()) return absl::OkStatus();
   RETURN_IF_ERROR(checks_.AtBoundary(heading_));
-  if (group_.leads()) best_metric_.AtBoundary(heading_, board.last_boundary_ns);
+  if (group_.leads()) best_metric_.AtBoundary(heading_, progress.last_boundary_ns);
 
   const bool overlap = step_follows && announces_updates_ && skipped_steps_.count(step) == 0;
   if (step_follows) announces_updates_ = false;
   if (group_.several()) return BoundaryTogether(overlap);
 
-  const int signal = board.stop_signal;
+  const int signal = progress.stop_signal;
   const bool stop = signal != 0 || (options_.has_stop_at_step() && step >= options_.stop_at_step());
   ASSIGN_OR_RETURN(const bool may_commit, Arrive());
   const bool is_news = !std::exchange(on_disk_as_it_is_, false) || step != first_step_;
@@ -95,7 +95,7 @@ absl::Status Run::Boundary(bool step_follows) {
 }
 
 absl::Status Run::StopIfTrainerSawSignal() {
-  const int signal = link_.board().stop_signal;
+  const int signal = link_.progress().stop_signal;
   return signal != 0 && !StopSignals::AreStillOurs() ? Stop(signal) : absl::OkStatus();
 }
 
@@ -106,7 +106,7 @@ absl::Status Run::Stop(int signal) {
 
 absl::StatusOr<bool> Run::BeginStep() {
   const int64_t step = heading_.id().step();
-  link_.board().phase = Board::kInStep;
+  link_.progress().phase = SharedProgress::kInStep;
   if (skipped_steps_.count(step) != 0) {
     for (const Hook& hook : std::vector<Hook>(on_skip_)) RETURN_IF_ERROR(hook(step));
     return false;
@@ -119,9 +119,9 @@ absl::StatusOr<bool> Run::BeginStep() {
 
 absl::Status Run::End() {
   if (device_->Capturing()) return MisuseError("a run cannot finish during a capture");
-  Board& board = link_.board();
-  board.host_step = heading_.id().step();
-  Beat(board, Board::kBetweenLoops);
+  SharedProgress& progress = link_.progress();
+  progress.host_step = heading_.id().step();
+  Beat(progress, SharedProgress::kBetweenLoops);
   ASSIGN_OR_RETURN(const bool may_commit, Arrive());
   // The code after the loop would publish a state that a diagnostic rerun has not committed.
   if (plan_.has_diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
@@ -135,7 +135,7 @@ absl::Status Run::End() {
   }
   heading_.clear_metrics();
   // The grace period could end in the middle of the code after the loop. The next command runs it.
-  if (const int signal = group_.several() ? all.stop_signal : board.stop_signal.load()) {
+  if (const int signal = group_.several() ? all.stop_signal : progress.stop_signal.load()) {
     return Stop(signal);
   }
 
@@ -146,7 +146,7 @@ absl::Status Run::End() {
   tiers_->FreeGpuMemory();
   device_->LoopEnded();
   stop_signals_.reset();
-  Beat(board, Board::kAfterLoop);
+  Beat(progress, SharedProgress::kAfterLoop);
   return absl::OkStatus();
 }
 

@@ -192,9 +192,9 @@ absl::Status Run::WatchFiniteEntries() {
 }
 
 void Run::SayRestored(bool done) {
-  Board& board = link_.board();
-  board.first_step = board.host_step = board.steps_done = first_step_;
-  Beat(board, done ? Board::kAfterLoop : Board::kBetweenLoops);
+  SharedProgress& progress = link_.progress();
+  progress.first_step = progress.host_step = progress.steps_done = first_step_;
+  Beat(progress, done ? SharedProgress::kAfterLoop : SharedProgress::kBetweenLoops);
   if (!done) stop_signals_.emplace();
 
   pb::FromWorker note;

@@ -31,7 +31,7 @@ class RankSave {
 
   absl::Status Run() {
     RETURN_IF_ERROR(Look());
-    absl::Status status = job_.landing() ? Land() : WriteEach();
+    absl::Status status = job_.flush() ? Land() : WriteEach();
     if (result_.has_written()) PruneIfAsked(store_, job_, result_);
     if (!sets_.empty()) result_.set_waits_for(Missing(sets_.front().id));
     return status;

@@ -102,9 +102,9 @@ bool FrozenSet::IsWorthWriting() {
 }
 
 // Not in the background: until it is on disk, no later state could be landed.
-absl::Status FrozenSet::Write(uint64_t id, Gpu* gpu, Board& board) {
+absl::Status FrozenSet::Write(uint64_t id, Gpu* gpu, SharedProgress& progress) {
   if (group_.rank() != 0 || store_.HasFrozen(id)) return absl::OkStatus();
-  const SavingPhase saving(board);
+  const SavingPhase saving(progress);
   StateView view = tracked_.frozen();
   for (int i = 0; i < view.size(); ++i) {
     view.regions[i].sum = contents_[view.state.entries(i).name()].scan.sum;
@@ -114,11 +114,11 @@ absl::Status FrozenSet::Write(uint64_t id, Gpu* gpu, Board& board) {
   return store_.SaveFrozen(id, view.state, source);
 }
 
-void FrozenSet::Save(Gpu* gpu, Board& board) {
+void FrozenSet::Save(Gpu* gpu, SharedProgress& progress) {
   const uint64_t id = Digest();
   bool on_disk = id == 0 || id == saved_id_;
   if (!on_disk && ++sets_ <= kMostSets && IsWorthWriting()) {
-    const absl::Status written = Write(id, gpu, board);
+    const absl::Status written = Write(id, gpu, progress);
     on_disk = written.ok();
     if (!on_disk) {
       Say("warning: could not write the frozen entries, so each checkpoint holds them: ",
@@ -130,10 +130,10 @@ void FrozenSet::Save(Gpu* gpu, Board& board) {
   saved_version_ = tracked_.frozen_version();
 }
 
-absl::StatusOr<uint64_t> FrozenSet::SaveAsItIs(Gpu* gpu, Board& board) {
+absl::StatusOr<uint64_t> FrozenSet::SaveAsItIs(Gpu* gpu, SharedProgress& progress) {
   ASSIGN_OR_RETURN(contents_, Read(gpu));
   const uint64_t id = Digest();
-  if (id != 0) RETURN_IF_ERROR(Write(id, gpu, board));
+  if (id != 0) RETURN_IF_ERROR(Write(id, gpu, progress));
   return id;
 }
 

@@ -33,11 +33,11 @@ class FrozenSet {
   // Thaws what has changed.
   absl::Status Check(Gpu* gpu);
   // After Check, writes the set unless the disk has it. It thaws a set that it does not write.
-  void Save(Gpu* gpu, Board& board);
+  void Save(Gpu* gpu, SharedProgress& progress);
 
   // For a state whose other entries are gathered already: writes the set with the bytes that it has
   // now, thaws nothing, and gives its number.
-  absl::StatusOr<uint64_t> SaveAsItIs(Gpu* gpu, Board& board);
+  absl::StatusOr<uint64_t> SaveAsItIs(Gpu* gpu, SharedProgress& progress);
 
   // Of the set as Save left it; 0 if nothing is frozen.
   uint64_t id() const { return saved_id_; }
@@ -53,7 +53,7 @@ class FrozenSet {
   absl::StatusOr<absl::flat_hash_map<std::string, Content>> Read(Gpu* gpu);
   uint64_t Digest();
   bool IsWorthWriting();
-  absl::Status Write(uint64_t id, Gpu* gpu, Board& board);
+  absl::Status Write(uint64_t id, Gpu* gpu, SharedProgress& progress);
   void Thaw(const std::vector<std::string>& names);
 
   TrackedState& tracked_;

@@ -16,16 +16,16 @@ constexpr uint64_t kQuickToPrepare = 16 << 20;
 // While one lives, the supervisor starts no save of its own.
 class WritingTurn {
  public:
-  explicit WritingTurn(Board& board) : writer_(board.disk_writer) {
-    for (uint32_t seen = writer_;
-         seen == Board::kHelper || !writer_.compare_exchange_strong(seen, Board::kWorker);
+  explicit WritingTurn(SharedProgress& progress) : writer_(progress.disk_writer) {
+    for (uint32_t seen = writer_; seen == SharedProgress::kHelper ||
+                                  !writer_.compare_exchange_strong(seen, SharedProgress::kWorker);
          seen = writer_) {
       absl::SleepFor(absl::Milliseconds(5));
     }
   }
   WritingTurn(const WritingTurn&) = delete;
   WritingTurn& operator=(const WritingTurn&) = delete;
-  ~WritingTurn() { writer_ = Board::kNobody; }
+  ~WritingTurn() { writer_ = SharedProgress::kNobody; }
 
  private:
   std::atomic<uint32_t>& writer_;
@@ -139,7 +139,7 @@ void LowerTiers::Save(Slot& slot) {
       AskForSave(slot);
       return absl::OkStatus();
     }
-    const WritingTurn turn(link_.board());
+    const WritingTurn turn(link_.progress());
     const int64_t began_ns = MonotonicNanos();
     RETURN_IF_ERROR(WriteCheckpoint(store_, history, slot));
     own_write_seconds_ = (MonotonicNanos() - began_ns) * 1e-9;
@@ -161,7 +161,7 @@ void LowerTiers::InheritSave(Slot* slot) {
 absl::Status LowerTiers::Write(StateView view) {
   const pb::StateId id = view.state.id();
   disk_busy_ = true;
-  const WritingTurn turn(link_.board());
+  const WritingTurn turn(link_.progress());
   const int64_t began_ns = MonotonicNanos();
   schedule_.Begun(began_ns);
   const absl::Status written = WriteCheckpoint(store_, history_, std::move(view), device_->gpu());

@@ -53,7 +53,7 @@ absl::Status Snapshotter::CheckFrozen() {
         std::min(Seconds(began_ns, idle_ns), Seconds(last_check_ns_, began_ns) / steps) +
         Seconds(idle_ns, MonotonicNanos());
   }
-  frozen_.Save(device_->gpu(), link_.board());
+  frozen_.Save(device_->gpu(), link_.progress());
   last_check_ns_ = MonotonicNanos();
   last_check_step_ = id_.step();
   return absl::OkStatus();
@@ -151,7 +151,7 @@ void Snapshotter::Harvest(bool all_done) {
     const Queued queued = queued_.front();
     Slot& slot = *queued.slot;
     // Read before the marks: once the GPU is past it, a missing mark is lost for good.
-    const bool passed = all_done || link_.board().steps_done > slot.label().step;
+    const bool passed = all_done || link_.progress().steps_done > slot.label().step;
     const uint64_t ticket = slot.label().ticket;
     if (__atomic_load_n(&slot.header().commit.poisoned, __ATOMIC_ACQUIRE) == ticket) {
       ReportPoison(slot, queued.entries_version);

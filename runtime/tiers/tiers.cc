@@ -145,7 +145,7 @@ absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
   RETURN_IF_ERROR(Tidy(step));
   const Schedule::Need need = schedule_.At(step, now_ns, lower_.disk_busy());
   if (!MayWrite(need == Schedule::kNow)) return absl::OkStatus();
-  if (pinned_ != nullptr && parts_.link.board().steps_done > *furthest_step_) Unpin();
+  if (pinned_ != nullptr && parts_.link.progress().steps_done > *furthest_step_) Unpin();
 
   const bool judge_standby = parts_.options.standby() && warm_ && !standby_judged_;
   if (need != Schedule::kNone || interval_.Due(step, now_ns) || judge_standby) {
@@ -283,7 +283,7 @@ absl::Status Tiers::Drain() {
 }
 
 absl::Status Tiers::SaveSurely(const pb::State& heading) {
-  const SavingPhase saving(parts_.link.board());
+  const SavingPhase saving(parts_.link.progress());
   schedule_.Taken();
   // The first try waits for nothing, the second for what is under way, and the third for a slot
   // that the second began to prepare.
@@ -321,7 +321,7 @@ absl::Status Tiers::WriteLive(const pb::State& heading) {
 }
 
 absl::Status Tiers::Secure(pb::State& heading) {
-  const SavingPhase saving(parts_.link.board());
+  const SavingPhase saving(parts_.link.progress());
   RETURN_IF_ERROR(snapshots_.Settle());
   MayWrite(true);
   Unpin();
@@ -351,7 +351,7 @@ absl::Status Tiers::Secure(pb::State& heading) {
 }
 
 absl::Status Tiers::SaveLeftEarly(pb::State& heading) {
-  const SavingPhase saving(parts_.link.board());
+  const SavingPhase saving(parts_.link.progress());
   MayWrite(true);
   RETURN_IF_ERROR(Drain());
   const std::vector<Slot*> good = NewestFirst(pool_.slots(), parts_.history, pb::HOST);
@@ -360,7 +360,7 @@ absl::Status Tiers::SaveLeftEarly(pb::State& heading) {
     lower_.Save(*whole);
   }
   ASSIGN_OR_RETURN(const uint64_t frozen_id,
-                   parts_.frozen.SaveAsItIs(parts_.device->gpu(), parts_.link.board()));
+                   parts_.frozen.SaveAsItIs(parts_.device->gpu(), parts_.link.progress()));
   heading.set_frozen_id(frozen_id);
   heading.set_taken_unix_ms(absl::ToUnixMillis(absl::Now()));
   return WriteLive(heading);

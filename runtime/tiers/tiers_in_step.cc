@@ -30,7 +30,7 @@ absl::StatusOr<Stance> Tiers::Propose(int64_t step, bool finishing) {
   own.needs_checkpoint = need == Schedule::kNow;
   own.wants_host_copy = common_ != nullptr && common_->tier() == pb::DEVICE && lower_.idle() &&
                         pool_.HostPossible(common_->size()) && HostIsStale(*common_);
-  own.stop_signal = parts_.link.board().stop_signal;
+  own.stop_signal = parts_.link.progress().stop_signal;
   return own;
 }
 

@@ -14,29 +14,29 @@ using Actions = std::vector<Decision::Action>;
 // The answers to a failure that follows progress and then keeps coming back.
 Actions Answers(pb::FailureKind kind, const PolicyLimits& limits = {}) {
   Actions actions;
-  Setback setback;
-  setback.kind = kind;
-  setback.progressed = true;
-  setback.step_can_be_skipped = true;
-  for (Decision decision = Decide(limits, {}, setback);;
-       decision = Decide(limits, decision.state, setback)) {
+  Failure failure;
+  failure.kind = kind;
+  failure.progressed = true;
+  failure.step_can_be_skipped = true;
+  for (Decision decision = Decide(limits, {}, failure);;
+       decision = Decide(limits, decision.state, failure)) {
     actions.push_back(decision.action);
     if (decision.ends_run() || decision.action == Decision::kSkipStep) return actions;
-    setback.progressed = false;
-    setback.diagnostic = decision.action == Decision::kDiagnose;
+    failure.progressed = false;
+    failure.diagnostic = decision.action == Decision::kDiagnose;
   }
 }
 
-Setback RandomSetback(std::mt19937_64& random, Decision::Action previous) {
-  Setback setback;
-  setback.diagnostic = previous == Decision::kDiagnose;
-  const int least = setback.diagnostic ? pb::NO_FAILURE : pb::CONTEXT_FAULT;
-  setback.kind = static_cast<pb::FailureKind>(
+Failure RandomSetback(std::mt19937_64& random, Decision::Action previous) {
+  Failure failure;
+  failure.diagnostic = previous == Decision::kDiagnose;
+  const int least = failure.diagnostic ? pb::NO_FAILURE : pb::CONTEXT_FAULT;
+  failure.kind = static_cast<pb::FailureKind>(
       std::uniform_int_distribution<int>(least, pb::USER_ERROR)(random));
-  setback.step_can_be_skipped = random() % 2 == 0;
-  setback.suspect_checkpoint = random() % 2 == 0;
-  setback.gpu_failed_check = setback.kind == pb::HARDWARE && random() % 4 == 0;
-  return setback;
+  failure.step_can_be_skipped = random() % 2 == 0;
+  failure.suspect_checkpoint = random() % 2 == 0;
+  failure.gpu_failed_check = failure.kind == pb::HARDWARE && random() % 4 == 0;
+  return failure;
 }
 
 TEST(Policy, StopsWhenAFaultReturnsWithoutProgress) {
@@ -81,47 +81,47 @@ TEST(Policy, KeepsToWhatAJobOfSeveralRanksCanDo) {
 }
 
 TEST(Policy, ARunThatMakesProgressRestartsAtOnceForEver) {
-  Setback setback;
-  setback.kind = pb::CONTEXT_FAULT;
-  setback.progressed = true;
+  Failure failure;
+  failure.kind = pb::CONTEXT_FAULT;
+  failure.progressed = true;
   Decision decision;
   for (int i = 0; i < 10'000; ++i) {
-    decision = Decide({}, decision.state, setback);
+    decision = Decide({}, decision.state, failure);
     ASSERT_EQ(decision.action, Decision::kRestart);
     ASSERT_EQ(decision.delay, absl::ZeroDuration());
   }
 }
 
 TEST(Policy, BacksOffWithoutProgress) {
-  Setback setback;
-  setback.kind = pb::CRASH;
-  const Decision first = Decide({}, {}, setback);
-  const Decision second = Decide({}, first.state, setback);
+  Failure failure;
+  failure.kind = pb::CRASH;
+  const Decision first = Decide({}, {}, failure);
+  const Decision second = Decide({}, first.state, failure);
   EXPECT_GT(second.delay, first.delay);
-  EXPECT_GT(Decide({}, second.state, setback).delay, second.delay);
+  EXPECT_GT(Decide({}, second.state, failure).delay, second.delay);
 }
 
 TEST(Policy, DoubtfulProgressBacksOffAndEnds) {
-  Setback setback;
-  setback.kind = pb::CONTEXT_FAULT;
-  setback.progressed = setback.doubtful = true;
-  Decision decision = Decide({}, {}, setback);
+  Failure failure;
+  failure.kind = pb::CONTEXT_FAULT;
+  failure.progressed = failure.doubtful = true;
+  Decision decision = Decide({}, {}, failure);
   for (int doubts = 1; doubts < kMostDoubts; ++doubts) {
-    const Decision next = Decide({}, decision.state, setback);
+    const Decision next = Decide({}, decision.state, failure);
     EXPECT_EQ(next.action, Decision::kRestart);
     EXPECT_GT(next.delay, decision.delay);
     decision = next;
   }
-  EXPECT_EQ(Decide({}, decision.state, setback).action, Decision::kRestartFromOlder);
-  setback.doubtful = false;
-  EXPECT_EQ(Decide({}, decision.state, setback).delay, absl::ZeroDuration());
+  EXPECT_EQ(Decide({}, decision.state, failure).action, Decision::kRestartFromOlder);
+  failure.doubtful = false;
+  EXPECT_EQ(Decide({}, decision.state, failure).delay, absl::ZeroDuration());
 }
 
 TEST(Policy, AStorageFailureAllowsAnotherFallBack) {
-  Setback torn;
+  Failure torn;
   torn.kind = pb::USER_ERROR;
   torn.suspect_checkpoint = true;
-  Setback disk_full;
+  Failure disk_full;
   disk_full.kind = pb::STORAGE;
   const Decision again = Decide({}, {}, torn);
   EXPECT_EQ(again.action, Decision::kRestart);
@@ -145,18 +145,18 @@ TEST(Policy, NoRandomHistoryRestartsForEverWithoutProgress) {
     int doubts = 0;
     const bool rewrites = random() % 2 == 0;
     while (true) {
-      Setback setback = RandomSetback(random, decision.action);
-      setback.doubtful = rewrites && random() % 16 != 0;
-      setback.progressed = setback.doubtful || random() % 8 == 0;
+      Failure failure = RandomSetback(random, decision.action);
+      failure.doubtful = rewrites && random() % 16 != 0;
+      failure.progressed = failure.doubtful || random() % 8 == 0;
       // Doubtful progress ends a streak only so many times, so it cannot keep a run going either.
-      if (setback.progressed && !setback.doubtful) doubts = 0;
-      if (setback.progressed && (!setback.doubtful || ++doubts <= kMostDoubts)) streak = 0;
-      decision = Decide(limits, decision.state, setback);
+      if (failure.progressed && !failure.doubtful) doubts = 0;
+      if (failure.progressed && (!failure.doubtful || ++doubts <= kMostDoubts)) streak = 0;
+      decision = Decide(limits, decision.state, failure);
       if (decision.ends_run()) break;
       ASSERT_LE(++restarts, limits.max_restarts.value_or(1000));
       ASSERT_LE(++streak, kMostRestartsWithoutProgress);
       ASSERT_LE(decision.delay, absl::Minutes(1));
-      ASSERT_FALSE(setback.gpu_failed_check);
+      ASSERT_FALSE(failure.gpu_failed_check);
       ASSERT_TRUE(limits.may_diagnose || decision.action != Decision::kDiagnose);
       longest_streak = std::max(longest_streak, streak);
       if (decision.action == Decision::kSkipStep) {

@@ -33,7 +33,7 @@ void WaitForFile(const std::string& path) {
 void WriteOverTheBoard() {
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
-    if (line.find("relight-board") == std::string::npos) continue;
+    if (line.find("relight-progress") == std::string::npos) continue;
     const uint64_t begin = std::stoull(line, nullptr, 16);
     const uint64_t end = std::stoull(line.substr(line.find('-') + 1), nullptr, 16);
     Print("wrote over the board");

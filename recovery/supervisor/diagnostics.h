@@ -9,14 +9,14 @@
 #include "recovery/overlay/scratch_folder.h"
 #include "recovery/process/helper.h"
 #include "recovery/process/launch.h"
-#include "recovery/supervisor/run_directory.h"
+#include "recovery/supervisor/run_context.h"
 
 namespace relight {
 
 // Each call waits for a helper process, and ends early at a stop request.
-class Examiner {
+class Diagnostics {
  public:
-  Examiner(Surroundings& around, const Invocation& invocation, const RunDirectory& run);
+  Diagnostics(Surroundings& around, const Invocation& invocation, const RunContext& run);
 
   // Makes `launch` a diagnostic rerun. Under --diagnose, it changes none of the user's files.
   absl::Status PrepareRerun(pb::FailureKind looked_for, Launch& launch);
@@ -32,7 +32,7 @@ class Examiner {
 
   Surroundings& around_;
   const Invocation& invocation_;
-  const RunDirectory& run_;
+  const RunContext& run_;
   std::string records_dir_;  // Kept, since the program may yet name another run directory.
   std::unique_ptr<ScratchFolder> scratch_;
 };

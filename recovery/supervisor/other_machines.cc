@@ -1,4 +1,4 @@
-#include "recovery/supervisor/machines.h"
+#include "recovery/supervisor/other_machines.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -49,7 +49,7 @@ int MostMachines(const std::vector<std::string>& command) {
 
 bool RunsInsideRank() { return IsSet("TORCHELASTIC_RUN_ID") || IsSet("OMPI_COMM_WORLD_RANK"); }
 
-void Machines::Follow(const std::string& dir, uint64_t job_id) {
+void OtherMachines::Follow(const std::string& dir, uint64_t job_id) {
   if (following() && job_id == job_id_) return;
   path_ = JoinPath(dir, kNoticeName);
   job_id_ = job_id;
@@ -57,21 +57,21 @@ void Machines::Follow(const std::string& dir, uint64_t job_id) {
   KeepLooking();
 }
 
-void Machines::KeepLooking() {
+void OtherMachines::KeepLooking() {
   next_look_ = around_.loop.After(kLookInterval, [this] {
     Look();
     KeepLooking();
   });
 }
 
-void Machines::Look() {
+void OtherMachines::Look() {
   const absl::StatusOr<std::string> text = ReadWholeFile(RealFileSystem(), path_, kMaxNoticeBytes);
   pb::FaultNotice found;
   if (!text.ok() || *text == announced_ || !FromJson(*text, found).ok()) return;
   if (found.job_id() == job_id_ && (!notice_ || Weight(found) > Weight(*notice_))) notice_ = found;
 }
 
-const std::optional<pb::FaultNotice>& Machines::Ask(bool lost_peer) {
+const std::optional<pb::FaultNotice>& OtherMachines::Ask(bool lost_peer) {
   if (following()) Look();
   if (following() && lost_peer) {
     around_.Await([&] { return (notice_ && Weight(*notice_) > 0) || around_.stop.requested(); },
@@ -80,7 +80,7 @@ const std::optional<pb::FaultNotice>& Machines::Ask(bool lost_peer) {
   return notice_;
 }
 
-void Machines::Announce(pb::FaultNotice notice) {
+void OtherMachines::Announce(pb::FaultNotice notice) {
   if (!following() || (Ask(false) && Weight(*notice_) >= Weight(notice))) return;
   notice.set_job_id(job_id_);
   notice.set_message(redactor_.Redact(notice.message()));
@@ -89,7 +89,7 @@ void Machines::Announce(pb::FaultNotice notice) {
   Write(path_, notice);
 }
 
-void Machines::AnnounceLoss(const std::string& dir, uint64_t job_id) {
+void OtherMachines::AnnounceLoss(const std::string& dir, uint64_t job_id) {
   if (std::exchange(loss_announced_, true)) return;
   pb::FaultNotice notice;
   notice.set_job_id(job_id);
@@ -99,7 +99,7 @@ void Machines::AnnounceLoss(const std::string& dir, uint64_t job_id) {
   Write(JoinPath(dir, kNoticeName), notice);
 }
 
-void Machines::Write(const std::string& path, const pb::FaultNotice& notice) {
+void OtherMachines::Write(const std::string& path, const pb::FaultNotice& notice) {
   announced_ = ToJson(notice) + "\n";
   FileSystem& fs = RealFileSystem();
   const std::string draft = absl::StrCat(path, ".", std::random_device()());

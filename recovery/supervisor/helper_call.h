@@ -1,4 +1,4 @@
-// The supervisor's side of work done by `relight errand`.
+// The supervisor's side of work done by `relight helper`.
 #pragma once
 
 #include <cstdint>
@@ -13,16 +13,16 @@
 
 namespace relight {
 
-inline constexpr char kErrandCommand[] = "errand";
+inline constexpr char kHelperCommand[] = "helper";
 
 // One at a time. However the helper fails, a reply with an error comes from the loop.
-class Errand {
+class HelperCall {
  public:
-  using Done = std::function<void(const pb::ErrandReply&)>;
+  using Done = std::function<void(const pb::HelperReply&)>;
 
-  explicit Errand(Surroundings& around) : around_(around) {}
+  explicit HelperCall(Surroundings& around) : around_(around) {}
 
-  void Start(const pb::ErrandRequest& request, const std::vector<int>& descriptors,
+  void Start(const pb::HelperRequest& request, const std::vector<int>& descriptors,
              absl::Duration limit, Done done);
   // Ends the helper. `done` is still called, once it is gone.
   void Abort();
@@ -38,7 +38,7 @@ class Errand {
 };
 
 // Waits for the reply. A stop request ends the wait with kCancelled.
-absl::StatusOr<pb::ErrandReply> RunErrand(Surroundings& around, const pb::ErrandRequest& request,
-                                          absl::Duration limit);
+absl::StatusOr<pb::HelperReply> CallHelper(Surroundings& around, const pb::HelperRequest& request,
+                                           absl::Duration limit);
 
 }  // namespace relight

@@ -1,4 +1,4 @@
-#include "recovery/supervisor/recorder.h"
+#include "recovery/supervisor/event_sink.h"
 
 #include <algorithm>
 #include <utility>
@@ -18,7 +18,7 @@ constexpr size_t kMostAllowances = 64;
 
 }  // namespace
 
-void Recorder::Attach(const pb::Options& options, const std::string& dir) {
+void EventSink::Attach(const pb::Options& options, const std::string& dir) {
   dir_ = dir;
   if (!options.dir().empty()) MakeRecordsPrivate(options.dir());
   for (pb::Event& event : first_events_) {
@@ -27,20 +27,20 @@ void Recorder::Attach(const pb::Options& options, const std::string& dir) {
   }
 }
 
-void Recorder::SetHook(const std::string& command) {
+void EventSink::SetHook(const std::string& command) {
   if (command == hook_command_) return;
   hook_command_ = command;
   hook_ = std::make_unique<HookRunner>(
       around_.loop, command, [this](const std::string& warning) { around_.console.Say(warning); });
 }
 
-void Recorder::Finish(absl::Duration limit) {
+void EventSink::Finish(absl::Duration limit) {
   if (hook_ == nullptr) return;
   around_.Await([this] { return hook_->idle(); }, limit);
   hook_->Finish(absl::ZeroDuration());
 }
 
-absl::Status Recorder::Write(pb::Event event, Durability durability) {
+absl::Status EventSink::Write(pb::Event event, Durability durability) {
   const bool measurement = event.has_metric() || event.has_timing();
   if (measurement && !MayRecordMeasurement(event.metric().name())) return absl::OkStatus();
   event.set_unix_ms(absl::ToUnixMillis(absl::Now()));
@@ -51,7 +51,7 @@ absl::Status Recorder::Write(pb::Event event, Durability durability) {
   return status;
 }
 
-absl::Status Recorder::Append(const pb::Event& event, Durability durability) {
+absl::Status EventSink::Append(const pb::Event& event, Durability durability) {
   if (dir_.empty()) return absl::OkStatus();
   absl::Status status = AppendToJournal(dir_, event, durability);
   if (!status.ok() && !failing_) {
@@ -61,7 +61,7 @@ absl::Status Recorder::Append(const pb::Event& event, Durability durability) {
   return status;
 }
 
-bool Recorder::MayRecordMeasurement(const std::string& name) {
+bool EventSink::MayRecordMeasurement(const std::string& name) {
   const int64_t now = MonotonicNanos();
   const bool has_own = allowances_.size() < kMostAllowances || allowances_.count(name) != 0;
   Allowance& left =

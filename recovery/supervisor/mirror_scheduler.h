@@ -4,15 +4,15 @@
 #include <cstdint>
 #include <string>
 
-#include "recovery/supervisor/errand.h"
-#include "recovery/supervisor/run_directory.h"
+#include "recovery/supervisor/helper_call.h"
+#include "recovery/supervisor/run_context.h"
 
 namespace relight {
 
 // Does nothing for a run without a mirror, or one that only diagnoses or has yet to start over.
-class Mirrorer {
+class MirrorScheduler {
  public:
-  Mirrorer(Surroundings& around, const RunDirectory& run, Recorder& recorder);
+  MirrorScheduler(Surroundings& around, const RunContext& run, EventSink& events);
 
   // There is something new to copy. `saved` is the newest checkpoint, if that is the news.
   void Request(const std::optional<pb::StateId>& saved = std::nullopt);
@@ -25,12 +25,12 @@ class Mirrorer {
  private:
   bool enabled() const;
   void StartPass(bool last);
-  void EndPass(const pb::ErrandReply& reply);
+  void EndPass(const pb::HelperReply& reply);
 
   Surroundings& around_;
-  const RunDirectory& run_;
-  Recorder& recorder_;
-  Errand errand_;
+  const RunContext& run_;
+  EventSink& events_;
+  HelperCall helper_;
   EventLoop::Watch retry_;
   EventLoop::Watch next_look_;
   uint64_t script_signature_ = 0;
@@ -41,7 +41,7 @@ class Mirrorer {
   bool finishing_ = false;
   bool aborting_ = false;
   std::string error_;  // Of the latest pass.
-  pb::ErrandReply::Mirrored latest_;
+  pb::HelperReply::Mirrored latest_;
 };
 
 }  // namespace relight

@@ -14,9 +14,9 @@
 
 namespace relight {
 
-class Recorder {
+class EventSink {
  public:
-  explicit Recorder(Surroundings& around) : around_(around) {}
+  explicit EventSink(Surroundings& around) : around_(around) {}
 
   // Starts writing to `dir`, beginning with this command's first events: the directory may
   // only become known once the program is running.

@@ -12,14 +12,14 @@
 #include "checkpoint/directory/run_lock.h"
 #include "proto/control.pb.h"
 #include "recovery/supervisor/earlier_commands.h"
+#include "recovery/supervisor/event_sink.h"
 #include "recovery/supervisor/invocation.h"
-#include "recovery/supervisor/recorder.h"
 
 namespace relight {
 
-class RunDirectory {
+class RunContext {
  public:
-  RunDirectory(Surroundings& around, const Invocation& invocation, Recorder& recorder);
+  RunContext(Surroundings& around, const Invocation& invocation, EventSink& events);
 
   // Adds settings made in code, and opens the directory if the options now name one. On error the
   // options stay as they were.
@@ -86,7 +86,7 @@ class RunDirectory {
 
   Surroundings& around_;
   const Invocation& invocation_;
-  Recorder& recorder_;
+  EventSink& events_;
   Settings code_;
   std::string default_dir_;  // Empty until it is needed.
   pb::Options options_;

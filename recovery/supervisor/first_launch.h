@@ -13,9 +13,9 @@
 
 namespace relight {
 
-class AsStarted {
+class FirstLaunch {
  public:
-  AsStarted(Surroundings& around, const Invocation& invocation);
+  FirstLaunch(Surroundings& around, const Invocation& invocation);
 
   // Each fails if the launch would differ from the first, and otherwise gives it its inputs.
   absl::Status PrepareRestart(Launch& launch);

@@ -1,4 +1,4 @@
-#include "recovery/supervisor/mirrorer.h"
+#include "recovery/supervisor/mirror_scheduler.h"
 
 #include <utility>
 
@@ -16,7 +16,7 @@ constexpr absl::Duration kRetryWait = absl::Seconds(30);
 constexpr absl::Duration kLookInterval = absl::Seconds(5);
 
 // Of a mirror that cannot be seen, the lag is not known.
-std::string Lag(const pb::ErrandReply::Mirrored& mirrored) {
+std::string Lag(const pb::HelperReply::Mirrored& mirrored) {
   return mirrored.has_step() && mirrored.lag_steps() > 0
              ? absl::StrCat(" by ", mirrored.lag_steps(), " steps")
              : "";
@@ -24,21 +24,21 @@ std::string Lag(const pb::ErrandReply::Mirrored& mirrored) {
 
 }  // namespace
 
-Mirrorer::Mirrorer(Surroundings& around, const RunDirectory& run, Recorder& recorder)
-    : around_(around), run_(run), recorder_(recorder), errand_(around) {}
+MirrorScheduler::MirrorScheduler(Surroundings& around, const RunContext& run, EventSink& events)
+    : around_(around), run_(run), events_(events), helper_(around) {}
 
-bool Mirrorer::enabled() const {
+bool MirrorScheduler::enabled() const {
   return !run_.options().mirror().empty() && !run_.options().diagnose() && run_.machine() == 0;
 }
 
-void Mirrorer::Request(const std::optional<pb::StateId>& saved) {
+void MirrorScheduler::Request(const std::optional<pb::StateId>& saved) {
   if (!enabled() || !run_.is_open() || run_.starts_over()) return;
   if (saved) saved_ = saved;
   wanted_ = true;
-  if (!errand_.running() && !finishing_) StartPass(/*last=*/false);
+  if (!helper_.running() && !finishing_) StartPass(/*last=*/false);
 }
 
-void Mirrorer::FollowScript() {
+void MirrorScheduler::FollowScript() {
   if (!enabled() || run_.options().checkpoints().empty()) return;
   next_look_ = around_.loop.After(kLookInterval, [this] {
     const uint64_t signature = ScriptCheckpointSignature(run_.options().checkpoints());
@@ -49,10 +49,10 @@ void Mirrorer::FollowScript() {
   });
 }
 
-void Mirrorer::StartPass(bool last) {
+void MirrorScheduler::StartPass(bool last) {
   wanted_ = false;
   retry_ = {};
-  pb::ErrandRequest request;
+  pb::HelperRequest request;
   *request.mutable_mirror()->mutable_options() = run_.options();
   *request.mutable_mirror()->mutable_history() = run_.history();
   request.mutable_mirror()->set_last(last);
@@ -60,12 +60,12 @@ void Mirrorer::StartPass(bool last) {
   if (run_.record() != nullptr) *request.mutable_mirror()->mutable_record() = *run_.record();
   if (saved_ && !IsAbandoned(run_.history(), *saved_))
     *request.mutable_mirror()->mutable_saved() = *saved_;
-  errand_.Start(request, {}, kPassLimit, [this](const pb::ErrandReply& reply) {
+  helper_.Start(request, {}, kPassLimit, [this](const pb::HelperReply& reply) {
     if (!std::exchange(aborting_, false)) EndPass(reply);
   });
 }
 
-void Mirrorer::EndPass(const pb::ErrandReply& reply) {
+void MirrorScheduler::EndPass(const pb::HelperReply& reply) {
   const bool was_failing = !error_.empty();
   error_ = reply.error();
   is_anothers_ = reply.error_kind() == static_cast<int>(ErrorKind::kMismatched);
@@ -76,9 +76,9 @@ void Mirrorer::EndPass(const pb::ErrandReply& reply) {
     pb::Event::Mirrored& mirrored = *event.mutable_mirrored();
     if (latest_.has_step()) mirrored.set_step(latest_.step());
     mirrored.set_error(ValidUtf8(error_));
-    mirrored.set_seconds(absl::ToDoubleSeconds(errand_.elapsed()));
+    mirrored.set_seconds(absl::ToDoubleSeconds(helper_.elapsed()));
     mirrored.set_files(latest_.files());
-    recorder_.Record(std::move(event));
+    events_.Record(std::move(event));
   }
   if (finishing_) return;
 
@@ -93,17 +93,17 @@ void Mirrorer::EndPass(const pb::ErrandReply& reply) {
   if (wanted_) StartPass(/*last=*/false);
 }
 
-absl::Status Mirrorer::Finish(bool uses_library, bool record_is_new, absl::Duration limit) {
+absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl::Duration limit) {
   if (!enabled() || run_.starts_over()) return absl::OkStatus();
   finishing_ = true;
   retry_ = {};
   next_look_ = {};
   const bool has_glob = !run_.options().checkpoints().empty();
-  const auto idle = [this] { return !errand_.running(); };
+  const auto idle = [this] { return !helper_.running(); };
   if (run_.is_open() && (has_glob || wanted_ || !error_.empty())) {
     // A pass that is under way may be busy with an older checkpoint.
-    aborting_ = errand_.running();
-    errand_.Abort();
+    aborting_ = helper_.running();
+    helper_.Abort();
     if (around_.Await(idle)) StartPass(/*last=*/true);
     record_is_new = false;
   }

@@ -18,9 +18,9 @@ int MostMachines(const std::vector<std::string>& command);
 // Whether torchrun or mpirun started this supervisor. Neither lets a rank join its job again.
 bool RunsInsideRank();
 
-class Machines {
+class OtherMachines {
  public:
-  explicit Machines(Surroundings& around) : around_(around) {}
+  explicit OtherMachines(Surroundings& around) : around_(around) {}
 
   // No notice will repeat a part of it.
   void KeepPrivate(const pb::Event::Started& command) { redactor_.Add(command); }

@@ -5,16 +5,16 @@
 #include <memory>
 #include <vector>
 
-#include "recovery/supervisor/as_started.h"
-#include "recovery/supervisor/run_directory.h"
+#include "recovery/supervisor/first_launch.h"
+#include "recovery/supervisor/run_context.h"
 #include "recovery/supervisor/worker.h"
 
 namespace relight {
 
-class Crew {
+class WorkerSet {
  public:
-  Crew(Surroundings& around, const Invocation& invocation, RunDirectory& run,
-       AsStarted& as_started);
+  WorkerSet(Surroundings& around, const Invocation& invocation, RunContext& run,
+            FirstLaunch& first_launch);
 
   // The launch of `command` as attempt `attempt`, with the environment that every worker gets.
   Launch LaunchFor(std::vector<std::string> command, int attempt, bool uses_library) const;
@@ -45,9 +45,9 @@ class Crew {
 
   Surroundings& around_;
   const Invocation& invocation_;
-  RunDirectory& run_;
-  AsStarted& as_started_;
-  uint32_t connections_ = 0;
+  RunContext& run_;
+  FirstLaunch& first_launch_;
+  uint32_t new_connections_ = 0;
   std::unique_ptr<Worker> worker_;
   std::unique_ptr<Worker> standby_;
   std::vector<std::unique_ptr<Worker>> retired_;

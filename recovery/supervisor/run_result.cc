@@ -1,4 +1,4 @@
-#include "recovery/supervisor/ending.h"
+#include "recovery/supervisor/run_result.h"
 
 #include <algorithm>
 
@@ -21,35 +21,35 @@ absl::Duration TimeForChores(const StopRequest& stop) {
   return std::max(std::min(stop.grace_left(), stop.grace()), kLeastTimeForChores);
 }
 
-void Land(Parts& parts, Ending& ending) {
+void FlushToDisk(Parts& parts, RunResult& result) {
   const StopRequest& stop = parts.around.stop;
   Saver& saver = parts.library.saver();
-  const absl::Status landed = stop.at_once() ? absl::CancelledError() : saver.Land();
-  if (absl::IsCancelled(landed)) {
-    ending = Ending::Stopped(stop);
-    ending.message += parts.uses_library ? ", without saving the newest state" : "";
-  } else if (!landed.ok()) {
-    if (ending.state != Ended::STOPPED && !ending.message.empty()) {
-      parts.around.console.Say(ending.message);
+  const absl::Status flushed = stop.at_once() ? absl::CancelledError() : saver.FlushToDisk();
+  if (absl::IsCancelled(flushed)) {
+    result = RunResult::Stopped(stop);
+    result.message += parts.uses_library ? ", without saving the newest state" : "";
+  } else if (!flushed.ok()) {
+    if (result.state != Ended::STOPPED && !result.message.empty()) {
+      parts.around.console.Say(result.message);
     }
-    ending = Ending::Failed(landed);
-  } else if (ending.state == Ended::STOPPED && stop.requested() && saver.on_disk()) {
-    absl::StrAppend(&ending.message, " with step ", saver.on_disk()->step(),
+    result = RunResult::Failed(flushed);
+  } else if (result.state == Ended::STOPPED && stop.requested() && saver.on_disk()) {
+    absl::StrAppend(&result.message, " with step ", saver.on_disk()->step(),
                     stop.cause() == StopAtStepCause(parts.run.options())
                         ? " saved. To continue the run, repeat the command without that setting."
                         : " saved. The same command continues the run.");
-  } else if (ending.state == Ended::GAVE_UP && saver.on_disk()) {
-    absl::StrAppend(&ending.message, "\nstep ", saver.on_disk()->step(), " is saved in ",
+  } else if (result.state == Ended::GAVE_UP && saver.on_disk()) {
+    absl::StrAppend(&result.message, "\nstep ", saver.on_disk()->step(), " is saved in ",
                     parts.run.options().dir());
   }
 }
 
 // For a command that has exited 0. Says whether it has a result of its own.
-bool RecordEnd(Parts& parts, Ending& ending) {
+bool RecordEnd(Parts& parts, RunResult& result) {
   const std::optional<pb::FromWorker::Finished>& finished = parts.library.finished();
   if (!finished) return false;
   if (finished->left_early()) {
-    ending.message =
+    result.message =
         "the loop was left early, so the same command goes on from a whole step before that. "
         "To end a run for good, call finish.";
   }
@@ -70,28 +70,28 @@ std::string StopAtStepCause(const pb::Options& options) {
   return OptionAdvice("stop-at-step", absl::StrCat(options.stop_at_step()));
 }
 
-Ending Ending::Stopped(const StopRequest& stop) {
+RunResult RunResult::Stopped(const StopRequest& stop) {
   return {Ended::STOPPED, stop.exit_code(),
           absl::StrCat("stopped by ", stop.requested() ? stop.cause() : "SIGINT")};
 }
 
-Ending Ending::Failed(const absl::Status& status) {
+RunResult RunResult::Failed(const absl::Status& status) {
   return {Ended::FAILED, ExitCodeFor(status, kExitCouldNotSave), std::string(status.message())};
 }
 
-int Conclude(Parts& parts, Ending ending) {
+int Conclude(Parts& parts, RunResult result) {
   Surroundings& around = parts.around;
-  parts.crew.DismissStandby();
-  parts.crew.Clear();
+  parts.workers.DismissStandby();
+  parts.workers.Clear();
   const bool ours = parts.run.ownership().ok();
-  if (ours) Land(parts, ending);
-  const bool record_is_new = ours && ending.state == Ended::FINISHED && RecordEnd(parts, ending);
+  if (ours) FlushToDisk(parts, result);
+  const bool record_is_new = ours && result.state == Ended::FINISHED && RecordEnd(parts, result);
   // The doctor should see the GPU without our snapshots in it.
   parts.library.slots().DropTier(pb::DEVICE);
   parts.library.slots().DropTier(pb::HOST);
-  const Worker* worker = parts.crew.worker();
-  if (!ending.message.empty() && (worker == nullptr || !worker->JustPrinted(ending.message))) {
-    around.console.Say(ending.message);
+  const Worker* worker = parts.workers.worker();
+  if (!result.message.empty() && (worker == nullptr || !worker->JustPrinted(result.message))) {
+    around.console.Say(result.message);
   }
 
   pb::Event event;
@@ -99,28 +99,28 @@ int Conclude(Parts& parts, Ending ending) {
   if (ours) {
     if (!around.stop.at_once() && worker != nullptr) {
       const absl::Status mirrored =
-          parts.mirrorer.Finish(parts.uses_library, record_is_new, TimeForChores(around.stop));
-      if (ending.state == Ended::FINISHED && !mirrored.ok()) ending = Ending::Failed(mirrored);
+          parts.mirror.Finish(parts.uses_library, record_is_new, TimeForChores(around.stop));
+      if (result.state == Ended::FINISHED && !mirrored.ok()) result = RunResult::Failed(mirrored);
     }
     const auto& finished = parts.library.finished();
-    const bool left_early = ending.exit_code == 0 && finished && finished->left_early();
-    ended.set_state(left_early ? Ended::STOPPED : ending.state);
-    ended.set_exit_code(ending.exit_code);
+    const bool left_early = result.exit_code == 0 && finished && finished->left_early();
+    ended.set_state(left_early ? Ended::STOPPED : result.state);
+    ended.set_exit_code(result.exit_code);
     if (const auto saved = parts.library.saver().on_disk()) ended.set_step(saved->step());
-    ended.set_message(ValidUtf8(ending.message));
+    ended.set_message(ValidUtf8(result.message));
     parts.run.AttachJournal();
-    parts.recorder.Record(event);
+    parts.events.Record(event);
   }
-  if (ending.call_doctor) parts.examiner.ShowDoctorsFindings();
-  parts.recorder.Finish(around.stop.requested() ? TimeForChores(around.stop) : kHookLimit);
+  if (result.call_doctor) parts.diagnostics.ShowDoctorsFindings();
+  parts.events.Finish(around.stop.requested() ? TimeForChores(around.stop) : kHookLimit);
   if (ours && parts.run.is_open() && !around.stop.at_once()) Summarize(parts, ended);
-  if (!ending.last_words.empty()) around.console.Say(ending.last_words);
+  if (!result.last_words.empty()) around.console.Say(result.last_words);
 
   // A slow reader gets all of the output, unless the run is told to stop.
   const auto flushed = [&] { return around.console.flushed(); };
   around.Await([&] { return flushed() || around.stop.requested(); });
   around.Await(flushed, kLeastTimeForChores);
-  return ending.exit_code;
+  return result.exit_code;
 }
 
 }  // namespace relight

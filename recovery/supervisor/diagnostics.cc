@@ -1,4 +1,4 @@
-#include "recovery/supervisor/examiner.h"
+#include "recovery/supervisor/diagnostics.h"
 
 #include <utility>
 
@@ -8,7 +8,7 @@
 #include "base/status_macros.h"
 #include "recovery/diagnosis/diagnosis.h"
 #include "recovery/overlay/overlay.h"
-#include "recovery/supervisor/errand.h"
+#include "recovery/supervisor/helper_call.h"
 
 namespace relight {
 namespace {
@@ -30,10 +30,10 @@ void Show(Console& console, const HelperResult& doctor) {
 
 }  // namespace
 
-Examiner::Examiner(Surroundings& around, const Invocation& invocation, const RunDirectory& run)
+Diagnostics::Diagnostics(Surroundings& around, const Invocation& invocation, const RunContext& run)
     : around_(around), invocation_(invocation), run_(run) {}
 
-absl::Status Examiner::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
+absl::Status Diagnostics::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
   if (run_.is_open()) AddMeans(looked_for, launch);
   if (!run_.options().diagnose()) return absl::OkStatus();
   ASSIGN_OR_RETURN(scratch_, ScratchFolder::Create("diagnose"));
@@ -43,20 +43,20 @@ absl::Status Examiner::PrepareRerun(pb::FailureKind looked_for, Launch& launch) 
   return absl::OkStatus();
 }
 
-void Examiner::AddMeans(pb::FailureKind looked_for, Launch& launch) {
+void Diagnostics::AddMeans(pb::FailureKind looked_for, Launch& launch) {
   records_dir_ = run_.options().dir() + "/diagnosis";
   std::vector<std::string> command = launch.argv;
   if (!launch.program.empty()) command[0] = launch.program;
-  pb::ErrandRequest request;
+  pb::HelperRequest request;
   for (const std::string& word : command) request.mutable_plan_rerun()->add_command(word);
   request.mutable_plan_rerun()->set_directory(records_dir_);
   request.mutable_plan_rerun()->set_device_assert(looked_for == pb::DEVICE_ASSERT);
-  const absl::StatusOr<pb::ErrandReply> reply = RunErrand(around_, request, kPlanningLimit);
+  const absl::StatusOr<pb::HelperReply> reply = CallHelper(around_, request, kPlanningLimit);
   if (!reply.ok()) {
     around_.console.Say("running it once more, unwatched: ", reply.status().message());
     return;
   }
-  const pb::ErrandReply::Rerun& rerun = reply->rerun();
+  const pb::HelperReply::Rerun& rerun = reply->rerun();
   around_.console.Say("running it once more ", rerun.means());
   for (const auto& [name, value] : rerun.environment()) launch.environment[name] = value;
   std::vector<std::string> wrapped(rerun.command().begin(), rerun.command().end());
@@ -66,7 +66,7 @@ void Examiner::AddMeans(pb::FailureKind looked_for, Launch& launch) {
   }
 }
 
-std::string Examiner::ReadRerun(const std::string& log, pb::Fault& fault) const {
+std::string Diagnostics::ReadRerun(const std::string& log, pb::Fault& fault) const {
   if (records_dir_.empty()) return "";
   const absl::StatusOr<Diagnosis> diagnosis = ReadDiagnosis(records_dir_, {log});
   if (!diagnosis.ok()) {
@@ -77,14 +77,14 @@ std::string Examiner::ReadRerun(const std::string& log, pb::Fault& fault) const 
   return diagnosis->detail;
 }
 
-bool Examiner::GpuFailsCheck() {
+bool Diagnostics::GpuFailsCheck() {
   const std::optional<HelperResult> doctor = RunDoctor({"--gpu-only"});
   if (!doctor || doctor->status.ok()) return false;
   Show(around_.console, *doctor);
   return true;
 }
 
-void Examiner::ShowDoctorsFindings() {
+void Diagnostics::ShowDoctorsFindings() {
   std::vector<std::string> arguments = {"--brief"};
   if (run_.is_open()) arguments.insert(arguments.end(), {"--dir", run_.options().dir()});
   arguments.emplace_back("--");
@@ -93,7 +93,7 @@ void Examiner::ShowDoctorsFindings() {
     Show(around_.console, *doctor);
 }
 
-std::optional<HelperResult> Examiner::RunDoctor(const std::vector<std::string>& arguments) {
+std::optional<HelperResult> Diagnostics::RunDoctor(const std::vector<std::string>& arguments) {
   if (around_.stop.requested()) return std::nullopt;
   HelperJob job;
   job.argv = {"relight", "doctor"};

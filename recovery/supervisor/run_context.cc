@@ -1,4 +1,4 @@
-#include "recovery/supervisor/run_directory.h"
+#include "recovery/supervisor/run_context.h"
 
 #include <cstdlib>
 #include <random>
@@ -18,8 +18,8 @@
 #include "proto/options/injections.h"
 #include "recovery/journal/journal.h"
 #include "recovery/scripts/script_origin.h"
-#include "recovery/supervisor/errand.h"
-#include "recovery/supervisor/machines.h"
+#include "recovery/supervisor/helper_call.h"
+#include "recovery/supervisor/other_machines.h"
 
 namespace relight {
 namespace {
@@ -33,15 +33,15 @@ absl::Status CannotOpen(const pb::Options& options, const absl::Status& why) {
 
 }  // namespace
 
-RunDirectory::RunDirectory(Surroundings& around, const Invocation& invocation, Recorder& recorder)
+RunContext::RunContext(Surroundings& around, const Invocation& invocation, EventSink& events)
     : around_(around),
       invocation_(invocation),
-      recorder_(recorder),
+      events_(events),
       most_machines_(MostMachines(invocation.command)) {}
 
-std::string RunDirectory::home() const { return HomeOf(options_.dir(), machine_); }
+std::string RunContext::home() const { return HomeOf(options_.dir(), machine_); }
 
-absl::Status RunDirectory::Configure(const Settings& code) {
+absl::Status RunContext::Configure(const Settings& code) {
   SettingLayers layers = invocation_.settings;
   layers.code = code;
   layers.code.insert(code_.begin(), code_.end());
@@ -69,11 +69,11 @@ absl::Status RunDirectory::Configure(const Settings& code) {
   code_ = std::move(layers.code);
   options_ = std::move(options);
   around_.stop.Configure(options_);
-  recorder_.SetHook(options_.on_event());
+  events_.SetHook(options_.on_event());
   return absl::OkStatus();
 }
 
-absl::Status RunDirectory::OpenDefault() {
+absl::Status RunContext::OpenDefault() {
   if (is_open()) return absl::OkStatus();
   default_dir_ = invocation_.DefaultDir();
   absl::Status status = Configure({});
@@ -81,7 +81,7 @@ absl::Status RunDirectory::OpenDefault() {
   return status;
 }
 
-absl::Status RunDirectory::Open(const pb::Options& options) {
+absl::Status RunContext::Open(const pb::Options& options) {
   std::unique_ptr<RunLock> new_lock;
   if (options.dir() != options_.dir()) {
     ASSIGN_OR_RETURN(new_lock, Lock(options.dir()));
@@ -122,15 +122,15 @@ absl::Status RunDirectory::Open(const pb::Options& options) {
                         "\n  now:    ", ShellWords(invocation_.command));
   }
   if (!starts_over_) {
-    recorder_.Attach(options, home);
+    events_.Attach(options, home);
     return absl::OkStatus();
   }
-  recorder_.Attach(options, "");
+  events_.Attach(options, "");
   const bool nothing_to_lose = !has_checkpoints_ && options.mirror().empty();
   return !is_script && nothing_to_lose ? StartOver(options) : absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<RunLock>> RunDirectory::Lock(const std::string& dir) {
+absl::StatusOr<std::unique_ptr<RunLock>> RunContext::Lock(const std::string& dir) {
   LockOptions options;
   options.command = ValidUtf8(NameOf(invocation_.command[0]));  // Others can read it.
   absl::StatusOr<std::unique_ptr<RunLock>> lock = RunLock::Acquire(RealFileSystem(), dir, options);
@@ -152,10 +152,9 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunDirectory::Lock(const std::string& d
   return lock;
 }
 
-absl::Status RunDirectory::Prepare(pb::Options options, bool load_history,
-                                   const pb::Origin* origin) {
+absl::Status RunContext::Prepare(pb::Options options, bool load_history, const pb::Origin* origin) {
   if (machine_ == 0) options.set_fresh(starts_over_);
-  pb::ErrandRequest request;
+  pb::HelperRequest request;
   *request.mutable_prepare()->mutable_options() = options;
   request.mutable_prepare()->set_load_history(load_history);
   request.mutable_prepare()->set_read_only(machine_ != 0);
@@ -166,10 +165,10 @@ absl::Status RunDirectory::Prepare(pb::Options options, bool load_history,
     *request.mutable_prepare()->mutable_command() = record_;
   }
   const bool copies = !options.checkpoints().empty() && !options.mirror().empty();
-  const auto reply = RunErrand(around_, request, copies ? kCopyingLimit : kListingLimit);
+  const auto reply = CallHelper(around_, request, copies ? kCopyingLimit : kListingLimit);
   if (!reply.ok()) return CannotOpen(options, reply.status());
 
-  const pb::ErrandReply::Prepared& prepared = reply->prepared();
+  const pb::HelperReply::Prepared& prepared = reply->prepared();
   had_state_ = prepared.has_state();
   has_checkpoints_ = prepared.has_checkpoints();
   earlier_record_ = prepared.earlier();
@@ -182,14 +181,14 @@ absl::Status RunDirectory::Prepare(pb::Options options, bool load_history,
   return absl::OkStatus();
 }
 
-absl::Status RunDirectory::StartOver(const pb::Options& options) {
-  pb::ErrandRequest request;
+absl::Status RunContext::StartOver(const pb::Options& options) {
+  pb::HelperRequest request;
   *request.mutable_start_over()->mutable_options() = options;
   request.mutable_start_over()->set_run_id(history_.run_id());
   // A stop must not cut it short: the new run's first state is about to be saved.
-  std::optional<pb::ErrandReply> reply;
-  Errand errand(around_);
-  errand.Start(request, {}, kListingLimit, [&](const pb::ErrandReply& given) { reply = given; });
+  std::optional<pb::HelperReply> reply;
+  HelperCall helper(around_);
+  helper.Start(request, {}, kListingLimit, [&](const pb::HelperReply& given) { reply = given; });
   if (!around_.Await([&] { return reply.has_value(); })) return absl::CancelledError("interrupted");
   if (!reply->error().empty()) {
     return CannotOpen(options,
@@ -200,18 +199,18 @@ absl::Status RunDirectory::StartOver(const pb::Options& options) {
   }
   history_ = reply->prepared().history();
   starts_over_ = false;
-  recorder_.Attach(options, options.dir());
+  events_.Attach(options, options.dir());
   return absl::OkStatus();
 }
 
-void RunDirectory::AttachJournal() {
+void RunContext::AttachJournal() {
   if (!starts_over_ || !is_open()) return;
   pb::Options options = options_;
   options.set_fresh(false);
-  recorder_.Attach(options, home());
+  events_.Attach(options, home());
 }
 
-absl::Status RunDirectory::Settle(const pb::Origin& origin, int rank) {
+absl::Status RunContext::Settle(const pb::Origin& origin, int rank) {
   if (!settled_ || history_.run_id().empty()) {
     RETURN_IF_ERROR(Prepare(options_, /*load_history=*/true, &origin));
     if (starts_over_ && !has_checkpoints_) RETURN_IF_ERROR(StartOver(options_));
@@ -224,11 +223,11 @@ absl::Status RunDirectory::Settle(const pb::Origin& origin, int rank) {
   return absl::OkStatus();
 }
 
-absl::Status RunDirectory::ReloadHistory() {
+absl::Status RunContext::ReloadHistory() {
   return machine_ == 0 ? absl::OkStatus() : Prepare(options_, /*load_history=*/true, nullptr);
 }
 
-absl::Status RunDirectory::Begin() {
+absl::Status RunContext::Begin() {
   if (has_begun_ || machine_ != 0) return absl::OkStatus();
   if (starts_over_) RETURN_IF_ERROR(StartOver(options_));
   has_begun_ = true;
@@ -236,7 +235,7 @@ absl::Status RunDirectory::Begin() {
   return absl::OkStatus();
 }
 
-void RunDirectory::NoteEnded(const pb::StateId& state) {
+void RunContext::NoteEnded(const pb::StateId& state) {
   if (starts_over_ || machine_ != 0 || !record_.has_origin()) return;
   *record_.mutable_ended() = state;
   if (const absl::Status written = WriteRecord(); !written.ok()) {
@@ -244,7 +243,7 @@ void RunDirectory::NoteEnded(const pb::StateId& state) {
   }
 }
 
-std::vector<pb::RunRecord> RunDirectory::EarlierRecords() const {
+std::vector<pb::RunRecord> RunContext::EarlierRecords() const {
   std::vector<pb::RunRecord> records = {earlier_record_};
   if (options_.dir() != default_dir_) return records;
   const std::string parent = ParentOf(default_dir_);
@@ -256,12 +255,12 @@ std::vector<pb::RunRecord> RunDirectory::EarlierRecords() const {
   return records;
 }
 
-absl::Status RunDirectory::WriteRecord() {
+absl::Status RunContext::WriteRecord() {
   record_.set_run_id(history_.run_id());
   return WriteRunRecord(RealFileSystem(), options_.dir(), record_);
 }
 
-void RunDirectory::DescribeEarlier(pb::ToWorker::Plan& plan) const {
+void RunContext::DescribeEarlier(pb::ToWorker::Plan& plan) const {
   plan.set_starts_over(starts_over_);
   if (has_begun_) return;
   plan.set_told_of_other_arguments(arguments_changed_);
@@ -273,7 +272,7 @@ void RunDirectory::DescribeEarlier(pb::ToWorker::Plan& plan) const {
   }
 }
 
-bool RunDirectory::ArgumentsChanged(const EarlierCommands& earlier) const {
+bool RunContext::ArgumentsChanged(const EarlierCommands& earlier) const {
   if (!earlier.last || earlier.last->command().empty()) return false;
   // A launcher's arguments differ between machines, and between allocations.
   if (MostMachines(invocation_.command) > 1) return false;
@@ -284,12 +283,12 @@ bool RunDirectory::ArgumentsChanged(const EarlierCommands& earlier) const {
   return !std::equal(before.begin() + 1, before.end(), now.begin() + 1, now.end(), same);
 }
 
-bool RunDirectory::RepeatsResumeStep() const {
+bool RunContext::RepeatsResumeStep() const {
   return options_.has_resume_step() && !options_.diagnose() &&
          options_.resume_step() == earlier_.resume_step;
 }
 
-const std::string& RunDirectory::WandbRunId() {
+const std::string& RunContext::WandbRunId() {
   if (std::exchange(wandb_run_id_given_out_, true)) return wandb_run_id_;
   if (const char* users = std::getenv("WANDB_RUN_ID"); users != nullptr && *users != '\0') {
     wandb_run_id_ = users;
@@ -302,7 +301,7 @@ const std::string& RunDirectory::WandbRunId() {
   return wandb_run_id_;
 }
 
-void RunDirectory::RefreshLock() {
+void RunContext::RefreshLock() {
   if (!lock_->needs_refresh()) return;
   next_refresh_ = around_.loop.After(RunLock::kRefreshInterval, [this] {
     const absl::Status status = lock_->Refresh();
@@ -314,13 +313,13 @@ void RunDirectory::RefreshLock() {
   });
 }
 
-absl::Status RunDirectory::Fork(const pb::Fork& fork) {
+absl::Status RunContext::Fork(const pb::Fork& fork) {
   RETURN_IF_ERROR(Begin());
   ASSIGN_OR_RETURN(history_, AppendFork(RealFileSystem(), options_.dir(), history_, fork));
   return absl::OkStatus();
 }
 
-std::vector<pb::Injection> RunDirectory::PendingInjections(int rank, int ranks) const {
+std::vector<pb::Injection> RunContext::PendingInjections(int rank, int ranks) const {
   auto fired = earlier_.fired_injections;
   std::vector<pb::Injection> pending;
   for (pb::Injection& injection :
@@ -333,13 +332,13 @@ std::vector<pb::Injection> RunDirectory::PendingInjections(int rank, int ranks) 
   return pending;
 }
 
-absl::Status RunDirectory::RecordInjection(const pb::Injection& injection) {
+absl::Status RunContext::RecordInjection(const pb::Injection& injection) {
   earlier_.fired_injections.insert(KeyOf(injection));
   pb::Event event;
   event.mutable_injected()->set_kind(injection.kind());
   event.mutable_injected()->set_step(injection.step());
   if (injection.has_rank()) event.mutable_injected()->set_rank(injection.rank());
-  return recorder_.RecordDurably(std::move(event));
+  return events_.RecordDurably(std::move(event));
 }
 
 }  // namespace relight

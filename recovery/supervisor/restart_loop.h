@@ -6,40 +6,40 @@
 #include "recovery/policy/policy.h"
 #include "recovery/scripts/script_run.h"
 #include "recovery/supervisor/attempt.h"
-#include "recovery/supervisor/ending.h"
+#include "recovery/supervisor/run_result.h"
 
 namespace relight {
 
-class Ladder {
+class RestartLoop {
  public:
-  Ladder(Parts& parts, ScriptRun script);
+  RestartLoop(Parts& parts, ScriptRun script);
 
-  Ending Climb();
+  RunResult Run();
 
  private:
-  Ending TryUntilTheEnd();
+  RunResult TryUntilTheEnd();
   absl::StatusOr<Attempt::Setup> StartAttempt();
   LibraryRun::Terms TermsFor(bool diagnostic) const;
 
-  // Each returns the run's ending, if that is what it comes to.
-  std::optional<Ending> EndedOnPurpose(const Attempt& attempt);
-  std::optional<Ending> EndedElsewhere();
-  std::optional<Ending> AnswerFailure(Attempt& attempt, bool progressed);
-  std::optional<Ending> PrepareRetry(const Decision& decision, pb::FailureKind kind);
+  // Each returns the run's result, if that is what it comes to.
+  std::optional<RunResult> EndedOnPurpose(const Attempt& attempt);
+  std::optional<RunResult> EndedElsewhere();
+  std::optional<RunResult> AnswerFailure(Attempt& attempt, bool progressed);
+  std::optional<RunResult> PrepareRetry(const Decision& decision, pb::FailureKind kind);
 
-  Setback Assess(Attempt& attempt, bool progressed);
+  Failure Assess(Attempt& attempt, bool progressed);
   // Makes one account of a failure out of this machine's and the others'.
-  void CompareNotes(const Attempt& attempt, Setback& setback);
-  Decision DecideOn(const Attempt& attempt, Setback setback) const;
+  void CompareNotes(const Attempt& attempt, Failure& failure);
+  Decision DecideOn(const Attempt& attempt, Failure failure) const;
   // Whether the script can be given an earlier version of its checkpoint.
   bool FetchEarlierCopy();
   absl::Status BackUpNewest();
   void LookAtScriptsFiles();
   // A script's command has really trained once it has written a checkpoint.
   void BeginIfScriptHasWritten();
-  Ending EndOfScript();
+  RunResult EndOfScript();
   void RecordFailure(const Attempt& attempt, const Decision& decision);
-  Ending EndingFor(const Attempt& attempt, const Decision& decision) const;
+  RunResult ResultFor(const Attempt& attempt, const Decision& decision) const;
 
   Parts& parts_;
   ScriptRun script_;

@@ -13,10 +13,10 @@ namespace relight {
 // The cause of a stop at the step that the user chose.
 std::string StopAtStepCause(const pb::Options& options);
 
-struct Ending {
-  static Ending Finished() { return {pb::Event::Ended::FINISHED, 0}; }
-  static Ending Stopped(const StopRequest& stop);
-  static Ending Failed(const absl::Status& status);
+struct RunResult {
+  static RunResult Finished() { return {pb::Event::Ended::FINISHED, 0}; }
+  static RunResult Stopped(const StopRequest& stop);
+  static RunResult Failed(const absl::Status& status);
 
   pb::Event::Ended::State state;
   int exit_code;
@@ -26,6 +26,6 @@ struct Ending {
 };
 
 // Returns the command's exit code.
-int Conclude(Parts& parts, Ending ending);
+int Conclude(Parts& parts, RunResult result);
 
 }  // namespace relight

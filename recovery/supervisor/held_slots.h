@@ -13,7 +13,7 @@
 
 namespace relight {
 
-class Slots {
+class HeldSlots {
  public:
   absl::Status Hold(const pb::Slot& slot, int rank, std::vector<UniqueFd> descriptors);
   void Drop(uint64_t id) { held_.erase(id); }

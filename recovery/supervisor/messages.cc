@@ -1,4 +1,4 @@
-#include "recovery/supervisor/account.h"
+#include "recovery/supervisor/messages.h"
 
 #include "absl/strings/str_cat.h"
 #include "base/advice.h"

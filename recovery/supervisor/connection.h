@@ -16,7 +16,7 @@
 
 namespace relight {
 
-class Line {
+class Connection {
  public:
   struct Message {
     pb::FromWorker body;
@@ -24,7 +24,7 @@ class Line {
   };
 
   // Where the conversation with the library stands.
-  struct Talk {
+  struct SessionState {
     bool greeted = false;
     int rank = 0;
     int ranks = 0;  // 0 until it asks to resume, and once a later trainer has.
@@ -39,9 +39,9 @@ class Line {
     std::optional<pb::FromWorker::StandbyRoom> standby_room;  // Until it is acted on.
   };
 
-  static absl::StatusOr<std::unique_ptr<Line>> Create();
+  static absl::StatusOr<std::unique_ptr<Connection>> Create();
 
-  // Processes that follow each other may take turns on a line. `number` counts them from 1.
+  // Processes that follow each other may take turns on a connection. `number` counts them from 1.
   void Connect(EventLoop& loop, Channel channel, uint32_t number);
   void ReadMessages();
   std::optional<Message> NextMessage();
@@ -51,7 +51,8 @@ class Line {
   // Once a later trainer has taken its place.
   void ForgetTraining();
 
-  // The number of finished steps, as far as the Board can be believed; nothing before the restore.
+  // The number of finished steps, as far as the SharedProgress can be believed; nothing before the
+  // restore.
   std::optional<int64_t> StepsDone() const;
   // What it passed to `exit`, if it got that far.
   std::optional<int> ExitCode() const;
@@ -60,17 +61,19 @@ class Line {
   int64_t closed_ns() const { return closed_ns_; }
   uint32_t number() const { return number_; }
   pid_t pid() const { return pid_; }
-  Talk& talk() { return talk_; }
-  const Talk& talk() const { return talk_; }
-  Board& board() const { return *reinterpret_cast<Board*>(board_memory_.data()); }
-  int board_fd() const { return board_memory_.fd(); }
+  SessionState& session() { return session_; }
+  const SessionState& session() const { return session_; }
+  SharedProgress& progress() const {
+    return *reinterpret_cast<SharedProgress*>(progress_memory_.data());
+  }
+  int progress_fd() const { return progress_memory_.fd(); }
 
  private:
-  Line();
+  Connection();
 
   const int64_t created_ns_;
-  SharedMemory board_memory_;
-  Talk talk_;
+  SharedMemory progress_memory_;
+  SessionState session_;
   Channel channel_;
   uint32_t number_ = 0;
   pid_t pid_ = 0;

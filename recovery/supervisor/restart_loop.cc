@@ -1,4 +1,4 @@
-#include "recovery/supervisor/ladder.h"
+#include "recovery/supervisor/restart_loop.h"
 
 #include <algorithm>
 #include <csignal>
@@ -12,9 +12,9 @@
 #include "proto/json.h"
 #include "recovery/classify/damaged_file.h"
 #include "recovery/scripts/script_origin.h"
-#include "recovery/supervisor/account.h"
-#include "recovery/supervisor/errand.h"
+#include "recovery/supervisor/helper_call.h"
 #include "recovery/supervisor/judge.h"
+#include "recovery/supervisor/messages.h"
 
 namespace relight {
 namespace {
@@ -31,23 +31,24 @@ constexpr absl::Duration kLookInterval = absl::Seconds(5);
 constexpr size_t kMaxNoticeText = 4000;
 
 bool Left(const Worker& worker, Leaving::Reason reason) {
-  return worker.talk().leaving && worker.talk().leaving->reason() == reason;
+  return worker.session().leaving && worker.session().leaving->reason() == reason;
 }
 
 bool ExitedWell(const Attempt& attempt) {
   const Worker& worker = attempt.worker();
-  const Line::Talk& talk = worker.talk();
-  const bool hidden_refusal = worker.BehindWrapper() && talk.refusal && !talk.restored;
-  return worker.exit() && worker.Outcome()->code == 0 && !talk.fault && !talk.leaving &&
+  const Connection::SessionState& session = worker.session();
+  const bool hidden_refusal = worker.BehindWrapper() && session.refusal && !session.restored;
+  return worker.exit() && worker.Outcome()->code == 0 && !session.fault && !session.leaving &&
          !worker.Vanished() && !hidden_refusal;
 }
 
 // For a command that has exited 0, as a pipe to `tee` does whatever became of the trainer.
-Ending EndOfTrainer(const Worker& worker) {
-  const int64_t total = worker.board().total_steps;
+RunResult EndOfTrainer(const Worker& worker) {
+  const int64_t total = worker.progress().total_steps;
   const std::optional<int64_t> done = worker.StepsDone();
   const int code = worker.Lead().ExitCode().value_or(0);
-  if (worker.talk().finished || !done || (code == 0 && *done >= total)) return Ending::Finished();
+  if (worker.session().finished || !done || (code == 0 && *done >= total))
+    return RunResult::Finished();
   return {code == 0 ? Ended::STOPPED : Ended::FAILED, code,
           absl::StrCat("the trainer exited ", code, " in mid-training, at step ", *done,
                        ". The same command continues the run.")};
@@ -55,10 +56,10 @@ Ending EndOfTrainer(const Worker& worker) {
 
 bool Refused(const Attempt& attempt) {
   const Worker& worker = attempt.worker();
-  const Line::Talk& talk = worker.talk();
-  if (!talk.refusal || talk.fault || attempt.hang()) return false;
+  const Connection::SessionState& session = worker.session();
+  if (!session.refusal || session.fault || attempt.hang()) return false;
   // A trainer may have caught the error, and crashed much later.
-  if (talk.restored)
+  if (session.restored)
     return worker.exit() && FatalSignal(*worker.Outcome()) == 0 &&
            !(worker.HasRanks() && worker.Vanished());
   return !attempt.setup().from_standby;
@@ -70,7 +71,7 @@ std::string_view WhyNoRestart(const Parts& parts, const Attempt& attempt) {
     return "a rank cannot be restarted from inside its launcher. The same command continues the "
            "run; with `relight run --` before the launcher, it would go on by itself.";
   }
-  if (attempt.spans_machines() && attempt.worker().talk().finished) {
+  if (attempt.spans_machines() && attempt.worker().session().finished) {
     return "training is complete, and other machines may have left. The same command runs the "
            "code after the loop again.";
   }
@@ -94,30 +95,31 @@ Failed::Answer AnswerFor(Decision::Action action) {
 
 }  // namespace
 
-Ladder::Ladder(Parts& parts, ScriptRun script) : parts_(parts), script_(std::move(script)) {
+RestartLoop::RestartLoop(Parts& parts, ScriptRun script)
+    : parts_(parts), script_(std::move(script)) {
   if (parts.run.options().diagnose()) next_ = Decision::kDiagnose;
   if (!parts.run.options().checkpoints().empty()) LookAtScriptsFiles();
 }
 
 // A kill leaves no time to record what the script has written.
-void Ladder::LookAtScriptsFiles() {
+void RestartLoop::LookAtScriptsFiles() {
   next_look_ = parts_.around.loop.After(kLookInterval, [this] {
     script_.Look();
     LookAtScriptsFiles();
   });
 }
 
-void Ladder::BeginIfScriptHasWritten() {
-  RunDirectory& run = parts_.run;
+void RestartLoop::BeginIfScriptHasWritten() {
+  RunContext& run = parts_.run;
   if (!script_.has_written() || run.has_begun() || !script_begun_.ok() || parts_.uses_library)
     return;
   if (run.starts_over()) script_begun_ = script_.RecordStartingOver();
   if (script_begun_.ok()) script_begun_ = run.Begin();
 }
 
-Ending Ladder::EndOfScript() {
+RunResult RestartLoop::EndOfScript() {
   const std::string newest = script_.Newest();
-  if (newest.empty()) return Ending::Finished();
+  if (newest.empty()) return RunResult::Finished();
   const pb::Options& options = parts_.run.options();
   const pb::StateId state = ScriptState(newest);
   const bool took_a_result = !script_.has_written() && !options.allow_changes();
@@ -132,22 +134,22 @@ Ending Ladder::EndOfScript() {
                          OptionAdvice("allow-changes"), ".")};
   }
   if (!took_a_result || !records.front().has_ended()) parts_.run.NoteEnded(state);
-  return Ending::Finished();
+  return RunResult::Finished();
 }
 
-Ending Ladder::Climb() {
-  Ending ending = TryUntilTheEnd();
-  if (ending.exit_code != 0) {
+RunResult RestartLoop::Run() {
+  RunResult result = TryUntilTheEnd();
+  if (result.exit_code != 0) {
     pb::FaultNotice notice;
     if (next_ >= Decision::kPassOn) *notice.mutable_fault() = fault_;
-    notice.set_exit_code(ending.exit_code);
-    notice.set_message(ValidUtf8(ending.message.substr(0, kMaxNoticeText)));
+    notice.set_exit_code(result.exit_code);
+    notice.set_message(ValidUtf8(result.message.substr(0, kMaxNoticeText)));
     parts_.machines.Announce(notice);
   }
-  return ending;
+  return result;
 }
 
-Ending Ladder::TryUntilTheEnd() {
+RunResult RestartLoop::TryUntilTheEnd() {
   const StopRequest& stop = parts_.around.stop;
   while (!stop.requested()) {
     const absl::StatusOr<Attempt::Setup> setup = StartAttempt();
@@ -161,12 +163,12 @@ Ending Ladder::TryUntilTheEnd() {
     const bool did_new_step = parts_.library.EndAttempt();
     const bool progressed = parts_.uses_library ? did_new_step : script_.EndAttempt();
     BeginIfScriptHasWritten();
-    if (!script_begun_.ok()) return Ending::Failed(script_begun_);
-    if (auto ending = EndedOnPurpose(attempt)) return *std::move(ending);
-    if (auto ending = EndedElsewhere()) return *std::move(ending);
+    if (!script_begun_.ok()) return RunResult::Failed(script_begun_);
+    if (auto result = EndedOnPurpose(attempt)) return *std::move(result);
+    if (auto result = EndedElsewhere()) return *std::move(result);
 
     // Whatever kept a standby from resuming, a new process may manage.
-    if (setup->from_standby && !attempt.worker().talk().restored) {
+    if (setup->from_standby && !attempt.worker().session().restored) {
       parts_.around.console.Say("the standby could not take over; starting a new worker");
       continue;
     }
@@ -178,29 +180,29 @@ Ending Ladder::TryUntilTheEnd() {
     // Every snapshot proved damaged, and it has thrown them away.
     const bool starts_over = Left(attempt.worker(), Leaving::NEEDS_COLD_START);
     if (!std::exchange(started_over_, starts_over) && starts_over) continue;
-    if (auto ending = AnswerFailure(attempt, progressed)) return *std::move(ending);
+    if (auto result = AnswerFailure(attempt, progressed)) return *std::move(result);
   }
-  return Ending::Stopped(stop);
+  return RunResult::Stopped(stop);
 }
 
-absl::StatusOr<Attempt::Setup> Ladder::StartAttempt() {
-  Crew& crew = parts_.crew;
+absl::StatusOr<Attempt::Setup> RestartLoop::StartAttempt() {
+  WorkerSet& workers = parts_.workers;
   Attempt::Setup setup;
   setup.number = ++attempts_;
   setup.diagnostic = next_ == Decision::kDiagnose;
-  if (setup.diagnostic) crew.DismissStandby();
+  if (setup.diagnostic) workers.DismissStandby();
   if (setup.diagnostic && attempts_ > 1)
     setup.time_limit = kRerunBaseLimit + kRerunSlowdown * lifetime_;
   setup.each_turn = [this] { BeginIfScriptHasWritten(); };
-  setup.from_standby = crew.standby() != nullptr;
+  setup.from_standby = workers.standby() != nullptr;
 
   pb::Event event;
   LibraryRun::Terms terms = TermsFor(setup.diagnostic);
   if (setup.from_standby) {
-    crew.PromoteStandby();
-    terms.predecessor_alive = !crew.PredecessorsGone();
+    workers.PromoteStandby();
+    terms.predecessor_alive = !workers.PredecessorsGone();
   } else {
-    crew.Clear();
+    workers.Clear();
     RETURN_IF_ERROR(BackUpNewest());
     const ScriptResumer::Launch resume = script_.BeginAttempt(parts_.invocation.command, attempts_,
                                                               next_ == Decision::kRestartFromOlder);
@@ -209,19 +211,19 @@ absl::StatusOr<Attempt::Setup> Ladder::StartAttempt() {
       parts_.around.console.Say(obstacle.empty() ? script_.Announce(resume) : obstacle);
     }
     event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
-    Launch launch = crew.LaunchFor(resume.command, attempts_, parts_.uses_library);
-    if (setup.diagnostic) RETURN_IF_ERROR(parts_.examiner.PrepareRerun(fault_.kind(), launch));
-    RETURN_IF_ERROR(crew.StartWorker(launch));
+    Launch launch = workers.LaunchFor(resume.command, attempts_, parts_.uses_library);
+    if (setup.diagnostic) RETURN_IF_ERROR(parts_.diagnostics.PrepareRerun(fault_.kind(), launch));
+    RETURN_IF_ERROR(workers.StartWorker(launch));
   }
-  parts_.library.BeginAttempt(*crew.worker(), terms);
+  parts_.library.BeginAttempt(*workers.worker(), terms);
   event.mutable_launched()->set_diagnostic(setup.diagnostic);
   event.mutable_launched()->set_from_standby(setup.from_standby);
-  parts_.recorder.set_attempt(attempts_);
-  parts_.recorder.Record(std::move(event));
+  parts_.events.set_attempt(attempts_);
+  parts_.events.Record(std::move(event));
   return setup;
 }
 
-LibraryRun::Terms Ladder::TermsFor(bool diagnostic) const {
+LibraryRun::Terms RestartLoop::TermsFor(bool diagnostic) const {
   LibraryRun::Terms terms;
   if (diagnostic) {
     terms.diagnose_until = parts_.run.options().diagnose() || after_loop_
@@ -233,63 +235,64 @@ LibraryRun::Terms Ladder::TermsFor(bool diagnostic) const {
   return terms;
 }
 
-std::optional<Ending> Ladder::EndedOnPurpose(const Attempt& attempt) {
+std::optional<RunResult> RestartLoop::EndedOnPurpose(const Attempt& attempt) {
   StopRequest& stop = parts_.around.stop;
   const Worker& worker = attempt.worker();
-  const Line::Talk& talk = worker.talk();
-  if (!parts_.run.ownership().ok()) return Ending::Failed(parts_.run.ownership());
-  if (worker.exit() && IsStopSignal(worker.exit()->signal) && !talk.fault) {
+  const Connection::SessionState& session = worker.session();
+  if (!parts_.run.ownership().ok()) return RunResult::Failed(parts_.run.ownership());
+  if (worker.exit() && IsStopSignal(worker.exit()->signal) && !session.fault) {
     stop.Request(worker.exit()->signal, SignalName(worker.exit()->signal));
   }
   if (stop.requested()) {
     // A script that exits 0 after a signal has saved, not finished.
-    return ExitedWell(attempt) && talk.finished ? Ending::Finished() : Ending::Stopped(stop);
+    return ExitedWell(attempt) && session.finished ? RunResult::Finished()
+                                                   : RunResult::Stopped(stop);
   }
   if (parts_.run.options().diagnose() &&
       (ExitedWell(attempt) || Left(worker, Leaving::NOT_REPRODUCED))) {
-    return Ending{Ended::STOPPED, 0, "the diagnostic run ended without a fault"};
+    return RunResult{Ended::STOPPED, 0, "the diagnostic run ended without a fault"};
   }
   if (ExitedWell(attempt)) {
     // A diagnostic rerun that ran to the end has committed nothing.
     const bool work_is_lost =
-        attempt.setup().diagnostic && talk.restored && !talk.restored->finished();
+        attempt.setup().diagnostic && session.restored && !session.restored->finished();
     if (!work_is_lost) {
       return parts_.uses_library ? EndOfTrainer(worker) : EndOfScript();
     }
   } else if (Refused(attempt)) {
-    const int code = talk.refusal->exit_code();
-    return Ending{Ended::FAILED, code > 0 && code < 256 ? code : 1, talk.refusal->message()};
+    const int code = session.refusal->exit_code();
+    return RunResult{Ended::FAILED, code > 0 && code < 256 ? code : 1, session.refusal->message()};
   }
   return std::nullopt;
 }
 
-std::optional<Ending> Ladder::EndedElsewhere() {
+std::optional<RunResult> RestartLoop::EndedElsewhere() {
   const std::optional<pb::FaultNotice>& notice = parts_.machines.Ask(/*lost_peer=*/false);
   if (!notice || notice->exit_code() <= 0 || notice->exit_code() > 255) return std::nullopt;
   const int code = notice->exit_code();
   if (!notice->has_fault() && (code == kExitStopped || code == kExitInterrupted)) {
     parts_.around.stop.Request(code == kExitStopped ? SIGTERM : SIGINT, "another machine");
-    return Ending::Stopped(parts_.around.stop);
+    return RunResult::Stopped(parts_.around.stop);
   }
   if (notice->has_fault()) parts_.around.console.Say(DescribeFault(notice->fault()));
-  return Ending{code == kExitGaveUp ? Ended::GAVE_UP : Ended::FAILED, code,
-                absl::StrCat("another machine ended the run: ", notice->message())};
+  return RunResult{code == kExitGaveUp ? Ended::GAVE_UP : Ended::FAILED, code,
+                   absl::StrCat("another machine ended the run: ", notice->message())};
 }
 
-void Ladder::CompareNotes(const Attempt& attempt, Setback& setback) {
+void RestartLoop::CompareNotes(const Attempt& attempt, Failure& failure) {
   const bool lost_peer = fault_.kind() == pb::COMMUNICATION;
   const std::optional<pb::FaultNotice>& notice = parts_.machines.Ask(lost_peer);
   if (!notice || !notice->has_fault()) return;
   const bool knows_better =
-      attempt.worker().talk().fault || notice->fault().kind() == pb::COMMUNICATION;
+      attempt.worker().session().fault || notice->fault().kind() == pb::COMMUNICATION;
   if (knows_better && !lost_peer && fault_.has_rank()) return;
   const int64_t seen_ns = fault_.seen_monotonic_ns();  // Its clock is not ours.
   fault_ = notice->fault();
   fault_.set_seen_monotonic_ns(seen_ns);
-  if (notice->has_progressed()) setback.progressed = notice->progressed();
+  if (notice->has_progressed()) failure.progressed = notice->progressed();
 }
 
-Decision Ladder::DecideOn(const Attempt& attempt, Setback setback) const {
+Decision RestartLoop::DecideOn(const Attempt& attempt, Failure failure) const {
   const pb::Options& options = parts_.run.options();
   if (options.diagnose()) return Decision();
   PolicyLimits limits;
@@ -299,30 +302,30 @@ Decision Ladder::DecideOn(const Attempt& attempt, Setback setback) const {
   limits.peers_can_rejoin = WhyNoRestart(parts_, attempt).empty();
   // Machines could not be sure to begin a diagnostic rerun together.
   limits.may_diagnose = !parts_.machines.following();
-  return Decide(limits, policy_, setback);
+  return Decide(limits, policy_, failure);
 }
 
-Setback Ladder::Assess(Attempt& attempt, bool progressed) {
+Failure RestartLoop::Assess(Attempt& attempt, bool progressed) {
   const Worker& worker = attempt.worker();
   Console& console = parts_.around.console;
-  Setback setback;
-  setback.progressed = progressed;
-  setback.doubtful = progressed && !parts_.uses_library && script_.OnlyRewrote(attempt.lifetime());
-  setback.diagnostic = attempt.setup().diagnostic;
-  if (setback.diagnostic && !worker.talk().fault &&
+  Failure failure;
+  failure.progressed = progressed;
+  failure.doubtful = progressed && !parts_.uses_library && script_.OnlyRewrote(attempt.lifetime());
+  failure.diagnostic = attempt.setup().diagnostic;
+  if (failure.diagnostic && !worker.session().fault &&
       (attempt.timed_out() || ExitedWell(attempt) || Left(worker, Leaving::NOT_REPRODUCED))) {
     console.Say(attempt.timed_out() ? "the diagnostic rerun reached its time limit without a fault"
                                     : "the fault did not come back in the diagnostic rerun");
-    return setback;
+    return failure;
   }
 
   const pb::Fault earlier = std::exchange(fault_, Judge(worker, attempt.hang()));
-  if (attempt.spans_machines()) CompareNotes(attempt, setback);
+  if (attempt.spans_machines()) CompareNotes(attempt, failure);
   lifetime_ = attempt.lifetime();
-  after_loop_ = worker.talk().finished;
-  if (worker.talk().restored) resumed_step_ = worker.talk().restored->id().step();
+  after_loop_ = worker.session().finished;
+  if (worker.session().restored) resumed_step_ = worker.session().restored->id().step();
   std::string detail;
-  if (setback.diagnostic) {
+  if (failure.diagnostic) {
     // Under watch, the same fault can end the program in another way.
     const bool less_telling = fault_.kind() == pb::USER_ERROR || fault_.kind() == pb::CRASH;
     if (less_telling && !progressed && earlier.kind() != pb::NO_FAILURE) {
@@ -330,37 +333,37 @@ Setback Ladder::Assess(Attempt& attempt, bool progressed) {
       fault_.set_error(earlier.error());
       fault_.set_advice(earlier.advice());
     }
-    detail = parts_.examiner.ReadRerun(attempt.log_path(), fault_);
+    detail = parts_.diagnostics.ReadRerun(attempt.log_path(), fault_);
   }
   console.Say(DescribeFault(fault_), detail.empty() ? "" : "\n", detail);
 
-  setback.kind = fault_.kind();
-  setback.step_can_be_skipped = parts_.uses_library && fault_.step() >= 0 && !after_loop_ &&
-                                worker.board().phase != Board::kBetweenLoops;
+  failure.kind = fault_.kind();
+  failure.step_can_be_skipped = parts_.uses_library && fault_.step() >= 0 && !after_loop_ &&
+                                worker.progress().phase != SharedProgress::kBetweenLoops;
   if (!parts_.uses_library)
     will_not_resume_ = script_.WhyItWillNotResume(parts_.invocation.command);
-  if (setback.kind == pb::USER_ERROR && !parts_.uses_library &&
+  if (failure.kind == pb::USER_ERROR && !parts_.uses_library &&
       MayComeFromDamagedFile(fault_.error()) && script_.CheckpointIsSuspect(lifetime_)) {
-    setback.suspect_checkpoint = script_.HasOlder() || FetchEarlierCopy();
+    failure.suspect_checkpoint = script_.HasOlder() || FetchEarlierCopy();
   }
-  if (setback.kind == pb::HARDWARE) {
-    parts_.crew.DismissStandby();
-    parts_.crew.Clear();
+  if (failure.kind == pb::HARDWARE) {
+    parts_.workers.DismissStandby();
+    parts_.workers.Clear();
     parts_.library.DistrustGpu();
-    setback.gpu_failed_check = parts_.examiner.GpuFailsCheck();
+    failure.gpu_failed_check = parts_.diagnostics.GpuFailsCheck();
   }
-  return setback;
+  return failure;
 }
 
-absl::Status Ladder::BackUpNewest() {
+absl::Status RestartLoop::BackUpNewest() {
   const pb::Options& options = parts_.run.options();
   const std::string newest = script_.MostAtRisk();
   if (newest.empty() || options.diagnose() || parts_.run.machine() != 0) return absl::OkStatus();
-  pb::ErrandRequest request;
+  pb::HelperRequest request;
   *request.mutable_back_up()->mutable_options() = options;
   request.mutable_back_up()->set_path(newest);
   request.mutable_back_up()->set_first_of_command(!std::exchange(has_backed_up_, true));
-  absl::Status kept = RunErrand(parts_.around, request, kFetchLimit).status();
+  absl::Status kept = CallHelper(parts_.around, request, kFetchLimit).status();
   if (kept.ok() || absl::IsCancelled(kept)) return kept;
   // The first attempt is the user's own doing.
   if (attempts_ > 1) {
@@ -371,13 +374,13 @@ absl::Status Ladder::BackUpNewest() {
   return absl::OkStatus();
 }
 
-bool Ladder::FetchEarlierCopy() {
+bool RestartLoop::FetchEarlierCopy() {
   const pb::Options& options = parts_.run.options();
   if (options.diagnose() || policy_.tried_older_checkpoint) return false;
-  pb::ErrandRequest request;
+  pb::HelperRequest request;
   *request.mutable_fetch_earlier()->mutable_options() = options;
   request.mutable_fetch_earlier()->set_path(script_.checkpoint());
-  const auto reply = RunErrand(parts_.around, request, kFetchLimit);
+  const auto reply = CallHelper(parts_.around, request, kFetchLimit);
   if (!reply.ok()) {
     parts_.around.console.Say("could not fetch an earlier copy: ", reply.status().message());
   }
@@ -387,59 +390,59 @@ bool Ladder::FetchEarlierCopy() {
   return script_.OfferEarlier(reply->fetched());
 }
 
-std::optional<Ending> Ladder::AnswerFailure(Attempt& attempt, bool progressed) {
+std::optional<RunResult> RestartLoop::AnswerFailure(Attempt& attempt, bool progressed) {
   const std::optional<Exit> exit = attempt.worker().Outcome();
   if (exit && !exit->start_error.empty())
-    return Ending{Ended::FAILED, exit->code, exit->start_error};
+    return RunResult{Ended::FAILED, exit->code, exit->start_error};
   if (!parts_.run.is_open() && !parts_.invocation.uses_library) {
     if (const absl::Status opened = parts_.run.OpenDefault(); !opened.ok()) {
       parts_.around.console.Say("no journal or log is kept: ", opened.message());
     }
     attempt.KeepLog();
   }
-  const Setback setback = Assess(attempt, progressed);
-  attempts_without_progress_ = progressed && !setback.doubtful ? 1 : attempts_without_progress_ + 1;
-  if (setback.kind == pb::HANG && !progressed) parts_.hang_watch.BeMorePatient();
+  const Failure failure = Assess(attempt, progressed);
+  attempts_without_progress_ = progressed && !failure.doubtful ? 1 : attempts_without_progress_ + 1;
+  if (failure.kind == pb::HANG && !progressed) parts_.hang_watch.BeMorePatient();
 
-  if (auto ending = EndedElsewhere()) return ending;
-  const Decision decision = DecideOn(attempt, setback);
+  if (auto result = EndedElsewhere()) return result;
+  const Decision decision = DecideOn(attempt, failure);
   policy_ = decision.state;
   next_ = decision.action;
-  if (setback.kind != pb::NO_FAILURE) {
+  if (failure.kind != pb::NO_FAILURE) {
     parts_.library.NoteFault(fault_.seen_monotonic_ns());
     RecordFailure(attempt, decision);
   }
   if (!decision.ends_run()) {
     pb::FaultNotice notice;
     *notice.mutable_fault() = fault_;
-    notice.set_progressed(setback.progressed);
+    notice.set_progressed(failure.progressed);
     if (attempt.spans_machines()) parts_.machines.Announce(notice);
-    return PrepareRetry(decision, setback.kind);
+    return PrepareRetry(decision, failure.kind);
   }
-  return EndingFor(attempt, decision);
+  return ResultFor(attempt, decision);
 }
 
-void Ladder::RecordFailure(const Attempt& attempt, const Decision& decision) {
+void RestartLoop::RecordFailure(const Attempt& attempt, const Decision& decision) {
   pb::Event event;
   Failed& failed = *event.mutable_failed();
   *failed.mutable_fault() = fault_;
   failed.set_answer(AnswerFor(decision.action));
   failed.set_delay_seconds(absl::ToDoubleSeconds(decision.delay));
   failed.set_diagnostic(attempt.setup().diagnostic);
-  parts_.recorder.Record(std::move(event));
+  parts_.events.Record(std::move(event));
 }
 
-std::optional<Ending> Ladder::PrepareRetry(const Decision& decision, pb::FailureKind kind) {
+std::optional<RunResult> RestartLoop::PrepareRetry(const Decision& decision, pb::FailureKind kind) {
   Surroundings& around = parts_.around;
   around.console.Say(DescribeRetry(decision, fault_));
   if (kind == pb::DEVICE_OOM || kind == pb::HOST_OOM) {
-    parts_.crew.ForbidStandby();
-    parts_.crew.Clear();
+    parts_.workers.ForbidStandby();
+    parts_.workers.Clear();
     parts_.library.GiveUpMemory(kind);
   }
   if (decision.action == Decision::kSkipStep) {
     if (auto skipped = parts_.library.SkipStep(fault_.step()); !skipped.ok()) {
-      return Ending::Failed(skipped);
+      return RunResult::Failed(skipped);
     }
   }
   if (decision.delay > absl::ZeroDuration()) {
@@ -448,7 +451,7 @@ std::optional<Ending> Ladder::PrepareRetry(const Decision& decision, pb::Failure
   return std::nullopt;
 }
 
-Ending Ladder::EndingFor(const Attempt& attempt, const Decision& decision) const {
+RunResult RestartLoop::ResultFor(const Attempt& attempt, const Decision& decision) const {
   const pb::Options& options = parts_.run.options();
   const std::optional<Exit> exit = attempt.worker().Outcome();
   if (options.diagnose()) {
@@ -458,33 +461,33 @@ Ending Ladder::EndingFor(const Attempt& attempt, const Decision& decision) const
   if (decision.action == Decision::kNoPeers) {
     return {Ended::GAVE_UP, kExitGaveUp, std::string(WhyNoRestart(parts_, attempt))};
   }
-  Ending ending{Ended::FAILED, kExitGaveUp,
-                absl::StrCat(DescribeEnd(decision, fault_, attempts_without_progress_), "\n",
-                             fault_.advice())};
+  RunResult result{Ended::FAILED, kExitGaveUp,
+                   absl::StrCat(DescribeEnd(decision, fault_, attempts_without_progress_), "\n",
+                                fault_.advice())};
   switch (decision.action) {
     case Decision::kPassOn:
       if (!will_not_resume_.empty() && fault_.kind() != pb::USER_ERROR) {
-        ending.message = "not restarting, since the script would start over: " + will_not_resume_;
+        result.message = "not restarting, since the script would start over: " + will_not_resume_;
       }
-      if (exit && exit->code != 0 && !attempt.hang()) ending.exit_code = exit->code;
+      if (exit && exit->code != 0 && !attempt.hang()) result.exit_code = exit->code;
       break;
     case Decision::kBadGpu:
-      ending.exit_code = kExitGpuUnhealthy;
+      result.exit_code = kExitGpuUnhealthy;
       break;
     case Decision::kBadEnvironment:
-      ending.exit_code = kExitEnvironment;
-      ending.call_doctor = true;
+      result.exit_code = kExitEnvironment;
+      result.call_doctor = true;
       break;
     default:
-      ending.state = Ended::GAVE_UP;
-      ending.call_doctor = true;
+      result.state = Ended::GAVE_UP;
+      result.call_doctor = true;
       if (!parts_.run.is_open()) break;
       if (const auto command = parts_.invocation.WriteReproducer(options, parts_.run.home());
           command.ok()) {
-        ending.last_words = absl::StrCat("to reproduce it: ", *command);
+        result.last_words = absl::StrCat("to reproduce it: ", *command);
       }
   }
-  return ending;
+  return result;
 }
 
 }  // namespace relight

@@ -1,4 +1,4 @@
-#include "recovery/supervisor/line.h"
+#include "recovery/supervisor/connection.h"
 
 #include <fcntl.h>
 
@@ -17,15 +17,16 @@ constexpr absl::Duration kShortestStep = absl::Nanoseconds(10);
 
 }  // namespace
 
-Line::Line() : created_ns_(MonotonicNanos()) {}
+Connection::Connection() : created_ns_(MonotonicNanos()) {}
 
-absl::StatusOr<std::unique_ptr<Line>> Line::Create() {
-  std::unique_ptr<Line> line(new Line);
-  ASSIGN_OR_RETURN(line->board_memory_, SharedMemory::Create("relight-board", sizeof(Board)));
-  return line;
+absl::StatusOr<std::unique_ptr<Connection>> Connection::Create() {
+  std::unique_ptr<Connection> connection(new Connection);
+  ASSIGN_OR_RETURN(connection->progress_memory_,
+                   SharedMemory::Create("relight-progress", sizeof(SharedProgress)));
+  return connection;
 }
 
-void Line::Connect(EventLoop& loop, Channel channel, uint32_t number) {
+void Connection::Connect(EventLoop& loop, Channel channel, uint32_t number) {
   channel_ = std::move(channel);
   number_ = number;
   pid_ = channel_.peer_pid();
@@ -33,7 +34,7 @@ void Line::Connect(EventLoop& loop, Channel channel, uint32_t number) {
   messages_ = loop.OnReadable(channel_.fd(), [this] { ReadMessages(); });
 }
 
-void Line::ReadMessages() {
+void Connection::ReadMessages() {
   for (int count = 0; connected() && count < kMessagesAtOnce; ++count) {
     Message message;
     const absl::Status status = channel_.Receive(message.body, &message.descriptors);
@@ -48,35 +49,35 @@ void Line::ReadMessages() {
   }
 }
 
-std::optional<Line::Message> Line::NextMessage() {
+std::optional<Connection::Message> Connection::NextMessage() {
   if (inbox_.empty()) return std::nullopt;
   Message message = std::move(inbox_.front());
   inbox_.pop_front();
   return message;
 }
 
-void Line::Send(const pb::ToWorker& message, const std::vector<int>& descriptors) const {
+void Connection::Send(const pb::ToWorker& message, const std::vector<int>& descriptors) const {
   if (connected()) channel_.Send(message, descriptors).IgnoreError();
 }
 
-void Line::ForgetTraining() {
-  talk_ = Talk();
-  talk_.greeted = true;
+void Connection::ForgetTraining() {
+  session_ = SessionState();
+  session_.greeted = true;
 }
 
-std::optional<int64_t> Line::StepsDone() const {
-  if (!talk_.restored) return std::nullopt;
-  const int64_t first = talk_.restored->id().step();
-  const int64_t done = board().steps_done.load();
+std::optional<int64_t> Connection::StepsDone() const {
+  if (!session_.restored) return std::nullopt;
+  const int64_t first = session_.restored->id().step();
+  const int64_t done = progress().steps_done.load();
   // The GPU cannot be ahead of the host, which is why the host's count is read second.
-  const bool credible = done > first && done - 1 <= board().host_step.load() &&
+  const bool credible = done > first && done - 1 <= progress().host_step.load() &&
                         done - first <= Since(created_ns_) / kShortestStep;
   return credible ? done : first;
 }
 
-std::optional<int> Line::ExitCode() const {
-  if (board().exiting != 1) return std::nullopt;
-  return board().exit_code & 0xff;
+std::optional<int> Connection::ExitCode() const {
+  if (progress().exiting != 1) return std::nullopt;
+  return progress().exit_code & 0xff;
 }
 
 }  // namespace relight

@@ -1,4 +1,4 @@
-#include "recovery/supervisor/slots.h"
+#include "recovery/supervisor/held_slots.h"
 
 #include <iterator>
 #include <utility>
@@ -22,7 +22,7 @@ std::optional<pb::StateId> UsableState(const SlotHeader& header, const pb::Histo
 
 }  // namespace
 
-absl::Status Slots::Hold(const pb::Slot& slot, int rank, std::vector<UniqueFd> descriptors) {
+absl::Status HeldSlots::Hold(const pb::Slot& slot, int rank, std::vector<UniqueFd> descriptors) {
   if (slot.id() == 0 || (slot.tier() != pb::DEVICE && slot.tier() != pb::HOST) ||
       descriptors.size() != (slot.device_bytes() > 0 ? 2 : 1) ||
       slot.device_uuid().size() > kMaxUuidBytes) {
@@ -36,19 +36,19 @@ absl::Status Slots::Hold(const pb::Slot& slot, int rank, std::vector<UniqueFd> d
   return absl::OkStatus();
 }
 
-void Slots::DropTier(pb::Tier tier) {
+void HeldSlots::DropTier(pb::Tier tier) {
   for (auto it = held_.begin(); it != held_.end();) {
     it = it->second.slot.tier() == tier ? held_.erase(it) : std::next(it);
   }
 }
 
-void Slots::KeepRanks(const std::vector<int>& ranks) {
+void HeldSlots::KeepRanks(const std::vector<int>& ranks) {
   for (auto it = held_.begin(); it != held_.end();) {
     it = absl::c_linear_search(ranks, it->second.slot.rank()) ? std::next(it) : held_.erase(it);
   }
 }
 
-std::vector<uint64_t> Slots::Of(int rank) const {
+std::vector<uint64_t> HeldSlots::Of(int rank) const {
   std::vector<uint64_t> ids;
   for (const auto& [id, held] : held_) {
     if (held.slot.rank() == rank) ids.push_back(id);
@@ -56,7 +56,7 @@ std::vector<uint64_t> Slots::Of(int rank) const {
   return ids;
 }
 
-std::map<uint64_t, pb::StateId> Slots::Committed(const pb::History& history) const {
+std::map<uint64_t, pb::StateId> HeldSlots::Committed(const pb::History& history) const {
   std::map<uint64_t, pb::StateId> states;
   for (const auto& [id, held] : held_) {
     const SlotHeader header = ReadSlotHeader(held.descriptors[0].get());
@@ -65,12 +65,12 @@ std::map<uint64_t, pb::StateId> Slots::Committed(const pb::History& history) con
   return states;
 }
 
-bool Slots::AwaitsSave(uint64_t id) const {
+bool HeldSlots::AwaitsSave(uint64_t id) const {
   const SlotHeader header = ReadSlotHeader(held_.at(id).descriptors[0].get());
   return header.awaits_save == header.label.ticket;
 }
 
-void Slots::DescribeNewest(const pb::History& history, pb::Event::Progress& into) const {
+void HeldSlots::DescribeNewest(const pb::History& history, pb::Event::Progress& into) const {
   std::map<pb::Tier, SlotHeader::Label> newest;
   for (const auto& [id, held] : held_) {
     const SlotHeader header = ReadSlotHeader(held.descriptors[0].get());
@@ -86,8 +86,8 @@ void Slots::DescribeNewest(const pb::History& history, pb::Event::Progress& into
   }
 }
 
-std::vector<int> Slots::Describe(const std::vector<uint64_t>& ids,
-                                 google::protobuf::RepeatedPtrField<pb::Slot>& into) const {
+std::vector<int> HeldSlots::Describe(const std::vector<uint64_t>& ids,
+                                     google::protobuf::RepeatedPtrField<pb::Slot>& into) const {
   std::vector<int> descriptors;
   for (const uint64_t id : ids) {
     const auto found = held_.find(id);

@@ -1,4 +1,4 @@
-#include "recovery/supervisor/as_started.h"
+#include "recovery/supervisor/first_launch.h"
 
 #include <cstdlib>
 #include <utility>
@@ -8,7 +8,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/record.h"
 #include "proto/channel/channel.h"
-#include "recovery/supervisor/machines.h"
+#include "recovery/supervisor/other_machines.h"
 
 namespace relight {
 namespace {
@@ -35,43 +35,45 @@ std::optional<uint32_t> GivenSeed() {
 
 }  // namespace
 
-AsStarted::AsStarted(Surroundings& around, const Invocation& invocation)
+FirstLaunch::FirstLaunch(Surroundings& around, const Invocation& invocation)
     : around_(around),
       code_(invocation.Runnable(), invocation.working_dir),
       inputs_(InheritedInput::AllOf(around.loop, invocation.command)),
       seed_(invocation.command, invocation.working_dir, GivenSeed()) {}
 
-absl::Status AsStarted::PrepareRestart(Launch& launch) {
+absl::Status FirstLaunch::PrepareRestart(Launch& launch) {
   restarted_ = true;
   return Prepare(launch, /*beside=*/false);
 }
 
-absl::Status AsStarted::PrepareStandby(Launch& launch) { return Prepare(launch, /*beside=*/true); }
+absl::Status FirstLaunch::PrepareStandby(Launch& launch) {
+  return Prepare(launch, /*beside=*/true);
+}
 
-absl::Status AsStarted::Prepare(Launch& launch, bool beside) {
+absl::Status FirstLaunch::Prepare(Launch& launch, bool beside) {
   RETURN_IF_ERROR(code_.CheckFiles());
   for (const auto& input : inputs_) RETURN_IF_ERROR(input->GiveAgain(launch, beside));
   return absl::OkStatus();
 }
 
-absl::Status AsStarted::CheckInputs() {
+absl::Status FirstLaunch::CheckInputs() {
   for (const auto& input : inputs_) RETURN_IF_ERROR(input->CheckUnspent());
   return absl::OkStatus();
 }
 
-void AsStarted::FollowProcesses(std::function<pid_t()> main_pid) {
+void FirstLaunch::FollowProcesses(std::function<pid_t()> main_pid) {
   main_pid_ = std::move(main_pid);
   if (!admitted_) LookAtProcessesAfter(kFirstLook);
 }
 
-void AsStarted::LookAtProcessesAfter(absl::Duration wait) {
+void FirstLaunch::LookAtProcessesAfter(absl::Duration wait) {
   next_look_ = around_.loop.After(wait, [this, wait] {
     code_.NoteTree(main_pid_());
     LookAtProcessesAfter(2 * wait);
   });
 }
 
-absl::Status AsStarted::Admit(pid_t pid, bool is_standby) {
+absl::Status FirstLaunch::Admit(pid_t pid, bool is_standby) {
   if (!std::exchange(admitted_, true)) {
     code_.NoteTree(main_pid_());
     next_look_ = {};
@@ -82,7 +84,7 @@ absl::Status AsStarted::Admit(pid_t pid, bool is_standby) {
   return code_.CheckProcess(pid);
 }
 
-void AsStarted::NoteContinued() {
+void FirstLaunch::NoteContinued() {
   for (const auto& input : inputs_) input->DistrustTerminal();
 }
 

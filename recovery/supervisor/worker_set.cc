@@ -1,4 +1,4 @@
-#include "recovery/supervisor/crew.h"
+#include "recovery/supervisor/worker_set.h"
 
 #include <algorithm>
 #include <csignal>
@@ -35,18 +35,19 @@ void KeepFaultsFatal(Launch& launch) {
 
 }  // namespace
 
-Crew::Crew(Surroundings& around, const Invocation& invocation, RunDirectory& run,
-           AsStarted& as_started)
-    : around_(around), invocation_(invocation), run_(run), as_started_(as_started) {}
+WorkerSet::WorkerSet(Surroundings& around, const Invocation& invocation, RunContext& run,
+                     FirstLaunch& first_launch)
+    : around_(around), invocation_(invocation), run_(run), first_launch_(first_launch) {}
 
-Launch Crew::LaunchFor(std::vector<std::string> command, int attempt, bool uses_library) const {
+Launch WorkerSet::LaunchFor(std::vector<std::string> command, int attempt,
+                            bool uses_library) const {
   Launch launch;
   launch.argv = std::move(command);
-  launch.program = as_started_.code().Substitute().value_or(invocation_.program);
+  launch.program = first_launch_.code().Substitute().value_or(invocation_.program);
   launch.environment["RELIGHT_ATTEMPT"] = absl::StrCat(attempt);
   launch.environment["WANDB_RUN_ID"] = run_.WandbRunId();
   launch.environment[kSeedVariable] =
-      absl::StrCat(as_started_.seed().ForLaunch(run_.options().dir(), run_.options().fresh()));
+      absl::StrCat(first_launch_.seed().ForLaunch(run_.options().dir(), run_.options().fresh()));
   // Otherwise each attempt has its own order for a set of strings.
   if (Variable("PYTHONHASHSEED").empty()) launch.environment["PYTHONHASHSEED"] = "0";
   if (Variable("WANDB_RESUME").empty()) launch.environment["WANDB_RESUME"] = "allow";
@@ -57,32 +58,33 @@ Launch Crew::LaunchFor(std::vector<std::string> command, int attempt, bool uses_
   return launch;
 }
 
-absl::Status Crew::StartWorker(Launch launch) {
-  if (worker_ != nullptr) RETURN_IF_ERROR(as_started_.PrepareRestart(launch));
-  ASSIGN_OR_RETURN(auto worker, Worker::Start(around_, launch, connections_, /*standby=*/false));
+absl::Status WorkerSet::StartWorker(Launch launch) {
+  if (worker_ != nullptr) RETURN_IF_ERROR(first_launch_.PrepareRestart(launch));
+  ASSIGN_OR_RETURN(auto worker,
+                   Worker::Start(around_, launch, new_connections_, /*standby=*/false));
   Retire(std::exchange(worker_, std::move(worker)));
-  as_started_.FollowProcesses([this] { return worker_->tree().main_pid(); });
+  first_launch_.FollowProcesses([this] { return worker_->tree().main_pid(); });
   return absl::OkStatus();
 }
 
-absl::Status Crew::StartStandby(int attempt) {
+absl::Status WorkerSet::StartStandby(int attempt) {
   Launch launch = LaunchFor(invocation_.command, attempt, true);
-  RETURN_IF_ERROR(as_started_.PrepareStandby(launch));
-  ASSIGN_OR_RETURN(standby_, Worker::Start(around_, launch, connections_, /*standby=*/true));
+  RETURN_IF_ERROR(first_launch_.PrepareStandby(launch));
+  ASSIGN_OR_RETURN(standby_, Worker::Start(around_, launch, new_connections_, /*standby=*/true));
   return absl::OkStatus();
 }
 
-void Crew::PromoteStandby() {
+void WorkerSet::PromoteStandby() {
   Retire(std::exchange(worker_, std::move(standby_)));
   worker_->TakeOver();
 }
 
-void Crew::TendStandby(int next_attempt) {
-  if (standby_ != nullptr && !as_started_.CheckInputs().ok()) DismissStandby();
-  if (standby_ != nullptr && (standby_->exit() || standby_->talk().fault)) {
+void WorkerSet::TendStandby(int next_attempt) {
+  if (standby_ != nullptr && !first_launch_.CheckInputs().ok()) DismissStandby();
+  if (standby_ != nullptr && (standby_->exit() || standby_->session().fault)) {
     standby_->CatchUp();
-    const std::string evidence = standby_->talk().fault ? standby_->talk().fault->error()
-                                                        : standby_->output().Explain().evidence;
+    const std::string evidence = standby_->session().fault ? standby_->session().fault->error()
+                                                           : standby_->output().Explain().evidence;
     if (!around_.stop.requested()) {
       around_.console.Say("the standby ",
                           standby_->exit() ? standby_->exit()->Describe() : "failed",
@@ -90,7 +92,7 @@ void Crew::TendStandby(int next_attempt) {
     }
     DismissStandby();
   }
-  const auto room = std::exchange(worker_->talk().standby_room, std::nullopt);
+  const auto room = std::exchange(worker_->session().standby_room, std::nullopt);
   if (!room || !run_.options().standby() || standby_forbidden_ || around_.stop.requested()) return;
 
   std::string obstacle = room->obstacle();
@@ -100,21 +102,21 @@ void Crew::TendStandby(int next_attempt) {
   if (!std::exchange(obstacle_told_, true)) around_.console.Say("no standby: ", obstacle);
 }
 
-void Crew::DismissStandby() {
+void WorkerSet::DismissStandby() {
   if (standby_ != nullptr) standby_->KillAfter(absl::ZeroDuration());
   Retire(std::move(standby_));
 }
 
-void Crew::ForbidStandby() {
+void WorkerSet::ForbidStandby() {
   standby_forbidden_ = true;
   DismissStandby();
 }
 
-void Crew::Retire(std::unique_ptr<Worker> worker) {
+void WorkerSet::Retire(std::unique_ptr<Worker> worker) {
   if (worker != nullptr && !worker->gone()) retired_.push_back(std::move(worker));
 }
 
-bool Crew::PredecessorsGone() {
+bool WorkerSet::PredecessorsGone() {
   for (const auto& worker : retired_) {
     if (worker->exit()) worker->KillAfter(absl::ZeroDuration());
   }
@@ -124,7 +126,7 @@ bool Crew::PredecessorsGone() {
   return retired_.empty();
 }
 
-void Crew::Clear() {
+void WorkerSet::Clear() {
   // Not cut short by a second interrupt: killing takes moments, and nothing may be left behind.
   around_.loop.RunUntil([this] {
     if (worker_ != nullptr && (worker_->exit() || around_.stop.at_once())) {
@@ -134,7 +136,7 @@ void Crew::Clear() {
   });
 }
 
-void Crew::FollowWindowSize() {
+void WorkerSet::FollowWindowSize() {
   for (Worker* worker : {worker_.get(), standby_.get()}) {
     if (worker != nullptr && worker->relay().FollowWindowSize()) worker->tree().SignalAll(SIGWINCH);
   }
