@@ -278,7 +278,12 @@ void LibraryRun::TellSaved(const pb::ToWorker::Saved& saved) {
   if (worker_ == nullptr) return;
   if (!saver_.busy()) LetWorkerWrite();
   pb::ToWorker message;
-  *message.mutable_saved() = saved;
+  if (saved.slot() != 0) {
+    *message.mutable_saved() = saved;
+  } else {
+    message.mutable_disk_idle()->set_ok(saved.ok());
+    message.mutable_disk_idle()->set_seconds(saved.seconds());
+  }
   for (Connection* connection : worker_->Trainers()) {
     if (connection->session().awaited_saves.erase(saved.slot()) != 0) connection->Send(message);
   }

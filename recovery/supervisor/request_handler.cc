@@ -202,12 +202,13 @@ void RequestHandler::TakeNote(const Worker& worker, Connection& connection,
     case Body::kDropSlot:
       return library_.slots().Drop(body.drop_slot());
     case Body::kSave:
-      if (body.save().has_written() && session.ranks == 1)
-        library_.saver().NoteOnDisk(body.save().written());
-      if (session.awaited_saves.insert(body.save().slot()).second || body.save().slot() == 0) {
+      if (session.awaited_saves.insert(body.save().slot()).second)
         library_.saver().Save(body.save().slot());
-      }
       return;
+    case Body::kWrote:
+      if (session.ranks == 1) library_.saver().NoteOnDisk(body.wrote().id());
+      session.awaited_saves.insert(0);
+      return library_.saver().Save(0);
     case Body::kFinished:
       session.finished = true;
       names_.NoteFinished();

@@ -46,7 +46,7 @@ class StandaloneLink final : public Link {
   }
 
   void Note(const pb::FromWorker& note, const std::vector<int>& /*descriptors*/) override {
-    if (note.has_save()) PruneAndMirror(note.save().written());
+    if (note.has_wrote()) PruneAndMirror(note.wrote().id());
     if (note.has_restored()) SayRestored(note.restored());
     if (note.finished().has_id()) AwaitExit(note.finished().id());
     if (note.restored().finished() && !options_.has_resume_step()) AwaitExit(note.restored().id());

@@ -99,6 +99,9 @@ class SupervisorLink final : public Link {
       const std::lock_guard lock(mutex_);
       if (message.has_saved()) {
         saved_.push_back(message.saved());
+      } else if (message.has_disk_idle()) {
+        saved_.emplace_back().set_ok(message.disk_idle().ok());
+        saved_.back().set_seconds(message.disk_idle().seconds());
       } else if (message.has_predecessor_gone()) {
         predecessor_gone_ = true;
       } else {

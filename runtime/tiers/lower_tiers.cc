@@ -185,7 +185,7 @@ void LowerTiers::AskForSave(Slot& slot) {
 
 void LowerTiers::SayWritten(const pb::StateId& id) {
   pb::FromWorker note;
-  *note.mutable_save()->mutable_written() = id;
+  *note.mutable_wrote()->mutable_id() = id;
   link_.Note(note);
 }
 
