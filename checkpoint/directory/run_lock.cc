@@ -117,7 +117,7 @@ absl::Status InUse(const std::string& dir, const std::optional<pb::LockHolder>& 
       absl::StrCat(dir, " is in use by ", who, ". Stop that run, or use another run directory."));
 }
 
-absl::Status Beat(FileSystem& fs, const std::string& path, pb::LockHolder self) {
+absl::Status WriteHeartbeat(FileSystem& fs, const std::string& path, pb::LockHolder self) {
   self.set_heartbeat_unix_ms(absl::ToUnixMillis(absl::Now()));
   return WriteWholeFile(fs, path, EncodeRecord(self));
 }
@@ -153,7 +153,7 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunLock::Acquire(FileSystem& fs, const 
       return InUse(dir, holder);
   }
   // With a real lock the record only names us, and a full disk need not stop the run.
-  if (const auto written = Beat(fs, record, self); !written.ok() && needs_refresh) {
+  if (const auto written = WriteHeartbeat(fs, record, self); !written.ok() && needs_refresh) {
     return Unusable(ErrorKind::kStorage, dir, written);
   }
   if (needs_refresh) {
@@ -195,7 +195,7 @@ absl::Status RunLock::Refresh() {
   const auto holder = ReadRecord<pb::LockHolder>(fs_, record_path_);
   if (holder.ok() && !Same(*holder, self_)) return InUse(ParentOf(record_path_), *holder);
   if (!holder.ok() && !IsDamage(holder.status())) return holder.status();
-  return Beat(fs_, record_path_, self_);
+  return WriteHeartbeat(fs_, record_path_, self_);
 }
 
 }  // namespace relight

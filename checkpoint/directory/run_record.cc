@@ -23,7 +23,7 @@ bool Holds(FileSystem& fs, const std::string& dir, const pb::RunRecord& run) {
 }
 
 // Whether `command` has the run's own directory, or what stands for it on a new machine.
-bool IsAtHome(FileSystem& fs, const pb::RunRecord& command, const pb::RunRecord& run) {
+bool HasRunsDirectory(FileSystem& fs, const pb::RunRecord& command, const pb::RunRecord& run) {
   if (command.dir() == run.dir() || Holds(fs, command.dir(), run)) return true;
   return command.name() == run.name() &&
          (command.working_dir() == run.working_dir() || !Holds(fs, run.dir(), run));
@@ -33,7 +33,7 @@ absl::Status CheckMirrorIsOurs(FileSystem& fs, const pb::Options& options,
                                const pb::RunRecord& command, const pb::RunRecord& run) {
   const bool same_command = command.origin().program() == run.origin().program() &&
                             absl::c_equal(command.origin().arguments(), run.origin().arguments());
-  if (IsAtHome(fs, command, run) ||
+  if (HasRunsDirectory(fs, command, run) ||
       (!options.fresh() && (same_command || options.allow_changes()))) {
     return absl::OkStatus();
   }
@@ -88,8 +88,8 @@ absl::StatusOr<Admitted> Admit(FileSystem& fs, const pb::Options& options,
   Admitted admitted;
   if (options.fresh()) return admitted;
   ASSIGN_OR_RETURN(admitted.history, LoadHistory(fs, options.dir(), options.mirror()));
-  for (const std::string_view shelf : {kCheckpointShelf, kFrozenShelf}) {
-    Sweep(fs, options.dir(), shelf).IgnoreError();
+  for (const std::string_view subdir : {kCheckpointsSubdir, kFrozenSubdir}) {
+    Sweep(fs, options.dir(), subdir).IgnoreError();
   }
   ASSIGN_OR_RETURN(const std::optional<pb::RunRecord> local, ReadRunRecord(fs, options.dir()));
   // Another machine may have ended the run since.

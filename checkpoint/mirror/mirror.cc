@@ -42,7 +42,7 @@ class Pass {
   absl::Status Update() {
     const absl::Status reached = PrepareMirror(fs_, options_.dir(), options_.mirror());
     if (reached.ok() && !hints_.thorough) RETURN_IF_ERROR(FindWhatIsSettled());
-    ASSIGN_OR_RETURN(local_, Survey(fs_, options_.dir(), kCheckpointShelf, settled_));
+    ASSIGN_OR_RETURN(local_, Survey(fs_, options_.dir(), kCheckpointsSubdir, settled_));
     NoteUnreadable(local_);
     local_.erase(std::remove_if(local_.begin(), local_.end(),
                                 [&](const Copy& copy) { return !Usable(copy); }),
@@ -70,8 +70,8 @@ class Pass {
   }
 
   absl::Status FindWhatIsSettled() {
-    ASSIGN_OR_RETURN(const auto here, NameFolders(fs_, options_.dir(), kCheckpointShelf));
-    ASSIGN_OR_RETURN(const auto there, NameFolders(fs_, options_.mirror(), kCheckpointShelf));
+    ASSIGN_OR_RETURN(const auto here, NameFolders(fs_, options_.dir(), kCheckpointsSubdir));
+    ASSIGN_OR_RETURN(const auto there, NameFolders(fs_, options_.mirror(), kCheckpointsSubdir));
     for (const Folder& folder : there) {
       if (folder.stage == Folder::kPublished) published_.insert(folder.name);
     }
@@ -102,7 +102,7 @@ class Pass {
   }
 
   absl::Status SurveyMirror() {
-    ASSIGN_OR_RETURN(auto copies, Survey(fs_, options_.mirror(), kCheckpointShelf, settled_));
+    ASSIGN_OR_RETURN(auto copies, Survey(fs_, options_.mirror(), kCheckpointsSubdir, settled_));
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
     RETURN_IF_ERROR(CheckOwnership(copies, history_));
     mirrored_ = std::move(copies);
@@ -138,7 +138,7 @@ class Pass {
           RETURN_IF_ERROR(SetCopyAside(fs_, mirror, other));
       }
       RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
-      sent = Transfer(fs_, copy, mirror, kCheckpointShelf, CheckpointName(copy.id));
+      sent = Transfer(fs_, copy, mirror, kCheckpointsSubdir, CheckpointName(copy.id));
     }
     if (sent.status.ok()) {
       ++result_.copied;

@@ -36,14 +36,14 @@ absl::Status Erase(FileSystem& fs, const std::string& path) {
 }
 
 // Takes a folder out of the listing at once, and then erases it.
-absl::Status Retire(FileSystem& fs, const Folder& folder) {
+absl::Status RemoveFolder(FileSystem& fs, const Folder& folder) {
   if (folder.is_link) return absl::OkStatus();
   if (folder.has_other_files) return Erase(fs, folder.path);
-  const std::string shelf = ParentOf(folder.path);
-  ASSIGN_OR_RETURN(const std::string trash, UnusedPath(fs, shelf, folder.name, kTrashEnding));
+  const std::string subdir = ParentOf(folder.path);
+  ASSIGN_OR_RETURN(const std::string trash, UnusedPath(fs, subdir, folder.name, kTrashEnding));
   // A rename needs room, and removing is how a full disk gets some.
   if (!fs.Rename(folder.path, trash).ok()) return Erase(fs, folder.path);
-  RETURN_IF_ERROR(fs.SyncDir(shelf));
+  RETURN_IF_ERROR(fs.SyncDir(subdir));
   return Erase(fs, trash);
 }
 
@@ -61,7 +61,7 @@ absl::Status Stage(FileSystem& fs, const std::string& staging, bool read_back, W
 absl::StatusOr<bool> MayReplace(FileSystem& fs, const Folder& folder, const Destination& to) {
   RETURN_IF_ERROR(folder.problem);
   if (folder.is_link || folder.has_other_files) return false;
-  if (to.shelf == kFrozenShelf) return true;
+  if (to.subdir == kFrozenSubdir) return true;
   for (const Copy& copy : FindCopies(fs, {folder})) {
     if (!copy.summary && !IsDamage(copy.problem)) return copy.problem;
     if (copy.summary &&
@@ -73,9 +73,9 @@ absl::StatusOr<bool> MayReplace(FileSystem& fs, const Folder& folder, const Dest
 }
 
 // Finds the path to publish under. Whatever is there may be replaced.
-absl::StatusOr<Folder> Target(FileSystem& fs, const std::string& shelf, const Destination& to) {
+absl::StatusOr<Folder> Target(FileSystem& fs, const std::string& subdir, const Destination& to) {
   for (int number = 0;; ++number) {
-    Folder folder = ReadFolder(fs, JoinPath(shelf, TwinName(to.name, number)));
+    Folder folder = ReadFolder(fs, JoinPath(subdir, TwinName(to.name, number)));
     if (absl::IsNotFound(folder.problem)) return folder;
     ASSIGN_OR_RETURN(const bool may_replace, MayReplace(fs, folder, to));
     if (may_replace) return folder;
@@ -83,9 +83,9 @@ absl::StatusOr<Folder> Target(FileSystem& fs, const std::string& shelf, const De
 }
 
 absl::Status Replace(FileSystem& fs, const std::string& staging, const Folder& old) {
-  const std::string shelf = ParentOf(staging);
-  ASSIGN_OR_RETURN(const std::string trash, UnusedPath(fs, shelf, old.name, kTrashEnding));
-  RETURN_IF_ERROR(fs.SyncDir(shelf));  // Between the two renames, the staged copy is the only one.
+  const std::string subdir = ParentOf(staging);
+  ASSIGN_OR_RETURN(const std::string trash, UnusedPath(fs, subdir, old.name, kTrashEnding));
+  RETURN_IF_ERROR(fs.SyncDir(subdir));  // Between the two renames, the staged copy is the only one.
   RETURN_IF_ERROR(fs.Rename(old.path, trash));
   absl::Status renamed = fs.Rename(staging, old.path);
   if (!renamed.ok()) fs.Rename(trash, old.path).IgnoreError();
@@ -94,12 +94,12 @@ absl::Status Replace(FileSystem& fs, const std::string& staging, const Folder& o
 
 // Gives a whole copy the name that an interruption kept from it, unless another has that.
 absl::Status Publish(FileSystem& fs, const Folder& folder) {
-  const std::string shelf = ParentOf(folder.path);
-  const std::string published = JoinPath(shelf, folder.name);
+  const std::string subdir = ParentOf(folder.path);
+  const std::string published = JoinPath(subdir, folder.name);
   if (!absl::IsNotFound(fs.Stat(published).status())) return absl::OkStatus();
   RETURN_IF_ERROR(fs.SyncDir(folder.path));
   RETURN_IF_ERROR(fs.Rename(folder.path, published));
-  return fs.SyncDir(shelf);
+  return fs.SyncDir(subdir);
 }
 
 void AddFolders(const Copy& copy, std::set<std::string>& folders) {
@@ -108,10 +108,10 @@ void AddFolders(const Copy& copy, std::set<std::string>& folders) {
 
 }  // namespace
 
-absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& shelf,
+absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& subdir,
                                        const std::string& name, std::string_view ending) {
   for (int number = 0;; ++number) {
-    std::string path = JoinPath(shelf, absl::StrCat(TwinName(name, number), ending));
+    std::string path = JoinPath(subdir, absl::StrCat(TwinName(name, number), ending));
     const absl::Status found = fs.Stat(path).status();
     if (absl::IsNotFound(found)) return path;
     RETURN_IF_ERROR(found);
@@ -119,12 +119,12 @@ absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& shelf,
 }
 
 absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteTensors write) {
-  const std::string shelf = JoinPath(to.root, to.shelf);
-  RETURN_IF_ERROR(EnsureDir(fs, shelf));
+  const std::string subdir = JoinPath(to.root, to.subdir);
+  RETURN_IF_ERROR(EnsureDir(fs, subdir));
   const auto through = to.in_mirror ? ParseCheckpointName(to.name) : std::nullopt;
-  Sweep(fs, to.root, to.shelf, through).IgnoreError();
-  ASSIGN_OR_RETURN(const Folder target, Target(fs, shelf, to));
-  ASSIGN_OR_RETURN(const std::string staging, UnusedPath(fs, shelf, to.name, kPartialEnding));
+  Sweep(fs, to.root, to.subdir, through).IgnoreError();
+  ASSIGN_OR_RETURN(const Folder target, Target(fs, subdir, to));
+  ASSIGN_OR_RETURN(const std::string staging, UnusedPath(fs, subdir, to.name, kPartialEnding));
   const bool replacing = target.problem.ok();
 
   absl::Status status = Stage(fs, staging, to.in_mirror, write);
@@ -133,18 +133,18 @@ absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteT
   if (!status.ok()) {
     // If the old copy could not be put back, the staged one stands in for it.
     const bool stands_in =
-        staged && replacing && !(fs.SyncDir(shelf).ok() && fs.Stat(target.path).ok());
+        staged && replacing && !(fs.SyncDir(subdir).ok() && fs.Stat(target.path).ok());
     if (!stands_in) Erase(fs, staging).IgnoreError();
     return status;
   }
-  RETURN_IF_ERROR(fs.SyncDir(shelf));  // Until this returns, power loss can undo the rename.
-  if (replacing) Sweep(fs, to.root, to.shelf, through).IgnoreError();
+  RETURN_IF_ERROR(fs.SyncDir(subdir));  // Until this returns, power loss can undo the rename.
+  if (replacing) Sweep(fs, to.root, to.subdir, through).IgnoreError();
   return target.path;
 }
 
-absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view shelf,
+absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view subdir,
                    const std::optional<pb::StateId>& through) {
-  ASSIGN_OR_RETURN(std::vector<Folder> folders, ReadUnsettledFolders(fs, root, shelf));
+  ASSIGN_OR_RETURN(std::vector<Folder> folders, ReadUnsettledFolders(fs, root, subdir));
   const auto too_new = [&](const Folder& f) { return through && f.id && Newer(*f.id, *through); };
   folders.erase(std::remove_if(folders.begin(), folders.end(), too_new), folders.end());
   const std::vector<Copy> copies = FindCopies(fs, folders);
@@ -174,7 +174,7 @@ absl::Status RemoveCopies(FileSystem& fs, const std::vector<Copy>& copies,
   }
   absl::Status status;
   for (auto copy = copies.rbegin(); copy != copies.rend(); ++copy) {
-    if (left_alone.insert(copy->folder.path).second) status.Update(Retire(fs, copy->folder));
+    if (left_alone.insert(copy->folder.path).second) status.Update(RemoveFolder(fs, copy->folder));
   }
   return status;
 }

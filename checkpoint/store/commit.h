@@ -1,4 +1,4 @@
-// Puts folders on a shelf and takes them off, in an order that power loss cannot hurt.
+// Puts folders in a subdirectory and takes them out, in an order that power loss cannot hurt.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ namespace relight {
 
 struct Destination {
   std::string root;  // Must exist.
-  std::string_view shelf;
+  std::string_view subdir;
   std::string name;
   std::string run_id;  // A checkpoint of another run is not replaced.
   // So it is read back, and a newer checkpoint that is being written there is left alone.
@@ -24,16 +24,16 @@ struct Destination {
 using WriteTensors = absl::FunctionRef<absl::StatusOr<std::string>(const std::string& path)>;
 
 // Gives the new folder's path once it is durable. On error, nothing partial stays, if it can be
-// removed, and the next call tries again if not. One caller at a time for each shelf.
+// removed, and the next call tries again if not. One caller at a time for each subdirectory.
 absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteTensors write);
 
 // Completes or removes what interrupted commits and removals left, but for checkpoints newer than
 // `through`. For whoever may call Commit.
-absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view shelf,
+absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view subdir,
                    const std::optional<pb::StateId>& through = std::nullopt);
 
-// A path on `shelf` that nothing has: `name` or a twin of it, and then `ending`.
-absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& shelf,
+// A path in `subdir` that nothing has: `name` or a twin of it, and then `ending`.
+absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& subdir,
                                        const std::string& name, std::string_view ending);
 
 // Removes our files from the folders of the copies that are not `kept`.

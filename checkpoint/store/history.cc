@@ -21,8 +21,8 @@ namespace {
 
 constexpr std::string_view kJournalName = "journal.jsonl";
 
-// All that speaks of a run: in its directory first, and then in the mirror.
-struct Evidence {
+// All files that name a run: in its directory first, and then in the mirror.
+struct RunFiles {
   std::vector<Copy> copies;
   std::vector<HistoryFile> files;
   size_t local_files = 0;
@@ -42,37 +42,37 @@ struct Evidence {
   }
 };
 
-absl::Status Gather(FileSystem& fs, const std::string& root, Evidence& evidence) {
-  ASSIGN_OR_RETURN(const auto copies, Survey(fs, root, kCheckpointShelf));
+absl::Status AddFilesOf(FileSystem& fs, const std::string& root, RunFiles& run_files) {
+  ASSIGN_OR_RETURN(const auto copies, Survey(fs, root, kCheckpointsSubdir));
   ASSIGN_OR_RETURN(const auto files, ReadHistoryFiles(fs, root));
-  evidence.copies.insert(evidence.copies.end(), copies.begin(), copies.end());
-  evidence.files.insert(evidence.files.end(), files.begin(), files.end());
+  run_files.copies.insert(run_files.copies.end(), copies.begin(), copies.end());
+  run_files.files.insert(run_files.files.end(), files.begin(), files.end());
   return absl::OkStatus();
 }
 
-absl::StatusOr<Evidence> GatherAll(FileSystem& fs, const std::string& dir,
-                                   const std::string& mirror) {
-  Evidence evidence;
-  RETURN_IF_ERROR(Gather(fs, dir, evidence));
-  evidence.local_files = evidence.files.size();
-  if (mirror.empty()) return evidence;
+absl::StatusOr<RunFiles> ReadRunFiles(FileSystem& fs, const std::string& dir,
+                                      const std::string& mirror) {
+  RunFiles run_files;
+  RETURN_IF_ERROR(AddFilesOf(fs, dir, run_files));
+  run_files.local_files = run_files.files.size();
+  if (mirror.empty()) return run_files;
 
-  const bool has_local = !evidence.copies.empty();
+  const bool has_local = !run_files.copies.empty();
   absl::Status reached = CheckMirror(fs, dir, mirror, /*starting=*/true);
-  if (reached.ok()) reached = Gather(fs, mirror, evidence);
+  if (reached.ok()) reached = AddFilesOf(fs, mirror, run_files);
   // A mount that dropped meanwhile looked empty.
   if (reached.ok()) reached = CheckMirror(fs, dir, mirror, /*starting=*/true);
   if (!reached.ok() && !ConcernsOneCopy(reached)) return reached;
   if (!reached.ok() && !has_local) return UnreachableMirrorError(dir, reached);
-  evidence.mirror_reached = reached.ok();
-  return evidence;
+  run_files.mirror_reached = reached.ok();
+  return run_files;
 }
 
 // A lost fork would bring abandoned checkpoints back. On Drive a record may simply be late.
-absl::Status CheckNoForkIsLost(FileSystem& fs, const Evidence& evidence,
+absl::Status CheckNoForkIsLost(FileSystem& fs, const RunFiles& run_files,
                                const pb::History& history) {
-  for (size_t i = 0; i < evidence.local_files; ++i) {
-    const HistoryFile& file = evidence.files[i];
+  for (size_t i = 0; i < run_files.local_files; ++i) {
+    const HistoryFile& file = run_files.files[i];
     if (file.history.ok() || file.lineage <= CurrentLineage(history)) continue;
     if (fs.MountOf(file.path).is_fuse()) continue;
     return MismatchError(absl::StrCat(file.history.status().message(),
@@ -83,8 +83,8 @@ absl::Status CheckNoForkIsLost(FileSystem& fs, const Evidence& evidence,
   return absl::OkStatus();
 }
 
-absl::StatusOr<pb::History> Conclude(FileSystem& fs, const Evidence& evidence) {
-  const std::vector<pb::History> all = evidence.Histories();
+absl::StatusOr<pb::History> MergedHistory(FileSystem& fs, const RunFiles& run_files) {
+  const std::vector<pb::History> all = run_files.Histories();
   std::set<std::string> replaced;
   for (const pb::History& one : all) {
     replaced.insert(one.replaced_run_ids().begin(), one.replaced_run_ids().end());
@@ -100,8 +100,8 @@ absl::StatusOr<pb::History> Conclude(FileSystem& fs, const Evidence& evidence) {
     }
   }
   history.mutable_replaced_run_ids()->Assign(replaced.begin(), replaced.end());
-  RETURN_IF_ERROR(CheckOwnership(evidence.copies, history));
-  RETURN_IF_ERROR(CheckNoForkIsLost(fs, evidence, history));
+  RETURN_IF_ERROR(CheckOwnership(run_files.copies, history));
+  RETURN_IF_ERROR(CheckNoForkIsLost(fs, run_files, history));
   return history;
 }
 
@@ -126,22 +126,22 @@ absl::StatusOr<std::string> MoveAside(FileSystem& fs, const std::string& root,
                                       const std::string& kept) {
   std::vector<std::string> paths;
   for (const std::string_view name :
-       {kCheckpointShelf, kFrozenShelf, kJournalName, kRunRecordName}) {
+       {kCheckpointsSubdir, kFrozenSubdir, kJournalName, kRunRecordName}) {
     ASSIGN_OR_RETURN(const auto found, FindWithTwins(fs, root, name));
     for (const std::string& path : found) {
-      if (name != kCheckpointShelf || !IsAScriptsFolder(fs, path)) paths.push_back(path);
+      if (name != kCheckpointsSubdir || !IsAScriptsFolder(fs, path)) paths.push_back(path);
     }
   }
   ASSIGN_OR_RETURN(const auto files, ReadHistoryFiles(fs, root));
   if (paths.empty() && files.size() <= 1) return "";
 
-  const std::string shelf = JoinPath(root, kSetAsideShelf);
-  RETURN_IF_ERROR(EnsureDir(fs, shelf));
-  ASSIGN_OR_RETURN(const auto taken, fs.List(shelf));
+  const std::string subdir = JoinPath(root, kSetAsideSubdir);
+  RETURN_IF_ERROR(EnsureDir(fs, subdir));
+  ASSIGN_OR_RETURN(const auto taken, fs.List(subdir));
   int number = 1;
   while (std::count(taken.begin(), taken.end(), absl::StrCat(number)) != 0) ++number;
-  std::string aside = JoinPath(shelf, absl::StrCat(number));
-  const std::string lineage = JoinPath(aside, kLineageShelf);
+  std::string aside = JoinPath(subdir, absl::StrCat(number));
+  const std::string lineage = JoinPath(aside, kLineageSubdir);
   RETURN_IF_ERROR(EnsureDir(fs, aside));
   RETURN_IF_ERROR(EnsureDir(fs, lineage));
 
@@ -167,18 +167,18 @@ std::string NewRunId() {
 
 absl::StatusOr<pb::History> ReadHistory(FileSystem& fs, const std::string& dir,
                                         const std::string& mirror) {
-  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
-  return Conclude(fs, evidence);
+  ASSIGN_OR_RETURN(const RunFiles run_files, ReadRunFiles(fs, dir, mirror));
+  return MergedHistory(fs, run_files);
 }
 
 absl::StatusOr<pb::History> LoadHistory(FileSystem& fs, const std::string& dir,
                                         const std::string& mirror) {
-  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
-  ASSIGN_OR_RETURN(pb::History history, Conclude(fs, evidence));
+  ASSIGN_OR_RETURN(const RunFiles run_files, ReadRunFiles(fs, dir, mirror));
+  ASSIGN_OR_RETURN(pb::History history, MergedHistory(fs, run_files));
   if (history.run_id().empty()) history.set_run_id(NewRunId());
   RETURN_IF_ERROR(Record(fs, dir, history).status());
   // A mirror that can be read but not written does not stop the run. Each pass reports it.
-  if (evidence.mirror_reached) PrepareMirror(fs, dir, mirror, /*starting=*/true).IgnoreError();
+  if (run_files.mirror_reached) PrepareMirror(fs, dir, mirror, /*starting=*/true).IgnoreError();
   return history;
 }
 
@@ -193,24 +193,24 @@ absl::StatusOr<pb::History> AppendFork(FileSystem& fs, const std::string& dir,
 }
 
 absl::StatusOr<bool> HasState(FileSystem& fs, const std::string& dir, const std::string& mirror) {
-  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
-  ASSIGN_OR_RETURN(const pb::History history, Conclude(fs, evidence));
-  return std::any_of(evidence.copies.begin(), evidence.copies.end(),
+  ASSIGN_OR_RETURN(const RunFiles run_files, ReadRunFiles(fs, dir, mirror));
+  ASSIGN_OR_RETURN(const pb::History history, MergedHistory(fs, run_files));
+  return std::any_of(run_files.copies.begin(), run_files.copies.end(),
                      [&](const Copy& copy) { return Counts(copy, history) && !LeftEarly(copy); });
 }
 
 absl::StatusOr<bool> HasCheckpoints(FileSystem& fs, const std::string& dir,
                                     const std::string& mirror) {
-  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
-  return !evidence.copies.empty();
+  ASSIGN_OR_RETURN(const RunFiles run_files, ReadRunFiles(fs, dir, mirror));
+  return !run_files.copies.empty();
 }
 
 absl::StatusOr<std::string> SetAside(FileSystem& fs, const std::string& dir,
                                      const std::string& mirror, const std::string& run_id) {
-  ASSIGN_OR_RETURN(const Evidence evidence, GatherAll(fs, dir, mirror));
+  ASSIGN_OR_RETURN(const RunFiles run_files, ReadRunFiles(fs, dir, mirror));
   pb::History fresh;
   fresh.set_run_id(run_id);
-  for (const pb::History& old : evidence.Histories()) {
+  for (const pb::History& old : run_files.Histories()) {
     if (old.run_id() == run_id) continue;  // An earlier try got this far.
     pb::History disowned;
     *disowned.mutable_replaced_run_ids() = old.replaced_run_ids();
@@ -221,7 +221,7 @@ absl::StatusOr<std::string> SetAside(FileSystem& fs, const std::string& dir,
   // The new record comes first: with it, whatever an interruption leaves unmoved no longer counts.
   ASSIGN_OR_RETURN(const std::string record, Record(fs, dir, fresh));
   ASSIGN_OR_RETURN(std::string aside, MoveAside(fs, dir, record));
-  if (!evidence.mirror_reached) return aside;
+  if (!run_files.mirror_reached) return aside;
   RETURN_IF_ERROR(PrepareMirror(fs, dir, mirror, /*starting=*/true));
   ASSIGN_OR_RETURN(const std::string mirrored, Record(fs, mirror, fresh));
   ASSIGN_OR_RETURN(std::string mirror_aside, MoveAside(fs, mirror, mirrored));

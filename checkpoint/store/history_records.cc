@@ -26,9 +26,9 @@ std::string FileName(const pb::History& history) {
 
 absl::StatusOr<std::vector<HistoryFile>> ReadHistoryFiles(FileSystem& fs, const std::string& root) {
   std::vector<HistoryFile> files;
-  ASSIGN_OR_RETURN(const auto shelves, FindWithTwins(fs, root, kLineageShelf));
-  for (const std::string& shelf : shelves) {
-    ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, shelf));
+  ASSIGN_OR_RETURN(const auto subdirs, FindWithTwins(fs, root, kLineageSubdir));
+  for (const std::string& subdir : subdirs) {
+    ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, subdir));
     for (const std::string& name : names) {
       const std::string plain = WithoutTwinMark(name);
       std::string_view stem = plain;
@@ -38,7 +38,7 @@ absl::StatusOr<std::vector<HistoryFile>> ReadHistoryFiles(FileSystem& fs, const 
           !absl::SimpleAtoi(stem.substr(stem.rfind('-') + 1), &file.lineage)) {
         continue;
       }
-      file.path = JoinPath(shelf, name);
+      file.path = JoinPath(subdir, name);
       const auto record = ReadRecord<pb::HistoryRecord>(fs, file.path);
       if (record.ok()) {
         file.history = record->history();
@@ -59,12 +59,12 @@ absl::StatusOr<std::string> WriteHistoryFile(FileSystem& fs, const std::string& 
   record.set_format_version(kFormatVersion);
   *record.mutable_history() = history;
   const std::string bytes = EncodeRecord(record);
-  const std::string shelf = JoinPath(root, kLineageShelf);
-  std::string path = JoinPath(shelf, FileName(history));
+  const std::string subdir = JoinPath(root, kLineageSubdir);
+  std::string path = JoinPath(subdir, FileName(history));
 
-  RETURN_IF_ERROR(EnsureDir(fs, shelf));
+  RETURN_IF_ERROR(EnsureDir(fs, subdir));
   const bool present = ReadWholeFile(fs, path, bytes.size()).value_or("") == bytes;
-  RETURN_IF_ERROR(present ? fs.SyncDir(shelf) : ReplaceFile(fs, path, bytes));
+  RETURN_IF_ERROR(present ? fs.SyncDir(subdir) : ReplaceFile(fs, path, bytes));
   return path;
 }
 

@@ -1,4 +1,4 @@
-// The files of the lineage shelf. Each holds the whole history up to its lineage.
+// The files of the lineage subdirectory. Each holds the whole history up to its lineage.
 #pragma once
 
 #include <cstdint>

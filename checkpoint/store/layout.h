@@ -12,13 +12,13 @@
 
 namespace relight {
 
-// A shelf is a folder at the top of a run directory.
-inline constexpr std::string_view kCheckpointShelf = "checkpoints";
-inline constexpr std::string_view kFrozenShelf = "frozen";
-inline constexpr std::string_view kPartsShelf = "parts";
-inline constexpr std::string_view kLineageShelf = "lineage";
+// A subdirectory is a folder at the top of a run directory.
+inline constexpr std::string_view kCheckpointsSubdir = "checkpoints";
+inline constexpr std::string_view kFrozenSubdir = "frozen";
+inline constexpr std::string_view kPartsSubdir = "parts";
+inline constexpr std::string_view kLineageSubdir = "lineage";
 
-inline constexpr std::string_view kSetAsideShelf = "set-aside";
+inline constexpr std::string_view kSetAsideSubdir = "set-aside";
 inline constexpr std::string_view kRunRecordName = "run.pb";
 
 inline constexpr std::string_view kPartialEnding = ".partial";
@@ -36,7 +36,8 @@ std::string WithoutTwinMark(std::string_view name);
 // `name` itself for number 0.
 std::string TwinName(std::string_view name, int number);
 
-// The paths of the shelf, or another name, in `root`, and of its twins. None if `root` is missing.
+// The paths of the subdirectory, or another name, in `root`, and of its twins. None if `root` is
+// missing.
 absl::StatusOr<std::vector<std::string>> FindWithTwins(FileSystem& fs, const std::string& root,
                                                        std::string_view name);
 

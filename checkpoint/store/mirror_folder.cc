@@ -23,7 +23,7 @@ absl::StatusOr<bool> IsSetUp(FileSystem& fs, const std::string& mirror) {
   ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, mirror));
   for (const std::string& name : names) {
     const std::string plain = WithoutTwinMark(name);
-    if (plain == kMarkerName || plain == kCheckpointShelf) return true;
+    if (plain == kMarkerName || plain == kCheckpointsSubdir) return true;
   }
   return false;
 }

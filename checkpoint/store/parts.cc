@@ -36,8 +36,8 @@ bool Counts(const PartSet& set, const pb::History& history) {
 }
 
 absl::StatusOr<std::vector<PartSet>> ListAll(FileSystem& fs, const std::string& root) {
-  const std::string shelf = JoinPath(root, kPartsShelf);
-  ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, shelf));
+  const std::string subdir = JoinPath(root, kPartsSubdir);
+  ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, subdir));
   std::vector<PartSet> sets;
   for (const std::string& name : names) {
     const std::vector<std::string_view> fields = absl::StrSplit(name, '.');
@@ -48,7 +48,7 @@ absl::StatusOr<std::vector<PartSet>> ListAll(FileSystem& fs, const std::string& 
       continue;
     }
     set.id = *id;
-    set.path = JoinPath(shelf, name);
+    set.path = JoinPath(subdir, name);
     ASSIGN_OR_RETURN(const auto files, ListIfPresent(fs, set.path));
     for (const std::string& file : files) {
       const int rank = RankOfFile(file).value_or(set.ranks);
@@ -111,7 +111,7 @@ absl::Status CommitSet(FileSystem& fs, const std::string& root, const PartSet& s
     }
     return EncodeRecord(whole);
   };
-  const Destination to{root, kCheckpointShelf, CheckpointName(set.id), whole.state().run_id()};
+  const Destination to{root, kCheckpointsSubdir, CheckpointName(set.id), whole.state().run_id()};
   RETURN_IF_ERROR(Commit(fs, to, move_in).status());
   done.newest = set.id;
   done.bytes = bytes;
@@ -132,16 +132,16 @@ absl::StatusOr<std::vector<PartSet>> ListPartSets(FileSystem& fs, const std::str
 
 absl::Status WritePart(FileSystem& fs, const std::string& root, const pb::State& state,
                        const pb::History& history, Source& source) {
-  const std::string shelf = JoinPath(root, kPartsShelf);
+  const std::string subdir = JoinPath(root, kPartsSubdir);
   const std::string folder =
-      JoinPath(shelf, SetName(state.id(), state.ranks(), state.job_id(), RunTag(history)));
+      JoinPath(subdir, SetName(state.id(), state.ranks(), state.job_id(), RunTag(history)));
   const std::string manifest_path = JoinPath(folder, PartManifestName(state.rank()));
   const std::string tensor_path = JoinPath(folder, TensorFileName(state.rank()));
   if (fs.Stat(manifest_path).ok()) return absl::OkStatus();
 
   ASSIGN_OR_RETURN(Writer writer, Writer::Plan(state, history));
   const auto write = [&]() -> absl::Status {
-    RETURN_IF_ERROR(EnsureDir(fs, shelf));
+    RETURN_IF_ERROR(EnsureDir(fs, subdir));
     RETURN_IF_ERROR(EnsureDir(fs, folder));
     ASSIGN_OR_RETURN(const auto file, fs.Create(tensor_path, writer.tensor_file_bytes()));
     ASSIGN_OR_RETURN(const std::string manifest, std::move(writer).Write(source, *file));

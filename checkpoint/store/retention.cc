@@ -115,10 +115,10 @@ bool WasLoadedPartly(const pb::History& history, const pb::StateId& id) {
   });
 }
 
-enum class Fate { kStays, kSetAside, kDeleted };
+enum class Disposition { kStays, kSetAside, kDeleted };
 
 // Of a copy that is not wanted.
-Fate FateOf(const Copy& copy, const pb::Kept& kept, const Retention& retention) {
+Disposition DispositionOf(const Copy& copy, const pb::Kept& kept, const Retention& retention) {
   const pb::History& history = retention.history;
   const pb::State& state = copy.summary ? copy.summary->state() : pb::State::default_instance();
   const pb::Fork* fork = AbandonedBy(history, copy.id);
@@ -127,30 +127,31 @@ Fate FateOf(const Copy& copy, const pb::Kept& kept, const Retention& retention) 
   const bool unreadable = !copy.whole() && !IsDamage(copy.problem);
   const bool lost_milestone = IsMilestone(kept, copy) && (!copy.whole() || fork != nullptr);
   if (not_ours || unreadable || lost_milestone || !Newer(retention.saved, copy.id))
-    return Fate::kStays;
+    return Disposition::kStays;
 
-  if (!copy.whole()) return Fate::kDeleted;
-  if (WasLoadedPartly(history, copy.id)) return Fate::kSetAside;
+  if (!copy.whole()) return Disposition::kDeleted;
+  if (WasLoadedPartly(history, copy.id)) return Disposition::kSetAside;
   if (fork == nullptr) {
-    if (!state.has_kept()) return Fate::kStays;  // Its release did not record what keeps it.
+    if (!state.has_kept()) return Disposition::kStays;  // Its release did not record what keeps it.
     const bool is_anothers_result =
         state.finished() && !absl::c_linear_search(kept.continued_ends(), state.taken_unix_ms());
-    return is_anothers_result ? Fate::kSetAside : Fate::kDeleted;
+    return is_anothers_result ? Disposition::kSetAside : Disposition::kDeleted;
   }
   const bool matters = !state.left_early() &&
                        (state.finished() || !state.has_kept() || IsBest(state.kept(), copy.id));
-  return matters || copy.id.step() > fork->discards_through() ? Fate::kSetAside : Fate::kDeleted;
+  return matters || copy.id.step() > fork->discards_through() ? Disposition::kSetAside
+                                                              : Disposition::kDeleted;
 }
 
 // A set that is newer than the saved checkpoint's may belong to a state that is still in memory.
 absl::Status RemoveUnusedFrozenSets(FileSystem& fs, const std::string& root, uint64_t current) {
-  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs, root, kCheckpointShelf));
+  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs, root, kCheckpointsSubdir));
   std::set<uint64_t> used;
   for (const Copy& copy : copies) {
     if (!copy.summary) return absl::OkStatus();
     used.insert(copy.summary->state().frozen_id());
   }
-  ASSIGN_OR_RETURN(const std::vector<Copy> sets, Survey(fs, root, kFrozenShelf));
+  ASSIGN_OR_RETURN(const std::vector<Copy> sets, Survey(fs, root, kFrozenSubdir));
   const auto newest = std::find_if(sets.begin(), sets.end(), [&](const Copy& set) {
     return set.whole() && set.folder.name == FrozenName(current);
   });
@@ -225,16 +226,17 @@ absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
   uint64_t current_frozen = 0;
   for (size_t i = 0; i < copies.size(); ++i) {
     const Copy& copy = copies[i];
-    const Fate fate = kept[i] ? Fate::kStays : FateOf(copy, rules, retention);
-    kept[i] = fate != Fate::kDeleted;
-    if (fate == Fate::kSetAside) status.Update(SetCopyAside(fs, root, copy));
+    const Disposition disposition =
+        kept[i] ? Disposition::kStays : DispositionOf(copy, rules, retention);
+    kept[i] = disposition != Disposition::kDeleted;
+    if (disposition == Disposition::kSetAside) status.Update(SetCopyAside(fs, root, copy));
     if (!copy.summary) continue;
     const uint64_t frozen_id = copy.summary->state().frozen_id();
-    if (fate != Fate::kStays) frozen_before.insert(frozen_id);
+    if (disposition != Disposition::kStays) frozen_before.insert(frozen_id);
     if (SameState(copy.id, retention.saved)) current_frozen = frozen_id;
   }
   RETURN_IF_ERROR(RemoveCopies(fs, copies, kept));
-  RETURN_IF_ERROR(Sweep(fs, root, kCheckpointShelf, retention.saved));
+  RETURN_IF_ERROR(Sweep(fs, root, kCheckpointsSubdir, retention.saved));
   RETURN_IF_ERROR(status);
   frozen_before.erase(current_frozen);
   if (frozen_before.empty() || current_frozen == 0) return absl::OkStatus();
@@ -245,21 +247,21 @@ absl::Status SetCopyAside(FileSystem& fs, const std::string& root, const Copy& c
   if (copy.folder.is_link) return absl::OkStatus();
   const pb::State& state = copy.summary->state();
   const std::string aside =
-      JoinPath(JoinPath(root, kSetAsideShelf),
+      JoinPath(JoinPath(root, kSetAsideSubdir),
                absl::StrFormat("%08x-l%d", Crc32c(state.run_id()), copy.id.lineage()));
-  const std::string shelf = JoinPath(aside, kCheckpointShelf);
+  const std::string subdir = JoinPath(aside, kCheckpointsSubdir);
   // One by one, so that nothing is made in a mirror's empty mount point.
-  for (const std::string& dir : {ParentOf(aside), aside, shelf})
+  for (const std::string& dir : {ParentOf(aside), aside, subdir})
     RETURN_IF_ERROR(EnsureDir(fs, dir));
   const Transferred frozen = TransferFrozen(fs, state.frozen_id(), root, aside);
   if (!frozen.original_is_damaged) RETURN_IF_ERROR(frozen.status);
 
   for (const std::string& folder : std::set{copy.folder.path, ParentOf(copy.tensor_path)}) {
     if (absl::IsNotFound(fs.Stat(folder).status())) continue;  // It went with a twin.
-    ASSIGN_OR_RETURN(const std::string to, UnusedPath(fs, shelf, copy.folder.name, ""));
+    ASSIGN_OR_RETURN(const std::string to, UnusedPath(fs, subdir, copy.folder.name, ""));
     RETURN_IF_ERROR(fs.Rename(folder, to));
   }
-  RETURN_IF_ERROR(fs.SyncDir(shelf));
+  RETURN_IF_ERROR(fs.SyncDir(subdir));
   return fs.SyncDir(ParentOf(copy.folder.path));
 }
 

@@ -133,9 +133,9 @@ absl::StatusOr<std::string> Store::Save(const pb::State& state, const pb::Histor
     const absl::Status written = WritePart(fs_, dir_, named, history, watched);
     RETURN_IF_ERROR(watched.status());
     if (!written.ok()) return StorageError(written.message());
-    return JoinPath(dir_, kPartsShelf);
+    return JoinPath(dir_, kPartsSubdir);
   }
-  const Destination to{dir_, kCheckpointShelf, CheckpointName(state.id()), named.run_id()};
+  const Destination to{dir_, kCheckpointsSubdir, CheckpointName(state.id()), named.run_id()};
   return Write(fs_, to, std::move(named), history, source);
 }
 
@@ -156,7 +156,7 @@ absl::StatusOr<std::string> Store::SaveWhereThereIsRoom(const pb::State& state,
 }
 
 absl::StatusOr<bool> Store::MakeRoom(const pb::State& state, const pb::History& history) {
-  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, dir_, kCheckpointShelf));
+  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, dir_, kCheckpointsSubdir));
   RETURN_IF_ERROR(CheckOwnership(copies, history));
   const auto last_whole = absl::c_find_if(copies, [&](const Copy& copy) {
     if (!copy.whole() || !Counts(copy, history) || LeftEarly(copy)) return false;
@@ -175,7 +175,7 @@ absl::StatusOr<bool> Store::MakeRoom(const pb::State& state, const pb::History& 
     const Retention retention{options, history, last_whole->id};
     if (keep > 1 && absl::c_count(Wanted(copies, retention), false) == 0) continue;
     RETURN_IF_ERROR(ApplyRetention(fs_, dir_, copies, retention));
-    ASSIGN_OR_RETURN(const std::vector<Copy> left, Survey(fs_, dir_, kCheckpointShelf));
+    ASSIGN_OR_RETURN(const std::vector<Copy> left, Survey(fs_, dir_, kCheckpointsSubdir));
     if (left.size() < copies.size()) return true;
   }
   return false;
@@ -184,20 +184,20 @@ absl::StatusOr<bool> Store::MakeRoom(const pb::State& state, const pb::History& 
 absl::StatusOr<std::string> Store::SaveToMirror(const pb::State& state, const pb::History& history,
                                                 Source& source) {
   RETURN_IF_ERROR(PrepareMirror(fs_, dir_, mirror_));
-  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, mirror_, kCheckpointShelf));
+  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, mirror_, kCheckpointsSubdir));
   RETURN_IF_ERROR(CheckOwnership(copies, history));
   RETURN_IF_ERROR(TransferFrozen(fs_, state.frozen_id(), dir_, mirror_).status);
   for (const Copy& other : copies) {
     if (other.whole() && SameState(other.id, state.id()))
       RETURN_IF_ERROR(SetCopyAside(fs_, mirror_, other));
   }
-  const Destination to{mirror_, kCheckpointShelf, CheckpointName(state.id()), history.run_id(),
+  const Destination to{mirror_, kCheckpointsSubdir, CheckpointName(state.id()), history.run_id(),
                        true};
   return Write(fs_, to, Stamped(state, history), history, source);
 }
 
 absl::StatusOr<std::optional<pb::StateId>> Store::Newest(const pb::History& history) {
-  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointShelf));
+  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointsSubdir));
   const std::optional<Copy> newest = NewestCopy(fs_, named, history);
   if (!newest) {
     RETURN_IF_ERROR(CheckReallyEmpty(fs_, dir_, history));
@@ -209,20 +209,21 @@ absl::StatusOr<std::optional<pb::StateId>> Store::Newest(const pb::History& hist
 
 absl::Status Store::Prune(const pb::Options& options, const pb::History& history,
                           const pb::StateId& saved) {
-  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointShelf));
+  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointsSubdir));
   return PruneAmong(named, options, history, saved);
 }
 
 absl::Status Store::Prune(const pb::Options& options, const pb::History& history) {
-  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointShelf));
+  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointsSubdir));
   const std::optional<Copy> newest = NewestCopy(fs_, named, history);
   return newest ? PruneAmong(named, options, history, newest->id) : absl::OkStatus();
 }
 
 absl::Status Store::PruneAmong(const std::vector<Folder>& named, const pb::Options& options,
                                const pb::History& history, const pb::StateId& saved) {
-  ASSIGN_OR_RETURN(const std::vector<Copy> copies,
-                   Survey(fs_, dir_, kCheckpointShelf, SettledAmong(fs_, named, options, history)));
+  ASSIGN_OR_RETURN(
+      const std::vector<Copy> copies,
+      Survey(fs_, dir_, kCheckpointsSubdir, SettledAmong(fs_, named, options, history)));
   RETURN_IF_ERROR(CheckOwnership(copies, history));
   const auto anchor = std::find_if(copies.begin(), copies.end(), [&](const Copy& copy) {
     return SameState(copy.id, saved) && Counts(copy, history);
@@ -238,7 +239,7 @@ absl::Status Store::PruneAmong(const std::vector<Folder>& named, const pb::Optio
 absl::StatusOr<Listing> Store::List(const pb::History& history) {
   Listing listing;
   const auto add = [&](const std::string& root, bool in_mirror) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, root, kCheckpointShelf));
+    ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, root, kCheckpointsSubdir));
     RETURN_IF_ERROR(CheckOwnership(copies, history));
     for (const Copy& copy : copies) {
       if (Counts(copy, history)) listing.candidates.push_back(CandidateOf(copy, in_mirror));
@@ -316,7 +317,7 @@ absl::Status Store::SaveFrozen(uint64_t frozen_id, const pb::State& entries, Sou
   if (frozen_id == 0) return absl::InvalidArgumentError("a frozen set cannot have the number 0");
   pb::State state = entries;
   state.set_frozen_id(frozen_id);
-  Destination to{dir_, kFrozenShelf, FrozenName(frozen_id), ""};
+  Destination to{dir_, kFrozenSubdir, FrozenName(frozen_id), ""};
   absl::Status written = Write(fs_, to, state, pb::History(), source).status();
   if (!IsFullDisk(written) || mirror_.empty()) return written;
   RETURN_IF_ERROR(PrepareMirror(fs_, dir_, mirror_));
@@ -336,7 +337,7 @@ absl::StatusOr<Reader> Store::OpenFrozenIn(const std::vector<std::string>& roots
   absl::Status why;
   for (const std::string& root : roots) {
     if (root.empty()) continue;
-    const auto sets = Survey(fs_, root, kFrozenShelf);
+    const auto sets = Survey(fs_, root, kFrozenSubdir);
     why.Update(sets.status());
     for (const Copy& set : sets.value_or(std::vector<Copy>())) {
       if (set.folder.name != FrozenName(frozen_id)) continue;
@@ -345,7 +346,7 @@ absl::StatusOr<Reader> Store::OpenFrozenIn(const std::vector<std::string>& roots
       why.Update(reader.status());
     }
   }
-  const std::string path = JoinPath(JoinPath(dir_, kFrozenShelf), FrozenName(frozen_id));
+  const std::string path = JoinPath(JoinPath(dir_, kFrozenSubdir), FrozenName(frozen_id));
   why.Update(absl::NotFoundError("the frozen entries in " + path + " are missing"));
   return why;
 }

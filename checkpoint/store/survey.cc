@@ -33,24 +33,26 @@ Folder Named(const std::string& path) {
   return folder;
 }
 
-absl::StatusOr<std::vector<std::string>> PathsOnShelf(FileSystem& fs, const std::string& root,
-                                                      std::string_view shelf) {
-  ASSIGN_OR_RETURN(const auto shelves, FindWithTwins(fs, root, shelf));
+absl::StatusOr<std::vector<std::string>> PathsIn(FileSystem& fs, const std::string& root,
+                                                 std::string_view subdir) {
+  ASSIGN_OR_RETURN(const auto subdirs, FindWithTwins(fs, root, subdir));
   std::vector<std::string> paths;
-  for (const std::string& dir : shelves) {
-    // A shelf that is named but not there, such as a link to an unmounted disk, is not empty.
+  for (const std::string& dir : subdirs) {
+    // A subdirectory that is named but not there, such as a link to an unmounted disk, is not
+    // empty.
     ASSIGN_OR_RETURN(const auto names, fs.List(dir));
     for (const std::string& name : names) paths.push_back(JoinPath(dir, name));
   }
   return paths;
 }
 
-std::vector<Folder> OursAmong(const std::vector<std::string>& paths, std::string_view shelf) {
+std::vector<Folder> OursAmong(const std::vector<std::string>& paths, std::string_view subdir) {
   std::vector<Folder> folders;
   folders.reserve(paths.size());
   for (const std::string& path : paths) {
     Folder folder = Named(path);
-    if (shelf == kFrozenShelf ? ParseFrozenName(folder.name).has_value() : folder.id.has_value()) {
+    if (subdir == kFrozenSubdir ? ParseFrozenName(folder.name).has_value()
+                                : folder.id.has_value()) {
       folders.push_back(std::move(folder));
     }
   }
@@ -173,20 +175,20 @@ Folder ReadFolder(FileSystem& fs, const std::string& path) {
 }
 
 absl::StatusOr<std::vector<Folder>> NameFolders(FileSystem& fs, const std::string& root,
-                                                std::string_view shelf) {
-  ASSIGN_OR_RETURN(const auto paths, PathsOnShelf(fs, root, shelf));
-  return OursAmong(paths, shelf);
+                                                std::string_view subdir) {
+  ASSIGN_OR_RETURN(const auto paths, PathsIn(fs, root, subdir));
+  return OursAmong(paths, subdir);
 }
 
 absl::StatusOr<std::vector<Folder>> ReadUnsettledFolders(FileSystem& fs, const std::string& root,
-                                                         std::string_view shelf) {
-  ASSIGN_OR_RETURN(const auto paths, PathsOnShelf(fs, root, shelf));
+                                                         std::string_view subdir) {
+  ASSIGN_OR_RETURN(const auto paths, PathsIn(fs, root, subdir));
   std::set<std::string> names;
   for (const std::string& path : paths) {
     if (path.find('.', path.rfind('/')) != std::string::npos) names.insert(Named(path).name);
   }
   if (names.empty()) return std::vector<Folder>();
-  return ReadFolders(fs, OursAmong(paths, shelf),
+  return ReadFolders(fs, OursAmong(paths, subdir),
                      [&](const Folder& folder) { return names.count(folder.name) != 0; });
 }
 
@@ -219,14 +221,14 @@ std::vector<Copy> FindCopies(FileSystem& fs, const std::vector<Folder>& folders)
 }
 
 absl::StatusOr<std::vector<Copy>> Survey(FileSystem& fs, const std::string& root,
-                                         std::string_view shelf,
+                                         std::string_view subdir,
                                          const std::function<bool(const Folder&)>& skip) {
   constexpr int kMaxTries = 20;
   const auto wanted = [&](const Folder& folder) { return skip == nullptr || !skip(folder); };
-  ASSIGN_OR_RETURN(auto paths, PathsOnShelf(fs, root, shelf));
+  ASSIGN_OR_RETURN(auto paths, PathsIn(fs, root, subdir));
   for (int tries = 1;; ++tries) {
-    std::vector<Copy> copies = FindCopies(fs, ReadFolders(fs, OursAmong(paths, shelf), wanted));
-    ASSIGN_OR_RETURN(auto paths_now, PathsOnShelf(fs, root, shelf));
+    std::vector<Copy> copies = FindCopies(fs, ReadFolders(fs, OursAmong(paths, subdir), wanted));
+    ASSIGN_OR_RETURN(auto paths_now, PathsIn(fs, root, subdir));
     if (paths_now == paths || tries == kMaxTries) return copies;
     paths = std::move(paths_now);
   }

@@ -1,5 +1,5 @@
-// What a shelf of checkpoints or frozen sets holds. It trusts no name: Drive may have undone a
-// rename, made twins, or delivered only some of the files.
+// What a subdirectory of checkpoints or frozen sets holds. It trusts no name: Drive may have undone
+// a rename, made twins, or delivered only some of the files.
 #pragma once
 
 #include <functional>
@@ -33,13 +33,13 @@ struct Folder {
 
 Folder ReadFolder(FileSystem& fs, const std::string& path);
 
-// Every folder of ours on a shelf of `root`, by its name alone.
+// Every folder of ours in a subdirectory of `root`, by its name alone.
 absl::StatusOr<std::vector<Folder>> NameFolders(FileSystem& fs, const std::string& root,
-                                                std::string_view shelf);
+                                                std::string_view subdir);
 
 // Those that were not published or were being removed, and all others of their names.
 absl::StatusOr<std::vector<Folder>> ReadUnsettledFolders(FileSystem& fs, const std::string& root,
-                                                         std::string_view shelf);
+                                                         std::string_view subdir);
 
 // A checkpoint or frozen set, or what is left of one. An unpublished folder counts once it has a
 // manifest, since that is written last.
@@ -59,10 +59,10 @@ struct Copy {
 // The copies in these folders: newest first, and for each state the most trusted first.
 std::vector<Copy> FindCopies(FileSystem& fs, const std::vector<Folder>& folders);
 
-// The copies on a shelf, but for the folders that `skip` picks by name. Repeated if a save or a
-// removal got in between.
+// The copies in a subdirectory, but for the folders that `skip` picks by name. Repeated if a save
+// or a removal got in between.
 absl::StatusOr<std::vector<Copy>> Survey(FileSystem& fs, const std::string& root,
-                                         std::string_view shelf,
+                                         std::string_view subdir,
                                          const std::function<bool(const Folder&)>& skip = nullptr);
 
 // The newest whole checkpoint that counts, among `named`. Reads no older one.

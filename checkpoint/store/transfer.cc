@@ -53,7 +53,7 @@ absl::StatusOr<std::string> CopyTensors(FileSystem& fs, const Copy& copy, const 
 absl::StatusOr<Copy> FindFrozen(FileSystem& fs, const std::string& root, uint64_t frozen_id) {
   const std::string name = FrozenName(frozen_id);
   const auto is_another = [&](const Folder& folder) { return folder.name != name; };
-  ASSIGN_OR_RETURN(std::vector<Copy> sets, Survey(fs, root, kFrozenShelf, is_another));
+  ASSIGN_OR_RETURN(std::vector<Copy> sets, Survey(fs, root, kFrozenSubdir, is_another));
   if (!sets.empty() && sets.front().whole()) return std::move(sets.front());
   for (const Copy& set : sets) {
     if (!IsDamage(set.problem)) return set.problem;
@@ -64,13 +64,13 @@ absl::StatusOr<Copy> FindFrozen(FileSystem& fs, const std::string& root, uint64_
 }  // namespace
 
 Transferred Transfer(FileSystem& fs, const Copy& copy, const std::string& to_root,
-                     std::string_view shelf, const std::string& name) {
+                     std::string_view subdir, const std::string& name) {
   absl::Status original;
-  const Destination to{to_root, shelf, name, copy.summary->state().run_id(), true};
+  const Destination to{to_root, subdir, name, copy.summary->state().run_id(), true};
   const auto sent = Commit(
       fs, to, [&](const std::string& path) { return CopyTensors(fs, copy, path, original); });
   fs.CopyMode(copy.manifest_path,
-              JoinPath(JoinPath(JoinPath(to_root, shelf), name), NameOf(copy.manifest_path)));
+              JoinPath(JoinPath(JoinPath(to_root, subdir), name), NameOf(copy.manifest_path)));
   return {IsDamage(original) ? original : sent.status(), IsDamage(original)};
 }
 
@@ -81,7 +81,7 @@ Transferred TransferFrozen(FileSystem& fs, uint64_t frozen_id, const std::string
   if (!absl::IsDataLoss(there)) return {there};
   const absl::StatusOr<Copy> set = FindFrozen(fs, from_root, frozen_id);
   if (!set.ok()) return {set.status(), absl::IsDataLoss(set.status())};
-  return Transfer(fs, *set, to_root, kFrozenShelf, FrozenName(frozen_id));
+  return Transfer(fs, *set, to_root, kFrozenSubdir, FrozenName(frozen_id));
 }
 
 }  // namespace relight

@@ -17,7 +17,7 @@ struct Transferred {
 
 // `copy` must be whole, and `to_root` must exist.
 Transferred Transfer(FileSystem& fs, const Copy& copy, const std::string& to_root,
-                     std::string_view shelf, const std::string& name);
+                     std::string_view subdir, const std::string& name);
 
 // Does nothing for the number 0, or if `to_root` has the set.
 Transferred TransferFrozen(FileSystem& fs, uint64_t frozen_id, const std::string& from_root,

@@ -72,15 +72,15 @@ absl::StatusOr<Target> FindTarget(const std::string& path) {
                                          kManifestName, " and ", kTensorFileName, "."));
   }
 
-  ASSIGN_OR_RETURN(const auto shelves, FindWithTwins(fs, path, kCheckpointShelf));
-  if (!shelves.empty()) return RunTarget(fs, path);
+  ASSIGN_OR_RETURN(const auto subdirs, FindWithTwins(fs, path, kCheckpointsSubdir));
+  if (!subdirs.empty()) return RunTarget(fs, path);
   Folder folder = ReadFolder(fs, path);
   if (!folder.manifests.empty() || !folder.tensor_files.empty() ||
       ParseCheckpointName(folder.name)) {
     return FolderTarget(fs, std::move(folder));
   }
-  const bool is_shelf = WithoutTwinMark(NameOf(fs.Resolve(path))) == kCheckpointShelf;
-  return RunTarget(fs, is_shelf ? Above(path) : path);
+  const bool is_subdir = WithoutTwinMark(NameOf(fs.Resolve(path))) == kCheckpointsSubdir;
+  return RunTarget(fs, is_subdir ? Above(path) : path);
 }
 
 absl::StatusOr<std::optional<Reader>> OpenFrozenOf(const Target& target, const Candidate& candidate,

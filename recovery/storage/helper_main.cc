@@ -39,7 +39,7 @@ absl::StatusOr<ScriptMirrorOptions> ScriptMirrorFor(const pb::Options& options) 
 }
 
 void ListKeptSteps(const pb::SaveJob& job, pb::HelperReply& reply) {
-  const auto named = NameFolders(RealFileSystem(), job.options().dir(), kCheckpointShelf);
+  const auto named = NameFolders(RealFileSystem(), job.options().dir(), kCheckpointsSubdir);
   if (!named.ok()) return;
   std::set<int64_t> steps;
   for (const Folder& folder : *named) {

@@ -33,7 +33,7 @@ absl::StatusOr<Link*> Link::Get() {
     link = MakeStandaloneLink();
   }
   [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] {
-    if (Link* inherited = current.exchange(nullptr)) inherited->Forsake();
+    if (Link* inherited = current.exchange(nullptr)) inherited->CloseAfterFork();
   });
   current = link.release();
   return Current();

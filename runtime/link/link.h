@@ -45,7 +45,7 @@ class Link {
 
  protected:
   // Runs in a forked child, so it may only close descriptors.
-  virtual void Forsake() = 0;
+  virtual void CloseAfterFork() = 0;
 };
 
 }  // namespace relight

@@ -92,7 +92,7 @@ class StandaloneLink final : public Link {
     pb::RunRecord record;
   };
 
-  void Forsake() override {}
+  void CloseAfterFork() override {}
 
   absl::Status Open(const pb::FromWorker::Open& open, pb::ToWorker::Opened& opened) {
     std::vector<std::string> warnings;

@@ -30,7 +30,7 @@ void AskToStop(int number) {
   before.sa_handler(number);
 }
 
-void GiveBack() {
+void RestoreHandlers() {
   for (const Replaced& signal : replaced) {
     struct sigaction now{};
     sigaction(signal.number, nullptr, &now);
@@ -41,7 +41,7 @@ void GiveBack() {
 }  // namespace
 
 StopSignals::StopSignals() {
-  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, GiveBack);
+  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, RestoreHandlers);
   struct sigaction ours{};
   ours.sa_handler = AskToStop;
   ours.sa_flags = SA_RESTART;
@@ -51,7 +51,7 @@ StopSignals::StopSignals() {
   }
 }
 
-StopSignals::~StopSignals() { GiveBack(); }
+StopSignals::~StopSignals() { RestoreHandlers(); }
 
 bool StopSignals::AreStillOurs() {
   for (const Replaced& signal : replaced) {

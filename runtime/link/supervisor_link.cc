@@ -51,7 +51,7 @@ class SupervisorLink final : public Link {
                                        std::vector<UniqueFd>* descriptors) override {
     RETURN_IF_ERROR(channel_.Send(request));
     std::unique_lock lock(mutex_);
-    news_.wait(lock, [&] { return reply_.has_value(); });
+    received_.wait(lock, [&] { return reply_.has_value(); });
     pb::ToWorker reply = *std::exchange(reply_, std::nullopt);
     if (descriptors != nullptr) *descriptors = std::move(reply_descriptors_);
     RETURN_IF_ERROR(Denial(reply));
@@ -65,7 +65,7 @@ class SupervisorLink final : public Link {
 
   std::optional<pb::ToWorker::Saved> TakeSaved(bool wait) override {
     std::unique_lock lock(mutex_);
-    news_.wait(lock, [&] { return !wait || !saved_.empty(); });
+    received_.wait(lock, [&] { return !wait || !saved_.empty(); });
     if (saved_.empty()) return std::nullopt;
     pb::ToWorker::Saved saved = std::move(saved_.front());
     saved_.pop_front();
@@ -74,7 +74,7 @@ class SupervisorLink final : public Link {
 
   bool PredecessorGone(bool wait) override {
     std::unique_lock lock(mutex_);
-    news_.wait(lock, [&] { return !wait || predecessor_gone_; });
+    received_.wait(lock, [&] { return !wait || predecessor_gone_; });
     return predecessor_gone_;
   }
 
@@ -86,7 +86,7 @@ class SupervisorLink final : public Link {
   }
 
  private:
-  void Forsake() override { channel_ = Channel(); }
+  void CloseAfterFork() override { channel_ = Channel(); }
 
   [[noreturn]] void Listen() {
     while (true) {
@@ -109,7 +109,7 @@ class SupervisorLink final : public Link {
         reply_ = std::move(message);
         reply_descriptors_ = std::move(descriptors);
       }
-      news_.notify_all();
+      received_.notify_all();
     }
   }
 
@@ -119,14 +119,14 @@ class SupervisorLink final : public Link {
   std::atomic<bool> standby_;
 
   std::mutex mutex_;
-  std::condition_variable news_;
+  std::condition_variable received_;
   std::optional<pb::ToWorker> reply_;
   std::vector<UniqueFd> reply_descriptors_;
   std::deque<pb::ToWorker::Saved> saved_;
   bool predecessor_gone_ = false;
 };
 
-absl::StatusOr<std::unique_ptr<Link>> Greet(const std::string& socket_name) {
+absl::StatusOr<std::unique_ptr<Link>> Handshake(const std::string& socket_name) {
   ASSIGN_OR_RETURN(Channel channel, Channel::Connect(socket_name));
   pb::FromWorker hello;
   hello.mutable_hello()->set_protocol(kProtocolVersion);
@@ -146,7 +146,7 @@ absl::StatusOr<std::unique_ptr<Link>> Greet(const std::string& socket_name) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Link>> ConnectToSupervisor(const std::string& socket_name) {
-  absl::StatusOr<std::unique_ptr<Link>> link = Greet(socket_name);
+  absl::StatusOr<std::unique_ptr<Link>> link = Handshake(socket_name);
   if (!ConcernsOneCopy(link.status())) return link;
   return EnvironmentError(absl::StrCat("cannot reach the supervisor that ", kSocketVariable,
                                        " names: ", link.status().message(),
