@@ -7,9 +7,9 @@
 #include <cstdlib>
 
 #include "base/monotonic.h"
+#include "base/thread.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/health.h"
-#include "runtime/link/thread.h"
 
 namespace relight {
 namespace {

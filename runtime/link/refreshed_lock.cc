@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/link/thread.h"
+#include "base/thread.h"
 
 namespace relight {
 

@@ -13,10 +13,10 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
+#include "base/thread.h"
 #include "checkpoint/snapshot/shared_memory.h"
 #include "proto/channel/channel.h"
 #include "runtime/link/heartbeat.h"
-#include "runtime/link/thread.h"
 
 namespace relight {
 namespace {

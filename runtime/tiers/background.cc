@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "runtime/link/thread.h"
+#include "base/thread.h"
 
 namespace relight {
 

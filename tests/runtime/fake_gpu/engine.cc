@@ -1,6 +1,6 @@
 #include "tests/runtime/fake_gpu/engine.h"
 
-#include "runtime/link/thread.h"
+#include "base/thread.h"
 
 namespace relight::fake_gpu {
 namespace {
