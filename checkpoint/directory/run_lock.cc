@@ -15,6 +15,7 @@
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/fs/mounts.h"
+#include "checkpoint/store/layout.h"
 #include "proto/json.h"
 
 namespace relight {
@@ -23,7 +24,8 @@ namespace {
 constexpr absl::Duration kPause = absl::Milliseconds(50);
 
 std::string LockPath(const std::string& dir, const LockOptions& options) {
-  return JoinPath(dir, options.machine == 0 ? "lock" : absl::StrCat("lock-", options.machine));
+  return JoinPath(dir,
+                  options.machine == 0 ? kLockName : absl::StrCat(kLockName, "-", options.machine));
 }
 
 // Nothing unless the process is alive.

@@ -19,8 +19,6 @@
 namespace relight {
 namespace {
 
-constexpr std::string_view kJournalName = "journal.jsonl";
-
 // All files that name a run: in its directory first, and then in the mirror.
 struct RunFiles {
   std::vector<Copy> copies;

@@ -12,14 +12,20 @@
 
 namespace relight {
 
-// A subdirectory is a folder at the top of a run directory.
-inline constexpr std::string_view kCheckpointsSubdir = "checkpoints";
-inline constexpr std::string_view kFrozenSubdir = "frozen";
-inline constexpr std::string_view kPartsSubdir = "parts";
-inline constexpr std::string_view kLineageSubdir = "lineage";
-
-inline constexpr std::string_view kSetAsideSubdir = "set-aside";
-inline constexpr std::string_view kRunRecordName = "run.pb";
+// At the top of a run directory or a mirror.
+inline constexpr char kCheckpointsSubdir[] = "checkpoints";
+inline constexpr char kFrozenSubdir[] = "frozen";
+inline constexpr char kPartsSubdir[] = "parts";
+inline constexpr char kLineageSubdir[] = "lineage";
+inline constexpr char kSetAsideSubdir[] = "set-aside";
+inline constexpr char kScriptsSubdir[] = "scripts";
+inline constexpr char kBackupsSubdir[] = "before-restart";
+inline constexpr char kEarlierSubdir[] = "earlier";
+inline constexpr char kLockName[] = "lock";
+inline constexpr char kJournalName[] = "journal.jsonl";
+inline constexpr char kRunRecordName[] = "run.pb";
+inline constexpr char kMirrorRecordName[] = "mirror.pb";
+inline constexpr char kMirrorMarkerName[] = "relight-mirror.txt";
 
 inline constexpr std::string_view kPartialEnding = ".partial";
 inline constexpr std::string_view kTrashEnding = ".trash";

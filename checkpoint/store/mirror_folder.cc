@@ -11,9 +11,6 @@
 namespace relight {
 namespace {
 
-constexpr std::string_view kMarkerName = "relight-mirror.txt";
-constexpr std::string_view kRecordName = "mirror.pb";
-
 absl::Status Unreachable(const std::string& mirror, std::string_view why) {
   return absl::UnavailableError(absl::StrCat("the mirror ", mirror, " cannot be reached: ", why));
 }
@@ -23,7 +20,7 @@ absl::StatusOr<bool> IsSetUp(FileSystem& fs, const std::string& mirror) {
   ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, mirror));
   for (const std::string& name : names) {
     const std::string plain = WithoutTwinMark(name);
-    if (plain == kMarkerName || plain == kCheckpointsSubdir) return true;
+    if (plain == kMirrorMarkerName || plain == kCheckpointsSubdir) return true;
   }
   return false;
 }
@@ -51,7 +48,7 @@ absl::Status CheckMirror(FileSystem& fs, const std::string& dir, const std::stri
 
   const Mount mount = fs.MountOf(path);
   const bool has_parent = fs.Stat(ParentOf(path)).ok();
-  const std::string record_path = JoinPath(dir, kRecordName);
+  const std::string record_path = JoinPath(dir, kMirrorRecordName);
   const auto record = ReadRecord<pb::MirrorRecord>(fs, record_path);
   if (!record.ok() && !IsDamage(record.status())) return record.status();
   if (record.ok() && record->path() == path) {
@@ -71,7 +68,7 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
   const std::string path = fs.Resolve(mirror);
   const Mount mount = fs.MountOf(path);
   ASSIGN_OR_RETURN(const bool is_set_up, IsSetUp(fs, mirror));
-  const std::string record_path = JoinPath(dir, kRecordName);
+  const std::string record_path = JoinPath(dir, kMirrorRecordName);
   if (!is_set_up) {
     std::vector<std::string> missing;
     for (std::string above = path; above != "/" && !fs.Stat(above).ok(); above = ParentOf(above)) {
@@ -82,7 +79,7 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
     RETURN_IF_ERROR(CheckMirror(fs, dir, mirror, starting));
     for (const std::string& folder : missing) RETURN_IF_ERROR(EnsureDir(fs, folder));
     if (!missing.empty()) fs.CopyMode(dir, path);
-    RETURN_IF_ERROR(ReplaceFile(fs, JoinPath(mirror, kMarkerName),
+    RETURN_IF_ERROR(ReplaceFile(fs, JoinPath(mirror, kMirrorMarkerName),
                                 "Relight keeps copies of a training run's checkpoints here.\n"));
   }
 
@@ -96,7 +93,7 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
 }
 
 std::string RecordedMirror(FileSystem& fs, const std::string& dir) {
-  const auto record = ReadRecord<pb::MirrorRecord>(fs, JoinPath(dir, kRecordName));
+  const auto record = ReadRecord<pb::MirrorRecord>(fs, JoinPath(dir, kMirrorRecordName));
   return record.ok() ? record->path() : "";
 }
 

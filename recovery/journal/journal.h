@@ -5,11 +5,11 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "checkpoint/store/layout.h"
 #include "proto/journal/journal.pb.h"
 
 namespace relight {
 
-inline constexpr char kJournalName[] = "journal.jsonl";
 inline constexpr char kMachinesFolder[] = "machines";
 
 // The folder for a machine's journal and logs. The first machine's is `run_dir` itself.
