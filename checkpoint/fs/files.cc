@@ -1,8 +1,5 @@
 #include "checkpoint/fs/files.h"
 
-#include <algorithm>
-
-#include "absl/crc/crc32c.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -15,51 +12,6 @@ namespace {
 std::string_view WithoutLastSlashes(std::string_view path) {
   while (path.size() > 1 && path.back() == '/') path.remove_suffix(1);
   return path;
-}
-
-// The checksum of a file, which is copied to `to` on the way unless that is null.
-absl::StatusOr<absl::crc32c_t> Stream(ReadableFile& from, WritableFile* to) {
-  std::string buffer(std::min<uint64_t>(from.size(), 4 << 20), '\0');
-  absl::crc32c_t crc{0};
-  for (uint64_t offset = 0; offset < from.size(); offset += buffer.size()) {
-    buffer.resize(std::min<uint64_t>(buffer.size(), from.size() - offset));
-    RETURN_IF_ERROR(from.Read(offset, absl::MakeSpan(buffer)));
-    crc = absl::ExtendCrc32c(crc, buffer);
-    if (to != nullptr) RETURN_IF_ERROR(to->Append(buffer));
-  }
-  return crc;
-}
-
-absl::StatusOr<uint64_t> CopyAndReadBack(FileSystem& fs, const std::string& from,
-                                         const std::string& to) {
-  ASSIGN_OR_RETURN(const FileInfo before, fs.Stat(from));
-  ASSIGN_OR_RETURN(const auto original, fs.Open(from));
-  ASSIGN_OR_RETURN(const auto copy, fs.Create(to, original->size()));
-  const auto crc = Stream(*original, copy.get());
-  ASSIGN_OR_RETURN(const FileInfo after, fs.Stat(from));
-  if (after.size != before.size || after.modified_unix_ms != before.modified_unix_ms) {
-    return absl::AbortedError(from + " changed while it was being copied");
-  }
-  RETURN_IF_ERROR(crc.status());
-  RETURN_IF_ERROR(copy->SyncAndClose());
-
-  ASSIGN_OR_RETURN(const auto written, fs.Open(to));
-  ASSIGN_OR_RETURN(const absl::crc32c_t written_crc, Stream(*written, nullptr));
-  if (written->size() != original->size() || written_crc != *crc) {
-    return absl::DataLossError(absl::StrCat(to, " reads back differently from ", from));
-  }
-  return original->size();
-}
-
-// Has `write` fill a temporary file, which then becomes `path`.
-template <typename Write>
-absl::Status ByWayOfPartial(FileSystem& fs, const std::string& path, Write write) {
-  const std::string partial = path + ".partial";
-  absl::Status status = write(partial);
-  if (status.ok()) status = fs.Rename(partial, path);
-  if (status.ok()) return fs.SyncDir(ParentOf(path));
-  TruncateAndRemove(fs, partial).IgnoreError();
-  return status;
 }
 
 }  // namespace
@@ -134,8 +86,12 @@ absl::Status WriteWholeFile(FileSystem& fs, const std::string& path, std::string
 }
 
 absl::Status ReplaceFile(FileSystem& fs, const std::string& path, std::string_view bytes) {
-  return ByWayOfPartial(
-      fs, path, [&](const std::string& partial) { return WriteWholeFile(fs, partial, bytes); });
+  const std::string partial = path + ".partial";
+  absl::Status status = WriteWholeFile(fs, partial, bytes);
+  if (status.ok()) status = fs.Rename(partial, path);
+  if (status.ok()) return fs.SyncDir(ParentOf(path));
+  TruncateAndRemove(fs, partial).IgnoreError();
+  return status;
 }
 
 absl::Status TruncateAndRemove(FileSystem& fs, const std::string& path) {
@@ -145,16 +101,6 @@ absl::Status TruncateAndRemove(FileSystem& fs, const std::string& path) {
   }
   const absl::Status removed = fs.Remove(path);
   return absl::IsNotFound(removed) ? absl::OkStatus() : removed;
-}
-
-absl::StatusOr<uint64_t> CopyFileSafely(FileSystem& fs, const std::string& from,
-                                        const std::string& to) {
-  absl::StatusOr<uint64_t> size;
-  RETURN_IF_ERROR(ByWayOfPartial(fs, to, [&](const std::string& partial) {
-    size = CopyAndReadBack(fs, from, partial);
-    return size.status();
-  }));
-  return size;
 }
 
 }  // namespace relight

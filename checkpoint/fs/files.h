@@ -41,10 +41,4 @@ absl::Status ReplaceFile(FileSystem& fs, const std::string& path, std::string_vi
 // with other names is only removed. OK if it does not exist.
 absl::Status TruncateAndRemove(FileSystem& fs, const std::string& path);
 
-// Copies by way of `to` + ".partial", reads the copy back, and only then gives it its name,
-// durably. Creates no directory. On error no partial copy stays. Aborted if `from` changed
-// meanwhile. Returns the size.
-absl::StatusOr<uint64_t> CopyFileSafely(FileSystem& fs, const std::string& from,
-                                        const std::string& to);
-
 }  // namespace relight

@@ -228,15 +228,6 @@ TEST_F(RealDisk, AHugeManifestOrAPipeInItsPlaceIsPassedOverAtOnce) {
   EXPECT_CONTAINS(resumed.passed_over.at(1), "not a regular file");
 }
 
-TEST_F(RealDisk, AFileIsCopiedWholeOrNotAtAll) {
-  const std::string bytes = LargeSample().bytes[0];
-  WriteFile(scratch_ / "from", bytes);
-  EXPECT_EQ(Must(CopyFileSafely(fs_, scratch_ / "from", scratch_ / "to")), bytes.size());
-  EXPECT_TRUE(ReadFile(scratch_ / "to") == bytes);
-  EXPECT_FALSE(CopyFileSafely(fs_, scratch_ / "from", scratch_ / "no/to").ok());
-  EXPECT_EQ(Must(fs_.List(scratch_.path())), (std::vector<std::string>{"from", "to"}));
-}
-
 class Lock : public RealDisk, public ::testing::WithParamInterface<Lack> {
  protected:
   Lock() { lack = GetParam(); }
