@@ -76,7 +76,7 @@ class FileSystem {
   // Makes changes to the directory's names durable. OK where the file system has no such call.
   virtual absl::Status SyncDir(const std::string& dir) = 0;
 
-  // Gives `to` the mode of `from`, where there are modes. Its owner keeps all rights.
+  // Gives `to` the mode of `from`, where there are modes. A folder's owner keeps all rights.
   virtual void CopyMode(const std::string& /*from*/, const std::string& /*to*/) {}
 
   // Creates the file if need be. Unavailable if the lock is held; Unimplemented without locks.

@@ -88,8 +88,8 @@ class PosixFileSystem final : public FileSystem {
     struct stat original{};
     struct stat copy{};
     if (stat(from.c_str(), &original) != 0 || stat(to.c_str(), &copy) != 0) return;
-    constexpr mode_t kOfOthers = S_IRWXG | S_IRWXO;
-    chmod(to.c_str(), (copy.st_mode & ALLPERMS & ~kOfOthers) | (original.st_mode & kOfOthers));
+    const mode_t kept = S_ISDIR(copy.st_mode) ? (copy.st_mode & S_ISGID) | S_IRWXU : 0;
+    chmod(to.c_str(), (original.st_mode & ACCESSPERMS) | kept);
   }
 
   absl::StatusOr<std::unique_ptr<FileLock>> TryLock(const std::string& path) override {
