@@ -16,7 +16,7 @@
 #include "recovery/storage/helper_main.h"
 #include "recovery/supervisor/helper_call.h"
 #include "recovery/supervisor/supervisor.h"
-#include "runtime/save_job.h"
+#include "runtime/save/save_job.h"
 
 namespace relight {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/store/store.h"
-#include "runtime/tiers/slot.h"
+#include "runtime/slots/slot.h"
 
 namespace relight {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/format/reader.h"
-#include "runtime/tiers/slot.h"
+#include "runtime/slots/slot.h"
 
 namespace relight {
 

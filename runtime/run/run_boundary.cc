@@ -82,7 +82,7 @@ absl::Status Run::Boundary(bool step_follows) {
   const bool is_news = !std::exchange(on_disk_as_it_is_, false) || step != first_step_;
   if (stop) {
     best_metric_.Ending(heading_);
-    if (may_commit && is_news) RETURN_IF_ERROR(tiers_->Secure(heading_));
+    if (may_commit && is_news) RETURN_IF_ERROR(tiers_->SnapshotFinalState(heading_));
     return Stop(signal);
   }
   if (!may_commit) return absl::OkStatus();
@@ -131,7 +131,7 @@ absl::Status Run::End() {
   ASSIGN_OR_RETURN(const Stance all, group_.several() ? Meet(true) : Stance());
   if (may_commit) {
     RETURN_IF_ERROR(group_.AllOk(heading_.left_early() ? tiers_->SaveLeftEarly(heading_)
-                                                       : tiers_->Secure(heading_)));
+                                                       : tiers_->SnapshotFinalState(heading_)));
   }
   heading_.clear_metrics();
   // The grace period could end in the middle of the code after the loop. The next command runs it.

@@ -96,7 +96,7 @@ absl::Status Run::BoundaryTogether(bool overlap) {
     ASSIGN_OR_RETURN(const Stance all, Meet(false));
     if (all.stop_signal != 0 || (options_.has_stop_at_step() && step >= options_.stop_at_step())) {
       // A launcher ends the rest as soon as one exits.
-      RETURN_IF_ERROR(group_.AllOk(tiers_->Secure(heading_)));
+      RETURN_IF_ERROR(group_.AllOk(tiers_->SnapshotFinalState(heading_)));
       return Stop(all.stop_signal);
     }
     RETURN_IF_ERROR(tiers_->CarryOut(heading_, all, overlap && !is_best));

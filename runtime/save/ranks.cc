@@ -23,15 +23,15 @@ constexpr size_t kMostNamedRanks = 8;
 
 class RankSave {
  public:
-  RankSave(const pb::SaveJob& job, std::vector<Offer> offers, pb::SaveResult& result)
+  RankSave(const pb::SaveJob& job, std::vector<JobSlot> slots, pb::SaveResult& result)
       : job_(job),
-        offers_(std::move(offers)),
+        slots_(std::move(slots)),
         result_(result),
         store_(RealFileSystem(), job.options().dir()) {}
 
   absl::Status Run() {
     RETURN_IF_ERROR(Look());
-    absl::Status status = job_.flush() ? Land() : WriteEach();
+    absl::Status status = job_.flush() ? FlushToDisk() : WriteEach();
     if (result_.has_written()) PruneIfAsked(store_, job_, result_);
     if (!sets_.empty()) result_.set_waits_for(Missing(sets_.front().id));
     return status;
@@ -61,17 +61,17 @@ class RankSave {
   }
 
   absl::Status WriteEach() {
-    for (Offer& offer : offers_) {
-      if (IsOnDisk(offer.state, result_)) continue;
-      const absl::Status written = WriteOffer(store_, job_, offer, result_).status();
+    for (JobSlot& slot : slots_) {
+      if (IsOnDisk(slot.state, result_)) continue;
+      const absl::Status written = WriteJobSlot(store_, job_, slot, result_).status();
       RETURN_IF_ERROR(Look());
-      if (!absl::IsDataLoss(written) && !IsOnDisk(offer.state, result_)) RETURN_IF_ERROR(written);
+      if (!absl::IsDataLoss(written) && !IsOnDisk(slot.state, result_)) RETURN_IF_ERROR(written);
     }
     return absl::OkStatus();
   }
 
   // The state that all machines have is one of the two newest that this one has.
-  absl::Status Land() {
+  absl::Status FlushToDisk() {
     std::vector<pb::StateId> tried;
     for (const pb::StateId& state : StatesOfAllLocalRanks()) {
       if (!IsOnDisk(state, result_)) {
@@ -104,13 +104,13 @@ class RankSave {
   // Newest first.
   std::vector<pb::StateId> StatesOfAllLocalRanks() const {
     std::set<pb::StateId, decltype(&Newer)> known(Newer);
-    for (const Offer& offer : offers_) known.insert(offer.state);
+    for (const JobSlot& slot : slots_) known.insert(slot.state);
     for (const PartSet& set : sets_) known.insert(set.id);
     std::vector<pb::StateId> states;
     for (const pb::StateId& state : known) {
       std::set<int> ranks = Written(state);
-      for (const Offer& offer : offers_) {
-        if (SameState(offer.state, state)) ranks.insert(offer.slot.rank());
+      for (const JobSlot& slot : slots_) {
+        if (SameState(slot.state, state)) ranks.insert(slot.described.rank());
       }
       if (absl::c_all_of(job_.ranks().local(), [&](int rank) { return ranks.count(rank) != 0; }))
         states.push_back(state);
@@ -123,10 +123,11 @@ class RankSave {
     std::set<int> written = Written(state);
     for (const int rank : job_.ranks().local()) {
       absl::Status problem;
-      for (Offer& offer : offers_) {
-        if (written.count(rank) != 0 || offer.slot.rank() != rank || !SameState(offer.state, state))
+      for (JobSlot& slot : slots_) {
+        if (written.count(rank) != 0 || slot.described.rank() != rank ||
+            !SameState(slot.state, state))
           continue;
-        absl::Status status = WriteOffer(store_, job_, offer, result_).status();
+        absl::Status status = WriteJobSlot(store_, job_, slot, result_).status();
         if (!status.ok() && !ConcernsOneCopy(status)) return status;
         if (status.ok()) written.insert(rank);
         if (!absl::IsDataLoss(status)) problem.Update(status);
@@ -165,7 +166,7 @@ class RankSave {
   absl::Duration Elapsed() const { return absl::Now() - began_; }
 
   const pb::SaveJob& job_;
-  std::vector<Offer> offers_;
+  std::vector<JobSlot> slots_;
   pb::SaveResult& result_;
   Store store_;
   const absl::Time began_ = absl::Now();
@@ -175,8 +176,8 @@ class RankSave {
 
 }  // namespace
 
-absl::Status SaveRanks(const pb::SaveJob& job, std::vector<Offer> offers, pb::SaveResult& result) {
-  return RankSave(job, std::move(offers), result).Run();
+absl::Status SaveRanks(const pb::SaveJob& job, std::vector<JobSlot> slots, pb::SaveResult& result) {
+  return RankSave(job, std::move(slots), result).Run();
 }
 
 }  // namespace relight

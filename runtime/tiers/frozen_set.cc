@@ -8,9 +8,9 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "runtime/link/heartbeat.h"
+#include "runtime/save/file_size_limit.h"
 #include "runtime/state/transfer.h"
 #include "runtime/state/view_source.h"
-#include "runtime/tiers/file_size_limit.h"
 
 namespace relight {
 namespace {
@@ -101,7 +101,7 @@ bool FrozenSet::IsWorthWriting() {
          StoredBytes(frozen) >= std::max<uint64_t>(kLeastBytes, kLeastShare * rest);
 }
 
-// Not in the background: until it is on disk, no later state could be landed.
+// Not in the background: until it is on disk, no later state could be saved.
 absl::Status FrozenSet::Write(uint64_t id, Gpu* gpu, SharedProgress& progress) {
   if (group_.rank() != 0 || store_.HasFrozen(id)) return absl::OkStatus();
   const SavingPhase saving(progress);

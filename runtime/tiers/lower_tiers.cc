@@ -6,7 +6,8 @@
 #include "base/message.h"
 #include "base/monotonic.h"
 #include "base/status_macros.h"
-#include "runtime/tiers/descent.h"
+#include "runtime/save/write_checkpoint.h"
+#include "runtime/slots/host_copy.h"
 
 namespace relight {
 namespace {
@@ -14,18 +15,18 @@ namespace {
 constexpr uint64_t kQuickToPrepare = 16 << 20;
 
 // While one lives, the supervisor starts no save of its own.
-class WritingTurn {
+class DiskWriterLock {
  public:
-  explicit WritingTurn(SharedProgress& progress) : writer_(progress.disk_writer) {
+  explicit DiskWriterLock(SharedProgress& progress) : writer_(progress.disk_writer) {
     for (uint32_t seen = writer_; seen == SharedProgress::kHelper ||
                                   !writer_.compare_exchange_strong(seen, SharedProgress::kWorker);
          seen = writer_) {
       absl::SleepFor(absl::Milliseconds(5));
     }
   }
-  WritingTurn(const WritingTurn&) = delete;
-  WritingTurn& operator=(const WritingTurn&) = delete;
-  ~WritingTurn() { writer_ = SharedProgress::kNobody; }
+  DiskWriterLock(const DiskWriterLock&) = delete;
+  DiskWriterLock& operator=(const DiskWriterLock&) = delete;
+  ~DiskWriterLock() { writer_ = SharedProgress::kNobody; }
 
  private:
   std::atomic<uint32_t>& writer_;
@@ -139,7 +140,7 @@ void LowerTiers::Save(Slot& slot) {
       AskForSave(slot);
       return absl::OkStatus();
     }
-    const WritingTurn turn(link_.progress());
+    const DiskWriterLock lock(link_.progress());
     const int64_t began_ns = MonotonicNanos();
     RETURN_IF_ERROR(WriteCheckpoint(store_, history, slot));
     own_write_seconds_ = (MonotonicNanos() - began_ns) * 1e-9;
@@ -161,7 +162,7 @@ void LowerTiers::InheritSave(Slot* slot) {
 absl::Status LowerTiers::Write(StateView view) {
   const pb::StateId id = view.state.id();
   disk_busy_ = true;
-  const WritingTurn turn(link_.progress());
+  const DiskWriterLock lock(link_.progress());
   const int64_t began_ns = MonotonicNanos();
   schedule_.Begun(began_ns);
   const absl::Status written = WriteCheckpoint(store_, history_, std::move(view), device_->gpu());

@@ -7,9 +7,9 @@
 #include "checkpoint/store/store.h"
 #include "runtime/device/device.h"
 #include "runtime/link/link.h"
+#include "runtime/slots/slot_pool.h"
 #include "runtime/tiers/background.h"
 #include "runtime/tiers/schedule.h"
-#include "runtime/tiers/slot_pool.h"
 
 namespace relight {
 
@@ -61,7 +61,7 @@ class LowerTiers {
 
   bool disk_is_good_;
   bool disk_busy_ = false;
-  // By id, with 0 and null for a checkpoint that this process wrote. A landing can leave several.
+  // By id, with 0 and null for a checkpoint that this process wrote. A flush can leave several.
   std::map<uint64_t, Slot*> unanswered_;
   double own_write_seconds_ = 0;  // Of the last checkpoint that this process wrote itself.
   uint64_t demotions_ = 0;        // The background thread's.

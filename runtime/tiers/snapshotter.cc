@@ -74,7 +74,7 @@ absl::Status Snapshotter::Gather(pb::State& heading, bool may_skip) {
   frozen_checked_ = false;
   if (!may_skip || !frozen_.settled()) RETURN_IF_ERROR(CheckFrozen());
   heading.set_frozen_id(frozen_.id());
-  if (tracked_.shares_memory()) RETURN_IF_ERROR(Settle());  // That is the step's own time.
+  if (tracked_.shares_memory()) RETURN_IF_ERROR(AwaitQueued());  // That is the step's own time.
   began_ns = MonotonicNanos() - spent_ns;
   RETURN_IF_ERROR(tracked_.Gather());
   // Two messages in a row read as one.
@@ -123,8 +123,8 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner ma
   queued_.push_back({&slot, tracked_.entries_version(), began_ns, host_seconds, overlap});
   interval_.Taken(label.step, MonotonicNanos());
   // The host could otherwise write managed memory that the GPU has yet to read.
-  if (tracked_.shares_memory()) return Settle();
-  Harvest();
+  if (tracked_.shares_memory()) return AwaitQueued();
+  Poll();
   return absl::OkStatus();
 }
 
@@ -139,14 +139,14 @@ void Snapshotter::FillHostPart(Slot& slot) {
     char* to = slot.data() + slot.label().host_area + region.offset;
     records[i].scan = CopyAndScan(region.data, to, region.bytes, region.mask);
     if (records[i].scan.non_finite != 0 && region.watched) {
-      Settle().IgnoreError();  // A dead context would be the cause.
+      AwaitQueued().IgnoreError();  // A dead context would be the cause.
       ReportNonFinite(view.state.entries(i).name(), id_.step() - 1);
     }
     if (!region.watched) tracked_.Watch(i, records[i].scan.non_finite == 0);
   }
 }
 
-void Snapshotter::Harvest(bool all_done) {
+void Snapshotter::Poll(bool all_done) {
   while (!queued_.empty()) {
     const Queued queued = queued_.front();
     Slot& slot = *queued.slot;
@@ -222,10 +222,10 @@ absl::Status Snapshotter::DropUnfinishedOverlap() {
   return absl::OkStatus();
 }
 
-absl::Status Snapshotter::Settle() {
+absl::Status Snapshotter::AwaitQueued() {
   RETURN_IF_ERROR(DropUnfinishedOverlap());
   RETURN_IF_ERROR(device_->Synchronize());
-  Harvest(true);
+  Poll(true);
   return absl::OkStatus();
 }
 

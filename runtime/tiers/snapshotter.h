@@ -6,10 +6,10 @@
 
 #include "runtime/device/device.h"
 #include "runtime/link/link.h"
+#include "runtime/slots/slot_pool.h"
 #include "runtime/state/tracked_state.h"
 #include "runtime/tiers/frozen_set.h"
 #include "runtime/tiers/interval.h"
-#include "runtime/tiers/slot_pool.h"
 
 namespace relight {
 
@@ -42,9 +42,9 @@ class Snapshotter {
   absl::Status Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner);
 
   // Books the snapshots that have committed. Does not wait.
-  void Harvest(bool all_done = false);
+  void Poll(bool all_done = false);
   // Waits for all of them.
-  absl::Status Settle();
+  absl::Status AwaitQueued();
   // At each boundary, before anything else.
   absl::Status DropUnfinishedOverlap();
 

@@ -11,8 +11,8 @@
 #include "checkpoint/store/lineage.h"
 #include "runtime/cuda/health.h"
 #include "runtime/link/heartbeat.h"
+#include "runtime/slots/room.h"
 #include "runtime/state/transfer.h"
-#include "runtime/tiers/room.h"
 
 namespace relight {
 namespace {
@@ -123,7 +123,7 @@ void Tiers::Unpin() {
 
 absl::Status Tiers::Tidy(int64_t step) {
   RETURN_IF_ERROR(snapshots_.DropUnfinishedOverlap());
-  snapshots_.Harvest();
+  snapshots_.Poll();
   lower_.Collect();
   SaveWhatIsOwed();
   warm_ = step >= first_step_ + kWarmUpSteps;
@@ -151,14 +151,14 @@ absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
   if (need != Schedule::kNone || interval_.Due(step, now_ns) || judge_standby) {
     RETURN_IF_ERROR(Gather(heading, /*may_skip=*/need != Schedule::kNow));
     if (judge_standby) JudgeStandby();
-    if (need == Schedule::kNow) return SaveSurely(heading);
+    if (need == Schedule::kNow) return SaveBlocking(heading);
 
     const bool checkpoint = need == Schedule::kWhenFree && !lower_.disk_busy();
     if (!pool_.HasDevice(snapshots_.size()) && !pool_.HostPossible(snapshots_.size())) {
       if (warm_) interval_.Rest(step);
       if (checkpoint) {
         RETURN_IF_ERROR(Gather(heading));
-        return SaveSurely(heading);
+        return SaveBlocking(heading);
       }
     } else if (checkpoint || interval_.Due(step, now_ns)) {
       RETURN_IF_ERROR(Place(checkpoint, overlap).status());
@@ -178,7 +178,7 @@ absl::Status Tiers::FitSlots() {
   const SnapshotSize& size = snapshots_.size();
   const auto outgrown = [&](const Slot& slot) { return pool_.IsOutgrown(slot, size); };
   if (absl::c_any_of(pool_.slots(), [&](const auto& slot) { return outgrown(*slot); })) {
-    RETURN_IF_ERROR(snapshots_.Settle());
+    RETURN_IF_ERROR(snapshots_.AwaitQueued());
     pool_.Drop(outgrown);
   }
   if (Gpu* gpu = parts_.device->gpu(); gpu != nullptr && warm_) pool_.ProvideDevice(size, *gpu);
@@ -274,7 +274,7 @@ bool Tiers::HostIsStale(const Slot& on_device) const {
 }
 
 absl::Status Tiers::Drain() {
-  RETURN_IF_ERROR(snapshots_.Settle());
+  RETURN_IF_ERROR(snapshots_.AwaitQueued());
   do {
     SaveWhatIsOwed();
     lower_.AwaitDisk();
@@ -282,7 +282,7 @@ absl::Status Tiers::Drain() {
   return absl::OkStatus();
 }
 
-absl::Status Tiers::SaveSurely(const pb::State& heading) {
+absl::Status Tiers::SaveBlocking(const pb::State& heading) {
   const SavingPhase saving(parts_.link.progress());
   schedule_.Taken();
   // The first try waits for nothing, the second for what is under way, and the third for a slot
@@ -320,9 +320,9 @@ absl::Status Tiers::WriteLive(const pb::State& heading) {
   return absl::OkStatus();
 }
 
-absl::Status Tiers::Secure(pb::State& heading) {
+absl::Status Tiers::SnapshotFinalState(pb::State& heading) {
   const SavingPhase saving(parts_.link.progress());
-  RETURN_IF_ERROR(snapshots_.Settle());
+  RETURN_IF_ERROR(snapshots_.AwaitQueued());
   MayWrite(true);
   Unpin();
   warm_ = false;  // No new buffer is worth making now.
@@ -333,7 +333,7 @@ absl::Status Tiers::Secure(pb::State& heading) {
   Slot* on_device = nullptr;
   if (pool_.HasDevice(size)) {
     ASSIGN_OR_RETURN(on_device, TakeOnDevice(Snapshotter::kPlain));
-    RETURN_IF_ERROR(snapshots_.Settle());
+    RETURN_IF_ERROR(snapshots_.AwaitQueued());
   }
   if (!owed_saves_.empty()) RETURN_IF_ERROR(Drain());
   // From host memory the supervisor can write it without a CUDA context.
@@ -342,7 +342,7 @@ absl::Status Tiers::Secure(pb::State& heading) {
   if (on_host != nullptr && lower_.IsQuicklyReady(*on_host, size) &&
       lower_.MakeReady(*on_host, size)) {
     RETURN_IF_ERROR(snapshots_.Take(*on_host, schedule_.last_checkpoint_ns(), Snapshotter::kPlain));
-    RETURN_IF_ERROR(snapshots_.Settle());
+    RETURN_IF_ERROR(snapshots_.AwaitQueued());
     if (on_host->content == Slot::kGood) return absl::OkStatus();
   }
   const absl::Status written = WriteLive(heading);

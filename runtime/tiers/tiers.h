@@ -40,8 +40,8 @@ class Tiers {
 
   // Takes what is due. With `overlap`, BeforeUpdate will be called before tracked state changes.
   absl::Status AtBoundary(pb::State& heading, bool overlap);
-  // Returns once this state is where the supervisor can land it, or on disk.
-  absl::Status Secure(pb::State& heading);
+  // Returns once this state is where the supervisor can save it, or on disk.
+  absl::Status SnapshotFinalState(pb::State& heading);
   // Writes the newest snapshot to disk, and then the state at hand, which may be half a step and so
   // goes into no slot. It is taken as last gathered.
   absl::Status SaveLeftEarly(pb::State& heading);
@@ -58,7 +58,7 @@ class Tiers {
   void SaveAtNextBoundary() { schedule_.Ask(Schedule::kNow); }
   // After the history has gained a fork.
   void ForgetAbandoned();
-  // After Secure, for what the program does next.
+  // After SnapshotFinalState, for what the program does next.
   void FreeGpuMemory();
 
  private:
@@ -78,7 +78,7 @@ class Tiers {
   void JudgeStandby();
   // Moves one of the holds below to `slot`, which may be null.
   static void Hold(Slot*& held, Slot* slot);
-  absl::Status SaveSurely(const pb::State& heading);
+  absl::Status SaveBlocking(const pb::State& heading);
   absl::Status WriteLive(const pb::State& heading);
   absl::Status Drain();
   void Unpin();

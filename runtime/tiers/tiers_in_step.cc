@@ -18,7 +18,7 @@ absl::StatusOr<Stance> Tiers::Propose(int64_t step, bool finishing) {
   MayWrite(true);
   const Schedule::Need need =
       finishing ? Schedule::kNone : schedule_.At(step, MonotonicNanos(), lower_.disk_busy());
-  if (finishing || need == Schedule::kNow) RETURN_IF_ERROR(snapshots_.Settle());
+  if (finishing || need == Schedule::kNow) RETURN_IF_ERROR(snapshots_.AwaitQueued());
 
   Stance own;
   if (latest_ != nullptr && latest_->content != Slot::kEmpty) {
@@ -52,14 +52,14 @@ absl::Status Tiers::CarryOut(pb::State& heading, const Stance& all, bool overlap
   RETURN_IF_ERROR(Gather(heading));
   just_taken_ = nullptr;
   // The other ranks' parts would be worthless without this one, so a checkpoint is never skipped.
-  RETURN_IF_ERROR(checkpoint ? SaveSurely(heading) : Place(false, overlap).status());
+  RETURN_IF_ERROR(checkpoint ? SaveBlocking(heading) : Place(false, overlap).status());
   Hold(latest_, just_taken_);
   return absl::OkStatus();
 }
 
 absl::Status Tiers::SaveUnagreed(pb::State& heading) {
   RETURN_IF_ERROR(Gather(heading));
-  return SaveSurely(heading);
+  return SaveBlocking(heading);
 }
 
 }  // namespace relight

@@ -1,4 +1,4 @@
-#include "runtime/tiers/slot_pool.h"
+#include "runtime/slots/slot_pool.h"
 
 #include <algorithm>
 #include <atomic>
@@ -8,7 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "base/message.h"
 #include "base/status_macros.h"
-#include "runtime/tiers/room.h"
+#include "runtime/slots/room.h"
 
 namespace relight {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/tiers/room.h"
+#include "runtime/slots/room.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,25 +1,26 @@
-#include "runtime/save_job.h"
+#include "runtime/save/save_job.h"
 
 #include <utility>
 
 #include "base/error.h"
 #include "base/status_macros.h"
-#include "runtime/save/offers.h"
+#include "runtime/save/job_slots.h"
 #include "runtime/save/ranks.h"
 
 namespace relight {
 namespace {
 
-absl::Status SaveNewest(const pb::SaveJob& job, std::vector<Offer> offers, pb::SaveResult& result) {
+absl::Status SaveNewest(const pb::SaveJob& job, std::vector<JobSlot> slots,
+                        pb::SaveResult& result) {
   Store store(RealFileSystem(), job.options().dir(), job.options().mirror());
   RETURN_IF_ERROR(FindNewestOnDisk(store, job, result));
   absl::Status unreachable;
-  for (Offer& offer : offers) {
-    if (IsOnDisk(offer.state, result)) break;
-    const absl::StatusOr<uint64_t> written = WriteOffer(store, job, offer, result);
+  for (JobSlot& slot : slots) {
+    if (IsOnDisk(slot.state, result)) break;
+    const absl::StatusOr<uint64_t> written = WriteJobSlot(store, job, slot, result);
     if (written.ok()) {
       result.set_bytes(*written);
-      *result.mutable_written() = *result.mutable_newest_on_disk() = offer.state;
+      *result.mutable_written() = *result.mutable_newest_on_disk() = slot.state;
       break;
     }
     if (!ConcernsOneCopy(written.status())) return written.status();
@@ -34,9 +35,9 @@ absl::Status SaveNewest(const pb::SaveJob& job, std::vector<Offer> offers, pb::S
 
 pb::SaveResult RunSaveJob(const pb::SaveJob& job, std::vector<UniqueFd> descriptors) {
   pb::SaveResult result;
-  std::vector<Offer> offers = NewestOffersFirst(job, std::move(descriptors));
-  const absl::Status saved = job.has_ranks() ? SaveRanks(job, std::move(offers), result)
-                                             : SaveNewest(job, std::move(offers), result);
+  std::vector<JobSlot> slots = NewestJobSlotsFirst(job, std::move(descriptors));
+  const absl::Status saved = job.has_ranks() ? SaveRanks(job, std::move(slots), result)
+                                             : SaveNewest(job, std::move(slots), result);
   result.set_error(std::string(saved.message()));
   return result;
 }

@@ -1,4 +1,4 @@
-#include "runtime/tiers/slot.h"
+#include "runtime/slots/slot.h"
 
 #include <sys/mman.h>
 

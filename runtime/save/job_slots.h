@@ -10,19 +10,19 @@
 namespace relight {
 
 // A slot that is not mapped yet.
-struct Offer {
-  pb::Slot slot;
+struct JobSlot {
+  pb::Slot described;
   pb::StateId state;
   std::vector<UniqueFd> descriptors;
 };
 
 // Those that are committed and not abandoned. Of two with one state, the host's comes first.
-std::vector<Offer> NewestOffersFirst(const pb::SaveJob& job, std::vector<UniqueFd> descriptors);
+std::vector<JobSlot> NewestJobSlotsFirst(const pb::SaveJob& job, std::vector<UniqueFd> descriptors);
 
-// Uses the offer up, and gives its size. An error that concerns one copy is the snapshot's own: it
+// Uses the slot up, and gives its size. An error that concerns one copy is the snapshot's own: it
 // is noted in `result`, and is DataLoss unless the snapshot may be good but is out of reach.
-absl::StatusOr<uint64_t> WriteOffer(Store& store, const pb::SaveJob& job, Offer& offer,
-                                    pb::SaveResult& result);
+absl::StatusOr<uint64_t> WriteJobSlot(Store& store, const pb::SaveJob& job, JobSlot& slot,
+                                      pb::SaveResult& result);
 
 // Sets `result.newest_on_disk`, if there is one.
 absl::Status FindNewestOnDisk(Store& store, const pb::SaveJob& job, pb::SaveResult& result);

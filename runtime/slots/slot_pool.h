@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "runtime/link/link.h"
-#include "runtime/tiers/slot.h"
+#include "runtime/slots/slot.h"
 
 namespace relight {
 
