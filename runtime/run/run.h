@@ -115,7 +115,7 @@ class Run {
   // Brings every rank the history that the leader has.
   absl::Status ShareHistory();
   absl::Status BoundaryTogether(bool overlap);
-  absl::StatusOr<Stance> Meet(bool finishing);
+  absl::StatusOr<RankVote> Vote(bool finishing);
 
   Link& link_;
   const RunSpec spec_;
@@ -141,7 +141,7 @@ class Run {
   Slots adopted_;
   std::optional<Restorer> restorer_;
   std::optional<Tiers> tiers_;
-  std::optional<Meetings> meetings_;
+  std::optional<Consensus> consensus_;
   std::optional<Drills> drills_;
   std::optional<StopSignals> stop_signals_;
 

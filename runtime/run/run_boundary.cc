@@ -128,7 +128,7 @@ absl::Status Run::End() {
   RETURN_IF_ERROR(TakeRefusal());
   if (group_.leads()) best_metric_.Ending(heading_);
 
-  ASSIGN_OR_RETURN(const Stance all, group_.several() ? Meet(true) : Stance());
+  ASSIGN_OR_RETURN(const RankVote all, group_.several() ? Vote(true) : RankVote());
   if (may_commit) {
     RETURN_IF_ERROR(group_.AllOk(heading_.left_early() ? tiers_->SaveLeftEarly(heading_)
                                                        : tiers_->SnapshotFinalState(heading_)));

@@ -76,10 +76,10 @@ absl::Status Run::ShareHistory() {
   }
 }
 
-absl::StatusOr<Stance> Run::Meet(bool finishing) {
+absl::StatusOr<RankVote> Run::Vote(bool finishing) {
   const int64_t step = heading_.id().step();
-  ASSIGN_OR_RETURN(const Stance own, tiers_->Propose(step, finishing));
-  ASSIGN_OR_RETURN(const Stance all, meetings_->Hold(step, finishing, own));
+  ASSIGN_OR_RETURN(const RankVote own, tiers_->Propose(step, finishing));
+  ASSIGN_OR_RETURN(const RankVote all, consensus_->Agree(step, finishing, own));
   tiers_->Adopt(all);
   return all;
 }
@@ -92,8 +92,8 @@ absl::Status Run::BoundaryTogether(bool overlap) {
   if (std::exchange(save_wanted_, false)) tiers_->SaveAtNextBoundary();
 
   const bool is_best = std::exchange(is_best_, false);
-  if (meetings_->Due(step)) {
-    ASSIGN_OR_RETURN(const Stance all, Meet(false));
+  if (consensus_->Due(step)) {
+    ASSIGN_OR_RETURN(const RankVote all, Vote(false));
     if (all.stop_signal != 0 || (options_.has_stop_at_step() && step >= options_.stop_at_step())) {
       // A launcher ends the rest as soon as one exits.
       RETURN_IF_ERROR(group_.AllOk(tiers_->SnapshotFinalState(heading_)));

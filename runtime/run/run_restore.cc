@@ -137,7 +137,7 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   PlanBeginning();
   ASSIGN_OR_RETURN(const bool done, judge());
   if (group_.several()) {
-    meetings_.emplace(group_, options_, first_step_);
+    consensus_.emplace(group_, options_, first_step_);
     int64_t goes_back = plan_.has_older_than() && first_step_ < plan_.older_than();
     group_.Share({&goes_back, 1});
     // Not all ranks have these, and they would crowd out what all do have.

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/ranks/meetings.h"
+#include "runtime/ranks/consensus.h"
 #include "runtime/tiers/lower_tiers.h"
 #include "runtime/tiers/snapshotter.h"
 
@@ -47,12 +47,12 @@ class Tiers {
   absl::Status SaveLeftEarly(pb::State& heading);
 
   // With several ranks, these take the place of AtBoundary: Tidy at every boundary, and at a
-  // meeting Propose, and then Adopt and CarryOut with what all agreed.
+  // vote Propose, and then Adopt and CarryOut with what all agreed.
   absl::Status Tidy(int64_t step);
-  absl::StatusOr<Stance> Propose(int64_t step, bool finishing);
-  void Adopt(const Stance& all);
-  absl::Status CarryOut(pb::State& heading, const Stance& all, bool overlap);
-  // Writes this rank's part with no meeting. It counts if all ranks do so.
+  absl::StatusOr<RankVote> Propose(int64_t step, bool finishing);
+  void Adopt(const RankVote& all);
+  absl::Status CarryOut(pb::State& heading, const RankVote& all, bool overlap);
+  // Writes this rank's part with no vote. It counts if all ranks do so.
   absl::Status SaveUnagreed(pb::State& heading);
 
   void SaveAtNextBoundary() { schedule_.Ask(Schedule::kNow); }
@@ -104,7 +104,7 @@ class Tiers {
 
   // With several ranks.
   Slot* common_ = nullptr;  // The newest state that all are known to have.
-  Slot* latest_ = nullptr;  // The one after it, until a meeting has judged it.
+  Slot* latest_ = nullptr;  // The one after it, until a vote has judged it.
   Slot* just_taken_ = nullptr;
 };
 

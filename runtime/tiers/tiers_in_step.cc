@@ -1,5 +1,5 @@
 // Tiers, for one rank of several. Any rank may have to skip a turn, so each keeps the newest state
-// that all are known to have until a meeting shows that they all have a later one.
+// that all are known to have until a vote shows that they all have a later one.
 #include <utility>
 
 #include "base/monotonic.h"
@@ -14,15 +14,15 @@ void Tiers::Hold(Slot*& held, Slot* slot) {
   if (held != nullptr) ++held->holds;
 }
 
-absl::StatusOr<Stance> Tiers::Propose(int64_t step, bool finishing) {
+absl::StatusOr<RankVote> Tiers::Propose(int64_t step, bool finishing) {
   MayWrite(true);
   const Schedule::Need need =
       finishing ? Schedule::kNone : schedule_.At(step, MonotonicNanos(), lower_.disk_busy());
   if (finishing || need == Schedule::kNow) RETURN_IF_ERROR(snapshots_.AwaitQueued());
 
-  Stance own;
+  RankVote own;
   if (latest_ != nullptr && latest_->content != Slot::kEmpty) {
-    own.latest = latest_->content == Slot::kGood ? Stance::kCommitted : Stance::kComing;
+    own.latest = latest_->content == Slot::kGood ? RankVote::kCommitted : RankVote::kComing;
   }
   own.snapshot_every = interval_.every();
   own.disk_free = !lower_.disk_busy();
@@ -34,14 +34,14 @@ absl::StatusOr<Stance> Tiers::Propose(int64_t step, bool finishing) {
   return own;
 }
 
-void Tiers::Adopt(const Stance& all) {
-  if (all.latest == Stance::kCommitted) Hold(common_, latest_);
-  if (all.latest != Stance::kComing) Hold(latest_, nullptr);
+void Tiers::Adopt(const RankVote& all) {
+  if (all.latest == RankVote::kCommitted) Hold(common_, latest_);
+  if (all.latest != RankVote::kComing) Hold(latest_, nullptr);
 }
 
-absl::Status Tiers::CarryOut(pb::State& heading, const Stance& all, bool overlap) {
+absl::Status Tiers::CarryOut(pb::State& heading, const RankVote& all, bool overlap) {
   if (parts_.options.standby() && !standby_judged_) JudgeStandby();
-  if (all.latest == Stance::kComing) return absl::OkStatus();
+  if (all.latest == RankVote::kComing) return absl::OkStatus();
   const bool checkpoint = all.needs_checkpoint || (all.wants_checkpoint && all.disk_free);
   if (all.wants_host_copy && !checkpoint && lower_.idle() && common_ != nullptr &&
       common_->tier() == pb::DEVICE && common_->content == Slot::kGood) {

@@ -91,7 +91,7 @@ TEST(Checkpoints, VerifyReadsEveryRanksPartAndInspectListsTheEntries) {
   EXPECT_CONTAINS(verified.err, "rank-3.safetensors");
 }
 
-TEST(Checkpoints, OneRanksSaveMakesOneAtTheNextMeeting) {
+TEST(Checkpoints, OneRanksSaveMakesOneAtTheNextVote) {
   const Job job("--snapshot-every=5 save=22:2");
   ASSERT_EQ(job.Run().exit_code, 0);
   EXPECT_EQ(job.Checkpoints(), (Steps{25, 60}));

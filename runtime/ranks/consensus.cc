@@ -1,4 +1,4 @@
-#include "runtime/ranks/meetings.h"
+#include "runtime/ranks/consensus.h"
 
 #include <algorithm>
 #include <cmath>
@@ -23,7 +23,7 @@ int64_t StepsIn(double seconds, double step_seconds) {
 
 }  // namespace
 
-Meetings::Meetings(const Group& group, const pb::Options& options, int64_t first_step)
+Consensus::Consensus(const Group& group, const pb::Options& options, int64_t first_step)
     : group_(group),
       options_(options),
       next_step_(first_step),
@@ -31,12 +31,12 @@ Meetings::Meetings(const Group& group, const pb::Options& options, int64_t first
       last_step_(first_step),
       longest_gap_(kLeastGap) {}
 
-int64_t Meetings::TurnAfter(int64_t step, int64_t every) const {
+int64_t Consensus::TurnAfter(int64_t step, int64_t every) const {
   return options_.snapshot_every() > 0 ? NextMultiple(step, options_.snapshot_every())
                                        : step + every;
 }
 
-int64_t Meetings::Deadline(int64_t step, int64_t steps_since, double step_seconds) const {
+int64_t Consensus::Deadline(int64_t step, int64_t steps_since, double step_seconds) const {
   const int64_t gap = steps_since > 0 ? StepsIn(kMostSecondsApart, step_seconds) : 0;
   int64_t deadline = step + std::clamp(gap, kLeastGap, longest_gap_);
   for (const int64_t every : {options_.checkpoint_every(), options_.keep_every()}) {
@@ -46,7 +46,7 @@ int64_t Meetings::Deadline(int64_t step, int64_t steps_since, double step_second
   return deadline;
 }
 
-absl::StatusOr<Stance> Meetings::Hold(int64_t step, bool finishing, const Stance& own) {
+absl::StatusOr<RankVote> Consensus::Agree(int64_t step, bool finishing, const RankVote& own) {
   const int64_t arrived_ns = MonotonicNanos();
   const int64_t steps_since = step - last_step_;
   const double step_seconds =
@@ -95,8 +95,8 @@ absl::StatusOr<Stance> Meetings::Hold(int64_t step, bool finishing, const Stance
                                     place(-votes[kMostPlace]),
                                     ". All ranks must do the same number of steps."));
   }
-  Stance all;
-  all.latest = static_cast<Stance::Snapshot>(votes[kLatest]);
+  RankVote all;
+  all.latest = static_cast<RankVote::Snapshot>(votes[kLatest]);
   all.disk_free = votes[kDiskFree] != 0;
   all.wants_checkpoint = votes[kWantsCheckpoint] != 0;
   all.needs_checkpoint = votes[kNeedsCheckpoint] != 0;

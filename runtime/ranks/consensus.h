@@ -1,4 +1,4 @@
-// The step boundaries at which ranks decide together. Only there do they take snapshots, save or
+// The step boundaries at which the ranks vote. Only there do they take snapshots, save or
 // stop.
 #pragma once
 
@@ -9,8 +9,8 @@
 
 namespace relight {
 
-// Where one rank stands, or after a meeting all of them.
-struct Stance {
+// What one rank reports and asks for, or the outcome for all of them.
+struct RankVote {
   enum Snapshot { kNone, kComing, kCommitted };
 
   Snapshot latest = kNone;  // That of the latest turn. For all: the worst.
@@ -22,16 +22,17 @@ struct Stance {
   bool wants_host_copy = false;
   int stop_signal = 0;
 
-  bool snapshot_turn = false;  // Set by the meeting.
+  bool snapshot_turn = false;  // Only in the outcome.
 };
 
-class Meetings {
+// All ranks find the same steps due, since each vote fixes the next. For the training thread.
+class Consensus {
  public:
-  Meetings(const Group& group, const pb::Options& options, int64_t first_step);
+  Consensus(const Group& group, const pb::Options& options, int64_t first_step);
 
   bool Due(int64_t step) const { return step >= next_step_; }
-  // Waits for the other ranks, and fixes the next meeting. An error if their loops have parted.
-  absl::StatusOr<Stance> Hold(int64_t step, bool finishing, const Stance& own);
+  // Waits for the other ranks, and fixes the next vote. An error if they are at other steps.
+  absl::StatusOr<RankVote> Agree(int64_t step, bool finishing, const RankVote& own);
 
  private:
   int64_t TurnAfter(int64_t step, int64_t every) const;
