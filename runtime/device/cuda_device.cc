@@ -3,12 +3,12 @@
 
 #include "absl/algorithm/container.h"
 #include "base/status_macros.h"
-#include "runtime/cuda/core_dumps.h"
 #include "runtime/cuda/health.h"
 #include "runtime/cuda/host_mapping.h"
-#include "runtime/cuda/watchdog.h"
+#include "runtime/device/core_dumps.h"
 #include "runtime/device/cuda_faults.h"
 #include "runtime/device/device.h"
+#include "runtime/device/watchdog.h"
 
 namespace relight {
 namespace {

@@ -9,7 +9,7 @@
 #include "checkpoint/snapshot/slot_records.h"
 #include "proto/progress/shared_progress.h"
 #include "runtime/cuda/gpu.h"
-#include "runtime/cuda/pin.h"
+#include "runtime/cuda/memory/pin.h"
 #include "runtime/state/view.h"
 
 namespace relight {

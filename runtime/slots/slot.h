@@ -10,8 +10,8 @@
 #include "checkpoint/snapshot/shared_memory.h"
 #include "checkpoint/snapshot/slot_layout.h"
 #include "proto/control.pb.h"
-#include "runtime/cuda/exported_memory.h"
-#include "runtime/cuda/pin.h"
+#include "runtime/cuda/memory/exported_memory.h"
+#include "runtime/cuda/memory/pin.h"
 #include "runtime/state/view.h"
 
 namespace relight {

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "base/status_macros.h"
-#include "runtime/cuda/pointers.h"
+#include "runtime/cuda/memory/pointers.h"
 
 namespace relight {
 namespace {

@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "checkpoint/snapshot/slot_layout.h"
 #include "relight/relight.h"
-#include "runtime/cuda/pointers.h"
+#include "runtime/cuda/memory/pointers.h"
 #include "runtime/state/view.h"
 
 namespace relight {

@@ -7,7 +7,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/snapshot/checksum.h"
 #include "runtime/cuda/health.h"
-#include "runtime/cuda/pin.h"
+#include "runtime/cuda/memory/pin.h"
 
 namespace relight {
 namespace {

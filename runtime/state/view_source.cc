@@ -5,7 +5,7 @@
 #include "checkpoint/format/entries.h"
 #include "checkpoint/snapshot/checksum.h"
 #include "runtime/cuda/health.h"
-#include "runtime/cuda/pin.h"
+#include "runtime/cuda/memory/pin.h"
 
 namespace relight {
 

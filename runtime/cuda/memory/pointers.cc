@@ -1,4 +1,4 @@
-#include "runtime/cuda/pointers.h"
+#include "runtime/cuda/memory/pointers.h"
 
 #include <iterator>
 

@@ -1,4 +1,4 @@
-#include "runtime/cuda/watchdog.h"
+#include "runtime/device/watchdog.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/cuda/pin.h"
+#include "runtime/cuda/memory/pin.h"
 
 #include <algorithm>
 

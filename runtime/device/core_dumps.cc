@@ -1,4 +1,4 @@
-#include "runtime/cuda/core_dumps.h"
+#include "runtime/device/core_dumps.h"
 
 #include <algorithm>
 #include <cstdlib>

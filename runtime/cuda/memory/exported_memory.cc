@@ -1,4 +1,4 @@
-#include "runtime/cuda/exported_memory.h"
+#include "runtime/cuda/memory/exported_memory.h"
 
 #include <fcntl.h>
 
