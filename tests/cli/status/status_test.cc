@@ -43,7 +43,7 @@ class Status : public ::testing::Test {
 
   Child Train(Words flags, const std::string& flaw = "none") const {
     flags.insert(flags.begin(), {"run", "--dir", "run", "--snapshot-every", "1"});
-    flags.insert(flags.end(), {"--", Built("tests/recovery/check/trainer"), flaw, "20"});
+    flags.insert(flags.end(), {"--", Built("tests/cli/check/trainer"), flaw, "20"});
     return Relight(flags);
   }
 

@@ -74,7 +74,7 @@ TEST_F(UsersFiles, ACheckGivesEachRunTheFilesAsTheyWere) {
   const Outcome outcome =
       RunCommand({Built("bin/relight"), "check", "--steps", "4", "--", "sh", "-c",
                   R"([ -e model ] || exit 9; : >log; "$0" none 4 && rm model)",
-                  Built("tests/recovery/check/trainer")},
+                  Built("tests/cli/check/trainer")},
                  environment_, home_.path());
   EXPECT_EXIT_CODE(outcome, 0);
   EXPECT_EQ(State(), before_);

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/doctor/binary/library_name.h"
-#include "tests/doctor/findings.h"
+#include "tests/cli/doctor/findings.h"
 #include "tests/support/testing.h"
 
 namespace relight {

@@ -1,4 +1,4 @@
-#include "tests/doctor/findings.h"
+#include "tests/cli/doctor/findings.h"
 #include "tests/support/testing.h"
 
 namespace relight::test {

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <filesystem>
 
-#include "tests/doctor/findings.h"
+#include "tests/cli/doctor/findings.h"
 #include "tests/support/testing.h"
 
 namespace relight::test {

@@ -2,7 +2,7 @@
 
 #include "cli/doctor/judge/targets.h"
 #include "google/protobuf/text_format.h"
-#include "tests/doctor/findings.h"
+#include "tests/cli/doctor/findings.h"
 #include "tests/support/testing.h"
 
 namespace relight::doctor {

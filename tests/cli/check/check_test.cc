@@ -54,7 +54,7 @@ class Check : public ::testing::Test {
   }
   static bool IsEmpty(const ScratchDir& dir) { return std::filesystem::is_empty(dir.path()); }
 
-  const std::string trainer_ = Built("tests/recovery/check/trainer");
+  const std::string trainer_ = Built("tests/cli/check/trainer");
   ScratchDir home_;
   ScratchDir scratch_;
 };

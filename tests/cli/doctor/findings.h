@@ -27,7 +27,7 @@ struct Visit {
 Visit RunDoctor(const std::vector<std::string>& arguments, const Environment& environment = {});
 
 inline std::string Fixture(const std::string& name) {
-  return Built("tests/doctor/fixtures/" + name);
+  return Built("tests/cli/doctor/fixtures/" + name);
 }
 
 }  // namespace relight::test

@@ -1,4 +1,4 @@
-#include "tests/doctor/findings.h"
+#include "tests/cli/doctor/findings.h"
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
