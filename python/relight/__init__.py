@@ -7,12 +7,12 @@ with relight.Run("runs/gpt", model=model, optimizer=optimizer) as run:
 """
 
 from ._abi import Error
-from ._handlers import register
-from ._load import Shards, load
-from ._notebook import call
-from ._process import is_standby, no_hang_timeout, supervise, will_resume
-from ._report import report
-from ._run import Run
+from ._abi.process import is_standby, no_hang_timeout, supervise, will_resume
+from ._abi.report import report
+from ._loops.run import Run
+from ._notebook.call import call
+from ._state.handlers import register
+from ._state.load import Shards, load
 
 __all__ = [
     "Error",

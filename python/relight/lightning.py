@@ -11,9 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _abi, _adapter
-from ._lightning import loggers
-from ._lightning.fitting import Fitting
+from . import _abi
+from ._callbacks import adapter
+from ._callbacks.lightning import loggers
+from ._callbacks.lightning.fitting import Fitting
 
 # The same package has two names, and either's Trainer takes either's callbacks.
 if TYPE_CHECKING or (
@@ -41,7 +42,7 @@ class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
         fingerprint: str = "",
         **tracked: Any,
     ) -> None:
-        self._plan = _adapter.Plan(dir, options, fingerprint, tracked)
+        self._plan = adapter.Plan(dir, options, fingerprint, tracked)
         self._wandering: list[Any] = []
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
@@ -61,7 +62,7 @@ class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
                 f"{type(trainer.strategy).__name__}. For FSDP2, use relight.Run in a loop of your own."
             )
         loop = trainer.fit_loop
-        _adapter.require(loop, "Lightning 2.6 or one like it", "on_iteration_done", "setup_data")
+        adapter.require(loop, "Lightning 2.6 or one like it", "on_iteration_done", "setup_data")
 
         def run() -> None:
             del loop.run
@@ -75,7 +76,7 @@ def _first_callback(trainer: Any) -> RelightCallback | None:
     return None if trainer.fast_dev_run else next(ours, None)
 
 
-def _plan_of(trainer: Any) -> _adapter.Plan | None:
+def _plan_of(trainer: Any) -> adapter.Plan | None:
     callback = _first_callback(trainer)
     return callback._plan if callback and callback._plan.is_free() else None
 

@@ -11,10 +11,11 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
-from . import _abi, _adapter
-from ._adapter import replaced
-from ._run import Run
-from ._transformers.training import SUMS, Training
+from . import _abi
+from ._callbacks import adapter
+from ._callbacks.adapter import replaced
+from ._callbacks.transformers.training import SUMS, Training
+from ._loops.run import Run
 
 __all__ = ["RelightCallback"]
 
@@ -34,14 +35,14 @@ class RelightCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
         fingerprint: str = "",
         **tracked: Any,
     ) -> None:
-        self._plan = _adapter.Plan(dir, options, fingerprint, tracked)
+        self._plan = adapter.Plan(dir, options, fingerprint, tracked)
         self._run: Run | None = None
         self._takeover = contextlib.ExitStack()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._takeover.close()  # If an error came before the last training's first epoch.
         trainer = _calling_trainer()
-        _adapter.require(trainer, "Transformers 5.17 or one like it", "_run_epoch", *SUMS)
+        adapter.require(trainer, "Transformers 5.17 or one like it", "_run_epoch", *SUMS)
         if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or args.n_gpu > 1:
             raise _abi.Error(
                 "Relight's callback supports one GPU or DDP, and not DeepSpeed, FSDP or DataParallel. "
@@ -81,7 +82,7 @@ class RelightCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **details: Any) -> None:
         if self._run is not None:
-            _adapter.report(self._run, details.get("metrics") or {})
+            adapter.report(self._run, details.get("metrics") or {})
 
 
 def _calling_trainer() -> Any:

@@ -11,7 +11,7 @@ from attempts import assert_resumes_exactly, to_the_end
 from torch import nn
 
 import relight
-from relight._torch import generators, gpu, tensors
+from relight._frameworks.torch import generators, gpu, tensors
 
 
 def update(model: nn.Module, optimizer: Any) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _abi
-from .._process import say
+from .._abi.process import say
 
 _LOADS, _STORES = ("LOAD_GLOBAL", "LOAD_NAME"), ("STORE_GLOBAL", "STORE_NAME")
 

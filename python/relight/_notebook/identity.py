@@ -14,7 +14,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._samples import checksum
+from .._data.samples import checksum
 from . import cells
 
 Identity = tuple[str, tuple[str, ...]]  # The program, and its arguments.

@@ -11,8 +11,10 @@ import sys
 import traceback
 from pathlib import Path
 
-from .. import _abi, _process, _program
-from . import parcels
+from .. import _abi
+from .._abi import process
+from .._loops import program
+from . import pickling
 
 _PR_SET_PDEATHSIG = 1
 
@@ -27,25 +29,25 @@ def _stop_with_the_notebook() -> None:
 def main() -> None:
     if not os.environ.get("RELIGHT_SOCKET"):
         _stop_with_the_notebook()
-    _process.supervise()
+    process.supervise()
 
-    folder = Path(os.environ[parcels.FOLDER_VARIABLE])
-    definitions: parcels.Definitions = []
+    folder = Path(os.environ[pickling.FOLDER_VARIABLE])
+    definitions: pickling.Definitions = []
     try:
-        function, definitions, _program.called = parcels.read_call(folder / parcels.CALL)
+        function, definitions, program.called = pickling.read_call(folder / pickling.CALL)
         result = function()
         try:
-            parcels.write_outcome(folder / parcels.RESULT, result, definitions)
+            pickling.write_outcome(folder / pickling.RESULT, result, definitions)
         except (TypeError, pickle.PicklingError) as error:
             raise _abi.Error(f"the function's result cannot be sent back: {error}") from None
     except Exception as error:  # noqa: BLE001 - The notebook raises it again.
-        _process.probe(error)
+        process.probe(error)
         # Unlike the default hook before Python 3.13, this shows the lines of cells.
         traceback.print_exception(error)
         status = error.exit_code if isinstance(error, _abi.Error) else 1
-        if not _process.is_standby():
+        if not process.is_standby():
             with contextlib.suppress(Exception):
-                parcels.write_outcome(folder / parcels.ERROR, (status, error), definitions)
+                pickling.write_outcome(folder / pickling.ERROR, (status, error), definitions)
         sys.exit(status)
 
 

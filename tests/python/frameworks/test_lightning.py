@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import relight
+from relight import _lightning
 from relight.lightning import RelightCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -368,4 +369,4 @@ def test_an_unedited_script_survives_and_keeps_its_split(tmp_path):
 
 def test_the_entry_point_adds_nothing_unless_asked(monkeypatch):
     monkeypatch.setenv("RELIGHT_LIGHTNING", "0")
-    assert relight._lightning.callbacks() == []
+    assert _lightning.callbacks() == []

@@ -1,0 +1,153 @@
+"""relight.h through ctypes, and where the library and the command are."""
+
+import ctypes
+import functools
+import os
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+USAGE = 64
+BAD_CHECKPOINT = 65
+STOPPED = 75
+ENVIRONMENT = 78
+INTERRUPTED = 130
+
+ALLOW_NON_FINITE = 1
+FROZEN = 4
+MAYBE_FROZEN = 32
+SHARD = 0
+REPLICATED = 8
+RANK_LOCAL = 16
+
+# The size of each element type, in the order of relight_dtype.
+ITEM_SIZES = {
+    "U8": 1, "I8": 1, "U16": 2, "I16": 2, "U32": 4, "I32": 4, "U64": 8, "I64": 8,
+    "F16": 2, "BF16": 2, "F32": 4, "F64": 8, "BOOL": 1, "F8_E4M3": 1, "F8_E5M2": 1,
+}  # fmt: skip
+DTYPES = list(ITEM_SIZES)
+
+
+class Error(Exception):
+    """Relight's own errors. Left uncaught, one ends the program with its `exit_code`."""
+
+    def __init__(self, message: str, exit_code: int = USAGE) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+Error.__module__ = "relight"
+
+
+MinimumFn = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
+
+
+class RunOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("dir", c_char_p),
+        ("stream", c_void_p),
+        ("uses_cuda", c_int32),
+        ("fingerprint", c_char_p),
+        ("settings", POINTER(c_char_p)),
+        ("setting_count", c_size_t),
+        ("minimum", MinimumFn),
+        ("minimum_user", c_void_p),
+        ("rank", c_int32),
+        ("ranks", c_int32),
+        ("program", c_char_p),
+        ("arguments", POINTER(c_char_p)),
+        ("argument_count", c_size_t),
+    )
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("data", c_void_p),
+        ("dtype", c_int32),
+        ("flags", ctypes.c_uint32),
+        ("shape", POINTER(c_int64)),
+        ("rank", c_size_t),
+    )
+
+
+SaveFn = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(c_char_p), POINTER(c_size_t))
+LoadFn = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
+HookFn = ctypes.CFUNCTYPE(c_int, c_void_p, c_int64)
+
+_RUN = c_void_p
+_SIGNATURES = {
+    "last_error": (c_char_p,),
+    "supervise": (c_int, c_int, POINTER(c_char_p)),
+    "will_resume": (c_int, c_char_p, POINTER(c_int)),
+    "is_standby": (c_int,),
+    "suspend_hang_timeout": (None,),
+    "resume_hang_timeout": (None,),
+    "note_source": (None, c_char_p),
+    "refuse": (None, c_int, c_char_p),
+    "program_ended": (c_int, c_int),
+    "return_stop": (None, _RUN),
+    "settle_seed": (c_int, _RUN, ctypes.c_uint32, c_int64),
+    "run_open": (c_int, POINTER(RunOptions), POINTER(_RUN)),
+    "run_close": (None, _RUN),
+    "add_stream": (c_int, _RUN, c_void_p),
+    "track": (c_int, _RUN, POINTER(Tensor)),
+    "track_blob": (c_int, _RUN, c_char_p, SaveFn, LoadFn, c_void_p),
+    "untrack": (c_int, _RUN, c_char_p),
+    "saved_count": (c_int, _RUN, POINTER(c_size_t)),
+    "saved_entry": (c_int, _RUN, c_size_t, POINTER(Tensor)),
+    "saved_read": (c_int, _RUN, c_char_p, c_void_p, c_size_t),
+    "on_restore": (c_int, _RUN, HookFn, c_void_p),
+    "on_skip": (c_int, _RUN, HookFn, c_void_p),
+    "on_refresh": (c_int, _RUN, HookFn, c_void_p),
+    "digest": (c_int, _RUN, POINTER(ctypes.c_uint64)),
+    "restore": (c_int, _RUN, c_int64, c_void_p, c_void_p),
+    "step_done": (c_int, _RUN, c_void_p, c_void_p),
+    "finish": (c_int, _RUN, c_int),
+    "leave_loop": (c_int, _RUN, c_int),
+    "allows_changes": (c_int, _RUN),
+    "next_epoch": (c_int, _RUN, c_int64, c_void_p, c_void_p),
+    "next_batch": (c_int, _RUN, c_int64, c_void_p, c_void_p),
+    "leave_batches": (c_int, _RUN),
+    "abandon_batches": (None, _RUN),
+    "step": (c_int64, _RUN),
+    "before_update": (c_int, _RUN),
+    "save": (c_int, _RUN),
+    "metric": (c_int, _RUN, c_char_p, c_double),
+    "probe": (None, c_char_p),
+}
+
+
+@functools.cache
+def prefix() -> Path:
+    """The folder with bin/ and lib/: RELIGHT_PREFIX, the wheel's own, or a checkout's."""
+    package = Path(__file__).resolve().parents[1]
+    given = os.environ.get("RELIGHT_PREFIX")
+    places = [Path(given)] if given else [package / "_native", package / "../../dist/relight"]
+    for place in places:
+        if (place / "lib/librelight.so").is_file() and (place / "bin/relight").is_file():
+            return place.resolve()
+    raise Error(
+        f"found no lib/librelight.so and bin/relight in {places[0]}. Install the wheel that "
+        "`make dist` builds, or set RELIGHT_PREFIX to its dist/relight.",
+        ENVIRONMENT,
+    )
+
+
+def command() -> str:
+    return str(prefix() / "bin/relight")
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(prefix() / "lib/librelight.so"))
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(loaded, f"relight_{name}")
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
+def check(code: int) -> None:
+    if code:
+        raise Error(library().relight_last_error().decode(errors="replace"), code)

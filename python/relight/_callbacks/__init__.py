@@ -1,0 +1,1 @@
+"""What drives the loop of a framework's trainer from a Run."""

@@ -1,0 +1,118 @@
+"""What the callbacks for Lightning and Hugging Face share.
+
+Neither framework can resume in mid-epoch with the same bits, and neither has a hook from which to
+do so. Each callback therefore drives its trainer's loop, piece by piece, from `Run.epochs`.
+"""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from .. import _abi
+from .._abi.process import advice, say, will_resume
+from .._loops.run import Run
+from .._notebook.cells import cells_run
+
+# Run.epochs is given more than any trainer will do, since the trainer says when it is done. A
+# finished run continues when that number has grown, so the trainer's own limits are added to it.
+FAR = 2**40
+
+_MISSING = object()
+# After an error, the same training may be tried again. After its end, none may follow.
+_kept_for: dict[tuple[str, int | None], str | None] = {}
+
+
+class Plan:
+    """The arguments of a Run that is opened once the trainer is ready."""
+
+    def __init__(
+        self,
+        dir: str | os.PathLike[str],
+        options: Mapping[str, object] | None,
+        fingerprint: str,
+        tracked: dict[str, Any],
+    ) -> None:
+        self._dir = os.path.abspath(dir)
+        self._options, self._fingerprint, self._tracked = options, fingerprint, tracked
+
+    @property
+    def name(self) -> str:
+        """The same in each command of one run."""
+        return os.environ.get("RELIGHT_DIR") or self._dir
+
+    def _key(self) -> tuple[str, int | None]:
+        # A supervisor has one directory, whichever the program asks for. A cell is a program.
+        return os.environ.get("RELIGHT_SOCKET") or self.name, cells_run()
+
+    def is_free(self) -> bool:
+        """Whether this training may have the directory. A second would restore the first's state."""
+        return _kept_for.get(self._key(), self._dir) == self._dir
+
+    def claim(self) -> bool:
+        if not self.is_free():
+            say("warning: only this program's first training is saved; a fault repeats this one")
+        return self.is_free()
+
+    def will_resume(self) -> bool:
+        """As far as can be told before the Run is open."""
+        options = self._options or {}
+        if options.get("fresh") or options.get("resume_step") == 0:
+            return False
+        mirror = options.get("mirror")
+        return will_resume(self._dir) or bool(mirror and os.path.isdir(f"{mirror}/checkpoints"))
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Run]:
+        options, fingerprint = self._options, self._fingerprint
+        _kept_for[self._key()] = self._dir
+        with Run(self._dir, options=options, fingerprint=fingerprint, **self._tracked) as run:
+            yield run
+            run.finish()  # The framework's own loop has ended, and no error was caught around it.
+        _kept_for[self._key()] = None
+
+
+@contextlib.contextmanager
+def replaced(owner: Any, **attributes: Any) -> Iterator[None]:
+    """Gives one object other attributes for a while."""
+    before = {name: vars(owner).get(name, _MISSING) for name in attributes}
+    vars(owner).update(attributes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is _MISSING:
+                del vars(owner)[name]
+            else:
+                vars(owner)[name] = value
+
+
+def require(owner: Any, framework: str, *names: str) -> None:
+    for name in names:
+        if not hasattr(owner, name):
+            raise _abi.Error(
+                f"Relight's callback needs {framework}: this {type(owner).__name__} has no {name}",
+                _abi.ENVIRONMENT,
+            )
+
+
+def refuse_lower_limits(
+    saved: Mapping[str, float] | None, limits: Mapping[str, float], done: Mapping[str, float]
+) -> None:
+    """A trainer may overshoot its limit a little, so only a limit that was lowered counts."""
+    for name, limit in limits.items():
+        if saved is not None and limit < min(saved.get(name, math.inf), done[name]):
+            raise _abi.Error(
+                f"{name} is {limit:g}, but the saved state has reached {done[name]:g}. Go back with "
+                f"{advice('resume-step', 'STEP')}, or start over with {advice('fresh')}.",
+                _abi.BAD_CHECKPOINT,
+            )
+
+
+def report(run: Run, metrics: Mapping[str, Any]) -> None:
+    for name, value in metrics.items():
+        if isinstance(value, int | float) or (torch.is_tensor(value) and value.numel() == 1):
+            run.metric(name, float(value))

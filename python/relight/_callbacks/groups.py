@@ -1,0 +1,87 @@
+"""A loader's batches as the steps of a framework's trainer."""
+
+import copy
+import itertools
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .._data.sources import Pass, Reread, Source, Stateful, Wrapper, length_of
+from .._state import rng
+
+Group = tuple[list[Any], bool]
+_MISSING = object()
+
+
+def _start_as_version_0(source: Source, first: int, its: Pass) -> Iterator[Any]:
+    """It read a stream under generators of its own."""
+    seed = int(torch.randint(2**32, (), device="cpu"))
+    of_the_steps = rng.capture()
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed(seed)
+    its.draws.isolate()
+    batches = source.start(first, its)
+    rng.restore(of_the_steps)
+    return batches
+
+
+class Groups(Wrapper):
+    """A loader's batches in lists of `size`, each with whether it is the last.
+
+    It gives no more than `length` batches, if that is known, and leaves out `skip` batches.
+    """
+
+    def __init__(self, loader: Any, length: int | None, size: int = 1, skip: int = 0) -> None:
+        super().__init__(loader, loader)
+        self._length, self._size, self._skip = length, size, skip
+        self._before_peek: Any = _MISSING
+        self.done: int | None = None  # Once begun: the batches of the epoch that it will not give.
+
+    def start(self, first: int, its: Pass) -> Iterator[Group]:
+        inner, counted = self.inner, first * self._size + self._skip
+        if its.version == 0 and isinstance(inner, Reread) and inner.reads_batches:
+            batches = _start_as_version_0(inner, counted, its)
+        elif isinstance(inner, Stateful) and type(self.data).__module__.startswith("torchdata."):
+            # It draws its seed twice after it was given the state of an epoch's end.
+            with torch.random.fork_rng(devices=[]):
+                batches = inner.start(counted, its)
+            torch.empty((), dtype=torch.int64, device="cpu").random_()
+        elif self._skip and its.version > 0:
+            now = rng.capture()  # The training that began this epoch has drawn for it.
+            batches = inner.start(counted, its)
+            rng.restore(now)
+        else:
+            batches = inner.start(counted, its)
+        self.done = counted + inner.ahead + inner.shortfall
+        if self._length is None:
+            return self._peeking(batches)
+        return self._counting(batches, self.done, self._length)
+
+    def _counting(self, batches: Iterator[Any], done: int, length: int) -> Iterator[Group]:
+        while group := list(itertools.islice(batches, max(min(self._size, length - done), 0))):
+            done += len(group)
+            if done == length == length_of(self.data):
+                next(batches, None)  # Only then does a stateful loader know that it has ended.
+            yield group, done == length
+
+    def _peeking(self, batches: Iterator[Any]) -> Iterator[Group]:
+        group = list(itertools.islice(batches, self._size))
+        while group:
+            if isinstance(self.inner, Stateful):
+                self._before_peek = copy.deepcopy(self.inner.state())
+            following = list(itertools.islice(batches, self._size))
+            if not following:
+                self._before_peek = _MISSING
+            yield group, not following
+            group = following
+
+    def __iter__(self) -> Iterator[Group]:
+        raise TypeError("only run.batches reads these")
+
+    def state(self) -> Any:
+        return self.inner.state() if self._before_peek is _MISSING else self._before_peek

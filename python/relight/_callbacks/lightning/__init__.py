@@ -1,0 +1,1 @@
+"""The parts of the callback for Lightning's Trainer."""

@@ -1,0 +1,164 @@
+"""Lets Lightning's CSV and TensorBoard loggers go on where an earlier attempt left them.
+
+They choose a version, and delete the rows in it, before any hook of a callback runs. So a file in
+the version's folder says which run it belongs to, and two of Lightning's functions are wrapped.
+"""
+
+import contextlib
+import csv
+import functools
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..._abi.process import is_a_restart
+from ..adapter import Plan, replaced
+
+_MARK = ".relight-run"
+
+
+def _is_a(logger: Any, name: str) -> bool:
+    return any(cls.__name__ == name for cls in type(logger).__mro__)
+
+
+def _loggers(trainer: Any, *names: str) -> list[Any]:
+    loggers = trainer.loggers if trainer.is_global_zero else []
+    return [logger for logger in loggers if any(_is_a(logger, name) for name in names)]
+
+
+def install(plan_of: Callable[[Any], Plan | None]) -> None:
+    """`plan_of` gives the plan that will protect a trainer."""
+    for trainers, fabric in (
+        ("lightning.pytorch", "lightning.fabric"),
+        ("pytorch_lightning", "lightning_fabric"),
+    ):
+        if call := sys.modules.get(f"{trainers}.trainer.call"):
+            vars(call)["_call_setup_hook"] = _preparing(call._call_setup_hook, plan_of)
+            writer = sys.modules[f"{fabric}.loggers.csv_logs"]._ExperimentWriter
+            writer._check_log_dir_exists = _sparing(writer._check_log_dir_exists)
+
+
+def _preparing(set_up: Callable[[Any], None], plan_of: Callable[[Any], Plan | None]) -> Any:
+    @functools.wraps(set_up)
+    def prepare_and_set_up(trainer: Any) -> None:
+        if (plan := plan_of(trainer)) is not None:
+            for logger in _loggers(trainer, "CSVLogger", "TensorBoardLogger"):
+                _prepare(logger, plan, trainer)
+        set_up(trainer)
+
+    return prepare_and_set_up
+
+
+def _sparing(delete_rows: Callable[[Any], None]) -> Any:
+    @functools.wraps(delete_rows)
+    def spare_or_delete(writer: Any) -> None:
+        if writer._fs.exists(os.path.join(writer.log_dir, _MARK)):
+            table = _table(writer)
+            writer.metrics_keys, writer.spared_rows = next(iter(table), []), len(table[1:])
+        else:
+            delete_rows(writer)
+
+    return spare_or_delete
+
+
+def _prepare(logger: Any, plan: Plan, trainer: Any) -> None:
+    chosen = logger.version
+    if plan.will_resume() or is_a_restart():
+        _return_to_version(logger, plan.name)
+        for callback in trainer.callbacks:  # LightningCLI's refuses to find its file there.
+            if _is_a(callback, "SaveConfigCallback"):
+                callback.overwrite = True
+    logger._fs.makedirs(logger.log_dir, exist_ok=True)
+    logger._fs.write_text(os.path.join(logger.log_dir, _MARK), plan.name)
+    if logger.version != chosen and not is_a_restart():
+        logger.experiment.spared_rows = 0  # Lightning would have left them alone.
+
+
+def _return_to_version(logger: Any, name: str) -> None:
+    chosen = logger.version
+    # A version that the logger chose is the next, or else the last if the script has logged.
+    if chosen != logger._get_next_version() - (logger._experiment is not None):
+        return
+    for version in range(chosen, -1, -1):
+        logger._version = version
+        mark = os.path.join(logger.log_dir, _MARK)
+        if logger._fs.isfile(mark) and logger._fs.read_text(mark) == name:
+            if version != chosen and logger._experiment is not None:
+                logger._version = chosen
+                logger.finalize("success")
+                logger._version, logger._experiment = version, None
+            return
+    logger._version = chosen
+
+
+def _table(writer: Any) -> list[list[str]]:
+    """With its header, and without a line that a kill has cut short."""
+    if not writer._fs.isfile(writer.metrics_file_path):
+        return []
+    text = writer._fs.cat_file(writer.metrics_file_path).decode()
+    return list(csv.reader(io.StringIO(text[: text.rfind("\n") + 1], newline="")))
+
+
+def _write(writer: Any, table: list[list[str]]) -> None:
+    path = writer.metrics_file_path
+    writer.metrics_keys = list(table[0]) if table[1:] else []
+    if table[1:]:
+        with writer._fs.open(f"{path}.partial", "w", newline="") as file:
+            csv.writer(file).writerows(table)
+        writer._fs.mv(f"{path}.partial", path)
+    elif writer._fs.isfile(path):
+        writer._fs.rm_file(path)
+
+
+class Logs:
+    """Each snapshot finds the rows before it on disk, and knows how many they are."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._writers = [logger.experiment for logger in _loggers(trainer, "CSVLogger")]
+        self._boards = _loggers(trainer, "TensorBoardLogger")
+        self._spared = [vars(writer).pop("spared_rows", 0) for writer in self._writers]
+        self._rows = [
+            len(_table(writer)[1 + spared :]) + len(writer.metrics)
+            for writer, spared in zip(self._writers, self._spared, strict=True)
+        ]
+        self._restored = self._goes_on = False
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        def log(place: int, original: Callable[..., None], *given: Any, **named: Any) -> None:
+            original(*given, **named)
+            self._rows[place] += 1
+
+        with contextlib.ExitStack() as stack:
+            for place, writer in enumerate(self._writers):
+                counted = functools.partial(log, place, writer.log_metrics)
+                stack.enter_context(replaced(writer, log_metrics=counted))
+            yield
+
+    def state(self) -> list[int]:
+        for writer in self._writers:
+            writer.save()
+        for board in self._boards:
+            board.experiment.flush()
+        return list(self._rows)
+
+    def put(self, rows: list[int] | None) -> None:
+        self._spared = [0] * len(self._writers)
+        if rows is not None and len(rows) == len(self._rows):
+            self._rows = list(rows)
+        else:  # The state was saved with other loggers.
+            self._rows = [len(_table(writer)[1:]) for writer in self._writers]
+        self._restored, self._goes_on = True, False
+
+    def drop_repeated_rows(self) -> None:
+        """Call it as the training goes on: the steps since the restored one will log again."""
+        for place, writer in enumerate(() if self._goes_on else self._writers):
+            if self._restored:
+                writer.metrics.clear()
+            table = _table(writer)
+            rows = table[1 + self._spared[place] :][: self._rows[place]]
+            _write(writer, table[:1] + rows)
+            self._rows[place] = len(rows) + len(writer.metrics)
+        self._goes_on = True

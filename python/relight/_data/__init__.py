@@ -1,0 +1,1 @@
+"""The data of an inner loop, taken up again at any batch."""

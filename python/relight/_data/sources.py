@@ -1,0 +1,247 @@
+"""Takes up the data of an inner loop at any batch."""
+
+import dataclasses
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from .. import _abi
+from .._state import nodes, rng
+from . import hf_streams
+from .draws import Draws, Generators
+from .order_state import Carried
+from .samples import checksum
+
+UNKNOWN = 2**63 - 1
+
+
+@dataclasses.dataclass
+class Pass:
+    """What a source is given for one pass over its data."""
+
+    draws: Draws
+    shared: Generators  # Those that the steps may draw from too.
+    refuse: Callable[[str], None]  # Says how the data has changed. It returns if that is allowed.
+    version: int  # Of the state that it goes on from. Version 0 drew in another order.
+
+
+class Source:
+    total = UNKNOWN
+    ahead = 0  # Of the run's count of batches, since the size of a batch changed.
+    shortfall = 0  # By so many batches this pass is then shorter than the data's length.
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    def start(self, first: int, its: Pass) -> Iterator[Any]:
+        """Called with the generators as they were when this loop first began."""
+        raise NotImplementedError
+
+    def length(self) -> int | None:
+        """For a progress bar."""
+        return length_of(self.data)
+
+    def describe(self) -> dict[str, Any]:
+        """What must stay as it is, by the words that name it in a message."""
+        return {}
+
+    def state(self) -> Any:
+        """What a new process needs beyond the batch's number, in this epoch or the next."""
+        return None
+
+    def adopt(self, state: Any, under_way: bool) -> None:
+        """Takes what `state` gave in an earlier process, during this very loop or before it."""
+
+    def follow(self, earlier: "Source") -> None:
+        """Takes over from the source of this loop in the epoch before."""
+
+
+class Wrapper(Source):
+    """Resumes as what it wraps does."""
+
+    def __init__(self, data: Any, wrapped: Any) -> None:
+        super().__init__(data)
+        self.inner = source_of(wrapped)
+
+    def describe(self) -> dict[str, Any]:
+        return self.inner.describe()
+
+    def state(self) -> Any:
+        return self.inner.state()
+
+    def adopt(self, state: Any, under_way: bool) -> None:
+        self.inner.adopt(state, under_way)
+
+    def follow(self, earlier: Source) -> None:
+        if isinstance(earlier, Wrapper):
+            self.inner.follow(earlier.inner)
+
+
+def length_of(data: Any) -> int | None:
+    try:
+        return len(data)
+    except (TypeError, RuntimeError, OverflowError):
+        return None
+
+
+def skip(items: Iterator[Any], count: int, generators: Generators, its: Pass) -> Iterator[Any]:
+    rest = its.draws.read(items, generators, count)
+    if (found := its.draws.reads) < count:
+        raise _abi.Error(
+            f"the saved state stands at batch {count}, but the data now ends after {found}. "
+            "Use the original data, or a new run directory.",
+            _abi.BAD_CHECKPOINT,
+        )
+    return rest
+
+
+class Reread(Source):
+    """Any iterable. The batches before the first are read, and dropped."""
+
+    reads_batches = True
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self.carried = Carried(data)
+        self._head: int | None = None  # Of a stream that is the same at every reading.
+
+    def start(self, first: int, its: Pass) -> Iterator[Any]:
+        now = self.carried.rewind()
+        batches = self.begin(first, its)
+        self.carried.set(now)
+        return self.carried.watch(batches)
+
+    def begin(self, first: int, its: Pass) -> Iterator[Any]:
+        batches: Iterator[Any] = iter(self.data)
+        if hf_streams.within(self.data) is not None:
+            batches = self._comparing_the_first(batches, its)
+        return skip(batches, first, {**its.shared, **self.carried.generators}, its)
+
+    def _comparing_the_first(self, batches: Iterator[Any], its: Pass) -> Iterator[Any]:
+        for batch in batches:
+            saved, self._head = self._head, checksum(batch)
+            if saved not in (None, self._head):
+                its.refuse("the stream began with other samples")
+            yield batch
+            del batch
+            yield from batches
+
+    def describe(self) -> dict[str, Any]:
+        return {"number of batches": length_of(self.data)}
+
+    def state(self) -> dict[str, Any]:
+        return {"carried": self.carried.state(), "head": self._head}
+
+    def adopt(self, state: Any, under_way: bool) -> None:
+        if isinstance(state, Mapping) and "carried" in state:
+            self.carried.adopt(state["carried"], under_way)
+            self._head = state["head"] if under_way else None
+
+    def follow(self, earlier: Source) -> None:
+        if isinstance(earlier, Reread):
+            self.carried.follow(earlier.carried)
+
+
+class _Indexed(Source):
+    def __init__(self, data: Sequence[Any]) -> None:
+        super().__init__(data)
+        self.total = len(data)
+
+    def start(self, first: int, its: Pass) -> Iterator[Any]:
+        return map(self.data.__getitem__, range(first, self.total))
+
+    def describe(self) -> dict[str, Any]:
+        return {"number of batches": self.total}
+
+
+def _stands_in_mid_epoch(state: Any) -> bool:
+    """As far as a StatefulDataLoader's state tells."""
+    return isinstance(state, dict) and state.get("_iterator_finished") is False
+
+
+class Stateful(Source):
+    """An iterable that knows its own position, such as torchdata's StatefulDataLoader."""
+
+    _begun = False
+    _adopted: Any = None
+
+    def start(self, first: int, its: Pass) -> Iterator[Any]:
+        if first == 0 and self._adopted is not None:
+            self._leave_the_adopted_pass()
+        self._begun = True
+        batches: Iterator[Any] = iter(self.data)
+        return batches
+
+    def _leave_the_adopted_pass(self) -> None:
+        now = rng.capture()
+        if (stream := hf_streams.within(self.data)) is not None:
+            # Once given a state, it begins every pass there. So do its copies in workers.
+            stream.load_state_dict({})
+            self.data.load_state_dict({})
+            if getattr(self.data, "persistent_workers", False):
+                iter(self.data)
+        elif not self._begun and _stands_in_mid_epoch(self._adopted):
+            iter(self.data)  # The last epoch ended with a `break`.
+        rng.restore(now)
+        self._adopted = None
+
+    def describe(self) -> dict[str, Any]:
+        dataset = getattr(self.data, "dataset", None)
+        # A stream's own state counts samples. A loader's counts batches.
+        by_samples = nodes.has_state_dict(type(dataset)) and length_of(dataset) is None
+        return {
+            "number of samples": length_of(dataset),
+            "number of batches": length_of(self.data),
+            "batch size": None if by_samples else getattr(self.data, "batch_size", None),
+        }
+
+    def state(self) -> Any:
+        # Asked too early, a StatefulDataLoader would begin an epoch of its own.
+        return self.data.state_dict() if self._begun else self._adopted
+
+    def adopt(self, state: Any, under_way: bool) -> None:
+        self._adopted = state
+        self.data.load_state_dict(state)
+        # A StatefulDataLoader rebuilds its iterator for this, and so draws now and not in `start`.
+        self.data.state_dict()
+
+    def follow(self, earlier: Source) -> None:
+        if isinstance(earlier, Stateful) and earlier.data is self.data:
+            self._begun, self._adopted = earlier._begun, earlier._adopted
+
+
+class _WithBar(Wrapper):
+    """tqdm(loader)."""
+
+    def start(self, first: int, its: Pass) -> Iterator[Any]:
+        batches = self.inner.start(first, its)
+        self.ahead = self.inner.ahead + self.inner.shortfall
+        self.data.n = self.data.last_print_n = self.data.initial = first + self.ahead
+        return self._shown(batches)
+
+    def _shown(self, batches: Iterator[Any]) -> Iterator[Any]:
+        with self.data as bar:
+            for batch in batches:
+                yield batch
+                bar.update()
+
+
+def source_of(data: Any) -> Source:
+    if isinstance(data, Source):
+        return data
+    if (bars := sys.modules.get("tqdm.std")) and isinstance(data, bars.tqdm):
+        return _WithBar(data, data.iterable)
+    if isinstance(data, int):
+        return _Indexed(range(data))
+    if isinstance(data, Sequence):
+        return _Indexed(data)
+    if not hasattr(data, "__iter__") and not hasattr(data, "__getitem__"):
+        raise TypeError(f"run.batches takes a count or an iterable, not a {type(data).__name__}")
+    if "torch" in sys.modules:
+        loader = importlib.import_module(".._frameworks.torch.loader", __package__).source_of(data)
+        if isinstance(loader, Source):
+            return loader
+    if nodes.has_state_dict(type(data)) and not hf_streams.state_loses_samples(data):
+        return Stateful(data)
+    return Reread(data)

@@ -1,0 +1,143 @@
+"""NumPy's arrays, scalars and generators."""
+
+import contextlib
+import importlib
+from typing import Any
+
+import numpy as np
+
+from .._state.nodes import Value, from_text, to_text
+from .._state.protocol import SMALL_ARRAY, Form, Kind, Landing, Memory, Node, Unstorable
+
+_DTYPES = {
+    "uint8": "U8", "int8": "I8", "uint16": "U16", "int16": "I16", "uint32": "U32", "int32": "I32",
+    "uint64": "U64", "int64": "I64", "float16": "F16", "bfloat16": "BF16", "float32": "F32",
+    "float64": "F64", "bool": "BOOL", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2",
+}  # fmt: skip
+_NAMES = {code: name for name, code in _DTYPES.items()}
+
+
+def _dtype_named(name: str) -> Any:
+    with contextlib.suppress(TypeError):
+        return np.dtype(name)
+    return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+
+
+def _spelled(dtype: Any) -> str:
+    if dtype.hasobject or dtype.names is not None or dtype.kind == "T":
+        raise Unstorable(f"its dtype is {dtype}. Use arrays of numbers, or a list.")
+    return str(dtype.str if dtype.isbuiltin != 2 else dtype.name)
+
+
+def form_of(shape: tuple[int, ...], dtype: Any) -> Form:
+    """A dtype that checkpoints lack is stored as bytes, in one more dimension."""
+    if dtype.isnative and (code := _DTYPES.get(dtype.name)):
+        return Form(code, shape)
+    return Form("U8", (*shape, dtype.itemsize), _spelled(dtype))
+
+
+def layout_of(form: Form) -> tuple[tuple[int, ...], Any]:
+    if form.details is None:
+        return form.shape, _dtype_named(_NAMES[form.dtype])
+    dtype = _dtype_named(form.details)
+    _spelled(dtype)  # Refuses pointers, whatever a checkpoint says.
+    return form.shape[:-1], dtype
+
+
+def _form(array: Any) -> Form:
+    return form_of(array.shape, array.dtype)
+
+
+class _Array(Kind):
+    tag = "numpy:array"
+
+    def expose(self, array: Any) -> Memory:
+        copy = None if array.flags.c_contiguous else array.copy(order="C")
+        return Memory((array if copy is None else copy).ctypes.data, _form(array), copy)
+
+    def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
+        fits = reuse and old.flags.writeable and (firm or _form(old) == form)
+        if fits and old.flags.c_contiguous:
+            return Landing(old.ctypes.data, _form(old), lambda: old)
+        new = np.array(old, order="C") if fits else np.empty(*layout_of(form))
+
+        def finish() -> Any:
+            if fits:
+                old[...] = new
+            return old if fits else new
+
+        return Landing(new.ctypes.data, _form(new), finish)
+
+    def stand_in(self, array: Any) -> Any:
+        return array.copy() if array.size <= SMALL_ARRAY else None
+
+    def on_host(self, form: Form, data: bytearray) -> Any:
+        shape, dtype = layout_of(form)
+        return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _plain(state: Any) -> Any:
+    if isinstance(state, np.ndarray):
+        return [state.dtype.str, to_text(state.tobytes())]
+    if isinstance(state, dict):
+        return {key: _plain(value) for key, value in state.items()}
+    return state.item() if isinstance(state, np.generic) else state
+
+
+def _unplain(state: Any) -> Any:
+    if isinstance(state, list):
+        return np.frombuffer(from_text(state[1]), state[0]).copy()
+    if isinstance(state, dict):
+        return {key: _unplain(value) for key, value in state.items()}
+    return state
+
+
+class _Generator(Node):
+    tag = "numpy:generator"
+    generator = True
+
+    def split(self, value: Any) -> Any:
+        if hasattr(value, "get_state"):
+            return _plain(value.get_state(legacy=False))
+        return _plain(getattr(value, "bit_generator", value).state)
+
+    def join(self, tree: Any, shell: Any) -> Any:
+        if hasattr(shell, "set_state"):
+            shell.set_state(_unplain(tree))
+        else:
+            getattr(shell, "bit_generator", shell).state = _unplain(tree)
+        return shell
+
+
+ARRAY = _Array()
+_GENERATOR = _Generator()
+_SCALAR = Value(
+    "numpy:scalar",
+    lambda scalar: [_spelled(scalar.dtype), to_text(scalar.tobytes())],
+    lambda parts: np.frombuffer(from_text(parts[1]), _dtype_named(parts[0]))[0],
+)
+
+
+def global_state() -> Any:
+    return _GENERATOR.split(np.random)
+
+
+def set_global_state(state: Any) -> None:
+    _GENERATOR.join(state, np.random)
+
+
+def handler(cls: type) -> Kind | Node | None:
+    if cls in (np.ndarray, np.memmap):
+        return ARRAY
+    if issubclass(cls, np.generic):
+        return _SCALAR
+    if any(base.__module__.startswith("numpy.random") for base in cls.__mro__) and issubclass(
+        cls, np.random.Generator | np.random.RandomState | np.random.BitGenerator
+    ):
+        return _GENERATOR
+    return None
+
+
+def named(tag: str) -> Kind | Node | None:
+    handlers: tuple[Kind | Node, ...] = (ARRAY, _GENERATOR, _SCALAR)
+    return next((found for found in handlers if found.tag == tag), None)

@@ -1,0 +1,206 @@
+"""Tensors, by pointer.
+
+A tensor without gaps is stored as it lies in memory; its details then give the `order` of its
+dimensions, as for channels-last. Any other goes through a copy, in stream order.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..._state.protocol import SMALL_ARRAY, Form, Kind, Landing, Memory, Unstorable
+from . import bnb, dtensors, gpu
+
+_NAMES = {
+    "U8": "uint8", "I8": "int8", "U16": "uint16", "I16": "int16", "U32": "uint32", "I32": "int32",
+    "U64": "uint64", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32",
+    "F64": "float64", "BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2",
+}  # fmt: skip
+_CODES = {getattr(torch, name): code for code, name in _NAMES.items() if hasattr(torch, name)}
+_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
+_SHAPE, _DTYPE = operator.attrgetter("shape"), operator.attrgetter("dtype")
+_IS_CUDA, _NEEDS_GRAD = operator.attrgetter("is_cuda"), operator.attrgetter("requires_grad")
+
+
+def dtype_named(name: str) -> torch.dtype:
+    if not isinstance(dtype := vars(torch).get(name.removeprefix("torch.")), torch.dtype):
+        raise TypeError(f"this PyTorch has no dtype {name}")
+    return dtype
+
+
+def _refuse_odd(tensor: torch.Tensor) -> None:
+    if type(tensor) not in _PLAIN:
+        if torch.nn.parameter.is_lazy(tensor):
+            raise Unstorable("it is not initialized yet. Run one forward pass before the Run.")
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise Unstorable(f"a {type(tensor).__name__} has no memory of its own")
+    if tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
+        raise Unstorable("it is sparse, quantized or nested. Track dense tensors.")
+    if not tensor.is_cuda and not tensor.is_cpu:
+        raise Unstorable(f"it is on the device '{tensor.device}', and neither 'cpu' nor 'cuda'")
+
+
+def _order(tensor: torch.Tensor) -> list[int] | None:
+    """The permutation that makes it contiguous: empty if it is, None if there is none."""
+    if tensor.is_conj() or tensor.is_neg():
+        return None
+    if tensor.is_contiguous():
+        return []
+    order = sorted(range(tensor.dim()), key=tensor.stride().__getitem__, reverse=True)
+    return order if tensor.permute(order).is_contiguous() else None
+
+
+def _form(tensor: torch.Tensor, order: list[int]) -> Form:
+    details: dict[str, Any] = {"device": "cuda" if tensor.is_cuda else "cpu"}
+    if tensor.is_cuda and tensor.device.index != torch.cuda.current_device():
+        details["gpu"] = tensor.device.index
+    if bnb.is_paged(tensor):
+        details["paged"] = True
+    shape = tuple(tensor.shape)
+    if order:
+        details["order"] = order
+        shape = tuple(shape[dimension] for dimension in order)
+    if tensor.requires_grad and tensor.is_leaf:
+        details["requires_grad"] = True
+    if tensor.dtype in _CODES:
+        return Form(_CODES[tensor.dtype], shape, details)
+    details["dtype"] = str(tensor.dtype)
+    if tensor.dtype.is_complex:
+        return Form(_CODES[tensor.dtype.to_real()], (*shape, 2), details)
+    return Form("U8", (*shape, tensor.element_size()), details)
+
+
+def _layout(form: Form) -> tuple[tuple[int, ...], torch.dtype]:
+    """The shape and dtype of the contiguous tensor that was saved."""
+    if "dtype" in form.details:
+        return form.shape[:-1], dtype_named(form.details["dtype"])
+    return form.shape, dtype_named(_NAMES[form.dtype])
+
+
+def _unpermuted(items: Sequence[int], form: Form) -> list[int]:
+    order = form.details.get("order") or range(len(items))
+    return [items[order.index(dimension)] for dimension in range(len(items))]
+
+
+def _empty(form: Form, device: str | torch.device) -> torch.Tensor:
+    shape, dtype = _layout(form)
+    strides = [1] * len(shape)
+    for dimension in reversed(range(len(shape) - 1)):
+        strides[dimension] = strides[dimension + 1] * max(shape[dimension + 1], 1)
+    with torch.inference_mode(False):
+        return torch.empty_strided(
+            _unpermuted(shape, form), _unpermuted(strides, form), dtype=dtype, device=device
+        )
+
+
+def _new(form: Form) -> torch.Tensor:
+    paged = form.details.get("paged")
+    if (form.details["device"] != "cuda" and not paged) or not torch.cuda.is_available():
+        return _empty(form, "cpu")
+    device = gpu.for_restore(form.details.get("gpu"))
+    made = bnb.new_paged(*_layout(form), device) if paged else None
+    return _empty(form, device) if made is None else made
+
+
+def _copy_into(tensor: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        # An expanded tensor holds each element once, and refuses to be written more often.
+        once = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in tensor.stride())
+        tensor[once].copy_(source[once])
+    return tensor
+
+
+def _as_saved(tensor: torch.Tensor, trained: bool) -> torch.Tensor:
+    """An earlier epoch may have frozen a parameter, or thawed it."""
+    if isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad != trained:
+        tensor.requires_grad_(trained)
+    return tensor
+
+
+class _Tensor(Kind):
+    tag = "torch:tensor"
+
+    def expose(self, array: torch.Tensor) -> Memory:
+        if type(array) not in _PLAIN and dtensors.is_one(array):
+            memory = self.expose(dtensors.piece(array).detach())
+            memory.form.details["dtensor"] = dtensors.describe(array)
+            return memory
+        _refuse_odd(array)
+        if (order := _order(array)) is not None:
+            return Memory(array.data_ptr(), _form(array, order))
+        copy = array.detach().resolve_conj().resolve_neg().contiguous()
+        return Memory(copy.data_ptr(), _form(array, _order(copy) or []), copy)
+
+    def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
+        piece = dtensors.piece(old)
+        landing = self._receive_plain(form, piece, reuse, firm)
+
+        def finish() -> Any:
+            if (filled := landing.finish()) is piece:
+                return old
+            described = form.details.get("dtensor")
+            return dtensors.assemble(filled, described) if described else filled
+
+        return landing._replace(finish=finish)
+
+    def _receive_plain(self, form: Form, old: Any, reuse: bool, firm: bool) -> Landing:
+        trained = form.details.get("requires_grad", False)
+        # An optimizer may hold what needs a gradient, wherever else it is kept.
+        if old is not None and (reuse or (trained and old.requires_grad and old.is_leaf)):
+            shape, dtype = _layout(form)
+            fits = old.dtype == dtype and list(old.shape) == _unpermuted(shape, form)
+            if fits and _order(old) == form.details.get("order", []):
+                return Landing(old.data_ptr(), form, lambda: _as_saved(old, trained))
+            if fits:
+                staged = _empty(form, "cpu")  # On the GPU it would need more than training does.
+                return Landing(
+                    staged.data_ptr(), form, lambda: _as_saved(_copy_into(old, staged), trained)
+                )
+            if firm:
+                address, own_form, keep = self.expose(old)
+                return Landing(address, own_form, lambda: (old, keep)[0])
+        new = _new(form)
+        return Landing(new.data_ptr(), form, lambda: new.requires_grad_(trained))
+
+    def on_host(self, form: Form, data: bytearray) -> torch.Tensor:
+        if not data:
+            return _empty(form, "cpu")
+        shape, dtype = _layout(form)
+        stored = torch.frombuffer(data, dtype=dtype).view(shape)
+        return stored.permute(_unpermuted(range(len(shape)), form))
+
+    def signature(self, arrays: Sequence[torch.Tensor]) -> object:
+        tensor = torch.Tensor
+        if not _PLAIN.issuperset(map(type, arrays)):
+            arrays = list(map(dtensors.piece, arrays))
+        try:
+            reads = (tensor.data_ptr, _SHAPE, tensor.stride, _DTYPE, _NEEDS_GRAD)
+            return [list(map(read, arrays)) for read in reads]
+        except (RuntimeError, ValueError):
+            return None  # `expose` will say what is odd about one.
+
+    def stand_in(self, array: torch.Tensor) -> torch.Tensor | None:
+        if dtensors.is_one(array):
+            return None
+        small = array.numel() <= SMALL_ARRAY
+        made = array.data.clone() if small else torch.empty_like(array.data, device="meta")
+        return torch.Tensor._make_subclass(type(array), made, array.requires_grad)
+
+    def is_shard(self, form: Form) -> bool:
+        return "dtensor" in form.details
+
+    def joined(self, form: Form, pieces: dict[int, torch.Tensor]) -> torch.Tensor | None:
+        return dtensors.joined(pieces, form.details["dtensor"]) if self.is_shard(form) else None
+
+    def streams(self, arrays: Sequence[torch.Tensor]) -> Sequence[int]:
+        if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            return ()
+        if (first := next(filter(_IS_CUDA, arrays), None)) is None:
+            return ()
+        gpu.note(first.device.index)
+        return (torch.cuda.current_stream(first.device).cuda_stream,)
+
+
+TENSOR = _Tensor()

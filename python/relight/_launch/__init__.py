@@ -1,0 +1,1 @@
+"""Becoming a supervised worker that begins as every other attempt does."""

@@ -1,0 +1,166 @@
+"""What an epoch loop must remember to be taken up in the middle of an epoch."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import _abi
+from .._abi import process
+from .._data.draws import Draws, Generators, global_generators
+from .._data.iterators import Hidden
+from .._data.sources import Pass, Reread, Source
+from .._state import rng
+from .._state.tree import SCALARS, dumps
+
+_VERSION = 1
+_OF_THE_SAMPLES = ("number of samples", "checksum")
+_MOST_OUTER = 8  # Every snapshot of the epoch carries them.
+
+
+def _can_tell(what: str) -> bool:
+    """A script that nothing seeds may make up other samples each time, and mean the same data."""
+    if what == "checksum of the values":
+        return process.has_called_supervise() and not process.is_a_restart()
+    return what != "checksum of the samples" or not process.is_a_restart()
+
+
+class Position:
+    def __init__(
+        self, generators: Generators, values: dict[str, Any], allows_changes: Callable[[], bool]
+    ) -> None:
+        self._generators, self._values = generators, values
+        self._allows_changes = allows_changes
+        self._sources: dict[int, Source] = {}  # By the loop's number within its epoch.
+        self._unclaimed: dict[int, Any] = {}  # Saved by sources that this process has yet to see.
+        self._described: dict[int, dict[str, Any]] = {}  # The same.
+        self._entered: dict[int, dict[str, Any]] = {}  # Each source's description as it began.
+        self._steady: dict[int, bool] = {}  # Whether a loop has had the same samples in each epoch.
+        self._hidden: dict[int, Hidden] = {}
+        self._draws = Draws()
+        self._other_loaders: Any = None
+        self.version = _VERSION  # Of the code that began the run, which keeps its order.
+        self.loop: int | None = None  # The latest of this epoch.
+        self._loop_began: str | None = None  # The generators at that moment.
+        self._outer: list[list[str]] = []  # What the code before each inner loop found.
+
+    def watch_loaders(self, at_close: list[Callable[[], object]]) -> None:
+        if "torch" in sys.modules:
+            from .._frameworks.torch.workers import OtherLoaders
+
+            self._other_loaders = OtherLoaders()
+            at_close.append(self._other_loaders.close)
+
+    def state(self) -> dict[str, Any]:
+        sources = {loop: source.state() for loop, source in self._sources.items()}
+        sources.update(self._unclaimed)
+        data = {loop: source.describe() for loop, source in self._sources.items()}
+        return {
+            "version": self.version,
+            "data": dict(sorted((data | self._described).items())),
+            "steady": dict(sorted(self._steady.items())),
+            "draws": self._draws.state(),
+            "workers": self._other_loaders.state() if self._other_loaders else [],
+            "loop": self.loop,
+            "loop_began": self._loop_began,
+            "outer": self._outer[: 0 if self.loop is None else self.loop + 1],
+            "sources": {loop: sources[loop] for loop in sorted(sources) if sources[loop]},
+        }
+
+    def put(self, state: dict[str, Any]) -> None:
+        self.loop, self._loop_began = state["loop"], state["loop_began"]
+        self._outer, self.version = state["outer"], state.get("version", 0)
+        self._draws = Draws(state.get("draws"))
+        if self._other_loaders:
+            self._other_loaders.put(state.get("workers", []))
+        self._steady = {**state.get("steady", {}), **self._steady}
+        data = state.get("data", {})
+        self._described = {n: d for n, d in data.items() if n not in self._sources}
+        self._unclaimed = {n: s for n, s in state["sources"].items() if n not in self._sources}
+
+    def end_epoch(self) -> None:
+        self.loop, self._loop_began, self._outer = None, None, []
+        self._draws = Draws()
+
+    def pass_outer_code(self, loop: int, replaying: bool) -> None:
+        """Before the code that leads to an inner loop. Replayed, it draws and decides as it did."""
+        if replaying and loop < len(self._outer):
+            self._restore(self._outer[loop][0])
+            self._values.update(json.loads(self._outer[loop][1]))
+        elif not replaying and loop == len(self._outer) < _MOST_OUTER:
+            scalars = {k: v for k, v in self._values.items() if type(v) in SCALARS}
+            self._outer.append([self._capture(), dumps(scalars)])
+
+    def knows(self, loop: int) -> bool:
+        """Whether this process has entered it before."""
+        return loop in self._sources
+
+    def enter(self, loop: int, source: Source, resumed: bool) -> None:
+        if type(source) is Reread and self.version > 0:
+            self._hidden.setdefault(loop, Hidden()).refuse_in(source.data, self._generators)
+        if (earlier := self._sources.get(loop)) is not None:
+            source.follow(earlier)
+        now = source.describe()
+        if (then := self._entered.get(loop) or self._described.pop(loop, None)) is not None:
+            self._compare(loop, then, now, resumed, saved=earlier is None)
+        self._sources[loop], self._entered[loop] = source, now
+        if loop in self._unclaimed:
+            with self._as_the_loop_began():
+                source.adopt(self._unclaimed.pop(loop), under_way=resumed)
+        if not resumed:
+            self.loop, self._loop_began = loop, self._capture()
+            self._draws = Draws()
+
+    def start(self, source: Source, first: int) -> Iterator[Any]:
+        shared = {**global_generators(), **self._generators}
+        its = Pass(self._draws, shared, self._refuse, self.version)
+        if first == 0:
+            return source.start(0, its)
+        with self._as_the_loop_began(), process.no_hang_timeout():
+            return source.start(first, its)
+
+    def _compare(
+        self, loop: int, then: dict[str, Any], now: dict[str, Any], resumed: bool, saved: bool
+    ) -> None:
+        changed = [what for what in then if None not in (then[what], now.get(what))]
+        changed = [what for what in changed if then[what] != now[what] and _can_tell(what)]
+        if not resumed:  # An epoch may have data of its own.
+            changed = [what for what in changed if what.startswith(_OF_THE_SAMPLES)]
+            was_steady = self._steady.get(loop)
+            self._steady[loop] = not changed and was_steady is not False
+            if not (saved and was_steady) or process.is_a_restart():
+                return
+        if changed:
+            what = changed[0]
+            self._refuse(f"the {what} was {then[what]}, and now it is {now[what]}")
+
+    def _refuse(self, difference: str) -> None:
+        if self._allows_changes():
+            process.say(f"going on with changed data: when the state was saved, {difference}")
+            return
+        raise _abi.Error(
+            f"the data has changed: when the state was saved, {difference}. Use the original "
+            f"data; or give {process.advice('allow-changes')} to go on, though this epoch may then "
+            f"repeat or miss samples; or start over with {process.advice('fresh')}.",
+            _abi.BAD_CHECKPOINT,
+        )
+
+    @contextlib.contextmanager
+    def _as_the_loop_began(self) -> Iterator[None]:
+        """A shuffle is drawn as it was then, and the steps go on from where they are now."""
+        now = self._capture()
+        self._restore(self._loop_began or now)
+        yield
+        self._restore(now)
+
+    def _capture(self) -> str:
+        tracked = {path: node.split(found) for path, (node, found) in self._generators.items()}
+        return dumps([rng.capture(), tracked])
+
+    def _restore(self, text: str) -> None:
+        everyones, tracked = json.loads(text)
+        rng.restore(everyones)
+        for path, (node, generator) in self._generators.items():
+            if path in tracked:
+                node.join(tracked[path], generator)

@@ -1,0 +1,1 @@
+"""Tracked state: how values become the library's entries, and come back."""
