@@ -43,13 +43,11 @@ class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
         **tracked: Any,
     ) -> None:
         self._plan = adapter.Plan(dir, options, fingerprint, tracked)
-        self._wandering: list[Any] = []
+        self._pathless: list[Any] = []
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         # They are set up after this, and then choose a new version_N folder in every attempt.
-        self._wandering = [
-            c for c in trainer.checkpoint_callbacks if vars(c).get("dirpath") is None
-        ]
+        self._pathless = [c for c in trainer.checkpoint_callbacks if vars(c).get("dirpath") is None]
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         # A Tuner's trial runs are over by now.
@@ -66,7 +64,7 @@ class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
 
         def run() -> None:
             del loop.run
-            Fitting(trainer, self._wandering).run(self._plan)
+            Fitting(trainer, self._pathless).run(self._plan)
 
         loop.run = run
 

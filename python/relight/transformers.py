@@ -37,10 +37,10 @@ class RelightCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
     ) -> None:
         self._plan = adapter.Plan(dir, options, fingerprint, tracked)
         self._run: Run | None = None
-        self._takeover = contextlib.ExitStack()
+        self._replacements = contextlib.ExitStack()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        self._takeover.close()  # If an error came before the last training's first epoch.
+        self._replacements.close()  # If an error came before the last training's first epoch.
         trainer = _calling_trainer()
         adapter.require(trainer, "Transformers 5.17 or one like it", "_run_epoch", *SUMS)
         if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or args.n_gpu > 1:
@@ -63,7 +63,7 @@ class RelightCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
 
         # The Trainer's first epoch does them all.
         def run_epochs(**arguments: Any) -> None:
-            takeover.close()
+            replacements.close()
             try:
                 with self._plan.open() as self._run:
                     training = Training(trainer, self._run, arguments)
@@ -73,12 +73,14 @@ class RelightCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
             training.best.put_on_disk()
             trainer.control.should_training_stop = True
 
-        takeover = self._takeover
-        takeover.enter_context(replaced(trainer, _run_epoch=run_epochs))
-        takeover.enter_context(replaced(trainer.callback_handler, on_epoch_begin=lambda *a: a[2]))
+        replacements = self._replacements
+        replacements.enter_context(replaced(trainer, _run_epoch=run_epochs))
+        replacements.enter_context(
+            replaced(trainer.callback_handler, on_epoch_begin=lambda *a: a[2])
+        )
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._takeover.close()  # If no epoch was left to do.
+        self._replacements.close()  # If no epoch was left to do.
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **details: Any) -> None:
         if self._run is not None:

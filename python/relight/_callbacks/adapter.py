@@ -19,7 +19,7 @@ from .._notebook.cells import cells_run
 
 # Run.epochs is given more than any trainer will do, since the trainer says when it is done. A
 # finished run continues when that number has grown, so the trainer's own limits are added to it.
-FAR = 2**40
+ENDLESS = 2**40
 
 _MISSING = object()
 # After an error, the same training may be tried again. After its end, none may follow.

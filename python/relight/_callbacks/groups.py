@@ -16,7 +16,7 @@ Group = tuple[list[Any], bool]
 _MISSING = object()
 
 
-def _start_as_version_0(source: Source, first: int, its: Pass) -> Iterator[Any]:
+def _start_as_version_0(source: Source, first: int, pass_: Pass) -> Iterator[Any]:
     """It read a stream under generators of its own."""
     seed = int(torch.randint(2**32, (), device="cpu"))
     of_the_steps = rng.capture()
@@ -24,8 +24,8 @@ def _start_as_version_0(source: Source, first: int, its: Pass) -> Iterator[Any]:
     torch.default_generator.manual_seed(seed)
     if numpy := sys.modules.get("numpy.random"):
         numpy.seed(seed)
-    its.draws.isolate()
-    batches = source.start(first, its)
+    pass_.draws.isolate()
+    batches = source.start(first, pass_)
     rng.restore(of_the_steps)
     return batches
 
@@ -42,21 +42,21 @@ class Groups(Wrapper):
         self._before_peek: Any = _MISSING
         self.done: int | None = None  # Once begun: the batches of the epoch that it will not give.
 
-    def start(self, first: int, its: Pass) -> Iterator[Group]:
+    def start(self, first: int, pass_: Pass) -> Iterator[Group]:
         inner, counted = self.inner, first * self._size + self._skip
-        if its.version == 0 and isinstance(inner, Reread) and inner.reads_batches:
-            batches = _start_as_version_0(inner, counted, its)
+        if pass_.version == 0 and isinstance(inner, Reread) and inner.reads_batches:
+            batches = _start_as_version_0(inner, counted, pass_)
         elif isinstance(inner, Stateful) and type(self.data).__module__.startswith("torchdata."):
             # It draws its seed twice after it was given the state of an epoch's end.
             with torch.random.fork_rng(devices=[]):
-                batches = inner.start(counted, its)
+                batches = inner.start(counted, pass_)
             torch.empty((), dtype=torch.int64, device="cpu").random_()
-        elif self._skip and its.version > 0:
+        elif self._skip and pass_.version > 0:
             now = rng.capture()  # The training that began this epoch has drawn for it.
-            batches = inner.start(counted, its)
+            batches = inner.start(counted, pass_)
             rng.restore(now)
         else:
-            batches = inner.start(counted, its)
+            batches = inner.start(counted, pass_)
         self.done = counted + inner.ahead + inner.shortfall
         if self._length is None:
             return self._peeking(batches)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _abi
 from .draws import Generators
-from .order_state import Carried
+from .order_state import OrderState
 
 _DEEPEST = 4
 
@@ -33,7 +33,7 @@ def _within(value: Any, depth: int) -> Iterator[Any]:
         yield from _within(each, depth - 1)
 
 
-class Hidden:
+class IteratorCheck:
     """Of one inner loop."""
 
     def __init__(self) -> None:
@@ -59,7 +59,7 @@ class Hidden:
             loader = each._index_sampler if _is_a_pass(each) else each
             if not _is_a_pass(each) and not hasattr(loader, "batch_sampler"):
                 continue
-            for _, generator in Carried(loader).generators.values():
+            for _, generator in OrderState(loader).generators.values():
                 if not any(generator is known for _, known in tracked.values()):
                     raise _abi.Error(
                         f"a loader within this {type(data).__name__} shuffles with a generator of "

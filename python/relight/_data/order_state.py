@@ -127,7 +127,7 @@ def _checksum(text: str) -> int:
     return zlib.crc32(text.encode())
 
 
-class Carried:
+class OrderState:
     def __init__(self, data: Any) -> None:
         self._parts = parts_of(data)
         self.generators: dict[str, tuple[Node, Any]] = {}
@@ -157,7 +157,7 @@ class Carried:
             count > 1 and (leaf is None or isinstance(leaf, float)) for leaf, count in leaves
         )
 
-    def follow(self, earlier: "Carried") -> None:
+    def follow(self, earlier: "OrderState") -> None:
         for path in self._began:
             self._lasting[path] = self._holder(path) is earlier._holder(path)
             if self._lasting[path] and path in earlier._at_first:

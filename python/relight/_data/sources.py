@@ -10,7 +10,7 @@ from .. import _abi
 from .._state import nodes, rng
 from . import hf_streams
 from .draws import Draws, Generators
-from .order_state import Carried
+from .order_state import OrderState
 from .samples import checksum
 
 UNKNOWN = 2**63 - 1
@@ -34,7 +34,7 @@ class Source:
     def __init__(self, data: Any) -> None:
         self.data = data
 
-    def start(self, first: int, its: Pass) -> Iterator[Any]:
+    def start(self, first: int, pass_: Pass) -> Iterator[Any]:
         """Called with the generators as they were when this loop first began."""
         raise NotImplementedError
 
@@ -85,9 +85,9 @@ def length_of(data: Any) -> int | None:
         return None
 
 
-def skip(items: Iterator[Any], count: int, generators: Generators, its: Pass) -> Iterator[Any]:
-    rest = its.draws.read(items, generators, count)
-    if (found := its.draws.reads) < count:
+def skip(items: Iterator[Any], count: int, generators: Generators, pass_: Pass) -> Iterator[Any]:
+    rest = pass_.draws.read(items, generators, count)
+    if (found := pass_.draws.reads) < count:
         raise _abi.Error(
             f"the saved state stands at batch {count}, but the data now ends after {found}. "
             "Use the original data, or a new run directory.",
@@ -103,26 +103,26 @@ class Reread(Source):
 
     def __init__(self, data: Any) -> None:
         super().__init__(data)
-        self.carried = Carried(data)
+        self.order_state = OrderState(data)
         self._head: int | None = None  # Of a stream that is the same at every reading.
 
-    def start(self, first: int, its: Pass) -> Iterator[Any]:
-        now = self.carried.rewind()
-        batches = self.begin(first, its)
-        self.carried.set(now)
-        return self.carried.watch(batches)
+    def start(self, first: int, pass_: Pass) -> Iterator[Any]:
+        now = self.order_state.rewind()
+        batches = self.begin(first, pass_)
+        self.order_state.set(now)
+        return self.order_state.watch(batches)
 
-    def begin(self, first: int, its: Pass) -> Iterator[Any]:
+    def begin(self, first: int, pass_: Pass) -> Iterator[Any]:
         batches: Iterator[Any] = iter(self.data)
         if hf_streams.within(self.data) is not None:
-            batches = self._comparing_the_first(batches, its)
-        return skip(batches, first, {**its.shared, **self.carried.generators}, its)
+            batches = self._comparing_the_first(batches, pass_)
+        return skip(batches, first, {**pass_.shared, **self.order_state.generators}, pass_)
 
-    def _comparing_the_first(self, batches: Iterator[Any], its: Pass) -> Iterator[Any]:
+    def _comparing_the_first(self, batches: Iterator[Any], pass_: Pass) -> Iterator[Any]:
         for batch in batches:
             saved, self._head = self._head, checksum(batch)
             if saved not in (None, self._head):
-                its.refuse("the stream began with other samples")
+                pass_.refuse("the stream began with other samples")
             yield batch
             del batch
             yield from batches
@@ -131,16 +131,16 @@ class Reread(Source):
         return {"number of batches": length_of(self.data)}
 
     def state(self) -> dict[str, Any]:
-        return {"carried": self.carried.state(), "head": self._head}
+        return {"carried": self.order_state.state(), "head": self._head}
 
     def adopt(self, state: Any, under_way: bool) -> None:
         if isinstance(state, Mapping) and "carried" in state:
-            self.carried.adopt(state["carried"], under_way)
+            self.order_state.adopt(state["carried"], under_way)
             self._head = state["head"] if under_way else None
 
     def follow(self, earlier: Source) -> None:
         if isinstance(earlier, Reread):
-            self.carried.follow(earlier.carried)
+            self.order_state.follow(earlier.order_state)
 
 
 class _Indexed(Source):
@@ -148,7 +148,7 @@ class _Indexed(Source):
         super().__init__(data)
         self.total = len(data)
 
-    def start(self, first: int, its: Pass) -> Iterator[Any]:
+    def start(self, first: int, pass_: Pass) -> Iterator[Any]:
         return map(self.data.__getitem__, range(first, self.total))
 
     def describe(self) -> dict[str, Any]:
@@ -166,7 +166,7 @@ class Stateful(Source):
     _begun = False
     _adopted: Any = None
 
-    def start(self, first: int, its: Pass) -> Iterator[Any]:
+    def start(self, first: int, pass_: Pass) -> Iterator[Any]:
         if first == 0 and self._adopted is not None:
             self._leave_the_adopted_pass()
         self._begun = True
@@ -214,8 +214,8 @@ class Stateful(Source):
 class _WithBar(Wrapper):
     """tqdm(loader)."""
 
-    def start(self, first: int, its: Pass) -> Iterator[Any]:
-        batches = self.inner.start(first, its)
+    def start(self, first: int, pass_: Pass) -> Iterator[Any]:
+        batches = self.inner.start(first, pass_)
         self.ahead = self.inner.ahead + self.inner.shortfall
         self.data.n = self.data.last_print_n = self.data.initial = first + self.ahead
         return self._shown(batches)

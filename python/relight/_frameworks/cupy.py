@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from .._state.protocol import Form, Kind, Landing, Memory, Node
+from .._state.protocol import Destination, Form, Kind, Memory, Node
 from . import numpy
 
 
@@ -24,10 +24,10 @@ class _Array(Kind):
         copy = None if array.flags.c_contiguous else array.copy(order="C")
         return Memory((array if copy is None else copy).data.ptr, _form(array), copy)
 
-    def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
-        fits = reuse and (firm or _form(old) == form)
+    def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
+        fits = reuse and (fixed or _form(old) == form)
         if fits and old.flags.c_contiguous:
-            return Landing(old.data.ptr, _form(old), lambda: old)
+            return Destination(old.data.ptr, _form(old), lambda: old)
         new = old.copy(order="C") if fits else _cupy().empty(*numpy.layout_of(form))
         _cupy().cuda.get_current_stream().synchronize()  # The library may not know it yet.
 
@@ -36,7 +36,7 @@ class _Array(Kind):
                 old[...] = new
             return old if fits else new
 
-        return Landing(new.data.ptr, _form(new), finish)
+        return Destination(new.data.ptr, _form(new), finish)
 
     def on_host(self, form: Form, data: bytearray) -> Any:
         return numpy.ARRAY.on_host(form, data)

@@ -8,7 +8,7 @@ from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_voi
 from typing import Any
 
 from .._abi import BAD_CHECKPOINT, Error
-from .._state.protocol import Form, Kind, Landing, Memory, Node, Unstorable
+from .._state.protocol import Destination, Form, Kind, Memory, Node, Unstorable
 
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
 _LEGACY_STREAM = 1
@@ -101,10 +101,10 @@ class _Array(Kind):
         form = Form(code, (*shape, 2) if name.startswith("complex") else shape, details)
         return Memory((tensor.data or 0) + tensor.byte_offset, form, capsule)
 
-    def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
+    def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
         namespace = sys.modules.get(form.details.get("namespace", ""))
         fits = old is not None and self.mutable and self.expose(old).form == form
-        if firm or (fits and (reuse or namespace is None)):
+        if fixed or (fits and (reuse or namespace is None)):
             array = old
         elif namespace is not None:
             dtype, device = getattr(namespace, form.details["dtype"]), getattr(old, "device", None)
@@ -117,7 +117,7 @@ class _Array(Kind):
             )
         address, own_form, capsule = self.expose(array)
         self.release((array,))
-        return Landing(address, own_form, lambda: (array, capsule)[0])
+        return Destination(address, own_form, lambda: (array, capsule)[0])
 
     def on_host(self, form: Form, data: bytearray) -> Any:
         numpy = importlib.import_module(".numpy", __package__)

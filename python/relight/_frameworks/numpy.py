@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._state.nodes import Value, from_text, to_text
-from .._state.protocol import SMALL_ARRAY, Form, Kind, Landing, Memory, Node, Unstorable
+from .._state.protocol import SMALL_ARRAY, Destination, Form, Kind, Memory, Node, Unstorable
 
 _DTYPES = {
     "uint8": "U8", "int8": "I8", "uint16": "U16", "int16": "I16", "uint32": "U32", "int32": "I32",
@@ -55,10 +55,10 @@ class _Array(Kind):
         copy = None if array.flags.c_contiguous else array.copy(order="C")
         return Memory((array if copy is None else copy).ctypes.data, _form(array), copy)
 
-    def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
-        fits = reuse and old.flags.writeable and (firm or _form(old) == form)
+    def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
+        fits = reuse and old.flags.writeable and (fixed or _form(old) == form)
         if fits and old.flags.c_contiguous:
-            return Landing(old.ctypes.data, _form(old), lambda: old)
+            return Destination(old.ctypes.data, _form(old), lambda: old)
         new = np.array(old, order="C") if fits else np.empty(*layout_of(form))
 
         def finish() -> Any:
@@ -66,9 +66,9 @@ class _Array(Kind):
                 old[...] = new
             return old if fits else new
 
-        return Landing(new.ctypes.data, _form(new), finish)
+        return Destination(new.ctypes.data, _form(new), finish)
 
-    def stand_in(self, array: Any) -> Any:
+    def scratch_copy(self, array: Any) -> Any:
         return array.copy() if array.size <= SMALL_ARRAY else None
 
     def on_host(self, form: Form, data: bytearray) -> Any:

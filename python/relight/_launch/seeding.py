@@ -8,7 +8,7 @@ from typing import Any
 from .. import _abi
 from .._state import rng
 
-_OFFERED = "_RELIGHT_SEED"  # By the supervisor.
+_VARIABLE = "_RELIGHT_SEED"  # By the supervisor.
 
 
 class Default(enum.Enum):
@@ -22,7 +22,7 @@ _is_drawn = False
 def use(seed: int | Default | None) -> None:
     global _used, _is_drawn
     _is_drawn = isinstance(seed, Default)
-    _used = int(os.environ[_OFFERED]) if isinstance(seed, Default) else seed
+    _used = int(os.environ[_VARIABLE]) if isinstance(seed, Default) else seed
     if _used is not None:
         rng.seed(_used)
 

@@ -22,4 +22,4 @@ def close_in_favour_of(dir: str | os.PathLike[str]) -> None:
     if _latest is None or (run := _latest[0]()) is None or run._pid != os.getpid():
         return
     if _latest[2] != cells_run() or (_latest[1] == os.path.realpath(dir) and run._loop):
-        run._let_go()
+        run._release()

@@ -9,7 +9,7 @@ from typing import Any
 from .. import _abi
 from .._abi import process
 from .._data.draws import Draws, Generators, global_generators
-from .._data.iterators import Hidden
+from .._data.iterators import IteratorCheck
 from .._data.sources import Pass, Reread, Source
 from .._state import rng
 from .._state.tree import SCALARS, dumps
@@ -37,7 +37,7 @@ class Position:
         self._described: dict[int, dict[str, Any]] = {}  # The same.
         self._entered: dict[int, dict[str, Any]] = {}  # Each source's description as it began.
         self._steady: dict[int, bool] = {}  # Whether a loop has had the same samples in each epoch.
-        self._hidden: dict[int, Hidden] = {}
+        self._iterator_checks: dict[int, IteratorCheck] = {}
         self._draws = Draws()
         self._other_loaders: Any = None
         self.version = _VERSION  # Of the code that began the run, which keeps its order.
@@ -98,7 +98,9 @@ class Position:
 
     def enter(self, loop: int, source: Source, resumed: bool) -> None:
         if type(source) is Reread and self.version > 0:
-            self._hidden.setdefault(loop, Hidden()).refuse_in(source.data, self._generators)
+            self._iterator_checks.setdefault(loop, IteratorCheck()).refuse_in(
+                source.data, self._generators
+            )
         if (earlier := self._sources.get(loop)) is not None:
             source.follow(earlier)
         now = source.describe()
@@ -114,11 +116,11 @@ class Position:
 
     def start(self, source: Source, first: int) -> Iterator[Any]:
         shared = {**global_generators(), **self._generators}
-        its = Pass(self._draws, shared, self._refuse, self.version)
+        pass_ = Pass(self._draws, shared, self._refuse, self.version)
         if first == 0:
-            return source.start(0, its)
+            return source.start(0, pass_)
         with self._as_the_loop_began(), process.no_hang_timeout():
-            return source.start(first, its)
+            return source.start(first, pass_)
 
     def _compare(
         self, loop: int, then: dict[str, Any], now: dict[str, Any], resumed: bool, saved: bool

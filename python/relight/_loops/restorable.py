@@ -8,7 +8,7 @@ from .._abi import process
 from .._state.root import Root
 from .._state.tracker import INTERNAL, Tracker
 from .._state.tree import Walk, dumps
-from .._state.trial import Outline, Trials
+from .._state.trial import ModelShapes, Trials
 
 if TYPE_CHECKING:
     from .._frameworks.torch.training import Training
@@ -20,9 +20,9 @@ class Restorable:
     def __init__(self, tracker: Tracker) -> None:
         self._tracker = tracker
         self._training: Training | None = None
-        self._outline = Outline(())
+        self._shapes = ModelShapes(())
         self._trials = Trials()
-        self._outlined = self._next_trial = -1
+        self._shapes_checked = self._next_trial = -1
         self._steps = 0
         self._standby = False
 
@@ -46,7 +46,7 @@ class Restorable:
 
     def begin(self) -> bool:
         """Begins the tracker, and returns whether a restore follows."""
-        self._outline = Outline(self._walks())
+        self._shapes = ModelShapes(self._walks())
         if not self._standby:
             self._note_start()
         if self._training is not None:
@@ -84,9 +84,9 @@ class Restorable:
         """Once the tracker has followed the state, for a snapshot that a run may resume from."""
         if self._training is not None:
             self._training.check_snapshot()
-        if self._outlined != self._tracker.entries.version:
-            self._outline.refuse_changes(self._tracker._walks.values())
-            self._outlined = self._tracker.entries.version
+        if self._shapes_checked != self._tracker.entries.version:
+            self._shapes.refuse_changes(self._tracker._walks.values())
+            self._shapes_checked = self._tracker.entries.version
 
     def state(self) -> dict[str, str]:
         """Its share of Relight's own root."""

@@ -159,7 +159,7 @@ class Run:
             self._add(Root(INTERNAL, self._context, self._own_state, self._put_own_state))
             self.track(**tracked)
         except BaseException:
-            self._let_go()
+            self._release()
             raise
 
     def __enter__(self) -> "Run":  # noqa: PYI034
@@ -179,7 +179,7 @@ class Run:
             else:
                 self._leave_loop()
         finally:
-            self._let_go()
+            self._release()
 
     def close(self) -> None:
         """Does what the end of a `with` statement does."""
@@ -187,11 +187,11 @@ class Run:
             if sys.exc_info()[1] is None:
                 self._leave_loop()
         finally:
-            self._let_go()
+            self._release()
 
     def _close_at_exit(self) -> None:
         if hasattr(sys, "last_value"):  # The program has ended with an exception.
-            self._let_go()
+            self._release()
         try:
             self.close()
         except stop.Stopped:
@@ -207,7 +207,7 @@ class Run:
             self._forget_batches()
             self._end(self._library.relight_leave_loop, mid_step=self._loop != "own")
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         if self._handle:
             atexit.unregister(self._close_at_exit)
             self._last_step = self.step

@@ -80,7 +80,7 @@ class Copier:
 
         handler = None if issubclass(cls, _CONTAINERS) else handlers.handler(cls)
         if isinstance(handler, Kind):
-            made = handler.stand_in(value)
+            made = handler.scratch_copy(value)
             return Uncopied() if made is None else self._with_attributes(value, made)
         if handler is not None and handler.generator:
             return copy.deepcopy(value)

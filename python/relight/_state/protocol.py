@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from .tree import Walk
 
-SMALL_ARRAY = 2**14  # The most elements that a stand-in copies.
+SMALL_ARRAY = 2**14  # The most elements that `scratch_copy` copies.
 
 
 class Form(NamedTuple):
@@ -37,7 +37,7 @@ class Memory(NamedTuple):
     keep: Any = None  # Held until the library is done with it: a copy, a capsule.
 
 
-class Landing(NamedTuple):
+class Destination(NamedTuple):
     """Contiguous device or host memory for the library to write."""
 
     address: int
@@ -60,12 +60,12 @@ class Kind:
         """Must not wait for the GPU."""
         raise NotImplementedError
 
-    def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
+    def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
         """Makes room for a saved array. The room must be ready once `streams` have drained.
 
         `old` is the array of this kind that has the name now, or None. With `reuse`, others hold
-        it too, so it is overwritten if it fits; otherwise the core has let go of it. With `firm`
-        it is the landing even if it does not fit, which makes the restore fail.
+        it too, so it is overwritten if it fits; otherwise the core has let go of it. With `fixed`
+        it is the destination even if it does not fit, which makes the restore fail.
         """
         raise NotImplementedError
 
@@ -84,7 +84,7 @@ class Kind:
     def release(self, arrays: Sequence[Any]) -> None:
         """Called when the library has queued its reads, before the trainer goes on."""
 
-    def stand_in(self, array: Any) -> Any:
+    def scratch_copy(self, array: Any) -> Any:
         """An array like it that can be written without harm, and takes little memory. Or None."""
         return None if self.mutable else array
 

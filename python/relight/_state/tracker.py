@@ -9,7 +9,7 @@ from .. import _abi
 from . import handlers
 from .donations import Donations
 from .entries import Entries
-from .protocol import Kind, Landing, Node
+from .protocol import Destination, Kind, Node
 from .root import Flags, Root, Saved, blob_name
 from .tree import SCALARS, Context, Walk, dumps, rebuild, unstorable
 
@@ -56,7 +56,7 @@ class Tracker:
         self.busy = False  # Whether `release` has work to do.
         self._held: list[Any] = []
         self._walks: dict[str, Walk] = {}
-        self._landed: dict[str, Callable[[], Any]] = {}
+        self._finishers: dict[str, Callable[[], Any]] = {}
         self._restorable: set[str] | None = None
         self._ties: tuple[int, str] = (-1, "")
 
@@ -131,7 +131,7 @@ class Tracker:
         self.follow()
         self.forget()
         claims: dict[int, str] = {}
-        shared: dict[str, tuple[Kind, Landing]] = {}
+        shared: dict[str, tuple[Kind, Destination]] = {}
         for root in self._ordered():
             if root.name in self.saved:
                 self._prepare(root, ties, claims, shared)
@@ -141,7 +141,7 @@ class Tracker:
         root: Root,
         ties: dict[str, str],
         claims: dict[int, str],
-        shared: dict[str, tuple[Kind, Landing]],
+        shared: dict[str, tuple[Kind, Destination]],
     ) -> None:
         walk, saved = self._walks[root.name], self.saved[root.name]
         live = {
@@ -155,9 +155,9 @@ class Tracker:
             for key in saved.tree.get("dict", ()) if root.name != INTERNAL else ():
                 values.pop(key, None)
 
-        firm = set(walk.firm)
+        fixed = set(walk.fixed)
         owners = tuple(f"{p}/" for p, n, _ in walk.nodes() if n.mutable and not n.standalone)
-        tracked, frozen = set(firm), self.flags.frozen
+        tracked, frozen = set(fixed), self.flags.frozen
         for name, (kind, form) in saved.arrays.items():
             if any(name.startswith(p) and name not in may for p, may in walk.closed.items()):
                 continue
@@ -166,28 +166,28 @@ class Tracker:
             reuse = old_kind is kind and (root.put is None or name.startswith(owners))
             # Two names that share memory now may have parted by the saved step.
             if reuse and claims.setdefault(self.entries.addresses[name], group) != group:
-                reuse = name in firm
+                reuse = name in fixed
             if old_kind is kind and not kind.mutable and self.entries.addresses[name] in frozen:
-                firm.add(name)  # A new array would be neither frozen nor free of cost.
+                fixed.add(name)  # A new array would be neither frozen nor free of cost.
             elif old_kind is kind and name in self.donations.names:
                 kind.discard(old)
-            twin_kind, landing = shared.get(group, (None, None))
-            if reuse or landing is None or twin_kind is not kind or landing.form != form:
+            twin_kind, destination = shared.get(group, (None, None))
+            if reuse or destination is None or twin_kind is not kind or destination.form != form:
                 old = old if old_kind is kind else None
-                landing = kind.receive(form, old, reuse=reuse, firm=name in firm)
-                landing = landing._replace(finish=functools.cache(landing.finish))
-                shared.setdefault(group, (kind, landing))
-            flags = self.flags.of(name, landing.address)
-            flags |= self.flags.sharing(name, kind, landing.form, walk)
-            self.entries.track(name, landing.address, landing.form, flags)
+                destination = kind.receive(form, old, reuse=reuse, fixed=name in fixed)
+                destination = destination._replace(finish=functools.cache(destination.finish))
+                shared.setdefault(group, (kind, destination))
+            flags = self.flags.of(name, destination.address)
+            flags |= self.flags.sharing(name, kind, destination.form, walk)
+            self.entries.track(name, destination.address, destination.form, flags)
             root.names.add(name)
             tracked.add(name)
-            self._landed[name] = landing.finish
+            self._finishers[name] = destination.finish
         root.keep_only(tracked, self.entries)
 
     def finish_restore(self) -> None:
-        arrays = {name: finish() for name, finish in self._landed.items()}
-        self._landed.clear()
+        arrays = {name: finish() for name, finish in self._finishers.items()}
+        self._finishers.clear()
         for root in self._ordered():
             if root.name in self.saved:
                 tree = self.saved[root.name].tree

@@ -59,7 +59,7 @@ class Walk:
         self.arrays: dict[Kind, tuple[list[str], list[Any]]] = {}
         self.shells: dict[str, tuple[Node, Any]] = {}
         self.containers: dict[str, Any] = {}
-        self.firm: list[str] = []  # Arrays that the saved state must have in this very shape.
+        self.fixed: list[str] = []  # Arrays that the saved state must have in this very shape.
         self.closed: dict[str, frozenset[str]] = {}  # The only arrays there can be below a path.
         self.unwatched: list[str] = []  # Arrays in which NaN is no fault.
         self.sharing: dict[str, int] = {}  # How the ranks share the arrays at or below a path.

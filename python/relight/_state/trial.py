@@ -85,15 +85,15 @@ def _form(array: Any) -> str:
     return f"{str(array.dtype).removeprefix('torch.')}{list(array.shape)}"
 
 
-class Outline:
+class ModelShapes:
     """The models as the loop found them. A new worker makes these, and a restore only fills them."""
 
     def __init__(self, walks: Iterable[Walk]) -> None:
-        self._firm: dict[str, str] = {}
+        self._fixed: dict[str, str] = {}
         self._possible: set[str] = set()
         for walk in walks:
             arrays = walk.by_name()
-            self._firm.update({name: _form(arrays[name]) for name in walk.firm})
+            self._fixed.update({name: _form(arrays[name]) for name in walk.fixed})
             self._possible.update(arrays, *walk.closed.values())
 
     def refuse_changes(self, walks: Iterable[Walk]) -> None:
@@ -101,10 +101,10 @@ class Outline:
         for walk in walks:
             arrays.update(walk.by_name())
             closed = (name for names in walk.closed.values() for name in names)
-            for name in (*walk.firm, *closed):
+            for name in (*walk.fixed, *closed):
                 if name not in self._possible and name in arrays:
                     raise self._refusal(name, "it was not there when the loop began")
-        for name, began in self._firm.items():
+        for name, began in self._fixed.items():
             if (now := _form(arrays[name]) if name in arrays else "gone") != began:
                 raise self._refusal(name, f"it was {began} when the loop began, and is {now} now")
 

@@ -13,7 +13,7 @@ from ... import _abi
 from ..._abi.process import no_hang_timeout, say
 from ..._loops.run import Run
 from .. import adapter
-from ..adapter import FAR, replaced
+from ..adapter import ENDLESS, replaced
 from ..groups import Groups
 from .state import TrainerState
 
@@ -88,9 +88,9 @@ class _Splits:
 
 
 class Fitting:
-    def __init__(self, trainer: Any, wandering_checkpoints: list[Any]) -> None:
+    def __init__(self, trainer: Any, pathless_checkpoints: list[Any]) -> None:
         self._trainer, self._loop = trainer, trainer.fit_loop
-        self._state = TrainerState(trainer, wandering_checkpoints)
+        self._state = TrainerState(trainer, pathless_checkpoints)
         self._place = self._state.place
 
     def run(self, plan: adapter.Plan) -> None:
@@ -148,8 +148,8 @@ class Fitting:
 
     def _run_epochs(self) -> None:
         loop, place = self._loop, self._place
-        limits = [FAR if limit < 0 else limit for limit in (loop.max_epochs, loop.max_steps)]
-        for _ in self._run.epochs(FAR + sum(limits)):
+        limits = [ENDLESS if limit < 0 else limit for limit in (loop.max_epochs, loop.max_steps)]
+        for _ in self._run.epochs(ENDLESS + sum(limits)):
             if not place.in_epoch and loop.done:
                 break
             place.from_ckpt_path = loop._restarting

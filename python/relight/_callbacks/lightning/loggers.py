@@ -37,7 +37,7 @@ def install(plan_of: Callable[[Any], Plan | None]) -> None:
         if call := sys.modules.get(f"{trainers}.trainer.call"):
             vars(call)["_call_setup_hook"] = _preparing(call._call_setup_hook, plan_of)
             writer = sys.modules[f"{fabric}.loggers.csv_logs"]._ExperimentWriter
-            writer._check_log_dir_exists = _sparing(writer._check_log_dir_exists)
+            writer._check_log_dir_exists = _keeping_rows(writer._check_log_dir_exists)
 
 
 def _preparing(set_up: Callable[[Any], None], plan_of: Callable[[Any], Plan | None]) -> Any:
@@ -51,16 +51,16 @@ def _preparing(set_up: Callable[[Any], None], plan_of: Callable[[Any], Plan | No
     return prepare_and_set_up
 
 
-def _sparing(delete_rows: Callable[[Any], None]) -> Any:
+def _keeping_rows(delete_rows: Callable[[Any], None]) -> Any:
     @functools.wraps(delete_rows)
-    def spare_or_delete(writer: Any) -> None:
+    def keep_or_delete(writer: Any) -> None:
         if writer._fs.exists(os.path.join(writer.log_dir, _MARK)):
             table = _table(writer)
-            writer.metrics_keys, writer.spared_rows = next(iter(table), []), len(table[1:])
+            writer.metrics_keys, writer.earlier_rows = next(iter(table), []), len(table[1:])
         else:
             delete_rows(writer)
 
-    return spare_or_delete
+    return keep_or_delete
 
 
 def _prepare(logger: Any, plan: Plan, trainer: Any) -> None:
@@ -73,7 +73,7 @@ def _prepare(logger: Any, plan: Plan, trainer: Any) -> None:
     logger._fs.makedirs(logger.log_dir, exist_ok=True)
     logger._fs.write_text(os.path.join(logger.log_dir, _MARK), plan.name)
     if logger.version != chosen and not is_a_restart():
-        logger.experiment.spared_rows = 0  # Lightning would have left them alone.
+        logger.experiment.earlier_rows = 0  # Lightning would have left them alone.
 
 
 def _return_to_version(logger: Any, name: str) -> None:
@@ -117,11 +117,11 @@ class Logs:
 
     def __init__(self, trainer: Any) -> None:
         self._writers = [logger.experiment for logger in _loggers(trainer, "CSVLogger")]
-        self._boards = _loggers(trainer, "TensorBoardLogger")
-        self._spared = [vars(writer).pop("spared_rows", 0) for writer in self._writers]
+        self._tensorboards = _loggers(trainer, "TensorBoardLogger")
+        self._earlier = [vars(writer).pop("earlier_rows", 0) for writer in self._writers]
         self._rows = [
-            len(_table(writer)[1 + spared :]) + len(writer.metrics)
-            for writer, spared in zip(self._writers, self._spared, strict=True)
+            len(_table(writer)[1 + earlier :]) + len(writer.metrics)
+            for writer, earlier in zip(self._writers, self._earlier, strict=True)
         ]
         self._restored = self._goes_on = False
 
@@ -140,12 +140,12 @@ class Logs:
     def state(self) -> list[int]:
         for writer in self._writers:
             writer.save()
-        for board in self._boards:
-            board.experiment.flush()
+        for logger in self._tensorboards:
+            logger.experiment.flush()
         return list(self._rows)
 
     def put(self, rows: list[int] | None) -> None:
-        self._spared = [0] * len(self._writers)
+        self._earlier = [0] * len(self._writers)
         if rows is not None and len(rows) == len(self._rows):
             self._rows = list(rows)
         else:  # The state was saved with other loggers.
@@ -158,7 +158,7 @@ class Logs:
             if self._restored:
                 writer.metrics.clear()
             table = _table(writer)
-            rows = table[1 + self._spared[place] :][: self._rows[place]]
+            rows = table[1 + self._earlier[place] :][: self._rows[place]]
             _write(writer, table[:1] + rows)
             self._rows[place] = len(rows) + len(writer.metrics)
         self._goes_on = True

@@ -39,9 +39,9 @@ def _overrides(value: Any, method: str) -> bool:
 
 
 class TrainerState:
-    def __init__(self, trainer: Any, wandering_checkpoints: list[Any]) -> None:
+    def __init__(self, trainer: Any, pathless_checkpoints: list[Any]) -> None:
         self.place, self.logs = Place(), Logs(trainer)
-        self._trainer, self._wandering = trainer, wandering_checkpoints
+        self._trainer, self._pathless = trainer, pathless_checkpoints
         self._module, self._epoch_loop = trainer.lightning_module, trainer.fit_loop.epoch_loop
         self._counters = dict(_counters(trainer.fit_loop))
         self._metrics = {n: m for n, m in self._module.named_modules() if isinstance(m, Metric)}
@@ -98,7 +98,7 @@ class TrainerState:
             metric._computed = None
         for callback in trainer.callbacks:
             if saved := state["callbacks"].get(callback.state_key):
-                if callback in self._wandering and "dirpath" in saved:
+                if callback in self._pathless and "dirpath" in saved:
                     callback.dirpath = saved["dirpath"]  # Or it would forget its best so far.
                 callback.load_state_dict(saved)
         if state["datamodule"] and trainer.datamodule is not None:

@@ -70,7 +70,7 @@ class Training:
 
     def run_epochs(self) -> None:
         trainer, place = self._trainer, self._place
-        for _ in self._run.epochs(adapter.FAR + trainer.state.max_steps):
+        for _ in self._run.epochs(adapter.ENDLESS + trainer.state.max_steps):
             if not place.batches_over and not self._run._replaying:
                 self._count_anew(place.updates)
                 if self._is_done():
@@ -148,7 +148,7 @@ class Training:
             self._run._leave_batches()  # A fault in what follows then costs no training.
             return end_epoch(args, state, control)
 
-        def unhurried(function: Callable[..., Any]) -> Callable[..., Any]:
+        def without_hang_timeout(function: Callable[..., Any]) -> Callable[..., Any]:
             def call(*arguments: Any, **named: Any) -> Any:
                 # Within a step, a long evaluation would pass for a hang.
                 with contextlib.nullcontext() if place.batches_over else no_hang_timeout():
@@ -173,8 +173,8 @@ class Training:
                 trainer,
                 get_batch_samples=get_batch_samples,
                 _load_rng_state=lambda _: None,
-                _evaluate=unhurried(trainer._evaluate),
-                _save_checkpoint=unhurried(trainer._save_checkpoint),
+                _evaluate=without_hang_timeout(trainer._evaluate),
+                _save_checkpoint=without_hang_timeout(trainer._save_checkpoint),
             ),
         ):
             trainer._run_epoch(**arguments)

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from ..._abi import BAD_CHECKPOINT, Error
-from ..._state.protocol import Form, Kind, Landing, Memory, Node, Unstorable
+from ..._state.protocol import Destination, Form, Kind, Memory, Node, Unstorable
 from ..numpy import form_of, layout_of
 from .streams import compute_stream, order_before
 
@@ -105,11 +105,11 @@ class _Array(Kind):
         _refuse_odd(array)
         return Memory(array.unsafe_buffer_pointer(), _form(array))
 
-    def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
-        if firm:
-            return Landing(old.unsafe_buffer_pointer(), _form(old), lambda: old)
+    def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
+        if fixed:
+            return Destination(old.unsafe_buffer_pointer(), _form(old), lambda: old)
         new = _allocate(form, old).block_until_ready()
-        return Landing(new.unsafe_buffer_pointer(), form, lambda: new)
+        return Destination(new.unsafe_buffer_pointer(), form, lambda: new)
 
     def on_host(self, form: Form, data: bytearray) -> Any:
         shape, dtype = _layout(form)

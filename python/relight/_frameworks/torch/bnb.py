@@ -33,7 +33,7 @@ class Scales:
         """Completes a restore, which has filled in place what fits."""
 
     @staticmethod
-    def is_firm(key: str) -> bool:
+    def has_fixed_shape(key: str) -> bool:
         return not key.startswith(_PACKED)  # It is text, of any length.
 
 

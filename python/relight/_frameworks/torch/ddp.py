@@ -65,8 +65,8 @@ def _settle(wrapper: Any) -> None:
     ready_times = reducer.get_backward_stats()
     if any(ready_times):  # The script has warmed it up, as it will in every attempt.
         return
-    stand_in = _LastFirst(len(ready_times))
-    reducer._update_process_group(stand_in)
+    local_group = _LastFirst(len(ready_times))
+    reducer._update_process_group(local_group)
     try:
         reducer._push_all_rebuilt_params()
         wrapper._has_rebuilt_buckets |= reducer._rebuild_buckets()

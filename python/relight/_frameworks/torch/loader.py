@@ -130,9 +130,9 @@ class _MapLoader(_Loader):
             self._read_ahead.before = state["read_ahead"]
 
     def _from_version_0(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        paths = [path for path in self.carried.generators if path.endswith("/generator")]
+        paths = [path for path in self.order_state.generators if path.endswith("/generator")]
         lasting = {} if state["lasting"] is None else dict.fromkeys(paths, state["lasting"])
-        carried = {name: dict(zip(paths, state[name])) for name in ("began", "now")}
+        kept = {name: dict(zip(paths, state[name])) for name in ("began", "now")}
         sizes = self._sizes
         if sizes and state.get("global_batch") not in (None, sizes[0] * sizes[1]):
             sizes = (state["global_batch"], 1)
@@ -142,23 +142,23 @@ class _MapLoader(_Loader):
             "order": [],
             "read_ahead": None,
         }
-        return {"carried": carried | {"lasting": lasting}, "head": None, "sizes": sizes, **rest}
+        return {"carried": kept | {"lasting": lasting}, "head": None, "sizes": sizes, **rest}
 
-    def begin(self, first: int, its: Pass) -> Iterator[Any]:
+    def begin(self, first: int, pass_: Pass) -> Iterator[Any]:
         if self._premade:  # It may have drawn and fetched already.
-            return super().begin(first, its)
+            return super().begin(first, pass_)
         wrapped = self.data is not self.base
         if wrapped:
             accelerate.prepare_pass(self.data)
-        self._rescale(first, its)
-        batches = self._iterator(first + self.ahead, its)
+        self._rescale(first, pass_)
+        batches = self._iterator(first + self.ahead, pass_)
         if not wrapped:
             return batches
         if not self.base.num_workers:
             batches = self._read_ahead.read(batches, again=first > 0)
         return accelerate.through(self.data, batches, resumed=first > 0)
 
-    def _rescale(self, counted: int, its: Pass) -> None:
+    def _rescale(self, counted: int, pass_: Pass) -> None:
         """Finds the epoch's first unread sample among batches of another size."""
         then, now = self._saved_sizes, self._sizes
         self._saved_sizes = now
@@ -166,17 +166,19 @@ class _MapLoader(_Loader):
             done = ((counted + self.ahead) * then[0] + self._shift) * then[1] // now[1]
             position, self._shift = divmod(done, now[0])
             self.ahead = position - counted
-            its.draws.isolate()
+            pass_.draws.isolate()
             if then[1] != now[1]:
                 self._order = []
 
-    def _iterator(self, first: int, its: Pass) -> Iterator[Any]:
+    def _iterator(self, first: int, pass_: Pass) -> Iterator[Any]:
         base, own = self.base, self.base._index_sampler
-        sampler = samplers.shifted(own, self._shift, self._order, lambda: self._order_differs(its))
+        sampler = samplers.shifted(
+            own, self._shift, self._order, lambda: self._order_differs(pass_)
+        )
         if self._shift and (length := length_of(own)) is not None:
             self.shortfall = length - len(sampler)
-        if its.version == 0:
-            return self._iterator_of_version_0(sampler, first, its)
+        if pass_.version == 0:
+            return self._iterator_of_version_0(sampler, first, pass_)
         if self._passes:
             workers.start(base)
 
@@ -187,39 +189,39 @@ class _MapLoader(_Loader):
         def make() -> Iterator[Any]:
             indices = iter(sampler)
             seeds.append(_draw_seed(self._generator().clone_state()) + (self._passes << 32))
-            latest[:] = [samplers.Deferred(lambda: self._rest(indices, first, seeds[0], its))]
+            latest[:] = [samplers.Deferred(lambda: self._rest(indices, first, seeds[0], pass_))]
             return latest[0]
 
-        with samplers.feeding(base, samplers.Feed(make, sampler.__len__)):
+        with samplers.with_sampler(base, samplers.SamplerOf(make, sampler.__len__)):
             batches = _iter(base)
         latest[0].begin()  # The generators are about to move on.
         return batches
 
-    def _iterator_of_version_0(self, sampler: Any, first: int, its: Pass) -> Iterator[Any]:
+    def _iterator_of_version_0(self, sampler: Any, first: int, pass_: Pass) -> Iterator[Any]:
         """It drew a seed for every pass, and then all of a sampler that was not too long."""
         seed, indices = _draw_seed(self._generator()), iter(sampler)
         count, size = length_of(self.base), getattr(self.base.batch_sampler, "batch_size", 1) or 1
         ahead = count + 1 if count is not None and count * size <= 2_000_000 else 1
         indices = itertools.chain(list(itertools.islice(indices, ahead)), indices)
-        rest = self._rest(indices, first, seed, its)
+        rest = self._rest(indices, first, seed, pass_)
         with (
             workers.drawing_from(self.base, torch.Generator().manual_seed(seed)),
-            samplers.feeding(self.base, samplers.Feed(lambda: rest, sampler.__len__)),
+            samplers.with_sampler(self.base, samplers.SamplerOf(lambda: rest, sampler.__len__)),
         ):
             return _iter(self.base)
 
-    def _rest(self, indices: Iterator[Any], first: int, seed: int, its: Pass) -> Iterator[Any]:
-        shared = {} if self._stock else its.shared
-        indices = skip(indices, first, {**shared, **self.carried.generators}, its)
+    def _rest(self, indices: Iterator[Any], first: int, seed: int, pass_: Pass) -> Iterator[Any]:
+        shared = {} if self._stock else pass_.shared
+        indices = skip(indices, first, {**shared, **self.order_state.generators}, pass_)
         if self._stock and first == 0:
             indices = itertools.chain(list(itertools.islice(indices, 1)), indices)
         if not self.base.num_workers:
             return indices
         return map(samplers.Seeded, itertools.count(seed + first), indices)
 
-    def _order_differs(self, its: Pass) -> None:
-        if not self.carried.has_weights():
-            its.refuse("the sampler gave the samples in another order")
+    def _order_differs(self, pass_: Pass) -> None:
+        if not self.order_state.has_weights():
+            pass_.refuse("the sampler gave the samples in another order")
 
 
 class _StreamLoader(_Loader):
@@ -268,7 +270,7 @@ class _StreamLoader(_Loader):
             self._earlier_passes = [*earlier._earlier_passes, earlier._taken]
             self._first_generator, self._behind = earlier._first_generator, earlier._behind
 
-    def begin(self, first: int, its: Pass) -> Iterator[Any]:
+    def begin(self, first: int, pass_: Pass) -> Iterator[Any]:
         self._catch_up()
         self._taken, base = first, self.base
         if self._size and base.batch_size and self._size != base.batch_size:
@@ -276,7 +278,7 @@ class _StreamLoader(_Loader):
             self._earlier_sizes.append([first - done, self._size])
         self._size = base.batch_size
         if not self._earlier_sizes:
-            return self._counted(super().begin(first, its))
+            return self._counted(super().begin(first, pass_))
 
         sizes = [size for count, size in self._earlier_sizes for _ in range(count)]
         if (samples := length_of(base.dataset)) is not None:
@@ -284,9 +286,11 @@ class _StreamLoader(_Loader):
             batches = len(sizes) + (math.floor(left) if base.drop_last else math.ceil(left))
             self.ahead = len(base) - batches
         own = base.batch_sampler
-        earlier = samplers.Feed(lambda: itertools.chain(([None] * size for size in sizes), own))
-        with samplers.feeding(base, earlier):
-            return self._counted(super().begin(first, its))
+        earlier = samplers.SamplerOf(
+            lambda: itertools.chain(([None] * size for size in sizes), own)
+        )
+        with samplers.with_sampler(base, earlier):
+            return self._counted(super().begin(first, pass_))
 
     def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
         for batch in batches:
@@ -332,10 +336,10 @@ class _AroundLoaders(Reread):
         if isinstance(earlier, _AroundLoaders) and earlier._loaders == self._loaders:
             self._running = list(self._loaders)
 
-    def begin(self, first: int, its: Pass) -> Iterator[Any]:
+    def begin(self, first: int, pass_: Pass) -> Iterator[Any]:
         for path in self._running:
             workers.start(self._loaders[path])
-        return super().begin(first, its)
+        return super().begin(first, pass_)
 
 
 def _keeps_users_state(loader: Any) -> bool:

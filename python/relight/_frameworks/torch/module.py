@@ -83,7 +83,7 @@ class _Plan:
         self.scales = {p: s for p, m in self.modules.items() if (s := bnb.scales_of(m))}
         self.ordinary = all(_is_ordinary(m, p in self.scales) for p, m in self.modules.items())
         # A quantized layer casts its bias to the dtype of its input.
-        self.loose = {child(path, f"{prefix}bias") for prefix in self.scales}
+        self.castable = {child(path, f"{prefix}bias") for prefix in self.scales}
         self.norms = {p: m for p, m in self.modules.items() if _COUNTS in vars(m)}
         self._modes: tuple[list[bool], str] = ([], "")
         self._path = path
@@ -92,21 +92,21 @@ class _Plan:
             return
 
         self.slots: dict[str, tuple[dict[str, Any], str]] = {}
-        self.firm = []
+        self.fixed = []
         for prefix, module in self.modules.items():
             for key, parameter in module._parameters.items():
                 if parameter is not None:
                     self.slots[prefix + key] = (module._parameters, key)
-                    self.firm.append(child(path, prefix + key))
+                    self.fixed.append(child(path, prefix + key))
             for key, buffer in module._buffers.items():
                 if key not in module._non_persistent_buffers_set:
                     self.slots[prefix + key] = (module._buffers, key)
                     # One that begins as a placeholder may take any shape.
                     if buffer is not None and (is_lazy(buffer) or buffer.numel() > 1):
-                        self.firm.append(child(path, prefix + key))
+                        self.fixed.append(child(path, prefix + key))
         scales = [(p, key) for p, found in self.scales.items() for key in found.tensors()]
-        self.firm += [child(path, p + key) for p, key in scales if bnb.Scales.is_firm(key)]
-        self.firm = [name for name in self.firm if name not in self.loose]
+        self.fixed += [child(path, p + key) for p, key in scales if bnb.Scales.has_fixed_shape(key)]
+        self.fixed = [name for name in self.fixed if name not in self.castable]
         filled = {key: slot for key, slot in self.slots.items() if slot[0][slot[1]] is not None}
         keys = [*filled, *(prefix + key for prefix, key in scales)]
         self.possible = frozenset(child(path, key) for key in (*self.slots, *keys))
@@ -201,17 +201,17 @@ class _Module(Node):
             plan = walk.context.caches[path] = _Plan(module, path)
         if plan.ordinary:
             walk.add(TENSOR, plan.names, plan.tensors())
-            walk.firm += plan.firm
+            walk.fixed += plan.fixed
             walk.closed[f"{path}/"] = plan.possible
             text = plan.text
         else:
             with plan.scales_in_place():
                 state = {_plain_key(key): item for key, item in module.state_dict().items()}
-            firm = [_plain_key(key) for key, _ in module.named_parameters()]
+            fixed = [_plain_key(key) for key, _ in module.named_parameters()]
             for prefix, scales in plan.scales.items():
-                firm += [prefix + key for key in scales.tensors() if scales.is_firm(key)]
-            names = (child(path, key) for key in firm if torch.is_tensor(state.get(key)))
-            walk.firm += [name for name in names if name not in plan.loose]
+                fixed += [prefix + key for key in scales.tensors() if scales.has_fixed_shape(key)]
+            names = (child(path, key) for key in fixed if torch.is_tensor(state.get(key)))
+            walk.fixed += [name for name in names if name not in plan.castable]
             for key, parameter in module.named_parameters(remove_duplicate=False):
                 if _is_detached(state.get(key := _plain_key(key)), parameter):
                     state[key] = parameter  # So that requires_grad is kept.

@@ -24,7 +24,7 @@ def _parameters(optimizer: Any) -> list[torch.Tensor]:
     return list(_flat(group["params"] for group in optimizer.param_groups))
 
 
-def keeper(optimizer: Any) -> Any:
+def state_owner(optimizer: Any) -> Any:
     """What has this rank's state. ZeroRedundancyOptimizer's state_dict wants every rank's."""
     package = sys.modules.get("torch.distributed.optim")
     zero: Any = getattr(package, "ZeroRedundancyOptimizer", ())
@@ -49,7 +49,7 @@ def _steps_alike_on_all_ranks(optimizer: Any) -> bool:
 
 
 def _is_ordinary(optimizer: Any) -> bool:
-    optimizer = keeper(optimizer)
+    optimizer = state_owner(optimizer)
     return (
         type(optimizer).state_dict is Optimizer.state_dict
         and type(optimizer).load_state_dict is Optimizer.load_state_dict
@@ -81,7 +81,7 @@ class _Watch:
             self._hook = inner.register_step_post_hook(lambda *_: self.spend())
             self._context.at_close.append(self._hook.remove)
 
-    def _witness(self) -> object:
+    def _gradient_version(self) -> object:
         """Changes with every step, backward pass and zero_grad."""
         for group in self.optimizer.param_groups:
             for parameter in reversed(group["params"]):
@@ -91,10 +91,10 @@ class _Watch:
 
     def spend(self) -> None:
         if not torch.compiler.is_compiling():
-            self._stepped = self._witness()
+            self._stepped = self._gradient_version()
 
     def spent(self) -> bool:
-        return self._stepped == self._witness()
+        return self._stepped == self._gradient_version()
 
 
 class _Optimizer(Node):
@@ -133,7 +133,7 @@ class _Optimizer(Node):
 
     @staticmethod
     def _state(walk: Walk, watch: _Watch, parameters: list[torch.Tensor], path: str) -> str:
-        state = keeper(watch.optimizer).state
+        state = state_owner(watch.optimizer).state
         assert isinstance(watch.layout, tuple)
         identities = watch.layout[0]
         by_identity = dict(zip(map(id, state), state.values(), strict=True))
@@ -211,7 +211,7 @@ class _Optimizer(Node):
                 BAD_CHECKPOINT,
             )
         quantized = bnb.is_optimizer(optimizer)
-        states = keeper(optimizer).state
+        states = state_owner(optimizer).state
         states.clear()
         states.update({k: v for k, v in saved["state"].items() if not isinstance(k, int)})
         for group, saved_group in zip(optimizer.param_groups, saved["param_groups"], strict=True):

@@ -1,4 +1,4 @@
-"""Comes between a DataLoader and its sampler for one pass. The loader itself draws as ever."""
+"""Replaces a DataLoader's sampler for one pass. The loader itself draws as ever."""
 
 import contextlib
 import copy
@@ -38,7 +38,7 @@ class Seeded:
         return _seed_and_give, self._arguments
 
 
-class Feed:
+class SamplerOf:
     """A sampler that gives what `make` does."""
 
     def __init__(self, make: Callable[[], Iterator[Any]], length: Callable[[], int] = int) -> None:
@@ -65,7 +65,7 @@ class Deferred:
 
 
 @contextlib.contextmanager
-def feeding(loader: Any, sampler: Any) -> Iterator[None]:
+def with_sampler(loader: Any, sampler: Any) -> Iterator[None]:
     """An iterator that is made or begun anew meanwhile reads `sampler`."""
     name = "sampler" if loader.batch_sampler is None else "batch_sampler"
     own = vars(loader)[name]
@@ -128,4 +128,4 @@ def shifted(sampler: Any, shift: int, head: list[int], differs: Callable[[], Non
         indices = iter(sampler)
         return itertools.islice(itertools.chain(compared(indices), indices), shift, None)
 
-    return Feed(make, lambda: len(sampler) - shift)
+    return SamplerOf(make, lambda: len(sampler) - shift)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..._state.protocol import SMALL_ARRAY, Form, Kind, Landing, Memory, Unstorable
+from ..._state.protocol import SMALL_ARRAY, Destination, Form, Kind, Memory, Unstorable
 from . import bnb, dtensors, gpu
 
 _NAMES = {
@@ -133,36 +133,36 @@ class _Tensor(Kind):
         copy = array.detach().resolve_conj().resolve_neg().contiguous()
         return Memory(copy.data_ptr(), _form(array, _order(copy) or []), copy)
 
-    def receive(self, form: Form, old: Any, *, reuse: bool, firm: bool) -> Landing:
+    def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
         piece = dtensors.piece(old)
-        landing = self._receive_plain(form, piece, reuse, firm)
+        destination = self._receive_plain(form, piece, reuse, fixed)
 
         def finish() -> Any:
-            if (filled := landing.finish()) is piece:
+            if (filled := destination.finish()) is piece:
                 return old
             described = form.details.get("dtensor")
             return dtensors.assemble(filled, described) if described else filled
 
-        return landing._replace(finish=finish)
+        return destination._replace(finish=finish)
 
-    def _receive_plain(self, form: Form, old: Any, reuse: bool, firm: bool) -> Landing:
+    def _receive_plain(self, form: Form, old: Any, reuse: bool, fixed: bool) -> Destination:
         trained = form.details.get("requires_grad", False)
         # An optimizer may hold what needs a gradient, wherever else it is kept.
         if old is not None and (reuse or (trained and old.requires_grad and old.is_leaf)):
             shape, dtype = _layout(form)
             fits = old.dtype == dtype and list(old.shape) == _unpermuted(shape, form)
             if fits and _order(old) == form.details.get("order", []):
-                return Landing(old.data_ptr(), form, lambda: _as_saved(old, trained))
+                return Destination(old.data_ptr(), form, lambda: _as_saved(old, trained))
             if fits:
                 staged = _empty(form, "cpu")  # On the GPU it would need more than training does.
-                return Landing(
+                return Destination(
                     staged.data_ptr(), form, lambda: _as_saved(_copy_into(old, staged), trained)
                 )
-            if firm:
+            if fixed:
                 address, own_form, keep = self.expose(old)
-                return Landing(address, own_form, lambda: (old, keep)[0])
+                return Destination(address, own_form, lambda: (old, keep)[0])
         new = _new(form)
-        return Landing(new.data_ptr(), form, lambda: new.requires_grad_(trained))
+        return Destination(new.data_ptr(), form, lambda: new.requires_grad_(trained))
 
     def on_host(self, form: Form, data: bytearray) -> torch.Tensor:
         if not data:
@@ -181,7 +181,7 @@ class _Tensor(Kind):
         except (RuntimeError, ValueError):
             return None  # `expose` will say what is odd about one.
 
-    def stand_in(self, array: torch.Tensor) -> torch.Tensor | None:
+    def scratch_copy(self, array: torch.Tensor) -> torch.Tensor | None:
         if dtensors.is_one(array):
             return None
         small = array.numel() <= SMALL_ARRAY

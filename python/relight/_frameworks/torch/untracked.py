@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ..._abi import Error
 from ..._state.tree import Walk
 from .instances import instances_of
-from .optimizer import innermost, keeper
+from .optimizer import innermost, state_owner
 
 _LIBRARIES = ("torch", "accelerate", "relight")
 
@@ -40,7 +40,7 @@ class UntrackedOptimizers:
         self._tracked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._older: weakref.WeakSet[Any] = weakref.WeakSet()  # Than the step under way.
         self._stepped: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._suspects: dict[Any, str] = {}
+        self._unchecked: dict[Any, str] = {}
         self._hook: Any = None
 
     def listen(self) -> None:
@@ -56,8 +56,8 @@ class UntrackedOptimizers:
             return
         if optimizer not in self._older:
             self._stepped.add(optimizer)
-        elif optimizer not in self._suspects:
-            self._suspects[optimizer] = _described(optimizer)
+        elif optimizer not in self._unchecked:
+            self._unchecked[optimizer] = _described(optimizer)
 
     def at_boundary(self) -> None:
         self._check()
@@ -66,11 +66,11 @@ class UntrackedOptimizers:
             self._stepped.clear()
 
     def _check(self) -> None:
-        if not self._suspects:
+        if not self._unchecked:
             return
-        self._tracked.update(self._saved(list(self._suspects)))
-        suspects, self._suspects = self._suspects, {}
-        for optimizer, described in suspects.items():
+        self._tracked.update(self._saved(list(self._unchecked)))
+        unchecked, self._unchecked = self._unchecked, {}
+        for optimizer, described in unchecked.items():
             if optimizer not in self._tracked:
                 raise Error(
                     f"the optimizer {described} steps within the loop but is not tracked, so a "
@@ -93,7 +93,7 @@ class UntrackedOptimizers:
         values = (node.value(shell) for walk in walks for _, node, shell in walk.nodes())
         for value in values:
             if isinstance(value, Optimizer):
-                asked += (value, innermost(value), keeper(innermost(value)))
+                asked += (value, innermost(value), state_owner(innermost(value)))
         arrays = {id(array) for walk in walks for array in walk.by_name().values()}
         states = [each.state for each in asked]
 

@@ -35,7 +35,7 @@ def start(loader: Any) -> None:
         generator = (loader.generator or torch.default_generator).clone_state()
         with (
             drawing_from(loader, generator),
-            samplers.feeding(loader, samplers.Feed(lambda: iter(()))),
+            samplers.with_sampler(loader, samplers.SamplerOf(lambda: iter(()))),
         ):
             loader._iterator = loader._get_iterator()
 
