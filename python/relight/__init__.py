@@ -7,8 +7,9 @@ with relight.Run("runs/gpt", model=model, optimizer=optimizer) as run:
 """
 
 from ._abi import Error
-from ._abi.process import is_standby, no_hang_timeout, supervise, will_resume
+from ._abi.process import is_standby, no_hang_timeout, will_resume
 from ._abi.report import report
+from ._launch.supervise import supervise
 from ._loops.run import Run
 from ._notebook.call import call
 from ._state.handlers import register

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .._data.sources import Pass, Reread, Source, Stateful, Wrapper, length_of
+from .._loops.batches import source_of
 from .._state import rng
 
 Group = tuple[list[Any], bool]
@@ -37,7 +38,7 @@ class Groups(Wrapper):
     """
 
     def __init__(self, loader: Any, length: int | None, size: int = 1, skip: int = 0) -> None:
-        super().__init__(loader, loader)
+        super().__init__(loader, source_of(loader))
         self._length, self._size, self._skip = length, size, skip
         self._before_peek: Any = _MISSING
         self.done: int | None = None  # Once begun: the batches of the epoch that it will not give.

@@ -4,35 +4,16 @@ A sampler or a stream may draw from a generator that the steps draw from too. Re
 does not run the steps, so wherever they had moved the generator, its state is noted.
 """
 
-import importlib
-import random
-import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._state import nodes
-from .._state.protocol import Node
-
-Generators = Mapping[str, tuple[Node, Any]]
+from .._state import rng
+from .._state.rng import Generators
 
 _MOST_NOTES = 64  # Every snapshot of the epoch carries them. From then on the data draws apart.
 _FOREVER = 2**63 - 1
 _END = object()
-
-
-def global_generators() -> dict[str, tuple[Node, Any]]:
-    """Those on the host."""
-    found: dict[str, tuple[Node, Any]] = {"/python": (nodes.RANDOM, random)}
-    if numpy := sys.modules.get("numpy.random"):
-        node = importlib.import_module(".._frameworks.numpy", __package__).handler(
-            numpy.RandomState
-        )
-        found["/numpy"] = (node, numpy)
-    if torch := sys.modules.get("torch"):
-        node = importlib.import_module(".._frameworks.torch.generators", __package__).GENERATOR
-        found["/torch"] = (node, torch.default_generator)
-    return found
 
 
 def _seed(generator: Any, number: int) -> None:
@@ -55,7 +36,7 @@ class Draws:
         self._apart: list[str] = list(saved.get("apart", ()))
         self._generators: Generators = {}
         self._left: dict[str, Any] = {}  # As the data left them.
-        self._reads = 0
+        self.reads = 0  # By this process.
 
     def state(self) -> dict[str, Any]:
         return {"notes": self._notes, "reached": self._reached, "apart": self._apart}
@@ -68,25 +49,21 @@ class Draws:
         """Call it with the generators as the pass began. It drops `skip` items at once."""
         self._generators = generators
         for _ in range(skip):
-            self._set(self._notes.get(self._reads, {}))
+            self._set(self._notes.get(self.reads, {}))
             if next(items, _END) is _END:
                 break
-            self._reads += 1
+            self.reads += 1
         if not generators:
             return items
-        self._reached = max(self._reached, self._reads)
+        self._reached = max(self._reached, self.reads)
         self._left = self._get()
         return self._rest(items)
 
-    @property
-    def reads(self) -> int:
-        return self._reads
-
     def _rest(self, items: Iterator[Any]) -> Iterator[Any]:
         while True:
-            item = self._again(items) if self._reads < self._reached else self._anew(items)
-            self._reads += 1
-            self._reached = max(self._reached, self._reads)
+            item = self._again(items) if self.reads < self._reached else self._anew(items)
+            self.reads += 1
+            self._reached = max(self._reached, self.reads)
             if item is _END:
                 return
             yield item
@@ -94,7 +71,7 @@ class Draws:
 
     def _again(self, items: Iterator[Any]) -> Any:
         now = self._get()
-        self._set(self._left | self._notes.get(self._reads, {}))
+        self._set(self._left | self._notes.get(self.reads, {}))
         item = next(items, _END)
         self._left = self._get()
         self._set(now)
@@ -121,14 +98,11 @@ class Draws:
                 noted[name] = before[name]
             self._left[name] = after
         if noted:
-            self._notes[self._reads] = dict(sorted(noted.items()))
+            self._notes[self.reads] = dict(sorted(noted.items()))
         return item
 
     def _get(self) -> dict[str, Any]:
-        return {name: node.split(found) for name, (node, found) in self._generators.items()}
+        return rng.states_of(self._generators)
 
     def _set(self, states: Mapping[str, Any]) -> None:
-        for name, state in states.items():
-            if name in self._generators:
-                node, generator = self._generators[name]
-                node.join(state, generator)
+        rng.set_states(self._generators, states)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _abi
-from .draws import Generators
+from .._state.rng import Generators
 from .order_state import OrderState
 
 _DEEPEST = 4

@@ -1,15 +1,14 @@
 """Takes up the data of an inner loop at any batch."""
 
 import dataclasses
-import importlib
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import _abi
 from .._state import nodes, rng
+from .._state.rng import Generators
 from . import hf_streams
-from .draws import Draws, Generators
+from .draws import Draws
 from .order_state import OrderState
 from .samples import checksum
 
@@ -60,9 +59,9 @@ class Source:
 class Wrapper(Source):
     """Resumes as what it wraps does."""
 
-    def __init__(self, data: Any, wrapped: Any) -> None:
+    def __init__(self, data: Any, inner: Source) -> None:
         super().__init__(data)
-        self.inner = source_of(wrapped)
+        self.inner = inner
 
     def describe(self) -> dict[str, Any]:
         return self.inner.describe()
@@ -143,7 +142,7 @@ class Reread(Source):
             self.order_state.follow(earlier.order_state)
 
 
-class _Indexed(Source):
+class Indexed(Source):
     def __init__(self, data: Sequence[Any]) -> None:
         super().__init__(data)
         self.total = len(data)
@@ -209,39 +208,3 @@ class Stateful(Source):
     def follow(self, earlier: Source) -> None:
         if isinstance(earlier, Stateful) and earlier.data is self.data:
             self._begun, self._adopted = earlier._begun, earlier._adopted
-
-
-class _WithBar(Wrapper):
-    """tqdm(loader)."""
-
-    def start(self, first: int, pass_: Pass) -> Iterator[Any]:
-        batches = self.inner.start(first, pass_)
-        self.ahead = self.inner.ahead + self.inner.shortfall
-        self.data.n = self.data.last_print_n = self.data.initial = first + self.ahead
-        return self._shown(batches)
-
-    def _shown(self, batches: Iterator[Any]) -> Iterator[Any]:
-        with self.data as bar:
-            for batch in batches:
-                yield batch
-                bar.update()
-
-
-def source_of(data: Any) -> Source:
-    if isinstance(data, Source):
-        return data
-    if (bars := sys.modules.get("tqdm.std")) and isinstance(data, bars.tqdm):
-        return _WithBar(data, data.iterable)
-    if isinstance(data, int):
-        return _Indexed(range(data))
-    if isinstance(data, Sequence):
-        return _Indexed(data)
-    if not hasattr(data, "__iter__") and not hasattr(data, "__getitem__"):
-        raise TypeError(f"run.batches takes a count or an iterable, not a {type(data).__name__}")
-    if "torch" in sys.modules:
-        loader = importlib.import_module(".._frameworks.torch.loader", __package__).source_of(data)
-        if isinstance(loader, Source):
-            return loader
-    if nodes.has_state_dict(type(data)) and not hf_streams.state_loses_samples(data):
-        return Stateful(data)
-    return Reread(data)

@@ -46,11 +46,8 @@ class _Array(Kind):
 
 
 ARRAY = _Array()
+HANDLERS = (ARRAY,)
 
 
 def handler(cls: type) -> Kind | Node | None:
     return ARRAY if issubclass(cls, _cupy().ndarray) else None
-
-
-def named(tag: str) -> Kind | Node | None:
-    return ARRAY if tag == ARRAY.tag else None

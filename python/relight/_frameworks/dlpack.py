@@ -1,7 +1,6 @@
 """The arrays of any other library, through DLPack."""
 
 import ctypes
-import importlib
 import sys
 from collections.abc import Sequence
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
@@ -120,7 +119,8 @@ class _Array(Kind):
         return Destination(address, own_form, lambda: (array, capsule)[0])
 
     def on_host(self, form: Form, data: bytearray) -> Any:
-        numpy = importlib.import_module(".numpy", __package__)
+        from . import numpy
+
         array = numpy.ARRAY.on_host(form._replace(details=None), data)
         is_complex = form.details["dtype"].startswith("complex")
         return array.view(form.details["dtype"])[..., 0] if is_complex else array
@@ -135,7 +135,7 @@ class _Array(Kind):
                 _drain_legacy_stream(gpu)
 
 
-_MUTABLE, _IMMUTABLE = _Array("dlpack:array", True), _Array("dlpack:immutable", False)
+HANDLERS = _MUTABLE, _IMMUTABLE = _Array("dlpack:array", True), _Array("dlpack:immutable", False)
 
 
 def handler(cls: type) -> Kind | Node | None:
@@ -145,7 +145,3 @@ def handler(cls: type) -> Kind | Node | None:
     if hasattr(cls, "__dlpack__") and hasattr(cls, "__dlpack_device__"):
         return _MUTABLE if hasattr(cls, "__setitem__") else _IMMUTABLE
     return None
-
-
-def named(tag: str) -> Kind | Node | None:
-    return next((kind for kind in (_MUTABLE, _IMMUTABLE) if kind.tag == tag), None)

@@ -110,20 +110,21 @@ class _Generator(Node):
 
 
 ARRAY = _Array()
-_GENERATOR = _Generator()
+GENERATOR = _Generator()
 _SCALAR = Value(
     "numpy:scalar",
     lambda scalar: [_spelled(scalar.dtype), to_text(scalar.tobytes())],
     lambda parts: np.frombuffer(from_text(parts[1]), _dtype_named(parts[0]))[0],
 )
+HANDLERS = (ARRAY, GENERATOR, _SCALAR)
 
 
 def global_state() -> Any:
-    return _GENERATOR.split(np.random)
+    return GENERATOR.split(np.random)
 
 
 def set_global_state(state: Any) -> None:
-    _GENERATOR.join(state, np.random)
+    GENERATOR.join(state, np.random)
 
 
 def handler(cls: type) -> Kind | Node | None:
@@ -134,10 +135,5 @@ def handler(cls: type) -> Kind | Node | None:
     if any(base.__module__.startswith("numpy.random") for base in cls.__mro__) and issubclass(
         cls, np.random.Generator | np.random.RandomState | np.random.BitGenerator
     ):
-        return _GENERATOR
+        return GENERATOR
     return None
-
-
-def named(tag: str) -> Kind | Node | None:
-    handlers: tuple[Kind | Node, ...] = (ARRAY, _GENERATOR, _SCALAR)
-    return next((found for found in handlers if found.tag == tag), None)

@@ -2,11 +2,17 @@
 
 import ctypes
 import enum
+import importlib.abc
+import importlib.machinery
 import os
+import random
+import sys
+from types import ModuleType
 from typing import Any
 
 from .. import _abi
 from .._state import rng
+from . import imports
 
 _VARIABLE = "_RELIGHT_SEED"  # By the supervisor.
 
@@ -24,11 +30,28 @@ def use(seed: int | Default | None) -> None:
     _is_drawn = isinstance(seed, Default)
     _used = int(os.environ[_VARIABLE]) if isinstance(seed, Default) else seed
     if _used is not None:
-        rng.seed(_used)
+        random.seed(_used)
+        for name in rng.MODULES:
+            if name in sys.modules:
+                _seed_module(sys.modules[name], _used)
+        _SeedOnImport(_used).install()
 
 
 def to_save() -> int | None:
     return _used if _used is not None and 0 <= _used < 2**32 else None
+
+
+def generators_for_digest() -> dict[str, Any]:
+    """The global ones, but for Python's and NumPy's if they hold nothing but the seed."""
+    states = rng.capture()
+    if (number := to_save()) is None:
+        return states
+    with rng.preserved():
+        random.seed(number)
+        if "numpy.random" in states:
+            _seed_module(sys.modules["numpy.random"], number)
+        seeded = rng.capture()
+    return {name: s for name, s in states.items() if name == "torch" or s != seeded[name]}
 
 
 def settle(run: ctypes.c_void_p, own_state: dict[str, Any] | None) -> None:
@@ -38,3 +61,38 @@ def settle(run: ctypes.c_void_p, own_state: dict[str, Any] | None) -> None:
         _abi.check(
             _abi.library().relight_settle_seed(run, _used, _used if saved is None else saved)
         )
+
+
+def _seed_module(module: ModuleType, number: int) -> None:
+    if module.__name__ == "torch":
+        module.manual_seed(number)
+    else:
+        module.seed(number % 2**32)
+
+
+class _SeedOnImport(imports.Observer):
+    def __init__(self, number: int) -> None:
+        self._number = number
+
+    def found(self, spec: importlib.machinery.ModuleSpec) -> None:
+        if spec.name in rng.MODULES and spec.loader is not None:
+            spec.loader = _SeedingLoader(spec.loader, self._number)
+
+
+class _SeedingLoader(importlib.abc.Loader):
+    """Loads a module as `loader` does, and then seeds it."""
+
+    def __init__(self, loader: importlib.abc.Loader, number: int) -> None:
+        self._loader, self._number = loader, number
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _seed_module(module, self._number)

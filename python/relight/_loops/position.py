@@ -8,10 +8,12 @@ from typing import Any
 
 from .. import _abi
 from .._abi import process
-from .._data.draws import Draws, Generators, global_generators
+from .._data.draws import Draws
 from .._data.iterators import IteratorCheck
 from .._data.sources import Pass, Reread, Source
+from .._launch.supervise import has_called_supervise
 from .._state import rng
+from .._state.rng import Generators
 from .._state.tree import SCALARS, dumps
 
 _VERSION = 1
@@ -22,7 +24,7 @@ _MOST_OUTER = 8  # Every snapshot of the epoch carries them.
 def _can_tell(what: str) -> bool:
     """A script that nothing seeds may make up other samples each time, and mean the same data."""
     if what == "checksum of the values":
-        return process.has_called_supervise() and not process.is_a_restart()
+        return has_called_supervise() and not process.is_a_restart()
     return what != "checksum of the samples" or not process.is_a_restart()
 
 
@@ -115,7 +117,7 @@ class Position:
             self._draws = Draws()
 
     def start(self, source: Source, first: int) -> Iterator[Any]:
-        shared = {**global_generators(), **self._generators}
+        shared = {**rng.on_host(), **self._generators}
         pass_ = Pass(self._draws, shared, self._refuse, self.version)
         if first == 0:
             return source.start(0, pass_)
@@ -157,12 +159,9 @@ class Position:
         self._restore(now)
 
     def _capture(self) -> str:
-        tracked = {path: node.split(found) for path, (node, found) in self._generators.items()}
-        return dumps([rng.capture(), tracked])
+        return dumps([rng.capture(), rng.states_of(self._generators)])
 
     def _restore(self, text: str) -> None:
         everyones, tracked = json.loads(text)
         rng.restore(everyones)
-        for path, (node, generator) in self._generators.items():
-            if path in tracked:
-                node.join(tracked[path], generator)
+        rng.set_states(self._generators, tracked)

@@ -7,17 +7,17 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from .._notebook import cells
-from .._notebook.identity import Identity, of_the_cell
+from .._notebook import cells, identity
+from .._notebook.identity import Identity
 
 _INSTALLED = (f"{Path(functools.__file__).parent}/", f"{Path(__file__).parents[1]}/")
 
-called: Identity | None = None  # In a worker of `relight.call`.
 
-
-def identity() -> Identity:
+def identify() -> Identity:
     """A text that changes with the program, and its arguments. Both are empty at a prompt."""
-    return called or _of_the_script(cells.cells_run()) or of_the_cell() or ("", ())
+    return (
+        identity.called or _of_the_script(cells.cells_run()) or identity.of_the_cell() or ("", ())
+    )
 
 
 @functools.cache

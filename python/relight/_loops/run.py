@@ -14,7 +14,7 @@ from .. import _abi
 from .._abi import process
 from .._data import sources
 from .._launch import imports, seeding
-from .._notebook.cells import end_the_program_with_the_cell
+from .._notebook.cells import cells_run, end_the_program_with_the_cell
 from .._notebook.colab import warn_unless_mirrored
 from .._state import handlers, rng
 from .._state.entries import Entries
@@ -22,7 +22,8 @@ from .._state.protocol import Kind
 from .._state.root import Root
 from .._state.tracker import INTERNAL, Tracker, refuse_if_stale
 from .._state.tree import SCALARS, Context, Walk, child, dumps
-from . import counters, left_open, program, stop
+from . import counters, program, stop
+from .batches import source_of
 from .position import Position
 from .restorable import Restorable
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Hook = TypeVar("Hook", bound=Callable[[int], object])
 _END = object()
+_open_runs: list["Run"] = []
 
 
 class State:
@@ -84,7 +86,7 @@ def _open(
     given = _abi.RunOptions(ctypes.sizeof(_abi.RunOptions), dir, stream, 0, fingerprint.encode())
     given.settings = (ctypes.c_char_p * len(settings))(*settings)
     given.setting_count = len(settings)
-    text, arguments = program.identity()
+    text, arguments = program.identify()
     given.program, given.argument_count = text.encode(), len(arguments)
     given.arguments = (ctypes.c_char_p * len(arguments))(*map(os.fsencode, arguments))
     if ranks is not None:
@@ -119,12 +121,13 @@ class Run:
     ) -> None:
         process.prepare()
         self._library = _abi.library()
-        left_open.close_in_favour_of(dir)
+        self._pid, self._cell, self._dir = os.getpid(), cells_run(), os.path.realpath(dir)
+        for earlier in _open_runs.copy():
+            earlier._make_way_for(self)
         end_the_program_with_the_cell()
         self._ranks = _join_ranks() if distributed else None
         self._handle = _open(os.fsencode(dir), fingerprint, options or {}, self._ranks)
         warn_unless_mirrored(os.fspath(dir), options or {})
-        self._pid = os.getpid()
         self._tracker = Tracker(Entries(self._handle))
         self._context = self._tracker.context
         self._restorable = Restorable(self._tracker)
@@ -147,7 +150,7 @@ class Run:
         self._finished = self._resumed = False
         self._last_step = 0
         atexit.register(self._close_at_exit)
-        left_open.note(self, dir)
+        _open_runs.append(self)
         try:
             self._hooks = [
                 self._hook(self._library.relight_on_refresh, self._refresh),
@@ -201,6 +204,12 @@ class Run:
             process.flush()
             os._exit(error.exit_code)
 
+    def _make_way_for(self, new: "Run") -> None:
+        """A Run that is not in a `with` statement stays open after an error, and would bar `new`."""
+        is_retried = new._dir == self._dir and self._loop is not None
+        if new._pid == self._pid and (new._cell != self._cell or is_retried):
+            self._release()
+
     def _leave_loop(self) -> None:
         """If it is still open, it was left by a `break` or by an error that was caught."""
         if self._loop is not None and self._handle and os.getpid() == self._pid:
@@ -209,6 +218,7 @@ class Run:
 
     def _release(self) -> None:
         if self._handle:
+            _open_runs.remove(self)
             atexit.unregister(self._close_at_exit)
             self._last_step = self.step
             process.flush()
@@ -347,7 +357,7 @@ class Run:
         """Within `epochs`, yields the rest of a loader, an iterable or a count, as steps."""
         if self._loop != "epochs" or self._finished:
             raise _abi.Error("run.batches must be used within a loop over run.epochs")
-        source = sources.source_of(data)
+        source = source_of(data)
         self._forget_batches()
         loop, self._inner_loops = self._inner_loops, self._inner_loops + 1
         try:
@@ -557,7 +567,7 @@ class Run:
             # A digest leaves out the seed as such, and a place in the data, which has several forms.
             "seed": None if self._digesting else seeding.to_save(),
             "generators": dumps(
-                rng.drawn_from(seeding.to_save()) if self._digesting else rng.capture()
+                seeding.generators_for_digest() if self._digesting else rng.capture()
             ),
             "position": None if self._digesting else self._position.state(),
             **self._restorable.state(),

@@ -18,6 +18,7 @@ from .._data.samples import checksum
 from . import cells
 
 Identity = tuple[str, tuple[str, ...]]  # The program, and its arguments.
+called: Identity | None = None  # In a worker of `relight.call`.
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum, pathlib.PurePath)
 _LONGEST = 80  # Characters of an argument that are shown.

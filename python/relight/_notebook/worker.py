@@ -13,8 +13,8 @@ from pathlib import Path
 
 from .. import _abi
 from .._abi import process
-from .._loops import program
-from . import pickling
+from .._launch.supervise import supervise
+from . import identity, pickling
 
 _PR_SET_PDEATHSIG = 1
 
@@ -29,12 +29,12 @@ def _stop_with_the_notebook() -> None:
 def main() -> None:
     if not os.environ.get("RELIGHT_SOCKET"):
         _stop_with_the_notebook()
-    process.supervise()
+    supervise()
 
     folder = Path(os.environ[pickling.FOLDER_VARIABLE])
     definitions: pickling.Definitions = []
     try:
-        function, definitions, program.called = pickling.read_call(folder / pickling.CALL)
+        function, definitions, identity.called = pickling.read_call(folder / pickling.CALL)
         result = function()
         try:
             pickling.write_outcome(folder / pickling.RESULT, result, definitions)

@@ -1,7 +1,6 @@
 """Reads a checkpoint with no run."""
 
 import dataclasses
-import importlib
 import json
 import os
 import subprocess
@@ -9,6 +8,7 @@ import tempfile
 from typing import IO, Any, NamedTuple
 
 from .. import _abi
+from . import handlers
 from .entries import byte_size
 from .protocol import Form, Kind
 from .root import Saved, blob_name
@@ -43,7 +43,7 @@ def load(path: str | os.PathLike[str]) -> dict[str, Any]:
     parts = _read(os.fspath(path))
     first = parts[0]
     if blob_name(INTERNAL) not in first.forms:
-        numpy = importlib.import_module(".._frameworks.numpy", __package__).ARRAY
+        numpy = handlers.plugin("numpy").ARRAY
         kinds = [{name: (numpy, form) for name, form in part.forms.items()} for part in parts]
         return {name: _whole(name, parts, kinds) for part in parts for name in part.forms}
 

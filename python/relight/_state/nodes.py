@@ -152,6 +152,7 @@ _EXACT: dict[type, Node] = {
     collections.defaultdict: _DefaultDict(),
     random.Random: RANDOM,
 }
+HANDLERS = _EXACT.values()
 
 
 def has_state_dict(cls: type) -> bool:
@@ -174,7 +175,3 @@ def handler(cls: type) -> Node | None:
     ):
         return _Record(cls)
     return None
-
-
-def named(tag: str) -> Node | None:
-    return next((node for node in _EXACT.values() if node.tag == tag), None)

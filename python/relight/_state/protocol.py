@@ -3,20 +3,15 @@
 Tracked state is a tree. Its arrays go to the library by address, each through its `Kind`. All else
 is written as JSON: scalars, lists and dicts as they are, and other objects through their `Node`.
 
-A plug-in is a module that `handlers.PLUGINS` names. It is imported only once its framework has
-been, and has two functions:
+A plug-in is a module in `_frameworks` that `handlers.PLUGINS` names. It is imported only once its
+framework has been, and has:
 
     handler(cls: type) -> Kind | Node | None    for values of this class, if they are its own
-    named(tag: str) -> Kind | Node | None       for a saved tag "FRAMEWORK:..."
+    HANDLERS                                    all that it can give, to find one by its tag
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from .tree import Walk
+from typing import Any, NamedTuple
 
 SMALL_ARRAY = 2**14  # The most elements that `scratch_copy` copies.
 
@@ -140,6 +135,6 @@ class Node:
         """What `relight.load` gives for it."""
         return self.join(tree, None) if self.standalone else tree
 
-    def write(self, walk: Walk, value: Any, path: str) -> str:
-        """`split` as JSON text. Override it where walking the tree would be too slow."""
-        return walk.visit(self.split(value), path)
+    def write(self, walk: Any, value: Any, path: str) -> str:
+        """`split` as JSON text, for a `tree.Walk`. Override it where walking would be too slow."""
+        return str(walk.visit(self.split(value), path))

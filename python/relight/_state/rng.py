@@ -1,94 +1,63 @@
-"""The generators that a process has without asking: Python's, NumPy's and PyTorch's."""
+"""Generators of random numbers, above all the global ones of Python, NumPy and PyTorch."""
 
-import importlib
-import importlib.abc
-import importlib.machinery
+import contextlib
 import importlib.util
 import random
 import sys
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._launch import imports
-from . import nodes
+from .handlers import plugin
+from .nodes import RANDOM
+from .protocol import Node
 
-# Each of these plug-ins has global_state() and set_global_state(state).
-_PLUGINS = {"numpy.random": "_frameworks.numpy", "torch": "_frameworks.torch.generators"}
+Generators = Mapping[str, tuple[Node, Any]]  # By path.
 
-
-def _plugin(framework: str) -> Any:
-    name = f"relight.{_PLUGINS[framework]}"
-    return sys.modules.get(name) or importlib.import_module(name)
+# The modules that have global generators, and their plug-ins. Each of those has a GENERATOR,
+# global_state() and set_global_state(state).
+MODULES = {"numpy.random": "numpy", "torch": "torch"}
 
 
 def capture() -> dict[str, Any]:
-    """As plain JSON."""
-    states = {name: _plugin(name).global_state() for name in _PLUGINS if name in sys.modules}
-    return {"python": nodes.RANDOM.split(random), **states}
-
-
-def drawn_from(number: int | None) -> dict[str, Any]:
-    """Leaves out Python's and NumPy's if they hold nothing but this seed."""
-    states = capture()
-    if number is None:
-        return states
-    random.seed(number)
-    if "numpy.random" in states:
-        _seed_module(sys.modules["numpy.random"], number)
-    seeded = capture()
-    restore(states)
-    return {
-        name: state for name, state in states.items() if name == "torch" or state != seeded[name]
+    """The global generators, as plain JSON."""
+    states = {
+        name: plugin(own).global_state() for name, own in MODULES.items() if name in sys.modules
     }
+    return {"python": RANDOM.split(random), **states}
 
 
 def restore(states: dict[str, Any]) -> None:
-    nodes.RANDOM.join(states["python"], random)
-    for name in _PLUGINS:
-        if name in states and (name in sys.modules or importlib.util.find_spec(name.split(".")[0])):
-            _plugin(name).set_global_state(states[name])
+    RANDOM.join(states["python"], random)
+    for name, own in MODULES.items():
+        if name in states and (name in sys.modules or importlib.util.find_spec(own)):
+            plugin(own).set_global_state(states[name])
 
 
-def seed(number: int) -> None:
-    """Also seeds the frameworks that are yet to be imported, as they are."""
-    random.seed(number)
-    for name in _PLUGINS:
-        if name in sys.modules:
-            _seed_module(sys.modules[name], number)
-    _SeedOnImport(number).install()
+@contextlib.contextmanager
+def preserved() -> Iterator[None]:
+    """What is drawn within it does not move the global generators."""
+    states = capture()
+    yield
+    restore(states)
 
 
-def _seed_module(module: ModuleType, number: int) -> None:
-    if module.__name__ == "torch":
-        module.manual_seed(number)
-    else:
-        module.seed(number % 2**32)
+def on_host() -> Generators:
+    """The global generators, without those of GPUs."""
+    found: dict[str, tuple[Node, Any]] = {"/python": (RANDOM, random)}
+    if numpy := sys.modules.get("numpy.random"):
+        found["/numpy"] = (plugin("numpy").GENERATOR, numpy)
+    if torch := sys.modules.get("torch"):
+        found["/torch"] = (plugin("torch").GENERATOR, torch.default_generator)
+    return found
 
 
-class _SeedOnImport(imports.Observer):
-    def __init__(self, number: int) -> None:
-        self._number = number
-
-    def found(self, spec: importlib.machinery.ModuleSpec) -> None:
-        if spec.name in _PLUGINS and spec.loader is not None:
-            spec.loader = _Then(spec.loader, lambda made: _seed_module(made, self._number))
+def states_of(generators: Generators) -> dict[str, Any]:
+    return {path: node.split(generator) for path, (node, generator) in generators.items()}
 
 
-class _Then(importlib.abc.Loader):
-    """Loads a module as `loader` does, and then calls `then` with it."""
-
-    def __init__(self, loader: importlib.abc.Loader, then: Callable[[ModuleType], None]) -> None:
-        self._loader, self._then = loader, then
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType | None:
-        return self._loader.create_module(spec)
-
-    def exec_module(self, module: ModuleType) -> None:
-        assert module.__spec__ is not None
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        self._then(module)
+def set_states(generators: Generators, states: Mapping[str, Any]) -> None:
+    """Of those that `states` has."""
+    for path, state in states.items():
+        if path in generators:
+            node, generator = generators[path]
+            node.join(state, generator)

@@ -10,6 +10,8 @@ from ..._state.protocol import Kind, Node
 from .arrays import ARRAY, KEY
 from .trees import NNX, PYTREE
 
+HANDLERS = (ARRAY, KEY, PYTREE, NNX)
+
 
 def _is_pytree(cls: type) -> bool:
     registry: Any = sys.modules["jax._src.tree_util"]
@@ -27,8 +29,3 @@ def handler(cls: type) -> Kind | Node | None:
     if issubclass(cls, tuple) or cls.__module__ == "collections" or nodes.has_state_dict(cls):
         return None
     return PYTREE if _is_pytree(cls) else None
-
-
-def named(tag: str) -> Kind | Node | None:
-    handlers: tuple[Kind | Node, ...] = (ARRAY, KEY, PYTREE, NNX)
-    return next((found for found in handlers if found.tag == tag), None)

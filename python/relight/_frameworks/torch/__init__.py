@@ -6,12 +6,14 @@ import torch
 
 from ..._state.nodes import Value
 from ..._state.protocol import Kind, Node
-from .generators import GENERATOR
+from .generators import GENERATOR, global_state, set_global_state
 from .module import MODULE
 from .optimizer import OPTIMIZER, SCALER
 from .tensors import TENSOR, dtype_named
 
-_HANDLERS: dict[Any, Kind | Node] = {
+__all__ = ["GENERATOR", "HANDLERS", "global_state", "handler", "set_global_state"]
+
+_BY_CLASS: dict[Any, Kind | Node] = {
     torch.Tensor: TENSOR,
     torch.nn.Module: MODULE,
     torch.optim.Optimizer: OPTIMIZER,
@@ -21,11 +23,8 @@ _HANDLERS: dict[Any, Kind | Node] = {
     torch.device: Value("torch:device", str, torch.device),
     torch.dtype: Value("torch:dtype", str, dtype_named),
 }
+HANDLERS = _BY_CLASS.values()
 
 
 def handler(cls: type) -> Kind | Node | None:
-    return next((_HANDLERS[base] for base in cls.__mro__ if base in _HANDLERS), None)
-
-
-def named(tag: str) -> Kind | Node | None:
-    return next((found for found in _HANDLERS.values() if found.tag == tag), None)
+    return next((_BY_CLASS[base] for base in cls.__mro__ if base in _BY_CLASS), None)
