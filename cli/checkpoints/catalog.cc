@@ -37,7 +37,7 @@ void NoteModule(const Json& state_dict, Catalog& catalog) {
   }
 }
 
-// python/relight/_tree.py describes the tree.
+// python/relight/_state/tree.py describes the tree.
 void ReadTree(const Json& root, Catalog& catalog) {
   std::vector<std::pair<const Json*, bool>> left = {{&root, false}};
   while (!left.empty()) {
