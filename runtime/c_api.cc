@@ -143,6 +143,27 @@ absl::StatusOr<RunSpec> SpecOf(const relight_run_options* given) {
   return spec;
 }
 
+bool IsARunOpen() {
+  const relight_run* run = open_run;
+  return run != nullptr && !run->inherited();
+}
+
+// The merged options of a run that is yet to be opened, and whether it has state.
+absl::StatusOr<pb::ToWorker::Opened> Preview(const RunSpec& spec) {
+  pb::ToWorker::Opened opened;
+  if (IsARunOpen()) {  // The link serves that run.
+    ASSIGN_OR_RETURN(const bool has_state, open_run.load()->run->WillResume(spec.dir));
+    opened.set_has_state(has_state);
+    opened.mutable_options()->set_dir(spec.dir);
+    return opened;
+  }
+  ASSIGN_OR_RETURN(Link * link, Link::Get());
+  ASSIGN_OR_RETURN(opened, OpenDirectory(*link, spec));
+  // A standby must leave alone what the worker beside it is writing.
+  if (link->standby()) opened.set_has_state(true);
+  return opened;
+}
+
 absl::Status Give(const Loop::Next& next, int64_t otherwise, int64_t* index, int* more) {
   RETURN_IF_ERROR(next.status());
   *index = next->value_or(otherwise);
@@ -188,15 +209,9 @@ int relight_will_resume(const char* dir, int* resumes) {
     if (resumes == nullptr) return relight::MisuseError("an argument is null");
     relight::RunSpec spec;
     ASSIGN_OR_RETURN(spec.dir, relight::Text(dir, "the run directory's name"));
-    if (const relight_run* run = relight::open_run; run != nullptr && !run->inherited()) {
-      ASSIGN_OR_RETURN(*resumes, run->run->WillResume(spec.dir));
-      return absl::OkStatus();
-    }
-    ASSIGN_OR_RETURN(relight::Link * link, relight::Link::Get());
-    ASSIGN_OR_RETURN(const auto opened, OpenDirectory(*link, spec));
-    // A standby must leave alone what the worker beside it is writing.
-    *resumes = opened.has_state() || link->standby();
-    relight::dir_said_to_resume = *resumes != 0 ? spec.dir : "";
+    ASSIGN_OR_RETURN(const auto opened, relight::Preview(spec));
+    *resumes = opened.has_state();
+    if (!relight::IsARunOpen()) relight::dir_said_to_resume = *resumes != 0 ? spec.dir : "";
     return absl::OkStatus();
   });
 }
@@ -230,13 +245,28 @@ void relight_resume_hang_timeout() { relight::SuspendHangTimeout(-1); }
 int relight_run_open(const relight_run_options* options, relight_run** run) {
   return Guarded([&]() -> absl::Status {
     if (run == nullptr) return relight::MisuseError("an argument is null");
-    if (const relight_run* other = relight::open_run; other != nullptr && !other->inherited()) {
+    if (relight::IsARunOpen()) {
       return relight::MisuseError("a process has one run at a time, and another is open");
     }
     ASSIGN_OR_RETURN(const relight::RunSpec spec, relight::SpecOf(options));
     ASSIGN_OR_RETURN(auto opened, relight::Run::Open(spec));
     relight::ForgetStop();
     relight::open_run = *run = new relight_run(std::move(opened), spec.program.is_interpreted);
+    return absl::OkStatus();
+  });
+}
+
+int relight_run_preview(const relight_run_options* options, const char** dir, const char** mirror,
+                        int* resumes) {
+  return Guarded([&]() -> absl::Status {
+    if (!dir || !mirror || !resumes) return relight::MisuseError("an argument is null");
+    ASSIGN_OR_RETURN(const relight::RunSpec spec, relight::SpecOf(options));
+    static auto& opened = *new relight::pb::ToWorker::Opened;
+    ASSIGN_OR_RETURN(opened, relight::Preview(spec));
+    const relight::pb::Options& merged = opened.options();
+    *dir = merged.dir().c_str();
+    *mirror = merged.mirror().c_str();
+    *resumes = opened.has_state() && !(merged.has_resume_step() && merged.resume_step() == 0);
     return absl::OkStatus();
   });
 }
@@ -405,6 +435,14 @@ int relight_leave_batches(relight_run* run) {
 
 void relight_abandon_batches(relight_run* run) {
   if (run != nullptr) run->loop.AbandonBatches();
+}
+
+int64_t relight_inner_loops(const relight_run* run) {
+  return run == nullptr ? 0 : run->loop.inner_loops();
+}
+
+int64_t relight_loop_to_reenter(const relight_run* run) {
+  return run == nullptr ? -1 : run->loop.loop_to_reenter();
 }
 
 int64_t relight_step(const relight_run* run) { return run == nullptr ? 0 : run->loop.step(); }

@@ -82,6 +82,14 @@ typedef struct relight_run_options {
 } relight_run_options;
 
 int relight_run_open(const relight_run_options* options, relight_run** run);
+
+/* What a run would have if it were opened with `options`, merged with the flags and the
+ * environment: its directory, its mirror or "", and whether the command begins from saved state.
+ * The texts last until the next call. While a run is open, nothing is merged: it gives
+ * `options->dir` and no mirror. */
+int relight_run_preview(const relight_run_options* options, const char** dir, const char** mirror,
+                        int* resumes);
+
 /* If a loop with no total was never finished, this saves the state of its last relight_step_done,
  * provided that the tracked memory is still there. */
 void relight_run_close(relight_run* run);
@@ -209,6 +217,13 @@ int relight_next_batch(relight_run* run, int64_t total_batches, int64_t* batch, 
 int relight_leave_batches(relight_run* run);
 /* The same with no boundary: after an error in mid-batch, or once the code behind the loop ran. */
 void relight_abandon_batches(relight_run* run);
+
+/* How many inner loops of this epoch have ended, which is the number of the next. */
+int64_t relight_inner_loops(const relight_run* run);
+/* After a resume in mid-epoch, the epoch's code runs again up to the inner loop that the state was
+ * saved in, whose first relight_next_batch restores once more. Until then this gives that loop's
+ * number, and otherwise -1. */
+int64_t relight_loop_to_reenter(const relight_run* run);
 
 /* The step under way, which is also the number of steps done. */
 int64_t relight_step(const relight_run* run);

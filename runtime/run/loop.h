@@ -34,6 +34,9 @@ class Loop {
   absl::Status Close();
 
   int64_t step() const { return heading_.id().step(); }
+  int64_t inner_loops() const { return inner_loops_; }
+  // -1 unless the epoch's code is running again.
+  int64_t loop_to_reenter() const { return replaying_ ? heading_.position().loop() : -1; }
 
  private:
   enum class Kind { kNone, kSteps, kEpochs };
