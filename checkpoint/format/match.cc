@@ -33,7 +33,7 @@ std::string FingerprintDifference(std::string_view saved, std::string_view track
                       shown(tracked));
 }
 
-absl::Status MismatchError(std::string_view where, const std::vector<std::string>& differences) {
+absl::Status DifferencesError(std::string_view where, const std::vector<std::string>& differences) {
   constexpr size_t kShown = 10;
   std::string message = absl::StrCat(where, ": ");
   for (size_t i = 0; i < std::min(kShown, differences.size()); ++i) {
@@ -80,7 +80,7 @@ absl::StatusOr<LoadPlan> MatchEntries(const pb::State& saved, const pb::State& t
     }
   }
 
-  if (!allow_partial && !plan.left_out.empty()) return MismatchError(where, plan.left_out);
+  if (!allow_partial && !plan.left_out.empty()) return DifferencesError(where, plan.left_out);
   return plan;
 }
 

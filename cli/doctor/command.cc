@@ -29,12 +29,12 @@ struct Flags {
 
 doctor::Report Consult(EventLoop& loop, const Flags& flags) {
   const absl::Duration limit = absl::Seconds(flags.time_limit);
-  if (flags.gpu_only) return doctor::JudgeGpusOnly(cli / doctor::ExamineGpus(loop, limit));
+  if (flags.gpu_only) return doctor::JudgeGpusOnly(doctor::ExamineGpus(loop, limit));
   doctor::Request request;
   request.mutable_command()->Assign(flags.command.begin(), flags.command.end());
   request.set_python(flags.python);
   request.set_dir(flags.dir);
-  return doctor::Judge(cli / doctor::Examine(loop, limit, request));
+  return doctor::Judge(doctor::Examine(loop, limit, request));
 }
 
 int RunDoctor(const Flags& flags) {

@@ -23,7 +23,7 @@ bool HappensInKernels(pb::FailureKind kind) {
 void Show(Console& console, const HelperResult& doctor) {
   const std::string text = doctor.output + doctor.errors;
   for (std::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
-    console.Say("cli/doctor: ", absl::StripPrefix(line, "relight: "));
+    console.Say("doctor: ", absl::StripPrefix(line, "relight: "));
   }
   if (doctor.exit.signal != 0) console.Say("the doctor ", doctor.status.message());
 }
