@@ -1,7 +1,7 @@
 #include "recovery/classify/cues.h"
 
 #include "absl/strings/ascii.h"
-#include "recovery/classify/pattern_set.h"
+#include "recovery/classify/signatures.h"
 
 namespace relight::classify {
 
@@ -47,6 +47,8 @@ std::string_view CuePattern(Cue cue) {
       return "During handling of the above exception|exception was the direct cause";
     case kIgnored:
       return R"(Exception ignored (?:in|on|while)|Error in atexit|--- Logging error ---)";
+    case kMangled:
+      return R"(^\{".*(?:\\|": ?")|\xc2\xa0|\\_|\[(?:0|39)m)";
     default:
       return "^relight: ";
   }

@@ -19,11 +19,12 @@ enum Cue {
   kChain,      // The next exception is a result of the last.
   kIgnored,    // The next exception is one that Python ignored.
   kShared,     // A frame in which "no space left" means shared memory.
+  kMangled,    // The line passed through JSON, Markdown, a browser or a tool that spells out ESC.
   kOwnMessage,
   kCueCount,
 };
 
-// For a PatternSet, and anchored as signatures are.
+// Anchored as signatures are.
 std::string_view CuePattern(Cue cue);
 
 // `line` without the timestamps, ranks, host names and quoting before it.

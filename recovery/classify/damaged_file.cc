@@ -1,6 +1,6 @@
 #include "recovery/classify/damaged_file.h"
 
-#include "recovery/classify/pattern_set.h"
+#include "recovery/classify/signatures.h"
 
 namespace relight {
 namespace {

@@ -1,11 +1,13 @@
 #include "recovery/classify/line_match.h"
 
+#include <deque>
 #include <string>
-#include <utility>
 
+#include "absl/algorithm/container.h"
+#include "absl/log/absl_check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "recovery/classify/pattern_set.h"
+#include "re2/set.h"
 
 namespace relight::classify {
 namespace {
@@ -13,26 +15,43 @@ namespace {
 constexpr size_t kEvidenceBytes = 400;
 constexpr size_t kBytesBeforeMatch = 200;
 
-// The cues, then the signatures.
-const PatternSet& Patterns() {
-  static const PatternSet* const kPatterns = [] {
-    std::vector<std::string_view> patterns;
-    patterns.reserve(kCueCount + Signatures().size());
-    for (int cue = 0; cue < kCueCount; ++cue) patterns.push_back(CuePattern(static_cast<Cue>(cue)));
-    for (const Signature& signature : Signatures()) patterns.push_back(signature.pattern);
-    return new PatternSet(patterns);
-  }();
+RE2::Options SetOptions() {
+  RE2::Options options = PatternOptions();
+  options.set_max_mem(8 << 20);
+  return options;
+}
+
+// The cues, then the signatures. The set says which may match, and each one alone says where.
+struct Patterns {
+  Patterns() {
+    for (int cue = 0; cue < kCueCount; ++cue) Add(CuePattern(static_cast<Cue>(cue)));
+    for (const Signature& signature : Signatures()) Add(signature.pattern);
+    ABSL_CHECK(set.Compile());
+  }
+
+  void Add(std::string_view pattern) {
+    each.emplace_back(pattern, PatternOptions());
+    // The set does not know where a line's prefixes end, so its patterns have no ^.
+    static const LazyRE2 kAnchor = {R"((^|[^\[\\])\^)"};
+    std::string unanchored(pattern);
+    RE2::GlobalReplace(&unanchored, *kAnchor, R"(\1)");
+    ABSL_CHECK_GE(set.Add(unanchored, nullptr), 0) << pattern;
+  }
+
+  RE2::Set set{SetOptions(), RE2::UNANCHORED};
+  std::deque<RE2> each;
+};
+
+const Patterns& AllPatterns() {
+  static const Patterns* const kPatterns = new Patterns;
   return *kPatterns;
 }
 
 }  // namespace
 
-std::vector<int> LineMatch::Candidates(std::string_view line) {
-  return Patterns().Candidates(line);
-}
-
-LineMatch::LineMatch(std::string_view line, std::vector<int> candidates)
-    : line_(absl::StripTrailingAsciiWhitespace(line)), candidates_(std::move(candidates)) {
+LineMatch::LineMatch(std::string_view line) : line_(absl::StripTrailingAsciiWhitespace(line)) {
+  AllPatterns().set.Match(line_, &candidates_);
+  absl::c_sort(candidates_);
   cues_.fill(std::string_view::npos);
   for (const int pattern : candidates_) {
     if (pattern < kCueCount) cues_[pattern].reset();
@@ -53,7 +72,7 @@ size_t LineMatch::PositionOf(Cue cue) const {
 }
 
 std::optional<std::string_view> LineMatch::Find(int pattern) const {
-  const RE2& expression = Patterns()[pattern];
+  const RE2& expression = AllPatterns().each[pattern];
   std::string_view match;
   if (expression.Match(line_, 0, line_.size(), RE2::UNANCHORED, &match, 1)) return match;
   if (absl::StrContains(expression.pattern(), '^') && body().size() < line_.size() &&

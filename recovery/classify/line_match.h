@@ -12,13 +12,12 @@
 
 namespace relight::classify {
 
+// One pass over the line finds the patterns that may match, which in a healthy run's output are
+// hardly any. Not thread-safe.
 class LineMatch {
  public:
-  // Empty for nearly all of a healthy run's output, and fast.
-  static std::vector<int> Candidates(std::string_view line);
-
   // `line` must outlive it.
-  LineMatch(std::string_view line, std::vector<int> candidates);
+  explicit LineMatch(std::string_view line);
 
   bool Has(Cue cue) const { return PositionOf(cue) != std::string_view::npos; }
   // Whether the program says that it goes on, rather than advising the user to.

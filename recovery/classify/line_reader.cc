@@ -4,13 +4,11 @@
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "recovery/classify/own_messages.h"
-#include "recovery/classify/pattern_set.h"
 
 namespace relight::classify {
 namespace {
@@ -19,19 +17,14 @@ constexpr size_t kJoinedBytes = 160;
 constexpr uint64_t kLinesOfFrame = 4;
 constexpr uint64_t kLinesOfTraceback = 400;
 
-// The lines in `line`, if it passed through JSON, Markdown, a browser or a tool that spells out
-// ESC. Empty if it did not.
+// The original lines in one that has the cue kMangled.
 std::vector<std::string> Unmangled(std::string_view line) {
   static const RE2* const kColour =
       new RE2(R"((?:\\u001b|\\x1b|\\033|#033|\^\[|\xe2\x90\x9b|\xef\xbf\xbd)?\[\d[\d;]*m)",
               PatternOptions());
-  static constexpr std::string_view kSigns[] = {"\xc2\xa0", "\\_", "[0m", "[39m"};
-  const bool is_json = absl::StartsWith(line, "{\"");
-  const auto is_in_line = [&](std::string_view sign) { return absl::StrContains(line, sign); };
-  if (!is_json && absl::c_none_of(kSigns, is_in_line)) return {};
   std::string text = absl::StrReplaceAll(line, {{"\xc2\xa0", " "}, {"\\_", "_"}});
   RE2::GlobalReplace(&text, *kColour, "");
-  if (is_json) {
+  if (absl::StartsWith(line, "{\"")) {
     absl::StrReplaceAll({{R"(\\)", "\\"},
                          {R"(\")", "\""},
                          {R"(\n)", "\n"},
@@ -49,16 +42,9 @@ void LineReader::Read(std::string_view line, Findings& findings) {
   ++number_;
   findings.CountLine();
   if (!unfinished_.empty()) ReadContinuation(line, findings);
-  std::vector<int> candidates = LineMatch::Candidates(line);
-  // A logger's level matters only beside a signature. No-break spaces can hide one.
-  const bool plain = candidates.empty() || (candidates.size() == 1 && candidates[0] == kInfo &&
-                                            !absl::StrContains(line, "\xc2\xa0"));
-  if (plain) return ReadProgress(line, findings);
-  const std::vector<std::string> pieces = Unmangled(line);
-  if (pieces.empty()) return ReadMatch(LineMatch(line, std::move(candidates)), findings);
-  for (const std::string& piece : pieces) {
-    ReadMatch(LineMatch(piece, LineMatch::Candidates(piece)), findings);
-  }
+  const LineMatch match(line);
+  if (!match.Has(kMangled)) return ReadMatch(match, findings);
+  for (const std::string& piece : Unmangled(line)) ReadMatch(LineMatch(piece), findings);
 }
 
 void LineReader::ReadMatch(const LineMatch& match, Findings& findings) {
@@ -104,8 +90,7 @@ void LineReader::ReadContinuation(std::string_view line, Findings& findings) {
   const std::string_view after = WithoutPrefixes(line).substr(0, kJoinedBytes);
   for (const char* gap : {"", " "}) {
     const std::string joined = absl::StrCat(before, gap, after);
-    std::optional<Clue> clue =
-        LineMatch(joined, LineMatch::Candidates(joined)).FindClue(before.size());
+    std::optional<Clue> clue = LineMatch(joined).FindClue(before.size());
     if (clue && clue->rank > Rank::kSymptom) return findings.Add(*std::move(clue));
   }
 }

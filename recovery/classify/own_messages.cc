@@ -5,7 +5,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "recovery/classify/pattern_set.h"
 
 namespace relight::classify {
 namespace {

@@ -34,11 +34,10 @@ constexpr std::string_view kNcclCuda =
     "memory and the driver with `relight doctor`.";
 constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C or SIGINT.";
 
-// A status given only by its number. Those below 100 are mostly from before CUDA 10.1. The
-// groups keep RE2 from factoring out "cuda", which is too short a literal to filter by.
+// A status given only by its number. Those below 100 are mostly from before CUDA 10.1.
 #define CUDA_CODE(numbers)                                                                              \
-  R"(\b(?:(cuda[ _])(?:runtime |driver |api |kernel )*)"                                                \
-  R"((?:error|failure|failed with error|status)|(cudaError)(?:_t)?|(CudaAPIError)|GPUassert|CUresult))" \
+  R"(\b(?:cuda[ _](?:runtime |driver |api |kernel )*)"                                                \
+  R"((?:error|failure|failed with error|status)|cudaError(?:_t)?|CudaAPIError|GPUassert|CUresult))" \
   R"((?:[ :=(#\[]|code|number)+(?:)" numbers R"()(?:$|[^\w.]|\.$|\. ))"                                 \
   R"(|(?:\bcuda|\bkernel).*(?:error code|error=|\bcode[=:]|returned error)[ :=(]*(?:)" numbers          \
   R"()\b)"                                                                                              \
@@ -328,6 +327,14 @@ constexpr Signature kSignatures[] = {
 #undef SHELL_SAYS
 
 }  // namespace
+
+RE2::Options PatternOptions() {
+  RE2::Options options(RE2::Latin1);
+  options.set_case_sensitive(false);
+  options.set_max_mem(512 << 10);  // A cap on each one's lazily built automaton.
+  options.set_log_errors(false);   // It would report each change to a slower engine.
+  return options;
+}
 
 absl::Span<const Signature> Signatures() { return kSignatures; }
 

@@ -5,6 +5,7 @@
 
 #include "absl/types/span.h"
 #include "proto/fault.pb.h"
+#include "re2/re2.h"
 
 namespace relight::classify {
 
@@ -27,7 +28,7 @@ enum class Rank {
 struct Signature {
   pb::FailureKind kind;  // NO_FAILURE: the line means nothing.
   Rank rank;
-  // For a PatternSet. ^ also matches behind the line's timestamps and rank prefixes.
+  // ^ also matches behind the line's timestamps and rank prefixes.
   std::string_view pattern;
   std::string_view advice = {};  // Empty where the kind's own will do.
 };
@@ -35,6 +36,9 @@ struct Signature {
 inline constexpr std::string_view kSharedMemoryAdvice =
     "Shared memory ran out. Enlarge /dev/shm (docker run --shm-size or --ipc=host), or use fewer "
     "loader workers.";
+
+// Patterns match bytes and ignore case.
+RE2::Options PatternOptions();
 
 // A line takes the first that matches, so exceptions to a signature stand before it.
 absl::Span<const Signature> Signatures();

@@ -1,7 +1,6 @@
 #include "recovery/classify/signatures.h"
 
 #include "absl/algorithm/container.h"
-#include "recovery/classify/pattern_set.h"
 #include "tests/recovery/classify/helpers.h"
 #include "tests/support/testing.h"
 
