@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/types/span.h"
+#include "re2/re2.h"
 
 namespace relight {
 namespace {
@@ -20,18 +21,12 @@ namespace fs = std::filesystem;
 using Parts = absl::Span<const std::string>;
 
 void ExpandBraces(const std::string& glob, std::vector<std::string>& globs) {
-  const size_t npos = std::string::npos;
-  for (size_t close = glob.find('}'); close != npos; close = glob.find('}', close + 1)) {
-    const size_t open = glob.rfind('{', close);
-    if (open == npos) continue;
-    const std::string choices = glob.substr(open + 1, close - open - 1);
-    if (!absl::StrContains(choices, ',') || absl::StrContains(choices, '}')) continue;
-    for (const std::string_view choice : absl::StrSplit(choices, ',')) {
-      ExpandBraces(absl::StrCat(glob.substr(0, open), choice, glob.substr(close + 1)), globs);
-    }
-    return;
+  static const LazyRE2 kInnermost = {R"((?s)(.*?)\{([^{}]*,[^{}]*)\}(.*))", RE2::Latin1};
+  std::string_view before, choices, after;
+  if (!RE2::FullMatch(glob, *kInnermost, &before, &choices, &after)) return globs.push_back(glob);
+  for (const std::string_view choice : absl::StrSplit(choices, ',')) {
+    ExpandBraces(absl::StrCat(before, choice, after), globs);
   }
-  globs.push_back(glob);
 }
 
 // An absolute path's first part is "/".
@@ -58,13 +53,9 @@ std::vector<std::vector<std::string>> Parse(std::string_view glob) {
 }
 
 bool IsTemporary(std::string_view name) {
-  for (const std::string_view word : absl::StrSplit(name, absl::ByAnyChar("._-"))) {
-    if (word == "tmp") return true;
-  }
-  for (const char* ending : {".temp", "_temp", ".part", ".partial", ".incomplete", ".lock", "~"}) {
-    if (absl::EndsWith(name, ending)) return true;
-  }
-  return false;
+  static const LazyRE2 kName = {
+      R"((^|[._-])tmp($|[._-])|([._]temp|\.(part|partial|incomplete|lock)|~)$)", RE2::Latin1};
+  return RE2::PartialMatch(name, *kName);
 }
 
 bool PartMatches(const std::string& pattern, const std::string& name) {
@@ -74,6 +65,7 @@ bool PartMatches(const std::string& pattern, const std::string& name) {
          (!IsTemporary(name) || IsTemporary(absl::StrReplaceAll(pattern, {{"*", "."}})));
 }
 
+// Not glob(3), which has no `**` and would not take "run[1]" for its own name.
 void Expand(const fs::path& at, Parts parts, std::set<std::string>& found) {
   std::error_code error;
   if (parts.empty()) {

@@ -4,64 +4,47 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/error.h"
+#include "base/status_macros.h"
+#include "re2/re2.h"
 
 namespace relight {
 namespace {
 
 constexpr std::string_view kLatest = "{latest}";
 
-bool Escapes(char quote, char next) {
-  return quote == 0 || (quote == '"' && absl::StrContains("\"\\$`\n", next));
+// Splits as a shell would, with quotes and backslashes, but expands nothing.
+absl::StatusOr<std::vector<std::string>> SplitArguments(const std::string_view text) {
+  static const LazyRE2 kGap = {R"((?:\s|\\\n)*)", RE2::Latin1};
+  static const LazyRE2 kPiece = {R"re((?s)\\\n|\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)"|([^\s'"]))re",
+                                 RE2::Latin1};
+  static const LazyRE2 kEscape = {R"(\\\n|\\(["\\$`]))", RE2::Latin1};  // Within double quotes.
+  std::vector<std::string> words;
+  for (std::string_view rest = text; RE2::Consume(&rest, *kGap) && !rest.empty();) {
+    std::string& word = words.emplace_back();
+    std::string escaped, in_single, in_double, plain;
+    while (RE2::Consume(&rest, *kPiece, &escaped, &in_single, &in_double, &plain)) {
+      RE2::GlobalReplace(&in_double, *kEscape, R"(\1)");
+      absl::StrAppend(&word, escaped, in_single, in_double, plain);
+    }
+    if (rest.find_first_of("'\"") != 0) continue;
+    return MisuseError(absl::StrCat("--resume-args: the ", rest[0] == '"' ? "double" : "single",
+                                    " quote in `", text,
+                                    "` is never closed. Close it, or put a backslash before it."));
+  }
+  return words;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> SplitArguments(std::string_view text) {
-  std::vector<std::string> words;
-  bool in_word = false;
-  char quote = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    const bool escape = c == '\\' && i + 1 < text.size() && Escapes(quote, text[i + 1]);
-    if (escape && text[i + 1] == '\n') {
-      ++i;
-      continue;
-    }
-    if (quote == 0 && absl::ascii_isspace(c)) {
-      in_word = false;
-      continue;
-    }
-    if (!std::exchange(in_word, true)) words.emplace_back();
-    if (escape) {
-      words.back() += text[++i];
-    } else if (quote == 0 && (c == '\'' || c == '"')) {
-      quote = c;
-    } else if (quote != 0 && c == quote) {
-      quote = 0;
-    } else {
-      words.back() += c;
-    }
-  }
-  if (quote == 0) return words;
-  return absl::InvalidArgumentError(
-      absl::StrCat("the ", quote == '"' ? "double" : "single", " quote in `", text,
-                   "` is never closed. Close it, or put a backslash before it."));
-}
-
 absl::StatusOr<ScriptResumer> ScriptResumer::Create(std::string_view glob,
                                                     std::string_view resume_args) {
-  absl::StatusOr<std::vector<std::string>> arguments = SplitArguments(resume_args);
-  if (!arguments.ok()) {
-    return MisuseError(absl::StrCat("--resume-args: ", arguments.status().message()));
-  }
   ScriptResumer resumer;
   resumer.glob_ = glob;
-  resumer.arguments_ = *std::move(arguments);
+  ASSIGN_OR_RETURN(resumer.arguments_, SplitArguments(resume_args));
   resumer.names_latest_ = absl::StrContains(resume_args, kLatest);
   if (resumer.names_latest_ && glob.empty()) {
     return MisuseError(

@@ -12,9 +12,6 @@
 
 namespace relight {
 
-// Splits as a shell would, with quotes and backslashes, but expands nothing.
-absl::StatusOr<std::vector<std::string>> SplitArguments(std::string_view text);
-
 // Chooses the checkpoint for each attempt. Deletes nothing.
 class ScriptResumer {
  public:

@@ -1,29 +1,14 @@
 #include "recovery/scripts/series.h"
 
-#include <algorithm>
-
-#include "absl/strings/ascii.h"
+#include "re2/re2.h"
 
 namespace relight {
 
-NumberedName::NumberedName(std::string_view path) {
-  const auto end_of_digits = [&](size_t from) {
-    return std::min(path.find_first_not_of("0123456789", from), path.size());
-  };
-  for (size_t i = 0; i < path.size();) {
-    if (!absl::ascii_isdigit(path[i])) {
-      series += path[i++];
-      continue;
-    }
-    series += '#';
-    const size_t end = end_of_digits(i);
-    if (end + 1 < path.size() && path[end] == '.' && absl::ascii_isdigit(path[end + 1])) {
-      i = end_of_digits(end + 1);
-      continue;
-    }
-    const size_t begin = std::min(path.find_first_not_of('0', i), end);
-    numbers.emplace_back(end - begin, path.substr(begin, end - begin));
-    i = end;
+NumberedName::NumberedName(std::string_view path) : series(path) {
+  static const LazyRE2 kNumber = {R"(\d+\.\d+|0*(\d+))", RE2::Latin1};
+  RE2::GlobalReplace(&series, *kNumber, "#");
+  for (std::string digits; RE2::FindAndConsume(&path, *kNumber, &digits);) {
+    if (!digits.empty()) numbers.emplace_back(digits.size(), digits);
   }
 }
 

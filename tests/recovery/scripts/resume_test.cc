@@ -93,6 +93,15 @@ TEST_F(Resume, AddsTheArgumentsWheneverACheckpointExists) {
             (Strings{"train", "--from=it's $1.pt", "--note", "a b", ""}));
 }
 
+TEST_F(Resume, SplitsAsAShellWouldButExpandsNothing) {
+  const std::string text = R"( --a='b c'd "e \" \$ \n" f\ g \
+      h\
+i $HOME `id` ~ * a;b \)";
+  EXPECT_EQ(
+      Must(ScriptResumer::Create("", text)).Prepare({}, 2).command,
+      (Strings{"--a=b cd", R"(e " $ \n)", "f g", "hi", "$HOME", "`id`", "~", "*", "a;b", "\\"}));
+}
+
 TEST_F(Resume, WithoutAGlobAddsThemFromTheSecondAttempt) {
   ScriptResumer resumer = Must(ScriptResumer::Create("", "--resume"));
   EXPECT_EQ(resumer.Prepare({"train"}, 1).command, Strings{"train"});
