@@ -1,24 +1,25 @@
 #include "checkpoint/fs/mounts.h"
 
+#include <mntent.h>
+
+#include <cstdio>
+#include <memory>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "checkpoint/fs/files.h"
 
 namespace relight {
 namespace {
 
 std::vector<std::string> FstabPoints(FileSystem& fs) {
-  const std::string table = ReadWholeFile(fs, "/etc/fstab", 1 << 20).value_or("");
+  std::string text = ReadWholeFile(fs, "/etc/fstab", 1 << 20).value_or("");
+  const std::unique_ptr<FILE, int (*)(FILE*)> table(fmemopen(text.data(), text.size(), "r"),
+                                                    fclose);
   std::vector<std::string> points;
-  for (const std::string_view line : absl::StrSplit(table, '\n')) {
-    const std::vector<std::string_view> fields =
-        absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
-    if (fields.size() >= 3 && fields[0][0] != '#' && fields[1][0] == '/') {
-      points.push_back(absl::StrReplaceAll(fields[1], {{"\\040", " "}}));
-    }
+  char line[4096];
+  for (mntent entry{}; table && getmntent_r(table.get(), &entry, line, sizeof line) != nullptr;) {
+    if (entry.mnt_dir[0] == '/') points.emplace_back(entry.mnt_dir);
   }
   return points;
 }
