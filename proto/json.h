@@ -1,4 +1,4 @@
-// Messages as the JSON that users see.
+// Messages as the JSON that users see. They must have no map, float or bytes field.
 #pragma once
 
 #include <string>
@@ -15,8 +15,11 @@ namespace relight {
 // `pretty`.
 std::string ToJson(const google::protobuf::Message& message, bool pretty = false);
 
-// Reads what ToJson wrote, ignoring fields that it does not know.
-absl::Status FromJson(std::string_view json, google::protobuf::Message& message);
+// Reads what ToJson wrote, ignoring fields and enum values that it does not know.
+absl::Status FromJson(std::string_view text, google::protobuf::Message& message);
+
+// JSON has no such numbers, so they are the strings "NaN", "Infinity" and "-Infinity".
+const char* NonFiniteName(double value);
 
 // `text` with each invalid UTF-8 sequence replaced, fit for a string field.
 std::string ValidUtf8(std::string_view text);

@@ -18,11 +18,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// JSON has no numbers for NaN and infinity.
 Json JsonOf(const Number& number) {
   const double* real = std::get_if<double>(&number);
-  if (real != nullptr && std::isnan(*real)) return "NaN";
-  if (real != nullptr && std::isinf(*real)) return *real > 0 ? "Infinity" : "-Infinity";
+  if (real != nullptr && !std::isfinite(*real)) return NonFiniteName(*real);
   return std::visit([](auto value) { return Json(value); }, number);
 }
 

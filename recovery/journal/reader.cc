@@ -13,7 +13,6 @@
 #include "base/unique_fd.h"
 #include "proto/json.h"
 #include "recovery/journal/journal.h"
-#include "recovery/journal/quick_json.h"
 
 namespace relight {
 namespace {
@@ -77,8 +76,7 @@ void JournalReader::EndLine(Visit visit) {
   if (!std::exchange(mid_line_, false) && !text.empty()) {
     pb::Event event;
     const bool whole = line_.size() <= kMaxLineBytes && text.front() == '{' && text.back() == '}';
-    if (whole && (FromJsonQuickly(text, event) || FromJson(text, event).ok()) &&
-        event.body_case() != pb::Event::BODY_NOT_SET) {
+    if (whole && FromJson(text, event).ok() && event.body_case() != pb::Event::BODY_NOT_SET) {
       ++events_;
       visit(event);
     } else {

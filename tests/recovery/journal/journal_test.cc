@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "proto/json.h"
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
@@ -27,6 +28,33 @@ TEST(Journal, GoesOnAfterBeingCutAtAnyByte) {
         dir.path(), [&](const pb::Event& event) { steps.push_back(event.progress().step()); }));
     EXPECT_EQ(steps, (std::vector<int64_t>{1, 2})) << kept;
   }
+}
+
+TEST(Journal, ItsJsonHasNumbersLowerCaseEnumsAndZeros) {
+  for (
+      const std::string line : {
+          R"({"unix_ms":9007199254740993,"attempt":0,"metric":{"name":"ö\"","value":1.0,"step":-1}})",
+          R"({"unix_ms":0,"attempt":2,"metric":{"name":"","value":"-Infinity","step":0}})",
+          R"({"unix_ms":0,"attempt":2,"metric":{"name":"","value":"NaN","step":0}})",
+          R"({"unix_ms":0,"attempt":0,"saved":{"bytes":18446744073709551615,"seconds":0.0,"kept":[1,2]}})",
+          R"({"unix_ms":0,"attempt":0,"ended":{"state":"gave_up","exit_code":70,"message":""}})",
+      }) {
+    pb::Event event;
+    ASSERT_OK(FromJson(line, event));
+    EXPECT_EQ(ToJson(event), line);
+  }
+}
+
+TEST(Journal, WhatALaterReleaseAddsIsIgnoredAndAWrongTypeIsDamage) {
+  pb::Event event;
+  ASSERT_OK(FromJson(R"({"new":[{}],"ended":{"state":"paused","step":3,"message":null}})", event));
+  EXPECT_EQ(event.ended().step(), 3);
+  for (const char* line :
+       {R"({"attempt":4294967296})", R"({"unix_ms":1e300})", R"({"ended":3})",
+        R"({"saved":{"kept":3}})", R"({"metric":{"value":"x"}})", "{}{}", "[]"}) {
+    EXPECT_FALSE(FromJson(line, event).ok()) << line;
+  }
+  EXPECT_FALSE(FromJson(std::string("{}\0{}", 5), event).ok());
 }
 
 }  // namespace
