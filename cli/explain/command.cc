@@ -3,17 +3,20 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <iostream>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "CLI/CLI.hpp"
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "base/exit_code.h"
 #include "base/message.h"
+#include "cli/explain/saved_log.h"
 #include "proto/explain/explanation.pb.h"
 #include "proto/json.h"
 #include "recovery/classify/classifier.h"
@@ -41,23 +44,28 @@ absl::StatusOr<Verdict> ExplainFile(const std::string& path) {
   // zlib passes on what is not gzip as it is.
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzdopen(fd, "rb"), gzclose);
   if (file == nullptr) return absl::UnknownError(std::strerror(errno));
-  LogClassifier classifier;
   std::string buffer(size_t{1} << 16, '\0');
-  for (int size = 0, pieces = 0; (size = gzread(file.get(), buffer.data(), buffer.size())) > 0;
-       pieces = 1) {
-    const std::string_view piece(buffer.data(), size);
-    if (pieces == 0 && IsArchive(piece)) {
-      return absl::UnknownError("it is an archive, not a log. Unpack it first");
-    }
-    classifier.Feed(LogClassifier::kStdout, piece);
-  }
+  const auto read = [&] {
+    return std::string_view(buffer.data(),
+                            std::max(gzread(file.get(), buffer.data(), buffer.size()), 0));
+  };
+  std::string_view first = read();
+  if (IsArchive(first)) return absl::UnknownError("it is an archive, not a log. Unpack it first");
+  LogClassifier classifier;
+  const absl::Status fed =
+      FeedSavedLog([&] { return first.empty() ? read() : std::exchange(first, {}); }, classifier);
   int error = Z_OK;
   gzerror(file.get(), &error);
   if (error == Z_ERRNO && errno == EISDIR) {
     return absl::UnknownError("it is a folder. Name a log, or use `relight status` on a run");
   }
   if (error == Z_ERRNO) return absl::UnknownError(std::strerror(errno));
-  if (error != Z_OK) Say(path, " is damaged or cut short; only its beginning was read");
+  if (!fed.ok() && !absl::IsDataLoss(fed)) return fed;
+  if (error != Z_OK) {
+    Say(path, " is damaged or cut short; only its beginning was read");
+  } else if (!fed.ok()) {
+    Say(path, " is damaged or cut short; only its beginning was read as a notebook");
+  }
   return classifier.Explain();
 }
 

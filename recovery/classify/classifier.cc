@@ -5,18 +5,14 @@
 
 #include "base/message.h"
 #include "proto/json.h"
-#include "recovery/classify/decoder.h"
 #include "recovery/classify/findings.h"
 #include "recovery/classify/line_reader.h"
 #include "recovery/classify/line_splitter.h"
-#include "recovery/classify/notebook.h"
 
 namespace relight {
 namespace {
 
 struct Stream {
-  classify::Decoder decoder;
-  classify::NotebookFilter notebook;
   classify::LineSplitter splitter;
   classify::LineReader reader;
 };
@@ -51,9 +47,7 @@ LogClassifier::~LogClassifier() = default;
 
 void LogClassifier::Feed(int stream, std::string_view bytes) {
   Stream& from = state_->streams.at(stream);
-  const auto read = [&](std::string_view line) { from.reader.Read(line, state_->findings); };
-  const auto split = [&](std::string_view text) { from.splitter.Feed(text, read); };
-  from.decoder.Feed(bytes, [&](std::string_view text) { from.notebook.Feed(text, split); });
+  from.splitter.Feed(bytes, [&](auto line) { from.reader.Read(line, state_->findings); });
 }
 
 bool LogClassifier::SawStickyError() const { return state_->AtEnd().HasStickyError(); }

@@ -48,6 +48,7 @@ void LineSplitter::Append(std::string_view text, TextSink sink) {
 }
 
 void LineSplitter::Control(char c, TextSink sink) {
+  if (c == '\0') return;
   if (c == '\n' || c == '\r' || c == '\b') {
     if (!line_.empty()) sink(line_);
     line_.clear();

@@ -4,15 +4,17 @@
 #include <string>
 #include <string_view>
 
-#include "recovery/classify/decoder.h"
+#include "absl/functional/function_ref.h"
 
 namespace relight::classify {
 
 // A carriage return or a backspace ends a line too, so that nothing which a progress bar wrote over
 // is lost. Colours and other control sequences are removed, and empty lines left out. A very long
-// line comes in overlapping pieces.
+// line comes in overlapping pieces. NULs are dropped, which is enough to read most of UTF-16.
 class LineSplitter {
  public:
+  using TextSink = absl::FunctionRef<void(std::string_view)>;
+
   void Feed(std::string_view text, TextSink sink);
 
   // The line that has not ended yet.

@@ -35,12 +35,12 @@ constexpr std::string_view kNcclCuda =
 constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C or SIGINT.";
 
 // A status given only by its number. Those below 100 are mostly from before CUDA 10.1.
-#define CUDA_CODE(numbers)                                                                              \
-  R"(\b(?:cuda[ _](?:runtime |driver |api |kernel )*)"                                                \
+#define CUDA_CODE(numbers)                                                                          \
+  R"(\b(?:cuda[ _](?:runtime |driver |api |kernel )*)"                                              \
   R"((?:error|failure|failed with error|status)|cudaError(?:_t)?|CudaAPIError|GPUassert|CUresult))" \
-  R"((?:[ :=(#\[]|code|number)+(?:)" numbers R"()(?:$|[^\w.]|\.$|\. ))"                                 \
-  R"(|(?:\bcuda|\bkernel).*(?:error code|error=|\bcode[=:]|returned error)[ :=(]*(?:)" numbers          \
-  R"()\b)"                                                                                              \
+  R"((?:[ :=(#\[]|code|number)+(?:)" numbers R"()(?:$|[^\w.]|\.$|\. ))"                             \
+  R"(|(?:\bcuda|\bkernel).*(?:error code|error=|\bcode[=:]|returned error)[ :=(]*(?:)" numbers      \
+  R"()\b)"                                                                                          \
   R"(|cudaSuccess.{0,16}\((?:0 vs\. )?(?:)" numbers R"()(?: vs\. 0)?\))"
 
 // A process's end as launchers report it.

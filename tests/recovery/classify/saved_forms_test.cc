@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "cli/explain/saved_log.h"
 #include "proto/json.h"
 #include "tests/recovery/classify/helpers.h"
 #include "tests/support/testing.h"
@@ -117,6 +118,22 @@ const std::map<std::string, Form>& Forms() {
   return *kForms;
 }
 
+// Reads it in pieces as large as `size` says.
+Verdict Explained(
+    std::string_view saved, const std::function<size_t()>& size = [] { return 1 << 16; }) {
+  LogClassifier classifier;
+  const auto read = [&] {
+    classifier.SawStickyError();
+    const std::string_view piece = saved.substr(0, size());
+    saved.remove_prefix(piece.size());
+    return piece;
+  };
+  FeedSavedLog(read, classifier).IgnoreError();
+  return classifier.Explain();
+}
+
+std::string KindOfSaved(std::string_view saved) { return KindName(Explained(saved).kind); }
+
 TEST(SavedForms, EveryLogKeepsItsKindInEveryForm) {
   const auto samples = Table("logs/expected.tsv");
   ASSERT_GE(samples.size(), 65);
@@ -126,7 +143,7 @@ TEST(SavedForms, EveryLogKeepsItsKindInEveryForm) {
     const std::vector<std::string> accepted = absl::StrSplit(kinds, ',');
     for (const auto& [name, save] : Forms()) {
       for (const std::string& before : {std::string(), harmless}) {
-        const Verdict verdict = Fed(save(before + log)).Explain();
+        const Verdict verdict = Explained(save(before + log));
         EXPECT_TRUE(absl::c_linear_search(accepted, KindName(verdict.kind)))
             << file << ", " << name << ": " << KindName(verdict.kind) << " from "
             << verdict.evidence;
@@ -139,37 +156,40 @@ TEST(SavedForms, EveryLogKeepsItsKindInEveryForm) {
 
 TEST(SavedForms, AHealthyLogShowsNoFailureInEveryForm) {
   for (const auto& [name, save] : Forms()) {
-    EXPECT_EQ(KindOf(save(Steps(0, 3) + Data("logs/harmless-lines.txt"))), "none") << name;
+    EXPECT_EQ(KindOfSaved(save(Steps(0, 3) + Data("logs/harmless-lines.txt"))), "none") << name;
   }
 }
 
 TEST(SavedForms, WhereTheInputIsCutAndAskingMeanwhileChangeNothing) {
   std::mt19937_64 random(Seed());
-  const std::string log = Data("logs/context_fault--pytorch-3.log");
+  const std::string log = Steps(0, 40) + Data("logs/context_fault--pytorch-3.log");
   for (const auto& [name, save] : Forms()) {
     const std::string saved = save(log);
-    LogClassifier classifier;
-    for (size_t at = 0, size = 0; at < saved.size(); at += size) {
-      size = at < 32 ? 1 : 1 + random() % 9;
-      classifier.Feed(LogClassifier::kStdout, saved.substr(at, size));
-      classifier.SawStickyError();
-    }
-    EXPECT_EQ(classifier.Explain().evidence, Fed(saved).Explain().evidence) << name;
+    EXPECT_EQ(Explained(saved, [&] { return 1 + random() % 9; }).evidence,
+              Explained(saved).evidence)
+        << name;
   }
 }
 
 TEST(SavedForms, EvidenceKeepsItsCharacters) {
   const std::string line = "KeyError: 'größe 数'";
-  EXPECT_EQ(Fed(Utf16("\xef\xbb\xbf" + line, false)).Explain().evidence, line);
-  EXPECT_EQ(Fed(Notebook(R"({"ename": "KeyError", "evalue": "'\u00f6\ud83d\ude00'"})"))
-                .Explain()
-                .evidence,
-            "KeyError: 'ö😀'");
+  EXPECT_EQ(Explained(Utf16("\xef\xbb\xbf" + line, false)).evidence, line);
+  EXPECT_EQ(
+      Explained(Notebook(R"({"ename": "KeyError", "evalue": "'\u00f6\ud83d\ude00'"})")).evidence,
+      "KeyError: 'ö😀'");
 }
 
 TEST(SavedForms, ANotebookThatWasCutShortIsReadAsFarAsItGoes) {
   const std::string saved = Streamed("RuntimeError: CUDA error: misaligned address at once\n");
-  EXPECT_EQ(KindOf(saved.substr(0, saved.find(" at once"))), "context_fault");
+  EXPECT_EQ(KindOfSaved(saved.substr(0, saved.find(" at once"))), "context_fault");
+}
+
+TEST(SavedForms, NeitherAnImageNorInvalidTextNorNaNHidesALaterError) {
+  const std::string error = R"({"text": ["CUDA error: misaligned address\n"]})";
+  const std::string image = R"({"data": {"image/png": ")" + std::string(300'000, 'A') + "\"}},";
+  EXPECT_EQ(KindOfSaved(Notebook(image + error)), "context_fault");
+  EXPECT_EQ(KindOfSaved(Notebook("{\"text\": \"gr\xf6\xdf\"}," + error)), "context_fault");
+  EXPECT_EQ(KindOfSaved(R"({"cells": [{"outputs": [{"y": NaN}, )" + error), "context_fault");
 }
 
 TEST(SavedForms, AnErrorIsFoundAnywhereInAnEndlessLine) {
@@ -189,9 +209,9 @@ TEST(SavedForms, RandomBytesShowNoFailureAndHideNone) {
   for (const char* start : {"x", "{\"cells\":[", "\xff\xfe"}) {
     std::string noise = start;
     while (noise.size() < 200'000) noise += static_cast<char>(random());
-    EXPECT_EQ(KindOf(noise), "none");
+    EXPECT_EQ(KindOfSaved(noise), "none");
     if (*start == 'x') {
-      EXPECT_EQ(KindOf(noise + "\nKilled\n"), "killed");
+      EXPECT_EQ(KindOfSaved(noise + "\nKilled\n"), "killed");
     }
   }
 }
