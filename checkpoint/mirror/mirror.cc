@@ -133,10 +133,7 @@ class Pass {
     Transferred sent =
         TransferFrozen(fs_, copy.summary->state().frozen_id(), options_.dir(), mirror);
     if (sent.status.ok()) {
-      for (const Copy& other : mirrored_) {  // Another machine got to this step by itself.
-        if (Usable(other) && SameState(other.id, copy.id))
-          RETURN_IF_ERROR(SetCopyAside(fs_, mirror, other));
-      }
+      RETURN_IF_ERROR(SetStateAside(fs_, mirror, mirrored_, copy.id, history_));
       RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
       sent = Transfer(fs_, copy, mirror, kCheckpointsSubdir, CheckpointName(copy.id));
     }

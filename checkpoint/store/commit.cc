@@ -8,6 +8,7 @@
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/lineage.h"
+#include "checkpoint/store/safe_writes.h"
 
 namespace relight {
 namespace {
@@ -19,12 +20,8 @@ absl::Status Erase(FileSystem& fs, const std::string& path) {
   RETURN_IF_ERROR(folder.problem);
   if (folder.is_link) return absl::OkStatus();
 
-  // Truncating would disturb a reader, so it is done only where the quota needs it.
-  const bool truncate = fs.MountOf(path).is_fuse();
-  const auto remove = [&](const std::string& file) {
-    const absl::Status removed = truncate ? TruncateAndRemove(fs, file) : fs.Remove(file);
-    return absl::IsNotFound(removed) ? absl::OkStatus() : removed;
-  };
+  const Mount mount = fs.MountOf(path);
+  const auto remove = [&](const std::string& file) { return RemoveFile(fs, file, mount); };
   for (const std::string& file : folder.manifests) RETURN_IF_ERROR(remove(file));
   // A manifest that outlived its tensors would pass for a damaged checkpoint.
   if (!folder.manifests.empty() && folder.stage == Folder::kPartial) {
@@ -48,13 +45,9 @@ absl::Status RemoveFolder(FileSystem& fs, const Folder& folder) {
 }
 
 absl::Status Stage(FileSystem& fs, const std::string& staging, bool read_back, WriteTensors write) {
-  const std::string manifest_path = JoinPath(staging, kManifestName);
   RETURN_IF_ERROR(fs.MakeDir(staging));
   ASSIGN_OR_RETURN(const std::string manifest, write(JoinPath(staging, kTensorFileName)));
-  RETURN_IF_ERROR(fs.SyncDir(staging));  // From here on, a manifest vouches for its tensors.
-  RETURN_IF_ERROR(WriteWholeFile(fs, manifest_path, manifest));
-  if (read_back) RETURN_IF_ERROR(ReadManifest(fs, manifest_path).status());
-  return fs.SyncDir(staging);
+  return WriteManifest(fs, JoinPath(staging, kManifestName), manifest, read_back);
 }
 
 // Whether a folder in the way holds only an earlier save of the same state, whole or not.

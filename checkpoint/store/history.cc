@@ -13,6 +13,7 @@
 #include "checkpoint/store/history_records.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/safe_writes.h"
 #include "checkpoint/store/survey.h"
 #include "proto/json.h"
 
@@ -133,25 +134,14 @@ absl::StatusOr<std::string> MoveAside(FileSystem& fs, const std::string& root,
   ASSIGN_OR_RETURN(const auto files, ReadHistoryFiles(fs, root));
   if (paths.empty() && files.size() <= 1) return "";
 
-  const std::string subdir = JoinPath(root, kSetAsideSubdir);
-  RETURN_IF_ERROR(EnsureDir(fs, subdir));
-  ASSIGN_OR_RETURN(const auto taken, fs.List(subdir));
-  int number = 1;
-  while (std::count(taken.begin(), taken.end(), absl::StrCat(number)) != 0) ++number;
-  std::string aside = JoinPath(subdir, absl::StrCat(number));
-  const std::string lineage = JoinPath(aside, kLineageSubdir);
-  RETURN_IF_ERROR(EnsureDir(fs, aside));
-  RETURN_IF_ERROR(EnsureDir(fs, lineage));
-
+  ASSIGN_OR_RETURN(std::string aside, UnusedSetAsidePath(fs, root, ""));
   for (const std::string& path : paths) {
-    RETURN_IF_ERROR(fs.Rename(path, JoinPath(aside, NameOf(path))));
+    RETURN_IF_ERROR(MoveDurably(fs, root, path, JoinPath(aside, NameOf(path))));
   }
+  const std::string lineage = JoinPath(aside, kLineageSubdir);
   for (const HistoryFile& file : files) {
-    if (file.path != kept)
-      RETURN_IF_ERROR(fs.Rename(file.path, JoinPath(lineage, NameOf(file.path))));
-  }
-  for (const std::string& changed : {lineage, aside, ParentOf(kept), root}) {
-    RETURN_IF_ERROR(fs.SyncDir(changed));
+    if (file.path == kept) continue;
+    RETURN_IF_ERROR(MoveDurably(fs, root, file.path, JoinPath(lineage, NameOf(file.path))));
   }
   return aside;
 }

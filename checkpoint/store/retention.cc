@@ -10,6 +10,7 @@
 #include "checkpoint/format/record.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/lineage.h"
+#include "checkpoint/store/safe_writes.h"
 #include "checkpoint/store/transfer.h"
 
 namespace relight {
@@ -165,6 +166,27 @@ absl::Status RemoveUnusedFrozenSets(FileSystem& fs, const std::string& root, uin
   return RemoveCopies(fs, sets, kept);
 }
 
+// Moves a checkpoint into a folder of set-aside/, which gets its frozen set too and so works as a
+// run directory.
+absl::Status SetCopyAside(FileSystem& fs, const std::string& root, const Copy& copy) {
+  if (copy.folder.is_link) return absl::OkStatus();
+  const pb::State& state = copy.summary->state();
+  const std::string aside =
+      JoinPath(JoinPath(root, kSetAsideSubdir),
+               absl::StrFormat("%08x-l%d", Crc32c(state.run_id()), copy.id.lineage()));
+  RETURN_IF_ERROR(EnsureDirsBelow(fs, root, aside));
+  const Transferred frozen = TransferFrozen(fs, state.frozen_id(), root, aside);
+  if (!frozen.original_is_damaged) RETURN_IF_ERROR(frozen.status);
+
+  const std::string subdir = JoinPath(aside, kCheckpointsSubdir);
+  for (const std::string& folder : std::set{copy.folder.path, ParentOf(copy.tensor_path)}) {
+    if (absl::IsNotFound(fs.Stat(folder).status())) continue;  // It went with a twin.
+    ASSIGN_OR_RETURN(const std::string to, UnusedPath(fs, subdir, copy.folder.name, ""));
+    RETURN_IF_ERROR(MoveDurably(fs, aside, folder, to));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::function<bool(const Folder&)> SettledAmong(FileSystem& fs, const std::vector<Folder>& named,
@@ -243,26 +265,13 @@ absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
   return RemoveUnusedFrozenSets(fs, root, current_frozen);
 }
 
-absl::Status SetCopyAside(FileSystem& fs, const std::string& root, const Copy& copy) {
-  if (copy.folder.is_link) return absl::OkStatus();
-  const pb::State& state = copy.summary->state();
-  const std::string aside =
-      JoinPath(JoinPath(root, kSetAsideSubdir),
-               absl::StrFormat("%08x-l%d", Crc32c(state.run_id()), copy.id.lineage()));
-  const std::string subdir = JoinPath(aside, kCheckpointsSubdir);
-  // One by one, so that nothing is made in a mirror's empty mount point.
-  for (const std::string& dir : {ParentOf(aside), aside, subdir})
-    RETURN_IF_ERROR(EnsureDir(fs, dir));
-  const Transferred frozen = TransferFrozen(fs, state.frozen_id(), root, aside);
-  if (!frozen.original_is_damaged) RETURN_IF_ERROR(frozen.status);
-
-  for (const std::string& folder : std::set{copy.folder.path, ParentOf(copy.tensor_path)}) {
-    if (absl::IsNotFound(fs.Stat(folder).status())) continue;  // It went with a twin.
-    ASSIGN_OR_RETURN(const std::string to, UnusedPath(fs, subdir, copy.folder.name, ""));
-    RETURN_IF_ERROR(fs.Rename(folder, to));
+absl::Status SetStateAside(FileSystem& fs, const std::string& root, const std::vector<Copy>& copies,
+                           const pb::StateId& id, const pb::History& history) {
+  for (const Copy& copy : copies) {
+    if (copy.whole() && Counts(copy, history) && SameState(copy.id, id))
+      RETURN_IF_ERROR(SetCopyAside(fs, root, copy));
   }
-  RETURN_IF_ERROR(fs.SyncDir(subdir));
-  return fs.SyncDir(ParentOf(copy.folder.path));
+  return absl::OkStatus();
 }
 
 }  // namespace relight

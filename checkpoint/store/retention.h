@@ -32,8 +32,9 @@ std::vector<bool> Wanted(const std::vector<Copy>& copies, const Retention& reten
 absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
                             const std::vector<Copy>& copies, const Retention& retention);
 
-// Moves a checkpoint into a folder of set-aside/, which gets its frozen set too and so works as a
-// run directory.
-absl::Status SetCopyAside(FileSystem& fs, const std::string& root, const Copy& copy);
+// Makes way for a copy of the state `id`, if another machine got to that step by itself: sets the
+// whole ones among `copies` aside.
+absl::Status SetStateAside(FileSystem& fs, const std::string& root, const std::vector<Copy>& copies,
+                           const pb::StateId& id, const pb::History& history);
 
 }  // namespace relight

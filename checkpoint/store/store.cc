@@ -21,6 +21,7 @@
 #include "checkpoint/store/mirror_folder.h"
 #include "checkpoint/store/parts.h"
 #include "checkpoint/store/retention.h"
+#include "checkpoint/store/safe_writes.h"
 #include "checkpoint/store/survey.h"
 #include "checkpoint/store/transfer.h"
 
@@ -47,13 +48,12 @@ absl::StatusOr<std::string> Write(FileSystem& fs, const Destination& to, pb::Sta
   ASSIGN_OR_RETURN(Writer writer, Writer::Plan(std::move(state), history));
   WatchedSource watched(source);
   auto folder = Commit(fs, to, [&](const std::string& path) -> absl::StatusOr<std::string> {
-    ASSIGN_OR_RETURN(const auto file, fs.Create(path, writer.tensor_file_bytes()));
-    ASSIGN_OR_RETURN(std::string manifest, std::move(writer).Write(watched, *file));
-    RETURN_IF_ERROR(file->SyncAndClose());
-    if (!to.in_mirror) return manifest;
-    ASSIGN_OR_RETURN(pb::Manifest decoded, DecodeManifest(manifest, path));
-    ASSIGN_OR_RETURN(Reader written, Reader::Open(fs, std::move(decoded), path));
-    RETURN_IF_ERROR(written.Verify());
+    absl::StatusOr<std::string> manifest;
+    const auto fill = [&](WritableFile& file) {
+      manifest = std::move(writer).Write(watched, file);
+      return manifest.status();
+    };
+    RETURN_IF_ERROR(WriteAndSync(fs, path, writer.tensor_file_bytes(), to.in_mirror, fill));
     return manifest;
   });
   RETURN_IF_ERROR(watched.status());
@@ -187,10 +187,7 @@ absl::StatusOr<std::string> Store::SaveToMirror(const pb::State& state, const pb
   ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, mirror_, kCheckpointsSubdir));
   RETURN_IF_ERROR(CheckOwnership(copies, history));
   RETURN_IF_ERROR(TransferFrozen(fs_, state.frozen_id(), dir_, mirror_).status);
-  for (const Copy& other : copies) {
-    if (other.whole() && SameState(other.id, state.id()))
-      RETURN_IF_ERROR(SetCopyAside(fs_, mirror_, other));
-  }
+  RETURN_IF_ERROR(SetStateAside(fs_, mirror_, copies, state.id(), history));
   const Destination to{mirror_, kCheckpointsSubdir, CheckpointName(state.id()), history.run_id(),
                        true};
   return Write(fs_, to, Stamped(state, history), history, source);

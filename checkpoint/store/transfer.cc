@@ -1,28 +1,25 @@
 #include "checkpoint/store/transfer.h"
 
-#include <algorithm>
-
 #include "base/status_macros.h"
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/reader.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/parts.h"
+#include "checkpoint/store/safe_writes.h"
 
 namespace relight {
 namespace {
 
 absl::Status CopyTensorFile(FileSystem& fs, Reader& reader, const std::string& from,
                             const std::string& path, absl::Status& original) {
-  ASSIGN_OR_RETURN(const auto file, fs.Create(path, reader.manifest().tensor_files(0).bytes()));
-  fs.CopyMode(from, path);
-  if (absl::Status copied = reader.CopyTensorFile(*file); !copied.ok()) {
+  const uint64_t bytes = reader.manifest().tensor_files(0).bytes();
+  return WriteAndSync(fs, path, bytes, /*read_back=*/true, [&](WritableFile& file) {
+    fs.CopyMode(from, path);
+    absl::Status copied = reader.CopyTensorFile(file);
     if (absl::IsDataLoss(copied)) original = copied;  // No write fails with this code.
     return copied;
-  }
-  RETURN_IF_ERROR(file->SyncAndClose());
-  ASSIGN_OR_RETURN(Reader written, Reader::Open(fs, reader.manifest(), path));
-  return written.Verify();
+  });
 }
 
 // Gives the manifest's bytes. Sets `original` to what is wrong with the copy, if anything.
@@ -44,8 +41,8 @@ absl::StatusOr<std::string> CopyTensors(FileSystem& fs, const Copy& copy, const 
     const std::string folder = ParentOf(path);
     RETURN_IF_ERROR(CopyTensorFile(fs, part->reader, copy.tensor_path,
                                    JoinPath(folder, TensorFileName(rank)), original));
-    RETURN_IF_ERROR(WriteWholeFile(fs, JoinPath(folder, PartManifestName(rank)), *record));
-    RETURN_IF_ERROR(OpenPart(fs, folder, reader->manifest(), rank).status());
+    RETURN_IF_ERROR(
+        WriteManifest(fs, JoinPath(folder, PartManifestName(rank)), *record, /*read_back=*/true));
   }
   return bytes;
 }
@@ -69,8 +66,7 @@ Transferred Transfer(FileSystem& fs, const Copy& copy, const std::string& to_roo
   const Destination to{to_root, subdir, name, copy.summary->state().run_id(), true};
   const auto sent = Commit(
       fs, to, [&](const std::string& path) { return CopyTensors(fs, copy, path, original); });
-  fs.CopyMode(copy.manifest_path,
-              JoinPath(JoinPath(JoinPath(to_root, subdir), name), NameOf(copy.manifest_path)));
+  if (sent.ok()) fs.CopyMode(copy.manifest_path, JoinPath(*sent, kManifestName));
   return {IsDamage(original) ? original : sent.status(), IsDamage(original)};
 }
 
