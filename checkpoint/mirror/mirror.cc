@@ -161,15 +161,8 @@ class Pass {
     result_.has_newest =
         (local_.empty() || has(local_.front().id)) && (!hints_.saved || has(*hints_.saved));
     if (local_.empty()) return;
-    const pb::State& local = local_.front().summary->state();
-    const pb::State& oldest = local_.back().summary->state();
-    const pb::State& mirrored = newest != nullptr ? newest->summary->state() : oldest;
-    result_.newest_local = local.id();
-    result_.lag_steps =
-        std::max<int64_t>(0, local.id().step() - (newest != nullptr ? newest->id.step() : 0));
-    result_.lag_seconds = std::max(0.0, (static_cast<double>(local.taken_unix_ms()) -
-                                         static_cast<double>(mirrored.taken_unix_ms())) /
-                                            1000);
+    const int64_t mirrored_step = newest != nullptr ? newest->id.step() : 0;
+    result_.lag_steps = std::max<int64_t>(0, local_.front().id.step() - mirrored_step);
   }
 
   FileSystem& fs_;

@@ -17,11 +17,9 @@ struct MirrorResult {
   // Why the pass did not finish. The other fields hold as far as it got. An error of kind
   // kMismatched (the mirror holds another run) will not go away; any other may.
   absl::Status status;
-  std::optional<pb::StateId> newest_local;
   std::optional<pb::StateId> newest_mirrored;  // Nothing if there is none or it cannot be seen.
   // How far the mirror is behind. With nothing mirrored, all of the newest local step.
   int64_t lag_steps = 0;
-  double lag_seconds = 0;
   bool has_newest = false;  // Whatever else failed, it holds the newest state that there is.
   int copied = 0;
   std::vector<std::string> warnings;

@@ -146,7 +146,6 @@ TEST_F(Mirror, ShowsHowFarItLagsWhenDriveIsFull) {
   EXPECT_CONTAINS(result.status.message(), "No space left");
   EXPECT_EQ(result.newest_mirrored.value().step(), 1);
   EXPECT_EQ(result.lag_steps, 7);
-  EXPECT_EQ(result.lag_seconds, 7);
 }
 
 TEST_F(Mirror, AnotherRunsMirrorIsRefused) {
