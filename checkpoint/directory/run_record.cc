@@ -48,23 +48,6 @@ absl::Status CheckMirrorIsOurs(FileSystem& fs, const pb::Options& options,
 
 }  // namespace
 
-absl::StatusOr<std::optional<pb::RunRecord>> ReadRunRecord(FileSystem& fs,
-                                                           const std::string& root) {
-  auto record = ReadRecord<pb::RunRecord>(fs, JoinPath(root, kRunRecordName));
-  if (record.ok()) return *std::move(record);
-  if (IsDamage(record.status())) return std::nullopt;
-  return record.status();
-}
-
-absl::Status WriteRunRecord(FileSystem& fs, const std::string& root, pb::RunRecord record) {
-  record.set_format_version(kFormatVersion);
-  record.clear_crc32c();
-  const std::string bytes = EncodeRecord(record);
-  const std::string path = JoinPath(root, kRunRecordName);
-  if (ReadWholeFile(fs, path, bytes.size()).value_or("") == bytes) return absl::OkStatus();
-  return ReplaceFile(fs, path, bytes);
-}
-
 pb::RunRecord DescribeCommand(const pb::Options& options, const std::string& working_dir,
                               const pb::Origin& origin) {
   pb::RunRecord record;

@@ -5,16 +5,11 @@
 #include <string>
 
 #include "checkpoint/fs/file_system.h"
+#include "checkpoint/store/records.h"
 #include "proto/manifest/manifest.pb.h"
 #include "proto/options.pb.h"
 
 namespace relight {
-
-// Nothing if it is missing or damaged.
-absl::StatusOr<std::optional<pb::RunRecord>> ReadRunRecord(FileSystem& fs, const std::string& root);
-
-// Durably, unless it is there already. `root` must exist.
-absl::Status WriteRunRecord(FileSystem& fs, const std::string& root, pb::RunRecord record);
 
 // This command's record, but for its run's name and its end.
 pb::RunRecord DescribeCommand(const pb::Options& options, const std::string& working_dir,

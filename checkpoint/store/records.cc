@@ -1,4 +1,4 @@
-#include "checkpoint/store/history_records.h"
+#include "checkpoint/store/records.h"
 
 #include <algorithm>
 
@@ -10,7 +10,6 @@
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/layout.h"
 #include "checkpoint/store/lineage.h"
-#include "proto/manifest/manifest.pb.h"
 
 namespace relight {
 namespace {
@@ -66,6 +65,23 @@ absl::StatusOr<std::string> WriteHistoryFile(FileSystem& fs, const std::string& 
   const bool present = ReadWholeFile(fs, path, bytes.size()).value_or("") == bytes;
   RETURN_IF_ERROR(present ? fs.SyncDir(subdir) : ReplaceFile(fs, path, bytes));
   return path;
+}
+
+absl::StatusOr<std::optional<pb::RunRecord>> ReadRunRecord(FileSystem& fs,
+                                                           const std::string& root) {
+  auto record = ReadRecord<pb::RunRecord>(fs, JoinPath(root, kRunRecordName));
+  if (record.ok()) return *std::move(record);
+  if (IsDamage(record.status())) return std::nullopt;
+  return record.status();
+}
+
+absl::Status WriteRunRecord(FileSystem& fs, const std::string& root, pb::RunRecord record) {
+  record.set_format_version(kFormatVersion);
+  record.clear_crc32c();
+  const std::string bytes = EncodeRecord(record);
+  const std::string path = JoinPath(root, kRunRecordName);
+  if (ReadWholeFile(fs, path, bytes.size()).value_or("") == bytes) return absl::OkStatus();
+  return ReplaceFile(fs, path, bytes);
 }
 
 }  // namespace relight
