@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -12,6 +13,7 @@
 #include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/message.h"
+#include "base/thread.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/fs/mounts.h"
@@ -183,21 +185,36 @@ RunLock::RunLock(FileSystem& fs, std::string record_path, pb::LockHolder self,
       record_path_(std::move(record_path)),
       self_(std::move(self)),
       lock_(std::move(lock)),
-      needs_refresh_(needs_refresh) {}
+      needs_refresh_(needs_refresh) {
+  if (!needs_refresh_) return;
+  refresher_ = std::make_unique<std::thread>(StartThread("relight-lock", [this] {
+    while (!closing_.WaitForNotificationWithTimeout(kRefreshInterval)) Refresh().IgnoreError();
+  }));
+}
 
 // The lock file itself stays: with it removed, two runs could each lock a file of that name.
 RunLock::~RunLock() {
-  if (getpid() != self_.pid()) return;
+  if (getpid() != self_.pid()) {
+    std::ignore = refresher_.release();  // A forked child has neither the lock nor the thread.
+    return;
+  }
+  closing_.Notify();
+  if (refresher_ != nullptr) refresher_->join();
   const auto holder = ReadHolder(fs_, record_path_, 1);
   if (holder && Same(*holder, self_)) fs_.Remove(record_path_).IgnoreError();
 }
 
 absl::Status RunLock::Refresh() {
-  if (!needs_refresh_) return absl::OkStatus();
+  const std::lock_guard lock(refreshing_);
+  if (!needs_refresh_ || lost_) return ownership();
   const auto holder = ReadRecord<pb::LockHolder>(fs_, record_path_);
-  if (holder.ok() && !Same(*holder, self_)) return InUse(ParentOf(record_path_), *holder);
-  if (!holder.ok() && !IsDamage(holder.status())) return holder.status();
-  return WriteHeartbeat(fs_, record_path_, self_);
+  if (holder.ok() && !Same(*holder, self_)) {
+    loss_ = InUse(ParentOf(record_path_), *holder);
+    lost_ = true;
+  } else if (holder.ok() || IsDamage(holder.status())) {
+    WriteHeartbeat(fs_, record_path_, self_).IgnoreError();  // The next one may succeed.
+  }
+  return ownership();
 }
 
 }  // namespace relight

@@ -1,10 +1,14 @@
 // Keeps a second run out of a run directory.
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "checkpoint/fs/file_system.h"
 #include "proto/manifest/manifest.pb.h"
@@ -19,7 +23,8 @@ struct LockOptions {
   absl::Duration silence = absl::Seconds(60);
 };
 
-// Released when destroyed, or when the process ends in any way.
+// Released when destroyed, or when the process ends in any way. Where other machines cannot see
+// file locks, a thread of its own refreshes it every kRefreshInterval. Thread-safe.
 class RunLock {
  public:
   static constexpr absl::Duration kRefreshInterval = absl::Seconds(15);
@@ -36,9 +41,10 @@ class RunLock {
 
   ~RunLock();
 
-  // True where other machines cannot see file locks. Call Refresh every kRefreshInterval then.
   bool needs_refresh() const { return needs_refresh_; }
-  // kInUse if another run has taken the directory over. Any other error may pass.
+  // kInUse once a refresh has found that another run took the directory over. Never blocks.
+  absl::Status ownership() const { return lost_ ? loss_ : absl::OkStatus(); }
+  // Refreshes now, and gives the ownership.
   absl::Status Refresh();
 
  private:
@@ -50,6 +56,12 @@ class RunLock {
   pb::LockHolder self_;
   std::unique_ptr<FileLock> lock_;
   bool needs_refresh_;
+
+  std::mutex refreshing_;
+  absl::Status loss_;  // Set once, before `lost_`.
+  std::atomic<bool> lost_ = false;
+  absl::Notification closing_;
+  std::unique_ptr<std::thread> refresher_;
 };
 
 }  // namespace relight

@@ -20,7 +20,6 @@
 #include "checkpoint/store/store.h"
 #include "proto/options/folders.h"
 #include "proto/options/options.h"
-#include "runtime/link/refreshed_lock.h"
 
 namespace relight {
 namespace {
@@ -65,7 +64,8 @@ class StandaloneLink final : public Link {
   }
   bool PredecessorGone(bool /*wait*/) override { return true; }
   absl::Status CheckLock(bool anew) override {
-    return lock_ != nullptr ? lock_->Check(anew) : absl::OkStatus();
+    if (lock_ == nullptr) return absl::OkStatus();
+    return anew ? lock_->Refresh() : lock_->ownership();
   }
   void RunClosed() override { lock_.reset(); }
   absl::Status ProgramEnded(bool well) override {
@@ -121,8 +121,7 @@ class StandaloneLink final : public Link {
         "relight::Supervise or relight.supervise first, or start it with `relight run`.");
     LockOptions lock_options;
     lock_options.command = program_invocation_name;
-    ASSIGN_OR_RETURN(auto lock, RunLock::Acquire(fs_, options_.dir(), lock_options));
-    lock_ = std::make_unique<RefreshedLock>(std::move(lock));
+    ASSIGN_OR_RETURN(lock_, RunLock::Acquire(fs_, options_.dir(), lock_options));
 
     std::error_code ignored;
     record_ = DescribeCommand(options_, std::filesystem::current_path(ignored), resume.origin());
@@ -216,7 +215,7 @@ class StandaloneLink final : public Link {
   pb::RunRecord record_;
   bool has_begun_ = false;
   bool has_mirrored_ = false;
-  std::unique_ptr<RefreshedLock> lock_;
+  std::unique_ptr<RunLock> lock_;
   std::map<std::string, Ended> ended_;  // By directory.
   std::string named_dir_;
   std::map<std::string, std::string> trained_;  // What the program called each directory.
