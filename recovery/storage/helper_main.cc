@@ -8,11 +8,9 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
-#include "checkpoint/directory/run_record.h"
-#include "checkpoint/mirror/mirror.h"
+#include "checkpoint/directory/run_directory.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
-#include "checkpoint/store/parts.h"
 #include "checkpoint/store/survey.h"
 #include "proto/helper/helper.pb.h"
 #include "recovery/diagnosis/diagnosis.h"
@@ -80,26 +78,22 @@ absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply&
   if (options.fresh()) {
     ASSIGN_OR_RETURN(const bool any, HasCheckpoints(fs, options.dir(), options.mirror()));
     prepared.set_has_checkpoints(any);
-    return request.has_command() ? Admit(fs, options, request.command()).status()
-                                 : absl::OkStatus();
+  } else {
+    ASSIGN_OR_RETURN(const bool has_state, HasState(fs, options.dir(), options.mirror()));
+    prepared.set_has_state(has_state);
   }
-  ASSIGN_OR_RETURN(const bool has_state, HasState(fs, options.dir(), options.mirror()));
-  prepared.set_has_state(has_state);
   if (!request.has_command()) {
-    return request.load_history() ? FindHistory(options, *prepared.mutable_history())
-                                  : absl::OkStatus();
+    if (options.fresh() || !request.load_history()) return absl::OkStatus();
+    return FindHistory(options, *prepared.mutable_history());
   }
 
-  ASSIGN_OR_RETURN(Admitted admitted, Admit(fs, options, request.command()));
-  *prepared.mutable_history() = std::move(admitted.history);
-  *prepared.mutable_earlier() = std::move(admitted.earlier);
-  // The last committer may have died with every rank's part written.
-  if (const auto left = CommitParts(fs, options.dir(), prepared.history()); !left.ok()) {
-    reply.add_notes(absl::StrCat("cannot commit an earlier save: ", left.status().message()));
-  }
-  if (options.checkpoints().empty() || options.mirror().empty()) {
-    return absl::OkStatus();
-  }
+  RunDirectory directory(fs, options);
+  ASSIGN_OR_RETURN(RunDirectory::Admission admission, directory.Admit(request.command()));
+  if (options.fresh()) return absl::OkStatus();
+  *prepared.mutable_history() = directory.history();
+  *prepared.mutable_earlier() = std::move(admission.earlier);
+  for (const std::string& warning : admission.warnings) reply.add_notes(warning);
+  if (options.checkpoints().empty() || options.mirror().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const ScriptMirrorOptions mirror, ScriptMirrorFor(options));
   ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(mirror, options.allow_changes()));
   for (const std::string& note : report.notes) reply.add_notes(note);
@@ -111,23 +105,23 @@ absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply&
 
 absl::Status StartOver(const pb::HelperRequest::StartOver& request,
                        pb::HelperReply::Prepared& prepared) {
-  FileSystem& fs = RealFileSystem();
-  const pb::Options& options = request.options();
-  ASSIGN_OR_RETURN(*prepared.mutable_set_aside(),
-                   SetAside(fs, options.dir(), options.mirror(), request.run_id()));
+  pb::Options options = request.options();
+  options.set_fresh(true);
+  pb::History history;
+  history.set_run_id(request.run_id());
+  RunDirectory directory(RealFileSystem(), options, history);
+  ASSIGN_OR_RETURN(*prepared.mutable_set_aside(), directory.StartOver());
   if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
-  ASSIGN_OR_RETURN(*prepared.mutable_history(), LoadHistory(fs, options.dir(), options.mirror()));
+  *prepared.mutable_history() = directory.history();
   return absl::OkStatus();
 }
 
 absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& reply) {
   pb::HelperReply::Mirrored& mirrored = *reply.mutable_mirrored();
+  RunDirectory directory(RealFileSystem(), request.options(), request.history(), request.record());
   // For a script too: it checks the mount, and carries the run's name over.
-  MirrorHints hints{request.thorough(), std::nullopt};
-  if (request.has_saved()) hints.saved = request.saved();
-  if (request.has_record()) hints.record = request.record();
-  const MirrorResult result =
-      MirrorPass(RealFileSystem(), request.options(), request.history(), hints);
+  const MirrorResult result = directory.UpdateMirror(
+      request.thorough(), request.has_saved() ? std::optional(request.saved()) : std::nullopt);
   mirrored.set_has_newest(result.has_newest);
   for (const std::string& warning : result.warnings) reply.add_notes(warning);
   if (result.newest_mirrored) mirrored.set_step(result.newest_mirrored->step());

@@ -12,18 +12,21 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
-#include "checkpoint/directory/run_lock.h"
+#include "checkpoint/directory/run_directory.h"
 #include "checkpoint/directory/run_record.h"
-#include "checkpoint/mirror/mirror.h"
 #include "checkpoint/store/history.h"
-#include "checkpoint/store/lineage.h"
-#include "checkpoint/store/store.h"
 #include "proto/options/folders.h"
 #include "proto/options/options.h"
 
 namespace relight {
 namespace {
 
+std::string WorkingDir() {
+  std::error_code ignored;
+  return std::filesystem::current_path(ignored);
+}
+
+// Answers what a supervisor would, on the caller's thread, for the run that last asked for a plan.
 class StandaloneLink final : public Link {
  public:
   absl::StatusOr<pb::ToWorker> Request(const pb::FromWorker& request,
@@ -35,11 +38,8 @@ class StandaloneLink final : public Link {
       RETURN_IF_ERROR(Plan(request.resume(), *reply.mutable_plan()));
     } else if (request.has_begin()) {
       RETURN_IF_ERROR(Begin());
-      if (request.begin().has_fork()) {
-        ASSIGN_OR_RETURN(history_,
-                         AppendFork(fs_, options_.dir(), history_, request.begin().fork()));
-      }
-      *reply.mutable_forked()->mutable_history() = history_;
+      if (request.begin().has_fork()) RETURN_IF_ERROR(directory_->Fork(request.begin().fork()));
+      *reply.mutable_forked()->mutable_history() = directory_->history();
     }
     return reply;
   }
@@ -64,15 +64,16 @@ class StandaloneLink final : public Link {
   }
   bool PredecessorGone(bool /*wait*/) override { return true; }
   absl::Status CheckLock(bool anew) override {
-    if (lock_ == nullptr) return absl::OkStatus();
-    return anew ? lock_->Refresh() : lock_->ownership();
+    return directory_ ? directory_->CheckLock(anew) : absl::OkStatus();
   }
-  void RunClosed() override { lock_.reset(); }
+  void RunClosed() override {
+    if (directory_) directory_->Unlock();
+  }
   absl::Status ProgramEnded(bool well) override {
     bool mirrored = true;
-    for (const auto& [dir, ended] : std::exchange(ended_, {})) {
+    for (auto& [dir, ended] : std::exchange(ended_, {})) {
       if (!well) continue;
-      if (dir == options_.dir()) lock_.reset();
+      if (dir == directory_->options().dir()) directory_->Unlock();
       mirrored &= RecordEnd(ended);
     }
     trained_.clear();
@@ -87,9 +88,8 @@ class StandaloneLink final : public Link {
  private:
   // A run whose loop is over. Only the process's exit code tells whether it has ended well.
   struct Ended {
-    pb::Options options;
-    pb::History history;
-    pb::RunRecord record;
+    RunDirectory directory;
+    pb::StateId state;
   };
 
   void CloseAfterFork() override {}
@@ -100,8 +100,7 @@ class StandaloneLink final : public Link {
                          SettingsFromEnvironment(environ, warnings),
                          {open.settings().begin(), open.settings().end()}};
     layers.code["dir"] = open.dir();
-    std::error_code ignored;
-    ASSIGN_OR_RETURN(options_, ResolveOptions(layers, std::filesystem::current_path(ignored)));
+    ASSIGN_OR_RETURN(options_, ResolveOptions(layers, WorkingDir()));
     // RELIGHT_DIR would give a second training the first one's state.
     const auto first = trained_.find(options_.dir());
     if (first != trained_.end() && first->second != open.dir()) {
@@ -119,22 +118,19 @@ class StandaloneLink final : public Link {
   absl::Status Plan(const pb::FromWorker::Resume& resume, pb::ToWorker::Plan& plan) {
     Say("no supervisor: this run keeps checkpoints, but will not restart or inject faults. Call "
         "relight::Supervise or relight.supervise first, or start it with `relight run`.");
-    LockOptions lock_options;
-    lock_options.command = program_invocation_name;
-    ASSIGN_OR_RETURN(lock_, RunLock::Acquire(fs_, options_.dir(), lock_options));
-
-    std::error_code ignored;
-    record_ = DescribeCommand(options_, std::filesystem::current_path(ignored), resume.origin());
-    ASSIGN_OR_RETURN(Admitted admitted, Admit(fs_, options_, record_));
-    history_ = std::move(admitted.history);
-    if (options_.fresh()) history_.set_run_id(NewRunId());
-    has_begun_ = has_mirrored_ = false;
+    auto directory = std::make_unique<RunDirectory>(fs_, options_);
+    RETURN_IF_ERROR(directory->Lock({program_invocation_name}));
+    ASSIGN_OR_RETURN(const RunDirectory::Admission admission,
+                     directory->Admit(DescribeCommand(options_, WorkingDir(), resume.origin())));
+    for (const std::string& warning : admission.warnings) Say(warning);
+    directory_ = std::move(directory);
+    has_mirrored_ = false;
     trained_[options_.dir()] = named_dir_;
     progress_.stop_signal = 0;
-    *plan.mutable_history() = history_;
+    *plan.mutable_history() = directory_->history();
     plan.set_starts_over(options_.fresh());
-    if (admitted.earlier.has_origin()) *plan.mutable_origin() = admitted.earlier.origin();
-    if (admitted.earlier.has_ended()) *plan.mutable_ended() = admitted.earlier.ended();
+    if (admission.earlier.has_origin()) *plan.mutable_origin() = admission.earlier.origin();
+    if (admission.earlier.has_ended()) *plan.mutable_ended() = admission.earlier.ended();
     if (options_.has_resume_step()) plan.set_resume_step(options_.resume_step());
     plan.set_device_slots(0);
     plan.set_host_slots(0);
@@ -149,26 +145,18 @@ class StandaloneLink final : public Link {
   }
 
   absl::Status Begin() {
-    if (has_begun_) return absl::OkStatus();
-    if (options_.fresh()) {
-      ASSIGN_OR_RETURN(const std::string aside,
-                       SetAside(fs_, options_.dir(), options_.mirror(), history_.run_id()));
-      if (!aside.empty()) Say("the old state is now in ", aside);
-      ASSIGN_OR_RETURN(history_, LoadHistory(fs_, options_.dir(), options_.mirror()));
-    }
-    has_begun_ = true;
-    record_.set_run_id(history_.run_id());
-    WriteRunRecord(fs_, options_.dir(), record_).IgnoreError();  // The mirror may still have room.
+    ASSIGN_OR_RETURN(const std::string aside, directory_->StartOver());
+    if (!aside.empty()) Say("the old state is now in ", aside);
+    directory_->Begin();
     return absl::OkStatus();
   }
 
   void PruneAndMirror(const pb::StateId& written) {
     if (!CheckLock(/*anew=*/true).ok() || !Begin().ok()) return;
-    const absl::Status pruned = Store(fs_, options_.dir()).Prune(options_, history_);
+    const absl::Status pruned = directory_->Prune();
     if (!pruned.ok()) Say("could not remove old checkpoints: ", pruned.message());
-    if (options_.mirror().empty()) return;
-    const MirrorResult mirrored =
-        MirrorPass(fs_, options_, history_, {!has_mirrored_, written, record_});
+    if (directory_->options().mirror().empty()) return;
+    const MirrorResult mirrored = directory_->UpdateMirror(!has_mirrored_, written);
     has_mirrored_ |= mirrored.status.ok();
     for (const std::string& warning : mirrored.warnings) Say(warning);
     if (!mirrored.status.ok()) Say("could not update the mirror: ", mirrored.status.message());
@@ -176,9 +164,10 @@ class StandaloneLink final : public Link {
 
   void AwaitExit(const pb::StateId& state) {
     if (ended_.empty()) on_exit(AtExit, this);
-    Ended& ended = ended_[options_.dir()] = {options_, history_, record_};
-    ended.record.set_run_id(history_.run_id());
-    *ended.record.mutable_ended() = state;
+    const pb::Options& options = directory_->options();
+    ended_.erase(options.dir());
+    ended_.emplace(options.dir(),
+                   Ended{{fs_, options, directory_->history(), directory_->command()}, state});
   }
 
   static void AtExit(int exit_code, void* link) {
@@ -188,19 +177,12 @@ class StandaloneLink final : public Link {
   }
 
   // False if the mirror lacks the final state.
-  bool RecordEnd(const Ended& ended) {
-    const pb::Options& options = ended.options;
-    // The directory may have been removed or taken over since the run was closed.
-    const auto history = ReadHistory(fs_, options.dir(), "");
-    if (!history.ok() || history->run_id() != ended.history.run_id() ||
-        CurrentLineage(*history) != CurrentLineage(ended.history))
-      return true;
-    const auto lock = RunLock::Acquire(fs_, options.dir());
-    if (!lock.ok()) return true;
-    WriteRunRecord(fs_, options.dir(), ended.record).IgnoreError();
-    if (options.mirror().empty()) return true;
-    const MirrorResult mirrored =
-        MirrorPass(fs_, options, ended.history, {true, ended.record.ended(), ended.record});
+  static bool RecordEnd(Ended& ended) {
+    RunDirectory& directory = ended.directory;
+    if (!directory.Relock()) return true;
+    directory.End(ended.state).IgnoreError();  // The mirror may still have room.
+    if (directory.options().mirror().empty()) return true;
+    const MirrorResult mirrored = directory.UpdateMirror(/*thorough=*/true, ended.state);
     if (!mirrored.has_newest) {
       Say("the mirror lacks the final state: ", mirrored.status.message(),
           "\nthe same command on this machine brings it up to date");
@@ -210,12 +192,9 @@ class StandaloneLink final : public Link {
 
   SharedProgress progress_{};
   FileSystem& fs_ = RealFileSystem();
-  pb::Options options_;
-  pb::History history_;
-  pb::RunRecord record_;
-  bool has_begun_ = false;
+  pb::Options options_;  // Of the latest Open.
+  std::unique_ptr<RunDirectory> directory_;
   bool has_mirrored_ = false;
-  std::unique_ptr<RunLock> lock_;
   std::map<std::string, Ended> ended_;  // By directory.
   std::string named_dir_;
   std::map<std::string, std::string> trained_;  // What the program called each directory.

@@ -1,0 +1,149 @@
+#include "checkpoint/directory/run_directory.h"
+
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "base/advice.h"
+#include "base/error.h"
+#include "base/status_macros.h"
+#include "checkpoint/directory/run_record.h"
+#include "checkpoint/store/commit.h"
+#include "checkpoint/store/history.h"
+#include "checkpoint/store/lineage.h"
+#include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/parts.h"
+#include "checkpoint/store/store.h"
+
+namespace relight {
+namespace {
+
+bool Holds(FileSystem& fs, const std::string& dir, const pb::RunRecord& run) {
+  const auto record = ReadRunRecord(fs, dir).value_or(std::nullopt);
+  if (record) return record->run_id() == run.run_id();
+  return ReadHistory(fs, dir, "").value_or(pb::History()).run_id() == run.run_id();
+}
+
+// Whether `command` has the run's own directory, or what stands for it on a new machine.
+bool HasRunsDirectory(FileSystem& fs, const pb::RunRecord& command, const pb::RunRecord& run) {
+  if (command.dir() == run.dir() || Holds(fs, command.dir(), run)) return true;
+  return command.name() == run.name() &&
+         (command.working_dir() == run.working_dir() || !Holds(fs, run.dir(), run));
+}
+
+absl::Status CheckMirrorIsOurs(FileSystem& fs, const pb::Options& options,
+                               const pb::RunRecord& command, const pb::RunRecord& run) {
+  const bool same_command = command.origin().program() == run.origin().program() &&
+                            absl::c_equal(command.origin().arguments(), run.origin().arguments());
+  if (HasRunsDirectory(fs, command, run) ||
+      (!options.fresh() && (same_command || options.allow_changes()))) {
+    return absl::OkStatus();
+  }
+  return MismatchError(
+      absl::StrCat("the mirror ", options.mirror(), " belongs to the run in ", run.dir(),
+                   same_command ? "" : ", which has other arguments or another program",
+                   ". Give this run a mirror of its own",
+                   options.fresh() ? "."
+                                   : absl::StrCat(" or, if it is that very run, continue it with ",
+                                                  OptionAdvice("allow-changes"), ".")));
+}
+
+}  // namespace
+
+RunDirectory::RunDirectory(FileSystem& fs, pb::Options options, pb::History history,
+                           pb::RunRecord command)
+    : fs_(fs),
+      options_(std::move(options)),
+      history_(std::move(history)),
+      command_(std::move(command)) {}
+
+absl::Status RunDirectory::Lock(const LockOptions& options) {
+  ASSIGN_OR_RETURN(lock_, RunLock::Acquire(fs_, options_.dir(), options));
+  return absl::OkStatus();
+}
+
+bool RunDirectory::Relock() {
+  const absl::StatusOr<pb::History> now = ReadHistory(fs_, options_.dir(), "");
+  return now.ok() && now->run_id() == history_.run_id() &&
+         CurrentLineage(*now) == CurrentLineage(history_) && Lock({}).ok();
+}
+
+absl::Status RunDirectory::CheckLock(bool anew) const {
+  if (lock_ == nullptr) return absl::OkStatus();
+  return anew ? lock_->Refresh() : lock_->ownership();
+}
+
+absl::StatusOr<RunDirectory::Admission> RunDirectory::Admit(pb::RunRecord command) {
+  const std::string& dir = options_.dir();
+  const std::string& mirror = options_.mirror();
+  std::optional<pb::RunRecord> mirrored;
+  // What to do about a mirror that is out of reach, LoadHistory and SetAside decide.
+  if (!mirror.empty() && CheckMirror(fs_, dir, mirror, /*starting=*/true).ok()) {
+    ASSIGN_OR_RETURN(mirrored, ReadRunRecord(fs_, mirror));
+  }
+  if (mirrored) RETURN_IF_ERROR(CheckMirrorIsOurs(fs_, options_, command, *mirrored));
+  command_ = std::move(command);
+
+  Admission admission;
+  if (options_.fresh()) {
+    history_.set_run_id(NewRunId());
+    return admission;
+  }
+  ASSIGN_OR_RETURN(history_, LoadHistory(fs_, dir, mirror));
+  for (const char* subdir : {kCheckpointsSubdir, kFrozenSubdir})
+    Sweep(fs_, dir, subdir).IgnoreError();
+  ASSIGN_OR_RETURN(const std::optional<pb::RunRecord> local, ReadRunRecord(fs_, dir));
+  // Another machine may have ended the run since.
+  for (const auto& record : {local, std::as_const(mirrored)}) {
+    if (!record || record->run_id() != history_.run_id()) continue;
+    if (admission.earlier.run_id().empty() || Newer(record->ended(), admission.earlier.ended())) {
+      admission.earlier = *record;
+    }
+  }
+  // The last committer may have died with every rank's part written.
+  if (const auto left = CommitParts(fs_, dir, history_); !left.ok()) {
+    admission.warnings.push_back(
+        absl::StrCat("cannot commit an earlier save: ", left.status().message()));
+  }
+  return admission;
+}
+
+absl::StatusOr<std::string> RunDirectory::StartOver() {
+  if (!options_.fresh()) return "";
+  ASSIGN_OR_RETURN(std::string aside,
+                   SetAside(fs_, options_.dir(), options_.mirror(), history_.run_id()));
+  ASSIGN_OR_RETURN(history_, LoadHistory(fs_, options_.dir(), options_.mirror()));
+  options_.set_fresh(false);
+  return aside;
+}
+
+void RunDirectory::Begin() {
+  // On a full disk, the record and the state may still reach the mirror.
+  if (command_.run_id().empty()) WriteCommand().IgnoreError();
+}
+
+absl::Status RunDirectory::Fork(const pb::Fork& fork) {
+  Begin();
+  ASSIGN_OR_RETURN(history_, AppendFork(fs_, options_.dir(), history_, fork));
+  return absl::OkStatus();
+}
+
+absl::Status RunDirectory::End(const pb::StateId& state) {
+  *command_.mutable_ended() = state;
+  return WriteCommand();
+}
+
+absl::Status RunDirectory::WriteCommand() {
+  command_.set_run_id(history_.run_id());
+  return WriteRunRecord(fs_, options_.dir(), command_);
+}
+
+absl::Status RunDirectory::Prune() { return Store(fs_, options_.dir()).Prune(options_, history_); }
+
+MirrorResult RunDirectory::UpdateMirror(bool thorough, const std::optional<pb::StateId>& saved) {
+  MirrorHints hints{thorough, saved};
+  if (!command_.run_id().empty()) hints.record = command_;
+  return MirrorPass(fs_, options_, history_, hints);
+}
+
+}  // namespace relight
