@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "base/advice.h"
 #include "base/error.h"
@@ -33,8 +32,7 @@ bool HasRunsDirectory(FileSystem& fs, const pb::RunRecord& command, const pb::Ru
 
 absl::Status CheckMirrorIsOurs(FileSystem& fs, const pb::Options& options,
                                const pb::RunRecord& command, const pb::RunRecord& run) {
-  const bool same_command = command.origin().program() == run.origin().program() &&
-                            absl::c_equal(command.origin().arguments(), run.origin().arguments());
+  const bool same_command = !CompareOrigins(command.origin(), run.origin()).any();
   if (HasRunsDirectory(fs, command, run) ||
       (!options.fresh() && (same_command || options.allow_changes()))) {
     return absl::OkStatus();

@@ -1,17 +1,13 @@
 #include "recovery/scripts/script_origin.h"
 
-#include <algorithm>
-
-#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "checkpoint/directory/run_record.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "recovery/scripts/find.h"
 
 namespace relight {
 namespace {
-
-constexpr size_t kMostArguments = 10'000;  // Their checksums must fit in one message.
 
 // The word that says what runs: a script, a module, a shell's text, or else the program.
 size_t PlaceOfScript(const std::vector<std::string>& command) {
@@ -24,14 +20,11 @@ size_t PlaceOfScript(const std::vector<std::string>& command) {
 }  // namespace
 
 pb::Origin ScriptOrigin(const std::vector<std::string>& command) {
-  pb::Origin origin;
   const std::string& script = command[PlaceOfScript(command)];
-  origin.add_arguments(Crc32c(NameOf(script)));
-  for (size_t i = 1; i < std::min(command.size(), kMostArguments); ++i) {
-    origin.add_arguments(Crc32c(command[i]));
-  }
-  origin.set_program(Crc32c(ReadWholeFile(RealFileSystem(), script, kMaxRecordBytes).value_or("")));
-  return origin;
+  std::vector<std::string> words = command;
+  words[0] = NameOf(script);
+  const std::string text = ReadWholeFile(RealFileSystem(), script, kMaxRecordBytes).value_or("");
+  return MakeOrigin(Crc32c(text), words);
 }
 
 pb::StateId ScriptState(const std::string& path) {
@@ -50,9 +43,9 @@ std::string ChangesSinceEnd(const std::vector<std::string>& command, const pb::S
         then.arguments(0) != now.arguments(0)) {
       continue;
     }
-    const bool same_arguments = absl::c_equal(then.arguments(), now.arguments());
-    if (same_arguments && then.program() == now.program()) return "";
-    changes = same_arguments ? "another program" : "other arguments";
+    const OriginChanges changed = CompareOrigins(then, now);
+    if (!changed.any()) return "";
+    changes = changed.arguments ? "other arguments" : "another program";
   }
   return changes;
 }

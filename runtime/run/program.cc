@@ -7,12 +7,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/message.h"
+#include "checkpoint/directory/run_record.h"
 #include "checkpoint/format/record.h"
 
 namespace relight {
 namespace {
-
-constexpr size_t kMostArguments = 10'000;  // Their checksums must fit in one message.
 
 uint32_t ChecksumOfFile(const char* path) {
   std::ifstream file(path, std::ios::binary);
@@ -50,29 +49,21 @@ const Program& Program::OfThisProcess() {
   return *program;
 }
 
-pb::Origin Program::ToOrigin() const {
-  pb::Origin origin;
-  origin.set_program(checksum);
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (i < kMostArguments) origin.add_arguments(0);
-    uint32_t& sum = *origin.mutable_arguments()->rbegin();
-    sum = static_cast<uint32_t>(absl::ExtendCrc32c(absl::crc32c_t{sum}, arguments[i]));
-  }
-  return origin;
-}
+pb::Origin Program::ToOrigin() const { return MakeOrigin(checksum, arguments); }
 
 std::string TellChanges(const Program& program, const pb::ToWorker::Plan& plan) {
   if (!plan.has_origin()) return plan.told_of_other_arguments() ? "other arguments" : "";
   const pb::Origin& earlier = plan.origin();
+  const OriginChanges changed = CompareOrigins(earlier, program.ToOrigin());
   std::vector<std::string> changes;
-  if (!absl::c_equal(earlier.arguments(), program.ToOrigin().arguments())) {
+  if (changed.arguments) {
     changes.emplace_back("other arguments");
     if (!plan.restarted() && !plan.told_of_other_arguments()) {
       Say("the arguments have changed since this run last trained: ",
           DescribeArguments(program, earlier));
     }
   }
-  if (earlier.program() != 0 && program.checksum != 0 && earlier.program() != program.checksum) {
+  if (changed.program && changed.programs_known) {
     changes.emplace_back("another program");
     if (!plan.restarted()) Say("the program has changed since this run last trained");
   }
