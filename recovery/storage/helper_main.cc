@@ -18,8 +18,8 @@
 #include "recovery/scripts/backups.h"
 #include "recovery/scripts/bring_back.h"
 #include "recovery/scripts/copies.h"
-#include "recovery/scripts/mirror.h"
 #include "recovery/scripts/records.h"
+#include "recovery/scripts/send.h"
 
 namespace relight {
 namespace {

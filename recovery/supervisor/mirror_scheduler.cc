@@ -6,7 +6,7 @@
 #include "checkpoint/store/lineage.h"
 #include "proto/json.h"
 #include "recovery/scripts/find.h"
-#include "recovery/scripts/mirror.h"
+#include "recovery/scripts/send.h"
 
 namespace relight {
 namespace {

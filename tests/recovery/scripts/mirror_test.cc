@@ -1,10 +1,9 @@
-#include "recovery/scripts/mirror.h"
-
 #include "base/error.h"
 #include "recovery/scripts/backups.h"
 #include "recovery/scripts/bring_back.h"
 #include "recovery/scripts/copies.h"
 #include "recovery/scripts/records.h"
+#include "recovery/scripts/send.h"
 #include "tests/recovery/scripts/fixture.h"
 
 namespace relight::test {

@@ -1,4 +1,4 @@
-#include "recovery/scripts/mirror.h"
+#include "recovery/scripts/send.h"
 
 #include <algorithm>
 #include <map>
