@@ -6,72 +6,71 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
-#include "recovery/scripts/copies.h"
+#include "checkpoint/store/layout.h"
+#include "recovery/scripts/bring_back.h"
+#include "recovery/scripts/find.h"
 
 namespace relight {
 namespace {
 
-using scripts::Copy;
-
-std::string Backups(const std::string& run_dir, bool first_of_command) {
-  return JoinPath(run_dir, first_of_command ? "before-restart" : "before-restart/later");
+std::string Backups(const pb::Options& options, bool first_of_command) {
+  return JoinPath(options.dir(), kBackupsSubdir) + (first_of_command ? "" : "/later");
 }
 
-bool HasCopyOf(const std::string& root, const ScriptCheckpoint& checkpoint) {
-  const absl::StatusOr<scripts::Copies> copies = scripts::ListCopies(root);
-  return copies.ok() && absl::c_any_of(copies->finished, [&](const Copy& copy) {
-           return copy.original() == checkpoint && scripts::LooksWhole(copy);
+bool HasCopyOf(FileSystem& fs, const std::string& root, const ScriptCheckpoint& checkpoint) {
+  const absl::StatusOr<ScriptCopies> copies = ListScriptCopies(fs, root);
+  return copies.ok() && absl::c_any_of(copies->finished, [&](const ScriptCopy& copy) {
+           return copy.whole && copy.original() == checkpoint;
          });
 }
 
-absl::Status WriteBackup(const ScriptCheckpoint& checkpoint, const std::string& root) {
-  RETURN_IF_ERROR(EnsureDirs(RealFileSystem(), root));
-  ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(root));
-  for (const std::string& dir : copies.unfinished) RETURN_IF_ERROR(scripts::RemoveCopy(dir));
-  for (size_t i = 1; i < copies.finished.size(); ++i) {
-    RETURN_IF_ERROR(scripts::RemoveCopy(copies.finished[i].dir));
-  }
+absl::Status WriteBackup(FileSystem& fs, const ScriptCheckpoint& checkpoint,
+                         const std::string& root) {
+  RETURN_IF_ERROR(EnsureDirs(fs, root));
+  ASSIGN_OR_RETURN(ScriptCopies copies, ListScriptCopies(fs, root));
+  const auto is_last = [&](const ScriptCopy& copy) { return &copy == copies.finished.data(); };
+  RETURN_IF_ERROR(PruneScriptCopies(fs, copies, is_last));
   std::error_code unknown;  // Gives the largest number.
   if (std::filesystem::space(root, unknown).available / 2 < checkpoint.bytes) {
     return absl::ResourceExhaustedError(absl::StrCat(root, " has too little room"));
   }
-  return scripts::WriteCopy(checkpoint, root, copies.last_number + 1).status();
+  return AddScriptCopy(fs, checkpoint, FilesOfScriptCheckpoint, /*read_back=*/false, copies);
 }
 
 }  // namespace
 
-absl::Status BackUpScriptCheckpoint(const std::string& path, const std::string& run_dir,
-                                    const std::string& mirror_dir, bool first_of_command) {
+absl::Status BackUpScriptCheckpoint(FileSystem& fs, const pb::Options& options,
+                                    const std::string& path, bool first_of_command) {
   const ScriptCheckpoint checkpoint = DescribeScriptCheckpoint(path);
-  const std::string root = Backups(run_dir, first_of_command);
-  if (checkpoint.bytes == 0 || HasCopyOf(Backups(run_dir, true), checkpoint) ||
-      HasCopyOf(root, checkpoint)) {
+  const std::string root = Backups(options, first_of_command);
+  if (checkpoint.bytes == 0 || HasCopyOf(fs, Backups(options, true), checkpoint) ||
+      HasCopyOf(fs, root, checkpoint)) {
     return absl::OkStatus();
   }
-  const absl::Status written = WriteBackup(checkpoint, root);
-  if (written.ok() || (!mirror_dir.empty() && HasCopyOf(mirror_dir, checkpoint))) {
+  const absl::Status written = WriteBackup(fs, checkpoint, root);
+  if (written.ok() || (!options.mirror().empty() && HasCopyOf(fs, options.mirror(), checkpoint))) {
     return absl::OkStatus();
   }
   return WithContext(absl::StrCat("cannot keep a copy of ", path), written);
 }
 
-absl::StatusOr<std::string> FetchEarlierVersion(const std::string& path, const std::string& run_dir,
-                                                const std::string& mirror_dir) {
+absl::StatusOr<std::string> FetchEarlierVersion(FileSystem& fs, const pb::Options& options,
+                                                const std::string& path) {
   const ScriptCheckpoint suspect = DescribeScriptCheckpoint(path);
-  std::vector<Copy> earlier;
-  for (const std::string& root : {Backups(run_dir, true), Backups(run_dir, false), mirror_dir}) {
+  std::vector<ScriptCopy> earlier;
+  for (const auto& root : {Backups(options, true), Backups(options, false), options.mirror()}) {
     if (root.empty()) continue;
-    ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(root));
-    absl::c_copy_if(copies.finished, std::back_inserter(earlier), [&](const Copy& copy) {
+    ASSIGN_OR_RETURN(const ScriptCopies copies, ListScriptCopies(fs, root));
+    absl::c_copy_if(copies.finished, std::back_inserter(earlier), [&](const ScriptCopy& copy) {
       return copy.manifest.path() == path && copy.original().modified_ns < suspect.modified_ns;
     });
   }
-  absl::c_stable_sort(earlier, [](const Copy& a, const Copy& b) {
+  absl::c_stable_sort(earlier, [](const ScriptCopy& a, const ScriptCopy& b) {
     return a.original().modified_ns > b.original().modified_ns;
   });
-  std::string place = absl::StrCat(run_dir, "/earlier/", NameOf(path));
-  for (const Copy& copy : earlier) {
-    absl::Status restored = scripts::RestoreCopy(copy, place);
+  std::string place = JoinPath(JoinPath(options.dir(), kEarlierSubdir), NameOf(path));
+  for (const ScriptCopy& copy : earlier) {
+    absl::Status restored = RestoreScriptCopy(fs, copy, place);
     if (restored.ok()) return place;
     if (!absl::IsDataLoss(restored)) return restored;
   }

@@ -1,6 +1,7 @@
 // Brings a script's checkpoints back from the mirror, as a command starts.
 #pragma once
 
+#include "recovery/scripts/copies.h"
 #include "recovery/scripts/send.h"
 
 namespace relight {
@@ -9,9 +10,13 @@ namespace relight {
 // matches. A local file gives way only to a copy that continues it, and is then set aside.
 //
 // kMismatched, with nothing changed, if a file has changed both here and in the mirror. With
-// `prefer_local` the mirror's copies are set aside instead. Also if there are copies, none is
+// --allow-changes the mirror's copies are set aside instead. Also if there are copies, none is
 // whole and there is no local checkpoint either.
-absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(const ScriptMirrorOptions& options,
-                                                              bool prefer_local);
+absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(FileSystem& fs,
+                                                              const pb::Options& options);
+
+// Puts the copy's original at `path`, with its modes and times, in the place of whatever is there.
+// DataLoss, with nothing changed, if the copy is not whole.
+absl::Status RestoreScriptCopy(FileSystem& fs, const ScriptCopy& copy, const std::string& path);
 
 }  // namespace relight

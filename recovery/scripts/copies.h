@@ -1,22 +1,46 @@
-// Copies of a script's checkpoints, with their modes, in the mirror or a folder like it:
+// Copies of a script's own checkpoints, in the mirror or a folder like it:
 //
-//   MIRROR/scripts/copy-000007/files/NAME    the file or folder, as the script wrote it
-//   MIRROR/scripts/copy-000007/manifest.pb   written last
+//   ROOT/scripts/copy-000007/files/NAME    the file or folder, as the script wrote it
+//   ROOT/scripts/copy-000007/manifest.pb   written last and removed first
+//
+// One writer at a time for each root. It may be killed at any moment.
 #pragma once
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/functional/function_ref.h"
+#include "checkpoint/fs/file_system.h"
 #include "proto/scripts/copy.pb.h"
-#include "recovery/scripts/find.h"
 
-namespace relight::scripts {
+namespace relight {
 
-struct Copy {
+// A file, or a directory taken as a whole.
+struct ScriptCheckpoint {
+  std::string path;         // Relative if the glob is.
+  int64_t modified_ns = 0;  // Since 1970; for a directory, that of its newest file.
+  uint64_t bytes = 0;
+  uint32_t mode = 0;  // Only of a checkpoint's single files.
+  // With its device, behind any link. Zero if unknown.
+  std::pair<uint64_t, uint64_t> inode = {0, 0};
+
+  // Whether both hold one state: under the same name, or through a link such as last.pt.
+  bool IsSameFile(const ScriptCheckpoint& other) const {
+    return modified_ns == other.modified_ns && bytes == other.bytes &&
+           (path == other.path || (inode.second != 0 && inode == other.inode));
+  }
+
+  friend bool operator==(const ScriptCheckpoint& a, const ScriptCheckpoint& b) {
+    return a.path == b.path && a.modified_ns == b.modified_ns && a.bytes == b.bytes;
+  }
+};
+
+struct ScriptCopy {
   std::string dir;
   pb::ScriptCopy manifest;
+  bool whole = true;  // Each file is there with its size. Only reading them can tell more.
 
   std::string stored() const;  // The file or folder itself.
   ScriptCheckpoint original() const {
@@ -24,31 +48,38 @@ struct Copy {
   }
 };
 
-struct Copies {
-  std::vector<Copy> finished;           // The last made comes first.
+struct ScriptCopies {
+  std::string root;
+  std::vector<ScriptCopy> finished;     // The last made comes first.
   std::vector<std::string> unfinished;  // Folders without a sound manifest.
   int64_t last_number = 0;
+
+  // Null if there is none.
+  const ScriptCopy* LastOf(const std::string& path) const;
 };
 
-absl::StatusOr<Copies> ListCopies(const std::string& mirror_dir);
+absl::StatusOr<ScriptCopies> ListScriptCopies(FileSystem& fs, const std::string& root);
 
-// Whether each file is there with its size. Reads none.
-bool LooksWhole(const Copy& copy);
+// Gives the files of the checkpoint at a path, as they are now.
+using ListScriptFiles = absl::FunctionRef<std::vector<ScriptCheckpoint>(const std::string&)>;
 
-// By time and size, or else by its bytes.
-absl::StatusOr<bool> HoldsTheSame(const Copy& copy, const ScriptCheckpoint& checkpoint);
+// Makes the next copy, which becomes the first of `copies.finished`. Its root must exist. Aborted
+// if `checkpoint` has changed, or does meanwhile. On error nothing of the copy stays.
+absl::Status AddScriptCopy(FileSystem& fs, const ScriptCheckpoint& checkpoint,
+                           ListScriptFiles list_files, bool read_back, ScriptCopies& copies);
 
-// Aborted if `checkpoint` changed meanwhile. On error nothing of the copy stays.
-absl::StatusOr<Copy> WriteCopy(const ScriptCheckpoint& checkpoint, const std::string& mirror_dir,
-                               int64_t number);
+// Writes the copy's file or folder to `to`, whose parent must exist. DataLoss if it is damaged.
+absl::Status FetchScriptCopy(FileSystem& fs, const ScriptCopy& copy, const std::string& to);
 
-// Puts the original at `path`, in the place of whatever is there. DataLoss, with nothing changed,
-// if the copy is not whole.
-absl::Status RestoreCopy(const Copy& copy, const std::string& path);
+// Whether the file at `path` begins with the bytes of `file`.
+absl::StatusOr<bool> HasBytesOf(FileSystem& fs, const std::string& path,
+                                const pb::ScriptCopy::File& file);
 
-// Moves all copies into MIRROR/set-aside/.
-absl::Status SetCopiesAside(const std::string& mirror_dir);
+// Removes the unfinished copies, and those that `stays` refuses. It is asked in their order.
+absl::Status PruneScriptCopies(FileSystem& fs, const ScriptCopies& copies,
+                               absl::FunctionRef<bool(const ScriptCopy&)> stays);
 
-absl::Status RemoveCopy(const std::string& dir);
+// Moves all copies, if there are any, into ROOT/set-aside/scripts-N.
+absl::Status SetScriptCopiesAside(FileSystem& fs, const std::string& root);
 
-}  // namespace relight::scripts
+}  // namespace relight

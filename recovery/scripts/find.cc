@@ -26,7 +26,7 @@ void AddIfFile(const std::string& path, std::vector<ScriptCheckpoint>& files) {
   struct stat info{};
   if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return;
   files.push_back({path, absl::ToUnixNanos(absl::TimeFromTimespec(info.st_mtim)),
-                   static_cast<uint64_t>(info.st_size)});
+                   static_cast<uint64_t>(info.st_size), info.st_mode & ACCESSPERMS});
 }
 
 // Among names that differ only in their numbers, puts the higher first.

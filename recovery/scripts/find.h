@@ -4,29 +4,11 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
+#include "recovery/scripts/copies.h"
+
 namespace relight {
-
-// A file, or a directory taken as a whole.
-struct ScriptCheckpoint {
-  std::string path;         // Relative if the glob is.
-  int64_t modified_ns = 0;  // Since 1970; for a directory, that of its newest file.
-  uint64_t bytes = 0;
-  // With its device, behind any link. Zero if unknown.
-  std::pair<uint64_t, uint64_t> inode = {0, 0};
-
-  // Whether both hold one state: under the same name, or through a link such as last.pt.
-  bool IsSameFile(const ScriptCheckpoint& other) const {
-    return modified_ns == other.modified_ns && bytes == other.bytes &&
-           (path == other.path || (inode.second != 0 && inode == other.inode));
-  }
-
-  friend bool operator==(const ScriptCheckpoint& a, const ScriptCheckpoint& b) {
-    return a.path == b.path && a.modified_ns == b.modified_ns && a.bytes == b.bytes;
-  }
-};
 
 // The regular files of the checkpoint at `path`, sorted, but for Relight's own. Links to files are
 // followed.

@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
-#include "recovery/scripts/copies.h"
+#include "checkpoint/store/mirror_folder.h"
 #include "recovery/scripts/find.h"
 #include "recovery/scripts/glob.h"
 #include "recovery/scripts/records.h"
@@ -19,74 +17,72 @@
 namespace relight {
 namespace {
 
-using scripts::Copy;
-
-// A time far ahead comes from another machine's clock, and waiting for it would mirror nothing.
-bool HasSettled(const ScriptCheckpoint& checkpoint, absl::Duration settle) {
-  return absl::AbsDuration(absl::Now() - absl::FromUnixNanos(checkpoint.modified_ns)) >= settle;
-}
-
-// Whether the last copy of its path is one of `checkpoint`.
-const Copy* CurrentCopy(const scripts::Copies& copies, const ScriptCheckpoint& checkpoint) {
-  const auto last = absl::c_find_if(
-      copies.finished, [&](const Copy& copy) { return copy.manifest.path() == checkpoint.path; });
-  const bool is_it =
-      last != copies.finished.end() && last->original() == checkpoint && scripts::LooksWhole(*last);
-  return is_it ? &*last : nullptr;
+// The last copy of its path, if that is whole and of this very version. Otherwise null.
+const ScriptCopy* CurrentCopy(const ScriptCopies& copies, const ScriptCheckpoint& checkpoint) {
+  const ScriptCopy* last = copies.LastOf(checkpoint.path);
+  return last != nullptr && last->whole && last->original() == checkpoint ? last : nullptr;
 }
 
 // Keeps the copies of `wanted`, and `spare` others. Those of other globs are not ours to count.
-absl::Status Prune(const ScriptMirrorOptions& options, const std::vector<ScriptCheckpoint>& wanted,
-                   int spare) {
-  ASSIGN_OR_RETURN(const scripts::Copies copies, scripts::ListCopies(options.mirror_dir));
-  std::set<const Copy*> current;
+absl::Status Prune(FileSystem& fs, const pb::Options& options,
+                   const std::vector<ScriptCheckpoint>& wanted, int spare) {
+  ASSIGN_OR_RETURN(const ScriptCopies copies, ListScriptCopies(fs, options.mirror()));
+  std::set<const ScriptCopy*> current;
   for (const ScriptCheckpoint& checkpoint : wanted) current.insert(CurrentCopy(copies, checkpoint));
   if (current.count(nullptr) > 0) return absl::OkStatus();
-  for (const Copy& copy : copies.finished) {
-    if (current.count(&copy) > 0 || !GlobMatches(options.glob, copy.manifest.path())) continue;
-    if (!scripts::LooksWhole(copy) || --spare < 0) RETURN_IF_ERROR(scripts::RemoveCopy(copy.dir));
-  }
-  return absl::OkStatus();
+  return PruneScriptCopies(fs, copies, [&](const ScriptCopy& copy) {
+    return current.count(&copy) > 0 || !GlobMatches(options.checkpoints(), copy.manifest.path()) ||
+           (copy.whole && --spare >= 0);
+  });
 }
 
 // Before the copies are made, so that a kill cannot make them look like another machine's.
-absl::Status NoteAsMirrored(const ScriptMirrorOptions& options, const scripts::Copies& copies,
+absl::Status NoteAsMirrored(const std::string& run_dir, const ScriptCopies& copies,
                             std::vector<ScriptCheckpoint> versions) {
-  ASSIGN_OR_RETURN(const auto known, ReadScriptRecord(options.run_dir, kMirroredRecord));
-  for (const Copy& copy : copies.finished) {
+  ASSIGN_OR_RETURN(const auto known, ReadScriptRecord(run_dir, kMirroredRecord));
+  for (const ScriptCopy& copy : copies.finished) {
     if (absl::c_linear_search(known, copy.original())) versions.push_back(copy.original());
   }
-  return WriteScriptRecord(options.run_dir, kMirroredRecord, versions);
+  return WriteScriptRecord(run_dir, kMirroredRecord, versions);
 }
 
 }  // namespace
 
-absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(const ScriptMirrorOptions& options) {
-  ScriptMirrorReport report;
+absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
+                                                           const pb::Options& options,
+                                                           absl::Time now, absl::Duration settle) {
+  ASSIGN_OR_RETURN(const auto disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
+  const auto found = FindScriptCheckpoints(options.checkpoints(), disowned);
   std::vector<ScriptCheckpoint> wanted;
+  std::vector<std::string> changing;
   std::map<std::string, int> in_series;
-  const std::vector<ScriptCheckpoint> found = FindScriptCheckpoints(options.glob, options.disowned);
-  report.matches = static_cast<int>(found.size());
   for (const ScriptCheckpoint& checkpoint : found) {
-    if (!HasSettled(checkpoint, options.settle)) {
-      ++report.waiting;
+    // A time far ahead comes from another machine's clock, and waiting for it would mirror nothing.
+    if (absl::AbsDuration(now - absl::FromUnixNanos(checkpoint.modified_ns)) < settle) {
+      changing.push_back(checkpoint.path);
     } else if (int& count = in_series[NumberedName(checkpoint.path).series];
-               count < std::max(options.keep, 1) ||
+               count < std::max(options.keep_last(), 1) ||
                &HighestLike(checkpoint, found) == &checkpoint) {
       ++count;
       wanted.push_back(checkpoint);
     }
   }
+  ScriptMirrorReport report;
+  report.matches = static_cast<int>(found.size());
+  report.waiting = static_cast<int>(changing.size());
   if (wanted.empty()) return report;
 
-  ASSIGN_OR_RETURN(scripts::Copies copies, scripts::ListCopies(options.mirror_dir));
-  for (const std::string& dir : copies.unfinished) RETURN_IF_ERROR(scripts::RemoveCopy(dir));
-  NoteAsMirrored(options, copies, wanted).IgnoreError();  // A full disk needs the mirror most.
+  ASSIGN_OR_RETURN(ScriptCopies copies, ListScriptCopies(fs, options.mirror()));
+  RETURN_IF_ERROR(PruneScriptCopies(fs, copies, [](const ScriptCopy&) { return true; }));
+  NoteAsMirrored(options.dir(), copies, wanted)
+      .IgnoreError();  // A full disk needs the mirror most.
   // The newest goes first, since the machine may go at any moment.
   for (const ScriptCheckpoint& checkpoint : wanted) {
     if (CurrentCopy(copies, checkpoint) != nullptr) continue;
-    const absl::Status written =
-        scripts::WriteCopy(checkpoint, options.mirror_dir, ++copies.last_number).status();
+    absl::Status written = PrepareMirror(fs, options.dir(), options.mirror());
+    if (written.ok()) {
+      written = AddScriptCopy(fs, checkpoint, FilesOfScriptCheckpoint, /*read_back=*/true, copies);
+    }
     if (written.ok()) {
       report.copied.insert(report.copied.begin(), checkpoint.path);
     } else if (absl::IsAborted(written)) {
@@ -96,25 +92,21 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(const ScriptMirrorOpt
     }
   }
   // A file that is being rewritten keeps its last copy.
-  for (const ScriptCheckpoint& checkpoint : found) {
-    const auto is_its = [&](const Copy& copy) { return copy.manifest.path() == checkpoint.path; };
-    const auto last = absl::c_find_if(copies.finished, is_its);
-    if (!HasSettled(checkpoint, options.settle) && last != copies.finished.end() &&
-        !absl::c_linear_search(wanted, checkpoint)) {
-      wanted.push_back(last->original());
-    }
+  for (const std::string& path : changing) {
+    if (const ScriptCopy* last = copies.LastOf(path)) wanted.push_back(last->original());
   }
-  const int spare = std::max(options.keep, 2) - in_series[NumberedName(wanted[0].path).series];
-  RETURN_IF_ERROR(Prune(options, wanted, spare));
+  const int spare =
+      std::max(options.keep_last(), 2) - in_series[NumberedName(wanted[0].path).series];
+  RETURN_IF_ERROR(Prune(fs, options, wanted, spare));
   return report;
 }
 
-std::string NothingToMirror(const ScriptMirrorOptions& options) {
-  return absl::StrCat("nothing to mirror to ", options.mirror_dir, ": ",
-                      options.glob.empty()
+std::string NothingToMirror(const pb::Options& options) {
+  return absl::StrCat("nothing to mirror to ", options.mirror(), ": ",
+                      options.checkpoints().empty()
                           ? "the command keeps no state with Relight. Name its own checkpoints, as "
                             "in --checkpoints 'out/*.pt'."
-                          : absl::StrCat("no checkpoint matches '", options.glob, "'."));
+                          : absl::StrCat("no checkpoint matches '", options.checkpoints(), "'."));
 }
 
 }  // namespace relight

@@ -1,27 +1,14 @@
-// Copies a script's own checkpoints to a slow, unreliable folder.
-//
-// Each pass blocks on that folder and keeps nothing in memory, so it can run in a helper process
-// and be killed at any point. Run one pass at a time.
+// Chooses which of a script's own checkpoints the mirror gets and keeps.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "recovery/scripts/find.h"
+#include "checkpoint/fs/file_system.h"
+#include "proto/options.pb.h"
 
 namespace relight {
-
-struct ScriptMirrorOptions {
-  std::string glob;
-  std::string mirror_dir;
-  std::string run_dir;
-  // A match has stopped changing once it is this old. Zero for the pass after the command ended.
-  absl::Duration settle = absl::Seconds(10);
-  int keep = 3;  // Of each series.
-  std::vector<ScriptCheckpoint> disowned = {};
-};
 
 struct ScriptMirrorReport {
   std::vector<std::string> copied;  // Local paths, oldest first.
@@ -31,10 +18,13 @@ struct ScriptMirrorReport {
 };
 
 // Copies the newest matches of each series, so best.pt too, and then drops older copies. At least
-// two stay, since the newest may be torn.
-absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(const ScriptMirrorOptions& options);
+// two stay, since the newest may be torn. A match has stopped changing once its time is `settle`
+// away from `now`. One pass at a time; it blocks on the mirror, and may be killed at any moment.
+absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
+                                                           const pb::Options& options,
+                                                           absl::Time now, absl::Duration settle);
 
 // The line to say when the last pass of a run found no matches, or there is no glob.
-std::string NothingToMirror(const ScriptMirrorOptions& options);
+std::string NothingToMirror(const pb::Options& options);
 
 }  // namespace relight

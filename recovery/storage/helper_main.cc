@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
@@ -18,23 +19,14 @@
 #include "recovery/scripts/backups.h"
 #include "recovery/scripts/bring_back.h"
 #include "recovery/scripts/copies.h"
-#include "recovery/scripts/records.h"
 #include "recovery/scripts/send.h"
 
 namespace relight {
 namespace {
 
 constexpr int kMaxKeptSteps = 100;  // With --keep-every, each event would be longer than the last.
-
-absl::StatusOr<ScriptMirrorOptions> ScriptMirrorFor(const pb::Options& options) {
-  ScriptMirrorOptions mirror;
-  mirror.glob = options.checkpoints();
-  mirror.mirror_dir = options.mirror();
-  mirror.run_dir = options.dir();
-  mirror.keep = options.keep_last();
-  ASSIGN_OR_RETURN(mirror.disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
-  return mirror;
-}
+// A script's file has stopped changing once it is this old, or the command has ended.
+constexpr absl::Duration kSettleTime = absl::Seconds(10);
 
 void ListKeptSteps(const pb::SaveJob& job, pb::HelperReply& reply) {
   const auto named = NameFolders(RealFileSystem(), job.options().dir(), kCheckpointsSubdir);
@@ -94,8 +86,7 @@ absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply&
   *prepared.mutable_earlier() = std::move(admission.earlier);
   for (const std::string& warning : admission.warnings) reply.add_notes(warning);
   if (options.checkpoints().empty() || options.mirror().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const ScriptMirrorOptions mirror, ScriptMirrorFor(options));
-  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(mirror, options.allow_changes()));
+  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(fs, options));
   for (const std::string& note : report.notes) reply.add_notes(note);
   for (const std::string& path : report.copied) {
     reply.add_notes(absl::StrCat("brought ", path, " back from ", options.mirror()));
@@ -111,7 +102,8 @@ absl::Status StartOver(const pb::HelperRequest::StartOver& request,
   history.set_run_id(request.run_id());
   RunDirectory directory(RealFileSystem(), options, history);
   ASSIGN_OR_RETURN(*prepared.mutable_set_aside(), directory.StartOver());
-  if (!options.mirror().empty()) RETURN_IF_ERROR(scripts::SetCopiesAside(options.mirror()));
+  if (!options.mirror().empty())
+    RETURN_IF_ERROR(SetScriptCopiesAside(RealFileSystem(), options.mirror()));
   *prepared.mutable_history() = directory.history();
   return absl::OkStatus();
 }
@@ -128,10 +120,10 @@ absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& r
   mirrored.set_lag_steps(result.lag_steps);
   if (!result.status.ok() || request.options().checkpoints().empty()) return result.status;
 
-  ASSIGN_OR_RETURN(ScriptMirrorOptions options, ScriptMirrorFor(request.options()));
-  if (request.last()) options.settle = absl::ZeroDuration();
-  ASSIGN_OR_RETURN(const ScriptMirrorReport report, MirrorScriptCheckpoints(options));
-  for (const std::string& note : report.notes) reply.add_notes(note);
+  const absl::Duration settle = request.last() ? absl::ZeroDuration() : kSettleTime;
+  ASSIGN_OR_RETURN(
+      const ScriptMirrorReport report,
+      MirrorScriptCheckpoints(RealFileSystem(), request.options(), absl::Now(), settle));
   mirrored.set_files(static_cast<int64_t>(report.copied.size()));
   mirrored.set_matches(report.matches);
   mirrored.set_waiting(report.waiting);
@@ -140,7 +132,7 @@ absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& r
 
 absl::Status FetchEarlier(const pb::HelperRequest::ScriptFile& file, pb::HelperReply& reply) {
   ASSIGN_OR_RETURN(*reply.mutable_fetched(),
-                   FetchEarlierVersion(file.path(), file.options().dir(), file.options().mirror()));
+                   FetchEarlierVersion(RealFileSystem(), file.options(), file.path()));
   return absl::OkStatus();
 }
 
@@ -181,7 +173,7 @@ int ServeHelperRequest(SaveFunction save) {
     status = FetchEarlier(request.fetch_earlier(), reply);
   } else if (request.has_back_up()) {
     const pb::HelperRequest::ScriptFile& file = request.back_up();
-    status = BackUpScriptCheckpoint(file.path(), file.options().dir(), file.options().mirror(),
+    status = BackUpScriptCheckpoint(RealFileSystem(), file.options(), file.path(),
                                     file.first_of_command());
   } else {
     PlanRerun(request.plan_rerun(), *reply.mutable_rerun());

@@ -133,10 +133,7 @@ absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl
     around_.console.Say(message);
     return StorageError(message);
   } else if (!uses_library && latest_.matches() == 0) {
-    ScriptMirrorOptions options;
-    options.glob = run_.options().checkpoints();
-    options.mirror_dir = run_.options().mirror();
-    around_.console.Say(NothingToMirror(options));
+    around_.console.Say(NothingToMirror(run_.options()));
   }
   return absl::OkStatus();
 }

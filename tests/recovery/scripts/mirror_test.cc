@@ -1,3 +1,4 @@
+#include "absl/time/clock.h"
 #include "base/error.h"
 #include "recovery/scripts/backups.h"
 #include "recovery/scripts/bring_back.h"
@@ -11,13 +12,26 @@ namespace {
 
 class Mirror : public ScriptTest {
  protected:
-  ScriptMirrorReport Push() { return Must(MirrorScriptCheckpoints(options_)); }
-  ScriptMirrorReport Pull() { return Must(BringBackScriptCheckpoints(options_, false)); }
-  std::vector<scripts::Copy> Copies() {
-    return Must(scripts::ListCopies(options_.mirror_dir)).finished;
+  Mirror() {
+    options_.set_checkpoints("out/*");
+    options_.set_mirror(dir_ / "drive");
+    options_.set_dir(".");
+    options_.set_keep_last(3);
   }
 
-  ScriptMirrorOptions options_{"out/*", dir_ / "drive", ".", absl::Hours(1)};
+  absl::StatusOr<ScriptMirrorReport> TryPush() {
+    return MirrorScriptCheckpoints(fs_, options_, absl::Now(), settle_);
+  }
+  absl::Status TryPull() { return BringBackScriptCheckpoints(fs_, options_).status(); }
+  ScriptMirrorReport Push() { return Must(TryPush()); }
+  ScriptMirrorReport Pull() { return Must(BringBackScriptCheckpoints(fs_, options_)); }
+  std::vector<ScriptCopy> Copies() {
+    return Must(ListScriptCopies(fs_, options_.mirror())).finished;
+  }
+
+  FileSystem& fs_ = RealFileSystem();
+  pb::Options options_;
+  absl::Duration settle_ = absl::Hours(1);
 };
 
 TEST_F(Mirror, BringsFilesAndFoldersToANewMachine) {
@@ -42,7 +56,7 @@ TEST_F(Mirror, WaitsUntilAFileHasStoppedChanging) {
   WriteFile("out/a.pt", "half");
   EXPECT_EQ(Push().waiting, 1);
   EXPECT_TRUE(Copies().empty());
-  options_.settle = absl::ZeroDuration();
+  settle_ = absl::ZeroDuration();
   EXPECT_EQ(Push().copied, Strings{"out/a.pt"});
 }
 
@@ -50,8 +64,9 @@ TEST_F(Mirror, KeepsNoCopyOfAFileThatChangedMeanwhile) {
   Save("out/a.pt", 1);
   const ScriptCheckpoint seen = DescribeScriptCheckpoint("out/a.pt");
   Save("out/a.pt", 2);
-  EXPECT_TRUE(absl::IsAborted(scripts::WriteCopy(seen, options_.mirror_dir, 1).status()));
-  EXPECT_TRUE(std::filesystem::is_empty(dir_ / "drive/scripts"));
+  ScriptCopies copies = Must(ListScriptCopies(fs_, "."));
+  EXPECT_TRUE(absl::IsAborted(AddScriptCopy(fs_, seen, FilesOfScriptCheckpoint, true, copies)));
+  EXPECT_TRUE(std::filesystem::is_empty("scripts"));
 }
 
 TEST_F(Mirror, OldVersionsOfOneFileDoNotPushAnotherOut) {
@@ -93,8 +108,7 @@ TEST_F(Mirror, DoesNotStartOverWhenNoCopyIsWhole) {
   Push();
   std::filesystem::remove(Copies()[0].dir + "/files/a.pt");
   NewMachine();
-  EXPECT_EQ(ErrorKindOf(BringBackScriptCheckpoints(options_, false).status()),
-            ErrorKind::kMismatched);
+  EXPECT_EQ(ErrorKindOf(TryPull()), ErrorKind::kMismatched);
   EXPECT_EQ(Found("out/*"), Strings{});
 }
 
@@ -154,11 +168,11 @@ TEST_F(Mirror, TwoUnrelatedVersionsAreTheUsersChoice) {
   for (const int minute : {4, 6}) {
     NewMachine();
     Save("out/a.pt", minute, "this one");
-    EXPECT_EQ(ErrorKindOf(BringBackScriptCheckpoints(options_, false).status()),
-              ErrorKind::kMismatched);
+    EXPECT_EQ(ErrorKindOf(TryPull()), ErrorKind::kMismatched);
     EXPECT_EQ(Found("out/*"), Strings{"out/a.pt"});
   }
-  Must(BringBackScriptCheckpoints(options_, /*prefer_local=*/true));
+  options_.set_allow_changes(true);
+  Pull();
   EXPECT_EQ(ReadFile("out/a.pt"), "this one");
   EXPECT_TRUE(Exists(dir_ / "drive/set-aside/scripts-1/copy-000002/manifest.pb"));
 }
@@ -197,21 +211,22 @@ TEST_F(Mirror, CopiesKeepTheirModes) {
 TEST_F(Mirror, ACommandsFirstBackupOutlivesAnyNumberOfRestarts) {
   for (int minute = 1; minute <= 8; ++minute) {
     Save("last.pt", minute, std::to_string(minute));
-    ASSERT_TRUE(BackUpScriptCheckpoint("last.pt", ".", "", /*first_of_command=*/minute < 4).ok());
+    ASSERT_TRUE(
+        BackUpScriptCheckpoint(fs_, options_, "last.pt", /*first_of_command=*/minute < 4).ok());
   }
   Strings kept;
   for (const char* root : {"before-restart/later", "before-restart"}) {
-    const scripts::Copies copies = Must(scripts::ListCopies(root));
-    for (const scripts::Copy& copy : copies.finished) kept.push_back(ReadFile(copy.stored()));
+    const ScriptCopies copies = Must(ListScriptCopies(fs_, root));
+    for (const ScriptCopy& copy : copies.finished) kept.push_back(ReadFile(copy.stored()));
   }
   EXPECT_EQ(kept, (Strings{"8", "7", "3", "2"}));
-  EXPECT_EQ(ReadFile(Must(FetchEarlierVersion("last.pt", ".", ""))), "7");
+  EXPECT_EQ(ReadFile(Must(FetchEarlierVersion(fs_, options_, "last.pt"))), "7");
 }
 
 TEST_F(Mirror, WritesOnlyWhatTheGlobMatches) {
   Save("out/a/x", 1);
   Push();
-  const scripts::Copy sound = Copies()[0];
+  const ScriptCopy sound = Copies()[0];
   pb::ScriptCopy other_path = sound.manifest;
   other_path.set_path("a");
   pb::ScriptCopy escaping = sound.manifest;
@@ -226,8 +241,9 @@ TEST_F(Mirror, WritesOnlyWhatTheGlobMatches) {
 
 TEST_F(Mirror, DoesNotMakeUpAMissingMount) {
   Save("out/a.pt", 1);
-  options_.mirror_dir = dir_ / "mount/drive";
-  EXPECT_CONTAINS(MirrorScriptCheckpoints(options_).status().message(), "out/a.pt");
+  options_.set_mirror(dir_ / "mount/drive");
+  EXPECT_CONTAINS(TryPush().status().message(), "out/a.pt");
+  EXPECT_EQ(ErrorKindOf(TryPull()), ErrorKind::kEnvironment);
   EXPECT_FALSE(Exists(dir_ / "mount"));
 }
 
