@@ -1,7 +1,7 @@
 // Brings a script's checkpoints back from the mirror, as a command starts.
 #pragma once
 
-#include "recovery/scripts/copies.h"
+#include "checkpoint/mirror/script_copies.h"
 #include "recovery/scripts/send.h"
 
 namespace relight {

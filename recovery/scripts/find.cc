@@ -12,8 +12,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "checkpoint/directory/own_files.h"
 #include "recovery/scripts/glob.h"
-#include "recovery/scripts/own_files.h"
 #include "recovery/scripts/series.h"
 
 namespace relight {

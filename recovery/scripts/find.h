@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "recovery/scripts/copies.h"
+#include "checkpoint/mirror/script_copies.h"
 
 namespace relight {
 

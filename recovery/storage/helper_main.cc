@@ -10,6 +10,7 @@
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_directory.h"
+#include "checkpoint/mirror/script_copies.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/survey.h"
@@ -18,7 +19,6 @@
 #include "recovery/process/helper.h"
 #include "recovery/scripts/backups.h"
 #include "recovery/scripts/bring_back.h"
-#include "recovery/scripts/copies.h"
 #include "recovery/scripts/send.h"
 
 namespace relight {

@@ -1,4 +1,4 @@
-#include "recovery/scripts/copies.h"
+#include "checkpoint/mirror/script_copies.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "recovery/scripts/own_files.h"
+#include "checkpoint/directory/own_files.h"
 
 #include <unistd.h>
 
