@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_record.h"
+#include "checkpoint/mirror/script_copies.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
@@ -110,6 +111,7 @@ absl::StatusOr<std::string> RunDirectory::StartOver() {
   if (!options_.fresh()) return "";
   ASSIGN_OR_RETURN(std::string aside,
                    SetAside(fs_, options_.dir(), options_.mirror(), history_.run_id()));
+  if (!options_.mirror().empty()) RETURN_IF_ERROR(SetScriptCopiesAside(fs_, options_.mirror()));
   ASSIGN_OR_RETURN(history_, LoadHistory(fs_, options_.dir(), options_.mirror()));
   options_.set_fresh(false);
   return aside;

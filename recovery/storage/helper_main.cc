@@ -10,7 +10,6 @@
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_directory.h"
-#include "checkpoint/mirror/script_copies.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/survey.h"
@@ -102,8 +101,6 @@ absl::Status StartOver(const pb::HelperRequest::StartOver& request,
   history.set_run_id(request.run_id());
   RunDirectory directory(RealFileSystem(), options, history);
   ASSIGN_OR_RETURN(*prepared.mutable_set_aside(), directory.StartOver());
-  if (!options.mirror().empty())
-    RETURN_IF_ERROR(SetScriptCopiesAside(RealFileSystem(), options.mirror()));
   *prepared.mutable_history() = directory.history();
   return absl::OkStatus();
 }
