@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 tools/bazel build --noshow_progress --show_result=0 //:bin/relight //:lib/librelight.so \
-  //tests/runtime/trainer //tests/runtime/fake_gpu:libcuda.so.1 //tests/soak:full_disk.so
+  //tests/trainer //tests/runtime/fake_gpu:libcuda.so.1 //tests/soak:full_disk.so
 python=python3
 $python -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
   python=$(tools/setup/python.sh)

@@ -43,7 +43,7 @@ Child& Gpu::StartTrainer(const std::string& options, const std::string& settings
                          const Environment& environment, const std::string& program) {
   std::vector<std::string> command = {Built("bin/relight")};
   AppendWords(command, "run --dir run --snapshot-every 1 " + options + " --");
-  command.push_back(Built("tests/gpu/trainer/" + program));
+  command.push_back(Built("tests/trainer/cuda/" + program));
   AppendWords(command, settings);
   return Start(command, environment);
 }
@@ -72,7 +72,7 @@ Journal Gpu::Events() const {
 
 void Gpu::ExpectFinished(const Outcome& outcome, const std::string& settings) {
   // The CPU computes the same bits, so a fault in the CUDA back end cannot hide in both runs.
-  std::vector<std::string> command = {Built("tests/gpu/trainer/trainer"), "cpu"};
+  std::vector<std::string> command = {Built("tests/trainer/cuda/trainer"), "cpu"};
   AppendWords(command, settings);
   const ScratchDir elsewhere;
   const Outcome undisturbed = RunCommand(command, {{"CUDA_VISIBLE_DEVICES", ""}}, elsewhere.path());

@@ -64,7 +64,7 @@ TEST_F(DeviceTier, PassesOverADamagedSnapshot) {
 }
 
 TEST_F(DeviceTier, ServesATrainerThatSupervisesItself) {
-  ExpectFinished(Start({Built("tests/gpu/trainer/trainer"), "fault=60", "step_us=10000"}).Wait());
+  ExpectFinished(Start({Built("tests/trainer/cuda/trainer"), "fault=60", "step_us=10000"}).Wait());
   EXPECT_EQ(ExpectOneRecovery(pb::CONTEXT_FAULT, 60).restored.tier(), pb::DEVICE);
 }
 

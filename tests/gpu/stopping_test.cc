@@ -11,7 +11,7 @@ namespace {
 // With these, no lower tier gets a turn after the first steps.
 constexpr char kDeviceOnly[] = "--host-seconds 1000 --checkpoint-seconds 1000 ";
 
-class Landing : public Gpu {
+class StopSave : public Gpu {
  protected:
   void ExpectResumesFromDisk(int64_t step) {
     EXPECT_EQ(Events().ended.step(), step);
@@ -22,7 +22,7 @@ class Landing : public Gpu {
   }
 };
 
-TEST_F(Landing, SigtermSavesAtTheNextStep) {
+TEST_F(StopSave, SigtermSavesAtTheNextStep) {
   Child& child = StartTrainer(kDeviceOnly, "odd steps=1000000");
   ASSERT_TRUE(child.WaitForOutput("step 40\n"));
   child.Signal(SIGTERM);
@@ -31,7 +31,7 @@ TEST_F(Landing, SigtermSavesAtTheNextStep) {
   ExpectResumesFromDisk(Events().ended.step());
 }
 
-TEST_F(Landing, SigtermRescuesDeviceOnlyStateFromAStepThatNeverEnds) {
+TEST_F(StopSave, SigtermRescuesDeviceOnlyStateFromAStepThatNeverEnds) {
   Child& child = StartTrainer(kDeviceOnly + std::string("--grace 12"), "odd stall=60 wait_every=1");
   ASSERT_TRUE(child.WaitForOutput("stalled"));
   child.Signal(SIGTERM);
@@ -39,7 +39,7 @@ TEST_F(Landing, SigtermRescuesDeviceOnlyStateFromAStepThatNeverEnds) {
   ExpectResumesFromDisk(60);
 }
 
-TEST_F(Landing, GivingUpRescuesDeviceOnlyStateFromADeadWorker) {
+TEST_F(StopSave, GivingUpRescuesDeviceOnlyStateFromADeadWorker) {
   const std::string options = kDeviceOnly + std::string("--max-restarts 0");
   ASSERT_EQ(Train(options, "odd fault=60 wait_every=1").exit_code, 70);
   EXPECT_EQ(Events().recoveries.at(0).failed.fault().kind(), pb::CONTEXT_FAULT);

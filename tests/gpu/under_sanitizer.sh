@@ -8,7 +8,7 @@ cases=(
   'tests/examples ExampleOnGpu.GradientsMatchThoseOfTheCpu'
   'tests/gpu Gpu.AnErrorThatLeavesTheContextHealthyReachesTheCaller'
   'tests/gpu Gpu.ACheckpointMovesToTheCpuAndBack'
-  'tests/gpu Landing.SigtermSavesAtTheNextStep'
+  'tests/gpu StopSave.SigtermSavesAtTheNextStep'
 )
 
 # Some cases make calls fail on purpose, so only the kernels' errors count.

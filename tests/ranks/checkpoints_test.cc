@@ -106,10 +106,10 @@ TEST(Checkpoints, KeepEveryHoldsThroughAFaultRightBehindTheStep) {
   }
 }
 
-TEST(Checkpoints, AStepToKeepIsLandedBeforeTheNewestWhenNoJobFollows) {
+TEST(Checkpoints, AStepToKeepIsSavedBeforeTheNewestWhenNoJobFollows) {
   const Job job("gpu --snapshot-every=1 --keep-every=2 --keep-last=1 --max-restarts=0");
   Environment variables = job.Variables();
-  variables["FAKE_GPU_MISHAP"] = "kill_after_copy";
+  variables["FAKE_GPU_FAULT"] = "kill_after_copy";
   const Outcome outcome = Child(job.Command(), variables).Wait();
   EXPECT_EQ(job.Faults().size(), 1U) << outcome;
   // A rank may have skipped its turn at step 3.

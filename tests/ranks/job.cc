@@ -61,11 +61,11 @@ Words Job::Command(const std::string& more) const {
   if (program_ != kOverSockets) add(Mpirun(ranks_, scratch_.path()));
   switch (program_) {
     case kOverSockets:
-      add({Built("tests/ranks/trainer/over_sockets"), "dir=" + dir(),
+      add({Built("tests/trainer/ranks/over_sockets"), "dir=" + dir(),
            absl::StrCat("ranks=", ranks_)});
       break;
     case kOverMpi:
-      add({Built("tests/ranks/trainer/over_mpi"), "dir=" + dir()});
+      add({Built("tests/trainer/ranks/over_mpi"), "dir=" + dir()});
       break;
     case kCpuExample:
       add({Built("examples/mpi/train_cpu"), dir()});

@@ -89,7 +89,7 @@ class Sbatch : public ::testing::Test {
 
   Child Submit(const std::string& argument, const std::string& faults = "") const {
     return Child({Built("examples/slurm/train.sbatch"), job_.dir(),
-                  Built("tests/ranks/trainer/over_sockets"), "dir=" + job_.dir(), "patient",
+                  Built("tests/trainer/ranks/over_sockets"), "dir=" + job_.dir(), "patient",
                   "steps=1000", "save=2:0", argument},
                  {{"PATH", job_.Beside(":") + Built("bin:") + std::getenv("PATH")},
                   {"RELIGHT_INJECT", faults},

@@ -116,7 +116,7 @@ TEST_F(Machines, BothGiveUpOnAFaultThatAlwaysReturns) {
   EXPECT_FALSE(job_.Checkpoints().empty()) << outcome;
 }
 
-TEST_F(Machines, ASignalWhileARankIsStuckLandsTheCommonSnapshot) {
+TEST_F(Machines, ASignalWhileARankIsStuckSavesTheCommonSnapshot) {
   StartBoth("stall=33:2 --grace=4");
   AwaitStall(2);
   for (auto& machine : machines_) machine->Signal(SIGTERM);
@@ -133,7 +133,7 @@ TEST_P(Either, ARepeatedFreshCommandContinuesWhicheverMachineComesFirst) {
   EXPECT_EQ(Printed(outcome.out, "restored"), Words(4, "30")) << outcome;
 }
 
-TEST_F(Machines, OneThatIsASnapshotAheadLandsTheOneBefore) {
+TEST_F(Machines, OneThatIsASnapshotAheadSavesTheOneBefore) {
   StartBoth("crash_in_snapshot=30:3 --max-restarts=0 --grace=1h");
   const Outcome outcome = Wait();
   EXPECT_EQ(outcome.exit_code, 70) << outcome;

@@ -107,7 +107,7 @@ TEST(Faults, KillsOfTheWholeTreeAtRandomMomentsLoseNothing) {
   EXPECT_CONTAINS(job.Restores().back(), "disk@");
 }
 
-TEST(Schedule, RanksDoNotMeetAtEveryStep) {
+TEST(Schedule, RanksDoNotAgreeAtEveryStep) {
   const Outcome outcome = Job("steps=2000").Run();
   EXPECT_LT(std::stoi(Printed(outcome.out, "meetings").at(0)), 1000) << outcome;
 }
@@ -157,7 +157,7 @@ TEST(Stops, ASignalToOneRankStopsThemAll) {
   EXPECT_TRUE(job.HasUndisturbedBits(job.Run()));
 }
 
-TEST(Stops, ARankThatNeverEndsItsStepStillLetsTheCommonSnapshotLand) {
+TEST(Stops, ARankThatNeverEndsItsStepStillLetsTheCommonSnapshotBeSaved) {
   for (const char* backend : {"", "gpu"}) {
     const Job job(std::string("--snapshot-every=40 --grace=0.4 patient ") + backend);
     Child child = job.Start("stall=45:1");

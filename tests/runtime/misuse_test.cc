@@ -1,6 +1,6 @@
 // Mistakes that must show early, and not at the first fault.
 #include "absl/strings/str_cat.h"
-#include "tests/runtime/training.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {

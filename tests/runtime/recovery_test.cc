@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "tests/runtime/training.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {
@@ -93,7 +93,7 @@ TEST(Faults, AStepToKeepSurvivesAKillBetweenItsSnapshotAndItsSave) {
   for (const char* slots : {"", "--device-slots=0"}) {
     const Training training(
         absl::StrCat("gpu --snapshot-every=15 --keep-every=15 --keep-last=1 ", slots));
-    const Trained trained = training.Run("", {{"FAKE_GPU_MISHAP", "kill_at_commit"}});
+    const Trained trained = training.Run("", {{"FAKE_GPU_FAULT", "kill_at_commit"}});
     EXPECT_EQ(training.Faults().size(), 1U) << trained;
     EXPECT_CONTAINS(trained.out, "restored 15\n");
     EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
@@ -103,23 +103,23 @@ TEST(Faults, AStepToKeepSurvivesAKillBetweenItsSnapshotAndItsSave) {
 TEST(Faults, AStepToKeepSurvivesAWorkerThatAsksForItsSaveAfterATakeover) {
   const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=1");
   const Trained trained =
-      training.Run("--standby=true step_us=2000", {{"FAKE_GPU_MISHAP", "fault_after_copy"}});
+      training.Run("--standby=true step_us=2000", {{"FAKE_GPU_FAULT", "fault_after_copy"}});
   EXPECT_EQ(training.Faults().size(), 1U) << trained;
   EXPECT_CONTAINS(ReadFile(training.dir() + "/journal.jsonl"), "\"from_standby\":true");
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
 }
 
-TEST(Faults, AStepToKeepIsLandedBeforeTheNewestWhenNoWorkerFollows) {
+TEST(Faults, AStepToKeepIsSavedBeforeTheNewestWhenNoWorkerFollows) {
   const Training training("gpu --snapshot-every=1 --keep-every=2 --keep-last=1");
   const Trained trained =
-      training.Run("--max-restarts=0", {{"FAKE_GPU_MISHAP", "kill_after_copy"}});
+      training.Run("--max-restarts=0", {{"FAKE_GPU_FAULT", "kill_after_copy"}});
   EXPECT_EQ(training.Faults().size(), 1U) << trained;
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{2, 3})) << trained;
 }
 
 TEST(Faults, AStepToKeepSurvivesAKillWhileItWaitsForTheOnlyHostSlot) {
   const Training training("gpu --host-slots=1 --snapshot-every=1 --keep-every=6 --keep-last=1");
-  const Trained trained = training.Run("steps=12 dawdle=3", {{"FAKE_GPU_MISHAP", "kill_at_wait"}});
+  const Trained trained = training.Run("steps=12 dawdle=3", {{"FAKE_GPU_FAULT", "kill_at_wait"}});
   EXPECT_EQ(training.Faults().size(), 1U) << trained;
   EXPECT_CONTAINS(trained.out, "restored 6\n");
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{6, 12})) << trained;
@@ -127,14 +127,14 @@ TEST(Faults, AStepToKeepSurvivesAKillWhileItWaitsForTheOnlyHostSlot) {
 
 TEST(Faults, AStepToKeepSurvivesAHostSlotThatCannotBePinned) {
   const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=1");
-  const Trained trained = training.Run("", {{"FAKE_GPU_MISHAP", "cannot_pin"}});
+  const Trained trained = training.Run("", {{"FAKE_GPU_FAULT", "cannot_pin"}});
   EXPECT_CONTAINS(trained.err, "cannot pin memory");
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
 }
 
 TEST(Faults, ASaveOnDemandIsNotMetByThatOfAnOlderState) {
   const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=9");
-  const Trained trained = training.Run("dawdle=15 save=16", {{"FAKE_GPU_MISHAP", "cannot_pin"}});
+  const Trained trained = training.Run("dawdle=15 save=16", {{"FAKE_GPU_FAULT", "cannot_pin"}});
   EXPECT_CONTAINS(trained.err, "cannot pin memory");
   EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 16, 30, 45, 60})) << trained;
 }
@@ -290,7 +290,7 @@ TEST(Faults, AStandbyTakesOverAndItsRehearsalLeavesNoTrace) {
   }
 }
 
-TEST(Faults, AStepThatNeverEndsStillLandsTheStateThatOnlyTheGpuHolds) {
+TEST(Faults, AStepThatNeverEndsStillSavesTheStateThatOnlyTheGpuHolds) {
   const Training training("gpu --snapshot-every=10 --grace=0.3");
   Child child(training.Command("stall=45"), Training::Variables());
   ASSERT_TRUE(child.WaitForOutput("stalled"));

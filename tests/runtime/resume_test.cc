@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
-#include "tests/runtime/training.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {
@@ -79,7 +79,7 @@ TEST(Ends, AFinishedRunDoesNoStepsAndALongerOneGoesOn) {
   }
 }
 
-TEST(Ends, ASignalNeverFallsThroughToTheCodeAfterTheLoopEvenByBreak) {
+TEST(Ends, ASignalNeverReachesTheCodeAfterTheLoopEvenByBreak) {
   const Training training(absl::StrCat("signal=30 signal_number=", SIGINT));
   const Trained trained = training.Run("break=30");
   EXPECT_EQ(trained.exit_code, 130) << trained;

@@ -1,7 +1,7 @@
 // A directory and a mirror belong to one run.
 #include <filesystem>
 
-#include "tests/runtime/training.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {

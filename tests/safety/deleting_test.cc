@@ -1,7 +1,7 @@
 // Only retention deletes a checkpoint.
 #include <filesystem>
 
-#include "tests/runtime/training.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {

@@ -1,7 +1,7 @@
 // What an earlier release stored resumes to the same result, and stays whole.
 #include <filesystem>
 
-#include "tests/runtime/training.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "checkpoint/format/record.h"
 #include "proto/manifest/manifest.pb.h"
-#include "tests/runtime/training.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {

@@ -1,5 +1,5 @@
 // Only a whole step is ever resumed from, and "finished" is true.
-#include "tests/runtime/training.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-CPU_TRAINER = "tests/runtime/trainer/trainer"
+CPU_TRAINER = "tests/trainer/trainer"
 # Its tensor is just large enough to be written past the page cache.
 CPU_MODEL = ["dir=run", "width=66000", "frozen=3", "fill_once"]
 
@@ -68,7 +68,7 @@ DEVICES = {
         libraries=["tests/runtime/fake_gpu"],
     ),
     "gpu": Device(
-        trainer="tests/gpu/trainer/trainer",
+        trainer="tests/trainer/cuda/trainer",
         soaked=["weights=20003", "frozen", "tied", "two_streams", "step_us=200"],
         undisturbed=["weights=20003", "frozen", "tied", "two_streams", "cpu"],
         failures=ON_GPU,

@@ -17,7 +17,7 @@
 #include <string>
 
 #include "relight/relight.hpp"
-#include "tests/runtime/trainer/machine.h"
+#include "tests/trainer/machine.h"
 
 namespace {
 

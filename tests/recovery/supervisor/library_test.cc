@@ -98,13 +98,13 @@ TEST_F(Library, AnInjectionFiresOncePerRunDirectory) {
   EXPECT_EQ(Events(pb::Event::kInjected).size(), 1);
 }
 
-TEST_F(Library, AUserErrorStillLandsTheNewestState) {
+TEST_F(Library, AUserErrorStillSavesTheNewestState) {
   EXPECT_EXIT_CODE(Execute(Trainer({"exit-at=20"})), 3);
   EXPECT_EQ(Attempts(), 1);
   EXPECT_GT(Last(pb::Event::kEnded).ended().step(), 0);
 }
 
-TEST_F(Library, AFaultThatComesBackClimbsTheLadder) {
+TEST_F(Library, AFaultThatComesBackGetsEachAnswerInTurn) {
   const Outcome outcome = Execute(Trainer({"checkpoint-every=5", "inject=illegal_address@22!"}));
   EXPECT_EXIT_CODE(outcome, 70);
   EXPECT_EQ(Answers(), (std::vector{Failed::RESTART, Failed::RESTART_FROM_OLDER, Failed::DIAGNOSE,
@@ -124,7 +124,7 @@ TEST_F(Library, NothingIsPrunedUntilTheRunIsPastTheFault) {
   EXPECT_EQ(Last(pb::Event::kSaved).saved().kept_size(), 1);
 }
 
-TEST_F(Library, AWildWriteOverTheBoardIsNotBelieved) {
+TEST_F(Library, AWildWriteOverTheSharedProgressIsNotBelieved) {
   const Outcome outcome = Execute(Trainer({"crash-at=20", "spared-attempt=2", "wild-write=1"}));
   EXPECT_CONTAINS(outcome.out, "wrote over the board");
   EXPECT_CONTAINS(outcome.out, kRightSum) << outcome.err;
@@ -182,7 +182,7 @@ TEST_F(Library, AHangIsEndedButSuspendedSilenceIsNot) {
   EXPECT_EQ(Last(pb::Event::kFailed).failed().fault().step(), 10);
 }
 
-TEST_F(Library, EveryStopSignalSavesAndNeverFallsOutOfTheLoop) {
+TEST_F(Library, EveryStopSignalSavesAndSkipsTheCodeAfterTheLoop) {
   int64_t step = 0;
   for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGHUP, SIGINT}) {
     Child child(Trainer({"steps=1000000000", "pause-at=" + std::to_string(step + 5)}), {},
@@ -207,7 +207,7 @@ TEST_F(Library, AStopSavesEvenIfTheStepNeverEnds) {
   EXPECT_GT(Last(pb::Event::kEnded).ended().step(), 0);
 }
 
-TEST_F(Library, AFailedSaveDoesNotStopTrainingButAFailedLandingExits74) {
+TEST_F(Library, AFailedSaveDoesNotStopTrainingButAFailedFinalSaveExits74) {
   const auto child = Paused({"checkpoint-every=20", "steps=45"});
   ASSERT_TRUE(Eventually([&] { return !Events(pb::Event::kSaved).empty(); }));
   std::filesystem::rename(dir_ / "run/checkpoints", dir_ / "moved");

@@ -1,5 +1,5 @@
 // A libcuda.so.1 with one GPU, whose memory is the host's. FAKE_GPU_BYTES is how much it has.
-// FAKE_GPU_MISHAP names what befalls the first attempt:
+// FAKE_GPU_FAULT names what goes wrong in the first attempt:
 //   kill_at_commit    the process is killed as soon as a snapshot has committed
 //   kill_at_wait      the same, once it next waits for a stream
 //   kill_after_copy   the same, once a snapshot is copied to host memory and before it knows that
@@ -119,9 +119,9 @@ CUresult Map(CUdeviceptr address, size_t bytes, size_t, CUmemGenericAllocationHa
              : kOk;
 }
 
-bool Planted(std::string_view mishap) {
-  const char* planted = std::getenv("FAKE_GPU_MISHAP");
-  return planted != nullptr && planted == mishap &&
+bool Planted(std::string_view fault) {
+  const char* planted = std::getenv("FAKE_GPU_FAULT");
+  return planted != nullptr && planted == fault &&
          std::getenv("RELIGHT_ATTEMPT") == std::string_view("1");
 }
 

@@ -1,4 +1,4 @@
-#include "tests/gpu/trainer/damage.h"
+#include "tests/trainer/cuda/damage.h"
 
 #include <fstream>
 #include <string>

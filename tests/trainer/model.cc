@@ -1,11 +1,11 @@
-#include "tests/runtime/trainer/model.h"
+#include "tests/trainer/model.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "tests/runtime/trainer/mishaps.h"
+#include "tests/trainer/faults.h"
 
 namespace {
 

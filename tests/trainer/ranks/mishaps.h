@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tests/runtime/trainer/flags.h"
+#include "tests/trainer/flags.h"
 
 class Mishaps {
  public:

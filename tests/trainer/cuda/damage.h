@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/gpu/trainer/arithmetic.h"
+#include "tests/trainer/cuda/arithmetic.h"
 
 namespace relight::test {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "relight/relight.hpp"
-#include "tests/runtime/trainer/flags.h"
-#include "tests/runtime/trainer/machine.h"
+#include "tests/trainer/flags.h"
+#include "tests/trainer/machine.h"
 
 class Model {
  public:

@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/ranks/trainer/peers.h"
+#include "tests/trainer/ranks/peers.h"
 
 namespace {
 

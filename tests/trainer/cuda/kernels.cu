@@ -1,4 +1,4 @@
-#include "tests/gpu/trainer/kernels.h"
+#include "tests/trainer/cuda/kernels.h"
 
 namespace relight::test {
 namespace {

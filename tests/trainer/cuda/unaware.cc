@@ -1,7 +1,7 @@
 // A CUDA program that knows nothing of Relight.
 #include <cstdio>
 
-#include "tests/gpu/trainer/kernels.h"
+#include "tests/trainer/cuda/kernels.h"
 
 int main() {
   const cudaError_t status = relight::test::QueueDelay(nullptr, 1);

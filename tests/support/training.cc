@@ -1,4 +1,4 @@
-#include "tests/runtime/training.h"
+#include "tests/support/training.h"
 
 #include <filesystem>
 #include <set>
@@ -16,7 +16,7 @@ std::ostream& operator<<(std::ostream& out, const Trained& trained) {
 std::vector<std::string> Training::Command(const std::string& more) const {
   std::vector<std::string> command =
       absl::StrSplit(arguments_ + " " + more, ' ', absl::SkipEmpty());
-  command.insert(command.begin(), {Built("tests/runtime/trainer/trainer"), "dir=" + dir()});
+  command.insert(command.begin(), {Built("tests/trainer/trainer"), "dir=" + dir()});
   return command;
 }
 

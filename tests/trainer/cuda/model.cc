@@ -1,11 +1,11 @@
-#include "tests/gpu/trainer/model.h"
+#include "tests/trainer/cuda/model.h"
 
 #include <algorithm>
 #include <chrono>
 #include <optional>
 #include <thread>
 
-#include "tests/gpu/trainer/errors.h"
+#include "tests/trainer/cuda/errors.h"
 
 namespace relight::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/runtime/trainer/mishaps.h"
+#include "tests/trainer/faults.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>

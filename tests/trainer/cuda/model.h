@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "relight/cuda.hpp"
-#include "tests/gpu/trainer/kernels.h"
-#include "tests/gpu/trainer/settings.h"
+#include "tests/trainer/cuda/kernels.h"
+#include "tests/trainer/cuda/settings.h"
 
 namespace relight::test {
 

@@ -1,4 +1,4 @@
-#include "tests/ranks/trainer/mishaps.h"
+#include "tests/trainer/ranks/mishaps.h"
 
 #include <fcntl.h>
 #include <unistd.h>

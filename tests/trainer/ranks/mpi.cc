@@ -1,6 +1,6 @@
 #include <mpi.h>
 
-#include "tests/ranks/trainer/peers.h"
+#include "tests/trainer/ranks/peers.h"
 
 Place JoinPeers(const Flags&) {
   Place place;

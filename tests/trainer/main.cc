@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <optional>
 
-#include "tests/runtime/trainer/mishaps.h"
-#include "tests/runtime/trainer/model.h"
+#include "tests/trainer/faults.h"
+#include "tests/trainer/model.h"
 
 namespace {
 

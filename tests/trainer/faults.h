@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "tests/runtime/trainer/flags.h"
-#include "tests/runtime/trainer/machine.h"
+#include "tests/trainer/flags.h"
+#include "tests/trainer/machine.h"
 
 // True the first time that any attempt of this run asks. Prints "mishap NAME" then.
 bool FirstTime(const Flags& flags, const std::string& name);

@@ -1,4 +1,4 @@
-#include "tests/runtime/trainer/machine.h"
+#include "tests/trainer/machine.h"
 
 #include <dlfcn.h>
 

@@ -10,9 +10,9 @@
 #include <random>
 
 #include "relight/relight.hpp"
-#include "tests/ranks/trainer/mishaps.h"
-#include "tests/ranks/trainer/peers.h"
-#include "tests/runtime/trainer/machine.h"
+#include "tests/trainer/ranks/mishaps.h"
+#include "tests/trainer/ranks/peers.h"
+#include "tests/trainer/machine.h"
 
 namespace {
 

@@ -14,9 +14,9 @@
 #include <iostream>
 #include <thread>
 
-#include "tests/gpu/trainer/damage.h"
-#include "tests/gpu/trainer/errors.h"
-#include "tests/gpu/trainer/model.h"
+#include "tests/trainer/cuda/damage.h"
+#include "tests/trainer/cuda/errors.h"
+#include "tests/trainer/cuda/model.h"
 
 namespace relight::test {
 namespace {

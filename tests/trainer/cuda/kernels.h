@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "tests/gpu/trainer/arithmetic.h"
+#include "tests/trainer/cuda/arithmetic.h"
 
 namespace relight::test {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "tests/runtime/trainer/flags.h"
+#include "tests/trainer/flags.h"
 
 struct Place {
   int rank = 0;
