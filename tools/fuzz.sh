@@ -18,7 +18,7 @@ targets=("${@:2}")
 sources=(
   tests/fuzz/*.cc checkpoint/format/*.cc checkpoint/fs/{block_io,mounts}.cc
   checkpoint/store/{layout,lineage}.cc checkpoint/snapshot/slot_{contents,header}.cc proto/json.cc
-  recovery/{classify,journal,options}/*.cc
+  recovery/{classify,journal}/*.cc proto/options/*.cc
 )
 
 if [[ -n $(find_conda) ]]; then
@@ -43,9 +43,11 @@ trap 'rm -rf "$work"' EXIT
 ln -s "$(realpath bazel-out)" "$(realpath bazel-out)/../../../external" "$work"
 sources+=(bazel-bin/proto/{state,manifest/manifest}.pb.cc)
 cd "$work"
+# Parsing the libraries' headers only once saves three quarters of the time.
+cat "$root"/{tests/fuzz/plain_abseil.h,bazel-bin/tools/build/precompiled/for_sources.h} >common.h
+"${clang[@]}" @"$inputs.compile" -xc++-header -fpch-instantiate-templates common.h -o common.pch
 for source in "${sources[@]}"; do printf '%s\0' "$root/$source" -o "${source//\//_}.o"; done |
-  xargs -0 -n3 -P "$(nproc)" "${clang[@]}" -I"$root" @"$inputs.compile" \
-    -include "$root/tests/fuzz/plain_abseil.h" -c
+  xargs -0 -n3 -P "$(nproc)" "${clang[@]}" -I"$root" @"$inputs.compile" -include-pch common.pch -c
 "${clang[@]}" ./*.o -Wl,--start-group @"$inputs.link" -Wl,--end-group -static-libstdc++ -o fuzzer
 
 failed=0
