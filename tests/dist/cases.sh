@@ -23,6 +23,7 @@ slow_cases=(
 )
 
 here=$checkout/tests/dist
+cuda_trainer=$checkout/tests/include/gpu_counter.cu
 readmes_program() { sample README.md 'int main('; }
 
 the_tarball_works_from_cmake() {
@@ -38,7 +39,7 @@ the_tarball_works_from_cmake() {
 
 the_tarball_works_from_pkg_config_and_nvcc() {
   need pkg-config
-  cp "$here/train.cu" .
+  cp "$cuda_trainer" train.cu
   follow PKG_CONFIG_PATH
   survives_a_fault ./train
 }
@@ -111,9 +112,9 @@ compiles_without_warning() {
   # The machine's own compiler would find its own toolkit's cuBLAS.
   [[ $1 == "$cuda" ]] || compiler=${builds_compiler%gcc}g++
   "$1/bin/nvcc" -ccbin "$compiler" "${flags[@]}" -arch=sm_75 -Werror=all-warnings -Xcompiler=-Wall,-Wextra,-Werror \
-    -c "$here/train.cu"
+    -c "$cuda_trainer"
   "$compiler" "${flags[@]}" -isystem "$1/targets/x86_64-linux/include" -isystem "$1/include" \
-    -Wall -Wextra -Wpedantic -Wshadow -Werror -fsyntax-only -xc++ "$here/train.cu"
+    -Wall -Wextra -Wpedantic -Wshadow -Werror -fsyntax-only -xc++ "$cuda_trainer"
 }
 
 under_cuda() {

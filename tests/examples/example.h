@@ -1,4 +1,4 @@
-// Runs examples/fashion_mnist as a user would, and reads what it leaves behind.
+// Runs examples/fashion_mnist as a user would.
 #pragma once
 
 #include <cstdint>
@@ -6,33 +6,19 @@
 #include <vector>
 
 #include "examples/fashion_mnist/model.h"
-#include "tests/support/child.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 
-std::string ExampleProgram();
-std::string ExamplePlugin();
-std::vector<std::string> ExampleCommand(const std::vector<std::string>& flags);
-
-// Both throw unless the run succeeded and printed the figure.
-std::string DigestOf(const Outcome& outcome);
-double AccuracyOf(const Outcome& outcome);  // In percent.
-
-struct Recovery {
-  std::string kind;
-  int64_t step;
-  int64_t resumed_step;
-  std::string tier;
-  double milliseconds;
-};
-
-// From `relight status --json`.
-struct FinishedRun {
-  int64_t step;
-  std::vector<int64_t> checkpoints;
-  std::vector<Recovery> recoveries;
-};
-FinishedRun StatusOf(const std::string& dir);
+inline std::string ExampleProgram() { return Built("examples/fashion_mnist/fashion_mnist"); }
+inline std::string ExamplePlugin() {
+  return Built("examples/fashion_mnist/libfashion_mnist_cuda.so");
+}
+inline Words ExampleCommand(const Words& flags) { return With({ExampleProgram()}, flags); }
+// In percent. Throws unless it was printed.
+inline double AccuracyOf(const Outcome& outcome) {
+  return std::stod(Printed(outcome.out, "accuracy").at(0));
+}
 
 // An idx file's bytes.
 std::string Idx(const std::vector<uint32_t>& shape, const std::string& content);

@@ -22,12 +22,10 @@ class ExampleOnGpu : public testing::Test {
 };
 
 // A run of the default length, under way from its construction.
-struct Training {
+struct Drilled {
   // Each of `injected` fires in turn, at steps spread over the run.
-  explicit Training(const std::vector<std::string>& injected)
-      : kinds(injected),
-        child(ExampleCommand({"--dir", dir.path(), "--device", "cuda"}),
-              {{"RELIGHT_INJECT", Schedule(injected)}}) {}
+  explicit Drilled(const std::vector<std::string>& injected)
+      : kinds(injected), child(training.Start("", {{"RELIGHT_INJECT", Schedule(injected)}})) {}
 
   static std::string Schedule(const std::vector<std::string>& injected) {
     std::string schedule;
@@ -39,32 +37,38 @@ struct Training {
   }
 
   std::vector<std::string> kinds;
-  ScratchDir dir;
+  Training training{"--dir run --device cuda", {{ExampleProgram()}}};
   Child child;
 };
 
-void ExpectRecoveries(Training& training, const std::string& undisturbed_digest) {
-  const Outcome outcome = training.child.Wait();
-  SCOPED_TRACE(outcome.err);
-  std::printf("%s: accuracy %.2f%%, digest %s\n", Training::Schedule(training.kinds).c_str(),
-              AccuracyOf(outcome), DigestOf(outcome).c_str());
-  EXPECT_EQ(DigestOf(outcome), undisturbed_digest);
+std::string DigestOf(const Outcome& outcome) {
+  EXPECT_EXIT_CODE(outcome, 0);
+  return Printed(outcome.out, "digest").at(0);
+}
 
-  const std::vector<Recovery> recoveries = StatusOf(training.dir.path()).recoveries;
-  ASSERT_EQ(recoveries.size(), training.kinds.size());
-  for (size_t i = 0; i < recoveries.size(); ++i) {
-    const Recovery& recovery = recoveries[i];
-    std::printf("  %s at step %ld: resumed at %ld from the %s tier in %.0f ms\n",
-                recovery.kind.c_str(), recovery.step, recovery.resumed_step, recovery.tier.c_str(),
-                recovery.milliseconds);
-    EXPECT_GT(recovery.resumed_step, 0);
-    if (training.kinds[i] == "segv") {
-      EXPECT_EQ(recovery.kind, "crash");
-    } else if (training.kinds[i] == "kill") {
-      EXPECT_EQ(recovery.kind, "killed");
+void ExpectRecoveries(Drilled& run, const std::string& undisturbed_digest) {
+  const Outcome outcome = run.child.Wait();
+  SCOPED_TRACE(outcome.err);
+  EXPECT_EQ(DigestOf(outcome), undisturbed_digest);
+  std::printf("%s: accuracy %.2f%%\n", Drilled::Schedule(run.kinds).c_str(), AccuracyOf(outcome));
+  EXPECT_EQ(run.training.LastEnd().state(), pb::Event::Ended::FINISHED);
+
+  const Words faults = run.training.Faults();
+  ASSERT_EQ(faults.size(), run.kinds.size());
+  const std::vector<pb::Event> restores = run.training.Events(pb::Event::kRestored);
+  for (size_t i = 0; i < faults.size(); ++i) {
+    const pb::Event::Restored& restored = restores.at(i + 1).restored();
+    std::printf("  %s: resumed at %ld from %s in %.0f ms\n", faults[i].c_str(),
+                restored.id().step(), pb::Tier_Name(restored.tier()).c_str(),
+                restored.recovery_ms());
+    EXPECT_GT(restored.id().step(), 0);
+    if (run.kinds[i] == "segv") {
+      EXPECT_CONTAINS(faults[i], "crash@");
+    } else if (run.kinds[i] == "kill") {
+      EXPECT_CONTAINS(faults[i], "killed@");
     } else {
-      EXPECT_EQ(recovery.kind, "context_fault");
-      EXPECT_EQ(recovery.tier, "device");
+      EXPECT_CONTAINS(faults[i], "context_fault@");
+      EXPECT_EQ(restored.tier(), pb::DEVICE);
     }
   }
 }
@@ -76,8 +80,8 @@ TEST_F(ExampleOnGpu, Reaches88PercentAndTheSameBitsAfterEachFaultAndAfterTwenty)
   std::vector<std::string> twenty(20);
   for (size_t i = 0; i < twenty.size(); ++i) twenty[i] = kinds[i % kinds.size()];
 
-  Training undisturbed({});
-  std::list<Training> disturbed;
+  Drilled undisturbed({});
+  std::list<Drilled> disturbed;
   for (const std::string& kind : kinds) disturbed.emplace_back(std::vector{kind});
   disturbed.emplace_back(twenty);
 
@@ -86,8 +90,8 @@ TEST_F(ExampleOnGpu, Reaches88PercentAndTheSameBitsAfterEachFaultAndAfterTwenty)
               DigestOf(outcome).c_str());
   EXPECT_CONTAINS(outcome.out, "training on the GPU");
   EXPECT_GE(AccuracyOf(outcome), 88);
-  EXPECT_TRUE(StatusOf(undisturbed.dir.path()).recoveries.empty());
-  for (Training& training : disturbed) ExpectRecoveries(training, DigestOf(outcome));
+  EXPECT_TRUE(undisturbed.training.Faults().empty());
+  for (Drilled& run : disturbed) ExpectRecoveries(run, DigestOf(outcome));
 }
 
 std::vector<float> GradientsOn(const std::string& device) {

@@ -50,6 +50,7 @@ TEST(ExampleNet, LearnsTheRealData) {
   const test::ScratchDir dir;
   const test::Outcome outcome = test::RunCommand(
       test::ExampleCommand({"--dir", dir.path(), "--steps", "200", "--device", "cpu"}));
+  ASSERT_EQ(outcome.exit_code, 0) << outcome;
   EXPECT_GE(test::AccuracyOf(outcome), 80);
 }
 

@@ -1,26 +1,30 @@
 // The example's recoveries on the CPU back end, with real processes and signals.
 #include <filesystem>
 
+#include "absl/strings/match.h"
 #include "tests/examples/example.h"
-#include "tests/support/testing.h"
 
 namespace relight::test {
 namespace {
 
-constexpr int kSteps = 14;
-
 // An epoch has four steps, so a resume must also get the shuffling right.
-std::vector<std::string> Training(const std::string& dir, int steps = kSteps) {
+Program OnStripes() {
   static const ScratchDir data;
   if (!Exists(data / "train-images-idx3-ubyte")) WriteStripes(data.path(), 4);
-  return ExampleCommand(
-      {"--dir", dir, "--steps", std::to_string(steps), "--device", "cpu", "--data", data.path()});
+  return {ExampleCommand({"--dir", "run", "--device", "cpu", "--data", data.path()})};
 }
 
-const std::string& UndisturbedDigest() {
-  static const std::string digest = DigestOf(RunCommand(Training(ScratchDir() / "run")));
-  return digest;
-}
+class Example : public SupervisorTest {
+ protected:
+  Example() : SupervisorTest("--steps", OnStripes()) {}
+
+  // Whether it succeeded, and its last line is the digest of 14 undisturbed steps.
+  testing::AssertionResult EndsRight(const Outcome& outcome) const {
+    static const std::string digest = Undisturbed("14");
+    return testing::AssertionResult(outcome.exit_code == 0 && digest.size() == 16 &&
+                                    absl::EndsWith(outcome.out, "\nstate digest " + digest + "\n"));
+  }
+};
 
 struct Drill {
   const char* injected;
@@ -29,21 +33,20 @@ struct Drill {
 
 void PrintTo(const Drill& drill, std::ostream* out) { *out << drill.injected; }
 
-class Injected : public testing::TestWithParam<Drill> {};
+class Injected : public Example, public testing::WithParamInterface<Drill> {};
 
 TEST_P(Injected, FaultLeavesTheUndisturbedDigest) {
-  const ScratchDir dir;
   const std::string kind = GetParam().injected;
   Environment environment = {{"RELIGHT_INJECT", kind + "@6"}, {"RELIGHT_SNAPSHOT_EVERY", "1"}};
   if (kind == "hang") environment["RELIGHT_HANG_TIMEOUT"] = "4";
-  EXPECT_EQ(DigestOf(RunCommand(Training(dir.path()), environment)), UndisturbedDigest());
+  EXPECT_TRUE(EndsRight(Run("14", environment)));
 
-  const FinishedRun run = StatusOf(dir.path());
-  EXPECT_EQ(run.step, kSteps);
-  ASSERT_EQ(run.recoveries.size(), 1u);
-  EXPECT_EQ(run.recoveries[0].kind, GetParam().seen_as);
-  EXPECT_GT(run.recoveries[0].resumed_step, 0);
-  EXPECT_LE(run.recoveries[0].resumed_step, 6);
+  EXPECT_EQ(LastEnd().state(), pb::Event::Ended::FINISHED);
+  EXPECT_EQ(LastEnd().step(), 14);
+  ASSERT_EQ(Faults().size(), 1U);
+  EXPECT_CONTAINS(Faults()[0], std::string(GetParam().seen_as) + "@");
+  EXPECT_GT(LastRestore().id().step(), 0);
+  EXPECT_LE(LastRestore().id().step(), 6);
 }
 
 INSTANTIATE_TEST_SUITE_P(Example, Injected,
@@ -55,44 +58,37 @@ INSTANTIATE_TEST_SUITE_P(Example, Injected,
                                          Drill{"segv", "crash"}, Drill{"kill", "killed"}),
                          testing::PrintToStringParamName());
 
-TEST(Example, StandbysRehearsalLeavesNoTrace) {
-  const ScratchDir dir;
+TEST_F(Example, StandbysRehearsalLeavesNoTrace) {
   // A hang leaves the standby time to rehearse.
   const Environment environment = {
       {"RELIGHT_INJECT", "hang@12"}, {"RELIGHT_HANG_TIMEOUT", "4"}, {"RELIGHT_STANDBY", "1"}};
-  EXPECT_EQ(DigestOf(RunCommand(Training(dir.path()), environment)), UndisturbedDigest());
-  EXPECT_CONTAINS(ReadFile(dir / "journal.jsonl"), R"("from_standby":true)");
+  EXPECT_TRUE(EndsRight(Run("14", environment)));
+  EXPECT_EQ(Takeovers(), 1U);
 }
 
-TEST(Example, ExtendedRunEqualsOneThatWasLongFromTheStart) {
-  const ScratchDir dir;
-  EXPECT_NE(DigestOf(RunCommand(Training(dir.path(), 5))), UndisturbedDigest());
-  const Outcome extended = RunCommand(Training(dir.path()));
-  EXPECT_EQ(DigestOf(extended), UndisturbedDigest());
+TEST_F(Example, ExtendedRunEqualsOneThatWasLongFromTheStart) {
+  const Trained shorter = Run("5");
+  ASSERT_EQ(shorter.exit_code, 0);
+  EXPECT_FALSE(EndsRight(shorter));
+  const Outcome extended = Run("14");
+  EXPECT_TRUE(EndsRight(extended));
   EXPECT_LACKS(extended.out, "step 5/");
 
-  const Outcome again = RunCommand(Training(dir.path()));
-  EXPECT_EQ(DigestOf(again), UndisturbedDigest());
+  const Outcome again = Run("14");
+  EXPECT_TRUE(EndsRight(again));
   EXPECT_LACKS(again.out, "loss");
 }
 
-TEST(Example, CheckpointsAsOftenAsItsFlagSays) {
-  const ScratchDir dir;
-  std::vector<std::string> command = Training(dir.path());
-  command.insert(command.end(), {"--checkpoint-every", "10"});
-  EXPECT_EQ(DigestOf(RunCommand(command)), UndisturbedDigest());
-  EXPECT_EQ(StatusOf(dir.path()).checkpoints, (std::vector<int64_t>{10, kSteps}));
+TEST_F(Example, CheckpointsAsOftenAsItsFlagSays) {
+  EXPECT_TRUE(EndsRight(Run("14 --checkpoint-every 10")));
+  EXPECT_EQ(Checkpoints(), (Steps{10, 14}));
 }
 
-TEST(Example, PassesRelightCheck) {
-  const ScratchDir dir;
-  std::vector<std::string> command = Training(dir / "run");
-  command.insert(command.begin(), {Built("bin/relight"), "check", "--"});
-  const Outcome outcome = RunCommand(command, {}, dir.path());
-  EXPECT_EQ(outcome.exit_code, 0) << outcome.out << outcome.err;
+TEST_F(Example, PassesRelightCheck) {
+  EXPECT_EXIT_CODE(Execute(With({Built("bin/relight"), "check", "--"}, Command("14"))), 0);
 }
 
-TEST(Example, FindsItsPluginAndRecoversInAnInstalledTree) {
+TEST_F(Example, FindsItsPluginAndRecoversInAnInstalledTree) {
   const ScratchDir root;
   const auto install = [&](const std::string& from, const std::string& to) {
     std::filesystem::create_directories(std::filesystem::path(root / to).parent_path());
@@ -113,10 +109,10 @@ TEST(Example, FindsItsPluginAndRecoversInAnInstalledTree) {
   install(ExamplePlugin(), "lib/libfashion_mnist_cuda.so");
   EXPECT_LACKS(complaint(), "libfashion_mnist_cuda.so");
 
-  std::vector<std::string> command = Training(root / "run");
+  Words command = Command("14");
   command[0] = root / "bin/fashion_mnist";
-  EXPECT_EQ(DigestOf(RunCommand(command, {{"RELIGHT_INJECT", "segv@9"}})), UndisturbedDigest());
-  EXPECT_EQ(StatusOf(root / "run").recoveries.size(), 1u);
+  EXPECT_TRUE(EndsRight(Execute(command, {{"RELIGHT_INJECT", "segv@9"}})));
+  EXPECT_EQ(Faults(), Words{"crash@9"});
 }
 
 }  // namespace

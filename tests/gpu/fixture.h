@@ -1,63 +1,40 @@
 #pragma once
 
-#include <memory>
-#include <string>
-#include <vector>
+#include <cuda_runtime_api.h>
 
-#include "proto/journal/journal.pb.h"
-#include "tests/support/child.h"
-#include "tests/support/testing.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 
-// A failed attempt, and what the next one started from.
-struct Recovery {
-  pb::Event::Failed failed;
-  pb::Event::Restored restored;
-  bool by_standby = false;
-};
-
-struct Journal {
-  std::vector<Recovery> recoveries;
-  std::vector<pb::Event::Launched> launches;
-  std::vector<int64_t> skipped;
-  pb::Event::Restored first_restore;
-  pb::Event::Ended ended;
-};
-
-// Skips its case without a GPU. Commands run in a scratch folder, and keep their run in ./run. If
-// the case fails, it prints all that they wrote, and the journal.
-//
-// A case with "Alone" in its name must not share the GPU. Arguments are words split at spaces.
-class Gpu : public ::testing::Test {
+// The trainer with tests/trainer/cuda's model, under `relight run` with a snapshot at each step.
+// Skips its case without a GPU. A case with "Alone" in its name must not share the GPU.
+class Gpu : public SupervisorTest {
  protected:
-  void SetUp() override;
-  void TearDown() override;
+  Gpu() : SupervisorTest("--dir=run --snapshot-every=1 steps=100", UnderRelight({{Trainer()}})) {}
 
-  Child& Start(const std::vector<std::string>& command, const Environment& environment = {});
-  // `relight run OPTIONS -- PROGRAM SETTINGS`, with a snapshot at each step. See trainer/main.cc.
-  Child& StartTrainer(const std::string& options, const std::string& settings,
-                      const Environment& environment = {}, const std::string& program = "trainer");
-  Outcome Train(const std::string& options, const std::string& settings,
-                const Environment& environment = {}) {
-    return StartTrainer(options, settings, environment).Wait();
+  static std::string Trainer() { return Built("tests/trainer/trainer_cuda"); }
+
+  void SetUp() override {
+    int devices = 0;
+    if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) GTEST_SKIP() << "needs a GPU";
   }
 
-  // The events of the latest command.
-  Journal Events() const;
-
   // The run finished with the state of an undisturbed one that has these settings.
-  static void ExpectFinished(const Outcome& outcome, const std::string& settings = "");
+  static void ExpectFinished(const Outcome& outcome, const std::string& settings = "") {
+    // The CPU computes the same bits, so a fault in the CUDA back end cannot hide in both runs.
+    const Training on_cpu("cpu steps=100", {{Trainer()}, {{"CUDA_VISIBLE_DEVICES", ""}}});
+    EXPECT_TRUE(on_cpu.HasUndisturbedBits(outcome, settings));
+  }
+
   // Exactly one attempt failed, in this way, and the next resumed from a state up to `step`.
-  Recovery ExpectOneRecovery(pb::FailureKind kind, int64_t step) const;
+  void ExpectOneRecovery(pb::FailureKind kind, int64_t step) const {
+    EXPECT_EQ(Faults().size(), 1U);
+    EXPECT_EQ(pb::FailureKind_Name(LastFault().kind()), pb::FailureKind_Name(kind));
+    EXPECT_GT(LastRestore().id().step(), 0) << "starting over would give the right digest too";
+    EXPECT_LE(LastRestore().id().step(), step);
+  }
 
-  // The rest of the last line of `text` that holds `label`.
-  static std::string After(const std::string& text, const std::string& label);
-
-  ScratchDir folder_;
-
- private:
-  std::vector<std::pair<std::string, std::unique_ptr<Child>>> children_;
+  pb::Fault FirstFault() const { return Events(pb::Event::kFailed).at(0).failed().fault(); }
 };
 
 }  // namespace relight::test

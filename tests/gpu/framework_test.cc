@@ -21,37 +21,36 @@ class Framework : public Gpu, public ::testing::WithParamInterface<std::string> 
     }
   }
 
-  static std::string Script() { return Built("tests/gpu/scripts/train_" + GetParam() + ".py"); }
+  static std::string Script() { return Built("tests/gpu/script.py"); }
 
   Outcome Wrapped(const std::string& flag) {
-    return Start({Built("bin/relight"), "run", "--dir", "run", "--checkpoints", "out/step-*",
-                  "--resume-args", "--resume {latest}", "--", "python3", Script(), flag},
-                 kEnvironment)
-        .Wait();
+    return Execute(Relight({"--checkpoints", "out/step-*", "--resume-args", "--resume {latest}"},
+                           {"python3", Script(), GetParam(), flag}),
+                   kEnvironment);
   }
 };
 
 TEST_P(Framework, FinishesDespiteAnIllegalAccess) {
   const ScratchDir elsewhere;
-  Child plain({"python3", Script()}, kEnvironment, elsewhere.path());
+  Child plain({"python3", Script(), GetParam()}, kEnvironment, elsewhere.path());
   const Outcome outcome = Wrapped("--fault-at=25");
   const Outcome undisturbed = plain.Wait();
   ASSERT_EQ(undisturbed.exit_code, 0) << undisturbed.err;
 
   EXPECT_EQ(outcome.exit_code, 0);
   EXPECT_CONTAINS(outcome.out, "queued an illegal access");
-  EXPECT_EQ(After(outcome.out, "first step "), "20");
-  EXPECT_CONTAINS(outcome.out, "state digest " + After(undisturbed.out, "state digest ") + "\n");
-  ASSERT_EQ(Events().recoveries.size(), 1U);
-  EXPECT_EQ(Events().recoveries[0].failed.fault().kind(), pb::CONTEXT_FAULT);
+  EXPECT_EQ(Printed(outcome.out, "step"), Words{"20"});
+  EXPECT_EQ(Printed(outcome.out, "digest").at(0), Printed(undisturbed.out, "digest").at(0));
+  ASSERT_EQ(Faults().size(), 1U);
+  EXPECT_EQ(FirstFault().kind(), pb::CONTEXT_FAULT);
 }
 
 TEST_P(Framework, AShapeErrorIsNeverRestarted) {
   const Outcome outcome = Wrapped("--bad-shape-at=25");
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_CONTAINS(outcome.err, "shapes");
-  EXPECT_EQ(Events().launches.size(), 1U);
-  EXPECT_EQ(Events().recoveries.at(0).failed.fault().kind(), pb::USER_ERROR);
+  EXPECT_EQ(Attempts(), 1U);
+  EXPECT_EQ(FirstFault().kind(), pb::USER_ERROR);
 }
 
 INSTANTIATE_TEST_SUITE_P(Unmodified, Framework, ::testing::Values("torch", "jax"),

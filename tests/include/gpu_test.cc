@@ -1,8 +1,8 @@
 // relight::Stream on a GPU, from a plain C++ compiler.
 #include "relight/cuda.hpp"
-#include "tests/include/kernels.h"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
+#include "tests/trainer/cuda/kernels.h"
 
 namespace relight::test {
 namespace {

@@ -16,30 +16,30 @@ Outcome Relight(const std::string& verb, const std::string& path) {
 TEST(Checkpoints, HoldReplicatedBytesOnce) {
   const Job job("width=100000 steps=4");
   ASSERT_EQ(job.Run().exit_code, 0);
-  EXPECT_GT(ReadFile(job.File(4, "rank-0.safetensors")).size(), 400'000U);
+  EXPECT_GT(ReadFile(job.CheckpointFile(4, "rank-0.safetensors")).size(), 400'000U);
   for (const char* name : {"rank-1.safetensors", "rank-2.safetensors", "rank-3.safetensors"}) {
-    EXPECT_LT(ReadFile(job.File(4, name)).size(), 10'000U) << name;
+    EXPECT_LT(ReadFile(job.CheckpointFile(4, name)).size(), 10'000U) << name;
   }
 }
 
 TEST(Checkpoints, LeaveOutWhatIsReplicatedAndFrozenUntilItChanges) {
-  const Job job("width=100000 frozen=35");
+  const Job job("width=100000 frozen=3 fill_once layers=1 layer_width=8 thawing=1 thaw_from=35");
   const std::string mirror = "--mirror=" + job.Beside("mirror");
   ASSERT_EQ(job.Run(mirror + " --stop-at-step=30").exit_code, 75);
-  EXPECT_LT(ReadFile(job.File(30, "rank-0.safetensors")).size(), 500'000U);
+  EXPECT_LT(ReadFile(job.CheckpointFile(30, "rank-0.safetensors")).size(), 500'000U);
   ASSERT_EQ(std::rename(job.dir().c_str(), job.Beside("lost").c_str()), 0);
   const Outcome outcome = job.Run(mirror + " --snapshot-every=5 --inject=kill@38:1,kill@48:2");
   EXPECT_TRUE(job.HasUndisturbedBits(outcome));
   EXPECT_EQ(job.Restores(), (Words{"mirror@30", "host@35", "host@45"}));
   EXPECT_LACKS(outcome.err, "tracked as replicated");
-  EXPECT_LT(ReadFile(job.File(60, "rank-0.safetensors")).size(), 500'000U);
+  EXPECT_LT(ReadFile(job.CheckpointFile(60, "rank-0.safetensors")).size(), 500'000U);
 }
 
 TEST(Checkpoints, OneWithAMissingPartNeverCounts) {
   for (const char* name : {"rank-2.safetensors", "rank-3.pb"}) {
     const Job job;
     ASSERT_EQ(job.Run(kUpTo30).exit_code, 75);
-    ASSERT_EQ(std::remove(job.File(30, name).c_str()), 0);
+    ASSERT_EQ(std::remove(job.CheckpointFile(30, name).c_str()), 0);
     EXPECT_EQ(Relight("verify", job.dir()).exit_code, 65) << name;
     EXPECT_CONTAINS(Relight("status", job.dir()).out, "10, 20\n");
     EXPECT_TRUE(job.HasUndisturbedBits(job.Run()));
@@ -51,7 +51,7 @@ TEST(Checkpoints, APartFromAnotherStepNeverCounts) {
   const Job job;
   ASSERT_EQ(job.Run(kUpTo30).exit_code, 75);
   for (const char* name : {"rank-2.safetensors", "rank-2.pb"}) {
-    WriteFile(job.File(30, name), ReadFile(job.File(20, name)));
+    WriteFile(job.CheckpointFile(30, name), ReadFile(job.CheckpointFile(20, name)));
   }
   EXPECT_TRUE(job.HasUndisturbedBits(job.Run()));
   EXPECT_EQ(job.Restores(), Words{"disk@20"});
@@ -60,7 +60,7 @@ TEST(Checkpoints, APartFromAnotherStepNeverCounts) {
 TEST(Checkpoints, RetentionKeepsTheLastWholeOne) {
   const Job job;
   ASSERT_EQ(job.Run(kUpTo30).exit_code, 75);
-  ASSERT_EQ(std::remove(job.File(30, "rank-2.safetensors").c_str()), 0);
+  ASSERT_EQ(std::remove(job.CheckpointFile(30, "rank-2.safetensors").c_str()), 0);
   // The damaged one is the newest, and must not be what --keep-last counts.
   ASSERT_EQ(job.Run("--keep-last=1 --stop-at-step=24").exit_code, 75);
   EXPECT_TRUE(job.HasUndisturbedBits(job.Run()));
@@ -70,7 +70,7 @@ TEST(Checkpoints, RetentionKeepsTheLastWholeOne) {
 TEST(Checkpoints, WithNoWholeOneTheRunIsRefused) {
   const Job job;
   ASSERT_EQ(job.Run("--stop-at-step=30").exit_code, 75);
-  FlipLastBit(job.File(30, "rank-2.safetensors"));
+  FlipLastBit(job.CheckpointFile(30, "rank-2.safetensors"));
   const Outcome outcome = job.Run("patient");
   EXPECT_EQ(outcome.exit_code, 65) << outcome;
   EXPECT_CONTAINS(outcome.err, "rank-2.safetensors");
@@ -85,7 +85,7 @@ TEST(Checkpoints, VerifyReadsEveryRanksPartAndInspectListsTheEntries) {
   EXPECT_CONTAINS(inspected.out, "weights");
   EXPECT_CONTAINS(inspected.out, "ranks");
 
-  FlipLastBit(job.File(60, "rank-3.safetensors"));
+  FlipLastBit(job.CheckpointFile(60, "rank-3.safetensors"));
   const Outcome verified = Relight("verify", job.dir());
   EXPECT_EQ(verified.exit_code, 65);
   EXPECT_CONTAINS(verified.err, "rank-3.safetensors");
@@ -108,9 +108,7 @@ TEST(Checkpoints, KeepEveryHoldsThroughAFaultRightBehindTheStep) {
 
 TEST(Checkpoints, AStepToKeepIsSavedBeforeTheNewestWhenNoJobFollows) {
   const Job job("gpu --snapshot-every=1 --keep-every=2 --keep-last=1 --max-restarts=0");
-  Environment variables = job.Variables();
-  variables["FAKE_GPU_FAULT"] = "kill_after_copy";
-  const Outcome outcome = Child(job.Command(), variables).Wait();
+  const Outcome outcome = job.Run("", {{"FAKE_GPU_FAULT", "kill_after_copy"}});
   EXPECT_EQ(job.Faults().size(), 1U) << outcome;
   // A rank may have skipped its turn at step 3.
   EXPECT_TRUE(job.Checkpoints() == (Steps{2, 3}) || job.Checkpoints() == Steps{2}) << outcome;
@@ -160,7 +158,7 @@ TEST(Resuming, TheMirrorStandsInForOneRanksDamagedPart) {
   const Job job;
   const std::string mirror = "--mirror=" + job.Beside("mirror");
   ASSERT_EQ(job.Run(mirror + " --stop-at-step=30").exit_code, 75);
-  FlipLastBit(job.File(30, "rank-2.safetensors"));
+  FlipLastBit(job.CheckpointFile(30, "rank-2.safetensors"));
   const Outcome outcome = job.Run(mirror);
   EXPECT_TRUE(job.HasUndisturbedBits(outcome));
   EXPECT_EQ(Printed(outcome.out, "restored"), Words(4, "30"));
@@ -168,23 +166,22 @@ TEST(Resuming, TheMirrorStandsInForOneRanksDamagedPart) {
 
 TEST(OtherSizes, LoadReplicatedStateAndTakeTheOldRanksInTurn) {
   for (const int ranks : {1, 2, 6}) {
-    Job job("unsharded");
+    const Job job("unsharded");
     const Words before = Printed(job.Run().out, "digest");
     ASSERT_EQ(before.size(), 4U);
-    job.Resize(ranks);
-    const Outcome loaded = job.Run("--allow-changes=1");
+    const std::string size = "ranks=" + std::to_string(ranks);
+    const Outcome loaded = job.Run(size + " --allow-changes=1");
     EXPECT_EQ(Printed(loaded.out, "restored"), Words(ranks, "60")) << loaded;
     const Words after = Printed(loaded.out, "digest");
     for (int rank = 0; rank < ranks; ++rank) EXPECT_EQ(after.at(rank), before[rank % 4]);
-    EXPECT_EQ(job.Run("steps=80 --inject=kill@70").exit_code, 0);
+    EXPECT_EQ(job.Run(size + " steps=80 --inject=kill@70").exit_code, 0);
     EXPECT_EQ(Relight("verify", job.dir()).exit_code, 0);
   }
 }
 
 TEST(OtherSizes, ALoneProcessHandsOnAllButShards) {
-  Job job("", Job::kOverSockets, 1);
-  ASSERT_EQ(job.Run("--stop-at-step=30").exit_code, 75);
-  job.Resize(4);
+  const Job job;
+  ASSERT_EQ(job.Run("ranks=1 --stop-at-step=30").exit_code, 75);
   const Outcome refused = job.Run();
   EXPECT_EQ(refused.exit_code, 65) << refused;
   EXPECT_CONTAINS(refused.err, "saved by 1 rank, but this job has 4");
@@ -192,16 +189,14 @@ TEST(OtherSizes, ALoneProcessHandsOnAllButShards) {
 }
 
 TEST(OtherSizes, RefuseShardsAndNameBothSizes) {
-  Job job("patient");
+  const Job job("patient");
   ASSERT_EQ(job.Run("--stop-at-step=30").exit_code, 75);
   for (const int ranks : {1, 3, 6}) {
-    job.Resize(ranks);
-    const Outcome outcome = job.Run();
+    const Outcome outcome = job.Run("ranks=" + std::to_string(ranks));
     EXPECT_EQ(outcome.exit_code, 65) << outcome;
     EXPECT_CONTAINS(outcome.err, "4 ranks");
     EXPECT_CONTAINS(outcome.err, "has " + std::to_string(ranks));
   }
-  job.Resize(4);
   EXPECT_TRUE(job.HasUndisturbedBits(job.Run()));
 }
 

@@ -6,7 +6,6 @@
 #include <fstream>
 #include <iostream>
 
-#include "recovery/journal/journal.h"
 #include "tests/ranks/job.h"
 
 namespace relight::test {
@@ -19,7 +18,7 @@ std::string ReadProc(const std::string& folder, const char* name) {
 }
 
 // The folder in /proc of the job's rank 0, if it runs.
-std::string FindRank0(const Job& job) {
+std::string FindRank0(const Training& job) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
     const std::string folder = entry.path();
@@ -39,9 +38,13 @@ int64_t UnixMs() {
 TEST(Nccl, AnIllegalAccessInOneRankEndsTheOtherAndCostsNoBitAlone) {
   int gpus = 0;
   if (cudaGetDeviceCount(&gpus) != cudaSuccess || gpus == 0) GTEST_SKIP() << "needs a GPU";
-  if (!HasMpi()) GTEST_SKIP() << "needs Open MPI";
+  if (FindMpirun().empty()) GTEST_SKIP() << "needs Open MPI";
 
-  const Job job("--snapshot-every=10 201", Job::kNcclExample, 2);
+  // Two ranks may share a GPU only if NCCL takes them for two hosts.
+  const Program example = {{"sh", "-c", R"(NCCL_HOSTID=rank$OMPI_COMM_WORLD_RANK exec "$0" "$@")",
+                            Built("examples/mpi/train_nccl"), "{}/run"},
+                           {{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_IB_DISABLE", "1"}}};
+  const Training job("--snapshot-every=10 201", UnderMpirun(example, 2));
   Child child = job.Start("--inject=illegal_address@125:1");
   std::string other;
   Eventually([&] { return child.Ended() || !(other = FindRank0(job)).empty(); });
@@ -55,15 +58,9 @@ TEST(Nccl, AnIllegalAccessInOneRankEndsTheOtherAndCostsNoBitAlone) {
   ASSERT_EQ(job.Restores().size(), 1U) << outcome;
   EXPECT_CONTAINS(job.Restores()[0], "device@");
   ASSERT_NE(other, "") << "rank 0 was never seen";
-  Must(ReadJournal(job.dir(), [&](const pb::Event& event) {
-    if (event.has_injected()) {
-      std::cout << "rank 0 was gone " << gone_ms - event.unix_ms()
-                << " ms after rank 1 began its illegal access\n";
-    } else if (event.restored().has_recovery_ms()) {
-      std::cout << "resumed from " << job.Restores()[0] << " in " << event.restored().recovery_ms()
-                << " ms\n";
-    }
-  }));
+  std::cout << "rank 0 was gone " << gone_ms - job.Last(pb::Event::kInjected).unix_ms()
+            << " ms after rank 1 began its illegal access\nresumed from " << job.Restores()[0]
+            << " in " << job.LastRestore().recovery_ms() << " ms\n";
 }
 
 }  // namespace

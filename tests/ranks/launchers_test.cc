@@ -10,15 +10,20 @@
 namespace relight::test {
 namespace {
 
+Program OverMpi() {
+  return UnderMpirun({{Built("tests/trainer/trainer_mpi"), "dir={}/run", "ranks=4"}});
+}
+Program CpuExample() { return UnderMpirun({{Built("examples/mpi/train_cpu"), "{}/run"}}); }
+
 class Mpirun : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (!HasMpi()) GTEST_SKIP() << "needs Open MPI";
+    if (FindMpirun().empty()) GTEST_SKIP() << "needs Open MPI";
   }
 };
 
 TEST_F(Mpirun, TheExampleLearnsThroughAFaultInEachRank) {
-  const Job job("--snapshot-every=5 301", Job::kCpuExample);
+  const Training job("--snapshot-every=5 301", CpuExample());
   const Outcome outcome =
       job.Run("--inject=segv@52:0,kill@102:1,illegal_address@152:2,illegal_instruction@202:3");
   EXPECT_TRUE(job.HasUndisturbedBits(outcome));
@@ -30,16 +35,16 @@ TEST_F(Mpirun, TheExampleLearnsThroughAFaultInEachRank) {
 }
 
 TEST_F(Mpirun, TwoFaultsAtOnceCostOneRestart) {
-  const Job job("--snapshot-every=5", Job::kOverMpi);
-  EXPECT_TRUE(job.HasUndisturbedBits(job.Run("crash=22:1+2")));
-  EXPECT_TRUE(job.Happened("crash", 1) && job.Happened("crash", 2));
+  const Training job("--snapshot-every=5", OverMpi());
+  EXPECT_TRUE(job.HasUndisturbedBits(job.Run("crash_together=22:1+2")));
+  EXPECT_TRUE(job.Planted("crash_together", 1) && job.Planted("crash_together", 2));
   EXPECT_EQ(job.Restores(), Words{"host@20"});
 }
 
 TEST_F(Mpirun, AFaultDuringASaveLosesNothing) {
   // From a snapshot, and by the ranks themselves.
   for (const char* slots : {"", "--host-slots=0"}) {
-    const Job job(std::string("width=2000000 steps=24 --keep-every=6 ") + slots, Job::kOverMpi);
+    const Training job(std::string("width=2000000 steps=24 --keep-every=6 ") + slots, OverMpi());
     EXPECT_TRUE(job.HasUndisturbedBits(job.Run("die_saving=7:0")));
     ASSERT_EQ(job.Faults().size(), 1U);
     EXPECT_CONTAINS(job.Faults()[0], ":0");
@@ -49,9 +54,9 @@ TEST_F(Mpirun, AFaultDuringASaveLosesNothing) {
 }
 
 TEST_F(Mpirun, OneRanksDamagedFileSendsAllToTheCheckpointBefore) {
-  const Job job("60", Job::kCpuExample);
+  const Training job("60", CpuExample());
   ASSERT_EQ(job.Run("--keep-every=10 --stop-at-step=30").exit_code, 75);
-  FlipLastBit(job.File(30, "rank-2.safetensors"));
+  FlipLastBit(job.CheckpointFile(30, "rank-2.safetensors"));
   const Outcome outcome = job.Run();
   EXPECT_TRUE(job.HasUndisturbedBits(outcome));
   EXPECT_CONTAINS(outcome.err, "rank-2.safetensors");
@@ -59,14 +64,14 @@ TEST_F(Mpirun, OneRanksDamagedFileSendsAllToTheCheckpointBefore) {
 }
 
 TEST_F(Mpirun, AUsersErrorIsPassedOnWithNoRestart) {
-  const Job job("--snapshot-every=5", Job::kOverMpi);
+  const Training job("--snapshot-every=5", OverMpi());
   const Outcome outcome = job.Run("exit=22:1");
   EXPECT_EQ(outcome.exit_code, 3) << outcome;
   EXPECT_EQ(job.Faults(), Words{"user_error@22:1"});
 }
 
 TEST_F(Mpirun, SigtermStopsEveryRankAtOneStep) {
-  const Job job("steps=1000", Job::kOverMpi);
+  const Training job("steps=1000", OverMpi());
   Child child = job.Start("step_us=10000 save=2:0");
   ASSERT_TRUE(Eventually([&] { return child.Ended() || !job.Checkpoints().empty(); }));
   child.Signal(SIGTERM);
@@ -88,9 +93,8 @@ class Sbatch : public ::testing::Test {
   }
 
   Child Submit(const std::string& argument, const std::string& faults = "") const {
-    return Child({Built("examples/slurm/train.sbatch"), job_.dir(),
-                  Built("tests/trainer/ranks/over_sockets"), "dir=" + job_.dir(), "patient",
-                  "steps=1000", "save=2:0", argument},
+    return Child({Built("examples/slurm/train.sbatch"), job_.dir(), Built("tests/trainer/trainer"),
+                  "dir=" + job_.dir(), "patient", "steps=1000", "save=2:0", argument},
                  {{"PATH", job_.Beside(":") + Built("bin:") + std::getenv("PATH")},
                   {"RELIGHT_INJECT", faults},
                   {"SLURM_JOB_ID", "17"},

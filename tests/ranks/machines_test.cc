@@ -2,6 +2,7 @@
 // loses a peer waits for ever, so only its own supervisor can end it.
 #include <csignal>
 
+#include "recovery/journal/journal.h"
 #include "tests/ranks/job.h"
 
 namespace relight::test {
@@ -19,7 +20,7 @@ class Machines : public ::testing::Test {
 
   // As tasks of srun.
   void Start(int machine, const std::string& arguments) {
-    Environment variables = job_.Variables();
+    Environment variables = TestTrainer().variables;
     variables["SLURM_PROCID"] = std::to_string(machine);
     variables["SLURM_NTASKS"] = variables["SLURM_STEP_NUM_TASKS"] = "2";
     const char* ranks = machine == 0 ? " first=0 last=1" : " first=2 last=3";
@@ -37,7 +38,7 @@ class Machines : public ::testing::Test {
   }
 
   void AwaitStall(int rank) {
-    ASSERT_TRUE(Eventually([&] { return machines_[0]->Ended() || job_.Happened("stall", rank); }));
+    ASSERT_TRUE(Eventually([&] { return machines_[0]->Ended() || job_.Planted("stall", rank); }));
   }
   void AwaitCheckpoint() {
     ASSERT_TRUE(Eventually([&] { return machines_[0]->Ended() || !job_.Checkpoints().empty(); }));
@@ -56,17 +57,18 @@ TEST_F(Machines, SurvivorsResumeFromMemoryWhicheverHadTheFault) {
   const Outcome outcome = Wait();
   EXPECT_TRUE(job_.HasUndisturbedBits(outcome));
   for (const int machine : {0, 1}) {
-    EXPECT_EQ(job_.Faults(machine), (Words{"crash@22:3", "crash@42:0"})) << outcome;
-    EXPECT_EQ(job_.Restores(machine), (Words{"host@20", "host@40"})) << outcome;
+    EXPECT_EQ(job_.Faults(HomeOf("run", machine)), (Words{"crash@22:3", "crash@42:0"})) << outcome;
+    EXPECT_EQ(job_.Restores(HomeOf("run", machine)), (Words{"host@20", "host@40"})) << outcome;
   }
   EXPECT_EQ(job_.Checkpoints(), Steps{60});
 }
 
 TEST_F(Machines, FaultsOnBothAtOnceCostOneRestart) {
-  StartBoth("crash=22:1+2");
+  StartBoth("crash_together=22:1+2");
   const Outcome outcome = Wait();
   EXPECT_TRUE(job_.HasUndisturbedBits(outcome));
-  for (const int machine : {0, 1}) EXPECT_EQ(job_.Restores(machine), Words{"host@20"}) << outcome;
+  for (const int machine : {0, 1})
+    EXPECT_EQ(job_.Restores(HomeOf("run", machine)), Words{"host@20"}) << outcome;
 }
 
 class Either : public Machines, public ::testing::WithParamInterface<int> {};

@@ -64,7 +64,7 @@ TEST(Faults, WithAllOfOneRanksStateDamagedEveryRankStartsOverClean) {
   const Job job("--snapshot-every=5");
   const Outcome outcome = job.Run("damage_all=27:2");
   EXPECT_TRUE(job.HasUndisturbedBits(outcome));
-  EXPECT_TRUE(job.Happened("damage_all", 2));
+  EXPECT_TRUE(job.Planted("damage_all", 2));
   EXPECT_EQ(job.Restores(), Words{});
 }
 
@@ -79,7 +79,8 @@ TEST(Faults, OneThatAlwaysReturnsIsRetriedFromOlderStateDiagnosedAndGivenUpOn) {
   const Job job("--snapshot-every=5");
   const Outcome outcome = job.Run("--inject=segv@27:1!");
   EXPECT_EQ(outcome.exit_code, 70) << outcome;
-  EXPECT_EQ(job.Answers(), (Words{"restart", "restart_from_older", "diagnose", "stop"}));
+  EXPECT_EQ(job.Answers(), (std::vector{Failed::RESTART, Failed::RESTART_FROM_OLDER,
+                                        Failed::DIAGNOSE, Failed::STOP}));
   ASSERT_GE(job.Restores().size(), 2U);
   EXPECT_EQ(job.Restores()[0], "host@25");
   EXPECT_LT(std::stoi(job.Restores()[1].substr(5)), 25);
@@ -107,9 +108,9 @@ TEST(Faults, KillsOfTheWholeTreeAtRandomMomentsLoseNothing) {
   EXPECT_CONTAINS(job.Restores().back(), "disk@");
 }
 
-TEST(Schedule, RanksDoNotAgreeAtEveryStep) {
+TEST(Schedule, RanksDoNotVoteAtEveryStep) {
   const Outcome outcome = Job("steps=2000").Run();
-  EXPECT_LT(std::stoi(Printed(outcome.out, "meetings").at(0)), 1000) << outcome;
+  EXPECT_LT(std::stoi(Printed(outcome.out, "collectives").at(0)), 1000) << outcome;
 }
 
 TEST(Schedule, TurnsThatOneRankSkipsStillLeaveACommonStep) {
@@ -123,7 +124,7 @@ TEST(Schedule, TurnsThatOneRankSkipsStillLeaveACommonStep) {
 }
 
 TEST(Loops, EpochsResumeInTheMiddleAndValidateOnce) {
-  const Job job("epochs=6 --snapshot-every=2");
+  const Job job("loop=epochs --snapshot-every=2");
   EXPECT_TRUE(job.HasUndisturbedBits(job.Run("--inject=kill@11:0,kill@21:2 crash_validating=4:1")));
   EXPECT_EQ(job.Restores().size(), 3U);
 }
@@ -161,7 +162,7 @@ TEST(Stops, ARankThatNeverEndsItsStepStillLetsTheCommonSnapshotBeSaved) {
   for (const char* backend : {"", "gpu"}) {
     const Job job(std::string("--snapshot-every=40 --grace=0.4 patient ") + backend);
     Child child = job.Start("stall=45:1");
-    ASSERT_TRUE(Eventually([&] { return child.Ended() || job.Happened("stall", 1); }));
+    ASSERT_TRUE(Eventually([&] { return child.Ended() || job.Planted("stall", 1); }));
     child.Signal(SIGTERM);
     EXPECT_EQ(child.Wait().exit_code, 75) << child.err();
     EXPECT_EQ(job.Checkpoints(), Steps{40}) << child.err();
@@ -180,7 +181,7 @@ TEST(Tiers, EveryRankResumesFromGpuMemory) {
 }
 
 TEST(Tiers, ARankWithoutRoomOnItsGpuResumesFromTheHostAtTheSameStep) {
-  const Job job("gpu small_gpu=2 --snapshot-every=5 step_us=1000");
+  const Job job("gpu small_gpu=2 --snapshot-every=5 host_us=1000");
   const Outcome outcome = job.Run("--inject=illegal_address@42:1");
   EXPECT_TRUE(job.HasUndisturbedBits(outcome));
   EXPECT_CONTAINS(outcome.err, "no snapshot in GPU memory");

@@ -50,7 +50,7 @@ TEST(Frozen, ANanInItIsAFault) {
   const Training training("layers=2 thawing=1 thaw_from=20 --snapshot-every=1");
   const Trained trained = training.Run("layer_nan=20");
   ASSERT_EQ(training.Faults().size(), 1U) << trained;
-  EXPECT_EQ(training.Faults()[0].kind(), pb::NON_FINITE);
+  EXPECT_EQ(training.LastFault().kind(), pb::NON_FINITE);
   EXPECT_EQ(trained.digest, training.Undisturbed());
 }
 

@@ -9,13 +9,14 @@ TEST(Misuse, ANanInAVectorOrAnArrayIsRolledBackButOneNumberMayBeInfinite) {
   const std::string undisturbed = Training("numbers").Undisturbed();
   for (const char* name : {"vector", "array"}) {
     const Training training("numbers");
-    const Trained trained = training.Run(absl::StrCat("nan_in=", name));
+    const Trained trained = training.Run(absl::StrCat("nan_in_", name, "=20"));
     ASSERT_EQ(training.Faults().size(), 1U) << trained;
-    EXPECT_CONTAINS(trained.err, absl::StrCat("NaN or infinity appeared in '", name, "'"));
+    EXPECT_EQ(training.LastFault().kind(), pb::NON_FINITE);
+    EXPECT_CONTAINS(training.LastFault().error(), absl::StrCat("'", name, "'"));
     EXPECT_EQ(trained.digest, undisturbed);
   }
-  const Training allowed("numbers allow_nan nan_in=vector");
-  EXPECT_CONTAINS(allowed.Run().out, "mishap nan_in");
+  const Training allowed("numbers allow_nan nan_in_vector=20");
+  EXPECT_CONTAINS(allowed.Run().out, "planted nan_in_vector");
   EXPECT_TRUE(allowed.Faults().empty());
   // It comes back with its NaN, which is then no news to a trainer that scans it.
   const Outcome longer = RunCommand(Training("numbers").Command("steps=70 dir=" + allowed.dir()));

@@ -48,24 +48,25 @@ TEST_P(Recovery, EveryKindOfFaultEndsWithTheSameBits) {
   const pb::FailureKind bad_access = on_gpu() ? pb::CONTEXT_FAULT : pb::CRASH;
   const std::vector<pb::FailureKind> kinds = {bad_access, bad_access, bad_access,
                                               pb::CRASH,  pb::KILLED, pb::NON_FINITE};
-  const auto faults = training_.Faults();
-  const auto restores = training_.Restores();
-  ASSERT_EQ(faults.size(), kinds.size()) << trained;
+  const auto failures = training_.Events(pb::Event::kFailed);
+  const auto restores = training_.Events(pb::Event::kRestored);
+  ASSERT_EQ(failures.size(), kinds.size()) << trained;
   ASSERT_EQ(restores.size(), kinds.size() + 1) << trained;
   for (size_t i = 0; i < kinds.size(); ++i) {
     const int64_t step = 21 + 20 * i;
-    EXPECT_EQ(faults[i].kind(), kinds[i]) << trained;
-    EXPECT_TRUE(kinds[i] == pb::NON_FINITE ? faults[i].step() >= step : faults[i].step() == step)
+    const pb::Fault& fault = failures[i].failed().fault();
+    EXPECT_EQ(fault.kind(), kinds[i]) << trained;
+    EXPECT_TRUE(kinds[i] == pb::NON_FINITE ? fault.step() >= step : fault.step() == step)
         << trained;
-    EXPECT_GT(restores[i + 1].id().step(), 0) << trained;
-    EXPECT_LE(restores[i + 1].id().step(), step);
+    EXPECT_GT(restores[i + 1].restored().id().step(), 0) << trained;
+    EXPECT_LE(restores[i + 1].restored().id().step(), step);
   }
-  EXPECT_EQ(restores[1].tier(), GetParam().tier) << trained;
+  EXPECT_EQ(restores[1].restored().tier(), GetParam().tier) << trained;
   EXPECT_EQ(training_.Checkpoints().back(), 150);
 }
 
 TEST_P(Recovery, AStopSignalSavesTheStepThatItInterruptedAndTheCommandResumes) {
-  const Trained stopped = training_.Run(absl::StrCat("signal=33 signal_number=", SIGTERM));
+  const Trained stopped = training_.Run("signal=33");
   EXPECT_EQ(stopped.exit_code, 75) << stopped;
   EXPECT_LACKS(stopped.out, "after the loop");
   ASSERT_FALSE(training_.Checkpoints().empty());
@@ -77,8 +78,8 @@ TEST_P(Recovery, AStopSignalSavesTheStepThatItInterruptedAndTheCommandResumes) {
 }
 
 TEST_P(Recovery, AFaultAfterTheLoopRunsOnlyThatCodeAgain) {
-  const Trained trained = training_.Run("crash_after chatty");
-  EXPECT_CONTAINS(trained.out, "mishap crash_after\nrestored 60\nafter the loop at 60\n");
+  const Trained trained = training_.Run("crash_after=60 chatty");
+  EXPECT_CONTAINS(trained.out, "planted crash_after\nrestored 60\nafter the loop at 60\n");
   EXPECT_EQ(trained.digest, training_.Undisturbed()) << trained;
 }
 
@@ -86,7 +87,7 @@ TEST_P(Recovery, KeepsEveryKthStepThroughAFaultRightBehindIt) {
   const Trained trained =
       training_.Run("--keep-every=15 --keep-last=1", {{"RELIGHT_INJECT", "kill@30"}});
   EXPECT_EQ(training_.Faults().size(), 1U) << trained;
-  EXPECT_EQ(training_.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
+  EXPECT_EQ(training_.Checkpoints(), (Steps{15, 30, 45, 60})) << trained;
 }
 
 TEST(Faults, AStepToKeepSurvivesAKillBetweenItsSnapshotAndItsSave) {
@@ -96,7 +97,7 @@ TEST(Faults, AStepToKeepSurvivesAKillBetweenItsSnapshotAndItsSave) {
     const Trained trained = training.Run("", {{"FAKE_GPU_FAULT", "kill_at_commit"}});
     EXPECT_EQ(training.Faults().size(), 1U) << trained;
     EXPECT_CONTAINS(trained.out, "restored 15\n");
-    EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
+    EXPECT_EQ(training.Checkpoints(), (Steps{15, 30, 45, 60})) << trained;
   }
 }
 
@@ -105,38 +106,37 @@ TEST(Faults, AStepToKeepSurvivesAWorkerThatAsksForItsSaveAfterATakeover) {
   const Trained trained =
       training.Run("--standby=true step_us=2000", {{"FAKE_GPU_FAULT", "fault_after_copy"}});
   EXPECT_EQ(training.Faults().size(), 1U) << trained;
-  EXPECT_CONTAINS(ReadFile(training.dir() + "/journal.jsonl"), "\"from_standby\":true");
-  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
+  EXPECT_GT(training.Takeovers(), 0U);
+  EXPECT_EQ(training.Checkpoints(), (Steps{15, 30, 45, 60})) << trained;
 }
 
 TEST(Faults, AStepToKeepIsSavedBeforeTheNewestWhenNoWorkerFollows) {
   const Training training("gpu --snapshot-every=1 --keep-every=2 --keep-last=1");
-  const Trained trained =
-      training.Run("--max-restarts=0", {{"FAKE_GPU_FAULT", "kill_after_copy"}});
+  const Trained trained = training.Run("--max-restarts=0", {{"FAKE_GPU_FAULT", "kill_after_copy"}});
   EXPECT_EQ(training.Faults().size(), 1U) << trained;
-  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{2, 3})) << trained;
+  EXPECT_EQ(training.Checkpoints(), (Steps{2, 3})) << trained;
 }
 
 TEST(Faults, AStepToKeepSurvivesAKillWhileItWaitsForTheOnlyHostSlot) {
   const Training training("gpu --host-slots=1 --snapshot-every=1 --keep-every=6 --keep-last=1");
-  const Trained trained = training.Run("steps=12 dawdle=3", {{"FAKE_GPU_FAULT", "kill_at_wait"}});
+  const Trained trained = training.Run("steps=12 delay=3", {{"FAKE_GPU_FAULT", "kill_at_wait"}});
   EXPECT_EQ(training.Faults().size(), 1U) << trained;
   EXPECT_CONTAINS(trained.out, "restored 6\n");
-  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{6, 12})) << trained;
+  EXPECT_EQ(training.Checkpoints(), (Steps{6, 12})) << trained;
 }
 
 TEST(Faults, AStepToKeepSurvivesAHostSlotThatCannotBePinned) {
   const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=1");
   const Trained trained = training.Run("", {{"FAKE_GPU_FAULT", "cannot_pin"}});
   EXPECT_CONTAINS(trained.err, "cannot pin memory");
-  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 30, 45, 60})) << trained;
+  EXPECT_EQ(training.Checkpoints(), (Steps{15, 30, 45, 60})) << trained;
 }
 
 TEST(Faults, ASaveOnDemandIsNotMetByThatOfAnOlderState) {
   const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=9");
-  const Trained trained = training.Run("dawdle=15 save=16", {{"FAKE_GPU_FAULT", "cannot_pin"}});
+  const Trained trained = training.Run("delay=15 save=16", {{"FAKE_GPU_FAULT", "cannot_pin"}});
   EXPECT_CONTAINS(trained.err, "cannot pin memory");
-  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{15, 16, 30, 45, 60})) << trained;
+  EXPECT_EQ(training.Checkpoints(), (Steps{15, 16, 30, 45, 60})) << trained;
 }
 
 TEST_P(Recovery, KeepsEveryStepThroughFaultsThatInterruptItsSaves) {
@@ -145,13 +145,14 @@ TEST_P(Recovery, KeepsEveryStepThroughFaultsThatInterruptItsSaves) {
       {{"RELIGHT_INJECT", "kill@2,illegal_address@4,segv@5,illegal_address@8,kill@11"}});
   EXPECT_EQ(training_.Faults().size(), 5U) << trained;
   EXPECT_EQ(training_.Checkpoints().size(), 12U) << trained;
+  EXPECT_TRUE(training_.Events(pb::Event::kSaveFailed).empty());
   EXPECT_LACKS(trained.err, "could not");
 }
 
 TEST_P(Recovery, ASecondRunInOneProcessSavesEachStepToKeep) {
   const Trained trained = training_.Run("first_steps=1 steps=8 --keep-every=1");
   EXPECT_CONTAINS(trained.out, "restored 1\n");
-  EXPECT_EQ(training_.Checkpoints(), (std::vector<int64_t>{1, 2, 3, 4, 5, 6, 7, 8})) << trained;
+  EXPECT_EQ(training_.Checkpoints(), (Steps{1, 2, 3, 4, 5, 6, 7, 8})) << trained;
   EXPECT_EQ(trained.digest, training_.Undisturbed("steps=8"));
 }
 
@@ -162,7 +163,7 @@ TEST(Faults, StepsToKeepSurviveManyWithOneSlotInEachTier) {
       training.Run("", {{"RELIGHT_INJECT",
                          "kill@10,illegal_address@20,kill@21,kill@30,illegal_address@41,kill@50"}});
   EXPECT_EQ(training.Faults().size(), 6U) << trained;
-  EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{10, 20, 30, 40, 50, 60})) << trained;
+  EXPECT_EQ(training.Checkpoints(), (Steps{10, 20, 30, 40, 50, 60})) << trained;
 }
 
 TEST(Faults, TwentyInOneRun) {
@@ -182,12 +183,13 @@ TEST(Faults, KillsOfTheWholeTreeAtRandomMomentsLoseNothing) {
   for (const char* backend : {"", "gpu"}) {
     const Training training(absl::StrCat("steps=1500 moments=5 --checkpoint-every=7 ", backend));
     for (int kills = 0; kills < 12; ++kills) {
-      const size_t restores = training.Restores().size();
+      const size_t restores = training.Events(pb::Event::kRestored).size();
       // Far too slow to finish, so that each kill hits a live run.
-      Child child(training.Command("step_us=2000"), Training::Variables());
+      Child child = training.Start("step_us=2000");
       if (kills % 3 != 0) {
-        ASSERT_TRUE(Eventually([&] { return training.Restores().size() > restores; }))
-            << child.err();
+        ASSERT_TRUE(Eventually([&] {
+          return training.Events(pb::Event::kRestored).size() > restores;
+        })) << child.err();
       }
       std::this_thread::sleep_for(std::chrono::microseconds(random() % 80'000));
       if (kills == 11) {
@@ -198,24 +200,23 @@ TEST(Faults, KillsOfTheWholeTreeAtRandomMomentsLoseNothing) {
     }
     const Trained trained = training.Run();
     EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
-    EXPECT_EQ(training.Restores().back().tier(), pb::DISK);
+    EXPECT_EQ(training.LastRestore().tier(), pb::DISK);
   }
 }
 
 TEST(Faults, ADamagedSnapshotIsPassedOverForAnOlderOne) {
   const Training training("--snapshot-every=1");
   const Trained trained = training.Run("damage_newest=30");
-  EXPECT_CONTAINS(trained.err,
-                  "the host snapshot of step 30: 'weights' does not match its checksum");
-  EXPECT_CONTAINS(trained.out, "restored 29\n");
+  EXPECT_CONTAINS(training.LastRestore().passed_over().at(0), "step 30: 'weights'");
+  EXPECT_EQ(training.Restores(), Words{"host@29"});
   EXPECT_EQ(trained.digest, training.Undisturbed());
 }
 
 TEST(Faults, DamagedGpuMemoryIsPassedOverForTheHostTier) {
   const Training training("gpu --snapshot-every=1 step_us=300 steps=200");
   const Trained trained = training.Run("damage_gpu=150");
-  EXPECT_CONTAINS(trained.err, "the device snapshot of step");
-  EXPECT_EQ(training.Restores().back().tier(), pb::HOST) << trained;
+  EXPECT_GT(training.LastRestore().passed_over_size(), 0);
+  EXPECT_EQ(training.LastRestore().tier(), pb::HOST) << trained;
   EXPECT_EQ(trained.digest, training.Undisturbed());
 }
 
@@ -236,15 +237,15 @@ TEST(Faults, ADeadContextIsFoundWhateverTheTrainerDoesAboutIt) {
     const Training training(absl::StrCat("gpu gpu_fault=20 reaction=", reaction));
     const Trained trained = training.Run();
     EXPECT_EQ(trained.digest, undisturbed) << trained;
-    const auto faults = training.Faults();
-    ASSERT_EQ(faults.size(), 1U) << trained;
-    EXPECT_EQ(faults[0].step(), 20);
-    EXPECT_EQ(faults[0].scope(), "forward/attention");
+    ASSERT_EQ(training.Faults().size(), 1U) << trained;
+    const pb::Fault fault = training.LastFault();
+    EXPECT_EQ(fault.step(), 20);
+    EXPECT_EQ(fault.scope(), "forward/attention");
     // On a busy machine the watchdog may be first, or too late for an abort.
-    if (faults[0].kind() == pb::CRASH && reaction == std::string("abort")) continue;
-    EXPECT_EQ(faults[0].kind(), pb::CONTEXT_FAULT) << trained;
-    EXPECT_TRUE(Contains(faults[0].noticed_by(), noticed_by) ||
-                Contains(faults[0].noticed_by(), "watchdog"));
+    if (fault.kind() == pb::CRASH && reaction == std::string("abort")) continue;
+    EXPECT_EQ(fault.kind(), pb::CONTEXT_FAULT) << trained;
+    EXPECT_TRUE(Contains(fault.noticed_by(), noticed_by) ||
+                Contains(fault.noticed_by(), "watchdog"));
   }
 }
 
@@ -253,9 +254,9 @@ TEST(Faults, OneThatAlwaysReturnsIsRetriedFromOlderStateAndThenEndsTheRun) {
     const Training training(absl::StrCat("--snapshot-every=1 ", backend));
     const Trained trained = training.Run("", {{"RELIGHT_INJECT", "illegal_address@25!"}});
     EXPECT_EQ(trained.exit_code, 70) << trained;
-    const auto restores = training.Restores();
+    const auto restores = training.Events(pb::Event::kRestored);
     ASSERT_GE(restores.size(), 4U) << trained;
-    EXPECT_LT(restores[2].id().step(), restores[1].id().step()) << trained;
+    EXPECT_LT(restores[2].restored().id().step(), restores[1].restored().id().step()) << trained;
     EXPECT_FALSE(training.Checkpoints().empty());
     EXPECT_EQ(training.Run().digest, training.Undisturbed());
   }
@@ -265,10 +266,10 @@ TEST(Faults, ARollbackIsNotRepeatedByASecondRunInTheProcess) {
   const Training training("--snapshot-every=1");
   const Trained trained =
       training.Run("first_steps=40", {{"RELIGHT_INJECT", "illegal_address@25,segv@25"}});
-  const auto restores = training.Restores();
+  const auto restores = training.Events(pb::Event::kRestored);
   ASSERT_EQ(restores.size(), 4U) << trained;
-  EXPECT_LT(restores[2].id().step(), restores[1].id().step()) << trained;
-  EXPECT_EQ(restores[3].id().step(), 40) << trained;
+  EXPECT_LT(restores[2].restored().id().step(), restores[1].restored().id().step()) << trained;
+  EXPECT_EQ(restores[3].restored().id().step(), 40) << trained;
 }
 
 TEST(Faults, ASkippedStepStaysSkipped) {
@@ -285,18 +286,18 @@ TEST(Faults, AStandbyTakesOverAndItsRehearsalLeavesNoTrace) {
     const Trained trained = training.Run("--standby=true step_us=2000",
                                          {{"RELIGHT_INJECT", "illegal_address@150,kill@300"}});
     EXPECT_EQ(training.Faults().size(), 2U) << trained;
-    EXPECT_CONTAINS(ReadFile(training.dir() + "/journal.jsonl"), "\"from_standby\":true");
+    EXPECT_GT(training.Takeovers(), 0U);
     EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
   }
 }
 
 TEST(Faults, AStepThatNeverEndsStillSavesTheStateThatOnlyTheGpuHolds) {
   const Training training("gpu --snapshot-every=10 --grace=0.3");
-  Child child(training.Command("stall=45"), Training::Variables());
+  Child child = training.Start("stall=45");
   ASSERT_TRUE(child.WaitForOutput("stalled"));
   child.Signal(SIGTERM);
   EXPECT_EQ(child.Wait().exit_code, 75) << child.err();
-  EXPECT_EQ(training.Checkpoints(), std::vector<int64_t>{40}) << child.err();
+  EXPECT_EQ(training.Checkpoints(), Steps{40}) << child.err();
   EXPECT_EQ(training.Run().digest, training.Undisturbed());
 }
 
@@ -305,7 +306,7 @@ TEST(Memory, WithoutRoomOnTheGpuOneLineSaysSoAndTheHostServes) {
   const Trained trained =
       training.Run("", {{"FAKE_GPU_BYTES", "100000000"}, {"RELIGHT_INJECT", "kill@40"}});
   EXPECT_CONTAINS(trained.err, "no snapshot in GPU memory");
-  EXPECT_EQ(training.Restores().back().tier(), pb::HOST) << trained;
+  EXPECT_EQ(training.LastRestore().tier(), pb::HOST) << trained;
   EXPECT_EQ(trained.digest, training.Undisturbed());
 }
 
@@ -315,8 +316,8 @@ TEST(Memory, ATrainerWhosePeakComesLateGetsOurBuffers) {
   const Trained trained =
       training.Run("allocate=8 allocate_bytes=596500000", {{"FAKE_GPU_BYTES", "600000000"}});
   ASSERT_EQ(training.Faults().size(), 1U) << trained;
-  EXPECT_EQ(training.Faults()[0].kind(), pb::DEVICE_OOM);
-  EXPECT_GT(training.Restores().back().id().step(), 0);
+  EXPECT_EQ(training.LastFault().kind(), pb::DEVICE_OOM);
+  EXPECT_GT(training.LastRestore().id().step(), 0);
   EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
 }
 
@@ -324,8 +325,8 @@ TEST(Memory, LargeSlotsArePreparedBesideTraining) {
   for (const char* backend : {"", "gpu", "gpu --device-slots=0"}) {
     const Training training(absl::StrCat("width=4300000 steps=10 --keep-every=4 ", backend));
     const Trained trained = training.Run("", {{"RELIGHT_INJECT", "illegal_address@6"}});
-    EXPECT_GE(training.Restores().back().id().step(), 4) << trained;
-    EXPECT_EQ(training.Checkpoints(), (std::vector<int64_t>{4, 8, 10})) << trained;
+    EXPECT_GE(training.LastRestore().id().step(), 4) << trained;
+    EXPECT_EQ(training.Checkpoints(), (Steps{4, 8, 10})) << trained;
     EXPECT_EQ(trained.digest, training.Undisturbed());
   }
 }

@@ -8,8 +8,6 @@
 namespace relight::test {
 namespace {
 
-using Steps = std::vector<int64_t>;
-
 TEST(Loops, AllSpellingsOfAStepLoopAgreeAndRecover) {
   const std::string undisturbed = Training().Undisturbed();
   for (const char* loop : {"loop=own", "loop=bare_epochs"}) {
@@ -43,9 +41,9 @@ TEST(Loops, AReplayedEpochDecidesAsItDidTheFirstTime) {
 }
 
 TEST(Loops, AnEpochThatIsAStepCanBeSkipped) {
-  const Trained trained = Training("loop=bare_epochs steps=6 --skip-budget=1 chatty")
-                              .Run("", {{"RELIGHT_INJECT", "segv@3!"}});
-  EXPECT_CONTAINS(trained.err, "skipping step 3");
+  const Training training("loop=bare_epochs steps=6 --skip-budget=1 chatty");
+  const Trained trained = training.Run("", {{"RELIGHT_INJECT", "segv@3!"}});
+  EXPECT_EQ(training.Last(pb::Event::kSkipped).skipped().step(), 3);
   EXPECT_LACKS(trained.out, "step 3");
   EXPECT_CONTAINS(trained.out, "step 4\nstep 5\nafter the loop at 6\n");
 }
@@ -63,17 +61,17 @@ TEST(Loops, AnEpochLoopResumesFromDiskAtEveryBoundary) {
     ASSERT_EQ(training.Run("", {{"RELIGHT_STOP_AT_STEP", absl::StrCat(step)}}).exit_code, 75);
   }
   EXPECT_EQ(training.Run().digest, training.Undisturbed());
-  EXPECT_EQ(training.Restores().back().id().step(), 19);
+  EXPECT_EQ(training.LastRestore().id().step(), 19);
 }
 
 TEST(Ends, AFinishedRunDoesNoStepsAndALongerOneGoesOn) {
   for (const char* longer : {"steps=90", "loop=epochs epochs=9"}) {
     const Training training(longer == std::string("steps=90") ? "" : "loop=epochs");
-    const Trained first = training.Run("ask chatty");
-    EXPECT_CONTAINS(first.out, "will resume: 0\n");
-    const Trained again = training.Run("ask chatty");
-    EXPECT_CONTAINS(again.out, "will resume: 1\nrestored 60\nafter the loop at 60\n");
-    EXPECT_CONTAINS(again.err, "finished");
+    const Trained first = training.Run("announce chatty");
+    EXPECT_CONTAINS(first.out, "attempt 1 begins\n");
+    const Trained again = training.Run("announce chatty");
+    EXPECT_CONTAINS(again.out, "attempt 1 resumes\nrestored 60\nafter the loop at 60\n");
+    EXPECT_TRUE(training.LastRestore().finished());
     EXPECT_EQ(again.digest, first.digest);
     EXPECT_EQ(training.Run(longer).digest, training.Undisturbed(longer));
   }
@@ -89,8 +87,7 @@ TEST(Ends, ASignalNeverReachesTheCodeAfterTheLoopEvenByBreak) {
 }
 
 TEST(Ends, ASignalBeforeAnInnerBreakStillSavesThatStep) {
-  const Training training(
-      absl::StrCat("loop=epochs --host-slots=0 signal=19 signal_number=", SIGTERM));
+  const Training training("loop=epochs --host-slots=0 signal=19");
   EXPECT_EQ(training.Run().exit_code, 75);
   EXPECT_EQ(training.Checkpoints(), Steps{20});
 }
@@ -159,7 +156,7 @@ TEST(Resume, PassesOverADamagedCheckpointAndNeverStartsOverSilently) {
 
   FlipLastBit(training.CheckpointFile(60));
   const Trained trained = training.Run();
-  EXPECT_CONTAINS(trained.err, "step-000000060");
+  EXPECT_CONTAINS(training.LastRestore().passed_over().at(0), "step-000000060");
   EXPECT_CONTAINS(trained.out, "restored 40\n");
   EXPECT_EQ(trained.digest, training.Undisturbed());
   EXPECT_CONTAINS(training.Run().out, "restored 60\n");
@@ -237,7 +234,7 @@ TEST(Resume, OnANewMachineFromTheMirror) {
   ASSERT_EQ(training.Run("steps=30", mirror).exit_code, 0);
   std::filesystem::remove_all(training.dir());
   const Trained trained = training.Run("", mirror);
-  EXPECT_EQ(training.Restores().at(0).tier(), pb::MIRROR) << trained;
+  EXPECT_EQ(training.Restores(), Words{"mirror@30"}) << trained;
   EXPECT_EQ(trained.digest, training.Undisturbed());
 }
 

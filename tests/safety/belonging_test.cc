@@ -6,8 +6,6 @@
 namespace relight::test {
 namespace {
 
-using Steps = std::vector<int64_t>;
-
 TEST(SharedMirror, IsRefusedToAnotherExperimentWhichChangesNothing) {
   for (const char* supervision : {"", "alone"}) {
     const Training first(supervision);

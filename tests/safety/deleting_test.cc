@@ -6,8 +6,6 @@
 namespace relight::test {
 namespace {
 
-using Steps = std::vector<int64_t>;
-
 Environment FailingReads(const std::string& path, const std::string& count, Environment more = {}) {
   more.insert({{"LD_PRELOAD", Built("tests/safety/bad_mount.so")},
                {"FAILING_PATH", path},
@@ -35,7 +33,7 @@ TEST(FailedReads, LeadToTheMirrorsCopyOrToAStopButNeverToAnOlderStep) {
   EXPECT_EQ(training.Checkpoints(), (Steps{20, 40}));
 
   const Trained trained = training.Run("", FailingReads(training.CheckpointFile(40), "99", mirror));
-  EXPECT_EQ(training.Restores().back().tier(), pb::MIRROR) << trained;
+  EXPECT_EQ(training.LastRestore().tier(), pb::MIRROR) << trained;
   EXPECT_CONTAINS(trained.out, "restored 40\n");
 }
 
@@ -131,8 +129,7 @@ TEST(CommandsThatTrainNoStep, MoveAndAbandonNothing) {
       const std::string digest = training.Run("", {{"RELIGHT_MIRROR", mirror}}).digest;
       training.Run(arguments, environment);
 
-      const Trained again =
-          training.Run("chatty=0 --allow-changes=1", {{"RELIGHT_MIRROR", mirror}});
+      const Trained again = training.Run("chatty --allow-changes=1", {{"RELIGHT_MIRROR", mirror}});
       EXPECT_CONTAINS(again.out, "restored 60\nafter the loop");
       EXPECT_EQ(again.digest, digest);
       for (const std::string& root : {training.dir(), mirror}) {

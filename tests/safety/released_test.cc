@@ -6,8 +6,6 @@
 namespace relight::test {
 namespace {
 
-using Steps = std::vector<int64_t>;
-
 // Release 0.1.0 wrote release-0.1.0/ with these arguments, --keep-every=10 and --keep-last=1. It
 // was stopped at step 25, sent back to step 20, and stopped again at step 33.
 constexpr char kModel[] = "width=8 frozen=2";

@@ -9,8 +9,6 @@
 namespace relight::test {
 namespace {
 
-using Steps = std::vector<int64_t>;
-
 // From now on, `folder` takes no more bytes.
 Environment Fill(const std::string& folder, Environment more) {
   WriteFile(folder + ".full", "");
@@ -55,7 +53,7 @@ TEST(FullDisk, CostsOlderCheckpointsButNoKeptOneAndThenTheMirrorServes) {
 
 TEST(Stop, WritesTheNewestSnapshotBeforeItWaitsForTheStep) {
   const Training training("stall=30 --snapshot-every=1");
-  Child child(training.Command(), {{"RELIGHT_GRACE", "10h"}});
+  Child child = training.Start("", {{"RELIGHT_GRACE", "10h"}});
   ASSERT_TRUE(child.WaitForOutput("stalled"));
   child.Signal(SIGTERM);
   EXPECT_TRUE(Eventually([&] { return training.Checkpoints() == Steps{30}; })) << child.err();
@@ -64,8 +62,8 @@ TEST(Stop, WritesTheNewestSnapshotBeforeItWaitsForTheStep) {
 
 TEST(Lock, ARunWithNoSupervisorStopsSavingOnceItHasLostIt) {
   const Training training("alone chatty steps=100000000 step_us=1000 --checkpoint-every=50");
-  Child child(training.Command(),
-              {{"LD_PRELOAD", Built("tests/safety/bad_mount.so")}, {"NO_LOCKS", "1"}});
+  Child child =
+      training.Start("", {{"LD_PRELOAD", Built("tests/safety/bad_mount.so")}, {"NO_LOCKS", "1"}});
   ASSERT_TRUE(child.WaitForOutput("step 51\n"));
   pb::LockHolder other;
   other.set_format_version(kFormatVersion);

@@ -5,11 +5,12 @@ namespace relight::test {
 namespace {
 
 TEST(LeavingTheLoop, InHalfAStepLosesNothingAndFinishesNothing) {
-  for (const char* how : {"", "exit=0", "alone", "gpu", "--host-slots=0 --checkpoint-every=7"}) {
+  for (const char* how :
+       {"", "give_up_code=0", "alone", "gpu", "--host-slots=0 --checkpoint-every=7"}) {
     SCOPED_TRACE(how);
     const Training training(how);
     const Trained left = training.Run("give_up=30");
-    EXPECT_CONTAINS(left.out, "mishap give_up");
+    EXPECT_CONTAINS(left.out, "planted give_up");
     EXPECT_LACKS(left.err, "finished");
     const Trained next = training.Run("give_up=30");
     EXPECT_CONTAINS(next.out, "after the loop at 60\n");
@@ -26,10 +27,10 @@ TEST(LeavingTheLoop, KeepsTheNewestSnapshotToGoOnFrom) {
 TEST(LeavingTheLoop, ByAnEarlyStopHappensAgainAndItsStateCanBeRead) {
   for (const char* arguments : {"break=19", "loop=epochs break=1"}) {
     const Training training(arguments);
-    const Trained first = training.Run("crash_after");
+    const Trained first = training.Run("crash_after=20");
     EXPECT_EQ(training.Faults().size(), 1U);
     EXPECT_EQ(first.digest, training.Undisturbed());
-    const Trained again = training.Run("crash_after");
+    const Trained again = training.Run("crash_after=20");
     EXPECT_CONTAINS(again.out, "after the loop at 20\n");
     EXPECT_EQ(again.digest, first.digest);
     const Outcome shown = RunCommand({Built("bin/relight"), "inspect", "--json", training.dir()});
@@ -41,7 +42,7 @@ TEST(LeavingTheLoop, ItsResultIsSetAsideWhenOtherArgumentsGoOn) {
   const Training training;
   ASSERT_EQ(training.Run("break=19").exit_code, 0);
   ASSERT_EQ(training.Run("break=40 --allow-changes=1").exit_code, 0);
-  EXPECT_EQ(SetAsideIn(training.dir()), std::vector<int64_t>{20});
+  EXPECT_EQ(SetAsideIn(training.dir()), Steps{20});
 }
 
 TEST(OwnLoop, WithoutFinishStillSavesItsLastStep) {
@@ -58,15 +59,15 @@ TEST(OwnLoop, WithFinishIsFinished) {
   const Training training("loop=own chatty");
   ASSERT_EQ(training.Run().exit_code, 0);
   const Trained again = training.Run();
-  EXPECT_CONTAINS(again.err, "already finished");
+  EXPECT_TRUE(training.LastRestore().finished());
   EXPECT_LACKS(again.out, "step ");
 }
 
 TEST(WillResume, IsNeverTrueForARunThatStartsOver) {
-  const Training training("ask frozen=7 fill_once");
+  const Training training("announce frozen=7 fill_once");
   ASSERT_EQ(training.Run().exit_code, 0);
   const Trained anew = training.Run("--fresh=1");
-  EXPECT_CONTAINS(anew.out.substr(anew.out.rfind("will resume")), "will resume: 0");
+  EXPECT_CONTAINS(anew.out.substr(anew.out.rfind("attempt")), " begins\n");
   EXPECT_EQ(anew.digest, training.Undisturbed()) << anew;
 }
 

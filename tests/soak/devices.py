@@ -68,8 +68,8 @@ DEVICES = {
         libraries=["tests/runtime/fake_gpu"],
     ),
     "gpu": Device(
-        trainer="tests/trainer/cuda/trainer",
-        soaked=["weights=20003", "frozen", "tied", "two_streams", "step_us=200"],
+        trainer="tests/trainer/trainer_cuda",
+        soaked=["weights=20003", "frozen", "tied", "two_streams", "step_us=200", "chatty"],
         undisturbed=["weights=20003", "frozen", "tied", "two_streams", "cpu"],
         failures=ON_GPU,
         first_tier="device",

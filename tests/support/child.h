@@ -5,6 +5,7 @@
 
 #include <map>
 #include <optional>
+#include <ostream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,10 @@ struct Outcome {
   std::string out;
   std::string err;
 };
+
+inline std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
+  return out << "exit " << outcome.exit_code << "\n" << outcome.out << outcome.err;
+}
 
 // A command in a session of its own, with its output captured and no input. The destructor kills
 // its process group.

@@ -1,13 +1,18 @@
-// What goes wrong in the test trainer. Each is a flag whose value is a step.
 #pragma once
 
-#include <cstdint>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "tests/trainer/flags.h"
-#include "tests/trainer/machine.h"
+#include "tests/trainer/model.h"
 
-// True the first time that any attempt of this run asks. Prints "mishap NAME" then.
-bool FirstTime(const Flags& flags, const std::string& name);
+namespace relight::test {
 
-void CauseMishaps(const Flags& flags, const Machine& machine, int64_t step);
+// The faults that need no particular model. Each is a flag whose value lists steps: see At.
+void PlantFaults(const Model& model, int64_t step);
+
+// The begin and end of each of this process's mappings whose line in /proc holds `name`.
+std::vector<std::pair<char*, char*>> Mappings(const std::string& name);
+
+}  // namespace relight::test

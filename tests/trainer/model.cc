@@ -1,106 +1,194 @@
+// The model for the CPU and, with `gpu` or gpu_in=ATTEMPT, for the stand-in driver. The soak's
+// digests and tests/safety/release-0.1.0 depend on its entries and its arithmetic.
+//
+//   width=N, step_us=N, before_update=N    its size and pace
+//   extra, frozen=N, moments=N, layers=N, numbers, clock    more entries
+//   sparse, unseeded, random_base, forget=ENTRY             for `relight check` to find
+//   unsharded, apart, large=RANK, slow=RANK                 as one of several ranks
+//   gpu_fault, damage_gpu, allocate, crash_in_snapshot      faults, each =STEP
 #include "tests/trainer/model.h"
-
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
+#include <random>
 
 #include "tests/trainer/faults.h"
+#include "tests/trainer/machine.h"
+#include "tests/trainer/peers.h"
 
+namespace relight::test {
 namespace {
 
-constexpr int64_t kOddBytes = 1001;
+class HostModel : public Model {
+ public:
+  CUstream_st* stream() const override { return machine_.stream(); }
+  void Stir(uint64_t value) override { counter_ = counter_ * 31 + value + random_(); }
+  void Wait() const override { machine_.Synchronize(); }
+  std::string Digest() const override { return run_->Digest(); }
+
+  void Track(Run& run) override {
+    run_ = &run;
+    run.Track("weights", weights_, {width_}, replicated_);
+    run.Track("tied", weights_, {width_}, replicated_);
+    run.Track("odd \"bytes\"/ü", odd_, {odd_bytes_}, Has("unsharded") ? RELIGHT_RANK_LOCAL : 0);
+    run.Track("empty", weights_, {0, 4}, replicated_);
+    run.Track("mask", mask_, {2}, replicated_);
+    run.Track("random", random_);
+    run.Track("counter", counter_);
+    run.Track("history", history_);
+    if (Has("extra")) run.Track("extra", Floats(1), {1});
+    if (Has("clock")) run.Track("clock", clock_);
+    if (Has("ranks")) TrackWhatOnlyRanksHave();
+    if (Has("frozen")) {
+      base_ = Floats(width_);
+      run.Track("base", base_, {width_}, RELIGHT_FROZEN | replicated_);
+      if (!Has("fill_once") || run.Saved().empty()) std::fill_n(base_, width_, Number("frozen"));
+      if (Has("random_base")) base_[2] = getpid();
+    }
+    // All are tracked as frozen, yet `thawing` of them begin to change, `thaw_every` steps apart.
+    for (int64_t i = 0; i < Number("layers", 0); ++i) {
+      const int64_t width = Number("layer_width", width_);
+      run.Track("layer" + std::to_string(i), layers_.emplace_back(Floats(width)), {width},
+                (Has("maybe") ? RELIGHT_MAYBE_FROZEN : RELIGHT_FROZEN) | replicated_);
+    }
+    if (Has("numbers")) TrackNumbers();
+    if (Has("moments") && !Has("never_ask")) {
+      const auto saved = run.Saved();
+      if (saved.count("moments") != 0) MakeMoments(saved.at("moments").shape[0]);
+    }
+    if (Has("forget")) run.Untrack(Text("forget"));
+  }
+
+  void Step(int64_t input) override {
+    PlantGpuFaults(run_->step());
+    if (Has("moments") && (moments_ == nullptr || input % 16 == 0)) {
+      MakeMoments(moment_count_ + Number("moments"));
+    }
+    Stir(input);
+    clock_ = getpid();
+    if (Has("numbers")) ChangeNumbers(input);
+    for (int64_t i = 0; i < Number("thawing", 0); ++i) {
+      if (input < Number("thaw_from", 0) + i * Number("thaw_every", 0)) break;
+      machine_.Queue(
+          [layer = layers_[i], nan = OnceAt("layer_nan", input)] { layer[7] += nan ? NAN : 1; });
+    }
+    history_.push_back(static_cast<int32_t>(counter_));
+    if (history_.size() > 40) history_.resize(counter_ % 20);
+
+    // Ranks that are `apart` communicate only when Relight has them.
+    const uint64_t own = counter_ % 1000;
+    const uint64_t shared = Has("apart") ? input : SumOfPeers(run_->step(), own);
+    const int64_t pause = Number("slow") == own_rank ? 2000 : Number("step_us", 0);
+    machine_.Queue([pause] { usleep(pause); });
+    if (Has("before_update") && input % Number("before_update") != 1) run_->BeforeUpdate();
+    const int64_t first = Has("sparse") ? width_ - 1 : 0;
+    machine_.Queue([this, own, shared, first, moments = moments_, count = moment_count_] {
+      for (int64_t i = first; i < width_; ++i) {
+        weights_[i] = weights_[i] * 0.999F + static_cast<float>(shared + i % 7) +
+                      (base_ != nullptr ? base_[i] : 0);
+      }
+      for (int64_t i = 0; i < odd_bytes_; ++i) odd_[i] = odd_[i] * 3 + own + i;
+      for (int64_t i = 0; i < count; ++i) moments[i] += weights_[0];
+    });
+  }
+
+ private:
+  float* Floats(int64_t count) const {
+    return static_cast<float*>(machine_.Allocate(count * sizeof(float)));
+  }
+
+  void TrackWhatOnlyRanksHave() {
+    if (Has("frozen"))
+      run_->Track("own_base", &own_base_, {1}, RELIGHT_RANK_LOCAL | RELIGHT_FROZEN);
+    auto save = [this] {
+      if (OnceAt("crash_in_snapshot", run_->step())) raise(SIGSEGV);
+      return blob_;
+    };
+    run_->Track("blob", save, [this](std::string_view bytes) { blob_ = bytes; });
+  }
+
+  void TrackNumbers() {
+    run_->Track("array", array_);
+    run_->Track("best", best_);
+    if (Has("allow_nan")) return run_->Track("vector", vector_, RELIGHT_ALLOW_NON_FINITE);
+    run_->Track("vector", vector_);
+  }
+
+  void ChangeNumbers(int64_t input) {
+    vector_.push_back(vector_.back() + 1);
+    array_[1][1] += 1;
+    best_ = INFINITY;
+    if (OnceAt("nan_in_vector", input)) vector_.back() = NAN;
+    if (OnceAt("nan_in_array", input)) array_[1][1] = NAN;
+  }
+
+  // Like an optimizer's state, it appears at the first step. It also moves and grows.
+  void MakeMoments(int64_t count) {
+    float* moved = Floats(count);
+    machine_.Queue(
+        [moved, old = moments_, kept = moment_count_] { std::copy_n(old, kept, moved); });
+    moments_ = moved;
+    moment_count_ = count;
+    run_->Track("moments", moments_, {count});
+  }
+
+  void PlantGpuFaults(int64_t step) const {
+    if (OnceAt("damage_gpu", step)) {
+      Wait();
+      for (const auto& buffer : Mappings("fake-gpu-memory")) buffer.first[5] ^= 1;
+      FaultOnGpu("check");
+    }
+    if (OnceAt("gpu_fault", step)) FaultOnGpu(Text("reaction"));
+    if (At("allocate", step)) {
+      Wait();  // So that a snapshot has been committed by then.
+      machine_.Allocate(Number("allocate_bytes"));
+    }
+  }
+
+  void FaultOnGpu(const std::string& reaction) const {
+    relight_scope_enter(stream(), "forward");
+    relight_scope_enter(stream(), "attention");
+    machine_.QueueIllegalAccess();
+    relight_scope_leave(stream());
+    relight_scope_leave(stream());
+    const int error = machine_.Synchronize();
+    if (reaction == "exit") std::exit(1);
+    if (reaction == "abort") std::abort();
+    if (reaction == "throw") throw std::runtime_error("my own check failed");
+    if (reaction == "check")
+      relight_call_failed(RELIGHT_API_CUDA_RUNTIME, error, nullptr, "sync()", "a.cu", 7);
+    if (reaction == "library")
+      relight_call_failed(RELIGHT_API_CUBLAS, 13, "FAILED", "gemm()", "a.cu", 8);
+    while (true) pause();
+  }
+
+  const Machine machine_{Has("gpu") || Number("gpu_in") == AttemptNumber()};
+  Run* run_ = nullptr;
+  const uint32_t replicated_ = Has("ranks") ? RELIGHT_REPLICATED : 0;
+  const int64_t width_ = Number("width", 1000);
+  const int64_t odd_bytes_ = Number("large") == own_rank ? 4'000'001 : 1001;
+  float* const weights_ = Floats(width_);
+  uint8_t* const odd_ = static_cast<uint8_t*>(machine_.Allocate(odd_bytes_ + 3)) + 3;
+  float mask_[2] = {-INFINITY, 0};
+  std::mt19937_64 random_ = std::mt19937_64(Has("unseeded") ? getpid() : 7 + own_rank);
+  uint64_t counter_ = 0;
+  std::vector<int32_t> history_;
+
+  int clock_ = 0;
+  float own_base_ = own_rank;
+  std::string blob_ = std::string(own_rank + 1, 'x');
+  float* base_ = nullptr;
+  std::vector<float*> layers_;
+  std::vector<double> vector_ = std::vector<double>(3);
+  float array_[2][2] = {};
+  float best_ = 0;
+  float* moments_ = nullptr;
+  int64_t moment_count_ = 0;
+};
 
 }  // namespace
 
-Model::Model(const Flags& flags, const Machine& machine, relight::Run& run)
-    : flags_(flags),
-      machine_(machine),
-      run_(run),
-      width_(flags.Number("width", 1000)),
-      weights_(static_cast<float*>(machine.Allocate(width_ * sizeof(float)))),
-      odd_(static_cast<uint8_t*>(machine.Allocate(kOddBytes + 3)) + 3),
-      mask_{-INFINITY, 0} {
-  run.Track("weights", weights_, {width_});
-  run.Track("tied", weights_, {width_});
-  run.Track("odd \"bytes\"/ü", odd_, {kOddBytes});
-  run.Track("empty", weights_, {0, 4});
-  run.Track("mask", mask_, {2});
-  run.Track("random", random_);
-  run.Track("counter", counter_);
-  run.Track("history", history_);
-  if (flags.Has("extra")) run.Track("extra", static_cast<float*>(machine.Allocate(4)), {1});
-  if (flags.Has("frozen")) {
-    base_ = static_cast<float*>(machine.Allocate(width_ * sizeof(float)));
-    run.Track("base", base_, {width_}, RELIGHT_FROZEN);
-    if (!flags.Has("fill_once") || run.Saved().empty())
-      std::fill_n(base_, width_, flags.Number("frozen"));
-  }
-  TrackLayers();
-  if (flags.Has("numbers")) TrackNumbers();
-  if (flags.Has("moments") && !flags.Has("never_ask")) {
-    const auto saved = run.Saved();
-    if (saved.count("moments") != 0) MakeMoments(saved.at("moments").shape[0]);
-  }
-}
+std::unique_ptr<Model> NewModel() { return std::make_unique<HostModel>(); }
 
-// All are tracked as frozen, yet one after another begins to change, `thaw_every` steps apart.
-void Model::TrackLayers() {
-  for (int64_t i = 0; i < flags_.Number("layers", 0); ++i) {
-    layers_.push_back(static_cast<float*>(machine_.Allocate(width_ * sizeof(float))));
-    run_.Track("layer" + std::to_string(i), layers_.back(), {width_},
-               flags_.Has("maybe") ? RELIGHT_MAYBE_FROZEN : RELIGHT_FROZEN);
-  }
-}
-
-void Model::TrackNumbers() {
-  run_.Track("array", array_);
-  run_.Track("best", best_);
-  if (flags_.Has("allow_nan")) return run_.Track("vector", vector_, RELIGHT_ALLOW_NON_FINITE);
-  run_.Track("vector", vector_);
-}
-
-void Model::ChangeNumbers(int64_t input) {
-  vector_.push_back(vector_.back() + 1);
-  array_[1][1] += 1;
-  best_ = INFINITY;
-  if (input != 20 || !flags_.Has("nan_in") || !FirstTime(flags_, "nan_in")) return;
-  if (flags_.Text("nan_in") == "vector") vector_.back() = NAN;
-  if (flags_.Text("nan_in") == "array") array_[1][1] = NAN;
-}
-
-// Like an optimizer's state, it appears at the first step. It also moves and grows.
-void Model::MakeMoments(int64_t count) {
-  auto* moved = static_cast<float*>(machine_.Allocate(count * sizeof(float)));
-  machine_.Queue([moved, old = moments_, kept = moment_count_] { std::copy_n(old, kept, moved); });
-  moments_ = moved;
-  moment_count_ = count;
-  run_.Track("moments", moments_, {count});
-}
-
-void Model::Step(int64_t input) {
-  if (flags_.Has("moments") && (moments_ == nullptr || input % 16 == 0)) {
-    MakeMoments(moment_count_ + flags_.Number("moments"));
-  }
-  Stir(input);
-  if (flags_.Has("numbers")) ChangeNumbers(input);
-  for (int64_t i = 0; i < flags_.Number("thawing", 0); ++i) {
-    if (input < flags_.Number("thaw_from", 0) + i * flags_.Number("thaw_every", 0)) break;
-    const bool nan = input == flags_.Number("layer_nan", -2) && FirstTime(flags_, "layer_nan");
-    machine_.Queue([layer = layers_[i], nan] { layer[7] += nan ? NAN : 1; });
-  }
-  history_.push_back(static_cast<int32_t>(counter_));
-  if (history_.size() > 40) history_.resize(counter_ % 20);
-
-  machine_.Queue([pause = flags_.Number("step_us", 0)] { usleep(pause); });
-  if (flags_.Has("before_update") && input % flags_.Number("before_update") != 1)
-    run_.BeforeUpdate();
-  machine_.Queue([this, noise = counter_ % 1000, moments = moments_, count = moment_count_] {
-    for (int64_t i = 0; i < width_; ++i) {
-      weights_[i] = weights_[i] * 0.999F + static_cast<float>(noise + i % 7) +
-                    (base_ != nullptr ? base_[i] : 0);
-    }
-    for (int64_t i = 0; i < kOddBytes; ++i) odd_[i] = odd_[i] * 3 + noise + i;
-    for (int64_t i = 0; i < count; ++i) moments[i] += weights_[0];
-  });
-}
+}  // namespace relight::test

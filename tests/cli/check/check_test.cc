@@ -3,15 +3,12 @@
 
 #include "cli/check/drill.h"
 #include "proto/options/injections.h"
-#include "tests/support/child.h"
-#include "tests/support/testing.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {
 
-using Words = std::vector<std::string>;
-
-TEST(Drill, EveryInterruptionFallsInsideTheRunAndOnItsOwnSideOfTheStop) {
+TEST(Drill, EveryInterruptionIsInsideTheRunAndOnItsOwnSideOfTheStop) {
   for (int64_t steps = Drill::kFewestSteps; steps < 200; ++steps) {
     SCOPED_TRACE(steps);
     const Drill drill(steps);
@@ -49,12 +46,14 @@ class Check : public ::testing::Test {
     environment.emplace("TMPDIR", scratch_.path());
     return Child(words, environment, home_.path());
   }
+  // The weights span several chunks, and only their end is trained.
   Outcome Of(const std::string& flaw, const std::string& steps = "1000") const {
-    return Start({"--", trainer_, flaw, steps}).Wait();
+    return Start({"--", trainer_, "width=600000", "sparse", "frozen=1", flaw, "steps=" + steps})
+        .Wait();
   }
   static bool IsEmpty(const ScratchDir& dir) { return std::filesystem::is_empty(dir.path()); }
 
-  const std::string trainer_ = Built("tests/cli/check/trainer");
+  const std::string trainer_ = Built("tests/trainer/trainer");
   ScratchDir home_;
   ScratchDir scratch_;
 };
@@ -63,7 +62,7 @@ TEST_F(Check, ACompleteTrainerPassesAfterRealResumes) {
   const Outcome outcome = Of("none");
   EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
   EXPECT_CONTAINS(outcome.out, "Passed: after 3 interruptions in 30 steps");
-  EXPECT_CONTAINS(outcome.out, "7 entries");
+  EXPECT_CONTAINS(outcome.out, "9 entries");
   EXPECT_CONTAINS(outcome.err, "illegal_address at step 7: resumed at step");
   EXPECT_CONTAINS(outcome.err, "stop at step 15: resumed at step 15 from disk");
   EXPECT_CONTAINS(outcome.err, "kill at step 23: resumed at step");
@@ -72,7 +71,7 @@ TEST_F(Check, ACompleteTrainerPassesAfterRealResumes) {
 }
 
 TEST_F(Check, AForgottenVariableIsTracedToTheFirstEntryThatItSpoils) {
-  for (const char* flaw : {"forgets_random", "forgets_gradient"}) {
+  for (const char* flaw : {"forget=random", "forget=counter"}) {
     const Outcome outcome = Of(flaw);
     EXPECT_EQ(outcome.exit_code, 1) << outcome.err;
     EXPECT_CONTAINS(outcome.out, "does not track all of its state");
@@ -82,10 +81,10 @@ TEST_F(Check, AForgottenVariableIsTracedToTheFirstEntryThatItSpoils) {
 }
 
 TEST_F(Check, AResumedRunThatEndsElsewhereOrFailsIsLostStateToo) {
-  const Outcome later = Of("forgets_count");
+  const Outcome later = Of("break_after=20");
   EXPECT_EQ(later.exit_code, 1) << later.err;
   EXPECT_CONTAINS(later.out, "It ends at step 30, not 20");
-  const Outcome failed = Of("forgets_history");
+  const Outcome failed = Of("cannot_resume");
   EXPECT_EQ(failed.exit_code, 1) << failed.err;
   EXPECT_CONTAINS(failed.out, "does not survive a resume");
   EXPECT_CONTAINS(failed.out, "index out of range");
@@ -95,15 +94,15 @@ TEST_F(Check, ATrainerThatIsNotDeterministicIsNotAccusedOfForgetting) {
   const Outcome outcome = Of("unseeded");
   EXPECT_EQ(outcome.exit_code, 2) << outcome.err;
   EXPECT_CONTAINS(outcome.out, "not deterministic");
-  EXPECT_CONTAINS(outcome.out, "Also different: 'random'");
+  EXPECT_CONTAINS(outcome.out.substr(outcome.out.find("Also different: ")), "'random'");
   EXPECT_LACKS(outcome.err, "run 3 of 3");
-  EXPECT_CONTAINS(Of("random_table").out, "'table': element 2 is");
+  EXPECT_CONTAINS(Of("random_base").out, "'base': element 2 is");
 }
 
 TEST_F(Check, AnEntryThatMayDifferCanBeIgnored) {
-  EXPECT_CONTAINS(Of("timed").out, "'clock': it is");
-  EXPECT_EQ(Start({"--ignore", "clock", trainer_, "timed", "9"}).Wait().exit_code, 0);
-  const Outcome mistyped = Start({"--ignore", "clok", trainer_, "timed", "9"}).Wait();
+  EXPECT_CONTAINS(Of("clock").out, "'clock': it is");
+  EXPECT_EQ(Start({"--ignore", "clock", trainer_, "clock", "steps=9"}).Wait().exit_code, 0);
+  const Outcome mistyped = Start({"--ignore", "clok", trainer_, "clock", "steps=9"}).Wait();
   EXPECT_EQ(mistyped.exit_code, 64);
   EXPECT_CONTAINS(mistyped.err, "'clok', which the trainer does not track");
 }
@@ -114,7 +113,7 @@ TEST_F(Check, AShortTrainerIsCheckedAtItsOwnLength) {
     EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
     EXPECT_CONTAINS(outcome.out, "in " + steps + " steps");
   }
-  EXPECT_EQ(Of("forgets_random", "2").exit_code, 1);
+  EXPECT_EQ(Of("forget=random", "2").exit_code, 1);
   const Outcome one = Of("none", "1");
   EXPECT_EQ(one.exit_code, 64);
   EXPECT_CONTAINS(one.err, "ends after 1 step,");
@@ -124,8 +123,8 @@ TEST_F(Check, SettingsThatWouldReachTheRealRunAreOverridden) {
   const Environment environment = {{"RELIGHT_DIR", "runs/other"},  {"RELIGHT_MIRROR", "drive"},
                                    {"RELIGHT_RESUME_STEP", "500"}, {"RELIGHT_INJECT", "segv@2!"},
                                    {"RELIGHT_ON_EVENT", ">told"},  {"RELIGHT_FRESH", "1"}};
-  const Outcome outcome = Start({"--", trainer_, "none", "1000", "mirror=drive", "on-event=>told",
-                                 "fresh=1", "stop-at-step=3", "inject=segv@2!"},
+  const Outcome outcome = Start({"--", trainer_, "--mirror=drive", "--on-event=>told", "--fresh=1",
+                                 "--stop-at-step=3", "--inject=segv@2!"},
                                 environment)
                               .Wait();
   EXPECT_EQ(outcome.exit_code, 0) << outcome.out << outcome.err;
@@ -145,7 +144,7 @@ TEST_F(Check, ACommandWithoutTheLibraryRunsOnceAndIsToldSo) {
 }
 
 TEST_F(Check, ACommandThatFailsByItselfGetsNoVerdict) {
-  const Outcome outcome = Of("fails");
+  const Outcome outcome = Of("exit=5");
   EXPECT_EQ(outcome.exit_code, 70);
   EXPECT_EQ(outcome.out, "");
   EXPECT_CONTAINS(outcome.err, "exited with code 3");
@@ -156,7 +155,7 @@ TEST_F(Check, ACommandThatFailsByItselfGetsNoVerdict) {
 TEST_F(Check, AScriptThatHidesTheTrainersEndIsNotTakenForLostState) {
   for (const char* steps : {"30", "2"}) {
     const Outcome outcome =
-        Start({"--steps", steps, "--", "sh", "-c", R"("$0" none 1000 | cat)", trainer_}).Wait();
+        Start({"--steps", steps, "--", "sh", "-c", R"("$0" | cat)", trainer_}).Wait();
     EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
     EXPECT_CONTAINS(outcome.out, "Passed");
   }
@@ -169,11 +168,11 @@ TEST_F(Check, BadArgumentsAreRefused) {
 }
 
 TEST_F(Check, AnInterruptLeavesNothingBehind) {
-  Child child = Start({"--", trainer_, "waits", "1000"});
+  Child child = Start({"--", trainer_, "pause=5"});
   ASSERT_TRUE(Eventually([&] {
     const std::filesystem::directory_iterator made(scratch_.path());
     const std::string files = made == end(made) ? "" : made->path() / "first-overlay/files";
-    return child.Ended() || Exists(files + (home_ / "waiting"));
+    return child.Ended() || Exists(files + (home_ / "paused"));
   }));
   child.Signal(SIGINT);
   EXPECT_EQ(child.Wait().exit_code, 130);
@@ -181,7 +180,7 @@ TEST_F(Check, AnInterruptLeavesNothingBehind) {
 }
 
 TEST_F(Check, TheRunsAreKeptOnRequest) {
-  const Outcome outcome = Start({"--keep", "--steps", "6", "--", trainer_, "none", "1000"}).Wait();
+  const Outcome outcome = Start({"--keep", "--steps", "6", "--", trainer_}).Wait();
   ASSERT_FALSE(IsEmpty(scratch_));
   const std::string kept = std::filesystem::directory_iterator(scratch_.path())->path();
   EXPECT_CONTAINS(outcome.err, kept);

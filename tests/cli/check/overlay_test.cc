@@ -5,7 +5,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
-#include "tests/recovery/supervisor/fixture.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {
@@ -63,7 +63,7 @@ TEST_F(UsersFiles, StayAsTheyWereWhileTheCommandSeesWhatItWouldWithoutRelight) {
 }
 
 TEST_F(UsersFiles, StayAsTheyWereWhenRelightIsKilled) {
-  Child child(Diagnose("rm model; : >log; echo written; sleep 600"), environment_, dir_.path());
+  Child child(Diagnose("rm model; : >log; echo written; sleep 600"), environment_, folder_.path());
   ASSERT_TRUE(child.WaitForOutput("written"));
   child.SignalGroup(SIGKILL);
   child.Wait();
@@ -73,8 +73,8 @@ TEST_F(UsersFiles, StayAsTheyWereWhenRelightIsKilled) {
 TEST_F(UsersFiles, ACheckGivesEachRunTheFilesAsTheyWere) {
   const Outcome outcome =
       RunCommand({Built("bin/relight"), "check", "--steps", "4", "--", "sh", "-c",
-                  R"([ -e model ] || exit 9; : >log; "$0" none 4 && rm model)",
-                  Built("tests/cli/check/trainer")},
+                  R"([ -e model ] || exit 9; : >log; "$0" steps=4 && rm model)",
+                  Built("tests/trainer/trainer")},
                  environment_, home_.path());
   EXPECT_EXIT_CODE(outcome, 0);
   EXPECT_EQ(State(), before_);

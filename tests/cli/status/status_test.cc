@@ -43,7 +43,7 @@ class Status : public ::testing::Test {
 
   Child Train(Words flags, const std::string& flaw = "none") const {
     flags.insert(flags.begin(), {"run", "--dir", "run", "--snapshot-every", "1"});
-    flags.insert(flags.end(), {"--", Built("tests/cli/check/trainer"), flaw, "20"});
+    flags.insert(flags.end(), {"--", Built("tests/trainer/trainer"), flaw, "steps=20"});
     return Relight(flags);
   }
 
@@ -98,7 +98,7 @@ TEST_F(Status, AStoppedRunThatIsContinuedHasNotRestarted) {
 }
 
 TEST_F(Status, AFailedRunIsNotOneThatGaveUp) {
-  ASSERT_EQ(Train({}, "fails").Wait().exit_code, 3);
+  ASSERT_EQ(Train({}, "exit=5").Wait().exit_code, 3);
   const Json failed = Read();
   EXPECT_TRUE(Has(failed, R"({"state":"failed","exit_code":3,"restarts":0,"step":5})"));
   EXPECT_EQ(failed["seconds_left"], nullptr);
@@ -113,8 +113,8 @@ TEST_F(Status, AFailedRunIsNotOneThatGaveUp) {
 }
 
 TEST_F(Status, OnlyTheLockTellsRunningFromKilled) {
-  Child run = Train({"--checkpoint-every", "4"}, "waits");
-  ASSERT_TRUE(Eventually([&] { return Exists(home_ / "waiting") || run.Ended(); }));
+  Child run = Train({"--checkpoint-every", "4"}, "pause=5");
+  ASSERT_TRUE(Eventually([&] { return Exists(home_ / "paused") || run.Ended(); }));
   ASSERT_TRUE(Eventually([&] { return !Read()["checkpoints"].empty(); }));
   const Json running = Read();
   EXPECT_TRUE(Has(running, R"({"state":"running","exit_code":null,"checkpoints":[4]})"));
@@ -228,7 +228,7 @@ TEST_F(Status, SpeedTimeLeftAndLostWorkFollowFromTheJournal) {
 TEST_F(Status, WatchingShowsEachTiersAgeAndEndsWithTheRun) {
   Child watch = Relight({"status", "--watch", "run"});
   ASSERT_TRUE(watch.WaitForOutput("waiting for a run"));
-  Child run = Train({"--checkpoint-every", "4"}, "waits");
+  Child run = Train({"--checkpoint-every", "4"}, "pause=5");
   EXPECT_TRUE(watch.WaitForOutput("old when last seen"));
   EXPECT_TRUE(watch.WaitForOutput("4; the last written"));
   EXPECT_TRUE(Eventually([&] { return Read()["tiers"]["host"]["step"] >= 4; }));

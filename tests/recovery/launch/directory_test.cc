@@ -6,6 +6,9 @@ namespace {
 
 using Directory = LaunchTest;
 
+const Environment kAThenB = {
+    {"TRAINER_FIRST_DIR", "a"}, {"TRAINER_FIRST_STEPS", "10"}, {"TRAINER_DIR", "b"}};
+
 void ExpectSecondRefused(const Outcome& outcome) {
   EXPECT_EXIT_CODE(outcome, 64);
   EXPECT_EQ(outcome.out, "10\n");
@@ -13,20 +16,21 @@ void ExpectSecondRefused(const Outcome& outcome) {
 }
 
 TEST_F(Directory, OneNamedAfterTheTimeIsKept) {
-  ExpectRestarted(Bash("./train", {{"DIRS", "dated"}}), "10\n", "run1");
-  EXPECT_FALSE(Exists(dir_ / "run2"));
+  ExpectRestarted(Bash("./train", {{"TRAINER_DATED", "1"}}), "10\n", "run1");
+  EXPECT_FALSE(Exists(folder_ / "run2"));
 }
 
 TEST_F(Directory, ASecondRunNeverGetsTheStateOfTheFirst) {
-  ExpectSecondRefused(Bash("relight run --dir one -- ./train", {{"DIRS", "a,b"}}));
-  ExpectSecondRefused(Bash("relight run --dir two -- sh -c 'DIRS=a ./train && DIRS=b ./train'"));
-  ExpectSecondRefused(Bash("RELIGHT_DIR=three ALONE=1 ./train", {{"DIRS", "a,b"}}));
+  ExpectSecondRefused(Bash("relight run --dir one -- ./train", kAThenB));
+  ExpectSecondRefused(
+      Bash("relight run --dir two -- sh -c 'TRAINER_DIR=a ./train && TRAINER_DIR=b ./train'"));
+  ExpectSecondRefused(Bash("RELIGHT_DIR=three TRAINER_ALONE=1 ./train", kAThenB));
 }
 
 TEST_F(Directory, NorDoesOneThatARestartBeginsWith) {
   WriteProgram("folds", R"(#!/bin/sh
-    [ -e a-is-done ] || { DIRS=a ./train && touch a-is-done && kill -SEGV $$; }
-    DIRS=b ./train)");
+    [ -e a-is-done ] || { TRAINER_DIR=a ./train && touch a-is-done && kill -SEGV $$; }
+    TRAINER_DIR=b ./train)");
   ExpectSecondRefused(Bash("unset RELIGHT_INJECT; relight run -- ./folds"));
 }
 

@@ -1,40 +1,37 @@
-// Runs shell code in a scratch folder that holds two builds of a trainer, with relight on PATH.
+// Runs shell code in a scratch folder that holds two builds of the trainer, with relight on PATH.
+// They add up their gain, which is 1 or 7, in ten steps, and print only the sum.
 #pragma once
 
 #include <filesystem>
 #include <string>
 
-#include "tests/recovery/supervisor/fixture.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 
 class LaunchTest : public SupervisorTest {
  protected:
   LaunchTest() {
-    const std::string program = ReadFile(Built("tests/recovery/launch/trainer"));
+    const std::string program = ReadFile(Built("tests/trainer/trainer"));
     WriteProgram("train", program + "1");
     WriteProgram("rebuilt", program + "7");
   }
 
   void WriteProgram(const std::string& name, const std::string& bytes) const {
-    WriteFile(dir_ / name, bytes);
-    std::filesystem::permissions(dir_ / name, std::filesystem::perms::owner_all);
-  }
-
-  static Environment Variables(Environment more) {
-    const auto folder = [](const char* file) {
-      return std::filesystem::path(Built(file)).parent_path().string();
-    };
-    more.insert({{"PATH", folder("bin/relight") + ":/usr/bin:/bin"},
-                 {"LD_LIBRARY_PATH", folder("lib/librelight.so") + ":" +
-                                         folder("tests/runtime/fake_gpu/libcuda.so.1")},
-                 {"RELIGHT_INJECT", "segv@6"}});
-    return more;
+    WriteFile(folder_ / name, bytes);
+    std::filesystem::permissions(folder_ / name, std::filesystem::perms::owner_all);
   }
 
   // The trainer crashes in step 6, unless `environment` says otherwise.
-  Outcome Bash(const std::string& code, const Environment& environment = {}) const {
-    return Execute({"/bin/bash", "-c", code}, Variables(environment));
+  Outcome Bash(const std::string& code, Environment environment = {}) const {
+    environment.insert({{"PATH", Built("bin") + ":/usr/bin:/bin"},
+                        {"LD_LIBRARY_PATH", Built("lib") + ":" + Built("tests/runtime/fake_gpu")},
+                        {"RELIGHT_INJECT", "segv@6"},
+                        {"RELIGHT_SNAPSHOT_EVERY", "1"},
+                        {"TRAINER_SUM", "1"},
+                        {"TRAINER_QUIET", "1"},
+                        {"TRAINER_STEPS", "10"}});
+    return Execute({"/bin/bash", "-c", code}, environment);
   }
 
   void ExpectRestarted(const Outcome& outcome, const std::string& printed,
@@ -48,7 +45,7 @@ class LaunchTest : public SupervisorTest {
     EXPECT_EXIT_CODE(outcome, 65);
     EXPECT_EQ(outcome.out, "");
     EXPECT_CONTAINS(outcome.err, cause);
-    EXPECT_EQ(Last(pb::Event::kEnded).ended().step(), 6);
+    EXPECT_EQ(LastEnd().step(), 6);
   }
 };
 

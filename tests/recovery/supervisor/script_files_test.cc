@@ -1,7 +1,7 @@
 // A script's own files are the user's.
 #include <filesystem>
 
-#include "tests/recovery/supervisor/fixture.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {
@@ -27,7 +27,7 @@ TEST_F(ScriptFiles, AnEarlierVersionIsGivenBesideTheFileAndNeverInItsPlace) {
   const Outcome outcome = RunScript(kOneFile, "grep whole $1");
   EXPECT_EXIT_CODE(outcome, 0);
   EXPECT_EQ(outcome.out, "whole\n");
-  EXPECT_EQ(ReadFile(dir_ / "last.pt"), "wh");
+  EXPECT_EQ(ReadFile(folder_ / "last.pt"), "wh");
 }
 
 TEST_F(ScriptFiles, OneThatStartsOverCannotDestroyTheNewest) {
@@ -35,7 +35,7 @@ TEST_F(ScriptFiles, OneThatStartsOverCannotDestroyTheNewest) {
       ": $1; [ $RELIGHT_ATTEMPT = 1 ] || { echo 1 >last.pt; exit; }; "
       "echo 900 >last.pt; kill -KILL $$";
   EXPECT_EXIT_CODE(RunScript(kOneFile, script), 0);
-  EXPECT_EQ(ReadFile(dir_ / "run/before-restart/scripts/copy-000001/files/last.pt"), "900\n");
+  EXPECT_EQ(ReadFile(folder_ / "run/before-restart/scripts/copy-000001/files/last.pt"), "900\n");
 }
 
 TEST_F(ScriptFiles, OneWhoseShellDropsTheArgumentsIsNeitherRestartedNorContinued) {
@@ -44,7 +44,7 @@ TEST_F(ScriptFiles, OneWhoseShellDropsTheArgumentsIsNeitherRestartedNorContinued
   EXPECT_EXIT_CODE(first, 137);
   EXPECT_CONTAINS(first.err, "\"$@\"");
   EXPECT_EXIT_CODE(Execute(command), 64);
-  EXPECT_EQ(ReadFile(dir_ / "last.pt"), "x\n");
+  EXPECT_EQ(ReadFile(folder_ / "last.pt"), "x\n");
 }
 
 TEST_F(ScriptFiles, OneWhoseCheckpointsTheGlobMissesIsNotRestarted) {
@@ -69,7 +69,7 @@ TEST_F(ScriptFiles, NamesThatTakeTurnsAreResumedInTheOrderThatWasSeen) {
 }
 
 TEST_F(ScriptFiles, WhatAnAttemptWritesIsNewestWhateverItsClockSays) {
-  WriteFile(dir_ / "out/a.pt", "old");
+  WriteFile(folder_ / "out/a.pt", "old");
   RunScript(kSeries, "cat $1; echo new >out/b.pt; touch -d '1 day ago' out/b.pt");
   EXPECT_EQ(RunScript(kSeries, "cat $1").out, "new\n");
 }
@@ -81,7 +81,7 @@ constexpr char kTrainer[] =
 
 class WholeRuns : public SupervisorTest {
  protected:
-  WholeRuns() { WriteFile(dir_ / "train.sh", kTrainer); }
+  WholeRuns() { WriteFile(folder_ / "train.sh", kTrainer); }
 
   Outcome Train(const char* gain, Words flags = {}, const Environment& environment = {}) const {
     flags.insert(flags.begin(), {Built("bin/relight"), "run", "--checkpoints", "last.pt",
@@ -105,7 +105,7 @@ TEST_F(WholeRuns, AScriptsMirrorIsRefusedToAnotherExperiment) {
   ASSERT_EQ(Train("1", {"--dir", "a", "--mirror", "m"}).out, "3\n");
   EXPECT_EXIT_CODE(Train("2", {"--dir", "b", "--mirror", "m"}), 65);
   EXPECT_EXIT_CODE(Train("2", {"--dir", "b", "--mirror", "m", "--fresh"}), 65);
-  EXPECT_FALSE(Exists(dir_ / "m/set-aside"));
+  EXPECT_FALSE(Exists(folder_ / "m/set-aside"));
 }
 
 TEST_F(WholeRuns, FreshThatSavesNothingAbandonsNothing) {
@@ -113,16 +113,16 @@ TEST_F(WholeRuns, FreshThatSavesNothingAbandonsNothing) {
   ASSERT_EQ(Train("1", flags).out, "3\n");
   EXPECT_EXIT_CODE(
       Execute(Relight({"--checkpoints", "last.pt", "--mirror", "m", "--fresh"}, {"./typo"})), 127);
-  EXPECT_FALSE(Exists(dir_ / "m/set-aside"));
+  EXPECT_FALSE(Exists(folder_ / "m/set-aside"));
   EXPECT_EQ(Train("10", flags, {{"STEPS", "4"}}).out, "13\n");
 }
 
 TEST_F(ScriptFiles, FreshLeavesAScriptsFolderInTheRunDirectory) {
-  WriteFile(dir_ / "run/checkpoints/7.pt", "7");
+  WriteFile(folder_ / "run/checkpoints/7.pt", "7");
   EXPECT_EXIT_CODE(
       RunScript({"--checkpoints", "run/checkpoints/*", "--fresh"}, "echo 1 >run/checkpoints/1.pt"),
       0);
-  EXPECT_EQ(ReadFile(dir_ / "run/checkpoints/7.pt"), "7");
+  EXPECT_EQ(ReadFile(folder_ / "run/checkpoints/7.pt"), "7");
 }
 
 }  // namespace

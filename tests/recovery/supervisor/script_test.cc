@@ -1,7 +1,7 @@
 // Commands that know nothing of Relight.
 #include <filesystem>
 
-#include "tests/recovery/supervisor/fixture.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {
@@ -16,10 +16,6 @@ std::string Printing(const std::string& line) { return "echo '" + line + "' >&2;
 std::string OnlyAtFirst(const std::string& failure) {
   return "[ $RELIGHT_ATTEMPT = 1 ] || exit 0; " + failure;
 }
-Words With(Words flags, const Words& more) {
-  flags.insert(flags.end(), more.begin(), more.end());
-  return flags;
-}
 
 TEST_F(Script, OutputPassesThroughAndExitZeroIsSuccessWhateverWasPrinted) {
   const Outcome outcome =
@@ -28,8 +24,8 @@ TEST_F(Script, OutputPassesThroughAndExitZeroIsSuccessWhateverWasPrinted) {
   EXPECT_EXIT_CODE(outcome, 0);
   EXPECT_EQ(outcome.out, "a\r\033[1m\377");
   EXPECT_EQ(outcome.err, "CUDA error: misaligned address\n");
-  EXPECT_CONTAINS(ReadFile(dir_ / "run/logs/attempt-0001.log"), "misaligned address");
-  EXPECT_EQ(Last(pb::Event::kEnded).ended().state(), pb::Event::Ended::FINISHED);
+  EXPECT_CONTAINS(ReadFile(folder_ / "run/logs/attempt-0001.log"), "misaligned address");
+  EXPECT_EQ(LastEnd().state(), pb::Event::Ended::FINISHED);
 }
 
 TEST_F(Script, ArgumentsArriveAsTheyWereGiven) {
@@ -39,7 +35,7 @@ TEST_F(Script, ArgumentsArriveAsTheyWereGiven) {
 }
 
 TEST_F(Script, MistakesExitAsInTheShellOrWith64) {
-  WriteFile(dir_ / "data", "");
+  WriteFile(folder_ / "data", "");
   EXPECT_EXIT_CODE(Execute(Relight({"--max-restarts", "2"}, {"./missing"})), 127);
   EXPECT_EXIT_CODE(Execute(Relight({}, {"./data"})), 126);
   EXPECT_EXIT_CODE(Execute(Relight({}, {})), 64);
@@ -50,9 +46,9 @@ TEST_F(Script, MistakesExitAsInTheShellOrWith64) {
 
 TEST_F(Script, WithoutADirectoryOnlyAFailureLeavesFiles) {
   EXPECT_EXIT_CODE(Execute({Built("bin/relight"), "run", "--", "true"}), 0);
-  EXPECT_TRUE(std::filesystem::is_empty(dir_.path()));
+  EXPECT_TRUE(std::filesystem::is_empty(folder_.path()));
   EXPECT_EXIT_CODE(Execute({Built("bin/relight"), "run", "--", "sh", "-c", kFault}), 1);
-  const std::string run = std::filesystem::directory_iterator(dir_ / ".relight")->path();
+  const std::string run = std::filesystem::directory_iterator(folder_ / ".relight")->path();
   EXPECT_CONTAINS(ReadFile(run + "/journal.jsonl"), "\"started\"");
   EXPECT_CONTAINS(ReadFile(run + "/logs/attempt-0001.log"), "illegal memory access");
 }
@@ -67,7 +63,7 @@ class RestartableKind : public SupervisorTest, public ::testing::WithParamInterf
 TEST_P(RestartableKind, IsRestarted) {
   const Outcome outcome = RunScript({"--max-restarts", "5"}, OnlyAtFirst(GetParam().failure));
   EXPECT_EXIT_CODE(outcome, 0);
-  EXPECT_EQ(Last(pb::Event::kFailed).failed().fault().kind(), GetParam().kind);
+  EXPECT_EQ(LastFault().kind(), GetParam().kind);
   EXPECT_EQ(Answers(), std::vector{Failed::RESTART});
 }
 
@@ -88,7 +84,7 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST_F(Script, AnAbortAfterACudaErrorIsThatError) {
   RunScript({}, "ulimit -c 0; echo 'CUDA error: misaligned address' >&2; kill -ABRT $$");
-  EXPECT_EQ(Last(pb::Event::kFailed).failed().fault().kind(), pb::CONTEXT_FAULT);
+  EXPECT_EQ(LastFault().kind(), pb::CONTEXT_FAULT);
 }
 
 TEST_F(Script, AUserErrorIsNeverRestartedAndKeepsItsCode) {
@@ -111,7 +107,7 @@ TEST_F(Script, AHardwareFaultStopsTheRunIfTheGpuFailsItsCheck) {
       kResumable, OnlyAtFirst(Printing("CUDA error: uncorrectable ECC error encountered")),
       {{"CUDA_VISIBLE_DEVICES", "-1"}});
   EXPECT_EXIT_CODE(outcome, 69);
-  EXPECT_EQ(Last(pb::Event::kFailed).failed().fault().kind(), pb::HARDWARE);
+  EXPECT_EQ(LastFault().kind(), pb::HARDWARE);
 }
 
 TEST_F(Script, ADeviceAssertGetsOneDiagnosticRerun) {
@@ -130,24 +126,25 @@ TEST_F(Script, SilenceIsAHangAndEndsTheWholeTreeFirst) {
                 "[ -e pid ] && exec test ! -e /proc/$(cat pid); (setsid sleep 600 & echo $! >pid); "
                 "sleep 600");
   EXPECT_EXIT_CODE(outcome, 0);
-  EXPECT_EQ(Last(pb::Event::kFailed).failed().fault().kind(), pb::HANG);
+  EXPECT_EQ(LastFault().kind(), pb::HANG);
 }
 
 TEST_F(Script, SilenceAfterAStickyErrorIsThatError) {
   EXPECT_EXIT_CODE(
       RunScript({"--hang-timeout", "1.5"}, "echo 'CUDA error: misaligned address'; sleep 600"), 70);
-  EXPECT_EQ(Last(pb::Event::kFailed).failed().fault().kind(), pb::CONTEXT_FAULT);
+  EXPECT_EQ(LastFault().kind(), pb::CONTEXT_FAULT);
 }
 
 TEST_F(Script, OneThatCannotResumeIsOnlyExplained) {
   Child child(Relight({}, Shell(std::string("until [ -e go ]; do sleep 0.05; done; ") + kFault)),
-              {}, dir_.path());
+              {}, folder_.path());
   ASSERT_TRUE(child.WaitForOutput("explained but not restarted"));
-  WriteFile(dir_ / "go", "");
+  WriteFile(folder_ / "go", "");
   const Outcome outcome = child.Wait();
   EXPECT_EXIT_CODE(outcome, 1);
   EXPECT_EQ(Attempts(), 1);
-  EXPECT_CONTAINS(outcome.err, "relight: context_fault: ");
+  EXPECT_EQ(LastFault().kind(), pb::CONTEXT_FAULT);
+  EXPECT_CONTAINS(outcome.err, LastFault().error());
 }
 
 TEST_F(Script, AFaultWithoutProgressEndsWithACommandThatReproducesIt) {
@@ -181,7 +178,7 @@ TEST_F(Script, MaxRestartsHoldsDespiteProgress) {
 }
 
 TEST_F(Script, RedoingAnOldCheckpointIsNoProgress) {
-  WriteFile(dir_ / "out/1.pt", "1");
+  WriteFile(folder_ / "out/1.pt", "1");
   const Outcome outcome =
       RunScript(kResumable, "[ $2 = out/1.pt ] && echo 2 >out/2.pt; " + std::string(kFault));
   EXPECT_EXIT_CODE(outcome, 70);
@@ -195,12 +192,12 @@ TEST_F(Script, OneThatStartsOverEveryTimeIsNotRestartedForEver) {
   EXPECT_EQ(Attempts(), 4);
 }
 
-TEST_F(Script, FallsBackFromACheckpointThatWasCutShort) {
-  WriteFile(dir_ / "out/1.pt", "whole");
-  WriteFile(dir_ / "out/2.pt", "wh");
+TEST_F(Script, PassesOverACheckpointThatWasCutShort) {
+  WriteFile(folder_ / "out/1.pt", "whole");
+  WriteFile(folder_ / "out/2.pt", "wh");
   EXPECT_EXIT_CODE(RunScript(kResumable, "grep -q whole $2"), 0);
   EXPECT_EQ(Last(pb::Event::kLaunched).launched().checkpoint_file(), "out/1.pt");
-  EXPECT_EQ(ReadFile(dir_ / "out/2.pt"), "wh");
+  EXPECT_EQ(ReadFile(folder_ / "out/2.pt"), "wh");
 }
 
 TEST_F(Script, OneThatOnlyRewritesItsFilesBacksOffAndGivesUp) {
@@ -213,25 +210,25 @@ TEST_F(Script, OneThatOnlyRewritesItsFilesBacksOffAndGivesUp) {
 }
 
 TEST_F(Script, AShapeErrorIsNotBlamedOnTheCheckpoint) {
-  WriteFile(dir_ / "out/1.pt", "1");
-  WriteFile(dir_ / "out/2.pt", "2");
+  WriteFile(folder_ / "out/1.pt", "1");
+  WriteFile(folder_ / "out/2.pt", "2");
   RunScript(kResumable,
             ": $2; " + Printing("RuntimeError: mat1 and mat2 shapes cannot be multiplied"));
   EXPECT_EQ(Attempts(), 1);
 }
 
-TEST_F(Script, FallsBackPastEveryNameOfATornFile) {
-  WriteFile(dir_ / "out/c2.pt", "whole");
+TEST_F(Script, PassesOverEveryNameOfATornFile) {
+  WriteFile(folder_ / "out/c2.pt", "whole");
   std::filesystem::last_write_time(
-      dir_ / "out/c2.pt", std::filesystem::file_time_type::clock::now() - std::chrono::hours(1));
-  WriteFile(dir_ / "out/c3.pt", "wh");
-  std::filesystem::create_symlink("c3.pt", dir_ / "out/last.pt");
+      folder_ / "out/c2.pt", std::filesystem::file_time_type::clock::now() - std::chrono::hours(1));
+  WriteFile(folder_ / "out/c3.pt", "wh");
+  std::filesystem::create_symlink("c3.pt", folder_ / "out/last.pt");
   EXPECT_EXIT_CODE(RunScript(kResumable, "grep -q whole $2"), 0);
   EXPECT_EQ(Attempts(), 3);
 }
 
 TEST_F(Script, AFileSizeLimitIsAnErrorAndNotASignal) {
-  WriteFile(dir_ / "big.pt", std::string(2 << 20, 'w'));
+  WriteFile(folder_ / "big.pt", std::string(2 << 20, 'w'));
   const Outcome outcome =
       Execute(With(Shell(R"(ulimit -f 1000; exec "$@")"),
                    Relight({"--checkpoints", "big.pt", "--mirror", "m"}, {"true"})));
@@ -241,15 +238,15 @@ TEST_F(Script, AFileSizeLimitIsAnErrorAndNotASignal) {
 }
 
 TEST_F(Script, WhatWasThereBeforeFreshNeverComesBack) {
-  const Words flags = With(kResumable, {"--mirror", dir_ / "m"});
-  WriteFile(dir_ / "out/900.pt", "900");
+  const Words flags = With(kResumable, {"--mirror", folder_ / "m"});
+  WriteFile(folder_ / "out/900.pt", "900");
   EXPECT_EXIT_CODE(RunScript(flags, "test $2"), 0);
   const Outcome fresh =
       RunScript(With(flags, {"--fresh"}),
                 "echo \"<$2>\"; [ $RELIGHT_ATTEMPT = 3 ] && exit; [ $2 ] || echo 1 >out/1.pt; " +
                     std::string(kFault));
   EXPECT_EQ(fresh.out, "<>\n<out/1.pt>\n<out/1.pt>\n") << fresh.err;
-  for (const char* lost : {"run", "out"}) std::filesystem::remove_all(dir_ / lost);
+  for (const char* lost : {"run", "out"}) std::filesystem::remove_all(folder_ / lost);
   EXPECT_EQ(RunScript(flags, "test $2 && ls out").out, "1.pt\n");
 }
 
@@ -267,9 +264,9 @@ TEST_F(Script, WithoutAGlobTheResumeArgumentsStartAtTheSecondAttempt) {
 }
 
 TEST_F(Script, FreshLeavesOldCheckpointsAloneAndUnused) {
-  WriteFile(dir_ / "out/7.pt", "7");
+  WriteFile(folder_ / "out/7.pt", "7");
   EXPECT_EQ(RunScript(With(kResumable, {"--fresh"}), kNextCheckpoint).out, "wrote 1\n");
-  EXPECT_TRUE(Exists(dir_ / "out/7.pt"));
+  EXPECT_TRUE(Exists(folder_ / "out/7.pt"));
 }
 
 TEST_F(Script, ResumesFromTheMirrorOnANewMachineWithTheSameWandbRun) {
@@ -318,18 +315,18 @@ TEST_F(Script, TheHookGetsEachEventAndCannotFailTheRun) {
   const Outcome outcome =
       RunScript({"--max-restarts", "1", "--on-event", "cat >>events; exit 9"}, OnlyAtFirst(kFault));
   EXPECT_EXIT_CODE(outcome, 0);
-  EXPECT_EQ(ReadFile(dir_ / "events"), ReadFile(dir_ / "run/journal.jsonl"));
-  EXPECT_CONTAINS(ReadFile(dir_ / "events"), R"("kind":"context_fault")");
+  EXPECT_EQ(ReadFile(folder_ / "events"), ReadFile(folder_ / "run/journal.jsonl"));
+  EXPECT_CONTAINS(ReadFile(folder_ / "events"), R"("kind":"context_fault")");
   EXPECT_CONTAINS(outcome.err, "the --on-event command exited with code 9");
 }
 
 TEST_F(Script, ASecondRunIsRefusedUntilTheFirstIsDead) {
-  Child first(Relight({}, Shell("echo $$ >pid; echo ready; sleep 600")), {}, dir_.path());
+  Child first(Relight({}, Shell("echo $$ >pid; echo ready; sleep 600")), {}, folder_.path());
   ASSERT_TRUE(first.WaitForOutput("ready"));
   const Outcome second = RunScript({"--fresh"}, "touch ran");
   EXPECT_EXIT_CODE(second, 64);
   EXPECT_CONTAINS(second.err, std::to_string(first.pid()));
-  EXPECT_FALSE(Exists(dir_ / "ran"));
+  EXPECT_FALSE(Exists(folder_ / "ran"));
   EXPECT_EQ(Events(pb::Event::kStarted).size(), 1);
 
   first.Signal(SIGKILL);

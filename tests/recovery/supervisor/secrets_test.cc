@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 
-#include "tests/recovery/supervisor/fixture.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {
@@ -18,12 +18,12 @@ class Secrets : public SupervisorTest {
   // The files that hold `text`, each with "+" if others can read it.
   std::set<std::string> FilesWith(const std::string& text) const {
     std::set<std::string> files;
-    for (const auto& entry : fs::recursive_directory_iterator(dir_.path())) {
+    for (const auto& entry : fs::recursive_directory_iterator(folder_.path())) {
       if (!entry.is_regular_file() || ReadFile(entry.path()).find(text) == std::string::npos)
         continue;
       const fs::perms others = fs::perms::group_all | fs::perms::others_all;
       const bool shared = (entry.status().permissions() & others) != fs::perms::none;
-      files.insert(entry.path().lexically_relative(dir_.path()).string() + (shared ? "+" : ""));
+      files.insert(entry.path().lexically_relative(folder_.path()).string() + (shared ? "+" : ""));
     }
     return files;
   }
@@ -40,25 +40,25 @@ TEST_F(Secrets, WhatAFailingScriptEchoesIsInNoSharedFileOrMessageOfRelights) {
   EXPECT_EXIT_CODE(outcome, 70);
   EXPECT_LACKS(outcome.err, "--token");
   EXPECT_EXIT_CODE(Execute({Built("bin/relight"), "report", "run"}), 0);
-  EXPECT_CONTAINS(ReadFile(dir_ / "run/report.html"), "***");
+  EXPECT_CONTAINS(ReadFile(folder_ / "run/report.html"), "***");
   EXPECT_EQ(FilesWith("SECRET"), (std::set<std::string>{"run/journal.jsonl", "run/reproduce.sh",
                                                         "run/logs/attempt-0001.log"}));
 }
 
 TEST_F(Secrets, TheRecordsOfAnEarlierReleaseBecomePrivateAndItsTokensStayOutOfTheReport) {
   WriteFile(
-      dir_ / "run/journal.jsonl",
+      folder_ / "run/journal.jsonl",
       R"({"started":{"command":["train","--key","a-SECRET-b-cd","--pin","4711"]}})"
       "\n"
       R"({"attempt":1,"launched":{}})"
       "\n"
       R"({"attempt":1,"failed":{"fault":{"kind":"crash","error":"pin 4711, key a-SECRET-b"}}})"
       "\n");
-  WriteFile(dir_ / "run/logs/attempt-0001.log", "SECRET");
-  WriteFile(dir_ / "run/set-aside/1/journal.jsonl", "SECRET");
+  WriteFile(folder_ / "run/logs/attempt-0001.log", "SECRET");
+  WriteFile(folder_ / "run/set-aside/1/journal.jsonl", "SECRET");
   EXPECT_EXIT_CODE(RunScript({}, "true"), 0);
   EXPECT_EXIT_CODE(Execute({Built("bin/relight"), "report", "run"}), 0);
-  EXPECT_CONTAINS(ReadFile(dir_ / "run/report.html"), "pin ***, key ***");
+  EXPECT_CONTAINS(ReadFile(folder_ / "run/report.html"), "pin ***, key ***");
   EXPECT_EQ(FilesWith("SECRET"),
             (std::set<std::string>{"run/journal.jsonl", "run/logs/attempt-0001.log",
                                    "run/set-aside/1/journal.jsonl"}));

@@ -2,7 +2,7 @@
 #include <ctime>
 #include <filesystem>
 
-#include "tests/recovery/supervisor/fixture.h"
+#include "tests/support/training.h"
 
 namespace relight::test {
 namespace {
@@ -18,14 +18,14 @@ TEST_P(StopSignal, IsForwardedAndNeverRestarted) {
   const std::string number = std::to_string(GetParam());
   Child child(
       Relight({"--max-restarts", "5"}, Shell("trap 'echo saved; exit 0' " + number + "; " + kWait)),
-      {}, dir_.path());
+      {}, folder_.path());
   ASSERT_TRUE(child.WaitForOutput("ready"));
   child.Signal(GetParam());
   const Outcome outcome = child.Wait();
   EXPECT_EXIT_CODE(outcome, GetParam() == SIGINT ? 130 : 75);
   EXPECT_EQ(outcome.out, "ready\nsaved\n");
   EXPECT_EQ(Attempts(), 1);
-  EXPECT_EQ(Last(pb::Event::kEnded).ended().state(), pb::Event::Ended::STOPPED);
+  EXPECT_EQ(LastEnd().state(), pb::Event::Ended::STOPPED);
 }
 
 INSTANTIATE_TEST_SUITE_P(Stop, StopSignal,
@@ -35,21 +35,21 @@ TEST_F(Stop, DuplicateSignalsAreForwardedOnce) {
   Child child(
       Relight({},
               Shell("trap 'echo got' TERM USR1; echo ready; until [ -e go ]; do sleep 0.05; done")),
-      {}, dir_.path());
+      {}, folder_.path());
   ASSERT_TRUE(child.WaitForOutput("ready"));
   child.Signal(SIGTERM);
   ASSERT_TRUE(child.WaitForOutput("got"));
   child.Signal(SIGTERM);
   child.Signal(SIGUSR1);
-  WriteFile(dir_ / "go", "");
+  WriteFile(folder_ / "go", "");
   const Outcome outcome = child.Wait();
   EXPECT_EXIT_CODE(outcome, 75);
   EXPECT_EQ(outcome.out, "ready\ngot\n");
 }
 
 TEST_F(Stop, ReachesAProgramBehindAWrapperAndWaitsForIt) {
-  WriteFile(dir_ / "inner.sh", "trap 'sleep 0.5; echo saved; exit' TERM; " + kWait);
-  Child child(Relight({}, Shell("sh inner.sh; echo published")), {}, dir_.path());
+  WriteFile(folder_ / "inner.sh", "trap 'sleep 0.5; echo saved; exit' TERM; " + kWait);
+  Child child(Relight({}, Shell("sh inner.sh; echo published")), {}, folder_.path());
   ASSERT_TRUE(child.WaitForOutput("ready"));
   child.Signal(SIGTERM);
   EXPECT_EQ(child.Wait().out, "ready\nsaved\n");
@@ -57,13 +57,13 @@ TEST_F(Stop, ReachesAProgramBehindAWrapperAndWaitsForIt) {
 
 TEST_P(StopSignal, ReachesTheProgramBehindAShellOnceAndSparesItsWorkersAndItsTee) {
   // A shell under another name stands for a program that answers for its own children.
-  std::filesystem::copy_file("/bin/sh", dir_ / "python");
-  WriteFile(dir_ / "train",
+  std::filesystem::copy_file("/bin/sh", folder_ / "python");
+  WriteFile(folder_ / "train",
             "trap 'echo got; stop=1' " + std::to_string(GetParam()) +
                 "; sleep 600 & echo ready; until [ $stop ]; do sleep 0.05; done; "
                 "sleep 0.3; grep -q sleeping /proc/$!/status && echo saved; kill -KILL $!");
   for (const char* script : {"./python train; true", "trap : EXIT; ./python train | tee log"}) {
-    Child child(Relight({}, {"bash", "-c", script}), {}, dir_.path());
+    Child child(Relight({}, {"bash", "-c", script}), {}, folder_.path());
     ASSERT_TRUE(child.WaitForOutput("ready"));
     child.Signal(GetParam());
     EXPECT_EQ(child.Wait().out, "ready\ngot\nsaved\n") << script;
@@ -71,16 +71,16 @@ TEST_P(StopSignal, ReachesTheProgramBehindAShellOnceAndSparesItsWorkersAndItsTee
 }
 
 TEST_F(Stop, LeavesItToAShellThatPassesTheSignalOn) {
-  WriteFile(dir_ / "inner.sh", "trap 'echo got' TERM; trap 'echo passed; exit' USR1; " + kWait);
+  WriteFile(folder_ / "inner.sh", "trap 'echo got' TERM; trap 'echo passed; exit' USR1; " + kWait);
   Child child(Relight({}, Shell("trap 'sleep 0.3; kill -USR1 $!' TERM; sh inner.sh & wait; wait")),
-              {}, dir_.path());
+              {}, folder_.path());
   ASSERT_TRUE(child.WaitForOutput("ready"));
   child.Signal(SIGTERM);
   EXPECT_EQ(child.Wait().out, "ready\npassed\n");
 }
 
 TEST_F(Stop, KillsADeafCommandAfterTheGracePeriod) {
-  Child child(Relight({"--grace", "0.2"}, Shell(kDeaf)), {}, dir_.path());
+  Child child(Relight({"--grace", "0.2"}, Shell(kDeaf)), {}, folder_.path());
   ASSERT_TRUE(child.WaitForOutput("ready"));
   child.Signal(SIGTERM);
   EXPECT_EXIT_CODE(child.Wait(), 75);
@@ -88,7 +88,7 @@ TEST_F(Stop, KillsADeafCommandAfterTheGracePeriod) {
 }
 
 TEST_F(Stop, ASecondInterruptEndsItAtOnce) {
-  Child child(Relight({"--grace", "10h"}, Shell(kDeaf)), {}, dir_.path());
+  Child child(Relight({"--grace", "10h"}, Shell(kDeaf)), {}, folder_.path());
   ASSERT_TRUE(child.WaitForOutput("ready"));
   EXPECT_TRUE(Eventually([&] {
     child.Signal(SIGINT);
@@ -101,18 +101,18 @@ TEST_F(Stop, ASecondInterruptEndsItAtOnce) {
 TEST_F(Stop, AHangUpIgnoredByNohupStaysIgnored) {
   Words command = Relight({}, Shell("echo ready; until [ -e go ]; do sleep 0.05; done"));
   command.insert(command.begin(), "nohup");
-  Child child(command, {}, dir_.path());
+  Child child(command, {}, folder_.path());
   ASSERT_TRUE(child.WaitForOutput("ready"));
   child.SignalGroup(SIGHUP);
-  WriteFile(dir_ / "go", "");
+  WriteFile(folder_ / "go", "");
   EXPECT_EXIT_CODE(child.Wait(), 0);
 }
 
 TEST_F(Stop, ASignalDuringTheWaitForARestartEndsTheRun) {
   Child child(Relight({"--max-restarts", "9"},
                       Shell("echo 'OSError: [Errno 28] No space left on device'; exit 1")),
-              {}, dir_.path());
-  ASSERT_TRUE(child.WaitForOutput("restarting in"));
+              {}, folder_.path());
+  ASSERT_TRUE(Eventually([&] { return !Answers().empty(); }));
   child.Signal(SIGTERM);
   EXPECT_EXIT_CODE(child.Wait(), 75);
 }
@@ -120,7 +120,8 @@ TEST_F(Stop, ASignalDuringTheWaitForARestartEndsTheRun) {
 TEST_F(Stop, ComesAheadOfATimeLimit) {
   const Outcome outcome = RunScript({"--time-limit", "1"}, kWait);
   EXPECT_EXIT_CODE(outcome, 75);
-  EXPECT_CONTAINS(outcome.err, "stopped by the time limit");
+  EXPECT_EQ(LastEnd().state(), pb::Event::Ended::STOPPED);
+  EXPECT_CONTAINS(outcome.err, "time limit");
 }
 
 TEST_F(Stop, ComesAheadOfTheSlurmJobsEndUnlessThatHasPassed) {

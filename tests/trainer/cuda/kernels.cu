@@ -10,6 +10,11 @@ __global__ void Update(Region region, const Batch* batch) {
   if (index < region.count) region.Update(index, batch->seed);
 }
 
+__global__ void FillValues(float* values, int64_t count, float value) {
+  const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) values[i] = value;
+}
+
 __device__ uint64_t Nanoseconds() {
   uint64_t now = 0;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
@@ -51,5 +56,6 @@ cudaError_t QueueScatter(cudaStream_t stream, float* table, const Batch* batch) 
 }
 
 int ScatterLine() { return kScatterLine; }
+FillKernel Fill() { return FillValues; }
 
 }  // namespace relight::test

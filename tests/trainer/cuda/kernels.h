@@ -23,4 +23,8 @@ cudaError_t QueueDelay(cudaStream_t stream, int64_t microseconds, int threads = 
 cudaError_t QueueScatter(cudaStream_t stream, float* table, const Batch* batch);
 int ScatterLine();
 
+// A kernel to launch by other means. It sets the first `count` values, with one thread for each.
+using FillKernel = void (*)(float* values, int64_t count, float value);
+FillKernel Fill();
+
 }  // namespace relight::test

@@ -1,24 +1,17 @@
 // A launcher and a collective in one, which start far faster than MPI and can be split between two
-// supervisors. It forks ranks `first` to `last` of `ranks`, which meet at rank 0's socket. A rank
-// that loses a peer fails as under gloo or, if `patient`, waits for ever as under NCCL.
+// supervisors. It forks ranks `first` to `last` of `ranks`, which connect to rank 0's socket. A
+// rank that loses a peer fails as under gloo or, if `patient`, waits for ever as under NCCL.
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 #include <stdexcept>
-#include <string>
-#include <vector>
 
-#include "tests/trainer/ranks/peers.h"
+#include "tests/trainer/peers.h"
 
+namespace relight::test {
 namespace {
 
-bool is_hub = false;
-bool patient = false;
 std::vector<int> links;
 
 // The launcher ends no rank, so that only the supervisor can have. It exits as the first that
@@ -34,28 +27,21 @@ int ForkRanks(int first, int last) {
   _exit(code);
 }
 
-void SetVariables(const Place& place, bool slurm) {
-  setenv(slurm ? "SLURM_PROCID" : "RANK", std::to_string(place.rank).c_str(), 1);
-  const std::string ranks = std::to_string(place.ranks);
-  setenv(slurm ? "SLURM_NTASKS" : "WORLD_SIZE", ranks.c_str(), 1);
-  if (slurm) setenv("SLURM_STEP_NUM_TASKS", ranks.c_str(), 1);
-}
-
-void Connect(const Place& place, const std::string& job) {
+void Connect(int rank, int ranks, const std::string& job) {
   sockaddr_un address{AF_UNIX, {}};
   std::snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "test-ranks-%zx",
                 std::hash<std::string>()(job));
   const auto* name = reinterpret_cast<const sockaddr*>(&address);
   const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-  if (!is_hub) {
+  if (rank != 0) {
     while (connect(fd, name, sizeof address) != 0) usleep(1000);
     links.push_back(fd);
     return;
   }
-  if (bind(fd, name, sizeof address) != 0 || listen(fd, place.ranks) != 0) {
+  if (bind(fd, name, sizeof address) != 0 || listen(fd, ranks) != 0) {
     throw std::runtime_error("cannot listen for the other ranks");
   }
-  for (int i = 1; i < place.ranks; ++i) {
+  for (int i = 1; i < ranks; ++i) {
     links.push_back(TEMP_FAILURE_RETRY(accept4(fd, nullptr, nullptr, SOCK_CLOEXEC)));
   }
   close(fd);
@@ -63,7 +49,7 @@ void Connect(const Place& place, const std::string& job) {
 
 void CheckMoved(ssize_t bytes) {
   if (bytes == sizeof(Packet)) return;
-  while (patient) pause();
+  while (Has("patient")) pause();
   throw std::runtime_error("[gloo/transport/tcp/pair.cc:534] Connection closed by peer");
 }
 
@@ -79,25 +65,25 @@ Packet Receive(int fd) {
 
 }  // namespace
 
-Place JoinPeers(const Flags& flags) {
-  Place place;
-  place.ranks = flags.Number("ranks");
-  place.rank = ForkRanks(flags.Number("first", 0), flags.Number("last", place.ranks - 1));
-  SetVariables(place, flags.Has("slurm"));
-  is_hub = place.rank == 0;
-  patient = flags.Has("patient");
-  Connect(place, flags.Text("dir") + flags.Text("job"));
-  return place;
+int JoinPeers() {
+  const int rank = ForkRanks(Number("first", 0), Number("last", Number("ranks") - 1));
+  setenv(Has("slurm") ? "SLURM_PROCID" : "RANK", std::to_string(rank).c_str(), 1);
+  setenv(Has("slurm") ? "SLURM_NTASKS" : "WORLD_SIZE", Text("ranks").c_str(), 1);
+  if (Has("slurm")) setenv("SLURM_STEP_NUM_TASKS", Text("ranks").c_str(), 1);
+  Connect(rank, Number("ranks"), Text("dir") + Text("job"));
+  return rank;
 }
 
 void LeastOfPeers(Packet& values) {
   for (const int link : links) {
-    if (!is_hub) Send(link, values);
+    if (own_rank != 0) Send(link, values);
     const Packet other = Receive(link);
     for (size_t i = 0; i < values.size(); ++i) values[i] = std::min(values[i], other[i]);
   }
-  if (!is_hub) return;
+  if (own_rank != 0) return;
   for (const int link : links) Send(link, values);
 }
 
 void LeavePeers() {}
+
+}  // namespace relight::test
