@@ -3,8 +3,8 @@
 #
 # pack  builds every gpu_test and the benchmarks into dist/gpu/, with the data that they need
 #       and a list of the Python tests marked "gpu".
-# run   runs them from there, and the Python from this checkout with $GPU_PYTHON. It needs a GPU, and
-#       no Bazel. WHAT is any of these, in any order:
+# run   runs them from there, and the Python from this checkout with $GPU_PYTHON. It needs a GPU,
+#       pytest-xdist and psutil, and no Bazel. WHAT is any of these, in any order:
 #         tests          every test case
 #         PATTERN        the cases whose "FOLDER:Suite.Case" or "FILE.py::test" matches this extended
 #                        regular expression
@@ -22,7 +22,7 @@
 #
 # Cases run $GPU_JOBS at a time, then those with "Alone" in their names one by one. A case gets
 # $GPU_CASE_SECONDS, or three times that if it trains a real model, loads a framework or is
-# diagnosed. No case starts after $GPU_TESTS_SECONDS, or once $GPU_JOBS cases have run out of time.
+# diagnosed. No case starts after $GPU_TESTS_SECONDS.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
@@ -77,115 +77,10 @@ pack() (
   exit "$status"
 )
 
-children() { grep -lsx "PPid:.$1" /proc/[0-9]*/status | cut -d/ -f3 || true; }
-
-descendants() {
-  local child
-  for child in $(children "$1"); do
-    echo "$child"
-    descendants "$child"
-  done
-}
-
-show_stacks() {
-  local pid
-  command -v cuda-gdb >/dev/null || return 0
-  for pid in $(descendants "$1"); do
-    echo "-- process $pid: $(tr '\0' ' ' <"/proc/$pid/cmdline")"
-    timeout -s KILL 5 cuda-gdb -batch -p "$pid" -ex 'thread apply all bt 14' 2>&1 |
-      grep -E '^(#|Thread)' | cut -c1-200 || true
-  done
-}
-
-ends_within() { timeout "$1" tail --pid="$2" --sleep-interval=0.05 -f /dev/null; }
-
-# limited SECONDS COMMAND...: gives 124 if it had to end COMMAND.
-limited() {
-  "${@:2}" </dev/null &
-  local pid=$!
-  ends_within "$1" $pid && { wait $pid; return; }
-  echo "-- still running after $1 s"
-  show_stacks $pid
-  # Its children first: it then fails by itself, and prints what they wrote.
-  descendants $pid | xargs -r kill -KILL 2>/dev/null || true
-  ends_within 3 $pid || { descendants $pid; echo $pid; } | xargs kill -KILL 2>/dev/null || true
-  wait $pid || true
-  return 124
-}
-
-list_cases() {
-  local test
-  find tests -name gpu_test -type f | sort | while read -r test; do
-    { "$test" --gtest_list_tests || printf 'Listing.\n  Failed\n'; } | awk -v folder="${test%/*}" '
-      /^[^ ]+\.( |$)/ { suite = $1 }
-      /^  / && suite && suite $1 !~ /DISABLED_/ { print folder ":" suite $1 }'
-  done
-  cat python-cases.txt
-}
-
-# exec_case NAME SCRATCH_FOLDER
-exec_case() {
-  [[ $1 == *.py::* ]] || TEST_TMPDIR=$2 exec "${1%%:*}/gpu_test" --gtest_filter="${1#*:}"
-  cd "$checkout"
-  PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 exec "$GPU_PYTHON" -m pytest -q --tb=short --basetemp="$2" "$1"
-}
-
-log_of() { echo "$work/logs/${1//[^[:alnum:].]/_}"; }
-
-run_case() {
-  local log timeouts limit=$GPU_CASE_SECONDS began=$SECONDS status=0 verdict=FAIL
-  log=$(log_of "$1")
-  [[ $1 =~ $slow ]] && limit=$((limit * 3))
-  [[ $1 == *qlora* ]] && limit=$((limit * 3)) # It imports TRL five times.
-  timeouts=$(grep -c ^TIMEOUT "$OUT/tests.txt" || true)
-  if ((SECONDS - tests_began > GPU_TESTS_SECONDS || timeouts >= GPU_JOBS)); then
-    verdict=NOTRUN
-    : >"$log"
-  else
-    mkdir "$log.tmp"
-    limited "$limit" exec_case "$1" "$log.tmp" >"$log" 2>&1 || status=$?
-    rm -rf "$log.tmp"
-    ((status != 124)) || verdict=TIMEOUT
-    ((status != 0)) || ! grep -qE '^(\[       OK \]|1 passed)' "$log" || verdict=ok
-    ((status != 0)) || ! grep -qE '^(\[  SKIPPED \]|1 skipped)' "$log" || verdict=skipped
-  fi
-  # Saved case by case, in case this script is cut short.
-  printf '%-7s %3d s  %s\n' "$verdict" $((SECONDS - began)) "$1" | tee -a "$OUT/tests.txt" |
-    cat <(printf '\n======== ') - "$log" >"$log.entry"
-  flock "$work/logs" cat "$log.entry" >>"$OUT/tests.log"
-}
-
-run_tests() {
-  local name cases slow='^tests/(examples|python|ranks)|Framework|ReturningFault' tests_began=$SECONDS
-  cases=$(list_cases | grep -E "$1") || die "no test case matches $1"
-  mkdir "$work/logs"
-  : >"$OUT/tests.txt"
-  : >"$OUT/tests.log"
-  while read -r name; do
-    while (($(jobs -rp | wc -l) >= GPU_JOBS)); do sleep 0.05; done
-    run_case "$name" &
-  done < <({ grep -E "$slow" <<<"$cases" || true; grep -vE "$slow" <<<"$cases"; } | grep -v Alone)
-  wait
-  while read -r name; do run_case "$name"; done < <(grep Alone <<<"$cases")
-  say "the tests took $((SECONDS - tests_began)) s"
-}
-
-# Prints each failed case's first complaint and Relight's last words, then the verdicts. Fails if any case did.
-report_tests() {
-  local name failed lines
-  mapfile -t failed < <(sed -E '/^(ok|skipped) /d; s/^\S+ +[0-9]+ s  //' "$OUT/tests.txt")
-  for name in "${failed[@]}"; do
-    [[ -s $(log_of "$name") ]] || continue
-    echo "======== $name"
-    lines=$((1 + 24 / ${#failed[@]}))
-    sed -n '/: Failure$\|^E  \|^-- still/,$p' "$(log_of "$name")" | head -n $((lines + 3)) | cut -c1-200 || true
-    grep -a '^relight:' "$(log_of "$name")" | tail -n $lines | cut -c1-200 || true
-  done
-  echo
-  sed '/^ok /d' "$OUT/tests.txt" | sort -k4
-  awk '{ ++count[$1] } END { for (verdict in count) print count[verdict], verdict }' \
-    "$OUT/tests.txt" | sort -rn | paste -sd,
-  ((${#failed[@]} == 0))
+# cases WORKERS SELECTION: has pytest run those of tests/gpu/runner.py, if any.
+cases() {
+  "$GPU_PYTHON" -m pytest "$checkout/tests/gpu/runner.py" -p xdist.plugin -n "$1" -k "$2" -q -rfEs \
+    --maxschedchunk 1 --tb=short --basetemp tmp >>"$OUT/tests.txt" 2>&1 || (($? == 5))
 }
 
 describe_machine() {
@@ -200,7 +95,7 @@ describe_machine() {
 measure() {
   local arguments
   IFS=, read -ra arguments <<<"$1"
-  limited 900 "${@:2}" "${arguments[@]}" >>"$OUT/bench.txt" 2>>"$OUT/bench.log"
+  timeout -k 5 900 "${@:2}" "${arguments[@]}" </dev/null >>"$OUT/bench.txt" 2>>"$OUT/bench.log"
 }
 
 run() (
@@ -230,9 +125,13 @@ run() (
   fi
   describe_machine >"$OUT/machine.txt" 2>&1 || true
 
-  ((${#patterns[@]} == 0)) || run_tests "$(IFS='|' && echo "${patterns[*]}")"
-  : >"$OUT/bench.txt"
-  : >"$OUT/bench.log"
+  truncate -s 0 "$OUT"/{tests,bench}.{txt,log}
+  GPU_PATTERN=$(IFS='|' && echo "${patterns[*]}") GPU_DEADLINE=$(($(date +%s) + GPU_TESTS_SECONDS))
+  export OUT GPU_PATTERN GPU_DEADLINE GPU_CASE_SECONDS PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+  if ((${#patterns[@]})); then
+    cases "$GPU_JOBS" "test_case and not Alone" || status=1
+    cases 0 "test_case and Alone" || status=1
+  fi
   for word in "${others[@]}"; do
     case $word in
       bench:*) measure "${word#*:}" $training_bench --json "$OUT/bench.json" ;;
@@ -245,13 +144,12 @@ run() (
         measure "${word#*:}" "$GPU_PYTHON" -B "$checkout/tests/soak" --built . --device gpu \
           --faults 200 --runs 8
         ;;
-      sanitizer:) measure "" "$checkout/tests/gpu/under_sanitizer.sh" ;;
-      sh:*) limited 900 bash -c "${word#*:}" ;;
+      sanitizer:) cases 6 test_the_sanitizer ;;
+      sh:*) timeout -k 5 900 bash -c "${word#*:}" </dev/null ;;
     esac || { say "$word failed"; status=1; }
   done
 
-  ((${#patterns[@]} == 0)) || report_tests || status=1
-  cat "$OUT/bench.txt"
+  cat "$OUT"/{tests,bench}.txt
   say "the logs are in $OUT"
   exit "$status"
 )
