@@ -1,9 +1,11 @@
 # A short front for Bazel. Each target does its own set-up, into ~/.cache/relight.
 MAKEFLAGS += --no-print-directory
-.PHONY: demo test lint format dist install-check soak sanitize fuzz gpu
+.PHONY: demo quick test lint format dist install-check soak sanitize fuzz gpu
 
 demo:
 	@tools/demo.sh
+quick:
+	@tools/test.sh quick
 test:
 	@tools/test.sh
 lint:

@@ -1,46 +1,57 @@
 #!/bin/bash
-# Runs every test, checks what is shipped, and soaks and fuzzes briefly. The last line counts the
-# test cases.
+# Usage: test.sh [quick]. Runs every test, checks what is shipped, and soaks and fuzzes briefly; or
+# runs only the tests that start no process. The last line counts the test cases.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 data=$(tools/setup/fashion_mnist.sh)
 python=$(tools/setup/python.sh || true)
-passed=0 failed=0 skipped=0
-count() { grep -c -E "$1" "$2" || true; }
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
 
-tools/bazel test //... --keep_going --jobs=3 --local_test_jobs=3 --test_summary=terse \
-  --test_env=FASHION_MNIST_DIR="$data" --test_env=TEST_PYTHON="$python" && broken=0 || broken=1
-for target in $(tools/bazel query --noshow_progress 'tests(//...)'); do
-  path=${target#//}
-  log=bazel-testlogs/${path/://}/test.log
-  [[ -f $log ]] || continue
-  passed=$((passed + $(count '^\[       OK \]' "$log")))
-  failed=$((failed + $(count '^\[  FAILED  \].* ms\)$' "$log")))
-  skips=$(count '^\[  SKIPPED \].* ms\)$' "$log")
-  ((skips == 0)) || echo "$target: $skips skipped: $(grep -A1 -m1 ': Skipped$' "$log" | tail -1)"
-  skipped=$((skipped + skips))
-done
-# A build error or a crash fails no single case.
-((failed > 0)) || failed=$broken
-
-log=$(mktemp)
-trap 'rm -f "$log"' EXIT
-# tally COMMAND...: counts the PASS, SKIP and FAIL lines that it prints.
-tally() {
-  # Not through a pipe, which a stray process would hold open.
-  "$@" >"$log" 2>&1 && broken=0 || broken=1
-  cat "$log"
-  passed=$((passed + $(count '^PASS' "$log")))
-  skipped=$((skipped + $(count '^SKIP' "$log")))
-  found=$(count '^FAIL' "$log")
-  failed=$((failed + (found > 0 ? found : broken)))
+# part NAME COMMAND...: COMMAND prints a line that begins with PASS, SKIP or FAIL for each case.
+part() {
+  local log=$work/$1.log
+  trap - INT QUIT # A job in the background would ignore them, and hand that down.
+  # Not through a pipe, which a stray process would hold open. A crash fails no single case.
+  "${@:2}" >"$log" 2>&1 || grep -q ^FAIL "$log" || echo "FAIL $1" >>"$log"
+  flock "$work" grep -vE '^(PASSED|SKIPPED //)' "$log" || true
 }
-tally tests/dist/check.sh
-tally tests/python/run.sh
-tally tests/docs/run.sh
-tally tools/soak.sh --faults 40 --seed 1
-tally tools/fuzz.sh 3
 
-echo "$passed passed, $failed failed, $skipped skipped"
-((failed == 0))
+# cpp QUERY: runs these of Bazel's tests.
+cpp() {
+  local targets target log status=0
+  mapfile -t targets < <(tools/bazel query --noshow_progress "$1")
+  tools/bazel test --keep_going --jobs=3 --local_test_jobs=3 --test_summary=terse --noshow_progress \
+    --test_env=FASHION_MNIST_DIR="$data" --test_env=TEST_PYTHON="$python" "${targets[@]}" 2>&1 |
+    sed 's/^/  /' || status=1
+  for target in "${targets[@]}"; do
+    log=bazel-testlogs/$(tr : / <<<"${target#//}")/test.log
+    sed -nE "s,^\[ +(OK|FAILED|SKIPPED) +\] (.* ms\))$,\1 $target \2,p" "$log" | sed 's/^OK/PASSED/'
+    grep -A1 -m1 ': Skipped$' "$log" | sed -n "2s,^,  $target skips: ,p" || true
+  done
+  return $status
+}
+
+if [[ ${1:-} == quick ]]; then
+  part build tools/bazel build --noshow_progress --show_result=0 //:bin/relight //:lib/librelight.so
+  RELIGHT_PREFIX=$(realpath bazel-bin) part python tests/python/run.sh -m quick -n 0 &
+  part cpp cpp 'attr(tags, quick, tests(//...))'
+else
+  tools/bazel build --keep_going //... || echo "FAIL build" | tee "$work/build.log"
+  part package tools/dist.sh "$work/packages"
+  # The packages must work without the tree that they were made from.
+  mv "$work/packages/relight" "$work/tree" || true
+  # The Python tests compute, while most of the others wait.
+  RELIGHT_PREFIX=$work/tree part python tests/python/run.sh &
+  part cpp cpp 'tests(//...)'
+  part soak tools/soak.sh --faults 40 --seed 1
+  PACKAGES=$work/packages part dist tests/dist/check.sh
+  part docs tests/docs/run.sh
+  part fuzz tools/fuzz.sh 3
+fi
+wait
+
+count() { cat "$work"/*.log | grep -c "^$1" || true; }
+echo "$(count PASS) passed, $(count FAIL) failed, $(count SKIP) skipped"
+(($(count FAIL) == 0))

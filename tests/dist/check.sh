@@ -1,7 +1,8 @@
 #!/bin/bash
 # Usage: check.sh [--all | CASE...]. Checks what `make dist` ships, as docs/install.md says to use
 # it, outside the checkout. Prints a PASS, SKIP or FAIL line for each case. --all adds the slow
-# ones, of which two build the commit at HEAD from source.
+# ones, of which two build the commit at HEAD from source. $PACKAGES may name a folder
+# that already holds the tarball and the wheel.
 set -uo pipefail
 cd "$(dirname "$0")/../.." || exit
 checkout=$PWD
@@ -26,10 +27,13 @@ done
 
 work=$(mktemp -d)
 trap 'chmod -R u+w "$work"; rm -rf "$work"' EXIT
-tools/dist.sh "$work/built" >"$work/log" 2>&1 || { cat "$work/log" && echo "FAIL make dist" && exit 1; }
-rm -r "$work/built/relight"
-tarball=$(echo "$work"/built/*.tar.gz)
-wheel=$(echo "$work"/built/*.whl)
+if [[ -z ${PACKAGES:-} ]]; then
+  PACKAGES=$work/built
+  tools/dist.sh "$PACKAGES" >"$work/log" 2>&1 || { cat "$work/log" && echo "FAIL make dist" && exit 1; }
+  rm -r "$PACKAGES/relight"
+fi
+tarball=$(echo "$PACKAGES"/*.tar.gz)
+wheel=$(echo "$PACKAGES"/*.whl)
 tar -C "$work" -xzf "$tarball"
 export R=$work/relight
 become_a_user "$work/compilers"
