@@ -139,7 +139,9 @@ class Runner {
   }
 
   absl::Status Resume(const std::function<absl::Status(Checkpoint&)>& load) {
-    return store_.Resume({}, 0, load).status();
+    ASSIGN_OR_RETURN(const Listing listing, store_.List({}));
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, store_.Open(listing.candidates.at(0)));
+    return load(checkpoint);
   }
 
   absl::Status Restore(double& seconds) {

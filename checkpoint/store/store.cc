@@ -2,13 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "base/advice.h"
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
@@ -95,15 +92,6 @@ absl::Status CheckReallyEmpty(FileSystem& fs, const std::string& dir, const pb::
     status = fs.List(dir).status();
   }
   return status.ok() ? status : EnvironmentError(status.message());
-}
-
-absl::Status NoSuchStepError(const std::string& dir, int64_t step, const Listing& listing) {
-  std::set<int64_t> steps;
-  for (const Candidate& candidate : listing.candidates) steps.insert(candidate.id.step());
-  return MismatchError(absl::StrCat(dir, " has no checkpoint of step ", step, ". It has ",
-                                    steps.empty() ? "none" : "steps ", absl::StrJoin(steps, ", "),
-                                    ".", listing.mirror_problem.ok() ? "" : "\n",
-                                    listing.mirror_problem.message()));
 }
 
 }  // namespace
@@ -269,47 +257,6 @@ absl::StatusOr<Checkpoint> Store::Open(const Candidate& candidate) {
   return Checkpoint{std::move(reader), *std::move(frozen)};
 }
 
-absl::StatusOr<Resumed> Store::Resume(const pb::History& history, std::optional<int64_t> step,
-                                      absl::FunctionRef<absl::Status(Checkpoint&)> load) {
-  ASSIGN_OR_RETURN(Listing listing, List(history));
-  Resumed resumed;
-  int relistings_left = 20;
-  for (size_t next = 0; next < listing.candidates.size();) {
-    const Candidate& candidate = listing.candidates[next++];
-    if (step && candidate.id.step() != *step) continue;
-    auto checkpoint = Open(candidate);
-    if (candidate.problem.ok() && absl::IsNotFound(checkpoint.status()) &&
-        absl::IsNotFound(fs_.Stat(candidate.path).status()) && relistings_left-- > 0) {
-      // It was pruned since the listing, so there is a newer one.
-      ASSIGN_OR_RETURN(listing, List(history));
-      resumed.passed_over.clear();
-      next = 0;
-      continue;
-    }
-    absl::Status loaded = checkpoint.ok() ? load(*checkpoint) : checkpoint.status();
-    if (!loaded.ok() && !ConcernsOneCopy(loaded)) return loaded;
-    if (loaded.ok()) {
-      resumed.id = candidate.id;
-      resumed.path = candidate.path;
-      return resumed;
-    }
-    const bool names_it = absl::StrContains(loaded.message(), candidate.path);
-    resumed.passed_over.emplace_back(
-        (names_it ? loaded : WithContext(candidate.path, loaded)).message());
-  }
-
-  if (!resumed.passed_over.empty()) {
-    if (!listing.mirror_problem.ok())
-      resumed.passed_over.emplace_back(listing.mirror_problem.message());
-    return NoneVerifiesError(dir_, resumed.passed_over);
-  }
-  if (listing.candidates.empty() && !listing.mirror_problem.ok()) {
-    return UnreachableMirrorError(dir_, listing.mirror_problem);
-  }
-  if (step) return NoSuchStepError(dir_, *step, listing);
-  return resumed;
-}
-
 absl::Status Store::SaveFrozen(uint64_t frozen_id, const pb::State& entries, Source& source) {
   if (frozen_id == 0) return absl::InvalidArgumentError("a frozen set cannot have the number 0");
   pb::State state = entries;
@@ -346,14 +293,6 @@ absl::StatusOr<Reader> Store::OpenFrozenIn(const std::vector<std::string>& roots
   const std::string path = JoinPath(JoinPath(dir_, kFrozenSubdir), FrozenName(frozen_id));
   why.Update(absl::NotFoundError("the frozen entries in " + path + " are missing"));
   return why;
-}
-
-absl::Status NoneVerifiesError(const std::string& dir,
-                               const std::vector<std::string>& passed_over) {
-  return NoGoodStateError(absl::StrCat(dir, " has checkpoints, but none that verifies:\n  ",
-                                       absl::StrJoin(passed_over, "\n  "),
-                                       "\nPut back a whole copy, or start over with ",
-                                       OptionAdvice("fresh"), ", which sets these aside."));
 }
 
 }  // namespace relight

@@ -43,12 +43,6 @@ struct Checkpoint {
   absl::Status Verify();
 };
 
-struct Resumed {
-  std::optional<pb::StateId> id;         // Nothing if no checkpoint exists: start from step 0.
-  std::string path;                      // Where it came from.
-  std::vector<std::string> passed_over;  // A line for each newer one, with the reason.
-};
-
 // Holds no state of its own. One process at a time may Save and Prune, and one SaveFrozen; any
 // number may read meanwhile.
 class Store {
@@ -85,13 +79,6 @@ class Store {
   // A damaged or unavailable copy is a reason to pass the candidate over, and names its path.
   absl::StatusOr<Checkpoint> Open(const Candidate& candidate);
 
-  // Opens candidates, newest first, or only those of `step`, until `load` accepts one. An error
-  // from `load` passes that one over, if it concerns one copy. kNoGoodState
-  // if checkpoints exist and none is accepted, or `step` has none; kEnvironment if there is none
-  // here and the mirror cannot be reached.
-  absl::StatusOr<Resumed> Resume(const pb::History& history, std::optional<int64_t> step,
-                                 absl::FunctionRef<absl::Status(Checkpoint&)> load);
-
   // The entries that states with this `frozen_id` share. Saved like a checkpoint.
   absl::Status SaveFrozen(uint64_t frozen_id, const pb::State& entries, Source& source);
   // Whether the run directory itself has a set that opens. Reads no tensor bytes.
@@ -112,8 +99,5 @@ class Store {
   std::string dir_;
   std::string mirror_;
 };
-
-// The error, of kind kNoGoodState, for a run whose checkpoints were all passed over.
-absl::Status NoneVerifiesError(const std::string& dir, const std::vector<std::string>& passed_over);
 
 }  // namespace relight

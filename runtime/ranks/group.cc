@@ -93,7 +93,8 @@ void Group::Share(absl::Span<int64_t> values) const {
 absl::Status Group::AllOk(absl::Status own) const {
   if (!several()) return own;
   constexpr int kKinds = 256;
-  if (!own.ok()) NoteLeaving(Link::Current()->progress());  // Before the others can follow.
+  // Before the others can follow.
+  if (!own.ok() && Link::Current() != nullptr) NoteLeaving(Link::Current()->progress());
   int64_t first =
       own.ok() ? kAbstain : int64_t{rank_} * kKinds + static_cast<int>(ErrorKindOf(own));
   Minimum({&first, 1});

@@ -5,25 +5,19 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "base/advice.h"
 #include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/match.h"
-#include "checkpoint/format/record.h"
-#include "checkpoint/store/lineage.h"
 #include "checkpoint/store/parts.h"
+#include "runtime/restore/agreement.h"
 
 namespace relight {
 namespace {
 
 constexpr std::array<absl::Duration, 3> kRetryWaits = {absl::Milliseconds(100),
                                                        absl::Milliseconds(500), absl::Seconds(2)};
-
-bool IsFailedRead(const absl::Status& status) {
-  return ErrorKindOf(status) == ErrorKind::kUnavailable;
-}
 
 void AppendEntries(const pb::State& from, pb::State& to) {
   to.mutable_entries()->MergeFrom(from.entries());
@@ -46,62 +40,68 @@ absl::Status CheckShards(const pb::State& saved, const pb::State& live, int rank
   return absl::OkStatus();
 }
 
+std::vector<RestoreCandidate> SnapshotsIn(const Slots& slots, const pb::History& history) {
+  std::vector<RestoreCandidate> all;
+  for (Slot* slot : NewestFirst(slots, history, pb::DEVICE)) {
+    all.push_back({slot->state(), slot->tier(), slot->Name(), {}, slot, slot->label().taken_ns});
+  }
+  return all;
+}
+
 }  // namespace
 
-absl::Status Restorer::TryEach(absl::FunctionRef<absl::Status()> attempt) {
-  if (group_.several()) {
-    if (!agreement_) agreement_ = Agree();
-    if (!agreement_->ok() || saved_ == nullptr) return *agreement_;
-    return Escalate(OpenAnd(attempt), ErrorKind::kNoGoodState,
-                    candidate_.Name() + " could not be read again: ");
+Restorer::Restorer(const pb::Options& options, const pb::ToWorker::Plan& plan, const Slots& slots,
+                   Store& store, const Group& group)
+    : options_(options),
+      store_(store),
+      group_(group),
+      search_(options.dir(), plan, SnapshotsIn(slots, plan.history()),
+              [&] { return store.List(plan.history()); }) {}
+
+absl::Status Restorer::WithChosen(Action action) {
+  if (!group_.several()) {
+    return search_.Find([&](const RestoreCandidate& next) { return OpenAnd(next, action); });
   }
-  while (true) {
-    if (saved_ == nullptr) {
-      ASSIGN_OR_RETURN(const std::optional<RestoreCandidate> next, candidates_.Next());
-      RETURN_IF_ERROR(CheckNoneIsUnread(next ? &*next : nullptr));
-      if (!next) return candidates_.MayStartOver(options_.dir(), passed_over_);
-      candidate_ = *next;
-    }
-    absl::Status status = OpenAnd(attempt);
-    if (!ConcernsOneCopy(status)) return status;
-    PassOver(status);
-  }
+  if (!agreement_) agreement_ = AgreeWithOtherRanks();
+  if (!agreement_->ok() || !source()) return *agreement_;
+  return NoOtherWillDo(OpenAnd(*source(), action));
 }
 
-absl::Status Restorer::OpenAnd(absl::FunctionRef<absl::Status()> attempt) {
-  for (auto wait = kRetryWaits.begin();; absl::SleepFor(*wait++)) {
-    absl::Status status = saved_ == nullptr ? Open() : absl::OkStatus();
-    if (status.ok()) status = attempt();
-    if (!IsFailedRead(status) || candidate_.slot != nullptr || wait == kRetryWaits.end()) {
-      return status;
-    }
+absl::Status Restorer::AgreeWithOtherRanks() {
+  const auto open = [this](const RestoreCandidate& candidate) -> absl::StatusOr<uint64_t> {
     Close();
+    RETURN_IF_ERROR(OpenAnd(candidate, absl::OkStatus));
+    return state().job_id();
+  };
+  // All of it, since no rank can pass the state over once all have agreed.
+  const auto verify = [this](const RestoreCandidate& candidate) {
+    return OpenAnd(candidate, [&] {
+      RETURN_IF_ERROR(Verify());
+      RETURN_IF_ERROR(OpenFrozen());
+      return frozen_ != nullptr && !candidate.is_snapshot() ? frozen_->Verify() : absl::OkStatus();
+    });
+  };
+  absl::Status agreed = AgreeOnState(group_, search_, open, verify);
+  if (!source()) Close();
+  if (agreed.ok() || group_.leads()) return agreed;
+  for (const std::string& line : search_.passed_over()) {
+    if (!absl::StrContains(agreed.message(), line)) Say("passed over ", line);
   }
+  return agreed;
 }
 
-absl::Status Restorer::CheckNoneIsUnread(const RestoreCandidate* next) const {
-  if (!unread_ || (next != nullptr && SameState(next->id, *unread_))) return absl::OkStatus();
-  return StorageError(
-      absl::StrCat("cannot read the checkpoint of step ", unread_->step(), ":\n  ",
-                   absl::StrJoin(passed_over_, "\n  "),
-                   "\nIt may be whole, so nothing was changed. Run the command again "
-                   "once it can be read, or choose another with ",
-                   OptionAdvice("resume-step", "STEP"), "."));
+absl::Status Restorer::NoOtherWillDo(const absl::Status& status) const {
+  return Escalate(status, ErrorKind::kNoGoodState, source()->name + " could not be read again: ");
 }
 
-void Restorer::PassOver(const absl::Status& why) {
-  const std::string name = candidate_.Name();
-  passed_over_.push_back(absl::StrContains(why.message(), name)
-                             ? std::string(why.message())
-                             : absl::StrCat(name, ": ", why.message()));
-  if (candidate_.slot != nullptr) {
-    damaged_slots_.push_back(candidate_.slot);
-  } else {
-    if (IsFailedRead(why)) unread_ = candidate_.id;
-    highest_checkpoint_passed_over_ =
-        std::max(highest_checkpoint_passed_over_, candidate_.id.step());
+absl::Status Restorer::OpenAnd(const RestoreCandidate& candidate, Action action) {
+  for (auto wait = kRetryWaits.begin();; absl::SleepFor(*wait++)) {
+    absl::Status status = saved_ == nullptr ? Open(candidate) : absl::OkStatus();
+    if (status.ok()) status = action();
+    if (!ConcernsOneCopy(status)) return status;
+    Close();
+    if (IsDamage(status) || candidate.is_snapshot() || wait == kRetryWaits.end()) return status;
   }
-  Close();
 }
 
 void Restorer::Close() {
@@ -110,23 +110,23 @@ void Restorer::Close() {
   verified_ = false;
 }
 
-absl::Status Restorer::Open() {
-  if (candidate_.slot != nullptr) {
-    ASSIGN_OR_RETURN(saved_, OpenSnapshot(*candidate_.slot));
-    return CheckShards(state(), {}, group_.size(), candidate_.Name());
+absl::Status Restorer::Open(const RestoreCandidate& candidate) {
+  if (candidate.is_snapshot()) {
+    ASSIGN_OR_RETURN(saved_, OpenSnapshot(*candidate.slot));
+    return CheckShards(state(), {}, group_.size(), candidate.name);
   }
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, store_.Open(candidate_.checkpoint));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, store_.Open(candidate.checkpoint));
   if (checkpoint.reader.state().left_early()) return absl::DataLossError("it is no whole step");
   // With more ranks than were saved, the new ones begin as copies.
   if (const int rank = group_.rank() % std::max(checkpoint.reader.state().ranks(), 1); rank > 0) {
-    ASSIGN_OR_RETURN(OpenedPart part, OpenPart(RealFileSystem(), candidate_.checkpoint.path,
+    ASSIGN_OR_RETURN(OpenedPart part, OpenPart(RealFileSystem(), candidate.checkpoint.path,
                                                checkpoint.reader.manifest(), rank));
     saved_ = JoinParts(std::move(part.reader), std::move(checkpoint.reader));
   } else {
     saved_ = OpenCheckpoint(std::move(checkpoint.reader));
   }
   if (checkpoint.frozen) frozen_ = OpenCheckpoint(*std::move(checkpoint.frozen));
-  return CheckShards(state(), {}, group_.size(), candidate_.Name());
+  return CheckShards(state(), {}, group_.size(), candidate.name);
 }
 
 absl::Status Restorer::OpenFrozen() {
@@ -144,12 +144,12 @@ absl::Status Restorer::Verify() {
 
 absl::StatusOr<const pb::State*> Restorer::Peek() {
   if (peeked_) return &*peeked_;
-  RETURN_IF_ERROR(TryEach([&] {
+  RETURN_IF_ERROR(WithChosen([&] {
     RETURN_IF_ERROR(Verify());
     return OpenFrozen();
   }));
   peeked_.emplace();
-  if (saved_ != nullptr) AppendEntries(state(), *peeked_);
+  AppendEntries(state(), *peeked_);
   if (frozen_ != nullptr) AppendEntries(frozen_->state(), *peeked_);
   return &*peeked_;
 }
@@ -173,7 +173,7 @@ absl::Status Restorer::ReadEntry(std::string_view name, absl::Span<char> into) {
 
 absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen,
                                const std::string& fingerprint, Gpu* gpu) {
-  return TryEach([&] {
+  return WithChosen([&] {
     // An older state might not overwrite all that a damaged one left behind.
     if (options_.allow_partial()) RETURN_IF_ERROR(Verify());
     return Load(tracked, frozen, fingerprint, gpu);
@@ -182,12 +182,12 @@ absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen,
 
 absl::Status Restorer::RestoreAgain(TrackedState& tracked, FrozenSet& frozen,
                                     const std::string& fingerprint, Gpu* gpu) {
-  return Escalate(Load(tracked, frozen, fingerprint, gpu), ErrorKind::kNoGoodState,
-                  candidate_.Name() + " could not be read again: ");
+  return NoOtherWillDo(Load(tracked, frozen, fingerprint, gpu));
 }
 
 absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen,
                             const std::string& fingerprint, Gpu* gpu) {
+  const std::string& name = source()->name;
   pb::State saved = state();
   const bool has_frozen_bytes = frozen.Matches(saved);
   StateView live = tracked.changing();
@@ -200,14 +200,13 @@ absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen,
     AppendEntries(rest.state, live.state);
     live.regions.insert(live.regions.end(), rest.regions.begin(), rest.regions.end());
   }
-  RETURN_IF_ERROR(CheckShards(saved, live.state, group_.size(), candidate_.Name()));
+  RETURN_IF_ERROR(CheckShards(saved, live.state, group_.size(), name));
   const bool resized = std::max(saved.ranks(), 1) != group_.size();
   const std::string sizes =
       absl::StrCat("saved by ", Ranks(saved.ranks()), ", for a job of ", Ranks(group_.size()));
   ASSIGN_OR_RETURN(
       const LoadPlan plan,
-      MatchEntries(saved, live.state,
-                   resized ? absl::StrCat(candidate_.Name(), " (", sizes, ")") : candidate_.Name(),
+      MatchEntries(saved, live.state, resized ? absl::StrCat(name, " (", sizes, ")") : name,
                    options_.allow_partial()));
 
   // Blobs reach the trainer only once everything has verified.
@@ -231,9 +230,9 @@ absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen,
   touched_trainer_ = true;
   RETURN_IF_ERROR(saved_->Load(targets, gpu));
   if (!frozen_targets.empty()) RETURN_IF_ERROR(frozen_->Load(frozen_targets, gpu));
-  for (const auto& [name, bytes] : blobs) RETURN_IF_ERROR(tracked.LoadBlob(name, bytes));
+  for (const auto& [blob, bytes] : blobs) RETURN_IF_ERROR(tracked.LoadBlob(blob, bytes));
 
-  loaded_partly_ = candidate_.slot == nullptr && !plan.left_out.empty();
+  loaded_partly_ = !source()->is_snapshot() && !plan.left_out.empty();
   if (!std::exchange(said_left_out_, true)) {
     if (resized && group_.leads())
       Say("loading state that was ", sizes, "; the bits will differ from here on");

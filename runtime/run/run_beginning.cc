@@ -28,20 +28,20 @@ absl::Status EndedOtherwise(const std::string& dir, int64_t step, std::string_vi
 }  // namespace
 
 void Run::PlanBeginning() {
-  const std::optional<pb::StateId>& left = restorer_->left_early();
-  const bool passes_left = left && (restorer_->source() == nullptr || Newer(*left, last_boundary_));
+  const std::optional<pb::StateId>& left = restorer_->search().left_early();
+  const bool passes_left = left && (!restorer_->source() || Newer(*left, last_boundary_));
   const int64_t passed_over =
-      std::max(restorer_->highest_checkpoint_passed_over(), passes_left ? left->step() : -1);
+      std::max(restorer_->search().highest_step_passed_over(), passes_left ? left->step() : -1);
   Reason reason = kNone;
   if (passes_left || passed_over > first_step_) reason = kPassedOver;
   if (plan_.has_older_than() && first_step_ < plan_.older_than()) reason = kRolledBack;
   if (restorer_->loaded_partly()) reason = kPartial;
   if (plan_.has_resume_step()) reason = kChosen;
 
-  if (!plan_.has_origin() && restorer_->source() != nullptr) {
+  if (!plan_.has_origin() && restorer_->source()) {
     AddEndOfRelease010(spec_.program, restorer_->state(), plan_);
   }
-  const bool resumes = restorer_->source() != nullptr || passes_left;
+  const bool resumes = restorer_->source() || passes_left;
   const std::string changes = resumes && group_.leads() ? TellChanges(spec_.program, plan_) : "";
   const bool at_end =
       plan_.has_ended() &&

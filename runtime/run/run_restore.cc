@@ -50,8 +50,7 @@ void Run::SettleSeed(uint32_t launched, std::optional<uint32_t> saved) {
 
 // Many trainers take the CPU when they find no GPU, as after a fault that took it off the bus.
 absl::Status Run::CheckGpuIsKept() const {
-  const bool was_requeued = std::getenv("SLURM_RESTART_COUNT") != nullptr &&
-                            restorer_->source() != nullptr &&
+  const bool was_requeued = std::getenv("SLURM_RESTART_COUNT") != nullptr && restorer_->source() &&
                             restorer_->state().environment().contains("cuda_driver");
   if (device_->gpu() != nullptr || (!needs_gpu_ && !was_requeued)) return absl::OkStatus();
   return EnvironmentError(
@@ -98,24 +97,23 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
 
   RETURN_IF_ERROR(group_.AllOk(CheckGpuIsKept()));
 
-  const RestoreCandidate* source = restorer_->source();
-  if (source == nullptr && spec_.was_said_to_resume && !link_.supervised()) {
+  const std::optional<RestoreCandidate>& source = restorer_->source();
+  if (!source && spec_.was_said_to_resume && !link_.supervised()) {
     return MisuseError(absl::StrCat("WillResume said that the run in ", options_.dir(),
                                     " resumes, but it starts at its beginning. To start over, use ",
                                     OptionAdvice("fresh"), ", which WillResume sees."));
   }
-  if (source == nullptr &&
-      (was_standby_ || spec_.was_said_to_resume || restorer_->touched_trainer())) {
+  if (!source && (was_standby_ || spec_.was_said_to_resume || restorer_->touched_trainer())) {
     // The trainer's memory is no longer what the beginning needs.
     if (plan_.predecessor_alive()) link_.PredecessorGone(true);
-    for (Slot* slot : restorer_->damaged_slots()) slot->Unmark();
-    for (const std::string& line : restorer_->passed_over()) Say("passed over ", line);
+    for (Slot* slot : restorer_->search().damaged_slots()) slot->Unmark();
+    for (const std::string& line : restorer_->search().passed_over()) Say("passed over ", line);
     Leave(pb::FromWorker::Leaving::NEEDS_COLD_START);
   }
 
   Start start;
-  start.damaged = restorer_->damaged_slots();
-  if (source != nullptr) {
+  start.damaged = restorer_->search().damaged_slots();
+  if (source) {
     const pb::State& saved = restorer_->state();
     *heading_.mutable_id() = start.id = saved.id();
     *heading_.mutable_position() = saved.position();
@@ -172,7 +170,7 @@ absl::Status Run::RestoreAgain() {
 absl::Status Run::AfterLoad() {
   RETURN_IF_ERROR(frozen_.Learn(device_->gpu()));
   RETURN_IF_ERROR(WatchFiniteEntries());
-  if (restorer_->source() == nullptr) return absl::OkStatus();
+  if (!restorer_->source()) return absl::OkStatus();
   for (size_t i = 0; i < on_restore_.size(); ++i) {  // A hook may add another.
     RETURN_IF_ERROR(Hook(on_restore_[i])(first_step_));
   }
@@ -199,16 +197,17 @@ void Run::SayRestored(bool done) {
 
   pb::FromWorker note;
   pb::FromWorker::Restored& restored = *note.mutable_restored();
-  if (const RestoreCandidate* source = restorer_->source()) restored.set_tier(source->tier);
+  if (const std::optional<RestoreCandidate>& source = restorer_->source())
+    restored.set_tier(source->tier);
   *restored.mutable_id() = last_boundary_;
   restored.set_finished(done);
-  restored.set_passed_left_early(restorer_->left_early().has_value());
+  restored.set_passed_left_early(restorer_->search().left_early().has_value());
   restored.set_job_id(heading_.job_id());
   restored.set_uses_gpu(device_->gpu() != nullptr);
   restored.set_state_bytes(StoredBytes(tracked_.changing().state));
   constexpr size_t kMostLines = 20;  // They must fit in one message.
-  for (size_t i = 0; i < std::min(kMostLines, restorer_->passed_over().size()); ++i) {
-    restored.add_passed_over(ValidUtf8(restorer_->passed_over()[i]));
+  for (size_t i = 0; i < std::min(kMostLines, restorer_->search().passed_over().size()); ++i) {
+    restored.add_passed_over(ValidUtf8(restorer_->search().passed_over()[i]));
   }
   restored.set_monotonic_ns(MonotonicNanos());
   link_.Note(note);

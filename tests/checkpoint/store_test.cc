@@ -33,20 +33,20 @@ class OneRun : public ::testing::Test, protected MemoryFileSystem {
   RunDir run_{*this, "/run"};
 };
 
-using Resume = OneRun;
+using Resuming = OneRun;
 using Retention = OneRun;
 using Lineage = OneRun;
 using Frozen = OneRun;
 using Fresh = OneRun;
 
-TEST_F(Resume, ANewRunStartsFromNothing) {
+TEST_F(Resuming, ANewRunStartsFromNothing) {
   EXPECT_EQ(run_.ResumedStep(), -1);
   EXPECT_FALSE(Must(HasState(*this, "/run", "")));
   EXPECT_EQ(Must(ReadHistory(*this, "/run", "")).run_id(), run_.history.run_id());
   EXPECT_EQ(Must(ReadHistory(*this, "/nowhere", "")).run_id(), "");
 }
 
-TEST_F(Resume, TakesTheNewestThatVerifiesAndSaysWhatItPassedOver) {
+TEST_F(Resuming, TakesTheNewestThatVerifiesAndSaysWhatItPassedOver) {
   run_.options.set_keep_last(9);
   for (int step = 1; step <= 5; ++step) run_.Advance(step);
   Damage(5);
@@ -60,7 +60,7 @@ TEST_F(Resume, TakesTheNewestThatVerifiesAndSaysWhatItPassedOver) {
   EXPECT_CONTAINS(resumed.passed_over[2], Path(3, "/rank-0.safetensors"));
 }
 
-TEST_F(Resume, NeverStartsOverSilently) {
+TEST_F(Resuming, NeverStartsOverSilently) {
   run_.Advance(1);
   Damage(1);
   EXPECT_EQ(ErrorKindOf(run_.Resume().status()), ErrorKind::kNoGoodState);
@@ -71,11 +71,11 @@ TEST_F(Resume, NeverStartsOverSilently) {
   EXPECT_TRUE(Must(HasState(*this, "/run", "")));
 }
 
-TEST_F(Resume, AMismatchEndsTheSearch) {
+TEST_F(Resuming, AMismatchEndsTheSearch) {
   run_.Advance(1);
   run_.Advance(2);
   int tried = 0;
-  const auto resumed = run_.store.Resume(run_.history, std::nullopt, [&](Checkpoint&) {
+  const auto resumed = Resume(run_.store, run_.history, std::nullopt, [&](Checkpoint&) {
     ++tried;
     return MismatchError("another shape");
   });
@@ -83,16 +83,16 @@ TEST_F(Resume, AMismatchEndsTheSearch) {
   EXPECT_EQ(tried, 1);
 }
 
-TEST_F(Resume, AChosenStepMustExist) {
+TEST_F(Resuming, AChosenStepMustExist) {
   run_.Advance(1);
   run_.Advance(3);
   EXPECT_EQ(Must(ResumeSmall(run_.store, run_.history, 1)).path, Path(1));
   const absl::Status status = ResumeSmall(run_.store, run_.history, 2).status();
   EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMismatched);
-  EXPECT_CONTAINS(status.message(), "no checkpoint of step 2. It has steps 1, 3.");
+  EXPECT_CONTAINS(status.message(), "no checkpoint of step 2; it has 1, 3");
 }
 
-TEST_F(Resume, RefusesToMixTwoRuns) {
+TEST_F(Resuming, RefusesToMixTwoRuns) {
   run_.Advance(1);
   RunDir(*this, "/other").Advance(2);
   Must(Rename("/other/checkpoints/step-000000002", Path(2)));
@@ -101,7 +101,7 @@ TEST_F(Resume, RefusesToMixTwoRuns) {
   EXPECT_FALSE(run_.store.Prune(run_.options, run_.history, Id(1)).ok());
 }
 
-TEST_F(Resume, OneCheckpointAloneCarriesItsRun) {
+TEST_F(Resuming, OneCheckpointAloneCarriesItsRun) {
   run_.Fork(0);
   run_.Advance(1);
   Must(EnsureDirs(*this, "/new/checkpoints"));
@@ -111,7 +111,7 @@ TEST_F(Resume, OneCheckpointAloneCarriesItsRun) {
   EXPECT_EQ(moved.ResumedStep(), 1);
 }
 
-TEST_F(Resume, ASourcesErrorIsReturnedAsItIsAndCommitsNothing) {
+TEST_F(Resuming, ASourcesErrorIsReturnedAsItIsAndCommitsNothing) {
   struct Vetoing : Sample {
     absl::Status Finish() override { return absl::AbortedError("the snapshot changed"); }
   } source;
@@ -213,6 +213,27 @@ TEST_F(Lineage, AbandonedCheckpointsNeverComeBack) {
   Bytes(Path(2, "-l1/manifest.pb")).clear();
   EXPECT_EQ(RunDir(*this, "/run").ResumedStep(), 1);
   EXPECT_FALSE(ResumeSmall(run_.store, run_.history, 3).ok());
+}
+
+TEST_F(Lineage, AfterAnySavesForksAndDamageTheNewestGoodStateThatCountsResumes) {
+  std::mt19937_64 random(Seed());
+  std::map<int64_t, std::string> good;  // By step, the folders that count and verify.
+  good[0] = Must(SaveStep(run_.store, run_.history, 0));
+  for (int event = 0, step = 0; event < 100; ++event) {
+    const auto some = std::next(good.begin(), static_cast<int64_t>(random() % good.size()));
+    const uint64_t what = random() % 5;
+    if (what == 0) {
+      run_.Fork(step = static_cast<int>(some->first));
+      good.erase(std::next(some), good.end());
+    } else if (what == 1 && some->first > 0) {
+      Bytes(some->second + "/rank-0.safetensors").back() ^= 1;
+      good.erase(some);
+    } else {
+      ++step;
+      good[step] = Must(SaveStep(run_.store, run_.history, step));
+    }
+    ASSERT_EQ(Must(run_.Resume()).path, good.rbegin()->second) << "event " << event;
+  }
 }
 
 TEST_F(Lineage, AbandonedCheckpointsGoAfterTheNextSaveUnlessKeptForGood) {

@@ -40,7 +40,7 @@ void ReadAndRewrite(pb::Manifest manifest) {
   sample.bytes = test::ReadBytes(*reader).value();
   Store store(fs, "/");
   Require(store.Save(state, {}, sample).ok(), "what was read can be saved");
-  const auto resumed = store.Resume({}, std::nullopt, [&](Checkpoint& checkpoint) {
+  const auto resumed = test::Resume(store, {}, std::nullopt, [&](Checkpoint& checkpoint) {
     Require(test::ReadBytes(checkpoint.reader).value() == sample.bytes, "the bytes come back");
     return MatchEntries(checkpoint.reader.state(), state, "", false).status();
   });

@@ -6,6 +6,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/store/lineage.h"
+#include "runtime/restore/state_search.h"
 #include "tests/support/testing.h"
 
 namespace relight::test {
@@ -84,9 +85,23 @@ absl::StatusOr<std::vector<std::string>> ReadBytes(Reader& reader) {
   return bytes;
 }
 
+absl::StatusOr<Resumed> Resume(Store& store, const pb::History& history,
+                               std::optional<int64_t> step,
+                               absl::FunctionRef<absl::Status(Checkpoint&)> load) {
+  pb::ToWorker::Plan plan;
+  if (step) plan.set_resume_step(*step);
+  StateSearch search("the run", plan, {}, [&] { return store.List(history); });
+  RETURN_IF_ERROR(search.Find([&](const RestoreCandidate& candidate) {
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, store.Open(candidate.checkpoint));
+    return load(checkpoint);
+  }));
+  if (!search.chosen()) return Resumed();
+  return Resumed{search.chosen()->id, search.chosen()->name, search.passed_over()};
+}
+
 absl::StatusOr<Resumed> ResumeSmall(Store& store, const pb::History& history,
                                     std::optional<int64_t> step) {
-  return store.Resume(history, step, [](Checkpoint& checkpoint) -> absl::Status {
+  return Resume(store, history, step, [](Checkpoint& checkpoint) -> absl::Status {
     RETURN_IF_ERROR(checkpoint.Verify());
     ASSIGN_OR_RETURN(const auto bytes, ReadBytes(checkpoint.reader));
     if (bytes != SmallSample(checkpoint.reader.state().id()).bytes) {

@@ -35,6 +35,16 @@ absl::StatusOr<std::string> SaveStep(Store& store, const pb::History& history, i
 // Each entry's bytes.
 absl::StatusOr<std::vector<std::string>> ReadBytes(Reader& reader);
 
+struct Resumed {
+  std::optional<pb::StateId> id;  // Nothing if the run starts anew.
+  std::string path;
+  std::vector<std::string> passed_over;
+};
+
+// Searches `store` as a worker without snapshots does.
+absl::StatusOr<Resumed> Resume(Store& store, const pb::History& history,
+                               std::optional<int64_t> step,
+                               absl::FunctionRef<absl::Status(Checkpoint&)> load);
 // Resumes, and throws unless what is accepted has the bytes of its small sample.
 absl::StatusOr<Resumed> ResumeSmall(Store& store, const pb::History& history,
                                     std::optional<int64_t> step = std::nullopt);
