@@ -171,7 +171,7 @@ absl::Status Give(const Loop::Next& next, int64_t otherwise, int64_t* index, int
   return absl::OkStatus();
 }
 
-Run::Hook HookOf(relight_hook_fn hook, void* user) {
+Trainer::Hook HookOf(relight_hook_fn hook, void* user) {
   return [=](int64_t step) {
     if (hook(user, step) == 0) return absl::OkStatus();
     return absl::UnknownError(absl::StrCat("the trainer's hook failed at step ", step));
@@ -299,7 +299,7 @@ int relight_allows_changes(const relight_run* run) {
 
 int relight_add_stream(relight_run* run, void* stream) {
   return WithRun(run, {}, [&] {
-    run->run->AddStream(stream);
+    run->run->trainer().AddStream(stream);
     return absl::OkStatus();
   });
 }
@@ -308,13 +308,14 @@ int relight_track(relight_run* run, const relight_tensor* tensor) {
   return WithRun(run, {}, [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const relight_tensor known, relight::Sized(tensor, "relight_tensor"));
     if (known.name == nullptr) return relight::MisuseError("a tracked tensor needs a name");
-    return run->run->Track(known);
+    return run->run->trainer().Track(known);
   });
 }
 
 int relight_track_blob(relight_run* run, const char* name, relight_save_fn save,
                        relight_load_fn load, void* user) {
-  return WithRun(run, {name}, [&] { return run->run->TrackBlob(name, {save, load, user}); });
+  return WithRun(run, {name},
+                 [&] { return run->run->trainer().TrackBlob(name, {save, load, user}); });
 }
 
 int relight_scan_as(relight_run* run, const char* name, int32_t dtype) {
@@ -365,14 +366,14 @@ int relight_saved_read(relight_run* run, const char* name, void* data, size_t le
 
 int relight_on_restore(relight_run* run, relight_hook_fn hook, void* user) {
   return WithRun(run, {reinterpret_cast<void*>(hook)}, [&] {
-    run->run->OnRestore(relight::HookOf(hook, user));
+    run->run->trainer().OnRestore(relight::HookOf(hook, user));
     return absl::OkStatus();
   });
 }
 
 int relight_on_skip(relight_run* run, relight_hook_fn hook, void* user) {
   return WithRun(run, {reinterpret_cast<void*>(hook)}, [&] {
-    run->run->OnSkip(relight::HookOf(hook, user));
+    run->run->trainer().OnSkip(relight::HookOf(hook, user));
     return absl::OkStatus();
   });
 }
@@ -387,7 +388,7 @@ int relight_on_refresh(relight_run* run, relight_hook_fn hook, void* user) {
 
 int relight_digest(relight_run* run, uint64_t* digest) {
   return WithRun(run, {digest}, [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(*digest, run->run->Digest());
+    ASSIGN_OR_RETURN(*digest, run->run->trainer().Digest());
     return absl::OkStatus();
   });
 }
@@ -448,7 +449,7 @@ int64_t relight_loop_to_reenter(const relight_run* run) {
 int64_t relight_step(const relight_run* run) { return run == nullptr ? 0 : run->loop.step(); }
 
 int relight_before_update(relight_run* run) {
-  return WithRun(run, {}, [&] { return run->run->BeforeUpdate(); });
+  return WithRun(run, {}, [&] { return run->run->trainer().BeforeUpdate(); });
 }
 
 int relight_save(relight_run* run) {

@@ -90,6 +90,11 @@ void Group::Share(absl::Span<int64_t> values) const {
   Minimum(values);
 }
 
+int64_t Group::FromLeader(int64_t own) const {
+  Share({&own, 1});
+  return own;
+}
+
 absl::Status Group::AllOk(absl::Status own) const {
   if (!several()) return own;
   constexpr int kKinds = 256;

@@ -28,6 +28,7 @@ class Group {
   int First(bool holds) const;
   // Gives every rank the leader's values.
   void Share(absl::Span<int64_t> values) const;
+  int64_t FromLeader(int64_t own) const;
   // An error on one rank becomes an error on all, of the same kind.
   absl::Status AllOk(absl::Status own) const;
 

@@ -1,35 +1,46 @@
+// The trainer's measurements, and what --keep-best and --keep-every keep.
 #pragma once
 
-#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <set>
 #include <string>
-#include <string_view>
 
+#include "proto/options.pb.h"
 #include "proto/state.pb.h"
 
 namespace relight {
 
-// "NAME" of "NAME:min".
-inline std::string MetricOf(const std::string& keep_best) {
-  return keep_best.substr(0, keep_best.rfind(':'));
-}
+// Keeps the heading's `metrics`, `best_metrics` and `kept` true of the state at the next boundary.
+// For the training thread.
+class Metrics {
+ public:
+  // Goes on from the state `restored`. Only one rank `warns`.
+  Metrics(const pb::Options& options, const pb::State& restored, bool warns, pb::State& heading);
 
-// Adds a measurement to the state of the next boundary. Says whether it is the best so far of the
-// metric that `keep_best`, "NAME:min" or "NAME:max", follows.
-inline bool RecordMetric(std::string_view keep_best, const std::string& name, double value,
-                         pb::State& state) {
-  (*state.mutable_metrics())[name] = value;
-  const size_t colon = keep_best.rfind(':');
-  if (colon == std::string_view::npos || keep_best.substr(0, colon) != name || std::isnan(value)) {
-    return false;
-  }
-  const auto best = state.best_metrics().find(name);
-  const bool lower_is_better = keep_best.substr(colon + 1) == "min";
-  if (best != state.best_metrics().end() &&
-      !(lower_is_better ? value < best->second : value > best->second)) {
-    return false;
-  }
-  (*state.mutable_best_metrics())[name] = value;
-  return true;
-}
+  void Record(const std::string& name, double value);
+  // Whether one of those since the last Clear is the best so far, by --keep-best.
+  bool is_best() const { return is_best_; }
+  void Clear();
+  // Once the heading has its id.
+  void NoteWhatIsKept();
+
+  // Both tell the user if the trainer does not report the metric that --keep-best follows.
+  void WarnIfLate(int64_t now_ns);
+  void WarnIfMissing();
+
+ private:
+  bool IsMissing() const { return expects_ && !heading_.best_metrics().contains(followed_); }
+
+  const pb::Options& options_;
+  const std::string followed_;  // Empty if none is.
+  pb::State& heading_;
+  bool is_best_ = false;
+
+  bool expects_;
+  bool warned_ = false;
+  std::optional<int64_t> first_boundary_ns_;
+  std::set<std::string> others_;
+};
 
 }  // namespace relight

@@ -1,40 +1,25 @@
-// Run, up to its loop: opening and tracking.
 #include "runtime/run/run.h"
 
+#include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/advice.h"
 #include "base/error.h"
+#include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/store/history.h"
+#include "checkpoint/store/lineage.h"
+#include "proto/json.h"
 #include "proto/options/folders.h"
 #include "runtime/cuda/health.h"
 #include "runtime/link/heartbeat.h"
-#include "runtime/run/metrics.h"
-#include "runtime/state/transfer.h"
+#include "runtime/link/leave.h"
 
 namespace relight {
-namespace {
-
-// Null if there is no telling yet.
-absl::StatusOr<Gpu*> GpuOf(CUstream stream, const PointerInfo* tensor) {
-  CUcontext context = CurrentContext();
-  if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
-    RETURN_IF_ERROR(OpenDriver());
-    RETURN_IF_ERROR(CU(cuStreamGetCtx(stream, &context)));
-  } else if (tensor != nullptr && tensor->kind == PointerInfo::kDevice) {
-    if (tensor->context == nullptr) return Gpu::Numbered(tensor->ordinal);
-    context = tensor->context;
-  } else if (tensor != nullptr && context == nullptr) {
-    return Gpu::Numbered(tensor->ordinal);
-  }
-  if (context == nullptr) return nullptr;
-  return Gpu::Of(context);
-}
-
-}  // namespace
 
 absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& spec) {
   if (spec.dir.empty()) return MisuseError("a run needs a directory");
@@ -56,39 +41,27 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Open(const RunSpec& spec) {
   ASSIGN_OR_RETURN(Link * link, Link::Get());
   if (spec.group.several() && !link->supervised()) {
     return MisuseError(
-        "a job of several ranks needs a supervisor on each machine. Put `relight run "
-        "--` before its launcher.");
+        "a job of several ranks needs a supervisor on each machine. Put `relight run --` before "
+        "its launcher.");
   }
-  ASSIGN_OR_RETURN(const pb::ToWorker::Opened opened, OpenDirectory(*link, spec));
-  std::unique_ptr<Run> run(new Run(*link, spec, opened.options()));
-  run->found_state_ = opened.has_state();
-  if (run->found_state_ || run->was_standby_) run->checks_.AllowMoves();
-  run->machine_ = opened.machine();
-  run->needs_gpu_ = opened.needs_gpu();
-  run->seed_if_new_ = opened.seed();
-  link->progress().left_ns = 0;
-  if (spec.uses_cuda) RETURN_IF_ERROR(run->UseGpu(nullptr));
+  ASSIGN_OR_RETURN(pb::ToWorker::Opened opened, OpenDirectory(*link, spec));
+  std::unique_ptr<Run> run(new Run(*link, spec, std::move(opened)));
+  if (spec.uses_cuda) RETURN_IF_ERROR(run->trainer_.FindGpu());
   return run;
 }
 
-Run::Run(Link& link, const RunSpec& spec, pb::Options options)
-    : link_(link),
-      spec_(spec),
-      options_(std::move(options)),
-      group_(spec.group),
-      store_(RealFileSystem(), options_.dir(), options_.mirror()),
-      frozen_(tracked_, store_, group_),
-      checks_(tracked_),
-      best_metric_(MetricOf(options_.keep_best())),
-      device_(MakeCpuDevice(link.progress())),
-      was_standby_(link.standby()) {}
+Run::Run(Link& link, const RunSpec& spec, pb::ToWorker::Opened opened)
+    : link_(link), spec_(spec), opened_(std::move(opened)) {
+  if (opened_.has_state() || was_standby_) trainer_.checks().AllowMoves();
+  link.progress().left_ns = 0;
+}
 
 Run::~Run() {
   NoteLeaving(link_.progress());
-  if (device_->gpu() != nullptr) Probe("the end of the run");
-  if (tiers_) Beat(link_.progress(), SharedProgress::kAfterLoop);
+  if (trainer_.gpu() != nullptr) Probe("the end of the run");
+  if (saver_) Beat(link_.progress(), SharedProgress::kAfterLoop);
   restorer_.reset();
-  tiers_.reset();
+  saver_.reset();
   link_.RunClosed();
   // A launcher signals the other ranks as soon as one exits, which must not cut their clean-up
   // short.
@@ -98,81 +71,247 @@ Run::~Run() {
   }
 }
 
-absl::Status Run::UseGpu(const PointerInfo* first_tensor) {
-  const auto stream = static_cast<CUstream>(spec_.stream);
-  ASSIGN_OR_RETURN(Gpu * gpu, GpuOf(stream, first_tensor));
-  if (gpu == nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(device_, MakeCudaDevice(*gpu, stream, link_.progress()));
-  for (void* other : other_streams_) device_->AddStream(other);
-  const std::map<std::string, std::string> description = gpu->Description();
-  heading_.mutable_environment()->insert(description.begin(), description.end());
-  return absl::OkStatus();
-}
-
 absl::StatusOr<bool> Run::WillResume(const std::string& dir) const {
   std::error_code ignored;
-  if (dir == spec_.dir || std::filesystem::equivalent(dir, options_.dir(), ignored)) {
-    return found_state_;
+  if (dir == spec_.dir || std::filesystem::equivalent(dir, options().dir(), ignored)) {
+    return opened_.has_state();
   }
   return HasState(RealFileSystem(), dir, "");
 }
 
-void Run::AddStream(void* stream) {
-  other_streams_.push_back(stream);
-  device_->AddStream(stream);
+absl::StatusOr<Restorer*> Run::Saved() {
+  if (saver_) return MisuseError("saved entries can be read only before the loop");
+  trainer_.checks().AskedWhatIsSaved();
+  RETURN_IF_ERROR(MakeRestorer());
+  return &*restorer_;
 }
 
-absl::Status Run::Track(const relight_tensor& tensor) {
-  ASSIGN_OR_RETURN(const PointerInfo where, Locate(tensor.data));
-  if (where.on_gpu() && device_->gpu() == nullptr) RETURN_IF_ERROR(UseGpu(&where));
-  if (where.kind == PointerInfo::kDevice && where.ordinal != device_->gpu()->device()) {
-    return MisuseError(absl::StrCat("cannot track ", Quoted(tensor.name), ": it is on GPU ",
-                                    where.ordinal, ", but this run trains on GPU ",
-                                    device_->gpu()->device()));
+absl::Status Run::MakeRestorer() {
+  if (restorer_) return absl::OkStatus();
+  RETURN_IF_ERROR(trainer_.device()->Synchronize());
+  RETURN_IF_ERROR(plan_.Fetch(spec_.program.ToOrigin(), trainer_.gpu()));
+  restorer_.emplace(options(), *plan_, plan_.slots(), store_, group_);
+  return absl::OkStatus();
+}
+
+void Run::SettleSeed(uint32_t launched, std::optional<uint32_t> saved) {
+  if (!link_.supervised()) return;
+  pb::FromWorker note;
+  note.set_seed(group_.FromLeader(saved.value_or(opened_.seed())));
+  link_.Note(note);
+  if (group_.First(note.seed() != launched) < group_.size()) {
+    Leave(pb::FromWorker::Leaving::NEEDS_OTHER_SEED);
   }
-  // The ranks have one frozen set between them.
-  relight_tensor known = tensor;
-  if (group_.several() && (known.flags & RELIGHT_REPLICATED) == 0) {
-    known.flags &= ~uint32_t{RELIGHT_FROZEN | RELIGHT_MAYBE_FROZEN};
+}
+
+absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
+  if (trainer_.device()->Capturing()) return MisuseError("the loop cannot begin during a capture");
+  if (spec_.uses_cuda) RETURN_IF_ERROR(trainer_.FindGpu());
+  // In this order, a standby reads its frozen entries before it waits for its takeover.
+  RETURN_IF_ERROR(trainer_.BeforeLoad());
+  RETURN_IF_ERROR(MakeRestorer());
+  trainer_.checks().LoopBegins();
+  RETURN_IF_ERROR(group_.AllOk(
+      restorer_->Restore(tracked(), trainer_.frozen(), spec_.fingerprint, trainer_.gpu())));
+  RETURN_IF_ERROR(group_.AllOk(CheckGpuIsKept()));
+  const std::optional<RestoreCandidate>& source = restorer_->source();
+  if (!source) RETURN_IF_ERROR(CheckMayStartAnew());
+
+  const pb::State& saved = restorer_->state();
+  *heading_.mutable_id() = last_boundary_ = saved.id();
+  if (source) *heading_.mutable_position() = saved.position();
+  heading_.set_finished(saved.finished());
+  heading_.set_goal(saved.goal());
+  heading_.set_fingerprint(spec_.fingerprint);
+  hold_ = CommitHold(*restorer_, *plan_, spec_.program, options(), group_);
+  ASSIGN_OR_RETURN(const bool done, judge());
+
+  metrics_.emplace(options(), saved, group_.leads(), heading_);
+  skipped_steps_ = SkippedSteps(plan_.history());
+  drills_.emplace(*plan_);
+  Start start;
+  start.id = saved.id();
+  start.damaged = restorer_->search().damaged_slots();
+  start.rolled_back = hold_.rolled_back();
+  if (source) start.tier = source->tier;
+  if (source && source->is_snapshot()) {
+    start.slot = source->slot;
+    start.last_checkpoint_ns = source->slot->label().last_checkpoint_ns;
   }
-  RETURN_IF_ERROR(checks_.BeforeTrack(known.name, known.data));
-  return tracked_.Track(known, where);
+  saver_ = MakeBoundarySaver({link_, options(), plan_.history(), store_, tracked(),
+                              trainer_.frozen(), trainer_.device(), group_},
+                             *plan_, std::move(plan_.slots()), start);
+  RETURN_IF_ERROR(trainer_.AfterLoad(source ? std::optional(saved.id().step()) : std::nullopt));
+  ReportRestored(done);
+  return absl::OkStatus();
 }
 
-absl::Status Run::TrackBlob(std::string_view name, const BlobCallbacks& callbacks) {
-  RETURN_IF_ERROR(checks_.BeforeTrack(name, std::nullopt));
-  return tracked_.TrackBlob(name, callbacks);
+// Many trainers take the CPU when they find no GPU, as after a fault that took it off the bus.
+absl::Status Run::CheckGpuIsKept() const {
+  const bool was_requeued = std::getenv("SLURM_RESTART_COUNT") != nullptr &&
+                            restorer_->state().environment().contains("cuda_driver");
+  if (trainer_.gpu() != nullptr || (!opened_.needs_gpu() && !was_requeued)) return absl::OkStatus();
+  return EnvironmentError(
+      "this run trained on a GPU, but the program has come back on the CPU. See `relight doctor`. "
+      "To go on without a GPU, start the command again yourself.");
 }
 
-absl::Status Run::Quiesce() {
-  RETURN_IF_ERROR(tracked_.Refresh());
-  return device_->Synchronize();
+// The trainer's memory may no longer be what the run's beginning needs.
+absl::Status Run::CheckMayStartAnew() {
+  if (spec_.was_said_to_resume && !link_.supervised()) {
+    return MisuseError(absl::StrCat("WillResume said that the run in ", options().dir(),
+                                    " resumes, but it starts at its beginning. To start over, use ",
+                                    OptionAdvice("fresh"), ", which WillResume sees."));
+  }
+  if (was_standby_ || spec_.was_said_to_resume || restorer_->touched_trainer()) {
+    if (plan_->predecessor_alive()) link_.PredecessorGone(true);
+    for (Slot* slot : restorer_->search().damaged_slots()) slot->Unmark();
+    for (const std::string& line : restorer_->search().passed_over()) Say("passed over ", line);
+    Leave(pb::FromWorker::Leaving::NEEDS_COLD_START);
+  }
+  return absl::OkStatus();
 }
 
-absl::StatusOr<uint64_t> Run::Digest() {
-  if (device_->Capturing()) return MisuseError("no digest can be taken during a capture");
-  RETURN_IF_ERROR(Quiesce());
-  RETURN_IF_ERROR(tracked_.Gather());
-  ASSIGN_OR_RETURN(const uint64_t changing, DigestOf(device_->gpu(), tracked_.changing()));
-  ASSIGN_OR_RETURN(const uint64_t frozen, DigestOf(device_->gpu(), tracked_.frozen()));
-  return changing + frozen;
+void Run::ReportRestored(bool done) {
+  SharedProgress& progress = link_.progress();
+  progress.first_step = progress.host_step = progress.steps_done = last_boundary_.step();
+  Beat(progress, done ? SharedProgress::kAfterLoop : SharedProgress::kBetweenLoops);
+  if (!done) stop_signals_.emplace();
+
+  const StateSearch& search = restorer_->search();
+  pb::FromWorker note;
+  pb::FromWorker::Restored& restored = *note.mutable_restored();
+  if (search.chosen()) restored.set_tier(search.chosen()->tier);
+  *restored.mutable_id() = last_boundary_;
+  restored.set_finished(done);
+  restored.set_passed_left_early(search.left_early().has_value());
+  restored.set_job_id(heading_.job_id());
+  restored.set_uses_gpu(trainer_.gpu() != nullptr);
+  restored.set_state_bytes(StoredBytes(tracked().changing().state));
+  constexpr size_t kMostLines = 20;  // They must fit in one message.
+  for (size_t i = 0; i < std::min(kMostLines, search.passed_over().size()); ++i) {
+    restored.add_passed_over(ValidUtf8(search.passed_over()[i]));
+  }
+  restored.set_monotonic_ns(MonotonicNanos());
+  link_.Note(note);
 }
 
-absl::Status Run::BeforeUpdate() {
-  // Within a graph it would not be called again.
-  announces_updates_ = !device_->Capturing();
-  return device_->BeforeUpdate();
+absl::Status Run::RestoreAgain() {
+  RETURN_IF_ERROR(trainer_.BeforeLoad());
+  RETURN_IF_ERROR(
+      restorer_->RestoreAgain(tracked(), trainer_.frozen(), spec_.fingerprint, trainer_.gpu()));
+  // What the epoch's first lines measured, they measured on the way to this state.
+  metrics_->Clear();
+  *heading_.mutable_best_metrics() = restorer_->state().best_metrics();
+  save_wanted_ = false;
+  return trainer_.AfterLoad(last_boundary_.step());
 }
 
 void Run::Metric(const std::string& name, double value) {
-  if (!tiers_) return;  // A standby's rehearsal, or the like: it measures no state of this run.
-  is_best_ |= RecordMetric(options_.keep_best(), name, value, heading_);
-  if (group_.leads()) best_metric_.Reported(name, heading_);
+  if (!metrics_) return;  // A standby's rehearsal, or the like: it measures no state of this run.
+  metrics_->Record(name, value);
   pb::FromWorker note;
   note.mutable_metric()->set_name(name);
   note.mutable_metric()->set_value(value);
   note.mutable_metric()->set_step(heading_.id().step());
   link_.Note(note);
+}
+
+absl::StatusOr<bool> Run::NumberState() {
+  pb::StateId& id = *heading_.mutable_id();
+  id.set_revision(id.step() != last_boundary_.step() ? 0 : last_boundary_.revision() + 1);
+  last_boundary_ = id;
+  RETURN_IF_ERROR(link_.CheckLock(/*anew=*/false));
+  RETURN_IF_ERROR(trainer_.device()->MarkStepsDone(id.step()));
+
+  if (plan_->has_diagnose_until()) {
+    RETURN_IF_ERROR(trainer_.CheckFinite(id.step() - 1));
+    if (id.step() > plan_->diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
+    return false;
+  }
+  if (hold_.holds()) {
+    if (!hold_.EndsAt(heading_, metrics_->is_best())) return false;
+    RETURN_IF_ERROR(trainer_.device()->Synchronize());
+    RETURN_IF_ERROR(plan_.Begin(hold_.fork()));
+    saver_->ForgetAbandoned();
+    hold_ = CommitHold();
+  }
+  id.set_lineage(CurrentLineage(plan_.history()));
+  metrics_->NoteWhatIsKept();
+  return true;
+}
+
+absl::Status Run::Boundary(bool step_follows) {
+  SharedProgress& progress = link_.progress();
+  const int64_t step = heading_.id().step();
+  progress.host_step = step;
+  Beat(progress, step_follows ? SharedProgress::kInStep : SharedProgress::kBetweenLoops);
+  if (!stop_signals_) stop_signals_.emplace();
+  heading_.set_finished(false);
+  restorer_.reset();  // It holds its checkpoint open.
+  if (trainer_.device()->Capturing()) return absl::OkStatus();
+  RETURN_IF_ERROR(trainer_.checks().AtBoundary(heading_));
+  metrics_->WarnIfLate(progress.last_boundary_ns);
+
+  BoundaryRequest request;
+  request.overlap = step_follows && trainer_.TakeAnnouncement() && skipped_steps_.count(step) == 0;
+  ASSIGN_OR_RETURN(request.may_commit, NumberState());
+  request.save = request.may_commit && std::exchange(save_wanted_, false);
+  request.is_best = metrics_->is_best();
+  ASSIGN_OR_RETURN(const std::optional<int> stop_signal, saver_->AtBoundary(heading_, request));
+  metrics_->Clear();
+  if (!stop_signal) return absl::OkStatus();
+  metrics_->WarnIfMissing();
+  return Stop(*stop_signal);
+}
+
+absl::Status Run::StopIfTrainerSawSignal() {
+  const int signal = link_.progress().stop_signal;
+  return signal != 0 && !StopSignals::AreStillOurs() ? Stop(signal) : absl::OkStatus();
+}
+
+absl::Status Run::Stop(int signal) {
+  if (!link_.supervised()) stop_signals_.reset();  // A notebook lives on.
+  return stop_ = AnnounceStop(signal);
+}
+
+absl::StatusOr<bool> Run::BeginStep() {
+  const int64_t step = heading_.id().step();
+  link_.progress().phase = SharedProgress::kInStep;
+  if (skipped_steps_.count(step) != 0) {
+    RETURN_IF_ERROR(trainer_.Skip(step));
+    return false;
+  }
+  if (drills_->any() && !trainer_.device()->Capturing()) {
+    RETURN_IF_ERROR(drills_->Fire(step, link_, *trainer_.device(), tracked()));
+  }
+  return true;
+}
+
+absl::Status Run::End() {
+  if (trainer_.device()->Capturing()) return MisuseError("a run cannot finish during a capture");
+  SharedProgress& progress = link_.progress();
+  progress.host_step = heading_.id().step();
+  Beat(progress, SharedProgress::kBetweenLoops);
+  ASSIGN_OR_RETURN(const bool may_commit, NumberState());
+  // The code after the loop would publish a state that a diagnostic rerun has not committed.
+  if (plan_->has_diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
+  RETURN_IF_ERROR(TakeRefusal());
+  metrics_->WarnIfMissing();
+  ASSIGN_OR_RETURN(const int stop_signal, saver_->AtEnd(heading_, may_commit));
+  metrics_->Clear();
+  // The grace period could end in the middle of the code after the loop. The next command runs it.
+  if (stop_signal != 0) return Stop(stop_signal);
+
+  pb::FromWorker note;
+  note.mutable_finished()->set_left_early(heading_.left_early());
+  if (may_commit) *note.mutable_finished()->mutable_id() = heading_.id();
+  link_.Note(note);
+  saver_->FreeGpuMemory();
+  trainer_.device()->LoopEnded();
+  stop_signals_.reset();
+  Beat(progress, SharedProgress::kAfterLoop);
+  return absl::OkStatus();
 }
 
 }  // namespace relight

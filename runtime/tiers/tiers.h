@@ -18,6 +18,7 @@ struct Start {
   std::optional<int64_t> last_checkpoint_ns;
   Slot* slot = nullptr;
   std::vector<Slot*> damaged;
+  bool rolled_back = false;  // To before a suspect state. The same on all ranks.
 };
 
 // For the training thread. A `heading` is the state at the boundary, without its entries.
