@@ -1,9 +1,10 @@
-// Each test breaks the file system at every operation of one call in turn.
+// Breaks the file system at every operation of one call in turn, and loses machines at random.
 #include <cerrno>
 #include <set>
 
 #include "absl/strings/match.h"
 #include "base/error.h"
+#include "tests/checkpoint/support/colab.h"
 #include "tests/checkpoint/support/memory_file_system.h"
 #include "tests/checkpoint/support/run.h"
 
@@ -238,6 +239,63 @@ TEST_P(Durability, AMirrorPassLeavesOldOrNewAndCatchesUp) {
                       EXPECT_EQ(run.LocalSteps(), StepList{4});
                     }},
                    "/mirror");
+}
+
+constexpr char kDir[] = "/content/run";
+constexpr char kOnDrive[] = "/content/drive/MyDrive/runs/gpt";
+
+// Runs on Drive for a random time, and loses the machine with uploads outstanding.
+void LoseAMachine(bool as_mirror, std::mt19937_64& random, int& fallbacks, int& twins) {
+  Colab colab;
+  const std::string dir = as_mirror ? kDir : kOnDrive;
+  const std::string mirror = as_mirror ? kOnDrive : "";
+  RunDir run(colab, dir, mirror);
+  run.options.set_keep_last(1);
+  const int steps = 1 + static_cast<int>(random() % 20);
+  const absl::Duration interval = absl::Seconds(30 + random() % 300);
+  std::map<int, std::vector<std::string>> files_of;
+  for (int step = 1; step <= steps; ++step) {
+    if (step > 1) colab.Wait(interval);
+    run.Advance(step);
+    if (as_mirror) Must(run.Mirror().status);
+    for (const char* name : {"/manifest.pb", "/rank-0.safetensors"}) {
+      files_of[step].push_back(Must(ReadWholeFile(colab, Must(run.Resume()).path + name, 1 << 20)));
+    }
+  }
+  colab.Replace(Luck::kRandom, random);
+  twins += colab.MakeTwins(kOnDrive, random);
+
+  std::set<std::string> arrived;
+  for (const auto& [path, bytes] : colab.drive.Files()) {
+    if (!absl::StrContains(path, ".trash")) arrived.insert(bytes);
+  }
+  int newest = -1;
+  for (const auto& [step, files] : files_of) {
+    if (arrived.count(files[0]) != 0 && arrived.count(files[1]) != 0) newest = step;
+  }
+  ASSERT_TRUE(newest > 0 || interval * (steps - 1) < Colab::kSlowestUpload)
+      << "no fallback was kept";
+  if (newest < 0) return;
+  fallbacks += newest < steps ? 1 : 0;
+  RunDir next(colab, dir, mirror);
+  ASSERT_EQ(next.ResumedStep(), newest);
+  next.Advance(newest + 1);
+  EXPECT_TRUE(!as_mirror || next.Mirror().status.ok());
+  EXPECT_EQ(RunDir(colab, as_mirror ? "/content/third" : dir, mirror).ResumedStep(), newest + 1);
+}
+
+TEST(Drive, ResumeFindsTheNewestCheckpointThatArrived) {
+  std::mt19937_64 random(Seed());
+  for (const bool as_mirror : {true, false}) {
+    int fallbacks = 0;
+    int twins = 0;
+    for (int round = 0; round < 300 && !HasFailure(); ++round) {
+      SCOPED_TRACE(testing::Message() << "as mirror " << as_mirror << ", round " << round);
+      LoseAMachine(as_mirror, random, fallbacks, twins);
+    }
+    EXPECT_GT(fallbacks, 50);
+    EXPECT_GT(twins, 300);
+  }
 }
 
 // The tests above mean something only if the double does forget.
