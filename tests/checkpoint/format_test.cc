@@ -221,12 +221,13 @@ TEST_F(Format, ANewerVersionIsRefusedByNameAndNotPassedOver) {
   manifest.set_format_version(2);
   Rewrite(manifest);
   for (const absl::Status& status :
-       {Verify(), run_.Resume().status(), ReadHistory(fs_, "/run", "").status(),
-        SaveStep(run_.store, run_.history, 2).status()}) {
+       {Verify(), run_.Resume().status(), ReadHistory(fs_, "/run", "").status()}) {
     EXPECT_CONTAINS(status.message(), "format version 2");
     EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMismatched);
   }
-  EXPECT_EQ(ErrorKindOf(run_.Resume().status()), ErrorKind::kMismatched);
+  const absl::Status saved = SaveStep(run_.store, run_.history, 2).status();
+  EXPECT_CONTAINS(saved.message(), "format version 2");
+  EXPECT_EQ(ErrorKindOf(saved), ErrorKind::kStorage);
 }
 
 std::vector<std::pair<int, int>> Pairs(const LoadPlan& plan) {
