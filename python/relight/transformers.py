@@ -13,8 +13,8 @@ from transformers import Trainer, TrainerCallback
 
 from . import _abi
 from ._callbacks import adapter
-from ._callbacks.adapter import replaced
 from ._callbacks.transformers.training import SUMS, Training
+from ._frameworks.patching import replaced
 from ._loops.run import Run
 
 __all__ = ["RelightCallback"]

@@ -3,8 +3,12 @@
 import ctypes
 import functools
 import os
+import signal
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
+from typing import NoReturn
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep  # As tracebacks spell it.
 
 USAGE = 64
 BAD_CHECKPOINT = 65
@@ -19,12 +23,13 @@ SHARD = 0
 REPLICATED = 8
 RANK_LOCAL = 16
 
-# The size of each element type, in the order of relight_dtype.
-ITEM_SIZES = {
-    "U8": 1, "I8": 1, "U16": 2, "I16": 2, "U32": 4, "I32": 4, "U64": 8, "I64": 8,
-    "F16": 2, "BF16": 2, "F32": 4, "F64": 8, "BOOL": 1, "F8_E4M3": 1, "F8_E5M2": 1,
+# NumPy's and PyTorch's name for each element type, in the order of relight_dtype.
+DTYPES = {
+    "U8": "uint8", "I8": "int8", "U16": "uint16", "I16": "int16", "U32": "uint32", "I32": "int32",
+    "U64": "uint64", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32",
+    "F64": "float64", "BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2",
 }  # fmt: skip
-DTYPES = list(ITEM_SIZES)
+ITEM_SIZES = dict(zip(DTYPES, (1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, 1, 1, 1), strict=True))
 
 
 class Error(Exception):
@@ -36,6 +41,11 @@ class Error(Exception):
 
 
 Error.__module__ = "relight"
+
+
+def mismatch(message: str) -> Error:
+    """What is saved does not fit this program."""
+    return Error(message, BAD_CHECKPOINT)
 
 
 MinimumFn = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)
@@ -137,6 +147,14 @@ def prefix() -> Path:
 
 def command() -> str:
     return str(prefix() / "bin/relight")
+
+
+def exec_command(*arguments: str) -> NoReturn:
+    path = command()
+    # Python ignores these, and an ignored signal would stay so in every supervised command.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(path, ["relight", *arguments])
 
 
 @functools.cache

@@ -11,6 +11,10 @@ from types import TracebackType
 from .. import _abi
 
 
+def is_supervised() -> bool:
+    return bool(os.environ.get("RELIGHT_SOCKET"))
+
+
 def is_a_restart() -> bool:
     return os.environ.get("RELIGHT_ATTEMPT", "1") != "1"
 
@@ -40,14 +44,11 @@ def probe(error: BaseException) -> None:
     where = type(error).__name__
     trace = error.__traceback__
     while trace is not None:
-        code = trace.tb_frame.f_code
-        if "site-packages" not in code.co_filename and not code.co_filename.startswith(_PACKAGE):
-            where = f"{type(error).__name__} at {code.co_filename}:{trace.tb_lineno}"
+        path = trace.tb_frame.f_code.co_filename
+        if "site-packages" not in path and not path.startswith(_abi.PACKAGE):
+            where = f"{type(error).__name__} at {path}:{trace.tb_lineno}"
         trace = trace.tb_next
     _abi.library().relight_probe(where.encode(errors="replace"))
-
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 @functools.cache

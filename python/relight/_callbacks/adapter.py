@@ -21,7 +21,6 @@ from .._notebook.cells import cells_run
 # finished run continues when that number has grown, so the trainer's own limits are added to it.
 ENDLESS = 2**40
 
-_MISSING = object()
 # After an error, the same training may be tried again. After its end, none may follow.
 _kept_for: dict[tuple[str, int | None], str | None] = {}
 
@@ -53,9 +52,9 @@ class Plan:
         return _kept_for.get(self._key(), self._dir) == self._dir
 
     def claim(self) -> bool:
-        if not self.is_free():
+        if not (free := self.is_free()):
             say("warning: only this program's first training is saved; a fault repeats this one")
-        return self.is_free()
+        return free
 
     def will_resume(self) -> bool:
         """As far as can be told before the Run is open."""
@@ -75,21 +74,6 @@ class Plan:
         _kept_for[self._key()] = None
 
 
-@contextlib.contextmanager
-def replaced(owner: Any, **attributes: Any) -> Iterator[None]:
-    """Gives one object other attributes for a while."""
-    before = {name: vars(owner).get(name, _MISSING) for name in attributes}
-    vars(owner).update(attributes)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is _MISSING:
-                del vars(owner)[name]
-            else:
-                vars(owner)[name] = value
-
-
 def require(owner: Any, framework: str, *names: str) -> None:
     for name in names:
         if not hasattr(owner, name):
@@ -105,10 +89,9 @@ def refuse_lower_limits(
     """A trainer may overshoot its limit a little, so only a limit that was lowered counts."""
     for name, limit in limits.items():
         if saved is not None and limit < min(saved.get(name, math.inf), done[name]):
-            raise _abi.Error(
+            raise _abi.mismatch(
                 f"{name} is {limit:g}, but the saved state has reached {done[name]:g}. Go back with "
-                f"{advice('resume-step', 'STEP')}, or start over with {advice('fresh')}.",
-                _abi.BAD_CHECKPOINT,
+                f"{advice('resume-step', 'STEP')}, or start over with {advice('fresh')}."
             )
 
 

@@ -20,15 +20,13 @@ _MISSING = object()
 def _start_as_version_0(source: Source, first: int, pass_: Pass) -> Iterator[Any]:
     """It read a stream under generators of its own."""
     seed = int(torch.randint(2**32, (), device="cpu"))
-    of_the_steps = rng.capture()
-    random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    if numpy := sys.modules.get("numpy.random"):
-        numpy.seed(seed)
-    pass_.draws.isolate()
-    batches = source.start(first, pass_)
-    rng.restore(of_the_steps)
-    return batches
+    with rng.preserved():
+        random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if numpy := sys.modules.get("numpy.random"):
+            numpy.seed(seed)
+        pass_.draws.isolate()
+        return source.start(first, pass_)
 
 
 class Groups(Wrapper):
@@ -53,9 +51,8 @@ class Groups(Wrapper):
                 batches = inner.start(counted, pass_)
             torch.empty((), dtype=torch.int64, device="cpu").random_()
         elif self._skip and pass_.version > 0:
-            now = rng.capture()  # The training that began this epoch has drawn for it.
-            batches = inner.start(counted, pass_)
-            rng.restore(now)
+            with rng.preserved():  # The training that began this epoch has drawn for it.
+                batches = inner.start(counted, pass_)
         else:
             batches = inner.start(counted, pass_)
         self.done = counted + inner.ahead + inner.shortfall

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._state import handlers
+from .._state import handlers, rng
 from .._state.protocol import Node
 
 _LINKS = (
@@ -46,12 +46,16 @@ def parts_of(data: Any, path: str = "") -> dict[str, Any]:
     return parts
 
 
+def _as_generator(value: Any) -> Node | None:
+    node = handlers.handler(type(value))
+    return node if isinstance(node, Node) and node.generator else None
+
+
 def generators_of_samples(dataset: Any, path: str = "") -> dict[str, tuple[Node, Any]]:
     """Those of a map-style data set and its transform, which draw as each sample is read."""
     found = {}
     for name, value in getattr(dataset, "__dict__", {}).items():
-        node = handlers.handler(type(value))
-        if isinstance(node, Node) and node.generator:
+        if node := _as_generator(value):
             found[f"{path}/{name}"] = (node, value)
         elif name in ("dataset", "transform") and path.count("/") < _DEEPEST:
             found |= generators_of_samples(value, f"{path}/{name}")
@@ -112,7 +116,7 @@ def _shaped_like(model: Any, loaded: Any) -> Any:
 def _first_order(part: Any, name: str) -> list[Any] | None:
     """Of a list of samples, which is kept as its permutation since this process first saw it."""
     samples = vars(part).get(name)
-    if type(samples) is not list or not 1 < len(samples) <= _MOST_ITEMS or _text_of_order(samples):
+    if type(samples) is not list or not 1 < len(samples) <= _MOST_ITEMS:
         return None
     try:
         known = _first_orders.setdefault(part, {})
@@ -136,15 +140,14 @@ class OrderState:
             # These keep only caches and bookkeeping in their attributes.
             stock = type(part).__module__.startswith(("torch.", "torchdata.", "datasets."))
             for name, value in _settings(part).items():
-                node = handlers.handler(type(value))
-                if isinstance(node, Node) and node.generator:
+                if node := _as_generator(value):
                     if type(part).__name__ == "SeedableRandomSampler":
                         continue  # It makes one late, and seeds it for each pass.
                     if not any(value is known for _, known in self.generators.values()):
                         self.generators[f"{path}/{name}"] = (node, value)
                 elif not stock:
                     self._owners[f"{path}/{name}"] = (vars(part), name)
-        self._began = self._now() | self._orders()
+        self._began = rng.states_of(self.generators) | self._orders()
         self._orders_now: dict[str, str] = {}
         self._at_first: dict[str, int] = {}  # Of each attribute that changes, before it first did.
         self._lasting: dict[str, bool] = {}  # Whether each epoch has the same object, if known.
@@ -164,14 +167,13 @@ class OrderState:
                 self._at_first[path] = earlier._at_first[path]
 
     def state(self) -> dict[str, Any]:
-        kept = [*self.generators, *sorted(self._at_first)]
+        if not (kept := [*self.generators, *sorted(self._at_first)]):
+            return {}
         began = {path: self._began[path] for path in kept}
         lasting = {path: self._lasting[path] for path in kept if path in self._lasting}
-        now = began | self._orders_now | self._now()
+        now = began | self._orders_now | rng.states_of(self.generators)
         at_first = dict(sorted(self._at_first.items()))
-        return (
-            {"began": began, "now": now, "lasting": lasting, "at_first": at_first} if kept else {}
-        )
+        return {"began": began, "now": now, "lasting": lasting, "at_first": at_first}
 
     def adopt(self, state: Mapping[str, Any], under_way: bool) -> None:
         for path, now in state.get("now", {}).items():
@@ -195,14 +197,11 @@ class OrderState:
 
     def rewind(self) -> dict[str, Any]:
         """To the start of the pass. Gives where the generators stood that had moved."""
-        now = {path: state for path, state in self._now().items() if state != self._began[path]}
-        self.set({path: self._began[path] for path in [*self.generators, *self._at_first]})
+        now = rng.states_of(self.generators)
+        for path in [*self.generators, *self._at_first]:
+            self._set(path, self._began[path])
         self._orders_now.clear()
-        return now
-
-    def set(self, states: Mapping[str, Any]) -> None:
-        for path, state in states.items():
-            self._set(path, state)
+        return {path: state for path, state in now.items() if state != self._began[path]}
 
     def watch(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Learns which attributes change while `batches` is begun and read."""
@@ -246,22 +245,18 @@ class OrderState:
             return self.generators[path][1]
         return self._parts.get(path.rpartition("/")[0])
 
-    def _now(self) -> dict[str, Any]:
-        return {path: node.split(found) for path, (node, found) in self.generators.items()}
-
     def _orders(self) -> dict[str, str]:
-        texts = {path: self._text(path) for path in self._owners}
+        texts = {path: self._as_text(path)[0] for path in self._owners}
         return {path: text for path, text in texts.items() if text is not None}
 
-    def _samples(self, path: str) -> list[Any] | None:
+    def _as_text(self, path: str) -> tuple[str | None, list[Any] | None]:
+        """Also the samples in their first order, if the text is a permutation of them."""
         owner, _, name = path.rpartition("/")
-        return _first_order(self._parts[owner], name)
-
-    def _text(self, path: str) -> str | None:
-        if (first := self._samples(path)) is None:
-            return _text_of_order(self._value(path))
+        text = _text_of_order(value := self._value(path))
+        if text is not None or (first := _first_order(self._parts[owner], name)) is None:
+            return text, None
         places = {id(sample): place for place, sample in enumerate(first)}
-        return json.dumps([places[id(sample)] for sample in self._value(path)])
+        return json.dumps([places[id(sample)] for sample in value]), first
 
     def _set(self, path: str, state: Any) -> None:
         if path in self.generators:
@@ -270,11 +265,12 @@ class OrderState:
             return
         attributes, name = self._owners[path]
         old, loaded = attributes[name], json.loads(state)
+        text, first = self._as_text(path)
         if isinstance(old, int):
             attributes[name] = loaded
-        elif len(old) != len(loaded) or self._text(path) == state:
+        elif len(old) != len(loaded) or text == state:
             return
-        elif (first := self._samples(path)) is not None:
+        elif first is not None:
             old[:] = [first[place] for place in loaded]
         elif isinstance(old, dict):
             old.update(_shaped_like(old, loaded))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from .. import _abi
 from .._state import nodes, rng
@@ -87,10 +87,9 @@ def length_of(data: Any) -> int | None:
 def skip(items: Iterator[Any], count: int, generators: Generators, pass_: Pass) -> Iterator[Any]:
     rest = pass_.draws.read(items, generators, count)
     if (found := pass_.draws.reads) < count:
-        raise _abi.Error(
+        raise _abi.mismatch(
             f"the saved state stands at batch {count}, but the data now ends after {found}. "
-            "Use the original data, or a new run directory.",
-            _abi.BAD_CHECKPOINT,
+            "Use the original data, or a new run directory."
         )
     return rest
 
@@ -108,11 +107,11 @@ class Reread(Source):
     def start(self, first: int, pass_: Pass) -> Iterator[Any]:
         now = self.order_state.rewind()
         batches = self.begin(first, pass_)
-        self.order_state.set(now)
+        rng.set_states(self.order_state.generators, now)
         return self.order_state.watch(batches)
 
     def begin(self, first: int, pass_: Pass) -> Iterator[Any]:
-        batches: Iterator[Any] = iter(self.data)
+        batches = iter(self.data)
         if hf_streams.within(self.data) is not None:
             batches = self._comparing_the_first(batches, pass_)
         return skip(batches, first, {**pass_.shared, **self.order_state.generators}, pass_)
@@ -169,20 +168,18 @@ class Stateful(Source):
         if first == 0 and self._adopted is not None:
             self._leave_the_adopted_pass()
         self._begun = True
-        batches: Iterator[Any] = iter(self.data)
-        return batches
+        return cast(Iterator[Any], iter(self.data))
 
     def _leave_the_adopted_pass(self) -> None:
-        now = rng.capture()
-        if (stream := hf_streams.within(self.data)) is not None:
-            # Once given a state, it begins every pass there. So do its copies in workers.
-            stream.load_state_dict({})
-            self.data.load_state_dict({})
-            if getattr(self.data, "persistent_workers", False):
-                iter(self.data)
-        elif not self._begun and _stands_in_mid_epoch(self._adopted):
-            iter(self.data)  # The last epoch ended with a `break`.
-        rng.restore(now)
+        with rng.preserved():
+            if (stream := hf_streams.within(self.data)) is not None:
+                # Once given a state, it begins every pass there. So do its copies in workers.
+                stream.load_state_dict({})
+                self.data.load_state_dict({})
+                if getattr(self.data, "persistent_workers", False):
+                    iter(self.data)
+            elif not self._begun and _stands_in_mid_epoch(self._adopted):
+                iter(self.data)  # The last epoch ended with a `break`.
         self._adopted = None
 
     def describe(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from typing import Any
 
-from .._abi import BAD_CHECKPOINT, Error
+from .._abi import mismatch
 from .._state.protocol import Destination, Form, Kind, Memory, Node, Unstorable
 
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
@@ -109,10 +109,9 @@ class _Array(Kind):
             dtype, device = getattr(namespace, form.details["dtype"]), getattr(old, "device", None)
             array = namespace.empty(_shape(form), dtype=dtype, device=device)
         else:
-            raise Error(
+            raise mismatch(
                 f"the saved state has a {form.details['dtype']} array of shape {_shape(form)} "
-                "whose library cannot be asked for one. Make a writable one before the loop.",
-                BAD_CHECKPOINT,
+                "whose library cannot be asked for one. Make a writable one before the loop."
             )
         address, own_form, capsule = self.expose(array)
         self.release((array,))

@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._abi import DTYPES
 from .._state.nodes import Value, from_text, to_text
 from .._state.protocol import SMALL_ARRAY, Destination, Form, Kind, Memory, Node, Unstorable
 
-_DTYPES = {
-    "uint8": "U8", "int8": "I8", "uint16": "U16", "int16": "I16", "uint32": "U32", "int32": "I32",
-    "uint64": "U64", "int64": "I64", "float16": "F16", "bfloat16": "BF16", "float32": "F32",
-    "float64": "F64", "bool": "BOOL", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2",
-}  # fmt: skip
-_NAMES = {code: name for name, code in _DTYPES.items()}
+_CODES = {name: code for code, name in DTYPES.items()}
 
 
 def _dtype_named(name: str) -> Any:
@@ -31,14 +27,14 @@ def _spelled(dtype: Any) -> str:
 
 def form_of(shape: tuple[int, ...], dtype: Any) -> Form:
     """A dtype that checkpoints lack is stored as bytes, in one more dimension."""
-    if dtype.isnative and (code := _DTYPES.get(dtype.name)):
+    if dtype.isnative and (code := _CODES.get(dtype.name)):
         return Form(code, shape)
     return Form("U8", (*shape, dtype.itemsize), _spelled(dtype))
 
 
 def layout_of(form: Form) -> tuple[tuple[int, ...], Any]:
     if form.details is None:
-        return form.shape, _dtype_named(_NAMES[form.dtype])
+        return form.shape, _dtype_named(DTYPES[form.dtype])
     dtype = _dtype_named(form.details)
     _spelled(dtype)  # Refuses pointers, whatever a checkpoint says.
     return form.shape[:-1], dtype

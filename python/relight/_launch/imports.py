@@ -4,12 +4,13 @@ import importlib.abc
 import importlib.machinery
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 
 from .. import _abi
+from .._abi import process
 
-_STANDARD = os.path.dirname(os.__file__) + os.sep
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _noted: set[str] = set()
 
 
@@ -38,12 +39,17 @@ class _NoteOnImport(Observer):
         _note(spec.origin)
 
 
+def loaded_files() -> Iterator[str]:
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType:  # Any question may make a lazy one load.
+            yield str(vars(module).get("__file__"))
+
+
 def note_modules() -> None:
     """Those that are loaded, and those to come."""
-    if os.environ.get("RELIGHT_SOCKET"):
-        for module in list(sys.modules.values()):
-            if type(module) is ModuleType:  # Any question may make a lazy one load.
-                _note(vars(module).get("__file__"))
+    if process.is_supervised():
+        for path in loaded_files():
+            _note(path)
         _NoteOnImport().install()
 
 
@@ -51,5 +57,5 @@ def _note(path: object) -> None:
     if not isinstance(path, str) or not path.endswith(".py") or path in _noted:
         return
     _noted.add(path)
-    if not path.startswith(_STANDARD) or "-packages" in path:
+    if not path.startswith(STANDARD_LIBRARY) or "-packages" in path:
         _abi.library().relight_note_source(os.fsencode(os.path.abspath(path)))

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import signal
 import sys
 
 from .. import _abi
@@ -52,13 +51,9 @@ def _become_supervisor(seed: int | seeding.Default | None) -> None:
             "relight.supervise() runs the script again, so it cannot serve a notebook, a prompt or "
             "a program on stdin. Use relight.call(function), or put the code into a file."
         )
-    command = _abi.command()
     if isinstance(seed, int):
         os.environ.setdefault("PYTHONHASHSEED", str(seed % 2**32))  # The order of a set.
     process.flush()
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them.
-        signal.signal(number, signal.SIG_DFL)
     # Only by this path does an interpreter find its virtual environment.
     python = sys.executable
-    arguments = ["--uses-library", "--exe", python, "--", python, *sys.orig_argv[1:]]
-    os.execv(command, ["relight", "run", *arguments])
+    _abi.exec_command("run", "--uses-library", "--exe", python, "--", python, *sys.orig_argv[1:])

@@ -7,14 +7,12 @@ import ctypes
 import gc
 import inspect
 import itertools
-import os
 import sys
 from types import FrameType, GeneratorType
 from typing import Any
 
-from .. import _abi
+from .._abi import PACKAGE, Error
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _COUNTING = (enumerate, zip, itertools.islice)
 _DEEPEST = 5
 
@@ -23,7 +21,7 @@ def _frames() -> list[FrameType]:
     """Those of the running loop's generators, and of the bars around them."""
     frames = []
     frame: FrameType | None = sys._getframe(2)
-    while frame and (frame.f_code.co_filename.startswith(_PACKAGE) or _bar_of(frame) is not None):
+    while frame and (frame.f_code.co_filename.startswith(PACKAGE) or _bar_of(frame) is not None):
         frames.append(frame)
         frame = frame.f_back
     return frames
@@ -72,12 +70,12 @@ def move_enumerations(done: int) -> None:
             continue
         name = type(wrapper).__name__
         if not _runs_in(frames, wrapper, _DEEPEST):
-            raise _abi.Error(
+            raise Error(
                 f"{name}() around a generator over run.batches would begin again after a resume. "
                 f"Write run.batches({name}(...)) with that generator inside, or use run.step."
             )
         if name != "enumerate":
-            raise _abi.Error(
+            raise Error(
                 f"{name}(run.batches(loader), ...) would begin again after a resume in mid-epoch. "
                 f"Write run.batches({name}(loader, ...)), or count with enumerate and break."
             )
@@ -87,7 +85,7 @@ def move_enumerations(done: int) -> None:
 def _advance(counter: Any, count: int) -> None:
     index = ctypes.c_ssize_t.from_address(id(counter) + object.__basicsize__)
     if index.value != counter.__reduce__()[1][1]:
-        raise _abi.Error(
+        raise Error(
             "enumerate() would count from 0 again in this Python. Write "
             "run.batches(enumerate(loader)), or use run.step."
         )

@@ -143,11 +143,10 @@ class Position:
         if self._allows_changes():
             process.say(f"going on with changed data: when the state was saved, {difference}")
             return
-        raise _abi.Error(
+        raise _abi.mismatch(
             f"the data has changed: when the state was saved, {difference}. Use the original "
             f"data; or give {process.advice('allow-changes')} to go on, though this epoch may then "
-            f"repeat or miss samples; or start over with {process.advice('fresh')}.",
-            _abi.BAD_CHECKPOINT,
+            f"repeat or miss samples; or start over with {process.advice('fresh')}."
         )
 
     @contextlib.contextmanager

@@ -5,12 +5,11 @@ import functools
 import hashlib
 import sys
 from pathlib import Path
-from types import ModuleType
 
+from .._abi import PACKAGE
+from .._launch.imports import STANDARD_LIBRARY, loaded_files
 from .._notebook import cells, identity
 from .._notebook.identity import Identity
-
-_INSTALLED = (f"{Path(functools.__file__).parent}/", f"{Path(__file__).parents[1]}/")
 
 
 def identify() -> Identity:
@@ -34,14 +33,12 @@ def _of_the_script(cell: int | None) -> Identity | None:
 def _checksum(script: Path) -> str:
     """Of the script, and of the modules that it has imported from its own folder and below."""
     folder = f"{script.resolve().parent}/"
-    modules = (each for each in list(sys.modules.values()) if type(each) is ModuleType)
-    paths = {str(vars(module).get("__file__")) for module in modules}
     own = sorted(
         path
-        for path in paths
+        for path in set(loaded_files())
         if path.startswith(folder)
         and path.endswith(".py")
-        and not path.startswith(_INSTALLED)
+        and not path.startswith((STANDARD_LIBRARY, PACKAGE))
         and "-packages/" not in path
         and not script.samefile(path)
     )

@@ -5,9 +5,8 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from .._abi import process
-from .._state.root import Root
-from .._state.tracker import INTERNAL, Tracker
-from .._state.tree import Walk, dumps
+from .._state.tracker import Tracker
+from .._state.tree import dumps
 from .._state.trial import ModelShapes, Trials
 
 if TYPE_CHECKING:
@@ -26,17 +25,11 @@ class Restorable:
         self._steps = 0
         self._standby = False
 
-    def _roots(self) -> list[Root]:
-        return [root for root in self._tracker.roots.values() if root.name != INTERNAL]
-
-    def _walks(self) -> list[Walk]:
-        return [root.walk()[0] for root in self._roots()]
-
     def _note_start(self) -> None:
         if "torch" in sys.modules:
             from .._frameworks.torch.training import Training
 
-            self._training = Training(self._walks)
+            self._training = Training(self._tracker.walks)
 
     def tracked(self) -> None:
         """What a standby does next, to warm up, is not how the script starts."""
@@ -46,14 +39,14 @@ class Restorable:
 
     def begin(self) -> bool:
         """Begins the tracker, and returns whether a restore follows."""
-        self._shapes = ModelShapes(self._walks())
+        self._shapes = ModelShapes(self._tracker.walks())
         if not self._standby:
             self._note_start()
         if self._training is not None:
             self._training.listen()
         restoring = self._tracker.begin()  # A standby waits here, so the slow work comes before.
         if not restoring:
-            self._trials.run(self._roots(), first=True)
+            self._trials.run(self._tracker.trainers_roots(), first=True)
             self._next_trial = 1
         return restoring
 
@@ -77,7 +70,7 @@ class Restorable:
             self._next_trial *= _TRIAL_SPACING
             # The copies lack the parameter groups that a restore would add first.
             if self._training is None or not self._training.regrouped():
-                self._trials.run(self._roots(), first=False)
+                self._trials.run(self._tracker.trainers_roots(), first=False)
         self._steps += 1
 
     def check_snapshot(self) -> None:

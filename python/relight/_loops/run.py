@@ -21,7 +21,7 @@ from .._state.entries import Entries
 from .._state.protocol import Kind
 from .._state.root import Root
 from .._state.tracker import INTERNAL, Tracker, refuse_if_stale
-from .._state.tree import SCALARS, Context, Walk, child, dumps
+from .._state.tree import SCALARS, child, dumps, refuse_unstorable
 from . import counters, program, stop
 from .batches import source_of
 from .position import Position
@@ -43,7 +43,7 @@ class State:
         values = self.__dict__
         # A whole tree is not walked in every step; a snapshot refuses what this lets through.
         if type(value) not in SCALARS and type(value) is not type(values.get(name)):
-            Walk(Context(), in_place=False).visit(value, child("state", name))
+            refuse_unstorable(value, child("state", name))
         values[name] = value
 
     if TYPE_CHECKING:
@@ -248,7 +248,7 @@ class Run:
         for name, value in tracked.items():
             if name in self._tracker.roots or not name.isidentifier():
                 raise _abi.Error(f"'{name}' is taken or is no identifier. Choose another name.")
-            Walk(Context(), in_place=False).visit(value, name)
+            refuse_unstorable(value, name)
             refuse_if_stale(name, value)
             self._add(Root(name, self._context, lambda value=value: value))  # type: ignore[misc]
         self._restorable.tracked()
@@ -463,7 +463,7 @@ class Run:
         if self._ranks is not None:
             from .._frameworks.torch.ddp import Replicas
 
-            self._context.replicas = Replicas(self._tracker.objects())
+            self._context.replicas = Replicas(self._tracker.walks())
         self._restoring = self._restorable.begin()
         own = self._tracker.saved.get(INTERNAL)
         # First, since the settings of a random search follow from the seed.

@@ -11,20 +11,15 @@ from types import FrameType
 from typing import Any
 
 from .. import _abi
-
-
-def is_interactive() -> bool:
-    """Whether this is a notebook or a prompt, which must outlive a stop."""
-    ipython = sys.modules.get("IPython")
-    return hasattr(sys, "ps1") or (ipython is not None and ipython.get_ipython() is not None)
+from .._notebook.cells import current_shell
 
 
 def exception(code: int) -> BaseException:
-    if not is_interactive():
-        report = threading.excepthook  # It would print a traceback for any but a plain SystemExit.
-        threading.excepthook = lambda ended: None if ended.exc_type is Stopped else report(ended)
-        return Stopped(code)
-    return KeyboardInterrupt() if code == _abi.INTERRUPTED else SystemExit(code)
+    if hasattr(sys, "ps1") or current_shell():  # A prompt or a notebook must outlive a stop.
+        return KeyboardInterrupt() if code == _abi.INTERRUPTED else SystemExit(code)
+    report = threading.excepthook  # It would print a traceback for any but a plain SystemExit.
+    threading.excepthook = lambda ended: None if ended.exc_type is Stopped else report(ended)
+    return Stopped(code)
 
 
 class Stopped(SystemExit):

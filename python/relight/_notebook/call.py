@@ -1,7 +1,5 @@
 """Runs a notebook's function in a supervised process."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys
@@ -10,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
-from .._abi import ENVIRONMENT, USAGE, Error
+from .._abi import ENVIRONMENT, STOPPED, Error
+from .._abi.process import is_supervised, say
+from .identity import of_a_call
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-
-_STOPPED = 75
 
 
 def call(
@@ -36,11 +34,10 @@ def call(
         raise Error(
             f"call() needs {missing.name}: pip install {missing.name}", ENVIRONMENT
         ) from None
-    from .identity import of_a_call
     from .relay import relay
 
-    if os.environ.get("RELIGHT_SOCKET"):
-        raise Error("this process is supervised already: call the function directly", USAGE)
+    if is_supervised():
+        raise Error("this process is supervised already: call the function directly")
     name = getattr(function, "__name__", type(function).__name__)
     with tempfile.TemporaryDirectory(prefix="relight-call-") as temporary:
         folder = Path(temporary)
@@ -53,8 +50,7 @@ def call(
         except Exception as error:
             raise Error(
                 f"cannot send {name}() to another process: {error}. Its arguments and the globals "
-                "that it uses go with it; make that object inside the function.",
-                USAGE,
+                "that it uses go with it; make that object inside the function."
             ) from error
         _warn_of_a_held_gpu()
 
@@ -76,7 +72,7 @@ def call(
 def _describe(status: int) -> str:
     if status == 0:
         return "ended its process without returning"
-    if status == _STOPPED:
+    if status == STOPPED:
         return "was stopped with its state saved. Call it again to continue."
     if status < 0:
         return f"lost its supervisor to signal {-status}. Call it again to continue."
@@ -99,8 +95,7 @@ def _warn_of_a_held_gpu() -> None:
     backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {})
     preallocates = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() not in ("0", "false")
     if "cuda" in backends and preallocates:
-        print(
-            "relight: JAX has preallocated GPU memory in this process, which the worker cannot "
-            "use. Restart the kernel, and make JAX arrays only inside the function.",
-            file=sys.stderr,
+        say(
+            "JAX has preallocated GPU memory in this process, which the worker cannot "
+            "use. Restart the kernel, and make JAX arrays only inside the function."
         )

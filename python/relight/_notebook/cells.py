@@ -16,18 +16,18 @@ from .._abi.process import say
 _LOADS, _STORES = ("LOAD_GLOBAL", "LOAD_NAME"), ("STORE_GLOBAL", "STORE_NAME")
 
 
-def _shell() -> Any:
+def current_shell() -> Any:
     ipython = sys.modules.get("IPython")
     return ipython and ipython.get_ipython()
 
 
 def cells_run() -> int | None:
     """None outside a notebook."""
-    return int(shell.execution_count) if (shell := _shell()) else None
+    return int(shell.execution_count) if (shell := current_shell()) else None
 
 
 def namespace() -> dict[str, Any]:
-    return shell.user_global_ns if (shell := _shell()) else {}
+    return shell.user_global_ns if (shell := current_shell()) else {}
 
 
 def _compiled(source: str) -> types.CodeType:
@@ -69,17 +69,16 @@ def needed(code: types.CodeType) -> set[str]:
 
 def history() -> Iterator[types.CodeType]:
     """The latest first."""
-    sources = shell.history_manager.input_hist_parsed if (shell := _shell()) else []
+    sources = shell.history_manager.input_hist_parsed if (shell := current_shell()) else []
     return map(_compiled, reversed(sources))
 
 
 def _after_a_cell(result: Any) -> None:
-    library = _abi.library()
-    if library.relight_program_ended(int(not (result and result.success))):
+    if _abi.library().relight_program_ended(int(not (result and result.success))):
         say("this cell's run is not safe yet. Run the cell again once the mirror is back.")
 
 
 def end_the_program_with_the_cell() -> None:
     """A run has ended once its program has ended well, and a kernel never exits."""
-    if (shell := _shell()) and _after_a_cell not in shell.events.callbacks["post_run_cell"]:
+    if (shell := current_shell()) and _after_a_cell not in shell.events.callbacks["post_run_cell"]:
         shell.events.register("post_run_cell", _after_a_cell)

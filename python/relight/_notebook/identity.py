@@ -1,7 +1,5 @@
 """Says which program a cell or a called function is, in words that are the same in any kernel."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import dataclasses

@@ -1,7 +1,5 @@
 """What travels between a notebook and its worker: the call one way, its outcome the other."""
 
-from __future__ import annotations
-
 import linecache
 import marshal
 import os

@@ -1,7 +1,5 @@
 """Runs a command on a terminal of its own, with its output live in the cell."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import fcntl

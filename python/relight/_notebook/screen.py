@@ -4,8 +4,6 @@ A cell can redraw its last line, after a carriage return, but cannot move up. So
 program redraws together, such as nested progress bars, are shown side by side on that line.
 """
 
-from __future__ import annotations
-
 import re
 
 _TOKEN = re.compile(

@@ -1,7 +1,5 @@
 """The program that `call` starts: it becomes the supervisor, and then each of its workers."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os
@@ -27,7 +25,7 @@ def _stop_with_the_notebook() -> None:
 
 
 def main() -> None:
-    if not os.environ.get("RELIGHT_SOCKET"):
+    if not process.is_supervised():
         _stop_with_the_notebook()
     supervise()
 

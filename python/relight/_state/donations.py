@@ -22,13 +22,7 @@ class Donations:
 
     def watch(self, walks: Iterable[Walk]) -> None:
         """Holds the arrays with which step 0 begins."""
-        self.watched = [
-            (name, kind, array)
-            for walk in walks
-            for kind, (names, arrays) in walk.arrays.items()
-            if kind.donatable
-            for name, array in zip(names, arrays, strict=True)
-        ]
+        self.watched = [each for walk in walks for each in walk.each_array() if each[1].donatable]
 
     def settle(self, step: int) -> None:
         """Looks once, as step 0 ends, so that the answer is the same in every run."""

@@ -2,13 +2,12 @@
 
 import ctypes
 import math
-from collections.abc import Callable
 from typing import Any
 
 from .. import _abi
 from .protocol import Form
 
-_CODES = {name: code for code, name in enumerate(_abi.DTYPES)}
+_DTYPES = list(_abi.DTYPES)
 _TENSOR_SIZE = ctypes.sizeof(_abi.Tensor)
 
 
@@ -37,7 +36,7 @@ class Entries:
         else:
             rank = len(form.shape)
             shape = (ctypes.c_int64 * rank)(*form.shape)
-            code = _CODES[form.dtype]
+            code = _DTYPES.index(form.dtype)
             tensor = _abi.Tensor(_TENSOR_SIZE, name.encode(), address, code, flags, shape, rank)
         _abi.check(self._library.relight_track(self._handle, tensor))
         self._tensors[name] = (form, flags, tensor)
@@ -62,19 +61,16 @@ class Entries:
 
     def put_blob(self, name: str, data: bytes) -> None:
         """What a restore brings is not taken from here, but read ahead with `read`."""
+
+        def give(_: Any, address: Any, length: Any) -> int:
+            address[0], length[0] = self._blobs[name], len(self._blobs[name])
+            return 0
+
         if name not in self._blobs:
-            save, load = _abi.SaveFn(self._giver(name)), _abi.LoadFn(lambda *_: 0)
+            save, load = _abi.SaveFn(give), _abi.LoadFn(lambda *_: 0)
             self._callbacks += (save, load)
             _abi.check(self._library.relight_track_blob(self._handle, name.encode(), save, load, 0))
         self._blobs[name] = data
-
-    def _giver(self, name: str) -> Callable[[Any, Any, Any], int]:
-        def give(_: Any, data: Any, length: Any) -> int:
-            data[0] = blob = self._blobs[name]
-            length[0] = len(blob)
-            return 0
-
-        return give
 
     def add_stream(self, stream: int) -> None:
         if stream not in self._streams:
@@ -90,7 +86,7 @@ class Entries:
         for index in range(count.value):
             _abi.check(self._library.relight_saved_entry(self._handle, index, entry))
             shape = tuple(entry.shape[: entry.rank]) if entry.rank else ()
-            forms[entry.name.decode()] = Form(_abi.DTYPES[entry.dtype], shape)
+            forms[entry.name.decode()] = Form(_DTYPES[entry.dtype], shape)
         return forms
 
     def read(self, name: str, form: Form) -> bytes:

@@ -15,6 +15,8 @@ from typing import Any
 
 from .protocol import Node
 
+_Convert = Callable[[Any], Any]
+
 
 def to_text(data: bytes | bytearray) -> str:
     return base64.b64encode(data).decode()
@@ -40,10 +42,9 @@ class Value(Node):
     """An immutable value, made anew by a restore."""
 
     mutable = False
-    standalone = True
 
-    def __init__(self, tag: str, split: Callable[[Any], Any], make: Callable[[Any], Any]) -> None:
-        self.tag, self._split, self._make = tag, split, make
+    def __init__(self, tag: str, split: _Convert, make: _Convert, standalone: bool = True) -> None:
+        self.tag, self._split, self._make, self.standalone = tag, split, make, standalone
 
     def split(self, value: Any) -> Any:
         return self._split(value)
@@ -61,18 +62,6 @@ class _Collection(Value):
             return made
         shell.clear()
         (shell.update if hasattr(shell, "update") else shell.extend)(made)
-        return shell
-
-
-class _DefaultDict(Node):
-    tag = "python:defaultdict"
-
-    def split(self, value: Any) -> Any:
-        return dict(value)
-
-    def join(self, tree: Any, shell: Any) -> Any:
-        shell.clear()
-        shell.update(tree)
         return shell
 
 
@@ -149,7 +138,7 @@ _EXACT: dict[type, Node] = {
     collections.deque: _Collection(
         "python:deque", lambda d: [list(d), d.maxlen], lambda parts: collections.deque(*parts)
     ),
-    collections.defaultdict: _DefaultDict(),
+    collections.defaultdict: _Collection("python:defaultdict", dict, dict, standalone=False),
     random.Random: RANDOM,
 }
 HANDLERS = _EXACT.values()
@@ -165,9 +154,8 @@ def handler(cls: type) -> Node | None:
     if has_state_dict(cls):
         return Stateful()
     if issubclass(cls, enum.Enum):
-        node = Value(class_tag(cls), lambda member: member.value, cls)
-        node.standalone = class_named(node.tag) is cls
-        return node
+        tag = class_tag(cls)
+        return Value(tag, lambda member: member.value, cls, standalone=class_named(tag) is cls)
     if (
         dataclasses.is_dataclass(cls)
         or (issubclass(cls, tuple) and hasattr(cls, "_fields"))

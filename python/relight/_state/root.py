@@ -40,9 +40,8 @@ class Saved(NamedTuple):
                 arrays.update({n: (kind, forms[n]._replace(details=details)) for n in names})
             return Saved(content["tree"], arrays)
         except (ImportError, KeyError, TypeError, ValueError) as why:
-            raise _abi.Error(
-                f"cannot read the saved '{root}': {why}. Use the packages that wrote it.",
-                _abi.BAD_CHECKPOINT,
+            raise _abi.mismatch(
+                f"cannot read the saved '{root}': {why}. Use the packages that wrote it."
             ) from why
 
 
@@ -122,18 +121,17 @@ class Root:
         forms = []
         held_before = len(held)
         unwatched = set(walk.unwatched)
-        for kind, (names, arrays) in walk.arrays.items():
-            for name, array in zip(names, arrays, strict=True):
-                try:
-                    address, form, keep = kind.expose(array)
-                except Unstorable as why:
-                    raise unstorable(name, why) from None
-                if keep is not None:
-                    held.append(keep)
-                flag = _abi.ALLOW_NON_FINITE if name in unwatched else flags.of(name, address)
-                entries.track(name, address, form, flag | flags.sharing(name, kind, form, walk))
-                self.names.add(name)
-                forms.append((name, kind.tag, form.details))
+        for name, kind, array in walk.each_array():
+            try:
+                address, form, keep = kind.expose(array)
+            except Unstorable as why:
+                raise unstorable(name, why) from None
+            if keep is not None:
+                held.append(keep)
+            flag = _abi.ALLOW_NON_FINITE if name in unwatched else flags.of(name, address)
+            entries.track(name, address, form, flag | flags.sharing(name, kind, form, walk))
+            self.names.add(name)
+            forms.append((name, kind.tag, form.details))
 
         if forms != self._forms or len(forms) != len(self.names):
             counts = collections.Counter(name for name, _, _ in forms)

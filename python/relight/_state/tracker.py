@@ -38,10 +38,19 @@ def _untrained(walk: Walk) -> set[str]:
     modules = tuple(f"{path}/" for path, node, _ in walk.nodes() if node.tag == "torch:module")
     return {
         name
-        for names, arrays in walk.arrays.values()
-        for name, array in zip(names, arrays, strict=True)
+        for name, array in walk.by_name().items()
         if name.startswith(modules) and not getattr(array, "requires_grad", True)
     }
+
+
+def _refuse_late_nodes(walk: Walk, restorable: set[tuple[str, str]]) -> None:
+    for path, node, _ in walk.nodes():
+        if not node.standalone and (path, node.tag) not in restorable:
+            raise unstorable(
+                path,
+                f"a {node.tag} is restored into an existing one, and none was there when the "
+                "loop began. Make it before the loop.",
+            )
 
 
 class Tracker:
@@ -57,7 +66,7 @@ class Tracker:
         self._held: list[Any] = []
         self._walks: dict[str, Walk] = {}
         self._finishers: dict[str, Callable[[], Any]] = {}
-        self._restorable: set[str] | None = None
+        self._restorable: set[tuple[str, str]] | None = None
         self._ties: tuple[int, str] = (-1, "")
 
     def _ordered(self) -> list[Root]:
@@ -75,17 +84,7 @@ class Tracker:
         for root in self._ordered():
             walk = self._walks[root.name] = root.follow(self.entries, self.flags, self._held)
             if self._restorable is not None and not self._restorable.issuperset(walk.shells):
-                self._refuse_late_nodes(walk, self._restorable)
-
-    @staticmethod
-    def _refuse_late_nodes(walk: Walk, restorable: set[str]) -> None:
-        for key, (path, node, _) in zip(walk.shells, walk.nodes(), strict=True):
-            if not node.standalone and key not in restorable:
-                raise unstorable(
-                    path,
-                    f"a {node.tag} is restored into an existing one, and none was there when the "
-                    "loop began. Make it before the loop.",
-                )
+                _refuse_late_nodes(walk, self._restorable)
 
     def release(self) -> None:
         """Lets go of the arrays, whose memory the trainer may want back."""
@@ -95,15 +94,17 @@ class Tracker:
                 kind.release(arrays)
         self._held.clear()
 
+    def trainers_roots(self) -> list[Root]:
+        return [root for root in self.roots.values() if root.name != INTERNAL]
+
+    def walks(self) -> list[Walk]:
+        """New ones, over the trainer's roots."""
+        return [root.walk()[0] for root in self.trainers_roots()]
+
     def watch_donations(self) -> None:
         """Call it as step 0 begins."""
         if "jax" in sys.modules:
-            roots = [root for root in self.roots.values() if root.name != INTERNAL]
-            self.donations.watch(root.walk()[0] for root in roots)
-
-    def objects(self) -> list[Any]:
-        """The tracked objects that a restore fills."""
-        return [shell for root in self.roots.values() for _, _, shell in root.walk()[0].nodes()]
+            self.donations.watch(self.walks())
 
     def forget(self) -> None:
         for root in self.roots.values():
@@ -121,9 +122,8 @@ class Tracker:
         forms = self.entries.saved()
         for name in self.roots:
             if form := forms.get(blob_name(name)):
-                self.saved[name] = Saved.parse(
-                    name, self.entries.read(blob_name(name), form), forms
-                )
+                blob = self.entries.read(blob_name(name), form)
+                self.saved[name] = Saved.parse(name, blob, forms)
         return bool(forms)
 
     def prepare_restore(self, ties: dict[str, str]) -> None:

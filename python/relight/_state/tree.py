@@ -5,12 +5,13 @@ In the JSON, scalars and lists stand for themselves. Every object is one of
     {"dict": {KEY: TREE}}, {"pairs": [[TREE, TREE]]}, {"array": NAME}, {"node": TAG, "of": TREE}
 """
 
+import itertools
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from json.encoder import encode_basestring_ascii as quoted
 from typing import Any, NamedTuple
 
-from .._abi import BAD_CHECKPOINT, Error
+from .._abi import Error, mismatch
 from . import handlers
 from .protocol import Kind, Node, Unstorable
 
@@ -57,7 +58,7 @@ class Walk:
     def __init__(self, context: Context, in_place: bool) -> None:
         self.context = context
         self.arrays: dict[Kind, tuple[list[str], list[Any]]] = {}
-        self.shells: dict[str, tuple[Node, Any]] = {}
+        self.shells: dict[tuple[str, str], tuple[Node, Any]] = {}  # By path and tag.
         self.containers: dict[str, Any] = {}
         self.fixed: list[str] = []  # Arrays that the saved state must have in this very shape.
         self.closed: dict[str, frozenset[str]] = {}  # The only arrays there can be below a path.
@@ -72,8 +73,12 @@ class Walk:
         known_names.extend(names)
         known_arrays.extend(arrays)
 
+    def each_array(self) -> Iterator[tuple[str, Kind, Any]]:
+        for kind, (names, arrays) in self.arrays.items():
+            yield from zip(names, itertools.repeat(kind), arrays)
+
     def by_name(self) -> dict[str, Any]:
-        return {n: a for names, arrays in self.arrays.values() for n, a in zip(names, arrays)}
+        return {name: array for name, _, array in self.each_array()}
 
     def visit(self, value: Any, path: str) -> str:
         cls = type(value)
@@ -126,7 +131,7 @@ class Walk:
         in_place = self._in_place
         # One node may stand for another, such as a state_dict that is an OrderedDict.
         needed = in_place or not node.standalone
-        self.shells[f"{path}\0{node.tag}"] = (node, node.shell(value) if needed else None)
+        self.shells[path, node.tag] = (node, node.shell(value) if needed else None)
         self._in_place, self._node_path = in_place and node.standalone, path
         try:
             return f'{{"node":{quoted(node.tag)},"of":{node.write(self, value, path)}}}'
@@ -137,7 +142,11 @@ class Walk:
 
     def nodes(self) -> Iterable[tuple[str, Node, Any]]:
         """The path, handler and shell of each node."""
-        return ((key.rpartition("\0")[0], *found) for key, found in self.shells.items())
+        return ((path, *found) for (path, _), found in self.shells.items())
+
+
+def refuse_unstorable(value: Any, path: str) -> None:
+    Walk(Context(), in_place=False).visit(value, path)
 
 
 def rebuild(saved: Any, path: str, arrays: Mapping[str, Any], live: Walk | None) -> Any:
@@ -178,7 +187,7 @@ class _Rebuilder(NamedTuple):
         return old
 
     def join(self, tag: str, tree: Any, path: str) -> Any:
-        found = self.live.shells.get(f"{path}\0{tag}") if self.live else None
+        found = self.live.shells.get((path, tag)) if self.live else None
         node, shell = found or (handlers.named(tag), None)
         if not isinstance(node, Node):
             node = None
@@ -190,8 +199,7 @@ class _Rebuilder(NamedTuple):
             return node.loaded(made) if node else made
         if node and (found or node.standalone):
             return node.join(made, shell)
-        raise Error(
+        raise mismatch(
             f"the saved '{path}' is a {tag}, but the trainer has none there to restore it into. "
-            "Make or register it before the loop, or use a new run directory.",
-            BAD_CHECKPOINT,
+            "Make or register it before the loop, or use a new run directory."
         )

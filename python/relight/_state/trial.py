@@ -21,7 +21,7 @@ def _cannot_restore(path: str, why: str) -> _abi.Error:
 class _Trial(Node):
     """Takes a node's place in `rebuild`, and leaves the live object alone."""
 
-    def __init__(self, node: Node, path: str, first_copies: dict[str, Any], first: bool) -> None:
+    def __init__(self, node: Node, path: str, first_copies: dict[Any, Any], first: bool) -> None:
         self._node, self._path, self._copies, self._first = node, path, first_copies, first
         self.places = node.places
 
@@ -40,7 +40,7 @@ class _Trial(Node):
             ) from error
 
     def _load(self, tree: Any, value: Any) -> None:
-        key = f"{self._path}\0{self._node.tag}"
+        key = self._path, self._node.tag
         if self._first:
             self._copies[key] = Copier()(value)
         if key not in self._copies:
@@ -64,21 +64,19 @@ class Trials:
     """Loads the state as it is now into copies of the objects as the loop found them."""
 
     def __init__(self) -> None:
-        self._first_copies: dict[str, Any] = {}
+        self._first_copies: dict[Any, Any] = {}
 
     def run(self, roots: Iterable[Root], first: bool) -> None:
-        generators = rng.capture()
-        with warnings.catch_warnings():
+        with rng.preserved(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for root in roots:
                 walk, text = root.walk()
                 walk.containers.clear()
                 walk.shells = {
-                    key: (_Trial(node, path, self._first_copies, first), shell)
-                    for key, (path, node, shell) in zip(walk.shells, walk.nodes(), strict=True)
+                    (path, node.tag): (_Trial(node, path, self._first_copies, first), shell)
+                    for path, node, shell in walk.nodes()
                 }
                 rebuild(json.loads(text), root.name, walk.by_name(), walk)
-        rng.restore(generators)
 
 
 def _form(array: Any) -> str:

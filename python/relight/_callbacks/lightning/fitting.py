@@ -11,9 +11,10 @@ from torch.utils.data import Subset
 
 from ... import _abi
 from ..._abi.process import no_hang_timeout, say
+from ..._frameworks.patching import replaced
 from ..._loops.run import Run
 from .. import adapter
-from ..adapter import ENDLESS, replaced
+from ..adapter import ENDLESS
 from ..groups import Groups
 from .state import TrainerState
 

@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._abi.process import is_a_restart
-from ..adapter import Plan, replaced
+from ..._frameworks.patching import replaced
+from ..adapter import Plan
 
 _MARK = ".relight-run"
 

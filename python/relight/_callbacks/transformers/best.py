@@ -55,10 +55,9 @@ class BestModel:
         if folder.name != self._name or not self._files:
             if any(_holds_weights(str(path)) for path in folder.rglob("*")):
                 return folder
-            raise _abi.Error(
+            raise _abi.mismatch(
                 f"the best model was in {folder}, which is gone, and the saved state has no copy. "
-                "Bring that folder back, or turn load_best_model_at_end off.",
-                _abi.BAD_CHECKPOINT,
+                "Bring that folder back, or turn load_best_model_at_end off."
             )
         if not folder.is_dir():
             folder = Path(self._output_dir, self._name)

@@ -13,9 +13,9 @@ from transformers.trainer_callback import ExportableState
 
 from ..._abi.process import no_hang_timeout
 from ..._data.sources import length_of
+from ..._frameworks.patching import replaced
 from ..._loops.run import Run
 from .. import adapter
-from ..adapter import replaced
 from ..groups import Groups
 from . import trl
 from .best import BestModel

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._abi import BAD_CHECKPOINT, Error
+from ..._abi import mismatch
 from ..._state.protocol import Destination, Form, Kind, Memory, Node, Unstorable
 from ..numpy import form_of, layout_of
 from .streams import compute_stream, order_before
@@ -82,7 +82,7 @@ def _place(form: Form, old: Any) -> tuple[Any, Any]:
 def _allocate(form: Form, old: Any) -> Any:
     shape, dtype = _layout(form)
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
-        raise Error(f"the saved state holds {dtype} arrays. Set jax_enable_x64.", BAD_CHECKPOINT)
+        raise mismatch(f"the saved state holds {dtype} arrays. Set jax_enable_x64.")
     device, sharding = _place(form, old)
     zero = np.zeros((), dtype)
     # Naming the device where it is the default would compile again what the trainer has compiled.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ..._abi import BAD_CHECKPOINT, Error
+from ..._abi import mismatch
 from ..._state import handlers
 from ..._state.protocol import Node
 
@@ -15,10 +15,9 @@ def _refuse_others(what: str, saved: Mapping[str, Any], live: Mapping[str, Any])
     for name in sorted(saved.keys() | live.keys()):
         then, now = saved.get(name, "absent"), live.get(name, "absent")
         if then != now:
-            raise Error(
+            raise mismatch(
                 f"'{name}' is {then} in the saved {what}, but {now} in the trainer's. Use the "
-                "original model or a new run directory.",
-                BAD_CHECKPOINT,
+                "original model or a new run directory."
             )
 
 

@@ -1,7 +1,5 @@
 """A loader that Accelerate has prepared. It wraps a DataLoader, and reads one batch ahead."""
 
-import contextlib
-import gc
 import importlib
 import itertools
 import sys
@@ -10,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._state import rng
+from ..patching import replaced
+from .instances import instances_of
 
 _END = object()
-_accelerators: "weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]]" = (
-    weakref.WeakKeyDictionary()
-)
+_accelerators = weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]]()
 
 
 def base_of(data: Any) -> Any:
@@ -27,8 +25,7 @@ def accelerators_of(data: Any) -> list[Any]:
     if base_of(data) is data:
         return []
     if data not in _accelerators:  # It has no link to them, and the search costs milliseconds.
-        cls = sys.modules["accelerate"].Accelerator
-        found = [each for each in gc.get_objects() if type(each) is cls]
+        found = instances_of(sys.modules["accelerate"].Accelerator)
         _accelerators[data] = [weakref.ref(each) for each in found if data in each._dataloaders]
     return [each for link in _accelerators[data] if (each := link()) is not None]
 
@@ -41,19 +38,10 @@ def prepare_pass(wrapper: Any) -> None:
     wrapper.set_epoch(wrapper.iteration)
 
 
-@contextlib.contextmanager
-def _given(base: Any, batches: Iterator[Any]) -> Iterator[None]:
-    vars(base)["__iter__"] = lambda: batches  # The wrapper calls it by name.
-    try:
-        yield
-    finally:
-        del vars(base)["__iter__"]
-
-
 def through(wrapper: Any, batches: Iterator[Any], resumed: bool) -> Iterator[Any]:
     """A pass of the wrapper, over `batches` of its DataLoader."""
     wrapped = iter(wrapper)
-    with _given(wrapper.base_dataloader, batches):
+    with replaced(wrapper.base_dataloader, __iter__=lambda: batches):  # It is called by name.
         batch = next(wrapped, _END)
     if batch is not _END:
         yield batch
@@ -70,10 +58,9 @@ class ReadAhead:
 
     def read(self, batches: Iterator[Any], again: bool) -> Iterator[Any]:
         if again and self.before:
-            now = rng.capture()
-            rng.restore(self.before)
-            first = list(itertools.islice(batches, 1))
-            rng.restore(now)
+            with rng.preserved():
+                rng.restore(self.before)
+                first = list(itertools.islice(batches, 1))
             yield from first
         while True:
             self.before = rng.capture()

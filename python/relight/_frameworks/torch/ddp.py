@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from ..._state.tree import Walk
 from .instances import instances_of
 from .module import unwrapped
 
@@ -19,9 +20,10 @@ from .module import unwrapped
 class Replicas:
     """Finds this process's wrappers, and settles their buckets."""
 
-    def __init__(self, tracked: Iterable[Any]) -> None:
+    def __init__(self, walks: Iterable[Walk]) -> None:
         # A trainer often tracks `model.module`, which does not know its wrapper.
         found = instances_of(DistributedDataParallel)
+        tracked = (shell for walk in walks for _, _, shell in walk.nodes())
         found += [m for top in tracked if isinstance(top, torch.nn.Module) for m in top.modules()]
         self.wrappers = {
             id(unwrapped(each)): each

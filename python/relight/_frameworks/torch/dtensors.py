@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..._abi import BAD_CHECKPOINT, Error
+from ..._abi import mismatch
 
 _MOST_DIMENSIONS = 8
 
@@ -72,8 +72,7 @@ def assemble(local: torch.Tensor, described: dict[str, Any]) -> Any:
             placements = [known[text] for text in described["placements"]]
             shape, stride = torch.Size(described["shape"]), tuple(described["stride"])
             return package.DTensor.from_local(local, mesh, placements, shape=shape, stride=stride)
-    raise Error(
+    raise mismatch(
         f"the saved state has a DTensor with {described['placements']} over the ranks "
-        f"{described['mesh']}, and the trainer tracks none like it. Shard the model as before.",
-        BAD_CHECKPOINT,
+        f"{described['mesh']}, and the trainer tracks none like it. Shard the model as before."
     )

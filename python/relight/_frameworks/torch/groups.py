@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..._abi import BAD_CHECKPOINT, Error
+from ..._abi import Error, mismatch
 from ..._state.tree import Walk
 
 _flat = itertools.chain.from_iterable
@@ -89,10 +89,9 @@ class Groups:
         known: dict[Any, Any] = dict(enumerate(_flat(self._first[path]))) | self._named()
         for member in _flat(members):
             if member not in known:
-                raise Error(
+                raise mismatch(
                     f"the saved '{path}' has the parameter {member!r}, which the trainer lacks. "
-                    "Use the original model and optimizer, or a new run directory.",
-                    BAD_CHECKPOINT,
+                    "Use the original model and optimizer, or a new run directory."
                 )
         return [[known[member] for member in group] for group in members]
 

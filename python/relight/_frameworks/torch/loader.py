@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader, IterableDataset
 from ..._abi.process import say
 from ..._data import hf_streams, order_state
 from ..._data.sources import Pass, Reread, Source, length_of, skip
-from ..._state import nodes
+from ..._state import nodes, rng
+from ..patching import replaced
 from . import accelerate, datasets, samplers, workers
 from .generators import GENERATOR
 
@@ -25,11 +26,6 @@ def _is_stock(part: Any) -> bool:
 def _ranks() -> int:
     ready = torch.distributed.is_available() and torch.distributed.is_initialized()
     return torch.distributed.get_world_size() if ready else 1
-
-
-def _iter(loader: Any) -> Iterator[Any]:
-    batches: Iterator[Any] = iter(loader)
-    return batches
 
 
 def _draw_seed(generator: torch.Generator) -> int:
@@ -114,16 +110,15 @@ class _MapLoader(_Loader):
             "shift": self._shift,
             "order": self._order,
             "read_ahead": self._read_ahead.before,
-            "of_samples": {path: node.split(own) for path, (node, own) in self._of_samples.items()},
+            "of_samples": rng.states_of(self._of_samples),
         }
 
     def adopt(self, state: Any, under_way: bool) -> None:
         if "began" in state:
             state = self._from_version_0(state)
         super().adopt(state, under_way)
-        for path, (node, own) in self._of_samples.items():
-            if path in state.get("of_samples", ()) and (under_way or self._lasting is not False):
-                node.join(state["of_samples"][path], own)
+        if under_way or self._lasting is not False:
+            rng.set_states(self._of_samples, state.get("of_samples", {}))
         if under_way and "sizes" in state:
             self._saved_sizes, self.ahead = state["sizes"], state["ahead"]
             self._shift, self._order = state["shift"], state["order"]
@@ -136,13 +131,8 @@ class _MapLoader(_Loader):
         sizes = self._sizes
         if sizes and state.get("global_batch") not in (None, sizes[0] * sizes[1]):
             sizes = (state["global_batch"], 1)
-        rest: dict[str, Any] = {
-            "ahead": state.get("ahead", 0),
-            "shift": 0,
-            "order": [],
-            "read_ahead": None,
-        }
-        return {"carried": kept | {"lasting": lasting}, "head": None, "sizes": sizes, **rest}
+        rest = {"head": None, "sizes": sizes, "shift": 0, "order": [], "read_ahead": None}
+        return {"carried": kept | {"lasting": lasting}, "ahead": state.get("ahead", 0), **rest}
 
     def begin(self, first: int, pass_: Pass) -> Iterator[Any]:
         if self._premade:  # It may have drawn and fetched already.
@@ -193,7 +183,7 @@ class _MapLoader(_Loader):
             return latest[0]
 
         with samplers.with_sampler(base, samplers.SamplerOf(make, sampler.__len__)):
-            batches = _iter(base)
+            batches: Iterator[Any] = iter(base)
         latest[0].begin()  # The generators are about to move on.
         return batches
 
@@ -205,10 +195,10 @@ class _MapLoader(_Loader):
         indices = itertools.chain(list(itertools.islice(indices, ahead)), indices)
         rest = self._rest(indices, first, seed, pass_)
         with (
-            workers.drawing_from(self.base, torch.Generator().manual_seed(seed)),
+            replaced(self.base, generator=torch.Generator().manual_seed(seed)),
             samplers.with_sampler(self.base, samplers.SamplerOf(lambda: rest, sampler.__len__)),
         ):
-            return _iter(self.base)
+            return cast(Iterator[Any], iter(self.base))
 
     def _rest(self, indices: Iterator[Any], first: int, seed: int, pass_: Pass) -> Iterator[Any]:
         shared = {} if self._stock else pass_.shared
@@ -308,7 +298,7 @@ class _StreamLoader(_Loader):
             return
         say(f"reading {len(self._earlier_passes)} earlier passes again for the persistent workers")
         generator = GENERATOR.join(self._first_generator, torch.Generator())
-        with workers.drawing_from(self.base, generator):
+        with replaced(self.base, generator=generator):
             for taken in self._earlier_passes:
                 for _ in itertools.islice(self.base, taken):
                     pass

@@ -15,6 +15,7 @@ from torch.nn.parameter import is_lazy
 from ..._abi import RANK_LOCAL, REPLICATED, SHARD
 from ..._state.protocol import Node, Unstorable
 from ..._state.tree import MISSING, Walk, array_text, child, dict_text, dumps
+from ..patching import replaced
 from . import bnb
 from .tensors import TENSOR
 
@@ -147,17 +148,15 @@ class _Plan:
     @contextlib.contextmanager
     def scales_in_place(self) -> Iterator[None]:
         """Within it, the root's state_dict and load_state_dict leave scales where they are."""
-        layers = {self.modules[prefix]: scales for prefix, scales in self.scales.items()}
-        for layer, scales in layers.items():
-            vars(layer).update(
-                _save_to_state_dict=functools.partial(_save_quantized, layer, scales),
-                _load_from_state_dict=functools.partial(_load_quantized, layer, scales),
-            )
-        try:
+        with contextlib.ExitStack() as stack:
+            for prefix, scales in self.scales.items():
+                layer = self.modules[prefix]
+                save = functools.partial(_save_quantized, layer, scales)
+                load = functools.partial(_load_quantized, layer, scales)
+                stack.enter_context(
+                    replaced(layer, _save_to_state_dict=save, _load_from_state_dict=load)
+                )
             yield
-        finally:
-            for layer in layers:
-                del vars(layer)["_save_to_state_dict"], vars(layer)["_load_from_state_dict"]
 
     def sharing(self, replicas: Any) -> dict[str, int]:
         if self._sharing is None:
@@ -221,7 +220,7 @@ class _Module(Node):
             walk.sharing.update(plan.sharing(replicas))
             found = (replicas.wrappers.get(id(each)) for each in plan.modules.values())
             wrappers = [wrapper for wrapper in found if wrapper is not None]
-            walk.shells[f"{path}\0{self.tag}"] = (self, _Wrapped(value, wrappers))
+            walk.shells[path, self.tag] = (self, _Wrapped(value, wrappers))
         if replicas is not None or plan.norms:
             items.append(dumps([bool(wrapper.require_forward_param_sync) for wrapper in wrappers]))
         if plan.norms:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from ..._abi import BAD_CHECKPOINT, RANK_LOCAL, REPLICATED, SHARD, Error
+from ..._abi import RANK_LOCAL, REPLICATED, SHARD, mismatch
 from ..._state.protocol import Node, Unstorable
 from ..._state.tree import MISSING, Context, Walk, dumps
 from . import bnb
@@ -109,7 +109,7 @@ class _Optimizer(Node):
             watch = walk.context.caches[path] = _Watch(value, walk.context)
         if walk.context.lasting:
             watch.listen()
-        walk.shells[f"{path}\0{self.tag}"] = (self, watch)
+        walk.shells[path, self.tag] = (self, watch)
 
         parameters = _parameters(value)
         identities = list(map(id, parameters))
@@ -205,10 +205,9 @@ class _Optimizer(Node):
         """Unlike load_state_dict, this casts nothing and keeps each tensor where it is."""
         sizes = [len(group["params"]) for group in optimizer.param_groups]
         if sizes != (saved_sizes := [len(group["params"]) for group in saved["param_groups"]]):
-            raise Error(
+            raise mismatch(
                 f"the saved optimizer has groups of {saved_sizes} parameters, but the trainer's "
-                f"has {sizes}. Use the original model and optimizer, or a new run directory.",
-                BAD_CHECKPOINT,
+                f"has {sizes}. Use the original model and optimizer, or a new run directory."
             )
         quantized = bnb.is_optimizer(optimizer)
         states = state_owner(optimizer).state

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..._abi import BAD_CHECKPOINT, Error, process
+from ..._abi import Error, mismatch, process
 from . import schedules
 from .optimizer import innermost
 
@@ -62,9 +62,7 @@ class _Start:
         self._states = {p: copy.deepcopy(each.state_dict()) for p, each in schedulers.items()}
         self._owners = [f"{path}, group {number}" for number in range(len(self._groups))]
         self._as_left = _left.get(optimizer) == self.rates()
-        self.added: list[
-            float | None
-        ] = []  # The unscheduled rate of each group that the run added.
+        self.added: list[float | None] = []  # The unscheduled rate of each group that the run adds.
 
     def close(self) -> None:
         _left[self._optimizer] = self.rates()
@@ -187,11 +185,10 @@ def _listed(changes: Changes) -> str:
 
 
 def _refusal(changes: Changes) -> Error:
-    return Error(
+    return mismatch(
         f"the script starts with other settings than this run did: {_listed(changes)}. "
         f"Give {process.advice('allow-changes')} to go on with the new ones, or "
-        f"{process.advice('fresh')} to start over, or put the old ones back.",
-        BAD_CHECKPOINT,
+        f"{process.advice('fresh')} to start over, or put the old ones back."
     )
 
 
@@ -221,10 +218,9 @@ class Settings:
             old, new = (saved or {}).get(start.path), self.record[start.path]
             start.added[:] = old["added"] if old else []
             if old and old["class"] != new["class"]:
-                raise Error(
+                raise mismatch(
                     f"the saved '{start.path}' is a {old['class']}, whose state does not suit a "
-                    f"{new['class']}. Put it back, or start over with {process.advice('fresh')}.",
-                    BAD_CHECKPOINT,
+                    f"{new['class']}. Put it back, or start over with {process.advice('fresh')}."
                 )
         if saved is None or allowed:
             return

@@ -10,15 +10,11 @@ from typing import Any
 
 import torch
 
+from ..._abi import DTYPES
 from ..._state.protocol import SMALL_ARRAY, Destination, Form, Kind, Memory, Unstorable
 from . import bnb, dtensors, gpu
 
-_NAMES = {
-    "U8": "uint8", "I8": "int8", "U16": "uint16", "I16": "int16", "U32": "uint32", "I32": "int32",
-    "U64": "uint64", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32",
-    "F64": "float64", "BOOL": "bool", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2",
-}  # fmt: skip
-_CODES = {getattr(torch, name): code for code, name in _NAMES.items() if hasattr(torch, name)}
+_CODES = {getattr(torch, name): code for code, name in DTYPES.items() if hasattr(torch, name)}
 _PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
 _SHAPE, _DTYPE = operator.attrgetter("shape"), operator.attrgetter("dtype")
 _IS_CUDA, _NEEDS_GRAD = operator.attrgetter("is_cuda"), operator.attrgetter("requires_grad")
@@ -76,7 +72,7 @@ def _layout(form: Form) -> tuple[tuple[int, ...], torch.dtype]:
     """The shape and dtype of the contiguous tensor that was saved."""
     if "dtype" in form.details:
         return form.shape[:-1], dtype_named(form.details["dtype"])
-    return form.shape, dtype_named(_NAMES[form.dtype])
+    return form.shape, dtype_named(DTYPES[form.dtype])
 
 
 def _unpermuted(items: Sequence[int], form: Form) -> list[int]:

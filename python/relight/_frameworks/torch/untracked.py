@@ -1,5 +1,7 @@
 """Finds an optimizer that steps within the loop, and whose state no restore would bring back."""
 
+import contextlib
+import functools
 import sys
 import weakref
 from collections.abc import Callable
@@ -12,6 +14,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..._abi import Error
 from ..._state.tree import Walk
+from ..patching import replaced
 from .instances import instances_of
 from .optimizer import innermost, state_owner
 
@@ -81,15 +84,17 @@ class UntrackedOptimizers:
     def _saved(self, optimizers: list[Any]) -> list[Any]:
         """Those that are tracked, or whose state_dict or tensors something tracked has."""
         asked: list[Any] = []
+
+        def noted(optimizer: Any, *arguments: Any, **named: Any) -> Any:
+            asked.append(optimizer)
+            return type(optimizer).state_dict(optimizer, *arguments, **named)
+
         # A pre-hook would change how a tracked one is stored.
-        plain = [each for each in optimizers if "state_dict" not in vars(each)]
-        for each in plain:
-            each.state_dict = _noting(each, asked)
-        try:
+        with contextlib.ExitStack() as stack:
+            for each in optimizers:
+                if "state_dict" not in vars(each):
+                    stack.enter_context(replaced(each, state_dict=functools.partial(noted, each)))
             walks = self._walks()
-        finally:
-            for each in plain:
-                del each.state_dict
         values = (node.value(shell) for walk in walks for _, node, shell in walk.nodes())
         for value in values:
             if isinstance(value, Optimizer):
@@ -104,11 +109,3 @@ class UntrackedOptimizers:
             return shared or (bool(tensors) and tensors <= arrays)
 
         return list(filter(has_its_state, optimizers))
-
-
-def _noting(optimizer: Any, asked: list[Any]) -> Callable[..., Any]:
-    def state_dict(*arguments: Any, **named: Any) -> Any:
-        asked.append(optimizer)
-        return type(optimizer).state_dict(optimizer, *arguments, **named)
-
-    return state_dict

@@ -1,15 +1,14 @@
 """Persistent workers draw their seed only as they start, which a new process does once more."""
 
 import collections
-import contextlib
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
 from ..._data.sources import length_of
+from ..patching import replaced
 from . import samplers
 
 # The loaders of run.batches, whose sources know exactly whether their workers were running.
@@ -20,21 +19,12 @@ def persist(loader: Any) -> bool:
     return bool(loader.persistent_workers and loader.num_workers)
 
 
-@contextlib.contextmanager
-def drawing_from(loader: Any, generator: torch.Generator) -> Iterator[None]:
-    own, loader.generator = loader.generator, generator
-    try:
-        yield
-    finally:
-        loader.generator = own
-
-
 def start(loader: Any) -> None:
     """With no draw and no batch, so that the next pass begins as a later one does."""
     if loader._iterator is None:
         generator = (loader.generator or torch.default_generator).clone_state()
         with (
-            drawing_from(loader, generator),
+            replaced(loader, generator=generator),
             samplers.with_sampler(loader, samplers.SamplerOf(lambda: iter(()))),
         ):
             loader._iterator = loader._get_iterator()
