@@ -78,7 +78,7 @@ class Restorable:
         if self._training is not None:
             self._training.check_snapshot()
         if self._shapes_checked != self._tracker.entries.version:
-            self._shapes.refuse_changes(self._tracker._walks.values())
+            self._shapes.refuse_changes(self._tracker.followed.values())
             self._shapes_checked = self._tracker.entries.version
 
     def state(self) -> dict[str, str]:

@@ -420,7 +420,7 @@ class Run:
         if self._tracker.donations.watched:
             self._tracker.donations.settle(self.step)
         # An overlapped snapshot goes on reading until before_update.
-        if self._tracker.busy and not self._overlaps and not self._restoring:
+        if not self._overlaps and not self._restoring:
             self._tracker.release()
 
     def _hook(self, install: Callable[..., int], function: Callable[[int], None]) -> object:

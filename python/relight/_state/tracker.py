@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _abi
 from . import handlers
@@ -53,7 +53,22 @@ def _refuse_late_nodes(walk: Walk, restorable: set[tuple[str, str]]) -> None:
             )
 
 
+class _Placement(NamedTuple):
+    """Where a saved array goes. `Kind.receive` explains `reuse` and `fixed`."""
+
+    name: str
+    group: str  # The same for arrays that shared their memory when they were saved.
+    reuse: bool
+    fixed: bool
+    discard: bool  # The first step donated the array that has the name now.
+
+
 class Tracker:
+    """The entries match the roots after `follow`, and the saved state after `prepare_restore`.
+
+    It holds the trainer's arrays only from then until `release`. For the training thread alone.
+    """
+
     def __init__(self, entries: Entries) -> None:
         self.entries = entries
         self.context = Context(lasting=True)
@@ -62,9 +77,8 @@ class Tracker:
         self.roots: dict[str, Root] = {}
         self.saved: dict[str, Saved] = {}
         self.generators: dict[str, tuple[Node, Any]] = {}  # As of the loop's start.
-        self.busy = False  # Whether `release` has work to do.
         self._held: list[Any] = []
-        self._walks: dict[str, Walk] = {}
+        self.followed: dict[str, Walk] = {}  # By root, from `follow` to `release`.
         self._finishers: dict[str, Callable[[], Any]] = {}
         self._restorable: set[tuple[str, str]] | None = None
         self._ties: tuple[int, str] = (-1, "")
@@ -73,6 +87,9 @@ class Tracker:
         # What is filled in place comes first, so that a name which is tied to it finds it.
         return sorted(self.roots.values(), key=lambda r: (r.name == INTERNAL, r.put is not None))
 
+    def _saved_roots(self) -> list[Root]:
+        return [root for root in self._ordered() if root.name in self.saved]
+
     def ties(self) -> str:
         if self._ties[0] != self.entries.version:
             self._ties = (self.entries.version, dumps(self.entries.ties()))
@@ -80,15 +97,14 @@ class Tracker:
 
     def follow(self) -> None:
         self.release()
-        self.busy = True
         for root in self._ordered():
-            walk = self._walks[root.name] = root.follow(self.entries, self.flags, self._held)
+            walk = self.followed[root.name] = root.follow(self.entries, self.flags, self._held)
             if self._restorable is not None and not self._restorable.issuperset(walk.shells):
                 _refuse_late_nodes(walk, self._restorable)
 
     def release(self) -> None:
         """Lets go of the arrays, whose memory the trainer may want back."""
-        walks, self._walks, self.busy = self._walks, {}, False
+        walks, self.followed = self.followed, {}
         for walk in walks.values():
             for kind, (_, arrays) in walk.arrays.items():
                 kind.release(arrays)
@@ -113,8 +129,8 @@ class Tracker:
     def begin(self) -> bool:
         """Learns what will be restored, if anything. A standby waits in here."""
         self.follow()
-        self._restorable = {key for walk in self._walks.values() for key in walk.shells}
-        for walk in self._walks.values():
+        self._restorable = {key for walk in self.followed.values() for key in walk.shells}
+        for walk in self.followed.values():
             self.generators.update({p: (n, shell) for p, n, shell in walk.nodes() if n.generator})
             self.flags.untrained |= _untrained(walk)
         self.forget()
@@ -130,68 +146,70 @@ class Tracker:
         """Gives the library a place for each saved array. What has none, it reports."""
         self.follow()
         self.forget()
-        claims: dict[int, str] = {}
-        shared: dict[str, tuple[Kind, Destination]] = {}
-        for root in self._ordered():
-            if root.name in self.saved:
-                self._prepare(root, ties, claims, shared)
+        by_group: dict[str, tuple[Kind, Destination]] = {}
+        for root, placements in self._decide(ties):
+            self._place(root, placements, by_group)
 
-    def _prepare(
+    def _decide(self, ties: dict[str, str]) -> list[tuple[Root, list[_Placement]]]:
+        """Changes nothing, and gives nothing that would keep an old array alive."""
+        decided = []
+        group_at: dict[int, str] = {}  # The first to reuse each address.
+        for root in self._saved_roots():
+            walk, placements = self.followed[root.name], []
+            kinds, fixed = {name: kind for name, kind, _ in walk.each_array()}, set(walk.fixed)
+            owners = tuple(f"{p}/" for p, n, _ in walk.nodes() if n.mutable and not n.standalone)
+            for name, (kind, _) in self.saved[root.name].arrays.items():
+                if any(name.startswith(p) and name not in may for p, may in walk.closed.items()):
+                    continue
+                group, has_old = ties.get(name, name), kinds.get(name) is kind
+                address = self.entries.addresses.get(name, 0)
+                reuse = has_old and (root.put is None or name.startswith(owners))
+                # Two names that share memory now may have parted by the saved step.
+                if reuse and group_at.setdefault(address, group) != group:
+                    reuse = name in fixed
+                # A new array would be neither frozen nor free of cost.
+                stays = has_old and not kind.mutable and address in self.flags.frozen
+                discard = has_old and not stays and name in self.donations.names
+                placements.append(_Placement(name, group, reuse, stays or name in fixed, discard))
+            decided.append((root, placements))
+        return decided
+
+    def _place(
         self,
         root: Root,
-        ties: dict[str, str],
-        claims: dict[int, str],
-        shared: dict[str, tuple[Kind, Destination]],
+        placements: list[_Placement],
+        by_group: dict[str, tuple[Kind, Destination]],
     ) -> None:
-        walk, saved = self._walks[root.name], self.saved[root.name]
-        live = {
-            name: (kind, array)
-            for kind, (names, arrays) in walk.arrays.items()
-            for name, array in zip(names, arrays, strict=True)
-        }
+        """Lets go of each old array in turn, so that old and new need not fit in memory together."""
+        walk, saved = self.followed[root.name], self.saved[root.name]
+        olds = {(name, kind): array for name, kind, array in walk.each_array()}
         walk.arrays.clear()
-        if root.put is not None and isinstance(values := root.get(), dict):
-            # Dropped first, so that the old and the restored need not fit in memory together.
-            for key in saved.tree.get("dict", ()) if root.name != INTERNAL else ():
-                values.pop(key, None)
+        if root.put is not None and root.name != INTERNAL:
+            for key in saved.tree.get("dict", ()):
+                root.get().pop(key, None)
 
-        fixed = set(walk.fixed)
-        owners = tuple(f"{p}/" for p, n, _ in walk.nodes() if n.mutable and not n.standalone)
-        tracked, frozen = set(fixed), self.flags.frozen
-        for name, (kind, form) in saved.arrays.items():
-            if any(name.startswith(p) and name not in may for p, may in walk.closed.items()):
-                continue
-            old_kind, old = live.pop(name, (None, None))
-            group = ties.get(name, name)
-            reuse = old_kind is kind and (root.put is None or name.startswith(owners))
-            # Two names that share memory now may have parted by the saved step.
-            if reuse and claims.setdefault(self.entries.addresses[name], group) != group:
-                reuse = name in fixed
-            if old_kind is kind and not kind.mutable and self.entries.addresses[name] in frozen:
-                fixed.add(name)  # A new array would be neither frozen nor free of cost.
-            elif old_kind is kind and name in self.donations.names:
+        for name, group, reuse, fixed, discard in placements:
+            kind, form = saved.arrays[name]
+            old = olds.pop((name, kind), None)
+            if discard:
                 kind.discard(old)
-            twin_kind, destination = shared.get(group, (None, None))
-            if reuse or destination is None or twin_kind is not kind or destination.form != form:
-                old = old if old_kind is kind else None
-                destination = kind.receive(form, old, reuse=reuse, fixed=name in fixed)
+            tied_kind, destination = by_group.get(group, (None, None))
+            if reuse or destination is None or tied_kind is not kind or destination.form != form:
+                destination = kind.receive(form, old, reuse=reuse, fixed=fixed)
                 destination = destination._replace(finish=functools.cache(destination.finish))
-                shared.setdefault(group, (kind, destination))
+                by_group.setdefault(group, (kind, destination))
             flags = self.flags.of(name, destination.address)
             flags |= self.flags.sharing(name, kind, destination.form, walk)
             self.entries.track(name, destination.address, destination.form, flags)
             root.names.add(name)
-            tracked.add(name)
             self._finishers[name] = destination.finish
-        root.keep_only(tracked, self.entries)
+        root.keep_only({*walk.fixed, *(each.name for each in placements)}, self.entries)
 
     def finish_restore(self) -> None:
         arrays = {name: finish() for name, finish in self._finishers.items()}
         self._finishers.clear()
-        for root in self._ordered():
-            if root.name in self.saved:
-                tree = self.saved[root.name].tree
-                value = rebuild(tree, root.name, arrays, self._walks[root.name])
-                if root.put is not None:
-                    root.put(value)
+        for root in self._saved_roots():
+            value = rebuild(self.saved[root.name].tree, root.name, arrays, self.followed[root.name])
+            if root.put is not None:
+                root.put(value)
         self.release()

@@ -131,8 +131,8 @@ class _MapLoader(_Loader):
         sizes = self._sizes
         if sizes and state.get("global_batch") not in (None, sizes[0] * sizes[1]):
             sizes = (state["global_batch"], 1)
-        rest = {"head": None, "sizes": sizes, "shift": 0, "order": [], "read_ahead": None}
-        return {"carried": kept | {"lasting": lasting}, "ahead": state.get("ahead", 0), **rest}
+        rest = {"head": None, "sizes": sizes, "ahead": state.get("ahead", 0), "shift": 0}
+        return {"carried": kept | {"lasting": lasting}, "order": [], "read_ahead": None, **rest}
 
     def begin(self, first: int, pass_: Pass) -> Iterator[Any]:
         if self._premade:  # It may have drawn and fetched already.
