@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
-from attempts import REPOSITORY, python, status
+from attempts import REPOSITORY, python, status, to_the_end
 
+import relight
 from relight import _abi
 from relight._notebook import colab
 from relight._notebook.screen import Screen
@@ -274,11 +275,11 @@ def test_redrawn_rows_share_the_last_line(bursts: list[str], lines: list[str]) -
 
 
 def test_colab_warns_unless_the_state_reaches_drive(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capfd: pytest.CaptureFixture[str]
 ) -> None:
-    def warning(dir: object = tmp_path, **options: object) -> str:
-        colab.warn_unless_mirrored(str(dir), options)
-        return capsys.readouterr().err
+    def warning(dir: Any = tmp_path / "run", **options: object) -> str:
+        to_the_end(lambda dir: relight.Run(dir, options=options).close(), dir)
+        return capfd.readouterr().err
 
     mounts, on_drive = tmp_path / "mounts", f"{tmp_path}/drive/MyDrive/run"
     mounts.write_text("overlay / overlay rw 0 0\n")

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import signal
+from collections.abc import Mapping
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import NoReturn
@@ -69,6 +70,21 @@ class RunOptions(ctypes.Structure):
         ("argument_count", c_size_t),
     )
 
+    def __init__(
+        self,
+        dir: str | os.PathLike[str],
+        options: Mapping[str, object] | None,
+        fingerprint: str = "",
+    ) -> None:
+        super().__init__(ctypes.sizeof(self), os.fsencode(dir), program=b"")
+        settings = [
+            os.fsencode(f"{name}={int(value) if isinstance(value, bool) else value}")
+            for name, value in (options or {}).items()
+            if value is not None
+        ]
+        self.settings, self.setting_count = (c_char_p * len(settings))(*settings), len(settings)
+        self.fingerprint = fingerprint.encode()
+
 
 class Tensor(ctypes.Structure):
     _fields_ = (
@@ -100,6 +116,13 @@ _SIGNATURES = {
     "return_stop": (None, _RUN),
     "settle_seed": (c_int, _RUN, ctypes.c_uint32, c_int64),
     "run_open": (c_int, POINTER(RunOptions), POINTER(_RUN)),
+    "run_preview": (
+        c_int,
+        POINTER(RunOptions),
+        POINTER(c_char_p),
+        POINTER(c_char_p),
+        POINTER(c_int),
+    ),
     "run_close": (None, _RUN),
     "add_stream": (c_int, _RUN, c_void_p),
     "track": (c_int, _RUN, POINTER(Tensor)),
@@ -121,6 +144,8 @@ _SIGNATURES = {
     "next_batch": (c_int, _RUN, c_int64, c_void_p, c_void_p),
     "leave_batches": (c_int, _RUN),
     "abandon_batches": (None, _RUN),
+    "inner_loops": (c_int64, _RUN),
+    "loop_to_reenter": (c_int64, _RUN),
     "step": (c_int64, _RUN),
     "before_update": (c_int, _RUN),
     "save": (c_int, _RUN),

@@ -78,6 +78,13 @@ def will_resume(dir: str | os.PathLike[str]) -> bool:
     return bool(resumes.value)
 
 
+def preview(options: _abi.RunOptions) -> tuple[str, str, bool]:
+    """The directory and the mirror that the run will have, and whether it begins from saved state."""
+    dir, mirror, resumes = ctypes.c_char_p(), ctypes.c_char_p(), ctypes.c_int()
+    _abi.check(_abi.library().relight_run_preview(options, dir, mirror, resumes))
+    return os.fsdecode(dir.value or b""), os.fsdecode(mirror.value or b""), bool(resumes.value)
+
+
 def is_standby() -> bool:
     """Whether this process is a standby that has not taken over."""
     return bool(_abi.library().relight_is_standby())

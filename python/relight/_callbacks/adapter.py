@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from .. import _abi
-from .._abi.process import advice, say, will_resume
+from .._abi.process import advice, preview, say
 from .._loops.run import Run
 from .._notebook.cells import cells_run
 
@@ -38,14 +38,15 @@ class Plan:
         self._dir = os.path.abspath(dir)
         self._options, self._fingerprint, self._tracked = options, fingerprint, tracked
 
-    @property
-    def name(self) -> str:
-        """The same in each command of one run."""
-        return os.environ.get("RELIGHT_DIR") or self._dir
+    def preview(self) -> tuple[str, bool]:
+        """The directory that the run will have, and whether it begins from saved state."""
+        dir, _, resumes = preview(_abi.RunOptions(self._dir, self._options))
+        return dir, resumes
 
     def _key(self) -> tuple[str, int | None]:
-        # A supervisor has one directory, whichever the program asks for. A cell is a program.
-        return os.environ.get("RELIGHT_SOCKET") or self.name, cells_run()
+        # Either variable gives every training one directory. The library cannot be asked, since it
+        # refuses a second training there. A cell is a program.
+        return os.getenv("RELIGHT_SOCKET") or os.getenv("RELIGHT_DIR") or self._dir, cells_run()
 
     def is_free(self) -> bool:
         """Whether this training may have the directory. A second would restore the first's state."""
@@ -55,14 +56,6 @@ class Plan:
         if not (free := self.is_free()):
             say("warning: only this program's first training is saved; a fault repeats this one")
         return free
-
-    def will_resume(self) -> bool:
-        """As far as can be told before the Run is open."""
-        options = self._options or {}
-        if options.get("fresh") or options.get("resume_step") == 0:
-            return False
-        mirror = options.get("mirror")
-        return will_resume(self._dir) or bool(mirror and os.path.isdir(f"{mirror}/checkpoints"))
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Run]:

@@ -1,4 +1,7 @@
-"""What an epoch loop must remember to be taken up in the middle of an epoch."""
+"""What Python must remember to take an epoch up in its middle: the data's place, and the draws.
+
+Which inner loop is under way, and which one a resume returns to, only the library decides.
+"""
 
 import contextlib
 import json
@@ -29,6 +32,8 @@ def _can_tell(what: str) -> bool:
 
 
 class Position:
+    """Has one source for each inner loop that this process has entered."""
+
     def __init__(
         self, generators: Generators, values: dict[str, Any], allows_changes: Callable[[], bool]
     ) -> None:
@@ -43,7 +48,7 @@ class Position:
         self._draws = Draws()
         self._other_loaders: Any = None
         self.version = _VERSION  # Of the code that began the run, which keeps its order.
-        self.loop: int | None = None  # The latest of this epoch.
+        self._loop: int | None = None  # The latest of this epoch.
         self._loop_began: str | None = None  # The generators at that moment.
         self._outer: list[list[str]] = []  # What the code before each inner loop found.
 
@@ -64,14 +69,14 @@ class Position:
             "steady": dict(sorted(self._steady.items())),
             "draws": self._draws.state(),
             "workers": self._other_loaders.state() if self._other_loaders else [],
-            "loop": self.loop,
+            "loop": self._loop,
             "loop_began": self._loop_began,
-            "outer": self._outer[: 0 if self.loop is None else self.loop + 1],
+            "outer": self._outer[: 0 if self._loop is None else self._loop + 1],
             "sources": {loop: sources[loop] for loop in sorted(sources) if sources[loop]},
         }
 
     def put(self, state: dict[str, Any]) -> None:
-        self.loop, self._loop_began = state["loop"], state["loop_began"]
+        self._loop, self._loop_began = state["loop"], state["loop_began"]
         self._outer, self.version = state["outer"], state.get("version", 0)
         self._draws = Draws(state.get("draws"))
         if self._other_loaders:
@@ -82,7 +87,7 @@ class Position:
         self._unclaimed = {n: s for n, s in state["sources"].items() if n not in self._sources}
 
     def end_epoch(self) -> None:
-        self.loop, self._loop_began, self._outer = None, None, []
+        self._loop, self._loop_began, self._outer = None, None, []
         self._draws = Draws()
 
     def pass_outer_code(self, loop: int, replaying: bool) -> None:
@@ -113,7 +118,7 @@ class Position:
             with self._as_the_loop_began():
                 source.adopt(self._unclaimed.pop(loop), under_way=resumed)
         if not resumed:
-            self.loop, self._loop_began = loop, self._capture()
+            self._loop, self._loop_began = loop, self._capture()
             self._draws = Draws()
 
     def start(self, source: Source, first: int) -> Iterator[Any]:

@@ -83,6 +83,27 @@ class Tracker:
         self._restorable: set[tuple[str, str]] | None = None
         self._ties: tuple[int, str] = (-1, "")
 
+    def add(
+        self, name: str, get: Callable[[], Any], put: Callable[[Any], None] | None = None
+    ) -> None:
+        root = Root(name, self.context, get, put)
+        try:
+            root.follow(self.entries, self.flags, [])  # Refuses it now, if at all.
+        except _abi.Error:
+            root.keep_only(set(), self.entries)
+            raise
+        root.forget()
+        self.roots[name] = root
+
+    def close(self) -> None:
+        for undo in self.context.at_close:
+            undo()
+        self.context.caches.clear()
+        self.context.replicas = None
+        self.roots.clear()
+        self.donations.watched.clear()
+        self.release()
+
     def _ordered(self) -> list[Root]:
         # What is filled in place comes first, so that a name which is tied to it finds it.
         return sorted(self.roots.values(), key=lambda r: (r.name == INTERNAL, r.put is not None))

@@ -199,7 +199,7 @@ class Fitting:
 
         # A fault in the epoch's validation then costs no training.
         place.batches_over = True
-        self._run._leave_batches()
+        self._run._loop.leave_batches()
         if place.last_batch_open:
             self._end_batch(fetcher)
             place.last_batch_open = False

@@ -66,13 +66,14 @@ def _keeping_rows(delete_rows: Callable[[Any], None]) -> Any:
 
 def _prepare(logger: Any, plan: Plan, trainer: Any) -> None:
     chosen = logger.version
-    if plan.will_resume() or is_a_restart():
-        _return_to_version(logger, plan.name)
+    dir, resumes = plan.preview()
+    if resumes or is_a_restart():
+        _return_to_version(logger, dir)
         for callback in trainer.callbacks:  # LightningCLI's refuses to find its file there.
             if _is_a(callback, "SaveConfigCallback"):
                 callback.overwrite = True
     logger._fs.makedirs(logger.log_dir, exist_ok=True)
-    logger._fs.write_text(os.path.join(logger.log_dir, _MARK), plan.name)
+    logger._fs.write_text(os.path.join(logger.log_dir, _MARK), dir)
     if logger.version != chosen and not is_a_restart():
         logger.experiment.earlier_rows = 0  # Lightning would have left them alone.
 

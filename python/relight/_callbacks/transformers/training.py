@@ -71,7 +71,7 @@ class Training:
     def run_epochs(self) -> None:
         trainer, place = self._trainer, self._place
         for _ in self._run.epochs(adapter.ENDLESS + trainer.state.max_steps):
-            if not place.batches_over and not self._run._replaying:
+            if not place.batches_over and not self._run._loop.replaying:
                 self._count_anew(place.updates)
                 if self._is_done():
                     break
@@ -145,7 +145,7 @@ class Training:
 
         def on_epoch_end(args: Any, state: Any, control: Any) -> Any:
             place.batches_over = True
-            self._run._leave_batches()  # A fault in what follows then costs no training.
+            self._run._loop.leave_batches()  # A fault in what follows then costs no training.
             return end_epoch(args, state, control)
 
         def without_hang_timeout(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -185,7 +185,7 @@ class Training:
             loader.set_epoch(place.epoch)
         # Under DDP, Accelerate does not reach a batch sampler. Version 0 did not either.
         sampler = getattr(getattr(loader, "batch_sampler", None), "batch_sampler", None)
-        if hasattr(sampler, "set_epoch") and self._run._position.version > 0:
+        if hasattr(sampler, "set_epoch") and self._run._contents.position.version > 0:
             sampler.set_epoch(place.epoch)  # type: ignore[union-attr]
         # Accelerate's wrapper reads one batch ahead, and the Trainer moves each to the GPU anyway.
         loader = getattr(loader, "base_dataloader", loader)
