@@ -88,6 +88,6 @@ def test_an_array_that_cannot_be_made_fails_the_restore(tmp_path: Path) -> None:
 def test_cupy_resumes(tmp_path: Path) -> None:
     if not importlib.util.find_spec("cupy"):
         pytest.skip("no CuPy")
-    program = Path(__file__).parent / "programs/cupy_cases.py"
+    program = Path(__file__).parent / "programs/test_cupy_state.py"
     assert python(program, tmp_path, cwd=tmp_path).returncode == 0
     assert list(json.loads((tmp_path / "outcomes.json").read_text()).values()) == ["", ""]

@@ -9,7 +9,7 @@ import pytest
 from attempts import REPOSITORY, python, status
 
 PROGRAMS = Path(__file__).parent / "programs"
-CASES = re.findall(r"^def (case_\w+)", (PROGRAMS / "jax_cases.py").read_text(), re.MULTILINE)
+CASES = re.findall(r"^def (case_\w+)", (PROGRAMS / "test_jax_state.py").read_text(), re.MULTILINE)
 CPU = {"JAX_PLATFORMS": "cpu"}
 # Preallocated, as by default, but leaving room for the other tests.
 GPU = {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_MEM_FRACTION": ".05"}
@@ -18,7 +18,7 @@ DEVICES = [pytest.param(CPU, id="cpu"), pytest.param(GPU, id="gpu", marks=pytest
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_kind_of_state_resumes(tmp_path: Path, device: dict[str, str]) -> None:
-    assert python(PROGRAMS / "jax_cases.py", tmp_path, cwd=tmp_path, **device).returncode == 0
+    assert python(PROGRAMS / "test_jax_state.py", tmp_path, cwd=tmp_path, **device).returncode == 0
     assert json.loads((tmp_path / "outcomes.json").read_text()) == dict.fromkeys(CASES, "")
 
 
