@@ -1,12 +1,9 @@
-"""Runs a trainer in another process: forked, which saves importing PyTorch, or started anew."""
+"""Runs a trainer in a forked process, which saves importing PyTorch."""
 
-import json
 import os
 import pickle
 import random
 import signal
-import subprocess
-import sys
 import tempfile
 import traceback
 import warnings
@@ -17,11 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 import torch._dynamo  # Every optimizer imports it, which takes seconds.
+from commands import STOPPED
 
-from relight import _abi
-
-REPOSITORY = Path(__file__).resolve().parents[2]
-STOPPED = 75
 Trainer = Callable[[Path], Any]
 
 
@@ -89,28 +83,3 @@ def assert_resumes_exactly(trainer: Trainer, dir: Path, stops: Iterable[int]) ->
         stop_at(step, trainer, dir / "stopped", seed=attempt)
     assert bits(to_the_end(trainer, dir / "stopped", seed=1000)) == bits(expected)
     return expected
-
-
-def start(*command: object, cwd: Path, **variables: object) -> subprocess.CompletedProcess[str]:
-    environment = os.environ | {name: str(value) for name, value in variables.items()}
-    environment.pop("PYTHONUNBUFFERED", None)
-    done = subprocess.run(
-        [str(word) for word in command],
-        cwd=cwd,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=600,
-        check=False,
-    )
-    print(f"$ {done.args} {variables}\n{done.stdout}{done.stderr}exit {done.returncode}")
-    return done
-
-
-def python(*arguments: object, cwd: Path, **variables: object) -> subprocess.CompletedProcess[str]:
-    return start(sys.executable, *arguments, cwd=cwd, **variables)
-
-
-def status(dir: Path) -> Any:
-    return json.loads(start(_abi.command(), "status", "--json", dir, cwd=dir).stdout)

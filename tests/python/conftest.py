@@ -1,14 +1,21 @@
 """Makes the package in this checkout the one that tests and their subprocesses use."""
 
-import functools
+import compileall
+import gc
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-_PACKAGE = str(Path(__file__).resolve().parents[2] / "python")
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PACKAGE, os.environ.get("PYTHONPATH")]))
+from relight._state import handlers
+
+_HERE = Path(__file__).resolve().parent
+_PATHS = [str(_HERE.parents[1] / "python"), str(_HERE / "startup"), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _PATHS))
+compileall.compile_dir(_PATHS[0], quiet=2)  # Under PYTHONDONTWRITEBYTECODE, each process would.
+gc.set_threshold(500_000)
 # Forked tests must inherit no thread pool, and the tests' models are too small to gain from one.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -16,15 +23,15 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["_RELIGHT_SEED"] = "0"
 
 
-@functools.cache
-def _has_gpu() -> bool:
-    try:
-        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    except OSError:
-        return False
-    return listed.returncode == 0 and "GPU" in listed.stdout
+def pytest_collection_finish() -> None:
+    """Does once what each forked trainer would do again, or would copy pages for."""
+    for framework in {"numpy", "torch"} & sys.modules.keys():
+        handlers.plugin(framework)
+    gc.freeze()
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.get_closest_marker("gpu") and not _has_gpu():
-        pytest.skip("no GPU")
+    if item.get_closest_marker("gpu"):
+        code, listed = subprocess.getstatusoutput("nvidia-smi -L")
+        if code != 0 or "GPU" not in listed:
+            pytest.skip("no GPU")

@@ -1,13 +1,16 @@
 #!/bin/bash
-# Usage: run.sh [PYTEST ARGUMENTS]. Tests the Python package over a fresh build. Each case gets a
-# line that begins with PASS, SKIP or FAIL.
+# Usage: run.sh [PYTEST ARGUMENTS]. Tests the Python package over the build in RELIGHT_PREFIX, or
+# else over a fresh one. Each case gets a line that begins with PASS, SKIP or FAIL.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 python=$(tools/setup/python.sh)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-tools/dist.sh "$work" >"$work/log" 2>&1 || { cat "$work/log" && echo "FAIL make dist" && exit 1; }
+if [[ -z ${RELIGHT_PREFIX:-} ]]; then
+  tools/dist.sh "$work" >"$work/log" 2>&1 || { cat "$work/log" && echo "FAIL make dist" && exit 1; }
+  export RELIGHT_PREFIX=$work/relight
+fi
 
-RELIGHT_PREFIX=$work/relight "$python" -m pytest -q -n auto --maxprocesses 4 -rpsfE --no-fold-skipped \
+"$python" -m pytest -q -n auto --maxprocesses 4 --dist loadgroup -rpsfE --no-fold-skipped \
   --basetemp "$work/tests" "$@" | sed 's/^ERROR /FAILED /'

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
-from attempts import STOPPED, assert_resumes_exactly, bits, forked, stop_at, to_the_end
+from attempts import assert_resumes_exactly, bits, forked, stop_at, to_the_end
+from commands import MISMATCH, STOPPED, refused
 from torch.utils import data
 
 import relight
@@ -218,5 +219,5 @@ def test_a_stateful_loader_begins_anew_after_a_break(tmp_path: Path) -> None:
 
 def test_data_that_has_shrunk_is_refused(tmp_path: Path) -> None:
     stop_at(2, trainer_over(lambda: iter("abc")), tmp_path)
-    with pytest.raises(relight.Error, match="stands at batch 2, but the data now ends after 1"):
+    with refused(MISMATCH, "batch 2.* 1"):
         to_the_end(trainer_over(lambda: iter("a")), tmp_path)

@@ -15,6 +15,7 @@ import pytest
 import torch
 import tqdm
 from attempts import assert_resumes_exactly, bits, forked, stop_at, to_the_end
+from commands import MISMATCH, MISUSE, refused
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, random_split
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -167,7 +168,7 @@ def test_what_a_resume_would_lose_is_refused(tmp_path: Path, loop: str, advice: 
             for _ in run.epochs(2):
                 list(eval(loop, names | {"run": run}))
 
-    with pytest.raises(relight.Error, match=advice):
+    with refused(MISUSE, advice):
         to_the_end(train, tmp_path)
 
 
@@ -300,9 +301,8 @@ def test_changed_data_is_refused_until_it_is_allowed(tmp_path: Path, words: str)
     before, after = map(samples_of, CHANGES[words])
     stop_at(2, before, tmp_path)
     for _ in range(2):
-        with pytest.raises(relight.Error, match=f"{words}.*RELIGHT_ALLOW_CHANGES=1") as refusal:
+        with refused(MISMATCH, f"{words}.*RELIGHT_ALLOW_CHANGES=1"):
             to_the_end(after, tmp_path, seed=1)
-        assert refusal.value.exit_code == 65
     assert forked(after, tmp_path, seed=1, RELIGHT_ALLOW_CHANGES=1)[0] == 0
 
 
@@ -355,6 +355,6 @@ def test_a_limit_around_the_batches_is_refused_with_the_spelling_that_works(tmp_
 
         return limited
 
-    with pytest.raises(relight.Error, match=r"Write run.batches\(islice\(loader"):
+    with refused(MISUSE, r"run.batches\(islice\(loader"):
         to_the_end(train(inside=False), tmp_path / "outside")
     assert len(assert_resumes_exactly(train(inside=True), tmp_path, [2, 4])) == 6

@@ -1,13 +1,13 @@
 """Arrays of libraries that Relight knows only through DLPack, and CuPy's."""
 
 import importlib.util
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
-from attempts import assert_resumes_exactly, python, stop_at, to_the_end
+from attempts import assert_resumes_exactly, stop_at, to_the_end
+from commands import MISMATCH, MISUSE, refused, run_tests_in
 
 import relight
 
@@ -70,7 +70,7 @@ def test_arrays_resume_in_place_or_through_their_namespace(tmp_path: Path) -> No
     ],
 )
 def test_what_cannot_come_back_is_refused(tmp_path: Path, value: Any, words: str) -> None:
-    with pytest.raises(relight.Error, match=words):
+    with refused(MISUSE, words):
         to_the_end(lambda dir: relight.Run(dir, value=value), tmp_path)
 
 
@@ -80,7 +80,7 @@ def test_an_array_that_cannot_be_made_fails_the_restore(tmp_path: Path) -> None:
             list(run.steps(3))
 
     stop_at(1, trainer, tmp_path)
-    with pytest.raises(relight.Error, match=r"float64 array of shape \(2,\)"):
+    with refused(MISMATCH, r"float64 array of shape \(2,\)"):
         to_the_end(lambda dir: trainer(dir, 3), tmp_path)
 
 
@@ -88,6 +88,4 @@ def test_an_array_that_cannot_be_made_fails_the_restore(tmp_path: Path) -> None:
 def test_cupy_resumes(tmp_path: Path) -> None:
     if not importlib.util.find_spec("cupy"):
         pytest.skip("no CuPy")
-    program = Path(__file__).parent / "programs/test_cupy_state.py"
-    assert python(program, tmp_path, cwd=tmp_path).returncode == 0
-    assert list(json.loads((tmp_path / "outcomes.json").read_text()).values()) == ["", ""]
+    run_tests_in("test_cupy_state.py", 2, tmp_path)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from attempts import bits, start, to_the_end
+from attempts import bits, to_the_end
+from commands import start
 from safetensors.torch import load_file
 from torch import nn
 

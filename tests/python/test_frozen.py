@@ -6,7 +6,8 @@ from typing import Any
 
 import pytest
 import torch
-from attempts import assert_resumes_exactly, bits, python, status
+from attempts import assert_resumes_exactly, bits
+from commands import python, status
 from torch import nn
 
 import relight
@@ -14,8 +15,8 @@ import relight
 BASE_BYTES = 4 * 5000 * 20
 
 
-def sizes(dir: Path, shelf: str) -> list[int]:
-    return [file.stat().st_size for file in dir.glob(f"{shelf}/*/*.safetensors")]
+def sizes(dir: Path, folder: str) -> list[int]:
+    return [file.stat().st_size for file in dir.glob(f"{folder}/*/*.safetensors")]
 
 
 def trainer(change: Any, frozen: bool = True) -> Any:

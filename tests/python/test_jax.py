@@ -1,16 +1,13 @@
 """JAX, always in other processes: its threads would not survive this one's forks."""
 
-import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from attempts import REPOSITORY, python, status
+from commands import EXAMPLES, PROGRAMS, digest_in, python, run_tests_in, status
 
-PROGRAMS = Path(__file__).parent / "programs"
-CASES = re.findall(r"^def (case_\w+)", (PROGRAMS / "test_jax_state.py").read_text(), re.MULTILINE)
-CPU = {"JAX_PLATFORMS": "cpu"}
+CPU = {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 # Preallocated, as by default, but leaving room for the other tests.
 GPU = {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_MEM_FRACTION": ".05"}
 DEVICES = [pytest.param(CPU, id="cpu"), pytest.param(GPU, id="gpu", marks=pytest.mark.gpu)]
@@ -18,26 +15,24 @@ DEVICES = [pytest.param(CPU, id="cpu"), pytest.param(GPU, id="gpu", marks=pytest
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_kind_of_state_resumes(tmp_path: Path, device: dict[str, str]) -> None:
-    assert python(PROGRAMS / "test_jax_state.py", tmp_path, cwd=tmp_path, **device).returncode == 0
-    assert json.loads((tmp_path / "outcomes.json").read_text()) == dict.fromkeys(CASES, "")
+    run_tests_in("test_jax_state.py", 7, tmp_path, **device)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_example_ends_with_the_same_bits(tmp_path: Path, device: dict[str, str]) -> None:
     def train(name: str, **variables: object) -> str:
-        example = REPOSITORY / "examples/jax/train.py"
+        example = EXAMPLES / "jax/train.py"
         done = python(example, "--dir", name, cwd=tmp_path, **device, **variables)
         assert done.returncode == 0
         assert float(re.findall(r"test accuracy (\S+)", done.stdout)[0]) > 0.8
-        return str(re.findall(r"state digest (\w+)", done.stdout)[0])
+        return digest_in(done.stdout)
 
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(1) as pool:
         drill = {"RELIGHT_INJECT": "illegal_address@150", "RELIGHT_SNAPSHOT_EVERY": 7}
         drill["RELIGHT_KEEP_EVERY"] = 50  # A GPU may get there before a snapshot has room.
         faulted = pool.submit(train, "faulted", **drill)
-        first, second = pool.map(train, ["first", "second"])
-    assert first == second, "two undisturbed runs differ"
-    assert faulted.result() == first
+        first = train("first")
+    assert faulted.result() == first, f"a second undisturbed run gives {train('second')}"
     (fault,) = status(tmp_path / "faulted")["faults"]
     assert fault["kind"] == ("crash" if device is CPU else "context_fault")
     assert 0 < fault["resumed_step"] <= 150

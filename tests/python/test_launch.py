@@ -3,11 +3,10 @@
 import re
 import shutil
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
-from attempts import python, start, status
+from commands import python, script, start, status
 
 from relight import _abi
 
@@ -15,11 +14,6 @@ from relight import _abi
 @pytest.fixture(autouse=True)
 def _as_a_user(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.delenv("_RELIGHT_SEED")
-
-
-def script(dir: Path, text: str) -> str:
-    (dir / "train.py").write_text("import relight\n" + textwrap.dedent(text))
-    return "train.py"
 
 
 @pytest.mark.parametrize("edited", ["train.py", "elsewhere/early.py", "elsewhere/late.py"])
@@ -118,8 +112,8 @@ def test_the_ranks_of_two_machines_agree_on_one_seed(tmp_path: Path) -> None:
         relight.supervise()
         import torch.distributed as dist
         drawn = random.random()
-        meeting = f"file://{os.getcwd()}/meeting{os.environ['RELIGHT_ATTEMPT']}"
-        dist.init_process_group("gloo", meeting, rank=int(os.environ["MACHINE"]), world_size=2)
+        store = f"file://{os.getcwd()}/store{os.environ['RELIGHT_ATTEMPT']}"
+        dist.init_process_group("gloo", store, rank=int(os.environ["MACHINE"]), world_size=2)
         with relight.Run("run") as run:
             list(run.steps(3))
         os.write(1, f"attempt {os.environ['RELIGHT_ATTEMPT']} {drawn} ".encode())

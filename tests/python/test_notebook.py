@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
-from attempts import REPOSITORY, python, status, to_the_end
+from attempts import to_the_end
+from commands import REPOSITORY, python, status
+from qlora import make_base
 
 import relight
 from relight import _abi
@@ -257,6 +259,7 @@ def lines_of(cell: str) -> list[str]:
     return lines
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("bursts", "lines"),
     [
@@ -282,6 +285,7 @@ def test_colab_warns_unless_the_state_reaches_drive(
         return capfd.readouterr().err
 
     mounts, on_drive = tmp_path / "mounts", f"{tmp_path}/drive/MyDrive/run"
+    os.makedirs(on_drive)
     mounts.write_text("overlay / overlay rw 0 0\n")
     monkeypatch.setattr(colab, "_MOUNTS", mounts)
     monkeypatch.setattr(colab, "_COLAB", tmp_path / "hostname")
@@ -332,10 +336,9 @@ def test_the_colab_example_resumes_on_a_new_vm(tmp_path: Path) -> None:
         if cell["cell_type"] == "code"
     }
     small = tmp_path / "base"  # In the place of the public model, which takes minutes on a CPU.
-    maker = Path(__file__).with_name("frameworks") / "qlora.py"
-    subprocess.run([sys.executable, maker, "--make", small, "64", "1"], check=True)
+    to_the_end(lambda dir: make_base(dir, 64, 1), small)
     cells["settings"] += f"\nMODEL, FAULT_AT, STEPS, MORE_STEPS = {str(small)!r}, 3, 5, 8"
-    ran = set()
+    ran, startup = set(), Path(__file__).with_name("startup")
 
     def on_a_new_vm(*names: str) -> dict[str, str]:
         shutil.rmtree(vm, ignore_errors=True)
@@ -346,8 +349,13 @@ def test_the_colab_example_resumes_on_a_new_vm(tmp_path: Path) -> None:
         (vm / "pip.conf").write_text(f"[install]\nno-index = yes\nprefix = {vm}/prefix\n")
         site = f"{vm}/prefix/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
         os.makedirs(site)
-        variables = {"PYTHONPATH": f"{packages}:{site}", "PIP_CONFIG_FILE": f"{vm}/pip.conf"}
-        with contextlib.closing(Kernel(vm, RELIGHT_PREFIX="", **variables)) as kernel:
+        variables = {
+            "PYTHONPATH": f"{packages}:{site}:{startup}",
+            "PIP_CONFIG_FILE": f"{vm}/pip.conf",
+        }
+        with contextlib.closing(
+            Kernel(vm, RELIGHT_PREFIX="", TEST_WITHOUT="scipy", **variables)
+        ) as kernel:
             ran.update(names := ("mount", "install", "settings", "train", *names))
             said = {name: kernel.succeed(cells[name]) for name in names}
             assert kernel.succeed("print(relight.__file__)").startswith(site)

@@ -7,6 +7,7 @@ import bitsandbytes as bnb
 import pytest
 import torch
 from attempts import assert_resumes_exactly, bits, stop_at, to_the_end
+from commands import MISMATCH, refused
 from torch import nn
 
 import relight
@@ -69,6 +70,5 @@ def test_an_embedding_that_has_no_state_dict_comes_back(tmp_path: Path) -> None:
 
 def test_another_quantization_is_refused(tmp_path: Path) -> None:
     stop_at(2, trainer(BASES["nf4"]), tmp_path)
-    with pytest.raises(relight.Error, match="bitsandbytes__nf4") as refusal:
+    with refused(MISMATCH, "bitsandbytes__nf4"):
         to_the_end(trainer(lambda: bnb.nn.Linear4bit(64, 64, quant_type="fp4")), tmp_path)
-    assert refusal.value.exit_code == 65

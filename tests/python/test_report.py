@@ -1,8 +1,7 @@
 import html
 import re
 
-import pytest
-from attempts import python
+from commands import MISUSE, python, refused
 
 import relight
 
@@ -41,5 +40,5 @@ with relight.Run("run") as run:
 
 
 def test_what_is_no_run_is_named(tmp_path):
-    with pytest.raises(relight.Error, match="no run directory"):
+    with refused(MISUSE):
         relight.report(tmp_path)

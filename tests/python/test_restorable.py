@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 import torch
 from attempts import assert_resumes_exactly, to_the_end
+from commands import MISUSE, refused
 from torch import nn
 
 import relight
@@ -170,7 +171,7 @@ def test_an_untracked_optimizer_is_named(tmp_path: Path, made_in_the_loop: bool)
                 forgotten = forgotten or torch.optim.RMSprop(model.parameters())
                 forgotten.step()
 
-    with pytest.raises(relight.Error, match=r"RMSprop 'forgotten' at .*test_restorable.py:\d+"):
+    with refused(MISUSE, r"RMSprop 'forgotten' at .*test_restorable.py:\d+"):
         to_the_end(train, tmp_path)
 
 
@@ -201,6 +202,7 @@ def test_optimizers_that_lose_nothing_are_not_refused(tmp_path: Path) -> None:
     assert_resumes_exactly(train, tmp_path, [2])
 
 
+@pytest.mark.quick
 def test_state_goes_to_the_gpu_that_holds_the_model(monkeypatch: pytest.MonkeyPatch) -> None:
     """Two stand-in GPUs, of which the first is current."""
     both = [torch.Generator().manual_seed(number) for number in range(2)]

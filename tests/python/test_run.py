@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 from attempts import assert_resumes_exactly, bits, stop_at, to_the_end
+from commands import MISMATCH, MISUSE, refused
 
 import relight
 
@@ -84,24 +85,24 @@ def test_mutable_keywords_are_refilled_in_place(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("value", [0.5, None, "text", (1, 2), np.float64(1), Point(1, 2)], ids=repr)
 def test_an_immutable_keyword_is_refused(tmp_path: Path, value: Any) -> None:
-    with pytest.raises(relight.Error, match=r"best= holds an immutable .* run\.state\.best"):
+    with refused(MISUSE, r"run\.state\.best"):
         to_the_end(lambda dir: relight.Run(dir, best=value), tmp_path)
 
 
 def test_what_cannot_be_stored_is_refused_at_once_with_its_path(tmp_path: Path) -> None:
     def refusals(dir: Path) -> None:
-        with pytest.raises(relight.Error, match=r"'things/a/1'.*relight\.register\(lock"):
+        with refused(MISUSE, r"'things/a/1'.*relight\.register\(lock"):
             relight.Run(dir, things={"a": [1, threading.Lock()]})
         cycle: list[Any] = []
         cycle.append(cycle)
         with relight.Run(dir, options={"snapshot_every": 1}) as run:
-            with pytest.raises(relight.Error, match="'state/f': it is a builtins.function"):
+            with refused(MISUSE, "'state/f'.*builtins.function"):
                 run.state.f = lambda: 0
-            with pytest.raises(relight.Error, match="'loop/0/0.*contains itself"):
+            with refused(MISUSE, "'loop/0/0"):
                 run.track(loop=cycle)
-            with pytest.raises(relight.Error, match="'objects': its dtype is object"):
+            with refused(MISUSE, "'objects'"):
                 run.track(objects=np.array([None]))
-            with pytest.raises(relight.Error, match="'keys/1': two keys"):
+            with refused(MISUSE, "'keys/1'"):
                 run.track(keys={1: np.ones(1), "1": np.ones(1)})
             run.state.later = []
             for _ in run.steps(2):
@@ -115,9 +116,9 @@ def test_what_cannot_be_stored_is_refused_at_once_with_its_path(tmp_path: Path) 
                 run.state.later.append(value)
 
     to_the_end(refusals, tmp_path / "early")
-    with pytest.raises(relight.Error, match="'state/later/0': it is a builtins.object"):
+    with refused(MISUSE, "'state/later/0'.*builtins.object"):
         to_the_end(lambda dir: late(dir, object()), tmp_path / "late")
-    with pytest.raises(relight.Error, match="'state/later/0'.*Make it before the loop"):
+    with refused(MISUSE, "'state/later/0'.*numpy:generator"):
         to_the_end(lambda dir: late(dir, np.random.default_rng()), tmp_path / "late")
 
 
@@ -159,23 +160,23 @@ def test_a_loop_of_ones_own_with_hooks(tmp_path: Path) -> None:
 
 def test_misuse_is_named(tmp_path: Path) -> None:
     def misuse(dir: Path) -> None:
-        with pytest.raises(relight.Error, match="Did you mean keep-last"):
+        with refused(MISUSE, "keep-last"):
             relight.Run(dir, options={"keep_lats": 1})
-        with pytest.raises(relight.Error, match="'state' is taken"):
+        with refused(MISUSE, "'state'"):
             relight.Run(dir, state={})
         with relight.Run(dir) as run:
-            with pytest.raises(relight.Error, match="one run at a time"):
+            with refused(MISUSE):
                 relight.Run(dir)
-            with pytest.raises(relight.Error, match="within a loop over run.epochs"):
+            with refused(MISUSE, "run.epochs"):
                 next(run.batches(3))
-            with pytest.raises(relight.Error, match="at least one step, not 0"):
+            with refused(MISUSE):
                 next(run.steps(0))
             list(run.steps(1))
-            with pytest.raises(relight.Error, match="before the loop"):
+            with refused(MISUSE, "run.track"):
                 run.track(late=[])
-            with pytest.raises(relight.Error, match="a run has one"):
+            with refused(MISUSE, "run.steps"):
                 next(run.steps(1))
-        with pytest.raises(relight.Error, match="closed"):
+        with refused(MISUSE, "closed"):
             run.save()
 
     to_the_end(misuse, tmp_path)
@@ -186,11 +187,11 @@ def test_other_keywords_or_another_fingerprint_are_refused(tmp_path: Path) -> No
         return to_the_end(lambda dir: list(relight.Run(dir, **given).steps(1)), tmp_path)
 
     train(a=[], fingerprint="x")
-    with pytest.raises(relight.Error, match="'b.json' is missing"):
+    with refused(MISMATCH, "'b.json'"):
         train(a=[], b=[], fingerprint="x")
-    with pytest.raises(relight.Error, match="'a.json' .* does not track it"):
+    with refused(MISMATCH, "'a.json'"):
         train(fingerprint="x")
-    with pytest.raises(relight.Error, match="fingerprint is 'x'"):
+    with refused(MISMATCH, "'x'"):
         train(a=[], fingerprint="y")
 
 
@@ -200,10 +201,9 @@ def test_load_passes_over_damage_and_says_when_nothing_is_left(tmp_path: Path, c
     newest.write_bytes(newest.read_bytes()[:-1] + b"?")
     assert relight.load(tmp_path)["state"] == {"last": 3}
     assert "passed over" in capfd.readouterr().err
-    with pytest.raises(relight.Error, match="checksum") as damaged:
+    with refused(MISMATCH):
         relight.load(newest.parent)
-    assert damaged.value.exit_code == 65
-    with pytest.raises(relight.Error, match="nowhere"):
+    with refused(MISUSE, "nowhere"):
         relight.load(tmp_path / "nowhere")
 
 

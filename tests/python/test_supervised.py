@@ -3,20 +3,14 @@
 import signal
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
-from attempts import REPOSITORY, python, start, status
+from commands import REPOSITORY, python, script, start, status
 
 from relight import _abi
 
 EXAMPLE = [REPOSITORY / "examples/pytorch/train.py", "--epochs", 3, "--passages", 160]
-
-
-def script(dir: Path, text: str) -> str:
-    (dir / "train.py").write_text("import relight\n" + textwrap.dedent(text))
-    return "train.py"
 
 
 def example(dir: Path, name: str, device: str, **variables: object) -> str:
@@ -28,11 +22,12 @@ def example(dir: Path, name: str, device: str, **variables: object) -> str:
 
 def test_the_example_ends_with_the_same_bits_after_faults(tmp_path: Path) -> None:
     expected = example(tmp_path, "first", "cpu")
-    assert example(tmp_path, "second", "cpu") == expected
     # An epoch has nine batches, and gradients are pending before an odd one.
     # Its random_split is unseeded: drawn anew, it would change the digest.
     faults = {"RELIGHT_INJECT": "illegal_address@13", "RELIGHT_SNAPSHOT_EVERY": 1}
-    assert example(tmp_path, "faulted", "cpu", **faults) == expected
+    assert example(tmp_path, "faulted", "cpu", **faults) == expected, (
+        f"a second undisturbed run gives {example(tmp_path, 'second', 'cpu')}"
+    )
     (fault,) = status(tmp_path / "faulted")["faults"]
     assert (fault["step"], fault["resumed_step"], fault["tier"]) == (13, 13, "host")
 

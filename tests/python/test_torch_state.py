@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from attempts import assert_resumes_exactly, bits, stop_at, to_the_end
+from commands import MISMATCH, MISUSE, refused
 from torch import nn
 
 import relight
@@ -327,12 +328,9 @@ def test_parameters_stay_frozen_or_thawed(tmp_path: Path, hooked: bool) -> None:
 
 def test_another_model_is_refused_unless_a_partial_load_is_allowed(tmp_path: Path) -> None:
     stop_at(2, adam_trainer, tmp_path)
-    with pytest.raises(
-        relight.Error, match=r"'model/0.weight' is F32\[6,4\] .* F32\[7,4\]"
-    ) as wider:
+    with refused(MISMATCH, r"'model/0.weight' is F32\[6,4\] .* F32\[7,4\]"):
         to_the_end(lambda dir: adam_trainer(dir, 7), tmp_path)
-    assert wider.value.exit_code == 65
-    with pytest.raises(relight.Error, match="'model/3.weight' .* does not track it"):
+    with refused(MISMATCH, "'model/3.weight'"):
         to_the_end(lambda dir: adam_trainer(dir, wrap=lambda model: model[:3]), tmp_path)
     partial = to_the_end(lambda dir: adam_trainer(dir, 7), tmp_path, RELIGHT_ALLOW_PARTIAL=1)
     assert [int(partial[1]["state"][number]["step"]) for number in (0, 5)] == [2, 4]
@@ -359,7 +357,7 @@ def test_load_gives_state_dicts_that_pytorch_takes(tmp_path: Path) -> None:
     ],
 )
 def test_tensors_without_plain_memory_are_refused(tmp_path: Path, make: Any, reason: str) -> None:
-    with pytest.raises(relight.Error, match=reason):
+    with refused(MISUSE, reason):
         to_the_end(lambda dir: relight.Run(dir, it=make()).close(), tmp_path)
 
 

@@ -52,14 +52,14 @@ def train(base: str, dir: Path, asked: dict[str, str]) -> None:
 
     from relight.transformers import RelightCallback
 
-    def due(mishap: str, step: int) -> bool:
-        proof = dir.with_name(f"{dir.name}.{mishap}")
-        if asked.get(mishap) != str(step) or proof.exists():
+    def due(kind: str, step: int) -> bool:
+        proof = dir.with_name(f"{dir.name}.{kind}")
+        if asked.get(kind) != str(step) or proof.exists():
             return False
         proof.touch()
         return True
 
-    class Mishaps(transformers.TrainerCallback):
+    class Faults(transformers.TrainerCallback):
         def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             if due("fault", state.global_step):
                 drills.illegal_access()
@@ -98,7 +98,7 @@ def train(base: str, dir: Path, asked: dict[str, str]) -> None:
         peft_config=peft.LoraConfig(
             r=int(asked.get("rank", 16)), lora_dropout=0.1, target_modules="all-linear"
         ),
-        callbacks=[Mishaps, RelightCallback(dir)],
+        callbacks=[Faults, RelightCallback(dir)],
     )
     trainer.train()
 

@@ -9,12 +9,12 @@ import lightning
 import pytest
 import torch
 import torchmetrics
+from commands import MISMATCH, MISUSE, REPOSITORY, Command, faults_in, refused, status
 from lightning.pytorch import callbacks
 from lightning.pytorch.plugins import MixedPrecision
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-import relight
 from relight import _lightning
 from relight.lightning import RelightCallback
 
@@ -200,7 +200,7 @@ def test_early_stopping_and_the_best_checkpoint_are_remembered(tmp_path):
 
     result, best = attempts.assert_resumes_exactly(trainer, tmp_path, [17, 21])
     assert (result["epoch"], best) == (3, "epoch=0-step=7.ckpt")
-    assert attempts.status(tmp_path / "stopped")["state"] == "finished"
+    assert status(tmp_path / "stopped")["state"] == "finished"
 
 
 @pytest.mark.parametrize("version", [None, "mine"])
@@ -265,7 +265,7 @@ def test_another_batch_size_covers_each_sample_once_and_validates_at_the_end(tmp
 
     dir = tmp_path / "run"
     attempts.stop_at(3, trainer(1), dir)
-    with pytest.raises(relight.Error, match="number of samples was 14, and now it is 15"):
+    with refused(MISMATCH, "samples.* 14.* 15"):
         attempts.to_the_end(trainer(1, samples=15), dir)
     attempts.stop_at(4, trainer(4), dir)
     seen = attempts.to_the_end(trainer(3), dir)["history"]
@@ -275,7 +275,7 @@ def test_another_batch_size_covers_each_sample_once_and_validates_at_the_end(tmp
 
 def test_fewer_epochs_than_were_done_are_refused(tmp_path):
     attempts.stop_at(16, fit, tmp_path / "run")
-    with pytest.raises(relight.Error, match="max_epochs is 2, but .* reached 3"):
+    with refused(MISMATCH, "max_epochs.* 2.* 3"):
         attempts.to_the_end(lambda dir: fit(dir, max_epochs=2), tmp_path / "run")
 
 
@@ -314,7 +314,7 @@ def test_a_bug_is_raised_and_leaves_the_run_unfinished(tmp_path):
     def caught(dir):
         with pytest.raises(AssertionError, match="a bug"):
             fit(dir, model=Buggy)
-        return fit(dir), attempts.status(dir)["checkpoints"][-1]
+        return fit(dir), status(dir)["checkpoints"][-1]
 
     result, saved = attempts.to_the_end(caught, tmp_path / "run")
     assert result["step"] == saved == 21
@@ -325,28 +325,14 @@ def test_a_step_that_reads_the_loader_itself_is_refused(tmp_path):
         def training_step(self, dataloader_iter):
             raise NotImplementedError
 
-    with pytest.raises(relight.Error, match="dataloader_iter"):
+    with refused(MISUSE, "dataloader_iter"):
         attempts.to_the_end(lambda dir: fit(dir, model=Reading), tmp_path / "run")
-
-
-def test_the_example_survives_faults_in_training_and_validation(tmp_path):
-    def undisturbed(dir):
-        os.environ.update(drills.ON_THE_CPU)
-        return drills.load("lightning").train(dir)
-
-    expected = attempts.to_the_end(undisturbed, tmp_path / "first")
-    assert attempts.to_the_end(undisturbed, tmp_path / "second", seed=1) == expected
-    variables = {"RELIGHT_INJECT": "illegal_address@17", "RELIGHT_SNAPSHOT_EVERY": "1"}
-    command = [sys.executable, drills.__file__, "lightning", "faulty"]
-    assert drills.digest_of(*command, cwd=tmp_path, **variables, **drills.ON_THE_CPU) == expected
-    # In the midst of an accumulation, and with no training to do again.
-    assert [fault["resumed_step"] for fault in drills.faults_in(tmp_path / "faulty")] == [17, 36]
 
 
 def test_an_unedited_script_survives_and_keeps_its_split(tmp_path):
     # What installing the package would leave for Lightning to find.
     tomllib = pytest.importorskip("tomllib")
-    project = tomllib.loads((drills.REPOSITORY / "python/pyproject.toml").read_text())["project"]
+    project = tomllib.loads((REPOSITORY / "python/pyproject.toml").read_text())["project"]
     info = tmp_path / "site/relight-0.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Name: relight\nVersion: 0\n")
@@ -357,16 +343,21 @@ def test_an_unedited_script_survives_and_keeps_its_split(tmp_path):
 
     script = Path(__file__).with_name("unedited_lightning.py")
     options = ["--lightning", "--dir=run", "--inject=illegal_address@11", "--snapshot-every=1"]
-    output = drills.output_of(
+    output = Command(
         *[sys.executable, "-m", "relight", "run", *options, "--", sys.executable, script],
         cwd=tmp_path,
         PYTHONPATH=f"{info.parent}{os.pathsep}{os.environ['PYTHONPATH']}",
-    )
+        TEST_WITHOUT=drills.UNUSED["lightning"],
+    ).wait()
     assert "weight -24.0 uses [(0, 3), (3, 0)]" in output
     assert "Seed the split" in output
-    assert [fault["resumed_step"] for fault in drills.faults_in(tmp_path / "run")] == [11]
+    # The logs belong to the run of --dir, and not to every run of this script.
+    [mark] = tmp_path.glob("lightning_logs/*/.relight-run")
+    assert mark.read_text() == str(tmp_path / "run")
+    assert [fault["resumed_step"] for fault in faults_in(tmp_path / "run")] == [11]
 
 
+@pytest.mark.quick
 def test_the_entry_point_adds_nothing_unless_asked(monkeypatch):
     monkeypatch.setenv("RELIGHT_LIGHTNING", "0")
     assert _lightning.callbacks() == []

@@ -9,10 +9,10 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from commands import MISMATCH, STOPPED, Command, refused, status
 from torch.utils.data import Dataset, IterableDataset
 from trl import SFTConfig, SFTTrainer
 
-import relight
 from relight import _abi
 from relight.transformers import RelightCallback
 
@@ -120,7 +120,7 @@ def test_a_stop_is_at_its_step_and_the_rest_is_not_done_twice(tmp_path):
 
     attempts.stop_at(10, updates_done(17), tmp_path / "run")
     assert [attempts.to_the_end(updates_done(17), tmp_path / "run") for _ in range(2)] == [7, 0]
-    with pytest.raises(relight.Error, match="num_training_steps 23 instead of 17"):
+    with refused(MISMATCH, "num_training_steps 23 instead of 17"):
         attempts.to_the_end(updates_done(23), tmp_path / "run")
     assert attempts.to_the_end(updates_done(23), tmp_path / "run", RELIGHT_ALLOW_CHANGES=1) == 6
 
@@ -133,7 +133,7 @@ def test_early_stopping_and_the_best_model_are_remembered(tmp_path):
         return train(dir, extra=extra, num_train_epochs=9, learning_rate=0.005, **best, **saving)
 
     assert attempts.assert_resumes_exactly(trainer, tmp_path, [17, 21])["step"] == 21
-    assert attempts.status(tmp_path / "stopped")["state"] == "finished"
+    assert status(tmp_path / "stopped")["state"] == "finished"
 
 
 def test_the_best_model_reaches_a_new_machine_through_the_mirror(tmp_path):
@@ -146,7 +146,7 @@ def test_the_best_model_reaches_a_new_machine_through_the_mirror(tmp_path):
     assert (tmp_path / "undisturbed-output/checkpoint-7").exists()
     mirror = {"RELIGHT_MIRROR": tmp_path / "mirror"}
     stopped = attempts.forked(trainer, tmp_path / "1/run", RELIGHT_STOP_AT_STEP=16, **mirror)
-    assert stopped[0] == attempts.STOPPED
+    assert stopped[0] == STOPPED
     for machine in (2, 3):  # The last finds the training finished.
         shutil.rmtree(tmp_path / str(machine - 1))
         weights = attempts.to_the_end(trainer, tmp_path / f"{machine}/run", **mirror)
@@ -178,7 +178,7 @@ def test_another_batch_size_covers_each_sample_once(sizes, tmp_path):
         return lambda dir: train(dir, Recorded(log, samples), **options, **constant)
 
     attempts.stop_at(3, trainer(*sizes[0]), dir)
-    with pytest.raises(relight.Error, match="number of samples was 26, and now it is 25"):
+    with refused(MISMATCH, "samples.* 26.* 25"):
         attempts.to_the_end(trainer(*sizes[0], samples=25), dir)
     attempts.stop_at(4, trainer(*sizes[1]), dir)
     attempts.to_the_end(trainer(*sizes[2]), dir)
@@ -191,7 +191,7 @@ def test_fewer_steps_than_were_done_are_refused(tmp_path):
         return lambda dir: train(dir, max_steps=steps, lr_scheduler_type="constant")
 
     attempts.stop_at(10, trainer(17), tmp_path / "run")
-    with pytest.raises(relight.Error, match="max_steps is 5, but .* reached 10"):
+    with refused(MISMATCH, "max_steps.* 5.* 10"):
         attempts.to_the_end(trainer(5), tmp_path / "run")
     assert attempts.to_the_end(trainer(10), tmp_path / "run")["step"] == 10
 
@@ -248,19 +248,6 @@ def test_later_state_beats_the_checkpoint_that_a_training_began_from(tmp_path):
     assert attempts.assert_resumes_exactly(trainer, tmp_path, [2, 8])["step"] == 21
 
 
-def test_the_example_survives_faults_in_training_and_evaluation(tmp_path):
-    def undisturbed(dir):
-        os.environ.update(drills.ON_THE_CPU)
-        return drills.load("huggingface").train(dir)
-
-    expected = attempts.to_the_end(undisturbed, tmp_path / "first")
-    assert attempts.to_the_end(undisturbed, tmp_path / "second", seed=1) == expected
-    variables = {"RELIGHT_INJECT": "illegal_address@17", "RELIGHT_SNAPSHOT_EVERY": "1"}
-    command = [sys.executable, drills.__file__, "huggingface", "faulty"]
-    assert drills.digest_of(*command, cwd=tmp_path, **variables, **drills.ON_THE_CPU) == expected
-    assert [fault["resumed_step"] for fault in drills.faults_in(tmp_path / "faulty")] == [17, 26]
-
-
 STOCK = """
 import torch, transformers
 from relight.transformers import RelightCallback
@@ -280,6 +267,7 @@ transformers.Trainer(
 
 def test_check_passes_a_stock_trainer_with_evaluation(tmp_path):
     (tmp_path / "train.py").write_text(STOCK)
-    said = drills.output_of(_abi.command(), "check", "--", sys.executable, "train.py", cwd=tmp_path)
+    command = [_abi.command(), "check", "--", sys.executable, "train.py"]
+    said = Command(*command, cwd=tmp_path, TEST_WITHOUT=drills.UNUSED["huggingface"]).wait()
     assert "Passed" in said and "It ran the trainer to its end" in said
     assert [path.name for path in tmp_path.iterdir()] == ["train.py"]

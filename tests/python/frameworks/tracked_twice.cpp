@@ -1,7 +1,9 @@
 // Prints what relight/torch.hpp makes of each way to track a name a second time before the loop.
+// It is compiled with the example, and takes the place of its main where TRACK_TWICE is set.
 #include <torch/nn/modules/linear.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <functional>
 
 #include "relight/torch.hpp"
@@ -19,9 +21,7 @@ void Try(const char* what, const std::function<void(relight::Run&)>& track) {
   }
 }
 
-}  // namespace
-
-int main() {
+bool TryAllAndExit() {
   torch::nn::Linear first(2, 2);
   torch::nn::Linear second(2, 2);
   torch::optim::Adam optimizer(first->parameters());
@@ -45,4 +45,9 @@ int main() {
       relight::TrackGenerators(run);
     }
   });
+  std::exit(0);
 }
+
+[[maybe_unused]] const bool kTried = std::getenv("TRACK_TWICE") != nullptr && TryAllAndExit();
+
+}  // namespace

@@ -1,10 +1,7 @@
-"""Runs many cases in one process, which imports their framework only once."""
+"""Stops and resumes runs within one process. `commands.run_tests_in` starts these tests."""
 
 import contextlib
-import json
-import sys
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -48,27 +45,3 @@ def both_ways(trainer: Callable[..., Any], dir: Path, stop: int = 2) -> tuple[An
     expected = trainer(dir / "undisturbed", None)
     interrupt(trainer, dir / "resumed", stop)
     return expected, trainer(dir / "resumed", None)
-
-
-@contextlib.contextmanager
-def refused(words: str, exit_code: int = 64) -> Iterator[None]:
-    try:
-        yield
-    except relight.Error as error:
-        assert words in str(error) and error.exit_code == exit_code, (error, error.exit_code)
-    else:
-        raise AssertionError(f"nothing was refused with '{words}'")
-
-
-def main(names: dict[str, Any]) -> None:
-    """Writes each case's traceback, or "", to outcomes.json in the folder that is given."""
-    folder, outcomes = Path(sys.argv[1]), {}
-    for name, case in list(names.items()):
-        if name.startswith("case_"):
-            try:
-                case(folder / name)
-                outcomes[name] = ""
-            except Exception:  # noqa: BLE001
-                outcomes[name] = traceback.format_exc()
-                print(outcomes[name])
-            (folder / "outcomes.json").write_text(json.dumps(outcomes))

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import cases
 import cupy
 from cases import Run, both_ways, steps
 
@@ -24,7 +23,7 @@ class Foreign:
         self.array[where] = value
 
 
-def case_cupy_on_a_stream_of_its_own(dir: Path) -> None:
+def test_cupy_on_a_stream_of_its_own(tmp_path: Path) -> None:
     def trainer(dir: Path, stop: int | None) -> Any:
         with cupy.cuda.Stream(non_blocking=True):
             whole, strided = cupy.zeros(1 << 20), cupy.zeros((4, 6), cupy.complex64)[:, ::2]
@@ -36,12 +35,12 @@ def case_cupy_on_a_stream_of_its_own(dir: Path) -> None:
                     run.state.grown = cupy.concatenate([run.state.grown, run.state.grown[-1:] + 1])
                 return float(whole.sum()), strided.tolist(), run.state.grown.tolist()
 
-    expected, resumed = both_ways(trainer, dir, stop=5)
+    expected, resumed = both_ways(trainer, tmp_path, stop=5)
     assert resumed == expected == (8 << 20, [[8j] * 3] * 4, list(range(9)))
-    assert relight.load(dir / "resumed")["state"]["grown"].tolist() == list(range(9))
+    assert relight.load(tmp_path / "resumed")["state"]["grown"].tolist() == list(range(9))
 
 
-def case_dlpack_on_a_stream_that_relight_cannot_see(dir: Path) -> None:
+def test_dlpack_on_a_stream_that_relight_cannot_see(tmp_path: Path) -> None:
     def trainer(dir: Path, stop: int | None) -> Any:
         with cupy.cuda.Stream(non_blocking=True):
             values = cupy.zeros(1 << 22, cupy.float32)
@@ -50,8 +49,4 @@ def case_dlpack_on_a_stream_that_relight_cannot_see(dir: Path) -> None:
                     values += 1
                 return float(values.min()), float(values.max())
 
-    assert both_ways(trainer, dir, stop=5) == ((8, 8), (8, 8))
-
-
-if __name__ == "__main__":
-    cases.main(globals())
+    assert both_ways(trainer, tmp_path, stop=5) == ((8, 8), (8, 8))

@@ -2,19 +2,21 @@
 
 import dataclasses
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
-import cases
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from cases import Run, both_ways, interrupt, refused, steps
+from cases import Run, both_ways, interrupt, steps
+from commands import MISMATCH, MISUSE, refused
 from flax import core, nnx
 
 import relight
 
+jax.config.update("jax_num_cpu_devices", 2)
 grow = jax.jit(lambda tree: jax.tree.map(lambda x: x * 2 + 1, tree))
 grow_in_place = jax.jit(grow, donate_argnums=0)
 
@@ -36,7 +38,7 @@ class Layer:
     name: Any = print
 
 
-def case_arrays_keep_their_bits_types_and_places(dir: Path) -> None:
+def test_arrays_keep_their_bits_types_and_places(tmp_path: Path) -> None:
     def make() -> Any:
         dtypes = (jnp.bfloat16, jnp.float8_e4m3fn, jnp.float8_e4m3fnuz, jnp.complex64, bool)
         return {
@@ -55,14 +57,14 @@ def case_arrays_keep_their_bits_types_and_places(dir: Path) -> None:
                     run.state.tree = make()
             return described(run.state.tree), run.digest()
 
-    expected, resumed = both_ways(trainer, dir)
+    expected, resumed = both_ways(trainer, tmp_path)
     assert resumed == expected and resumed[0] == described(make())
-    loaded = relight.load(dir / "resumed")["state"]["tree"]
+    loaded = relight.load(tmp_path / "resumed")["state"]["tree"]
     assert type(loaded["weak"][2]) is np.ndarray and loaded["weak"][2].tolist() == [1.5, 1.5]
     assert loaded["keys"][0].tolist() == [0, 1] and loaded["dtypes"][3].dtype == np.complex64
 
 
-def case_pytrees_keep_their_static_fields_and_functions(dir: Path) -> None:
+def test_pytrees_keep_their_static_fields_and_functions(tmp_path: Path) -> None:
     def trainer(dir: Path, stop: int | None) -> Any:
         with Run(dir) as run:
             run.state.layer = Layer(core.freeze({"a": {"b": jnp.ones(2)}}), jax.nn.relu)
@@ -70,16 +72,21 @@ def case_pytrees_keep_their_static_fields_and_functions(dir: Path) -> None:
                 run.state.layer = dataclasses.replace(run.state.layer, w=grow(run.state.layer.w))
             return run.state.layer
 
-    expected, resumed = both_ways(trainer, dir)
+    expected, resumed = both_ways(trainer, tmp_path)
     assert (resumed.f, resumed.name) == (jax.nn.relu, print)
     assert described(resumed.w) == described(expected.w)
 
-    with refused("'c' is absent in the saved FrozenDict", 65), Run(dir / "resumed") as run:
+    with (
+        refused(MISMATCH, "'c' is absent in the saved FrozenDict"),
+        Run(tmp_path / "resumed") as run,
+    ):
         run.state.layer = Layer(core.freeze({"a": {"b": jnp.ones(2)}, "c": 1}), jax.nn.relu)
         run.restore(9)
 
 
-def case_a_restore_leaves_the_first_arrays_to_a_trainer_that_does_not_donate(dir: Path) -> None:
+def test_a_restore_leaves_the_first_arrays_to_a_trainer_that_does_not_donate(
+    tmp_path: Path,
+) -> None:
     def trainer(dir: Path, stop: int | None) -> Any:
         host = np.ones(64, np.float32)
         reference = jax.device_put(host)
@@ -90,11 +97,11 @@ def case_a_restore_leaves_the_first_arrays_to_a_trainer_that_does_not_donate(dir
                 run.state.average = run.state.average + run.state.w
             return described([run.state.w, run.state.average, reference]), host.sum(), run.digest()
 
-    expected, resumed = both_ways(trainer, dir)
+    expected, resumed = both_ways(trainer, tmp_path)
     assert resumed == expected
 
 
-def case_a_resumed_run_holds_no_more_arrays_than_a_fresh_one(dir: Path) -> None:
+def test_a_resumed_run_holds_no_more_arrays_than_a_fresh_one(tmp_path: Path) -> None:
     shape, most = (33, 7), []
 
     def count(_: int = 0) -> None:
@@ -112,17 +119,17 @@ def case_a_resumed_run_holds_no_more_arrays_than_a_fresh_one(dir: Path) -> None:
             del run.state.weights
             return result
 
-    expected = trainer(dir / "undisturbed", None)
+    expected = trainer(tmp_path / "undisturbed", None)
     for stop in (2, 4):  # The second resume knows of the donation only through the first.
-        interrupt(trainer, dir / "resumed", stop)
+        interrupt(trainer, tmp_path / "resumed", stop)
         for array in jax.live_arrays():
             if array.shape == shape:
                 array.delete()
-    assert trainer(dir / "resumed", None) == expected
+    assert trainer(tmp_path / "resumed", None) == expected
     assert set(most) == {3} and len(most) == 6 + 6 + 2, most
 
 
-def case_nnx_objects_resume_in_place_and_in_mid_epoch(dir: Path) -> None:
+def test_nnx_objects_resume_in_place_and_in_mid_epoch(tmp_path: Path) -> None:
     @nnx.jit
     def train_step(model: Any, optimizer: Any) -> None:
         optimizer.update(model, nnx.grad(lambda m: (m(jnp.ones((4, 2))) ** 2).sum())(model))
@@ -140,13 +147,15 @@ def case_nnx_objects_resume_in_place_and_in_mid_epoch(dir: Path) -> None:
                     train_step(model, optimizer)
             return described(nnx.to_pure_dict(nnx.state((model, optimizer)))), run.digest()
 
-    expected, resumed = both_ways(trainer, dir, stop=3)
+    expected, resumed = both_ways(trainer, tmp_path, stop=3)
     assert resumed == expected
-    with refused("is of shape (3,) in the saved Sequential, but of shape (2,)", 65):
-        trainer(dir / "resumed", None, width=2)
+    with refused(
+        MISMATCH, re.escape("is of shape (3,) in the saved Sequential, but of shape (2,)")
+    ):
+        trainer(tmp_path / "resumed", None, width=2)
 
 
-def case_frozen_arrays_stay_where_they_are(dir: Path) -> None:
+def test_frozen_arrays_stay_where_they_are(tmp_path: Path) -> None:
     def trainer(dir: Path, stop: int | None) -> Any:
         base = jnp.arange(5.0)
         with Run(dir) as run:
@@ -157,31 +166,26 @@ def case_frozen_arrays_stay_where_they_are(dir: Path) -> None:
             assert run.state.base is base
             return described(run.state.w), run.digest()
 
-    expected, resumed = both_ways(trainer, dir)
+    expected, resumed = both_ways(trainer, tmp_path)
     assert resumed == expected
 
 
-def case_what_would_go_stale_or_be_garbled_is_refused(dir: Path) -> None:
+def test_what_would_go_stale_or_be_garbled_is_refused(tmp_path: Path) -> None:
     for value in (jnp.ones(2), {"w": jnp.ones(2)}, jax.random.key(0), Layer(1)):
-        with refused("run.state.params"):
-            Run(dir / "keyword", params=value)
+        with refused(MISUSE, "run.state.params"):
+            Run(tmp_path / "keyword", params=value)
 
-    with refused("'state/w': it was donated"), Run(dir / "donated") as run:
+    with refused(MISUSE, "'state/w': it was donated"), Run(tmp_path / "donated") as run:
         run.state.w = jnp.ones(2)
         for _ in run.steps(3):
             grow_in_place(run.state.w)
 
-    with refused("XLA packs its int4"), Run(dir / "packed") as run:
+    with refused(MISUSE, "XLA packs its int4"), Run(tmp_path / "packed") as run:
         run.state.w = jax.device_put(np.zeros(4, jnp.int4))
         run.restore(1)
 
     mesh = jax.sharding.Mesh(jax.devices("cpu"), "all")
     spread = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("all"))
-    with refused("several devices"), Run(dir / "spread") as run:
+    with refused(MISUSE, "several devices"), Run(tmp_path / "spread") as run:
         run.state.w = jax.device_put(np.zeros(4), spread)
         run.restore(1)
-
-
-if __name__ == "__main__":
-    jax.config.update("jax_num_cpu_devices", 2)
-    cases.main(globals())

@@ -1,28 +1,24 @@
 """Runs jobs under the real torchrun, on loopback."""
 
 import contextlib
-import json
-import os
 import random
 import re
 import socket
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
+
+from commands import Command, status
 
 from relight import _abi
 
 RANK = Path(__file__).with_name("rank.py")
-EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
 
 
 def forking(module="torch._dynamo"):
     """The same agent, whose ranks are forked with `module` loaded. That saves most of the time."""
-    agent = f"import {module}, torch.distributed.run as torchrun; torchrun.main()"
+    agent = f"import gc, {module}, torch.distributed.run as torchrun; gc.freeze(); torchrun.main()"
     return [sys.executable, "-c", agent, "--start-method=fork", "--run-path"]
 
 
@@ -30,45 +26,12 @@ def alone(ranks):
     return ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
 
 
-class Command:
-    def __init__(self, *words, **variables):
-        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [str(word) for word in words],
-            env=os.environ | LOOPBACK | variables,
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-
-    def wait(self, code=0):
-        """Its output."""
-        try:
-            self.process.wait(240)
-        finally:
-            self.process.kill()
-            self._log.seek(0)
-            output = self._log.read()
-            print(f"$ {self.process.args}\n{output}")
-        assert self.process.returncode == code
-        return output
-
-    def wait_for(self, condition):
-        deadline = time.monotonic() + 240
-        while not condition():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                self.process.kill()
-                self.wait(code=None)
-            time.sleep(0.01)
-
-
 def supervised(options, *command, **variables):
-    return Command(_abi.command(), "run", *options.split(), "--", *command, **variables)
+    return Command(_abi.command(), "run", *options.split(), "--", *command, **LOOPBACK | variables)
 
 
-def one_machine(dir, options="", arguments="", ranks=4):
-    launcher = [*forking(), *alone(ranks)]
+def one_machine(dir, options="", arguments="", ranks=4, **loaded):
+    launcher = [*forking(**loaded), *alone(ranks)]
     return supervised(f"--snapshot-every=2 {options}", *launcher, RANK, dir, *arguments.split())
 
 
@@ -86,10 +49,9 @@ def digests(output):
 
 def faults(dir):
     """From the first machine's journal: step, rank, and the tier and step that it resumed from."""
-    status = json.loads(Command(_abi.command(), "status", "--json", dir).wait())
     keys = ("step", "rank", "tier", "resumed_step")
     # A machine that is slow to hear the cause records the lost peer too.
-    causes = [fault for fault in status["faults"] if fault["kind"] != "communication"]
+    causes = [fault for fault in status(dir)["faults"] if fault["kind"] != "communication"]
     return [tuple(fault.get(key) for key in keys) for fault in causes]
 
 

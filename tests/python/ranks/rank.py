@@ -19,17 +19,17 @@ DIR = Path(sys.argv[1])
 ASKED = dict(word.split("=") for word in sys.argv[2:])
 
 
-def proof(mishap, rank):
-    return DIR.with_name(f"{DIR.name}.{mishap}.{rank}")
+def proof(fault, rank):
+    return DIR.with_name(f"{DIR.name}.{fault}.{rank}")
 
 
-def due(mishap, step):
-    """Once, for mishap=STEP:RANK+RANK."""
-    at, _, ranks = ASKED.get(mishap, "").partition(":")
+def due(fault, step):
+    """Once, for fault=STEP:RANK+RANK."""
+    at, _, ranks = ASKED.get(fault, "").partition(":")
     rank = dist.get_rank()
-    if at != str(step) or str(rank) not in ranks or proof(mishap, rank).exists():
+    if at != str(step) or str(rank) not in ranks or proof(fault, rank).exists():
         return False
-    proof(mishap, rank).touch()
+    proof(fault, rank).touch()
     return True
 
 
@@ -39,7 +39,7 @@ def die_once_a_part_is_begun():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def cause_mishaps(step):
+def cause_faults(step):
     if due("together", step):
         ranks = ASKED["together"].partition(":")[2].split("+")
         while not all(proof("together", rank).exists() for rank in ranks):
@@ -75,7 +75,7 @@ def train():
     model, optimizer = build(ASKED.get("kind", "ddp"))
     with relight.Run(DIR, model=model, optimizer=optimizer) as run:
         for step in run.steps(40):
-            cause_mishaps(step)
+            cause_faults(step)
             optimizer.zero_grad()
             model(torch.randn(4, 33)).square().mean().backward()
             optimizer.step()

@@ -6,7 +6,9 @@ import sys
 import jobs
 import pytest
 import torch
-from attempts import bits, start, to_the_end
+from attempts import bits, to_the_end
+from commands import EXAMPLES, Command, start
+from drills import UNUSED
 from jobs import digests, faults, one_machine
 from safetensors.torch import load_file
 
@@ -15,7 +17,7 @@ from relight import _abi
 
 IN_EACH_RANK = "--inject=segv@3:0,kill@5:1,illegal_address@7:2,illegal_instruction@9:3"
 # After those: two at once, and one as soon as a part of step 20 is being written.
-MISHAPS = "together=13:1+2 saving=20:3"
+OWN_FAULTS = "together=13:1+2 saving=20:3"
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +36,10 @@ def assert_each_fault_resumed_from_memory(dir):
     assert all(dir.with_name(f"run.together.{rank}").exists() for rank in (1, 2))
 
 
+@pytest.mark.xdist_group("undisturbed")
 def test_four_ranks_end_with_the_same_bits_after_every_kind_of_trouble(tmp_path, undisturbed):
     dir = tmp_path / "run"
-    one_machine(dir, f"{IN_EACH_RANK} --keep-every=20 --stop-at-step=30", MISHAPS).wait(75)
+    one_machine(dir, f"{IN_EACH_RANK} --keep-every=20 --stop-at-step=30", OWN_FAULTS).wait(75)
     assert_each_fault_resumed_from_memory(dir)
     sizes = [path.stat().st_size for path in sorted(dir.glob("checkpoints/*30/*.safetensors"))]
     assert sizes[0] > 3_000_000 > 100 * max(sizes[1:]), "the replicated state is not written once"
@@ -47,6 +50,7 @@ def test_four_ranks_end_with_the_same_bits_after_every_kind_of_trouble(tmp_path,
     assert digests(output) == undisturbed
 
 
+@pytest.mark.xdist_group("undisturbed")
 def test_two_machines_do_too_and_outlive_the_loss_of_one(tmp_path, undisturbed):
     dir, port = tmp_path / "run", jobs.free_port()
 
@@ -55,7 +59,7 @@ def test_two_machines_do_too_and_outlive_the_loss_of_one(tmp_path, undisturbed):
             f"--dir={dir} --snapshot-every=2 --keep-every=20 {IN_EACH_RANK} {options}",
             *[*jobs.forking(), "--nnodes=2", f"--node-rank={number}", "--nproc-per-node=2"],
             *["--master-addr=127.0.0.1", f"--master-port={port}"],
-            *[jobs.RANK, dir, *MISHAPS.split(), "stall=25:0"],
+            *[jobs.RANK, dir, *OWN_FAULTS.split(), "stall=25:0"],
         )
 
     first = machine(0, "--stop-at-step=30")
@@ -91,8 +95,9 @@ def test_a_bug_in_one_rank_is_not_restarted_and_fewer_ranks_load_what_it_left(tm
 @pytest.mark.parametrize("kind", ["fsdp", "zero"])
 def test_shards_resume_exactly_and_only_into_as_many_ranks(tmp_path, kind):
     def job(name, options="", ranks=2):
-        return one_machine(tmp_path / name, options, f"kind={kind} {whole}", ranks)
+        return one_machine(tmp_path / name, options, f"kind={kind} {whole}", ranks, module=module)
 
+    module = f"torch._dynamo, torch.distributed.{'fsdp' if kind == 'fsdp' else 'optim'}"
     whole = f"whole={tmp_path}/whole.pt" if kind == "fsdp" else ""
     expected = digests(job("undisturbed").wait())
     assert len(expected) == 2
@@ -117,8 +122,8 @@ def test_shards_resume_exactly_and_only_into_as_many_ranks(tmp_path, kind):
 
 
 def test_spawned_ranks_recover_as_one(tmp_path):
-    drill = {"RELIGHT_INJECT": "segv@11:0", "RELIGHT_SNAPSHOT_EVERY": "2"}
-    output = jobs.Command(sys.executable, jobs.RANK, tmp_path / "run", "spawn=2", **drill).wait()
+    drill = {"RELIGHT_INJECT": "segv@11:0", "RELIGHT_SNAPSHOT_EVERY": "2", **jobs.LOOPBACK}
+    output = Command(sys.executable, jobs.RANK, tmp_path / "run", "spawn=2", **drill).wait()
     assert faults(tmp_path / "run") == [(11, 0, "host", 10)]
     assert digests(output) == digests(one_machine(tmp_path / "other", ranks=2).wait())
 
@@ -126,7 +131,7 @@ def test_spawned_ranks_recover_as_one(tmp_path):
 def test_the_example_learns_through_a_fault(tmp_path):
     def example(launcher, name, options=""):
         command = [*launcher, *jobs.alone(3)]
-        return jobs.supervised(options, *command, jobs.EXAMPLES / "ddp/train.py", tmp_path / name)
+        return jobs.supervised(options, *command, EXAMPLES / "ddp/train.py", tmp_path / name)
 
     expected = digests(example(jobs.forking(), "undisturbed").wait())
     output = example(jobs.TORCHRUN, "run", "--snapshot-every=5 --inject=kill@32:1").wait()
@@ -137,12 +142,14 @@ def test_the_example_learns_through_a_fault(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("example", "module"), [("lightning", "lightning"), ("huggingface", "transformers.trainer")]
+    ("example", "module"),
+    [("lightning", "lightning, torch._dynamo"), ("huggingface", "transformers.trainer")],
 )
 def test_a_frameworks_callback_serves_ddp(tmp_path, example, module):
     def job(name, options=""):
         script = [jobs.RANK.with_name("callback.py"), example, tmp_path / name]
-        return jobs.supervised(options, *jobs.forking(module), *jobs.alone(3), *script).wait()
+        command = [*jobs.forking(module), *jobs.alone(3), *script]
+        return jobs.supervised(options, *command, TEST_WITHOUT=UNUSED[example]).wait()
 
     expected = digests(job("undisturbed"))
     assert len(expected) == 3
@@ -160,7 +167,7 @@ def test_the_example_survives_an_illegal_access_under_nccl(tmp_path):
         return jobs.supervised(
             options,
             *[*jobs.TORCHRUN, *jobs.alone(2)],
-            *[*apart, jobs.EXAMPLES / "ddp/train.py", tmp_path / name],
+            *[*apart, EXAMPLES / "ddp/train.py", tmp_path / name],
             CUDA_VISIBLE_DEVICES=os.environ.get("CUDA_VISIBLE_DEVICES", "0"),
             NCCL_SOCKET_IFNAME="lo",
             NCCL_IB_DISABLE="1",
