@@ -7,7 +7,7 @@ import hashlib
 import importlib.util
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,23 +27,13 @@ else:
 __all__ = ["RelightCallback"]
 
 
-class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
+class RelightCallback(adapter.Planned, Callback):  # type: ignore[misc, unused-ignore]
     """Keeps the state of `Trainer.fit` in the run directory `dir`, and resumes from it.
 
     The arguments are those of `relight.Run`. Further keywords name state of your own.
     """
 
-    def __init__(
-        self,
-        dir: str | os.PathLike[str],
-        /,
-        *,
-        options: Mapping[str, object] | None = None,
-        fingerprint: str = "",
-        **tracked: Any,
-    ) -> None:
-        self._plan = adapter.Plan(dir, options, fingerprint, tracked)
-        self._pathless: list[Any] = []
+    _pathless: Sequence[Any] = ()
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         # They are set up after this, and then choose a new version_N folder in every attempt.
@@ -64,7 +54,7 @@ class RelightCallback(Callback):  # type: ignore[misc, unused-ignore]
 
         def run() -> None:
             del loop.run
-            Fitting(trainer, self._pathless).run(self._plan)
+            Fitting(trainer, list(self._pathless)).run(self._plan)
 
         loop.run = run
 

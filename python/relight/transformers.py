@@ -4,9 +4,8 @@ Trainer(..., callbacks=[RelightCallback("runs/bert")])
 """
 
 import contextlib
+import functools
 import inspect
-import os
-from collections.abc import Mapping
 from typing import Any
 
 from transformers import Trainer, TrainerCallback
@@ -20,24 +19,17 @@ from ._loops.run import Run
 __all__ = ["RelightCallback"]
 
 
-class RelightCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
+class RelightCallback(adapter.Planned, TrainerCallback):  # type: ignore[misc, unused-ignore]
     """Keeps the Trainer's state in the run directory `dir`, and resumes from it.
 
     The arguments are those of `relight.Run`. Further keywords name state of your own.
     """
 
-    def __init__(
-        self,
-        dir: str | os.PathLike[str],
-        /,
-        *,
-        options: Mapping[str, object] | None = None,
-        fingerprint: str = "",
-        **tracked: Any,
-    ) -> None:
-        self._plan = adapter.Plan(dir, options, fingerprint, tracked)
-        self._run: Run | None = None
-        self._replacements = contextlib.ExitStack()
+    _run: Run | None = None
+
+    @functools.cached_property
+    def _replacements(self) -> contextlib.ExitStack:
+        return contextlib.ExitStack()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._replacements.close()  # If an error came before the last training's first epoch.
@@ -48,10 +40,8 @@ class RelightCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
                 "Relight's callback supports one GPU or DDP, and not DeepSpeed, FSDP or DataParallel. "
                 "Use torchrun, or set CUDA_VISIBLE_DEVICES."
             )
-        if (
-            args.world_size > 1
-            and type(given["train_dataloader"]).__name__ == "DataLoaderDispatcher"
-        ):
+        loader = given["train_dataloader"]
+        if args.world_size > 1 and type(loader).__name__ == "DataLoaderDispatcher":
             raise _abi.Error(
                 "Relight needs each rank to read its own batches. Give TrainingArguments "
                 'accelerator_config={"dispatch_batches": False}.'

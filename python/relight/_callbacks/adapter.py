@@ -8,7 +8,7 @@ import contextlib
 import math
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,32 +25,27 @@ ENDLESS = 2**40
 _kept_for: dict[tuple[str, int | None], str | None] = {}
 
 
-class Plan:
+class Plan(NamedTuple):
     """The arguments of a Run that is opened once the trainer is ready."""
 
-    def __init__(
-        self,
-        dir: str | os.PathLike[str],
-        options: Mapping[str, object] | None,
-        fingerprint: str,
-        tracked: dict[str, Any],
-    ) -> None:
-        self._dir = os.path.abspath(dir)
-        self._options, self._fingerprint, self._tracked = options, fingerprint, tracked
+    dir: str
+    options: Mapping[str, object] | None
+    fingerprint: str
+    tracked: dict[str, Any]
 
     def preview(self) -> tuple[str, bool]:
         """The directory that the run will have, and whether it begins from saved state."""
-        dir, _, resumes = preview(_abi.RunOptions(self._dir, self._options))
+        dir, _, resumes = preview(_abi.RunOptions(self.dir, self.options))
         return dir, resumes
 
     def _key(self) -> tuple[str, int | None]:
         # Either variable gives every training one directory. The library cannot be asked, since it
         # refuses a second training there. A cell is a program.
-        return os.getenv("RELIGHT_SOCKET") or os.getenv("RELIGHT_DIR") or self._dir, cells_run()
+        return os.getenv("RELIGHT_SOCKET") or os.getenv("RELIGHT_DIR") or self.dir, cells_run()
 
     def is_free(self) -> bool:
         """Whether this training may have the directory. A second would restore the first's state."""
-        return _kept_for.get(self._key(), self._dir) == self._dir
+        return _kept_for.get(self._key(), self.dir) == self.dir
 
     def claim(self) -> bool:
         if not (free := self.is_free()):
@@ -59,12 +54,28 @@ class Plan:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[Run]:
-        options, fingerprint = self._options, self._fingerprint
-        _kept_for[self._key()] = self._dir
-        with Run(self._dir, options=options, fingerprint=fingerprint, **self._tracked) as run:
+        _kept_for[self._key()] = self.dir
+        with Run(
+            self.dir, options=self.options, fingerprint=self.fingerprint, **self.tracked
+        ) as run:
             yield run
             run.finish()  # The framework's own loop has ended, and no error was caught around it.
         _kept_for[self._key()] = None
+
+
+class Planned:
+    """Gives a callback the arguments of Run."""
+
+    def __init__(
+        self,
+        dir: str | os.PathLike[str],
+        /,
+        *,
+        options: Mapping[str, object] | None = None,
+        fingerprint: str = "",
+        **tracked: Any,
+    ) -> None:
+        self._plan = Plan(os.path.abspath(dir), options, fingerprint, tracked)
 
 
 def require(owner: Any, framework: str, *names: str) -> None:

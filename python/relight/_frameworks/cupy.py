@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from .._state.protocol import Destination, Form, Kind, Memory, Node
+from .._state.protocol import Form, Kind, Node
 from . import numpy
 
 
@@ -13,33 +13,19 @@ def _cupy() -> Any:
     return importlib.import_module("cupy")
 
 
-def _form(array: Any) -> Form:
-    return numpy.form_of(array.shape, array.dtype)
-
-
-class _Array(Kind):
+class _Array(numpy.Array):
     tag = "cupy:array"
 
-    def expose(self, array: Any) -> Memory:
-        copy = None if array.flags.c_contiguous else array.copy(order="C")
-        return Memory((array if copy is None else copy).data.ptr, _form(array), copy)
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
 
-    def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
-        fits = reuse and (fixed or _form(old) == form)
-        if fits and old.flags.c_contiguous:
-            return Destination(old.data.ptr, _form(old), lambda: old)
-        new = old.copy(order="C") if fits else _cupy().empty(*numpy.layout_of(form))
+    def allocate(self, form: Form, like: Any) -> Any:
+        new = _cupy().empty(*numpy.layout_of(form)) if like is None else like.copy(order="C")
         _cupy().cuda.get_current_stream().synchronize()  # The library may not know it yet.
+        return new
 
-        def finish() -> Any:
-            if fits:
-                old[...] = new
-            return old if fits else new
-
-        return Destination(new.data.ptr, _form(new), finish)
-
-    def on_host(self, form: Form, data: bytearray) -> Any:
-        return numpy.ARRAY.on_host(form, data)
+    def scratch_copy(self, array: Any) -> Any:
+        return None
 
     def streams(self, arrays: Sequence[Any]) -> Sequence[int]:
         return (_cupy().cuda.get_current_stream().ptr,)

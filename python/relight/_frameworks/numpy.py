@@ -25,8 +25,9 @@ def _spelled(dtype: Any) -> str:
     return str(dtype.str if dtype.isbuiltin != 2 else dtype.name)
 
 
-def form_of(shape: tuple[int, ...], dtype: Any) -> Form:
+def form_of(array: Any) -> Form:
     """A dtype that checkpoints lack is stored as bytes, in one more dimension."""
+    shape, dtype = array.shape, array.dtype
     if dtype.isnative and (code := _CODES.get(dtype.name)):
         return Form(code, shape)
     return Form("U8", (*shape, dtype.itemsize), _spelled(dtype))
@@ -40,29 +41,34 @@ def layout_of(form: Form) -> tuple[tuple[int, ...], Any]:
     return form.shape[:-1], dtype
 
 
-def _form(array: Any) -> Form:
-    return form_of(array.shape, array.dtype)
+class Array(Kind):
+    """Also the base of CuPy's, whose arrays have the same interface."""
 
-
-class _Array(Kind):
     tag = "numpy:array"
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def allocate(self, form: Form, like: Any) -> Any:
+        """A copy of `like`, unless that is None."""
+        return np.empty(*layout_of(form)) if like is None else np.array(like, order="C")
 
     def expose(self, array: Any) -> Memory:
         copy = None if array.flags.c_contiguous else array.copy(order="C")
-        return Memory((array if copy is None else copy).ctypes.data, _form(array), copy)
+        return Memory(self.address(array if copy is None else copy), form_of(array), copy)
 
     def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
-        fits = reuse and old.flags.writeable and (fixed or _form(old) == form)
+        fits = reuse and getattr(old.flags, "writeable", True) and (fixed or form_of(old) == form)
         if fits and old.flags.c_contiguous:
-            return Destination(old.ctypes.data, _form(old), lambda: old)
-        new = np.array(old, order="C") if fits else np.empty(*layout_of(form))
+            return Destination(self.address(old), form_of(old), lambda: old)
+        new = self.allocate(form, old if fits else None)
 
         def finish() -> Any:
             if fits:
                 old[...] = new
             return old if fits else new
 
-        return Destination(new.ctypes.data, _form(new), finish)
+        return Destination(self.address(new), form_of(new), finish)
 
     def scratch_copy(self, array: Any) -> Any:
         return array.copy() if array.size <= SMALL_ARRAY else None
@@ -105,7 +111,7 @@ class _Generator(Node):
         return shell
 
 
-ARRAY = _Array()
+ARRAY = Array()
 GENERATOR = _Generator()
 _SCALAR = Value(
     "numpy:scalar",

@@ -1,10 +1,10 @@
 """Watching imports: the supervisor hears of each module's file, so that an edit shows."""
 
 import importlib.abc
-import importlib.machinery
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from .. import _abi
@@ -14,29 +14,26 @@ STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _noted: set[str] = set()
 
 
-class Observer(importlib.abc.MetaPathFinder):
-    """Finds what the finders behind it would."""
+class _Observer(importlib.abc.MetaPathFinder):
+    """Finds what the finders behind it would, and shows that to `found`."""
+
+    def __init__(self, found: Callable[[ModuleSpec], None]) -> None:
+        self.found = found
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
+    ) -> ModuleSpec | None:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 self.found(spec)
                 return spec
         return None
 
-    def found(self, spec: importlib.machinery.ModuleSpec) -> None:
-        raise NotImplementedError
 
-    def install(self) -> None:
-        """In place of any other of its class."""
-        sys.meta_path[:] = [self, *(each for each in sys.meta_path if type(each) is not type(self))]
-
-
-class _NoteOnImport(Observer):
-    def found(self, spec: importlib.machinery.ModuleSpec) -> None:
-        _note(spec.origin)
+def observe(found: Callable[[ModuleSpec], None]) -> None:
+    """Has `found` called, once, with each module that is about to be imported."""
+    others = [each for each in sys.meta_path if getattr(each, "found", None) is not found]
+    sys.meta_path[:] = [_Observer(found), *others]
 
 
 def loaded_files() -> Iterator[str]:
@@ -50,11 +47,15 @@ def note_modules() -> None:
     if process.is_supervised():
         for path in loaded_files():
             _note(path)
-        _NoteOnImport().install()
+        observe(_note_import)
 
 
-def _note(path: object) -> None:
-    if not isinstance(path, str) or not path.endswith(".py") or path in _noted:
+def _note_import(spec: ModuleSpec) -> None:
+    _note(spec.origin or "")
+
+
+def _note(path: str) -> None:
+    if not path.endswith(".py") or path in _noted:
         return
     _noted.add(path)
     if not path.startswith(STANDARD_LIBRARY) or "-packages" in path:

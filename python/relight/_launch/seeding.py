@@ -34,7 +34,7 @@ def use(seed: int | Default | None) -> None:
         for name in rng.MODULES:
             if name in sys.modules:
                 _seed_module(sys.modules[name], _used)
-        _SeedOnImport(_used).install()
+        imports.observe(_seed_on_import)
 
 
 def to_save() -> int | None:
@@ -70,13 +70,9 @@ def _seed_module(module: ModuleType, number: int) -> None:
         module.seed(number % 2**32)
 
 
-class _SeedOnImport(imports.Observer):
-    def __init__(self, number: int) -> None:
-        self._number = number
-
-    def found(self, spec: importlib.machinery.ModuleSpec) -> None:
-        if spec.name in rng.MODULES and spec.loader is not None:
-            spec.loader = _SeedingLoader(spec.loader, self._number)
+def _seed_on_import(spec: importlib.machinery.ModuleSpec) -> None:
+    if spec.name in rng.MODULES and spec.loader is not None and _used is not None:
+        spec.loader = _SeedingLoader(spec.loader, _used)
 
 
 class _SeedingLoader(importlib.abc.Loader):

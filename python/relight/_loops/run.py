@@ -6,7 +6,6 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from .. import _abi
@@ -87,17 +86,13 @@ class Run:
     def __enter__(self) -> "Run":  # noqa: PYI034
         return self
 
-    def __exit__(
-        self,
-        cls: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
+    def __exit__(self, cls: object, error: BaseException | None, trace: object) -> None:
         try:
             if error is not None:
                 process.probe(error)
                 if self._ranks is not None and isinstance(error, Exception):
-                    self._ranks.show(error)
+                    # A launcher may print only the traceback of a rank that has lost its peer.
+                    sys.stderr.write(f"[rank{self._ranks.rank}]: {type(error).__name__}: {error}\n")
             else:
                 self._leave_loop()
         finally:

@@ -13,8 +13,10 @@ from .protocol import Node
 from .root import Root
 from .tree import Walk, rebuild
 
+_REMEDY = "Give the model its final form before the loop."
 
-def _cannot_restore(path: str, why: str) -> _abi.Error:
+
+def cannot_restore(path: str, why: str) -> _abi.Error:
     return _abi.Error(f"a restore could not bring '{path}' back: {why}")
 
 
@@ -34,7 +36,7 @@ class _Trial(Node):
                 self._load(tree, node.value(shell))
             return node.value(shell)
         except Exception as error:
-            raise _cannot_restore(
+            raise cannot_restore(
                 self._path,
                 f"loading what it saves fails with {type(error).__name__}: {str(error).strip()}",
             ) from error
@@ -101,11 +103,8 @@ class ModelShapes:
             closed = (name for names in walk.closed.values() for name in names)
             for name in (*walk.fixed, *closed):
                 if name not in self._possible and name in arrays:
-                    raise self._refusal(name, "it was not there when the loop began")
+                    raise cannot_restore(name, f"it was not there when the loop began. {_REMEDY}")
         for name, began in self._fixed.items():
             if (now := _form(arrays[name]) if name in arrays else "gone") != began:
-                raise self._refusal(name, f"it was {began} when the loop began, and is {now} now")
-
-    @staticmethod
-    def _refusal(name: str, what: str) -> _abi.Error:
-        return _cannot_restore(name, f"{what}. Give the model its final form before the loop.")
+                what = f"it was {began} when the loop began, and is {now} now"
+                raise cannot_restore(name, f"{what}. {_REMEDY}")

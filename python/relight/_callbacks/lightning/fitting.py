@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import Subset
 
-from ... import _abi
+from ..._abi import Error
 from ..._abi.process import no_hang_timeout, say
 from ..._frameworks.patching import replaced
 from ..._loops.run import Run
@@ -97,13 +97,9 @@ class Fitting:
     def run(self, plan: adapter.Plan) -> None:
         trainer, loop = self._trainer, self._loop
         lightning = sys.modules[type(loop).__module__]
-        if (
-            "DataLoaderIter"
-            in type(lightning._select_data_fetcher(trainer, trainer.state.stage)).__name__
-        ):
-            raise _abi.Error(
-                "Relight needs a training_step that takes a batch, not dataloader_iter"
-            )
+        fetcher = lightning._select_data_fetcher(trainer, trainer.state.stage)
+        if "DataLoaderIter" in type(fetcher).__name__:
+            raise Error("Relight needs a training_step that takes a batch, not dataloader_iter")
 
         with replaced(lightning, _select_data_fetcher=lambda *_: _Fetcher(lightning)):
             loop.setup_data()

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from ..._abi import Error, mismatch
+from ..._abi import mismatch
 from ..._state.tree import Walk
+from ..._state.trial import cannot_restore
 
 _flat = itertools.chain.from_iterable
 
@@ -69,7 +70,7 @@ class Groups:
                     if isinstance(self._holders[path], torch.optim.Optimizer)
                     else "a function that it lacked before the loop. Use one that it has"
                 )
-                raise Error(f"a restore could not bring '{path}' back: it has gained {remedy}.")
+                raise cannot_restore(path, f"it has gained {remedy}.")
 
     def arrange(self, saved: dict[str, Any]) -> None:
         for path, holder in self._holders.items():

@@ -1,8 +1,9 @@
 """A DataLoader, taken up at any batch in the order of a plain loop."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
 import torch
@@ -174,17 +175,18 @@ class _MapLoader(_Loader):
 
         # The loader may ask twice for the indices, and draws the workers' seed after the first.
         seeds: list[int] = []
-        latest: list[samplers.Deferred] = []
+        latest: list[Callable[[], Iterator[Any]]] = []
 
         def make() -> Iterator[Any]:
             indices = iter(sampler)
             seeds.append(_draw_seed(self._generator().clone_state()) + (self._passes << 32))
-            latest[:] = [samplers.Deferred(lambda: self._rest(indices, first, seeds[0], pass_))]
-            return latest[0]
+            latest[:] = [functools.cache(lambda: self._rest(indices, first, seeds[0], pass_))]
+            # It is begun only once an index is needed.
+            return itertools.chain.from_iterable(begin() for begin in latest.copy())
 
         with samplers.with_sampler(base, samplers.SamplerOf(make, sampler.__len__)):
             batches: Iterator[Any] = iter(base)
-        latest[0].begin()  # The generators are about to move on.
+        latest[0]()  # The generators are about to move on.
         return batches
 
     def _iterator_of_version_0(self, sampler: Any, first: int, pass_: Pass) -> Iterator[Any]:

@@ -118,10 +118,9 @@ class _Optimizer(Node):
             watch.described = dumps(dumps([[p.device.type, *p.shape] for p in parameters]))
         if (replicas := walk.context.replicas) is not None:
             walk.sharing.update({f"{path}/state": SHARD, f"{path}/grads": RANK_LOCAL})
-            for number, identity in enumerate(
-                identities if _steps_alike_on_all_ranks(value) else ()
-            ):
-                if identity in replicas.parameters:
+            alike = _steps_alike_on_all_ranks(value)
+            for number, identity in enumerate(identities):
+                if alike and identity in replicas.parameters:
                     walk.sharing[f"{path}/state/{number}"] = REPLICATED
         if _is_ordinary(value):
             state = self._state(walk, watch, parameters, f"{path}/state")

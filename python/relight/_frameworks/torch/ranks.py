@@ -2,7 +2,6 @@
 
 import ctypes
 import datetime
-import sys
 import threading
 from typing import Any
 
@@ -48,10 +47,6 @@ class Ranks:
             say(f"rank {self.rank} cannot reach the others: {error!r}")
             return 1
         return 0
-
-    def show(self, error: Exception) -> None:
-        """A launcher may print only one rank's traceback, and that of one which lost a peer."""
-        sys.stderr.write(f"[rank{self.rank}]: {type(error).__name__}: {error}\n")
 
     def close(self) -> None:
         """The group itself ends with the trainer's, since a slower rank may still be reading."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import itertools
 import random
 import sys
@@ -49,19 +48,6 @@ class SamplerOf:
 
     def __len__(self) -> int:
         return self._length()
-
-
-class Deferred:
-    """An iterator that is made when it is first needed."""
-
-    def __init__(self, make: Callable[[], Iterator[Any]]) -> None:
-        self.begin = functools.cache(make)
-
-    def __iter__(self) -> "Deferred":
-        return self
-
-    def __next__(self) -> Any:
-        return next(self.begin())
 
 
 @contextlib.contextmanager

@@ -83,10 +83,8 @@ class _Start:
         found.update({path: schedules.settings(each) for path, each in self._schedulers.items()})
         first = next(iter(self._optimizer.state.values()), None)
         steps = schedules.plain(first.get("step")) if isinstance(first, dict) else None
-        progress = [
-            steps or int(first is not None),
-            *map(schedules.steps_of, self._schedulers.values()),
-        ]
+        progress = [steps or int(first is not None)]
+        progress += map(schedules.steps_of, self._schedulers.values())
         return {
             "class": type(self._optimizer).__name__,
             "progress": -1 if self._as_left else max(progress),
@@ -195,15 +193,11 @@ def _refusal(changes: Changes) -> Error:
 class Settings:
     def __init__(self, optimizers: dict[str, Any], schedulers: dict[str, Any]) -> None:
         inner = {path: schedules.unwrapped(each) for path, each in schedulers.items()}
-        self._starts = [
-            _Start(
-                path,
-                one,
-                {p: s for p, s in inner.items() if innermost(schedules.optimizer_of(s)) is one},
-            )
-            for path, one in optimizers.items()
-        ]
-        self.record = {start.path: start.describe() for start in self._starts}
+        self.starts = []
+        for path, one in optimizers.items():
+            own = {p: s for p, s in inner.items() if innermost(schedules.optimizer_of(s)) is one}
+            self.starts.append(_Start(path, one, own))
+        self.record = {start.path: start.describe() for start in self.starts}
         self._saved: dict[str, Any] | None = None
         self._allowed = self._said = False
 
@@ -214,7 +208,7 @@ class Settings:
     def compare(self, saved: dict[str, Any] | None, allowed: bool, refuses: bool) -> None:
         """Without `refuses`, another worker of this command has already compared them."""
         self._saved, self._allowed = saved, allowed
-        for start in self._starts:
+        for start in self.starts:
             old, new = (saved or {}).get(start.path), self.record[start.path]
             start.added[:] = old["added"] if old else []
             if old and old["class"] != new["class"]:
@@ -226,21 +220,13 @@ class Settings:
             return
         if not refuses:
             self.record = saved
-        changes = {k: v for start in self._starts for k, v in self._changes(start, saved).items()}
+        changes = {k: v for start in self.starts for k, v in self._changes(start, saved).items()}
         if changes:
             raise _refusal(changes)
 
-    def at_boundary(self) -> None:
-        for start in self._starts:
-            start.note_added()
-
-    def close(self) -> None:
-        for start in self._starts:
-            start.close()
-
     def apply_changes(self) -> None:
         """After each restore."""
-        for start in self._starts:
+        for start in self.starts:
             saved = self._saved
             if saved is None:  # An earlier release recorded no start. The state is all there is.
                 progress = self.record[start.path]["progress"]
@@ -250,10 +236,8 @@ class Settings:
             if self._allowed:
                 start.apply(changes)
                 said = f"going on with {_listed(changes)}. The rate is now {start.rates()}"
-            elif start.has_scheduler() and any(
-                "lr" in changed for changed in changes.values()
-            ):  # It has kept the rate that the run began with.
-                raise _refusal(changes)
+            elif start.has_scheduler() and any("lr" in changed for changed in changes.values()):
+                raise _refusal(changes)  # The scheduler has kept the rate that the run began with.
             else:
                 said = (
                     f"warning: the script has {_listed(changes)}. The checkpoint does not say how "

@@ -35,20 +35,22 @@ class Training:
                 optimizers.setdefault(id(innermost(value)), (path, innermost(value)))
             elif schedules.is_scheduler(value):
                 schedulers.setdefault(id(value), (path, value))
-        self._settings = Settings(dict(optimizers.values()), dict(schedulers.values()))
-        self._groups = Groups(dict(optimizers.values()), dict(schedulers.values()), walks)
+        by_path = dict(optimizers.values()), dict(schedulers.values())
+        self._settings, self._groups = Settings(*by_path), Groups(*by_path, walks)
         self._untracked = UntrackedOptimizers(walks)
         self._saved: dict[str, Any] = {}
-        self.listen = self._untracked.listen
+        self.listen, self.after_restore = self._untracked.listen, self._settings.apply_changes
         self.regrouped, self.check_snapshot = self._groups.changed, self._groups.check
 
     def at_boundary(self) -> None:
         self._untracked.at_boundary()
-        self._settings.at_boundary()
+        for start in self._settings.starts:
+            start.note_added()
 
     def close(self) -> None:
         self._untracked.close()
-        self._settings.close()
+        for start in self._settings.starts:
+            start.close()
 
     def compare(self, saved: dict[str, Any], allows_changes: bool, refuses: bool) -> None:
         self._saved = saved
@@ -56,9 +58,6 @@ class Training:
 
     def before_restore(self) -> None:
         self._groups.arrange(self._saved.get("groups", {}))
-
-    def after_restore(self) -> None:
-        self._settings.apply_changes()
 
     def record(self) -> dict[str, Any]:
         parts = {"settings": self._settings.record, "groups": self._groups.record()}
