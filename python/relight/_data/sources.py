@@ -37,13 +37,9 @@ class Source:
         """Called with the generators as they were when this loop first began."""
         raise NotImplementedError
 
-    def length(self) -> int | None:
-        """For a progress bar."""
-        return length_of(self.data)
-
     def describe(self) -> dict[str, Any]:
         """What must stay as it is, by the words that name it in a message."""
-        return {}
+        return {"number of batches": length_of(self.data)}
 
     def state(self) -> Any:
         """What a new process needs beyond the batch's number, in this epoch or the next."""
@@ -125,9 +121,6 @@ class Reread(Source):
             del batch
             yield from batches
 
-    def describe(self) -> dict[str, Any]:
-        return {"number of batches": length_of(self.data)}
-
     def state(self) -> dict[str, Any]:
         return {"carried": self.order_state.state(), "head": self._head}
 
@@ -150,7 +143,7 @@ class Indexed(Source):
         return map(self.data.__getitem__, range(first, self.total))
 
     def describe(self) -> dict[str, Any]:
-        return {"number of batches": self.total}
+        return {"number of batches": self.total}  # The steps may add to a list.
 
 
 def _stands_in_mid_epoch(state: Any) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._abi import Error
-from .._data.sources import UNKNOWN, Source
+from .._data.sources import UNKNOWN, Source, length_of
 from . import counters
 from .batches import source_of
 from .contents import Contents
@@ -174,7 +174,7 @@ class Loop:
 
     def _batches(self, inner: tuple[int, Source]) -> Iterator[Any]:
         (number, source), next_batch = inner, self._library.relight_next_batch
-        is_new = not self._position.knows(number)
+        is_new = number not in self._position.sources
         if number == self._library.relight_loop_to_reenter(self._handle.pointer):
             self.phase = Phase.RESTORING
             self._contents.prepare_restore()
@@ -187,7 +187,7 @@ class Loop:
         at = self._index.value
         batches = self._position.start(source, at)
         done = at + source.ahead + source.shortfall
-        counters.move_bars(done, source.length())
+        counters.move_bars(done, length_of(source.data))
         if is_new:  # The search costs milliseconds, and a later epoch begins at 0.
             counters.move_enumerations(done)
         while self._more.value:

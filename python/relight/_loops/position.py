@@ -39,7 +39,7 @@ class Position:
     ) -> None:
         self._generators, self._values = generators, values
         self._allows_changes = allows_changes
-        self._sources: dict[int, Source] = {}  # By the loop's number within its epoch.
+        self.sources: dict[int, Source] = {}  # By the loop's number within its epoch.
         self._unclaimed: dict[int, Any] = {}  # Saved by sources that this process has yet to see.
         self._described: dict[int, dict[str, Any]] = {}  # The same.
         self._entered: dict[int, dict[str, Any]] = {}  # Each source's description as it began.
@@ -60,9 +60,9 @@ class Position:
             at_close.append(self._other_loaders.close)
 
     def state(self) -> dict[str, Any]:
-        sources = {loop: source.state() for loop, source in self._sources.items()}
+        sources = {loop: source.state() for loop, source in self.sources.items()}
         sources.update(self._unclaimed)
-        data = {loop: source.describe() for loop, source in self._sources.items()}
+        data = {loop: source.describe() for loop, source in self.sources.items()}
         return {
             "version": self.version,
             "data": dict(sorted((data | self._described).items())),
@@ -83,8 +83,8 @@ class Position:
             self._other_loaders.put(state.get("workers", []))
         self._steady = {**state.get("steady", {}), **self._steady}
         data = state.get("data", {})
-        self._described = {n: d for n, d in data.items() if n not in self._sources}
-        self._unclaimed = {n: s for n, s in state["sources"].items() if n not in self._sources}
+        self._described = {n: d for n, d in data.items() if n not in self.sources}
+        self._unclaimed = {n: s for n, s in state["sources"].items() if n not in self.sources}
 
     def end_epoch(self) -> None:
         self._loop, self._loop_began, self._outer = None, None, []
@@ -99,21 +99,17 @@ class Position:
             scalars = {k: v for k, v in self._values.items() if type(v) in SCALARS}
             self._outer.append([self._capture(), dumps(scalars)])
 
-    def knows(self, loop: int) -> bool:
-        """Whether this process has entered it before."""
-        return loop in self._sources
-
     def enter(self, loop: int, source: Source, resumed: bool) -> None:
         if type(source) is Reread and self.version > 0:
             self._iterator_checks.setdefault(loop, IteratorCheck()).refuse_in(
                 source.data, self._generators
             )
-        if (earlier := self._sources.get(loop)) is not None:
+        if (earlier := self.sources.get(loop)) is not None:
             source.follow(earlier)
         now = source.describe()
         if (then := self._entered.get(loop) or self._described.pop(loop, None)) is not None:
             self._compare(loop, then, now, resumed, saved=earlier is None)
-        self._sources[loop], self._entered[loop] = source, now
+        self.sources[loop], self._entered[loop] = source, now
         if loop in self._unclaimed:
             with self._as_the_loop_began():
                 source.adopt(self._unclaimed.pop(loop), under_way=resumed)

@@ -22,8 +22,7 @@ def to_text(data: bytes | bytearray) -> str:
     return base64.b64encode(data).decode()
 
 
-def from_text(text: str) -> bytes:
-    return base64.b64decode(text)
+from_text = base64.b64decode
 
 
 def class_tag(cls: type) -> str:

@@ -36,32 +36,26 @@ def install(plan_of: Callable[[Any], Plan | None]) -> None:
         ("pytorch_lightning", "lightning_fabric"),
     ):
         if call := sys.modules.get(f"{trainers}.trainer.call"):
-            vars(call)["_call_setup_hook"] = _preparing(call._call_setup_hook, plan_of)
+            set_up = functools.partial(_prepare_and_set_up, call._call_setup_hook, plan_of)
+            vars(call)["_call_setup_hook"] = set_up
             writer = sys.modules[f"{fabric}.loggers.csv_logs"]._ExperimentWriter
-            writer._check_log_dir_exists = _keeping_rows(writer._check_log_dir_exists)
+            keep = functools.partialmethod(_keep_or_delete_rows, writer._check_log_dir_exists)
+            writer._check_log_dir_exists = keep
 
 
-def _preparing(set_up: Callable[[Any], None], plan_of: Callable[[Any], Plan | None]) -> Any:
-    @functools.wraps(set_up)
-    def prepare_and_set_up(trainer: Any) -> None:
-        if (plan := plan_of(trainer)) is not None:
-            for logger in _loggers(trainer, "CSVLogger", "TensorBoardLogger"):
-                _prepare(logger, plan, trainer)
-        set_up(trainer)
-
-    return prepare_and_set_up
+def _prepare_and_set_up(set_up: Any, plan_of: Callable[[Any], Plan | None], trainer: Any) -> None:
+    if (plan := plan_of(trainer)) is not None:
+        for logger in _loggers(trainer, "CSVLogger", "TensorBoardLogger"):
+            _prepare(logger, plan, trainer)
+    set_up(trainer)
 
 
-def _keeping_rows(delete_rows: Callable[[Any], None]) -> Any:
-    @functools.wraps(delete_rows)
-    def keep_or_delete(writer: Any) -> None:
-        if writer._fs.exists(os.path.join(writer.log_dir, _MARK)):
-            table = _table(writer)
-            writer.metrics_keys, writer.earlier_rows = next(iter(table), []), len(table[1:])
-        else:
-            delete_rows(writer)
-
-    return keep_or_delete
+def _keep_or_delete_rows(writer: Any, delete_rows: Callable[[Any], None]) -> None:
+    if writer._fs.exists(os.path.join(writer.log_dir, _MARK)):
+        table = _table(writer)
+        writer.metrics_keys, writer.earlier_rows = next(iter(table), []), len(table[1:])
+    else:
+        delete_rows(writer)
 
 
 def _prepare(logger: Any, plan: Plan, trainer: Any) -> None:

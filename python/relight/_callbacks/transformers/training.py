@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -148,13 +149,10 @@ class Training:
             self._run._loop.leave_batches()  # A fault in what follows then costs no training.
             return end_epoch(args, state, control)
 
-        def without_hang_timeout(function: Callable[..., Any]) -> Callable[..., Any]:
-            def call(*arguments: Any, **named: Any) -> Any:
-                # Within a step, a long evaluation would pass for a hang.
-                with contextlib.nullcontext() if place.batches_over else no_hang_timeout():
-                    return function(*arguments, **named)
-
-            return call
+        def evaluate_or_save(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+            # Within a step, a long evaluation would pass for a hang.
+            with contextlib.nullcontext() if place.batches_over else no_hang_timeout():
+                return function(*arguments, **named)
 
         fetch = trainer.get_batch_samples
         # The Trainer is told to resume, so that it counts on from there. It skips in an empty loader.
@@ -173,8 +171,8 @@ class Training:
                 trainer,
                 get_batch_samples=get_batch_samples,
                 _load_rng_state=lambda _: None,
-                _evaluate=without_hang_timeout(trainer._evaluate),
-                _save_checkpoint=without_hang_timeout(trainer._save_checkpoint),
+                _evaluate=functools.partial(evaluate_or_save, trainer._evaluate),
+                _save_checkpoint=functools.partial(evaluate_or_save, trainer._save_checkpoint),
             ),
         ):
             trainer._run_epoch(**arguments)

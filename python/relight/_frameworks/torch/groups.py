@@ -59,9 +59,6 @@ class Groups:
                 }
         return self._record
 
-    def changed(self) -> bool:
-        return bool(self.record())
-
     def check(self) -> None:
         for path, record in self._record.items():
             if None in _flat(record["members"]):

@@ -60,6 +60,7 @@ class _Start:
             for group in optimizer.param_groups
         ]
         self._states = {p: copy.deepcopy(each.state_dict()) for p, each in schedulers.items()}
+        self.stepped = {p: s for p, s in schedulers.items() if schedules.follows_the_step(s)}
         self._owners = [f"{path}, group {number}" for number in range(len(self._groups))]
         self._as_left = _left.get(optimizer) == self.rates()
         self.added: list[float | None] = []  # The unscheduled rate of each group that the run adds.
@@ -109,8 +110,7 @@ class _Start:
 
     def apply(self, changes: Changes) -> None:
         """To the restored state, so that it goes on as if the run had begun with them."""
-        stepped = {p: s for p, s in self._schedulers.items() if schedules.follows_the_step(s)}
-        replays = any(path in changes for path in stepped)
+        replays = any(path in changes for path in self.stepped)
         groups = list(zip(self._optimizer.param_groups, self._groups, self._owners, strict=False))
         for group, first, owner in groups:
             for key, (old, new) in changes.get(owner, {}).items():
@@ -122,14 +122,14 @@ class _Start:
                 if key in first:
                     _set(group, key, first[key])
         for path, scheduler in self._schedulers.items():
-            if path not in stepped:
+            if path not in self.stepped:
                 self._merge(scheduler, self._states[path], changes.get(path, {}))
-        if replays and stepped:
+        if replays and self.stepped:
             for group, first, _ in groups:
                 for key in ("lr", *(("momentum", "betas") if "max_momentum" in first else ())):
                     if key in first:
                         _set(group, key, first[key])
-            self._replay(stepped)
+            self._replay(self.stepped)
 
     def _merge(self, scheduler: Any, first: dict[str, Any], changed: dict[str, Any]) -> None:
         state = scheduler.state_dict() | {key: first[key] for key in changed if key in first}
@@ -164,9 +164,6 @@ class _Start:
         for group, rate in zip(groups[count:reached], self.added, strict=False):
             if rate is not None:
                 _set(group, "lr", rate * self._factor())
-
-    def has_scheduler(self) -> bool:
-        return any(map(schedules.follows_the_step, self._schedulers.values()))
 
     def rates(self) -> str:
         groups = self._optimizer.param_groups
@@ -236,7 +233,7 @@ class Settings:
             if self._allowed:
                 start.apply(changes)
                 said = f"going on with {_listed(changes)}. The rate is now {start.rates()}"
-            elif start.has_scheduler() and any("lr" in changed for changed in changes.values()):
+            elif start.stepped and any("lr" in changed for changed in changes.values()):
                 raise _refusal(changes)  # The scheduler has kept the rate that the run began with.
             else:
                 said = (

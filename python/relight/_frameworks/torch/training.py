@@ -40,7 +40,7 @@ class Training:
         self._untracked = UntrackedOptimizers(walks)
         self._saved: dict[str, Any] = {}
         self.listen, self.after_restore = self._untracked.listen, self._settings.apply_changes
-        self.regrouped, self.check_snapshot = self._groups.changed, self._groups.check
+        self.regrouped, self.check_snapshot = self._groups.record, self._groups.check
 
     def at_boundary(self) -> None:
         self._untracked.at_boundary()

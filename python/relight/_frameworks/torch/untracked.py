@@ -63,12 +63,9 @@ class UntrackedOptimizers:
             self._unchecked[optimizer] = _described(optimizer)
 
     def at_boundary(self) -> None:
-        self._check()
         if self._stepped:
             self._older.update(self._stepped)
             self._stepped.clear()
-
-    def _check(self) -> None:
         if not self._unchecked:
             return
         self._tracked.update(self._saved(list(self._unchecked)))
