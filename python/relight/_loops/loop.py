@@ -54,7 +54,11 @@ class Loop:
 
     def call(self, function: Callable[..., int], *arguments: object) -> None:
         """Any function of the library that may look at tracked state."""
-        if code := function(self._handle.pointer, *arguments):
+        self._after_call(function(self._handle.pointer, *arguments))
+
+    def _after_call(self, code: int) -> None:
+        """For each step it is called directly, since `call` would add a third to a step's cost."""
+        if code:
             self._handle.fail(code)
         if self._tracker.donations.watched:
             self._tracker.donations.settle(self._handle.step)
@@ -66,6 +70,10 @@ class Loop:
             raise Error(f"run.{method} must come before the loop, of which a run has one")
 
     @property
+    def finished(self) -> bool:
+        return self.phase is Phase.FINISHED
+
+    @property
     def replaying(self) -> bool:
         """Whether the run has resumed in mid-epoch, and is not yet back in its inner loop."""
         return bool(self._library.relight_loop_to_reenter(self._handle.pointer) >= 0)
@@ -73,12 +81,17 @@ class Loop:
     def steps(self, total: int | None) -> Iterator[int]:
         self._begin("steps", self._library.relight_restore, total)
         counters.move_bars(self._index.value, total)
+        step_done, run, (index, more) = (
+            self._library.relight_step_done,
+            self._handle.pointer,
+            self._out,
+        )
         while self._more.value:
             self._begin_step()
             yield self._index.value
             if self.phase is Phase.FINISHED:
                 return
-            self.call(self._library.relight_step_done, *self._out)
+            self._after_call(step_done(run, index, more))
         # With no total, only this can refuse a finished run to a changed program.
         self.finish(mid_step=False)
 
@@ -99,7 +112,7 @@ class Loop:
         self.phase = Phase.FINISHED
 
     def batches(self, data: Any) -> Iterator[Any]:
-        if self._method != "epochs" or self.phase is Phase.FINISHED:
+        if self._method != "epochs" or self.finished:
             raise Error("run.batches must be used within a loop over run.epochs")
         source = source_of(data)
         self._abandon_batches()
@@ -108,7 +121,7 @@ class Loop:
         try:
             yield from self._batches(inner)
         finally:
-            if self._is_current(inner) and self._handle.pointer:
+            if self._inner is inner and not self.finished and self._handle.pointer:
                 self._position.pass_outer_code(number + 1, self.replaying)
 
     def restore(self, total: int | None) -> int:
@@ -169,9 +182,6 @@ class Loop:
             self.phase = Phase.FINISHED
         self.call(end, mid_step)
 
-    def _is_current(self, inner: tuple[int, Source]) -> bool:
-        return self._inner is inner and self.phase is not Phase.FINISHED
-
     def _batches(self, inner: tuple[int, Source]) -> Iterator[Any]:
         (number, source), next_batch = inner, self._library.relight_next_batch
         is_new = number not in self._position.sources
@@ -184,7 +194,7 @@ class Loop:
         if not self._more.value:
             return
 
-        at = self._index.value
+        at, run, (index, more) = self._index.value, self._handle.pointer, self._out
         batches = self._position.start(source, at)
         done = at + source.ahead + source.shortfall
         counters.move_bars(done, length_of(source.data))
@@ -199,9 +209,9 @@ class Loop:
             self._begin_step()
             yield batch
             del batch
-            if not self._is_current(inner):
+            if self._inner is not inner or self.phase is Phase.FINISHED:
                 return
-            self.call(next_batch, source.total, *self._out)
+            self._after_call(next_batch(run, source.total, index, more))
 
     def _refresh(self, step: int) -> None:
         if self.phase is not Phase.RESTORING:

@@ -218,7 +218,7 @@ class Run:
     @property
     def finished(self) -> bool:
         """Whether the loop has nothing left to do."""
-        return self._loop.phase is Phase.FINISHED
+        return self._loop.finished
 
     def steps(self, total: int | None = None) -> Iterator[int]:
         """Restores, and yields the steps that are left. Without a total it goes on to a `break`."""
