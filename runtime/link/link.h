@@ -29,8 +29,8 @@ class Link {
   virtual void Note(const pb::FromWorker& note, const std::vector<int>& descriptors) = 0;
   void Note(const pb::FromWorker& note) { Note(note, {}); }
 
-  // The next answer to a Save.
-  virtual std::optional<pb::ToWorker::Saved> TakeSaved(bool wait) = 0;
+  // The next Saved or DiskIdle.
+  virtual std::optional<pb::ToWorker> TakeSaveAnswer(bool wait) = 0;
   virtual bool PredecessorGone(bool wait) = 0;
   // Not OK once another run has taken the directory over. A supervisor sees to that by itself.
   virtual absl::Status CheckLock(bool /*anew*/) { return absl::OkStatus(); }

@@ -57,10 +57,10 @@ class StandaloneLink final : public Link {
     }
   }
 
-  std::optional<pb::ToWorker::Saved> TakeSaved(bool /*wait*/) override {
-    pb::ToWorker::Saved saved;
-    saved.set_ok(true);
-    return saved;
+  std::optional<pb::ToWorker> TakeSaveAnswer(bool /*wait*/) override {
+    pb::ToWorker answer;
+    answer.mutable_disk_idle()->set_ok(true);
+    return answer;
   }
   bool PredecessorGone(bool /*wait*/) override { return true; }
   absl::Status CheckLock(bool anew) override {

@@ -63,13 +63,13 @@ class SupervisorLink final : public Link {
     channel_.Send(note, descriptors).IgnoreError();  // Listen sees a supervisor that is gone.
   }
 
-  std::optional<pb::ToWorker::Saved> TakeSaved(bool wait) override {
+  std::optional<pb::ToWorker> TakeSaveAnswer(bool wait) override {
     std::unique_lock lock(mutex_);
-    received_.wait(lock, [&] { return !wait || !saved_.empty(); });
-    if (saved_.empty()) return std::nullopt;
-    pb::ToWorker::Saved saved = std::move(saved_.front());
-    saved_.pop_front();
-    return saved;
+    received_.wait(lock, [&] { return !wait || !save_answers_.empty(); });
+    if (save_answers_.empty()) return std::nullopt;
+    pb::ToWorker answer = std::move(save_answers_.front());
+    save_answers_.pop_front();
+    return answer;
   }
 
   bool PredecessorGone(bool wait) override {
@@ -97,15 +97,13 @@ class SupervisorLink final : public Link {
         _exit(kExitGaveUp);
       }
       const std::lock_guard lock(mutex_);
-      if (message.has_saved()) {
-        saved_.push_back(message.saved());
-      } else if (message.has_disk_idle()) {
-        saved_.emplace_back().set_ok(message.disk_idle().ok());
-        saved_.back().set_seconds(message.disk_idle().seconds());
+      if (message.has_saved() || message.has_disk_idle()) {
+        save_answers_.push_back(std::move(message));
       } else if (message.has_predecessor_gone()) {
         predecessor_gone_ = true;
       } else {
-        if (message.has_plan()) saved_.clear();  // They answer an earlier run in this process.
+        if (message.has_plan())
+          save_answers_.clear();  // They answer an earlier run in this process.
         reply_ = std::move(message);
         reply_descriptors_ = std::move(descriptors);
       }
@@ -122,7 +120,7 @@ class SupervisorLink final : public Link {
   std::condition_variable received_;
   std::optional<pb::ToWorker> reply_;
   std::vector<UniqueFd> reply_descriptors_;
-  std::deque<pb::ToWorker::Saved> saved_;
+  std::deque<pb::ToWorker> save_answers_;
   bool predecessor_gone_ = false;
 };
 

@@ -129,7 +129,7 @@ class SavedParts final : public SavedState {
 
 absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot) {
   ASSIGN_OR_RETURN(StateView view, slot.View());
-  Gpu* holder = slot.buffer() != nullptr ? &(*slot.buffer()->memory)->gpu() : nullptr;
+  Gpu* holder = slot.gpu();
   return std::make_unique<SavedSnapshot>(std::move(view), holder);
 }
 

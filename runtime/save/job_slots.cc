@@ -11,6 +11,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "runtime/save/write_checkpoint.h"
+#include "runtime/slots/slot.h"
 
 namespace relight {
 namespace {
@@ -20,9 +21,10 @@ absl::StatusOr<uint64_t> Write(Store& store, const pb::SaveJob& job, JobSlot& sl
   *described.Add() = slot.described;
   ASSIGN_OR_RETURN(const Slots mapped, AdoptSlots(described, std::move(slot.descriptors), nullptr));
   const Slot& snapshot = *mapped[0];
-  RETURN_IF_ERROR(WriteCheckpoint(store, job.history(), snapshot));
+  ASSIGN_OR_RETURN(StateView view, snapshot.View());
+  RETURN_IF_ERROR(WriteCheckpoint(store, job.history(), std::move(view), snapshot.gpu()));
   slot.state = snapshot.state();
-  return snapshot.label().device_bytes + snapshot.label().host_bytes;
+  return snapshot.bytes();
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/status_macros.h"
 #include "runtime/save/file_size_limit.h"
 #include "runtime/state/view_source.h"
 
@@ -48,12 +47,6 @@ absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView
   absl::Status saved = store.SaveWhereThereIsRoom(view.state, history, source).status();
   if (saved.ok() || source.found_damage()) return saved;
   return StorageError(saved.message());
-}
-
-absl::Status WriteCheckpoint(Store& store, const pb::History& history, const Slot& slot) {
-  ASSIGN_OR_RETURN(StateView view, slot.View());
-  Gpu* gpu = slot.buffer() != nullptr ? &(*slot.buffer()->memory)->gpu() : nullptr;
-  return WriteCheckpoint(store, history, std::move(view), gpu);
 }
 
 }  // namespace relight

@@ -3,13 +3,17 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <chrono>
+#include <cstring>
 #include <map>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "checkpoint/snapshot/slot_contents.h"
 #include "checkpoint/store/lineage.h"
+#include "runtime/cuda/health.h"
 
 namespace relight {
 namespace {
@@ -24,6 +28,9 @@ void Touch(char* pages, uint64_t bytes) {
     __atomic_fetch_add(pages + at, 0, __ATOMIC_RELAXED);
   }
 }
+
+// Polling, where the driver's own wait would spin on a core that the trainer needs.
+void Pause() { std::this_thread::sleep_for(std::chrono::microseconds(200)); }
 
 absl::StatusOr<std::unique_ptr<ExportedMemory>> Import(const pb::Slot& slot, int descriptor,
                                                        Gpu* gpu) {
@@ -43,13 +50,13 @@ Slot::Slot(uint64_t id, SharedMemory memory, std::shared_ptr<DeviceBuffer> buffe
   const SlotHeader seen = header();
   if (!CommittedState(seen)) return;
   label_ = seen.label;
-  content = kGood;
+  content_ = kGood;
+  ended_ticket_ = label_.ticket;
 }
 
 bool Slot::Fits(const SnapshotSize& size) const {
   if (retired_ || LayoutFor(size).end > memory_.size()) return false;
-  return buffer_ == nullptr ||
-         (buffer_->memory.ok() && size.device_bytes <= (*buffer_->memory)->size());
+  return buffer_ == nullptr || (buffer_->bytes > 0 && size.device_bytes <= buffer_->bytes);
 }
 
 bool Slot::IsPrepared(const SnapshotSize& size, const Gpu* gpu) const {
@@ -91,6 +98,35 @@ bool Slot::IsMarked() const {
   return __atomic_load_n(&header().commit.mark, __ATOMIC_ACQUIRE) == label_.ticket;
 }
 
+absl::Status Slot::AwaitMark(const std::function<bool()>& go_on) const {
+  while (true) {
+    const bool ended = ended_ticket_ == label_.ticket;
+    if (IsMarked()) return absl::OkStatus();
+    if (ended || !go_on()) return absl::AbortedError("the snapshot was not committed");
+    Pause();
+  }
+}
+
+absl::Status Slot::CopyFrom(const Slot& from, Gpu& gpu) {
+  const SlotHeader::Label& source = from.label();
+  Relabel(source);
+  SetAwaitsSave(from.AwaitsSave());
+
+  const auto use = gpu.Use();
+  CUstream stream = gpu.background_stream();
+  RETURN_IF_ERROR(QueueToHost(data() + label_.device_area, (*from.buffer()->memory)->data(),
+                              source.device_bytes, stream));
+  std::memcpy(RecordsOf(data()), RecordsOf(from.data()), source.entries * sizeof(EntryRecord));
+  std::memcpy(data() + label_.state_offset, from.data() + source.state_offset, source.state_bytes);
+  std::memcpy(data() + label_.host_area, from.data() + source.host_area, source.host_bytes);
+  RETURN_IF_ERROR(CU(cuStreamWriteValue64(stream, pin_.ForGpu(&header().commit.mark), label_.ticket,
+                                          CU_STREAM_WRITE_VALUE_DEFAULT)));
+  while (cu().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) Pause();
+  // The trainer's own check says more of a dead context, so the report is left to it.
+  if (!IsMarked()) return absl::AbortedError("the copy to host memory was not committed");
+  return absl::OkStatus();
+}
+
 void Slot::SetAwaitsSave(bool awaits) {
   __atomic_store_n(&header().awaits_save, awaits ? label_.ticket : 0, __ATOMIC_RELEASE);
 }
@@ -117,7 +153,7 @@ absl::StatusOr<StateView> Slot::View() const {
   if (buffer_ != nullptr) {
     RETURN_IF_ERROR(buffer_->memory.status());
     gpu_memory = (*buffer_->memory)->data();
-    gpu_bytes = (*buffer_->memory)->size();
+    gpu_bytes = buffer_->bytes;
   }
   ASSIGN_OR_RETURN(SlotContents contents, ReadSlot({data(), memory_.size()}, gpu_bytes));
   if (!SameState(contents.state.id(), state())) return absl::DataLossError("it was overwritten");
@@ -137,6 +173,15 @@ std::string Slot::Name() const {
                       label_.step);
 }
 
+pb::FromWorker Slot::Timing(double seconds, int64_t every_steps) const {
+  pb::FromWorker note;
+  note.mutable_timing()->set_tier(tier());
+  note.mutable_timing()->set_bytes(bytes());
+  note.mutable_timing()->set_seconds(seconds);
+  note.mutable_timing()->set_every_steps(every_steps);
+  return note;
+}
+
 absl::StatusOr<Slots> AdoptSlots(const google::protobuf::RepeatedPtrField<pb::Slot>& described,
                                  std::vector<UniqueFd> descriptors, Gpu* gpu) {
   Slots slots;
@@ -151,10 +196,8 @@ absl::StatusOr<Slots> AdoptSlots(const google::protobuf::RepeatedPtrField<pb::Sl
     if (on_gpu) {
       const int descriptor = descriptors[next++].get();
       std::shared_ptr<DeviceBuffer>& known = buffers[slot.device_buffer()];
-      if (known == nullptr) {
-        known = std::make_shared<DeviceBuffer>(
-            DeviceBuffer{slot.device_buffer(), Import(slot, descriptor, gpu)});
-      }
+      if (!known)
+        known = std::make_shared<DeviceBuffer>(slot.device_buffer(), Import(slot, descriptor, gpu));
       buffer = known;
     }
     slots.push_back(std::make_unique<Slot>(slot.id(), std::move(memory), std::move(buffer)));
@@ -165,7 +208,7 @@ absl::StatusOr<Slots> AdoptSlots(const google::protobuf::RepeatedPtrField<pb::Sl
 std::vector<Slot*> NewestFirst(const Slots& slots, const pb::History& history, pb::Tier preferred) {
   std::vector<Slot*> good;
   for (const auto& slot : slots) {
-    if (slot->content == Slot::kGood && !IsAbandoned(history, slot->state())) {
+    if (slot->good() && !IsAbandoned(history, slot->state())) {
       good.push_back(slot.get());
     }
   }

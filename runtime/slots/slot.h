@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/snapshot/shared_memory.h"
@@ -19,22 +20,42 @@ namespace relight {
 // The GPU memory of the device tier. Several slots take turns in one buffer, so that a host that
 // runs ahead can describe the next snapshots while the GPU still holds an earlier one.
 struct DeviceBuffer {
-  uint64_t number = 0;
+  DeviceBuffer(uint64_t number, absl::StatusOr<std::unique_ptr<ExportedMemory>> mapped)
+      : number(number), memory(std::move(mapped)), bytes(memory.ok() ? (*memory)->size() : 0) {}
+
+  uint64_t number;
   absl::StatusOr<std::unique_ptr<ExportedMemory>> memory;
+  uint64_t bytes;  // 0 if it could not be mapped.
 };
 
+// For the training thread. The background thread may use one that is leased for it.
 class Slot {
  public:
+  enum Content {
+    kEmpty,
+    kQueued,   // The GPU has yet to commit it.
+    kFilling,  // By the background thread, which changes the label.
+    kGood,
+  };
+  struct EndLease {
+    void operator()(Slot* slot) const { --slot->leases_; }
+  };
+
   // `buffer` is null in the host tier.
   Slot(uint64_t id, SharedMemory memory, std::shared_ptr<DeviceBuffer> buffer);
 
   uint64_t id() const { return id_; }
   pb::Tier tier() const { return buffer_ != nullptr ? pb::DEVICE : pb::HOST; }
   DeviceBuffer* buffer() const { return buffer_.get(); }
+  // The GPU that the buffer is on, if it is mapped.
+  Gpu* gpu() const { return buffer_ && buffer_->bytes > 0 ? &(*buffer_->memory)->gpu() : nullptr; }
   char* data() const { return memory_.data(); }
   SlotHeader& header() const { return *reinterpret_cast<SlotHeader*>(data()); }
   const Pin& pin() const { return pin_; }
   SlotLayout LayoutFor(const SnapshotSize& size) const { return {size, buffer_ != nullptr}; }
+  Content content() const { return content_; }
+  bool good() const { return content_ == kGood; }
+  bool leased() const { return leases_ > 0; }
 
   // Nothing fits in a slot that is retired, or whose GPU memory could not be mapped.
   bool Fits(const SnapshotSize& size) const;
@@ -48,7 +69,11 @@ class Slot {
   void Relabel(SlotHeader::Label label);
   void Unmark() { __atomic_store_n(&header().commit.mark, 0, __ATOMIC_SEQ_CST); }
   bool IsMarked() const;
-  // In the header, for a successor.
+  // Aborted if no mark will come.
+  absl::Status AwaitMark(const std::function<bool()>& go_on) const;
+  // From a device slot into this prepared host slot, which it marks. The sums go along unchecked.
+  absl::Status CopyFrom(const Slot& from, Gpu& gpu);
+  // The flag of a snapshot that is meant for a checkpoint, and the only record of that.
   void SetAwaitsSave(bool awaits);
   bool AwaitsSave() const;
 
@@ -56,20 +81,22 @@ class Slot {
   const SlotHeader::Label& label() const { return label_; }
   pb::StateId state() const;
   SnapshotSize size() const;
+  uint64_t bytes() const { return label_.device_bytes + label_.host_bytes; }
 
   // The committed snapshot, with the sums that its bytes must have. DataLoss if there is none.
   absl::StatusOr<StateView> View() const;
   // "the device snapshot of step 120"
   std::string Name() const;
-
-  // The training thread's books.
-  enum Content { kEmpty, kComing, kGood };
-  Content content = kEmpty;
-  int holds = 0;  // While positive, nothing may overwrite it.
-  // Tells the background thread that no mark will come for this ticket, unless it is there.
-  std::atomic<uint64_t> settled_ticket = 0;
+  // For the journal: what taking it cost.
+  pb::FromWorker Timing(double seconds, int64_t every_steps) const;
 
  private:
+  friend class SlotTable;
+
+  Content content_ = kEmpty;
+  int leases_ = 0;
+  std::atomic<uint64_t> ended_ticket_ = 0;  // Its mark is there, or will never come.
+
   uint64_t id_;
   SharedMemory memory_;
   std::shared_ptr<DeviceBuffer> buffer_;

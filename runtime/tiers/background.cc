@@ -17,37 +17,34 @@ Background::~Background() {
 
 void Background::Queue(Work work, Then then) {
   if (!thread_.joinable()) thread_ = StartThread("relight-tiers", [this] { Serve(); });
-  uncollected_.push_back(std::move(then));
   const std::lock_guard lock(mutex_);
-  waiting_.push_back(std::move(work));
+  jobs_.push_back({std::move(work), std::move(then), {}});
   changed_.notify_all();
 }
 
 void Background::Collect(bool wait_for_all) {
   while (!idle()) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !wait_for_all || !results_.empty(); });
-    if (results_.empty()) return;
-    const absl::Status result = std::move(results_.front());
-    results_.pop_front();
+    changed_.wait(lock, [&] { return !wait_for_all || done_ > 0; });
+    if (done_ == 0) return;
+    Job job = std::move(jobs_.front());
+    jobs_.pop_front();
+    --done_;
     lock.unlock();
-    const Then then = std::move(uncollected_.front());
-    uncollected_.pop_front();
-    then(result);
+    job.then(job.result);
   }
 }
 
 void Background::Serve() {
   std::unique_lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [&] { return closing_ || !waiting_.empty(); });
+    changed_.wait(lock, [&] { return closing_ || done_ < jobs_.size(); });
     if (closing_) return;
-    const Work work = std::move(waiting_.front());
-    waiting_.pop_front();
+    Job& job = jobs_[done_];
     lock.unlock();
-    absl::Status result = work();
+    job.result = job.work();
     lock.lock();
-    results_.push_back(std::move(result));
+    ++done_;
     changed_.notify_all();
   }
 }

@@ -7,7 +7,6 @@
 #include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "runtime/save/write_checkpoint.h"
-#include "runtime/slots/host_copy.h"
 
 namespace relight {
 namespace {
@@ -34,33 +33,36 @@ class DiskWriterLock {
 
 }  // namespace
 
-LowerTiers::LowerTiers(Link& link, const std::unique_ptr<Device>& device, SlotPool& pool,
-                       Schedule& schedule, Store& store, const pb::History& history,
-                       bool disk_is_good)
+LowerTiers::LowerTiers(Link& link, const std::unique_ptr<Device>& device, SlotTable& table,
+                       SlotPool& pool, Schedule& schedule, Store& store, const pb::History& history,
+                       const pb::ToWorker::Plan& plan, bool disk_is_good)
     : link_(link),
       device_(device),
+      table_(table),
       pool_(pool),
       schedule_(schedule),
       store_(store),
       history_(history),
-      disk_is_good_(disk_is_good) {}
-
-void LowerTiers::Collect() {
-  background_.Collect(false);
-  while (!unanswered_.empty()) {
-    const std::optional<pb::ToWorker::Saved> saved = link_.TakeSaved(false);
-    if (!saved) return;
-    Answered(*saved);
+      disk_is_good_(disk_is_good),
+      awaits_disk_idle_(plan.disk_busy()) {
+  for (int i = 0; i < plan.slots_size(); ++i) {
+    if (plan.slots(i).being_saved()) HandOver(absl::OkStatus(), table.slots()[i].get());
   }
 }
 
-void LowerTiers::AwaitDisk() {
-  AwaitBackground();
-  while (!unanswered_.empty()) Answered(*link_.TakeSaved(true));
+void LowerTiers::Collect(bool wait) {
+  background_.Collect(wait);
+  while (awaits_supervisor()) {
+    const std::optional<pb::ToWorker> answer = link_.TakeSaveAnswer(wait);
+    if (!answer) return;
+    Answered(*answer);
+  }
 }
 
-absl::Status LowerTiers::Prepare(Slot& slot, const SnapshotSize& size, Gpu* gpu) {
-  return slot.Prepare(size, gpu, [this] { return background_.go_on(); });
+Slot* LowerTiers::NextToSave() const {
+  return table_.NextToSave([&](const Slot& slot) {
+    return &slot != source_.get() && read_by_supervisor_.count(slot.id()) == 0;
+  });
 }
 
 bool LowerTiers::IsQuicklyReady(const Slot& slot, const SnapshotSize& size) const {
@@ -68,154 +70,135 @@ bool LowerTiers::IsQuicklyReady(const Slot& slot, const SnapshotSize& size) cons
 }
 
 bool LowerTiers::MakeReady(Slot& slot, const SnapshotSize& size) {
-  Gpu* gpu = device_->gpu();
-  if (IsQuicklyReady(slot, size)) {
-    const absl::Status prepared = Prepare(slot, size, gpu);
-    if (!prepared.ok()) Unusable(slot, prepared);
-    return prepared.ok();
+  if (!IsQuicklyReady(slot, size)) {
+    PrepareInBackground(slot, size);
+    return false;
   }
-  ++slot.holds;
-  background_.Queue([this, &slot, size, gpu] { return Prepare(slot, size, gpu); },
-                    [this, &slot](const absl::Status& prepared) {
-                      --slot.holds;
-                      if (!prepared.ok()) Unusable(slot, prepared);
-                    });
-  return false;
+  const absl::Status prepared = slot.Prepare(size, device_->gpu(), go_on_);
+  RetireIfUnprepared(slot, prepared);
+  return prepared.ok();
 }
 
-void LowerTiers::Unusable(Slot& slot, const absl::Status& why) {
-  Say("cannot pin memory for a snapshot, so a lower tier serves: ", why.message());
+void LowerTiers::PrepareInBackground(Slot& slot, const SnapshotSize& size) {
+  background_.Queue(
+      [this, &slot, size, gpu = device_->gpu()] { return slot.Prepare(size, gpu, go_on_); },
+      [this, lease = table_.Lease(&slot)](const absl::Status& prepared) {
+        RetireIfUnprepared(*lease, prepared);
+      });
+}
+
+void LowerTiers::RetireIfUnprepared(Slot& slot, const absl::Status& prepared) {
+  if (prepared.ok()) return;
+  Say("cannot pin memory for a snapshot, so a lower tier serves: ", prepared.message());
   slot.Retire();
   pool_.StopGrowing(slot.tier());
 }
 
-void LowerTiers::Demote(Slot& from, Slot& to, bool and_save) {
-  ++from.holds;
-  ++to.holds;
-  to.content = Slot::kComing;
+void LowerTiers::CopyToHost(Slot& from, Slot& to, bool and_save) {
   if (and_save) BeginSave(from);
-  const auto prepared = std::make_shared<absl::Status>();
-  auto work = [this, &from, &to, and_save, prepared, gpu = device_->gpu()]() -> absl::Status {
-    RETURN_IF_ERROR(*prepared = Prepare(to, from.size(), gpu));
-    RETURN_IF_ERROR(AwaitMark(from, [this] { return background_.go_on(); }));
+  PrepareInBackground(to, from.size());
+  table_.Begin(to, Slot::kFilling);
+  auto work = [this, from = table_.Lease(&from), &to, and_save, gpu = device_->gpu()] {
+    if (!to.IsPrepared(from->size(), gpu)) return absl::AbortedError("the slot is not pinned");
+    RETURN_IF_ERROR(from->AwaitMark(go_on_));
     const int64_t began_ns = MonotonicNanos();
-    RETURN_IF_ERROR(CopyToHost(from, to, *gpu));
-    if (++demotions_; (demotions_ & (demotions_ - 1)) == 0) {
-      pb::FromWorker note;
-      note.mutable_timing()->set_tier(pb::HOST);
-      note.mutable_timing()->set_bytes(from.label().device_bytes + from.label().host_bytes);
-      note.mutable_timing()->set_seconds((MonotonicNanos() - began_ns) * 1e-9);
-      link_.Note(note);
+    RETURN_IF_ERROR(to.CopyFrom(*from, *gpu));
+    if (++host_copies_; (host_copies_ & (host_copies_ - 1)) == 0) {
+      link_.Note(to.Timing((MonotonicNanos() - began_ns) * 1e-9, /*every_steps=*/0));
     }
     if (!and_save) return absl::OkStatus();
-    from.SetAwaitsSave(false);
-    AskForSave(to);
+    from->SetAwaitsSave(false);  // The copy has the flag now.
+    AskSupervisor(to);
     return absl::OkStatus();
   };
-  background_.Queue(work, [this, &from, &to, and_save, prepared](const absl::Status& status) {
-    --from.holds;
-    --to.holds;
-    to.content = status.ok() ? Slot::kGood : Slot::kEmpty;
-    if (!prepared->ok()) {
-      Unusable(to, *prepared);
-      if (and_save) Save(from);
-    } else if (and_save) {
-      Handed(status, &to);
-    }
-  });
+  background_.Queue(std::move(work),
+                    [this, to = table_.Lease(&to), and_save](const absl::Status& status) {
+                      table_.End(*to, status.ok());
+                      if (and_save) HandOver(status, to.get());
+                    });
 }
 
 void LowerTiers::Save(Slot& slot) {
   BeginSave(slot);
-  const bool by_supervisor = slot.tier() == pb::HOST;
-  if (by_supervisor && slot.content == Slot::kGood) {
-    AskForSave(slot);
-    return Handed(absl::OkStatus(), &slot);
-  }
-  ++slot.holds;
   // With no room in host memory this process writes: a helper would need a context of its own.
-  auto work = [this, &slot, by_supervisor, history = history_]() -> absl::Status {
-    RETURN_IF_ERROR(AwaitMark(slot, [this] { return background_.go_on(); }));
-    if (by_supervisor) {
-      AskForSave(slot);
+  Slot* read = slot.tier() == pb::HOST ? &slot : nullptr;
+  if (read != nullptr && slot.good()) {
+    AskSupervisor(slot);
+    return HandOver(absl::OkStatus(), read);
+  }
+  auto work = [this, &slot, history = history_]() -> absl::Status {
+    RETURN_IF_ERROR(slot.AwaitMark(go_on_));
+    if (slot.tier() == pb::HOST) {
+      AskSupervisor(slot);
       return absl::OkStatus();
     }
-    const DiskWriterLock lock(link_.progress());
-    const int64_t began_ns = MonotonicNanos();
-    RETURN_IF_ERROR(WriteCheckpoint(store_, history, slot));
-    own_write_seconds_ = (MonotonicNanos() - began_ns) * 1e-9;
-    SayWritten(slot.state());
+    ASSIGN_OR_RETURN(StateView view, slot.View());
+    RETURN_IF_ERROR(WriteHere(history, std::move(view), slot.gpu()));
     slot.SetAwaitsSave(false);
     return absl::OkStatus();
   };
-  background_.Queue(work, [this, &slot, by_supervisor](const absl::Status& status) {
-    --slot.holds;
-    Handed(status, by_supervisor ? &slot : nullptr);
-  });
-}
-
-void LowerTiers::InheritSave(Slot* slot) {
-  disk_busy_ = true;
-  Handed(absl::OkStatus(), slot);
+  background_.Queue(work, [this, read](const absl::Status& status) { HandOver(status, read); });
 }
 
 absl::Status LowerTiers::Write(StateView view) {
-  const pb::StateId id = view.state.id();
-  disk_busy_ = true;
-  const DiskWriterLock lock(link_.progress());
-  const int64_t began_ns = MonotonicNanos();
-  schedule_.Begun(began_ns);
-  const absl::Status written = WriteCheckpoint(store_, history_, std::move(view), device_->gpu());
-  if (written.ok()) SayWritten(id);
-  own_write_seconds_ = (MonotonicNanos() - began_ns) * 1e-9;
-  Handed(written, nullptr);
+  schedule_.Begun(MonotonicNanos());
+  const absl::Status written = WriteHere(history_, std::move(view), device_->gpu());
+  HandOver(written, nullptr);
   return written;
 }
 
 void LowerTiers::BeginSave(Slot& slot) {
-  disk_busy_ = true;
+  source_ = table_.Lease(&slot);
   schedule_.Begun(MonotonicNanos());
   slot.SetAwaitsSave(true);
 }
 
-void LowerTiers::AskForSave(Slot& slot) {
+void LowerTiers::AskSupervisor(const Slot& slot) {
   pb::FromWorker note;
   note.mutable_save()->set_slot(slot.id());
   link_.Note(note);
 }
 
-void LowerTiers::SayWritten(const pb::StateId& id) {
+absl::Status LowerTiers::WriteHere(const pb::History& history, StateView view, Gpu* gpu) {
   pb::FromWorker note;
-  *note.mutable_wrote()->mutable_id() = id;
-  link_.Note(note);
+  *note.mutable_wrote()->mutable_id() = view.state.id();
+  const DiskWriterLock lock(link_.progress());
+  const int64_t began_ns = MonotonicNanos();
+  RETURN_IF_ERROR(WriteCheckpoint(store_, history, std::move(view), gpu));
+  link_.Note(note);  // Without a supervisor this prunes and mirrors, which counts too.
+  own_write_seconds_ = (MonotonicNanos() - began_ns) * 1e-9;
+  return absl::OkStatus();
 }
 
-void LowerTiers::Handed(const absl::Status& status, Slot* saving) {
-  if (!status.ok()) {
-    if (!absl::IsAborted(status)) Say("warning: could not write a checkpoint: ", status.message());
-    disk_busy_ = false;
+void LowerTiers::HandOver(const absl::Status& status, Slot* read) {
+  const SlotLease source = std::move(source_);
+  if (status.ok() && read != nullptr) {
+    read_by_supervisor_[read->id()] = table_.Lease(read);
+  } else if (status.ok()) {
+    awaits_disk_idle_ = true;
+  } else {
     schedule_.Ended(false, 0, MonotonicNanos());
-    return;
+    // The disk was not tried, so the snapshot, if it counts, stays flagged for another try.
+    if (absl::IsAborted(status)) return;
+    Say("warning: could not write a checkpoint: ", status.message());
+    if (source != nullptr) source->SetAwaitsSave(false);
   }
-  unanswered_[saving != nullptr ? saving->id() : 0] = saving;
-  if (saving != nullptr) ++saving->holds;
 }
 
-void LowerTiers::Answered(const pb::ToWorker::Saved& saved) {
-  const auto asked = unanswered_.extract(saved.slot());
-  if (!asked) return;  // A predecessor's.
-  if (Slot* slot = asked.mapped()) {
-    --slot->holds;
-    slot->SetAwaitsSave(false);
-    if (saved.damaged()) {
-      slot->Unmark();
-      if (slot->content == Slot::kGood) slot->content = Slot::kEmpty;
-    }
+void LowerTiers::Answered(const pb::ToWorker& answer) {
+  const auto ended = [this](bool ok, double seconds) {
+    disk_is_good_ |= ok;
+    schedule_.Ended(ok, seconds, MonotonicNanos());
+  };
+  // What this run does not await is an answer to a predecessor.
+  if (answer.has_disk_idle()) {
+    if (!std::exchange(awaits_disk_idle_, false)) return;
+    ended(answer.disk_idle().ok(), answer.disk_idle().seconds() + own_write_seconds_);
+  } else if (const auto read = read_by_supervisor_.extract(answer.saved().slot())) {
+    read.mapped()->SetAwaitsSave(false);
+    if (answer.saved().damaged()) table_.Discard(*read.mapped());
+    ended(answer.saved().ok(), answer.saved().seconds());
   }
-  disk_busy_ = !unanswered_.empty();
-  disk_is_good_ |= saved.ok();
-  const double seconds = saved.seconds() + (saved.slot() == 0 ? own_write_seconds_ : 0);
-  schedule_.Ended(saved.ok(), seconds, MonotonicNanos());
 }
 
 }  // namespace relight

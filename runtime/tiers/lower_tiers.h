@@ -6,66 +6,70 @@
 
 #include "checkpoint/store/store.h"
 #include "runtime/device/device.h"
-#include "runtime/link/link.h"
 #include "runtime/slots/slot_pool.h"
 #include "runtime/tiers/background.h"
 #include "runtime/tiers/schedule.h"
 
 namespace relight {
 
-// For the training thread. Holds each slot for as long as it works on it. One save at a time.
+// Leases each slot for as long as the background thread or the supervisor uses it. A snapshot
+// stays flagged until its save has succeeded or failed. For the training thread.
 class LowerTiers {
  public:
-  LowerTiers(Link& link, const std::unique_ptr<Device>& device, SlotPool& pool, Schedule& schedule,
-             Store& store, const pb::History& history, bool disk_is_good);
+  LowerTiers(Link& link, const std::unique_ptr<Device>& device, SlotTable& table, SlotPool& pool,
+             Schedule& schedule, Store& store, const pb::History& history,
+             const pb::ToWorker::Plan& plan, bool disk_is_good);
 
-  // Books what has finished. Waiting needs the snapshots settled.
-  void Collect();
+  // Takes note of what has finished. To wait, no snapshot may be queued.
+  void Collect(bool wait);
   void AwaitBackground() { background_.Collect(true); }
-  void AwaitDisk();
 
   bool idle() const { return background_.idle(); }
-  bool disk_busy() const { return disk_busy_; }
+  // While it is, start no save.
+  bool disk_busy() const { return source_ != nullptr || awaits_supervisor(); }
   bool disk_is_good() const { return disk_is_good_; }
+  // The next flagged snapshot whose save has not begun, or null.
+  Slot* NextToSave() const;
 
   // Whether a snapshot can go into `slot` now. Prepares a small one at once, and a large one in the
   // background.
   bool MakeReady(Slot& slot, const SnapshotSize& size);
   bool IsQuicklyReady(const Slot& slot, const SnapshotSize& size) const;
 
-  // The slots' snapshots may still be coming.
-  void Demote(Slot& from, Slot& to, bool and_save);
+  // The snapshots may still be queued.
+  void CopyToHost(Slot& from, Slot& to, bool and_save);
   void Save(Slot& slot);
-  // A predecessor's save, which the supervisor is still working on. Null for what needs no slot.
-  void InheritSave(Slot* slot);
-
-  // Writes on this thread, with the disk free.
+  // Writes on this thread.
   absl::Status Write(StateView view);
 
  private:
-  absl::Status Prepare(Slot& slot, const SnapshotSize& size, Gpu* gpu);
-  void Unusable(Slot& slot, const absl::Status& why);
+  bool awaits_supervisor() const { return awaits_disk_idle_ || !read_by_supervisor_.empty(); }
+  void PrepareInBackground(Slot& slot, const SnapshotSize& size);
+  void RetireIfUnprepared(Slot& slot, const absl::Status& prepared);
   void BeginSave(Slot& slot);
-  void AskForSave(Slot& slot);
-  void SayWritten(const pb::StateId& id);
-  // After the worker's share of a save. `saving` is what the supervisor now reads, if anything.
-  void Handed(const absl::Status& status, Slot* saving);
-  void Answered(const pb::ToWorker::Saved& saved);
+  // These two are this process's share of a save, on either thread.
+  void AskSupervisor(const Slot& slot);
+  absl::Status WriteHere(const pb::History& history, StateView view, Gpu* gpu);
+  // After that share. `read` is the slot that the supervisor was asked to save, if any.
+  void HandOver(const absl::Status& status, Slot* read);
+  void Answered(const pb::ToWorker& answer);
 
   Link& link_;
   const std::unique_ptr<Device>& device_;
+  SlotTable& table_;
   SlotPool& pool_;
   Schedule& schedule_;
   Store& store_;
   const pb::History& history_;
 
   bool disk_is_good_;
-  bool disk_busy_ = false;
-  // By id, with 0 and null for a checkpoint that this process wrote. A flush can leave several.
-  std::map<uint64_t, Slot*> unanswered_;
+  SlotLease source_;                                  // Of the save, until HandOver.
+  std::map<uint64_t, SlotLease> read_by_supervisor_;  // By id. A predecessor can leave several.
+  bool awaits_disk_idle_;
   double own_write_seconds_ = 0;  // Of the last checkpoint that this process wrote itself.
-  uint64_t demotions_ = 0;        // The background thread's.
-  Background background_;
+  uint64_t host_copies_ = 0;      // The background thread's.
+  const std::function<bool()> go_on_ = [this] { return background_.go_on(); };
+  Background background_;  // Last, so that its thread ends first.
 };
 
 }  // namespace relight

@@ -88,7 +88,7 @@ absl::Status Snapshotter::Gather(pb::State& heading, bool may_skip) {
 
 absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner) {
   const int64_t began_ns = MonotonicNanos();
-  const Slot* outdated = slot.buffer() != nullptr ? pool_.Latest(*slot.buffer()) : nullptr;
+  const Slot* outdated = table_.Occupant(slot);
   if (outdated == &slot) outdated = nullptr;
 
   SlotHeader::Label label{};
@@ -103,7 +103,7 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner ma
   label.host_bytes = size_.host_bytes;
   label.state_bytes = size_.state_bytes;
   label.state_crc = static_cast<uint32_t>(absl::ComputeCrc32c(description_));
-  slot.content = Slot::kEmpty;
+  table_.Discard(slot);
   slot.Relabel(label);
   if (manner == kForCheckpoint) slot.SetAwaitsSave(true);
   FillHostPart(slot);
@@ -119,7 +119,7 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner ma
        on_gpu ? (*slot.buffer()->memory)->data() : slot.data() + slot.label().device_area, on_gpu,
        outdated != nullptr ? outdated->pin().ForGpu(&outdated->header().commit.mark) : 0,
        overlap}));
-  slot.content = Slot::kComing;
+  table_.Begin(slot, Slot::kQueued);
   queued_.push_back({&slot, tracked_.entries_version(), began_ns, host_seconds, overlap});
   interval_.Taken(label.step, MonotonicNanos());
   // The host could otherwise write managed memory that the GPU has yet to read.
@@ -152,20 +152,14 @@ void Snapshotter::Poll(bool all_done) {
     Slot& slot = *queued.slot;
     // Read before the marks: once the GPU is past it, a missing mark is lost for good.
     const bool passed = all_done || link_.progress().steps_done > slot.label().step;
-    const uint64_t ticket = slot.label().ticket;
-    if (__atomic_load_n(&slot.header().commit.poisoned, __ATOMIC_ACQUIRE) == ticket) {
+    if (__atomic_load_n(&slot.header().commit.poisoned, __ATOMIC_ACQUIRE) == slot.label().ticket) {
       ReportPoison(slot, queued.entries_version);
     }
     const bool marked = slot.IsMarked();
     if (!marked && !passed) return;
 
     queued_.pop_front();
-    for (const auto& other : pool_.slots()) {
-      const bool overwritten = slot.buffer() != nullptr && other->buffer() == slot.buffer();
-      if (overwritten && other->content == Slot::kGood) other->content = Slot::kEmpty;
-    }
-    slot.content = marked ? Slot::kGood : Slot::kEmpty;
-    slot.settled_ticket = ticket;
+    table_.End(slot, marked);
     if (marked) Committed(queued);
   }
 }
@@ -196,12 +190,7 @@ void Snapshotter::Committed(const Queued& queued) {
 
   // At powers of two, so that the journal stays small.
   if (++committed_; committed_ < 4 || (committed_ & (committed_ - 1)) != 0) return;
-  pb::FromWorker note;
-  note.mutable_timing()->set_tier(slot.tier());
-  note.mutable_timing()->set_bytes(slot.label().device_bytes + slot.label().host_bytes);
-  note.mutable_timing()->set_seconds(by_gpu ? copy_seconds : queued.host_seconds);
-  note.mutable_timing()->set_every_steps(interval_.every());
-  link_.Note(note);
+  link_.Note(slot.Timing(by_gpu ? copy_seconds : queued.host_seconds, interval_.every()));
 }
 
 void Snapshotter::ReportPoison(const Slot& slot, uint64_t entries_version) {
@@ -217,7 +206,7 @@ void Snapshotter::ReportPoison(const Slot& slot, uint64_t entries_version) {
 absl::Status Snapshotter::DropUnfinishedOverlap() {
   ASSIGN_OR_RETURN(const bool dropped, device_->AbandonOverlap());
   if (!dropped) return absl::OkStatus();
-  queued_.back().slot->content = Slot::kEmpty;
+  table_.End(*queued_.back().slot, false);
   queued_.pop_back();
   return absl::OkStatus();
 }

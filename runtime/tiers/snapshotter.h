@@ -6,7 +6,7 @@
 
 #include "runtime/device/device.h"
 #include "runtime/link/link.h"
-#include "runtime/slots/slot_pool.h"
+#include "runtime/slots/slot_table.h"
 #include "runtime/state/tracked_state.h"
 #include "runtime/tiers/frozen_set.h"
 #include "runtime/tiers/interval.h"
@@ -17,12 +17,12 @@ namespace relight {
 class Snapshotter {
  public:
   Snapshotter(Link& link, TrackedState& tracked, FrozenSet& frozen,
-              const std::unique_ptr<Device>& device, SlotPool& pool, Interval& interval)
+              const std::unique_ptr<Device>& device, SlotTable& table, Interval& interval)
       : link_(link),
         tracked_(tracked),
         frozen_(frozen),
         device_(device),
-        pool_(pool),
+        table_(table),
         interval_(interval) {}
 
   // Collects the host's share of the state. `heading` is all of it but the entries.
@@ -41,7 +41,7 @@ class Snapshotter {
   // Of what was gathered, into a slot that is prepared.
   absl::Status Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner);
 
-  // Books the snapshots that have committed. Does not wait.
+  // Takes note of the snapshots that have committed. Does not wait.
   void Poll(bool all_done = false);
   // Waits for all of them.
   absl::Status AwaitQueued();
@@ -66,7 +66,7 @@ class Snapshotter {
   TrackedState& tracked_;
   FrozenSet& frozen_;
   const std::unique_ptr<Device>& device_;
-  SlotPool& pool_;
+  SlotTable& table_;
   Interval& interval_;
 
   pb::StateId id_;

@@ -1,9 +1,7 @@
 #include "runtime/tiers/tiers.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/monotonic.h"
@@ -39,18 +37,15 @@ Tiers::Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, 
       furthest_step_(plan.has_furthest_step() ? std::optional(plan.furthest_step()) : std::nullopt),
       first_step_(start.id.step()),
       damaged_(start.damaged),
-      pool_(parts.link, LimitsOf(parts, plan), std::move(adopted)),
+      table_(std::move(adopted)),
+      pool_(parts.link, table_, LimitsOf(parts, plan)),
       interval_(parts.options.snapshot_every(), parts.options.overhead_percent() / 100,
                 first_step_),
       schedule_(parts.options, first_step_, start.last_checkpoint_ns.value_or(MonotonicNanos())),
-      snapshots_(parts.link, parts.tracked, parts.frozen, parts.device, pool_, interval_),
-      lower_(parts.link, parts.device, pool_, schedule_, parts.store, parts.history,
+      snapshots_(parts.link, parts.tracked, parts.frozen, parts.device, table_, interval_),
+      lower_(parts.link, parts.device, table_, pool_, schedule_, parts.store, parts.history, plan,
              start.tier == pb::DISK || start.tier == pb::MIRROR) {
-  for (int i = 0; i < plan.slots_size(); ++i) {
-    if (plan.slots(i).being_saved()) lower_.InheritSave(pool_.slots()[i].get());
-  }
-  if (plan.disk_busy()) lower_.InheritSave(nullptr);
-  if (parts.group.several()) Hold(common_, start.slot);
+  if (parts.group.several()) common_ = table_.Lease(start.slot);
 }
 
 Tiers::~Tiers() {
@@ -62,70 +57,38 @@ Tiers::~Tiers() {
 }
 
 bool Tiers::MayWrite(bool wait) {
-  if (!writing_ && (!predecessor_alive_ || parts_.link.PredecessorGone(wait))) {
-    writing_ = true;
-    Inherit();
-  }
-  return writing_;
-}
-
-void Tiers::Inherit() {
-  for (const auto& slot : pool_.slots()) {
-    const Slot* occupant = slot->buffer() != nullptr ? pool_.Latest(*slot->buffer()) : slot.get();
-    if (slot->content == Slot::kGood && slot->IsMarked() && occupant == slot.get() &&
-        !absl::c_linear_search(damaged_, slot.get())) {
-      continue;
-    }
-    slot->Unmark();
-    slot->content = Slot::kEmpty;
-  }
+  if (table_.writable()) return true;
+  if (predecessor_alive_ && !parts_.link.PredecessorGone(wait)) return false;
+  table_.TakeOver(damaged_);
   ForgetAbandoned();
-
-  const std::vector<Slot*> good = NewestFirst(pool_.slots(), parts_.history, pb::DEVICE);
+  const std::vector<Slot*> good = NewestFirst(table_.slots(), parts_.history, pb::DEVICE);
   // A rank's two slots are both spoken for.
-  if (furthest_step_ && !good.empty() && !parts_.group.several()) ++(pinned_ = good.back())->holds;
-  for (Slot* slot : good) {
-    if (!slot->AwaitsSave() || !slot->Fits(slot->size())) continue;
-    ++slot->holds;
-    owed_saves_.push_back(slot);
-  }
-  SaveWhatIsOwed();
+  if (furthest_step_ && !good.empty() && !parts_.group.several())
+    pinned_ = table_.Lease(good.back());
+  SaveNext();
+  return true;
 }
 
-void Tiers::SaveWhatIsOwed() {
-  while (!owed_saves_.empty() && !lower_.disk_busy()) {
-    Slot& slot = *owed_saves_.back();
-    if (slot.content == Slot::kGood && slot.AwaitsSave()) {
-      if (slot.tier() == pb::HOST) {
-        lower_.Save(slot);
-      } else if (!SendDown(slot, true)) {
-        return;
-      }
-    }
-    --slot.holds;
-    owed_saves_.pop_back();
+void Tiers::SaveNext() {
+  Slot* slot = lower_.disk_busy() ? nullptr : lower_.NextToSave();
+  if (slot == nullptr) return;
+  const bool copy = slot->tier() == pb::DEVICE && pool_.HostPossible(slot->size());
+  if (Slot* below = copy ? ChooseOnHost(slot->size()) : nullptr) {
+    lower_.CopyToHost(*slot, *below, /*and_save=*/true);
+  } else if (!lower_.disk_busy()) {
+    lower_.Save(*slot);
   }
 }
 
 void Tiers::ForgetAbandoned() {
-  if (!writing_) return;
-  for (const auto& slot : pool_.slots()) {
-    if (slot->content != Slot::kGood || !IsAbandoned(parts_.history, slot->state())) continue;
-    if (slot.get() == pinned_) Unpin();
-    slot->Unmark();
-    slot->content = Slot::kEmpty;
-  }
-}
-
-void Tiers::Unpin() {
-  if (pinned_ != nullptr) --std::exchange(pinned_, nullptr)->holds;
+  table_.DiscardIf([&](const Slot& slot) { return IsAbandoned(parts_.history, slot.state()); });
 }
 
 absl::Status Tiers::Tidy(int64_t step) {
   RETURN_IF_ERROR(snapshots_.DropUnfinishedOverlap());
   snapshots_.Poll();
-  lower_.Collect();
-  SaveWhatIsOwed();
+  lower_.Collect(/*wait=*/false);
+  SaveNext();
   warm_ = step >= first_step_ + kWarmUpSteps;
   return absl::OkStatus();
 }
@@ -145,20 +108,22 @@ absl::Status Tiers::AtBoundary(pb::State& heading, bool overlap) {
   RETURN_IF_ERROR(Tidy(step));
   const Schedule::Need need = schedule_.At(step, now_ns, lower_.disk_busy());
   if (!MayWrite(need == Schedule::kNow)) return absl::OkStatus();
-  if (pinned_ != nullptr && parts_.link.progress().steps_done > *furthest_step_) Unpin();
+  if (pinned_ && (!pinned_->good() || parts_.link.progress().steps_done > *furthest_step_)) {
+    pinned_.reset();
+  }
 
   const bool judge_standby = parts_.options.standby() && warm_ && !standby_judged_;
   if (need != Schedule::kNone || interval_.Due(step, now_ns) || judge_standby) {
     RETURN_IF_ERROR(Gather(heading, /*may_skip=*/need != Schedule::kNow));
     if (judge_standby) JudgeStandby();
-    if (need == Schedule::kNow) return SaveBlocking(heading);
+    if (need == Schedule::kNow) return SaveBlocking(heading).status();
 
     const bool checkpoint = need == Schedule::kWhenFree && !lower_.disk_busy();
     if (!pool_.HasDevice(snapshots_.size()) && !pool_.HostPossible(snapshots_.size())) {
       if (warm_) interval_.Rest(step);
       if (checkpoint) {
         RETURN_IF_ERROR(Gather(heading));
-        return SaveBlocking(heading);
+        return SaveBlocking(heading).status();
       }
     } else if (checkpoint || interval_.Due(step, now_ns)) {
       RETURN_IF_ERROR(Place(checkpoint, overlap).status());
@@ -176,8 +141,8 @@ absl::Status Tiers::Gather(pb::State& heading, bool may_skip) {
 
 absl::Status Tiers::FitSlots() {
   const SnapshotSize& size = snapshots_.size();
-  const auto outgrown = [&](const Slot& slot) { return pool_.IsOutgrown(slot, size); };
-  if (absl::c_any_of(pool_.slots(), [&](const auto& slot) { return outgrown(*slot); })) {
+  const auto outgrown = [&](const Slot& slot) { return table_.IsOutgrown(slot, size); };
+  if (table_.Count(outgrown) > 0) {
     RETURN_IF_ERROR(snapshots_.AwaitQueued());
     pool_.Drop(outgrown);
   }
@@ -185,76 +150,59 @@ absl::Status Tiers::FitSlots() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Tiers::Place(bool checkpoint, bool overlap) {
+absl::StatusOr<Slot*> Tiers::Place(bool checkpoint, bool overlap) {
   const SnapshotSize& size = snapshots_.size();
-  Snapshotter::Manner manner = overlap ? Snapshotter::kOverlapped : Snapshotter::kPlain;
-  if (checkpoint) manner = Snapshotter::kForCheckpoint;
-  if (pool_.HasDevice(size)) {
-    ASSIGN_OR_RETURN(Slot * slot, TakeOnDevice(manner));
-    return slot != nullptr && checkpoint && SendDown(*slot, true);
-  }
   // Before the warm-up, it is not known yet what memory is free.
   const bool device_may_come = size.device_bytes > 0 && pool_.DeviceAllowed();
   const bool large = SlotLayout(size, false).end > kNeedsNoWarmUp;
-  if (!warm_ && !checkpoint && (device_may_come || large)) return false;
-
-  ASSIGN_OR_RETURN(Slot * slot, TakeOnHost(manner));
-  if (slot == nullptr || !checkpoint) return false;
-  lower_.Save(*slot);
-  return true;
+  Slot* slot = nullptr;
+  if (pool_.HasDevice(size)) {
+    slot = table_.ChooseOnDevice(size, lower_.disk_is_good());
+  } else if (warm_ || checkpoint || !(device_may_come || large)) {
+    slot = ChooseOnHost(size);
+  }
+  const Snapshotter::Manner manner = overlap ? Snapshotter::kOverlapped : Snapshotter::kPlain;
+  ASSIGN_OR_RETURN(slot, TakeInto(slot, checkpoint ? Snapshotter::kForCheckpoint : manner));
+  if (checkpoint) SaveNext();
+  return slot;
 }
 
-absl::StatusOr<Slot*> Tiers::TakeOnDevice(Snapshotter::Manner manner) {
+absl::StatusOr<Slot*> Tiers::TakeInto(Slot* slot, Snapshotter::Manner manner) {
   const SnapshotSize& size = snapshots_.size();
-  Slot* slot = pool_.ClaimDevice(size, pool_.HasGood(pb::HOST) || lower_.disk_is_good());
   if (slot == nullptr || !lower_.MakeReady(*slot, size)) return nullptr;
   // The GPU takes away the mark of the snapshot that it overwrites, so it must reach that too.
-  Slot* occupant = pool_.Latest(*slot->buffer());
+  Slot* occupant = table_.Occupant(*slot);
   if (occupant != nullptr && occupant->pin().bytes() == 0 && !lower_.MakeReady(*occupant, size)) {
     return nullptr;
   }
   ASSIGN_OR_RETURN(const bool is_whole, snapshots_.MayTake());
   if (!is_whole) return nullptr;
   RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), manner));
-  return just_taken_ = slot;
+  return slot;
 }
 
-absl::StatusOr<Slot*> Tiers::TakeOnHost(Snapshotter::Manner manner) {
-  Slot* slot = ClaimHost(snapshots_.size());
-  if (slot == nullptr || !lower_.MakeReady(*slot, snapshots_.size())) return nullptr;
-  ASSIGN_OR_RETURN(const bool is_whole, snapshots_.MayTake());
-  if (!is_whole) return nullptr;
-  RETURN_IF_ERROR(snapshots_.Take(*slot, schedule_.last_checkpoint_ns(), manner));
-  return just_taken_ = slot;
-}
-
-Slot* Tiers::ClaimHost(const SnapshotSize& size) {
-  Slot* slot = pool_.ClaimHost(size, parts_.device->gpu() != nullptr, lower_.disk_is_good());
+Slot* Tiers::ChooseOnHost(const SnapshotSize& size) {
+  Slot* slot = pool_.ChooseOnHost(size, parts_.device->gpu() != nullptr, lower_.disk_is_good());
   // A lone slot may be overwritten only once the disk holds a state.
-  Slot* latest = pool_.Latest(pb::HOST);
-  if (slot == nullptr && !parts_.group.several() && latest != nullptr &&
-      latest->content == Slot::kGood && lower_.idle() && !lower_.disk_is_good() &&
-      !lower_.disk_busy() && schedule_.MayRetry(MonotonicNanos())) {
+  Slot* latest = table_.Latest(pb::HOST);
+  if (slot == nullptr && !parts_.group.several() && latest != nullptr && latest->good() &&
+      lower_.idle() && !lower_.disk_is_good() && !lower_.disk_busy() &&
+      schedule_.MayRetry(MonotonicNanos())) {
     lower_.Save(*latest);
   }
   return slot;
 }
 
-bool Tiers::SendDown(Slot& slot, bool checkpoint) {
-  Slot* below = pool_.HostPossible(slot.size()) ? ClaimHost(slot.size()) : nullptr;
-  if (below != nullptr) {
-    // Preparing takes seconds, for which only a checkpoint is worth holding a device buffer.
-    if (!checkpoint && !lower_.MakeReady(*below, slot.size())) return false;
-    lower_.Demote(slot, *below, checkpoint);
-    return true;
+void Tiers::RefreshHost(Slot& on_device) {
+  Slot* below = pool_.HostPossible(on_device.size()) ? ChooseOnHost(on_device.size()) : nullptr;
+  // Preparing takes seconds, for which only a checkpoint is worth holding a device buffer.
+  if (below != nullptr && lower_.MakeReady(*below, on_device.size())) {
+    lower_.CopyToHost(on_device, *below, /*and_save=*/false);
   }
-  if (!checkpoint || lower_.disk_busy()) return false;
-  lower_.Save(slot);
-  return true;
 }
 
 void Tiers::KeepHostFresh() {
-  Slot* latest = pool_.Latest(pb::DEVICE);
+  Slot* latest = table_.Latest(pb::DEVICE);
   if (latest == nullptr || !lower_.idle() || !warm_ || !latest->Fits(latest->size())) return;
   if (!pool_.HostPossible(latest->size())) {
     // Until the disk holds a state, a lone buffer cannot be overwritten.
@@ -263,12 +211,12 @@ void Tiers::KeepHostFresh() {
     }
     return;
   }
-  if (HostIsStale(*latest)) SendDown(*latest, false);
+  if (HostIsStale(*latest)) RefreshHost(*latest);
 }
 
 bool Tiers::HostIsStale(const Slot& on_device) const {
   const double fixed_seconds = parts_.options.host_seconds();
-  const Slot* below = pool_.Latest(pb::HOST);
+  const Slot* below = table_.Latest(pb::HOST);
   return below == nullptr || (on_device.label().taken_ns - below->label().taken_ns) * 1e-9 >=
                                  (fixed_seconds > 0 ? fixed_seconds : kDefaultHostSeconds);
 }
@@ -276,24 +224,31 @@ bool Tiers::HostIsStale(const Slot& on_device) const {
 absl::Status Tiers::Drain() {
   RETURN_IF_ERROR(snapshots_.AwaitQueued());
   do {
-    SaveWhatIsOwed();
-    lower_.AwaitDisk();
-  } while (!owed_saves_.empty());
+    SaveNext();
+    lower_.Collect(/*wait=*/true);
+  } while (lower_.NextToSave() != nullptr);
   return absl::OkStatus();
 }
 
-absl::Status Tiers::SaveBlocking(const pb::State& heading) {
+absl::StatusOr<Slot*> Tiers::SaveBlocking(const pb::State& heading) {
   const SavingPhase saving(parts_.link.progress());
   schedule_.Taken();
   // The first try waits for nothing, the second for what is under way, and the third for a slot
   // that the second began to prepare.
   for (int tries = 0; tries < 3; ++tries) {
     if (tries > 0 || lower_.disk_busy()) RETURN_IF_ERROR(Drain());
-    ASSIGN_OR_RETURN(const bool on_its_way, Place(true, false));
-    if (on_its_way) return absl::OkStatus();
+    ASSIGN_OR_RETURN(Slot * slot, Place(/*checkpoint=*/true, /*overlap=*/false));
+    if (slot == nullptr) continue;
+    if (lower_.NextToSave() != nullptr) {  // The only host slot had to be saved first.
+      RETURN_IF_ERROR(snapshots_.AwaitQueued());
+      lower_.Collect(/*wait=*/true);
+      SaveNext();
+    }
+    return slot;
   }
   const absl::Status written = WriteLive(heading);
-  return ErrorKindOf(written) == ErrorKind::kStorage ? absl::OkStatus() : written;
+  if (ErrorKindOf(written) != ErrorKind::kStorage) RETURN_IF_ERROR(written);
+  return nullptr;
 }
 
 absl::Status Tiers::WriteLive(const pb::State& heading) {
@@ -311,12 +266,7 @@ absl::Status Tiers::WriteLive(const pb::State& heading) {
   RETURN_IF_ERROR(lower_.Write(std::move(view)));
   if (parts_.group.several()) return absl::OkStatus();  // One part is no checkpoint yet.
   // A restore takes the newest snapshot without a look at the disk.
-  for (const auto& slot : pool_.slots()) {
-    if (slot->content != Slot::kGood || !Newer(heading.id(), slot->state())) continue;
-    if (slot.get() == pinned_) Unpin();
-    slot->Unmark();
-    slot->content = Slot::kEmpty;
-  }
+  table_.DiscardIf([&](const Slot& slot) { return Newer(heading.id(), slot.state()); });
   return absl::OkStatus();
 }
 
@@ -324,7 +274,7 @@ absl::Status Tiers::SnapshotFinalState(pb::State& heading) {
   const SavingPhase saving(parts_.link.progress());
   RETURN_IF_ERROR(snapshots_.AwaitQueued());
   MayWrite(true);
-  Unpin();
+  pinned_.reset();
   warm_ = false;  // No new buffer is worth making now.
   RETURN_IF_ERROR(Gather(heading));
   const SnapshotSize& size = snapshots_.size();
@@ -332,21 +282,22 @@ absl::Status Tiers::SnapshotFinalState(pb::State& heading) {
   // The device tier first: it takes a moment, and the grace period may not outlast the rest.
   Slot* on_device = nullptr;
   if (pool_.HasDevice(size)) {
-    ASSIGN_OR_RETURN(on_device, TakeOnDevice(Snapshotter::kPlain));
+    ASSIGN_OR_RETURN(on_device, TakeInto(table_.ChooseOnDevice(size, lower_.disk_is_good()),
+                                         Snapshotter::kPlain));
     RETURN_IF_ERROR(snapshots_.AwaitQueued());
   }
-  if (!owed_saves_.empty()) RETURN_IF_ERROR(Drain());
+  if (lower_.NextToSave() != nullptr) RETURN_IF_ERROR(Drain());
   // From host memory the supervisor can write it without a CUDA context.
   lower_.AwaitBackground();
-  Slot* on_host = pool_.ClaimHost(size, parts_.device->gpu() != nullptr, lower_.disk_is_good());
+  Slot* on_host = pool_.ChooseOnHost(size, parts_.device->gpu() != nullptr, lower_.disk_is_good());
   if (on_host != nullptr && lower_.IsQuicklyReady(*on_host, size) &&
       lower_.MakeReady(*on_host, size)) {
     RETURN_IF_ERROR(snapshots_.Take(*on_host, schedule_.last_checkpoint_ns(), Snapshotter::kPlain));
     RETURN_IF_ERROR(snapshots_.AwaitQueued());
-    if (on_host->content == Slot::kGood) return absl::OkStatus();
+    if (on_host->good()) return absl::OkStatus();
   }
   const absl::Status written = WriteLive(heading);
-  device_is_needed_ = !written.ok() && on_device != nullptr && on_device->content == Slot::kGood;
+  device_is_needed_ = !written.ok() && on_device != nullptr && on_device->good();
   return device_is_needed_ ? absl::OkStatus() : written;
 }
 
@@ -354,9 +305,9 @@ absl::Status Tiers::SaveLeftEarly(pb::State& heading) {
   const SavingPhase saving(parts_.link.progress());
   MayWrite(true);
   RETURN_IF_ERROR(Drain());
-  const std::vector<Slot*> good = NewestFirst(pool_.slots(), parts_.history, pb::HOST);
-  Slot* whole = parts_.group.several() ? common_ : (good.empty() ? nullptr : good.front());
-  if (whole != nullptr && whole->content == Slot::kGood && whole->Fits(whole->size())) {
+  const std::vector<Slot*> good = NewestFirst(table_.slots(), parts_.history, pb::HOST);
+  Slot* whole = parts_.group.several() ? common_.get() : (good.empty() ? nullptr : good.front());
+  if (whole != nullptr && whole->good() && whole->Fits(whole->size())) {
     lower_.Save(*whole);
   }
   ASSIGN_OR_RETURN(const uint64_t frozen_id,
@@ -368,9 +319,10 @@ absl::Status Tiers::SaveLeftEarly(pb::State& heading) {
 
 void Tiers::FreeGpuMemory() {
   if (parts_.group.several()) {
-    Hold(latest_, nullptr);
-    Hold(common_, pool_.Latest(pb::HOST));
+    latest_.reset();
+    common_ = table_.Lease(table_.Latest(pb::HOST));
   }
+  pinned_.reset();
   if (!device_is_needed_) pool_.Drop([](const Slot& slot) { return slot.tier() == pb::DEVICE; });
 }
 

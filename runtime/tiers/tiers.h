@@ -64,49 +64,42 @@ class Tiers {
 
  private:
   bool MayWrite(bool wait);
-  void Inherit();
-  void SaveWhatIsOwed();
+  void SaveNext();
   absl::Status Gather(pb::State& heading, bool may_skip = false);
   absl::Status FitSlots();
-  // Says whether the checkpoint, if one is wanted, is on its way.
-  absl::StatusOr<bool> Place(bool checkpoint, bool overlap);
-  absl::StatusOr<Slot*> TakeOnDevice(Snapshotter::Manner manner);
-  absl::StatusOr<Slot*> TakeOnHost(Snapshotter::Manner manner);
-  Slot* ClaimHost(const SnapshotSize& size);
-  bool SendDown(Slot& slot, bool checkpoint);
+  // These three give the slot of the new snapshot, or null if they took none.
+  absl::StatusOr<Slot*> Place(bool checkpoint, bool overlap);
+  absl::StatusOr<Slot*> TakeInto(Slot* slot, Snapshotter::Manner manner);
+  absl::StatusOr<Slot*> SaveBlocking(const pb::State& heading);
+  Slot* ChooseOnHost(const SnapshotSize& size);
+  void RefreshHost(Slot& on_device);
   void KeepHostFresh();
   bool HostIsStale(const Slot& on_device) const;
   void JudgeStandby();
-  // Moves one of the holds below to `slot`, which may be null.
-  static void Hold(Slot*& held, Slot* slot);
-  absl::Status SaveBlocking(const pb::State& heading);
   absl::Status WriteLive(const pb::State& heading);
   absl::Status Drain();
-  void Unpin();
 
   const Parts parts_;
   const bool predecessor_alive_;
   const std::optional<int64_t> furthest_step_;
   const int64_t first_step_;
   std::vector<Slot*> damaged_;
-  std::vector<Slot*> owed_saves_;  // What a predecessor meant for the disk, held; newest first.
 
+  SlotTable table_;
   SlotPool pool_;
   Interval interval_;
   Schedule schedule_;
   Snapshotter snapshots_;
   LowerTiers lower_;
 
-  bool writing_ = false;
   bool warm_ = false;
   bool standby_judged_ = false;
   bool device_is_needed_ = false;  // It alone holds the final state.
-  Slot* pinned_ = nullptr;         // The older state for a fault that comes back.
+  SlotLease pinned_;               // The older state for a fault that comes back.
 
   // With several ranks.
-  Slot* common_ = nullptr;  // The newest state that all are known to have.
-  Slot* latest_ = nullptr;  // The one after it, until a vote has judged it.
-  Slot* just_taken_ = nullptr;
+  SlotLease common_;  // The newest state that all are known to have.
+  SlotLease latest_;  // The one after it, until a vote has judged it.
 };
 
 }  // namespace relight

@@ -8,12 +8,6 @@
 
 namespace relight {
 
-void Tiers::Hold(Slot*& held, Slot* slot) {
-  if (held != nullptr) --held->holds;
-  held = slot;
-  if (held != nullptr) ++held->holds;
-}
-
 absl::StatusOr<RankVote> Tiers::Propose(int64_t step, bool finishing) {
   MayWrite(true);
   const Schedule::Need need =
@@ -21,8 +15,8 @@ absl::StatusOr<RankVote> Tiers::Propose(int64_t step, bool finishing) {
   if (finishing || need == Schedule::kNow) RETURN_IF_ERROR(snapshots_.AwaitQueued());
 
   RankVote own;
-  if (latest_ != nullptr && latest_->content != Slot::kEmpty) {
-    own.latest = latest_->content == Slot::kGood ? RankVote::kCommitted : RankVote::kComing;
+  if (latest_ != nullptr && latest_->content() != Slot::kEmpty) {
+    own.latest = latest_->good() ? RankVote::kCommitted : RankVote::kComing;
   }
   own.snapshot_every = interval_.every();
   own.disk_free = !lower_.disk_busy();
@@ -35,8 +29,8 @@ absl::StatusOr<RankVote> Tiers::Propose(int64_t step, bool finishing) {
 }
 
 void Tiers::Adopt(const RankVote& all) {
-  if (all.latest == RankVote::kCommitted) Hold(common_, latest_);
-  if (all.latest != RankVote::kComing) Hold(latest_, nullptr);
+  if (all.latest == RankVote::kCommitted) common_ = std::move(latest_);
+  if (all.latest != RankVote::kComing) latest_.reset();
 }
 
 absl::Status Tiers::CarryOut(pb::State& heading, const RankVote& all, bool overlap) {
@@ -44,22 +38,21 @@ absl::Status Tiers::CarryOut(pb::State& heading, const RankVote& all, bool overl
   if (all.latest == RankVote::kComing) return absl::OkStatus();
   const bool checkpoint = all.needs_checkpoint || (all.wants_checkpoint && all.disk_free);
   if (all.wants_host_copy && !checkpoint && lower_.idle() && common_ != nullptr &&
-      common_->tier() == pb::DEVICE && common_->content == Slot::kGood) {
-    SendDown(*common_, false);
+      common_->tier() == pb::DEVICE && common_->good()) {
+    RefreshHost(*common_);
   }
   if (!checkpoint && !all.snapshot_turn) return absl::OkStatus();
 
   RETURN_IF_ERROR(Gather(heading));
-  just_taken_ = nullptr;
   // The other ranks' parts would be worthless without this one, so a checkpoint is never skipped.
-  RETURN_IF_ERROR(checkpoint ? SaveBlocking(heading) : Place(false, overlap).status());
-  Hold(latest_, just_taken_);
+  ASSIGN_OR_RETURN(Slot * taken, checkpoint ? SaveBlocking(heading) : Place(false, overlap));
+  latest_ = table_.Lease(taken);
   return absl::OkStatus();
 }
 
 absl::Status Tiers::SaveUnagreed(pb::State& heading) {
   RETURN_IF_ERROR(Gather(heading));
-  return SaveBlocking(heading);
+  return SaveBlocking(heading).status();
 }
 
 }  // namespace relight
