@@ -18,6 +18,8 @@
 #include "runtime/cuda/health.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/link/leave.h"
+#include "runtime/tiers/multi_rank_tiers.h"
+#include "runtime/tiers/single_rank_tiers.h"
 
 namespace relight {
 
@@ -59,9 +61,9 @@ Run::Run(Link& link, const RunSpec& spec, pb::ToWorker::Opened opened)
 Run::~Run() {
   NoteLeaving(link_.progress());
   if (trainer_.gpu() != nullptr) Probe("the end of the run");
-  if (saver_) Beat(link_.progress(), SharedProgress::kAfterLoop);
+  if (tiers_) Beat(link_.progress(), SharedProgress::kAfterLoop);
   restorer_.reset();
-  saver_.reset();
+  tiers_.reset();
   link_.RunClosed();
   // A launcher signals the other ranks as soon as one exits, which must not cut their clean-up
   // short.
@@ -80,7 +82,7 @@ absl::StatusOr<bool> Run::WillResume(const std::string& dir) const {
 }
 
 absl::StatusOr<Restorer*> Run::Saved() {
-  if (saver_) return MisuseError("saved entries can be read only before the loop");
+  if (tiers_) return MisuseError("saved entries can be read only before the loop");
   trainer_.checks().AskedWhatIsSaved();
   RETURN_IF_ERROR(MakeRestorer());
   return &*restorer_;
@@ -102,6 +104,13 @@ void Run::SettleSeed(uint32_t launched, std::optional<uint32_t> saved) {
   if (group_.First(note.seed() != launched) < group_.size()) {
     Leave(pb::FromWorker::Leaving::NEEDS_OTHER_SEED);
   }
+}
+
+template <typename Implementation>
+std::unique_ptr<Tiers> Run::MakeTiers(Start start) {
+  return std::make_unique<Implementation>(link_, options(), *plan_, plan_.history(), group_, store_,
+                                          tracked(), trainer_.frozen(), trainer_.device(),
+                                          std::move(start));
 }
 
 absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
@@ -134,13 +143,10 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   start.damaged = restorer_->search().damaged_slots();
   start.rolled_back = hold_.rolled_back();
   if (source) start.tier = source->tier;
-  if (source && source->is_snapshot()) {
-    start.slot = source->slot;
-    start.last_checkpoint_ns = source->slot->label().last_checkpoint_ns;
-  }
-  saver_ = MakeBoundarySaver({link_, options(), plan_.history(), store_, tracked(),
-                              trainer_.frozen(), trainer_.device(), group_},
-                             *plan_, std::move(plan_.slots()), start);
+  if (source) start.slot = source->slot;
+  start.adopted = std::move(plan_.slots());
+  tiers_ = group_.several() ? MakeTiers<MultiRankTiers>(std::move(start))
+                            : MakeTiers<SingleRankTiers>(std::move(start));
   RETURN_IF_ERROR(trainer_.AfterLoad(source ? std::optional(saved.id().step()) : std::nullopt));
   ReportRestored(done);
   return absl::OkStatus();
@@ -233,7 +239,7 @@ absl::StatusOr<bool> Run::NumberState() {
     if (!hold_.EndsAt(heading_, metrics_->is_best())) return false;
     RETURN_IF_ERROR(trainer_.device()->Synchronize());
     RETURN_IF_ERROR(plan_.Begin(hold_.fork()));
-    saver_->ForgetAbandoned();
+    tiers_->ForgetAbandoned();
     hold_ = CommitHold();
   }
   id.set_lineage(CurrentLineage(plan_.history()));
@@ -258,7 +264,7 @@ absl::Status Run::Boundary(bool step_follows) {
   ASSIGN_OR_RETURN(request.may_commit, NumberState());
   request.save = request.may_commit && std::exchange(save_wanted_, false);
   request.is_best = metrics_->is_best();
-  ASSIGN_OR_RETURN(const std::optional<int> stop_signal, saver_->AtBoundary(heading_, request));
+  ASSIGN_OR_RETURN(const std::optional<int> stop_signal, tiers_->AtBoundary(heading_, request));
   metrics_->Clear();
   if (!stop_signal) return absl::OkStatus();
   metrics_->WarnIfMissing();
@@ -298,7 +304,7 @@ absl::Status Run::End() {
   if (plan_->has_diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
   RETURN_IF_ERROR(TakeRefusal());
   metrics_->WarnIfMissing();
-  ASSIGN_OR_RETURN(const int stop_signal, saver_->AtEnd(heading_, may_commit));
+  ASSIGN_OR_RETURN(const int stop_signal, tiers_->AtEnd(heading_, may_commit));
   metrics_->Clear();
   // The grace period could end in the middle of the code after the loop. The next command runs it.
   if (stop_signal != 0) return Stop(stop_signal);
@@ -307,7 +313,7 @@ absl::Status Run::End() {
   note.mutable_finished()->set_left_early(heading_.left_early());
   if (may_commit) *note.mutable_finished()->mutable_id() = heading_.id();
   link_.Note(note);
-  saver_->FreeGpuMemory();
+  tiers_->FreeGpuMemory();
   trainer_.device()->LoopEnded();
   stop_signals_.reset();
   Beat(progress, SharedProgress::kAfterLoop);

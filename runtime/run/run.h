@@ -10,11 +10,11 @@
 
 #include "runtime/link/stop_signals.h"
 #include "runtime/run/attempt_plan.h"
-#include "runtime/run/boundary_saver.h"
 #include "runtime/run/commit_hold.h"
 #include "runtime/run/drills.h"
 #include "runtime/run/metrics.h"
 #include "runtime/run/trainer.h"
+#include "runtime/tiers/tiers.h"
 
 namespace relight {
 
@@ -80,6 +80,8 @@ class Run {
   Run(Link& link, const RunSpec& spec, pb::ToWorker::Opened opened);
 
   absl::Status MakeRestorer();
+  template <typename Implementation>
+  std::unique_ptr<Tiers> MakeTiers(Start start);
   absl::Status CheckGpuIsKept() const;
   absl::Status CheckMayStartAnew();
   void ReportRestored(bool done);
@@ -102,7 +104,7 @@ class Run {
   CommitHold hold_;
   std::optional<Metrics> metrics_;
   std::optional<Drills> drills_;
-  std::unique_ptr<BoundarySaver> saver_;
+  std::unique_ptr<Tiers> tiers_;
   std::set<int64_t> skipped_steps_;
   pb::StateId last_boundary_;
   bool save_wanted_ = false;

@@ -38,6 +38,12 @@ absl::Status NoRoom(uint64_t bytes, uint64_t room) {
 
 }  // namespace
 
+SlotPool::SlotPool(Link& link, SlotTable& table, const pb::ToWorker::Plan& plan)
+    : link_(link), table_(table), most_buffers_(kDeviceBuffers) {
+  if (plan.has_device_slots()) most_buffers_ = std::min(kDeviceBuffers, plan.device_slots());
+  if (plan.has_host_slots()) most_host_slots_ = plan.host_slots();
+}
+
 int SlotPool::CountFitting(pb::Tier tier, const SnapshotSize& size) const {
   return table_.Count([&](const Slot& slot) { return slot.tier() == tier && slot.Fits(size); });
 }
@@ -53,16 +59,15 @@ uint64_t SlotPool::DeviceBytes() const {
   return bytes;
 }
 
-void SlotPool::ProvideDevice(const SnapshotSize& size, Gpu& gpu) {
+void SlotPool::ProvideDevice(const SnapshotSize& size, Gpu& gpu, DeviceNeeds needs) {
   if (size.device_bytes == 0) return;
   const auto fits = [&](const Slot& slot) { return slot.tier() == pb::DEVICE && slot.Fits(size); };
   const int before = BuffersOf(table_.Select(fits)).size();
-  const int limit = std::min(kDeviceBuffers, limits_.device_buffers.value_or(kDeviceBuffers));
   int count = before;
-  for (; count < limit && !device_full_; count += !device_full_) {
+  for (; count < most_buffers_ && !device_full_; count += !device_full_) {
     // A standby is worth more than a second buffer.
     const uint64_t kept_free =
-        count > 0 && limits_.leave_room_for_standby ? StandbyGpuBytes(gpu, DeviceBytes()) : 0;
+        count > 0 && needs.room_for_standby ? StandbyGpuBytes(gpu, DeviceBytes()) : 0;
     const uint64_t room = GpuRoom(gpu);
     const uint64_t needed = size.device_bytes + (kept_free <= room ? kept_free : 0);
     const absl::Status added =
@@ -72,7 +77,7 @@ void SlotPool::ProvideDevice(const SnapshotSize& size, Gpu& gpu) {
       Say("no snapshot in GPU memory: ", added.message(), ". Host memory serves instead.");
     }
   }
-  if (count == 1 && before == 0 && limits_.two_buffers_or_none) {
+  if (before == 0 && count > 0 && count < needs.least_buffers) {
     Say("no snapshot in GPU memory: a rank needs room for two. Host memory serves instead.");
     Drop(fits);
     StopGrowing(pb::DEVICE);
@@ -121,7 +126,7 @@ absl::StatusOr<Slot*> SlotPool::AddSlot(const SnapshotSize& size,
 Slot* SlotPool::ChooseOnHost(const SnapshotSize& size, bool on_gpu, bool disk_is_good) {
   Slot* chosen = table_.ChooseOnHost(size, disk_is_good);
   if (chosen != nullptr && chosen != table_.Latest(pb::HOST)) return chosen;
-  const int limit = limits_.host_slots.value_or(on_gpu ? kHostSlotsBehindGpu : kHostSlotsOnCpu);
+  const int limit = most_host_slots_.value_or(on_gpu ? kHostSlotsBehindGpu : kHostSlotsOnCpu);
   Slot* added = !host_full_ && CountFitting(pb::HOST, size) < limit ? GrowHost(size) : nullptr;
   return added != nullptr ? added : chosen;
 }
@@ -143,7 +148,7 @@ Slot* SlotPool::GrowHost(const SnapshotSize& size) {
 }
 
 bool SlotPool::HostPossible(const SnapshotSize& size) const {
-  return (!host_full_ && limits_.host_slots.value_or(1) > 0) || CountFitting(pb::HOST, size) > 0;
+  return (!host_full_ && most_host_slots_.value_or(1) > 0) || CountFitting(pb::HOST, size) > 0;
 }
 
 void SlotPool::Drop(SlotTable::Filter unwanted) {
@@ -159,7 +164,8 @@ void SlotPool::Drop(SlotTable::Filter unwanted) {
 }
 
 void SlotPool::StopGrowing(pb::Tier tier) {
-  (tier == pb::DEVICE ? limits_.device_buffers : limits_.host_slots) = 0;
+  if (tier == pb::DEVICE) most_buffers_ = 0;
+  if (tier == pb::HOST) most_host_slots_ = 0;
 }
 
 }  // namespace relight

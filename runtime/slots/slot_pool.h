@@ -8,23 +8,20 @@
 
 namespace relight {
 
-struct SlotLimits {
-  std::optional<int> device_buffers;
-  std::optional<int> host_slots;
-  bool leave_room_for_standby = false;
-  bool two_buffers_or_none = false;  // A rank must keep one snapshot while it takes the next.
-};
-
 // The supervisor holds every slot of the table. For the training thread.
 class SlotPool {
  public:
-  SlotPool(Link& link, SlotTable& table, const SlotLimits& limits)
-      : link_(link), table_(table), limits_(limits) {}
+  struct DeviceNeeds {
+    int least_buffers;  // Fewer are of no use.
+    bool room_for_standby;
+  };
+
+  SlotPool(Link& link, SlotTable& table, const pb::ToWorker::Plan& plan);
 
   // Makes device buffers for snapshots of `size`. Tries once for a size.
-  void ProvideDevice(const SnapshotSize& size, Gpu& gpu);
+  void ProvideDevice(const SnapshotSize& size, Gpu& gpu, DeviceNeeds needs);
   bool HasDevice(const SnapshotSize& size) const;
-  bool DeviceAllowed() const { return limits_.device_buffers.value_or(1) > 0; }
+  bool DeviceAllowed() const { return most_buffers_ > 0; }
   uint64_t DeviceBytes() const;
 
   // The table's choice, or a new slot where that spares the newest snapshot.
@@ -46,7 +43,8 @@ class SlotPool {
 
   Link& link_;
   SlotTable& table_;
-  SlotLimits limits_;
+  int most_buffers_;
+  std::optional<int> most_host_slots_;
   bool device_full_ = false;
   bool host_full_ = false;
 };

@@ -6,11 +6,13 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/snapshot/checksum.h"
 #include "runtime/link/leave.h"
+#include "runtime/state/transfer.h"
 
 namespace relight {
 namespace {
@@ -59,14 +61,8 @@ absl::Status Snapshotter::CheckFrozen() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Snapshotter::MayTake() {
-  if (frozen_checked_) return true;
-  const uint64_t frozen_id = frozen_.id();
-  RETURN_IF_ERROR(CheckFrozen());
-  return frozen_.id() == frozen_id;
-}
-
 absl::Status Snapshotter::Gather(pb::State& heading, bool may_skip) {
+  heading.set_taken_unix_ms(absl::ToUnixMillis(absl::Now()));
   int64_t began_ns = MonotonicNanos();
   RETURN_IF_ERROR(tracked_.Refresh());
   id_ = heading.id();
@@ -86,7 +82,31 @@ absl::Status Snapshotter::Gather(pb::State& heading, bool may_skip) {
   return absl::OkStatus();
 }
 
-absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner) {
+absl::StatusOr<StateView> Snapshotter::LiveView(const pb::State& heading) {
+  StateView view = tracked_.changing();
+  view.state.MergeFrom(heading);
+  ASSIGN_OR_RETURN(const std::vector<Scan> scans, ScanView(device_->gpu(), view));
+  for (int i = 0; i < view.size(); ++i) {
+    if (view.regions[i].watched && scans[i].non_finite != 0) {
+      ReportNonFinite(view.state.entries(i).name(), heading.id().step() - 1);
+    }
+    view.regions[i].sum = scans[i].sum;
+  }
+  return view;
+}
+
+absl::Status Snapshotter::SaveFrozenAsItIs(pb::State& heading) {
+  ASSIGN_OR_RETURN(const uint64_t id, frozen_.SaveAsItIs(device_->gpu(), link_.progress()));
+  heading.set_frozen_id(id);
+  heading.set_taken_unix_ms(absl::ToUnixMillis(absl::Now()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Slot*> Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner) {
+  const uint64_t frozen_id = frozen_.id();
+  if (!frozen_checked_) RETURN_IF_ERROR(CheckFrozen());
+  if (frozen_.id() != frozen_id) return nullptr;
+
   const int64_t began_ns = MonotonicNanos();
   const Slot* outdated = table_.Occupant(slot);
   if (outdated == &slot) outdated = nullptr;
@@ -123,9 +143,9 @@ absl::Status Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner ma
   queued_.push_back({&slot, tracked_.entries_version(), began_ns, host_seconds, overlap});
   interval_.Taken(label.step, MonotonicNanos());
   // The host could otherwise write managed memory that the GPU has yet to read.
-  if (tracked_.shares_memory()) return AwaitQueued();
+  if (tracked_.shares_memory()) RETURN_IF_ERROR(AwaitQueued());
   Poll();
-  return absl::OkStatus();
+  return &slot;
 }
 
 void Snapshotter::FillHostPart(Slot& slot) {

@@ -26,11 +26,13 @@ class Snapshotter {
         interval_(interval) {}
 
   // Collects the host's share of the state. `heading` is all of it but the entries.
-  // With `may_skip`, no snapshot may follow, so the look at the frozen entries is left to MayTake.
+  // With `may_skip`, no snapshot may follow, so the look at the frozen entries is left to Take.
   absl::Status Gather(pb::State& heading, bool may_skip);
-  // False if frozen entries have changed, so that what was gathered is not the whole state.
-  absl::StatusOr<bool> MayTake();
   const SnapshotSize& size() const { return size_; }
+  // What was gathered, where the trainer has it, with its sums.
+  absl::StatusOr<StateView> LiveView(const pb::State& heading);
+  // In place of Gather, for a state that may be half a step.
+  absl::Status SaveFrozenAsItIs(pb::State& heading);
 
   enum Manner {
     kPlain,
@@ -38,8 +40,9 @@ class Snapshotter {
     kForCheckpoint,  // From the moment that it commits, a successor would save it.
   };
 
-  // Of what was gathered, into a slot that is prepared.
-  absl::Status Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner);
+  // Of what was gathered, into a slot that is prepared. Gives the slot, or null if frozen entries
+  // have changed, so that what was gathered is not the whole state.
+  absl::StatusOr<Slot*> Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner);
 
   // Takes note of the snapshots that have committed. Does not wait.
   void Poll(bool all_done = false);

@@ -1,11 +1,11 @@
-// Decides, at each step boundary, what goes into which tier.
+// Decides, at each step boundary, what goes into which tier, and whether the run stops there.
 #pragma once
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "runtime/ranks/consensus.h"
 #include "runtime/tiers/lower_tiers.h"
 #include "runtime/tiers/snapshotter.h"
 
@@ -15,91 +15,94 @@ namespace relight {
 struct Start {
   pb::Tier tier = pb::NO_TIER;
   pb::StateId id;
-  std::optional<int64_t> last_checkpoint_ns;
-  Slot* slot = nullptr;
+  Slot* slot = nullptr;  // That it came from, if any.
+  Slots adopted;
   std::vector<Slot*> damaged;
   bool rolled_back = false;  // To before a suspect state. The same on all ranks.
+
+  bool from_disk() const { return tier == pb::DISK || tier == pb::MIRROR; }
 };
 
-// For the training thread. A `heading` is the state at the boundary, without its entries.
+struct BoundaryRequest {
+  bool may_commit = false;
+  bool overlap = false;  // BeforeUpdate will be called before tracked state changes.
+  bool save = false;     // The trainer has asked for a checkpoint.
+  bool is_best = false;  // By --keep-best.
+};
+
+// SingleRankTiers and MultiRankTiers decide when to act, and this class how. Whenever a snapshot is
+// flagged for a checkpoint, a save is under way. For the training thread. A `heading` is the state
+// at the boundary, without its entries.
 class Tiers {
  public:
-  struct Parts {
-    Link& link;
-    const pb::Options& options;
-    const pb::History& history;
-    Store& store;
-    TrackedState& tracked;
-    FrozenSet& frozen;
-    const std::unique_ptr<Device>& device;
-    const Group& group;
-  };
-  Tiers(const Parts& parts, const pb::ToWorker::Plan& plan, Slots adopted, const Start& start);
-  Tiers(const Tiers&) = delete;
-  Tiers& operator=(const Tiers&) = delete;
-  ~Tiers();
+  Tiers(Link& link, const pb::Options& options, const pb::ToWorker::Plan& plan,
+        const pb::History& history, const Group& group, Store& store, TrackedState& tracked,
+        FrozenSet& frozen, const std::unique_ptr<Device>& device, Start start);
+  virtual ~Tiers();
 
-  // Takes what is due. With `overlap`, BeforeUpdate will be called before tracked state changes.
-  absl::Status AtBoundary(pb::State& heading, bool overlap);
+  // Gives the signal, or 0 for --stop-at-step, if the run stops here. Its last state is then safe.
+  virtual absl::StatusOr<std::optional<int>> AtBoundary(pb::State& heading,
+                                                        const BoundaryRequest& request) = 0;
+  // Makes the last state safe, and gives the stop signal that has come, or 0.
+  virtual absl::StatusOr<int> AtEnd(pb::State& heading, bool may_commit) = 0;
+  // After AtEnd, for what the program does next.
+  void FreeGpuMemory();
+  // After the history has gained a fork.
+  void ForgetAbandoned();
+
+ protected:
+  virtual SlotPool::DeviceNeeds device_needs() const = 0;
+  // The newest snapshot that is a state of the whole run, or null.
+  virtual Slot* NewestWhole() const = 0;
+  virtual void OnNoHostSlot() {}
+  virtual void OnWroteLive(const pb::StateId& /*id*/) {}
+
+  // Takes note of what has finished since the last boundary.
+  absl::Status Poll(int64_t step);
+  // False while the predecessor lives.
+  bool TakeOver(bool wait);
+  void SaveNext();
+  bool IsStopStep(int64_t step) const;
+  void ReportStandbyRoom(const std::string& obstacle);
+
+  absl::Status Gather(pb::State& heading, bool may_skip = false);
+  // After Gather. They give the slot of the new snapshot, or null if they took none. Take skips a
+  // busy tier, whereas SaveBlocking waits, and writes the checkpoint itself if it must.
+  absl::StatusOr<Slot*> Take(Snapshotter::Manner manner);
+  absl::StatusOr<Slot*> SaveBlocking(const pb::State& heading);
+
+  bool WantsHostCopy(const Slot& on_device) const;
+  void CopyToHost(Slot& on_device);
+
   // Returns once this state is where the supervisor can save it, or on disk.
   absl::Status SnapshotFinalState(pb::State& heading);
   // Writes the newest snapshot to disk, and then the state at hand, which may be half a step and so
   // goes into no slot. It is taken as last gathered.
   absl::Status SaveLeftEarly(pb::State& heading);
 
-  // With several ranks, these take the place of AtBoundary: Tidy at every boundary, and at a
-  // vote Propose, and then Adopt and CarryOut with what all agreed.
-  absl::Status Tidy(int64_t step);
-  absl::StatusOr<RankVote> Propose(int64_t step, bool finishing);
-  void Adopt(const RankVote& all);
-  absl::Status CarryOut(pb::State& heading, const RankVote& all, bool overlap);
-  // Writes this rank's part with no vote. It counts if all ranks do so.
-  absl::Status SaveUnagreed(pb::State& heading);
-
-  void SaveAtNextBoundary() { schedule_.Ask(Schedule::kNow); }
-  // After the history has gained a fork.
-  void ForgetAbandoned();
-  // After SnapshotFinalState, for what the program does next.
-  void FreeGpuMemory();
-
- private:
-  bool MayWrite(bool wait);
-  void SaveNext();
-  absl::Status Gather(pb::State& heading, bool may_skip = false);
-  absl::Status FitSlots();
-  // These three give the slot of the new snapshot, or null if they took none.
-  absl::StatusOr<Slot*> Place(bool checkpoint, bool overlap);
-  absl::StatusOr<Slot*> TakeInto(Slot* slot, Snapshotter::Manner manner);
-  absl::StatusOr<Slot*> SaveBlocking(const pb::State& heading);
-  Slot* ChooseOnHost(const SnapshotSize& size);
-  void RefreshHost(Slot& on_device);
-  void KeepHostFresh();
-  bool HostIsStale(const Slot& on_device) const;
-  void JudgeStandby();
-  absl::Status WriteLive(const pb::State& heading);
-  absl::Status Drain();
-
-  const Parts parts_;
-  const bool predecessor_alive_;
-  const std::optional<int64_t> furthest_step_;
-  const int64_t first_step_;
-  std::vector<Slot*> damaged_;
-
+  Link& link_;
+  const pb::Options& options_;
+  const pb::ToWorker::Plan& plan_;
+  const pb::History& history_;
+  const Group& group_;
+  const std::unique_ptr<Device>& device_;
+  Start start_;
   SlotTable table_;
   SlotPool pool_;
   Interval interval_;
   Schedule schedule_;
   Snapshotter snapshots_;
   LowerTiers lower_;
-
   bool warm_ = false;
-  bool standby_judged_ = false;
-  bool device_is_needed_ = false;  // It alone holds the final state.
-  SlotLease pinned_;               // The older state for a fault that comes back.
+  bool owes_standby_room_ = options_.standby();
 
-  // With several ranks.
-  SlotLease common_;  // The newest state that all are known to have.
-  SlotLease latest_;  // The one after it, until a vote has judged it.
+ private:
+  absl::StatusOr<Slot*> TakeInto(Slot* slot, Snapshotter::Manner manner);
+  Slot* ChooseOnHost(const SnapshotSize& size);
+  absl::Status WriteLive(const pb::State& heading);
+  absl::Status Drain();
+
+  bool device_is_needed_ = false;  // It alone holds the final state.
 };
 
 }  // namespace relight
