@@ -1,8 +1,5 @@
-#include "runtime/save/ranks.h"
-
 #include <algorithm>
 #include <set>
-#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
@@ -12,6 +9,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/parts.h"
+#include "runtime/save/save_task.h"
 
 namespace relight {
 namespace {
@@ -23,17 +21,13 @@ constexpr size_t kMostNamedRanks = 8;
 
 class RankSave {
  public:
-  RankSave(const pb::SaveJob& job, std::vector<JobSlot> slots, pb::SaveResult& result)
-      : job_(job),
-        slots_(std::move(slots)),
-        result_(result),
-        store_(RealFileSystem(), job.options().dir()) {}
+  explicit RankSave(SaveTask& task) : task_(task) {}
 
   absl::Status Run() {
     RETURN_IF_ERROR(Look());
     absl::Status status = job_.flush() ? FlushToDisk() : WriteEach();
-    if (result_.has_written()) PruneIfAsked(store_, job_, result_);
-    if (!sets_.empty()) result_.set_waits_for(Missing(sets_.front().id));
+    if (task_.result.has_written()) task_.PruneIfAsked();
+    if (!sets_.empty()) task_.result.set_waits_for(Missing(sets_.front().id));
     return status;
   }
 
@@ -44,28 +38,28 @@ class RankSave {
       ASSIGN_OR_RETURN(const PartsCommitted done,
                        CommitParts(fs, job_.options().dir(), job_.history()));
       if (done.newest) {
-        *result_.mutable_written() = *done.newest;
-        result_.set_bytes(done.bytes);
+        *task_.result.mutable_written() = *done.newest;
+        task_.result.set_bytes(done.bytes);
       }
-      for (const std::string& warning : done.warnings) result_.add_warnings(warning);
+      for (const std::string& warning : done.warnings) task_.result.add_warnings(warning);
     }
     // In this order, a set that is being committed is seen in one place or the other, or soon will
     // be.
     ASSIGN_OR_RETURN(sets_, ListPartSets(fs, job_.options().dir(), job_.history()));
-    RETURN_IF_ERROR(FindNewestOnDisk(store_, job_, result_));
+    RETURN_IF_ERROR(task_.FindNewestOnDisk());
     const auto irrelevant = [&](const PartSet& set) {
-      return set.job_id != job_.ranks().job_id() || IsOnDisk(set.id, result_);
+      return set.job_id != job_.ranks().job_id() || task_.IsOnDisk(set.id);
     };
     sets_.erase(std::remove_if(sets_.begin(), sets_.end(), irrelevant), sets_.end());
     return absl::OkStatus();
   }
 
   absl::Status WriteEach() {
-    for (JobSlot& slot : slots_) {
-      if (IsOnDisk(slot.state, result_)) continue;
-      const absl::Status written = WriteJobSlot(store_, job_, slot, result_).status();
+    for (JobSlot& slot : task_.slots) {
+      if (task_.IsOnDisk(slot.state)) continue;
+      const absl::Status written = task_.Write(slot).status();
       RETURN_IF_ERROR(Look());
-      if (!absl::IsDataLoss(written) && !IsOnDisk(slot.state, result_)) RETURN_IF_ERROR(written);
+      if (!absl::IsDataLoss(written) && !task_.IsOnDisk(slot.state)) RETURN_IF_ERROR(written);
     }
     return absl::OkStatus();
   }
@@ -74,24 +68,24 @@ class RankSave {
   absl::Status FlushToDisk() {
     std::vector<pb::StateId> tried;
     for (const pb::StateId& state : StatesOfAllLocalRanks()) {
-      if (!IsOnDisk(state, result_)) {
+      if (!task_.IsOnDisk(state)) {
         ASSIGN_OR_RETURN(const bool whole, WriteLocalParts(state));
         if (!whole) continue;
       }
       tried.push_back(state);
       RETURN_IF_ERROR(AwaitCommit(state, kBriefWait + Elapsed() / 2));
-      if (IsOnDisk(state, result_) || tried.size() == 2) break;
+      if (task_.IsOnDisk(state) || tried.size() == 2) break;
     }
     if (tried.empty()) return unreachable_;
     const pb::StateId& enough = job_.ranks().finished() ? tried[0] : tried.back();
     const absl::Duration grace = absl::Seconds(job_.options().grace());
     RETURN_IF_ERROR(AwaitCommit(enough, std::max(grace - Elapsed(), Elapsed() / 2)));
-    if (IsOnDisk(tried[0], result_)) return unreachable_;
-    if (!IsOnDisk(enough, result_)) {
-      result_.set_others_failed(true);
+    if (task_.IsOnDisk(tried[0])) return unreachable_;
+    if (!task_.IsOnDisk(enough)) {
+      task_.result.set_others_failed(true);
       return StorageError(Missing(tried[0]));
     }
-    result_.add_warnings(absl::StrCat("an older state was saved, since ", Missing(tried[0])));
+    task_.result.add_warnings(absl::StrCat("an older state was saved, since ", Missing(tried[0])));
     return unreachable_;
   }
 
@@ -104,12 +98,12 @@ class RankSave {
   // Newest first.
   std::vector<pb::StateId> StatesOfAllLocalRanks() const {
     std::set<pb::StateId, decltype(&Newer)> known(Newer);
-    for (const JobSlot& slot : slots_) known.insert(slot.state);
+    for (const JobSlot& slot : task_.slots) known.insert(slot.state);
     for (const PartSet& set : sets_) known.insert(set.id);
     std::vector<pb::StateId> states;
     for (const pb::StateId& state : known) {
       std::set<int> ranks = Written(state);
-      for (const JobSlot& slot : slots_) {
+      for (const JobSlot& slot : task_.slots) {
         if (SameState(slot.state, state)) ranks.insert(slot.described.rank());
       }
       if (absl::c_all_of(job_.ranks().local(), [&](int rank) { return ranks.count(rank) != 0; }))
@@ -123,11 +117,11 @@ class RankSave {
     std::set<int> written = Written(state);
     for (const int rank : job_.ranks().local()) {
       absl::Status problem;
-      for (JobSlot& slot : slots_) {
+      for (JobSlot& slot : task_.slots) {
         if (written.count(rank) != 0 || slot.described.rank() != rank ||
             !SameState(slot.state, state))
           continue;
-        absl::Status status = WriteJobSlot(store_, job_, slot, result_).status();
+        absl::Status status = task_.Write(slot).status();
         if (!status.ok() && !ConcernsOneCopy(status)) return status;
         if (status.ok()) written.insert(rank);
         if (!absl::IsDataLoss(status)) problem.Update(status);
@@ -144,8 +138,7 @@ class RankSave {
     const absl::Time deadline = absl::Now() + limit;
     for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
       RETURN_IF_ERROR(Look());
-      if (IsOnDisk(state, result_) || has_all_ranks || absl::Now() > deadline)
-        return absl::OkStatus();
+      if (task_.IsOnDisk(state) || has_all_ranks || absl::Now() > deadline) return absl::OkStatus();
       absl::SleepFor(pause);
     }
   }
@@ -165,10 +158,8 @@ class RankSave {
 
   absl::Duration Elapsed() const { return absl::Now() - began_; }
 
-  const pb::SaveJob& job_;
-  std::vector<JobSlot> slots_;
-  pb::SaveResult& result_;
-  Store store_;
+  SaveTask& task_;
+  const pb::SaveJob& job_ = task_.job;
   const absl::Time began_ = absl::Now();
   std::vector<PartSet> sets_;  // Of this job, and newer than the newest checkpoint.
   absl::Status unreachable_;
@@ -176,8 +167,6 @@ class RankSave {
 
 }  // namespace
 
-absl::Status SaveRanks(const pb::SaveJob& job, std::vector<JobSlot> slots, pb::SaveResult& result) {
-  return RankSave(job, std::move(slots), result).Run();
-}
+absl::Status SaveRanks(SaveTask& task) { return RankSave(task).Run(); }
 
 }  // namespace relight

@@ -2,14 +2,24 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/error.h"
-#include "runtime/save/file_size_limit.h"
 #include "runtime/state/view_source.h"
 
 namespace relight {
 namespace {
+
+// While it lives, a write beyond `ulimit -f` fails instead of killing the trainer.
+auto SurviveFileSizeLimit() {
+  struct sigaction ignore{};
+  struct sigaction before{};
+  ignore.sa_handler = SIG_IGN;
+  sigaction(SIGXFSZ, &ignore, &before);
+  return absl::Cleanup([before] { sigaction(SIGXFSZ, &before, nullptr); });
+}
 
 // Leaves out what rank 0 writes for all.
 void CutToPart(StateView& view) {
@@ -42,11 +52,17 @@ absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView
 
   if (view.state.ranks() > 1) CutToPart(view);
 
-  const SurviveFileSizeLimit survive;
+  const auto survive = SurviveFileSizeLimit();
   ViewSource source(view, gpu);
   absl::Status saved = store.SaveWhereThereIsRoom(view.state, history, source).status();
   if (saved.ok() || source.found_damage()) return saved;
   return StorageError(saved.message());
+}
+
+absl::Status WriteFrozenSet(Store& store, uint64_t id, const StateView& view, Gpu* gpu) {
+  const auto survive = SurviveFileSizeLimit();
+  ViewSource source(view, gpu);
+  return store.SaveFrozen(id, view.state, source);
 }
 
 }  // namespace relight

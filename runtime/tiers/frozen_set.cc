@@ -8,9 +8,8 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "runtime/link/heartbeat.h"
-#include "runtime/save/file_size_limit.h"
+#include "runtime/save/write_checkpoint.h"
 #include "runtime/state/transfer.h"
-#include "runtime/state/view_source.h"
 
 namespace relight {
 namespace {
@@ -109,9 +108,7 @@ absl::Status FrozenSet::Write(uint64_t id, Gpu* gpu, SharedProgress& progress) {
   for (int i = 0; i < view.size(); ++i) {
     view.regions[i].sum = contents_[view.state.entries(i).name()].scan.sum;
   }
-  const SurviveFileSizeLimit survive;
-  ViewSource source(view, gpu);
-  return store_.SaveFrozen(id, view.state, source);
+  return WriteFrozenSet(store_, id, view, gpu);
 }
 
 void FrozenSet::Save(Gpu* gpu, SharedProgress& progress) {

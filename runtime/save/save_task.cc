@@ -1,13 +1,11 @@
-#include "runtime/save/job_slots.h"
+#include "runtime/save/save_task.h"
 
 #include <algorithm>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "base/error.h"
-#include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "runtime/save/write_checkpoint.h"
@@ -16,22 +14,21 @@
 namespace relight {
 namespace {
 
-absl::StatusOr<uint64_t> Write(Store& store, const pb::SaveJob& job, JobSlot& slot) {
+absl::StatusOr<uint64_t> MapAndWrite(Store& store, const pb::History& history, JobSlot& slot) {
   google::protobuf::RepeatedPtrField<pb::Slot> described;
   *described.Add() = slot.described;
   ASSIGN_OR_RETURN(const Slots mapped, AdoptSlots(described, std::move(slot.descriptors), nullptr));
-  const Slot& snapshot = *mapped[0];
-  ASSIGN_OR_RETURN(StateView view, snapshot.View());
-  RETURN_IF_ERROR(WriteCheckpoint(store, job.history(), std::move(view), snapshot.gpu()));
-  slot.state = snapshot.state();
-  return snapshot.bytes();
+  ASSIGN_OR_RETURN(StateView view, mapped[0]->View());
+  RETURN_IF_ERROR(WriteCheckpoint(store, history, std::move(view), mapped[0]->gpu()));
+  slot.state = mapped[0]->state();
+  return mapped[0]->bytes();
 }
 
 }  // namespace
 
-std::vector<JobSlot> NewestJobSlotsFirst(const pb::SaveJob& job,
-                                         std::vector<UniqueFd> descriptors) {
-  std::vector<JobSlot> slots;
+SaveTask::SaveTask(const pb::SaveJob& asked, std::vector<UniqueFd> descriptors)
+    : job(asked),
+      store(RealFileSystem(), job.options().dir(), job.has_ranks() ? "" : job.options().mirror()) {
   size_t next = 0;
   for (const pb::Slot& described : job.slots()) {
     JobSlot slot{described, {}, {}};
@@ -48,35 +45,32 @@ std::vector<JobSlot> NewestJobSlotsFirst(const pb::SaveJob& job,
     if (!SameState(a.state, b.state)) return Newer(a.state, b.state);
     return a.described.device_bytes() < b.described.device_bytes();
   });
-  return slots;
 }
 
-absl::StatusOr<uint64_t> WriteJobSlot(Store& store, const pb::SaveJob& job, JobSlot& slot,
-                                      pb::SaveResult& result) {
-  absl::StatusOr<uint64_t> written = Write(store, job, slot);
+absl::StatusOr<uint64_t> SaveTask::Write(JobSlot& slot) {
+  absl::StatusOr<uint64_t> written = MapAndWrite(store, job.history(), slot);
   if (!ConcernsOneCopy(written.status())) return written;
   const std::string why =
       absl::StrCat(job.has_ranks() ? absl::StrCat("rank ", slot.described.rank(), "'s ") : "the ",
                    slot.described.device_bytes() != 0 ? "device" : "host", " snapshot of step ",
                    slot.state.step(), ": ", written.status().message());
   result.add_warnings(absl::StrCat("passed over ", why));
-  if (!absl::IsDataLoss(written.status()))
-    return absl::UnavailableError(absl::StrCat("cannot read ", why));
+  if (!absl::IsDataLoss(written.status())) return absl::UnavailableError("cannot read " + why);
   result.add_damaged_slots(slot.described.id());
   return written;
 }
 
-absl::Status FindNewestOnDisk(Store& store, const pb::SaveJob& job, pb::SaveResult& result) {
+absl::Status SaveTask::FindNewestOnDisk() {
   ASSIGN_OR_RETURN(const std::optional<pb::StateId> newest, store.Newest(job.history()));
   if (newest) *result.mutable_newest_on_disk() = *newest;
   return absl::OkStatus();
 }
 
-bool IsOnDisk(const pb::StateId& state, const pb::SaveResult& result) {
+bool SaveTask::IsOnDisk(const pb::StateId& state) const {
   return result.has_newest_on_disk() && !Newer(state, result.newest_on_disk());
 }
 
-void PruneIfAsked(Store& store, const pb::SaveJob& job, pb::SaveResult& result) {
+void SaveTask::PruneIfAsked() {
   if (!job.prune() || !result.has_newest_on_disk() || !result.damaged_slots().empty()) return;
   const absl::Status pruned = store.Prune(job.options(), job.history());
   if (!pruned.ok()) {
