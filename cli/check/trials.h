@@ -9,8 +9,8 @@
 #include "absl/time/time.h"
 #include "cli/status/run_status.h"
 #include "proto/options/options.h"
+#include "recovery/loop/signals.h"
 #include "recovery/process/helper.h"
-#include "recovery/process/signals.h"
 
 namespace relight {
 

@@ -12,7 +12,7 @@
 #include "cli/doctor/judge/judge.h"
 #include "cli/doctor/probes/probes.h"
 #include "proto/json.h"
-#include "recovery/process/signals.h"
+#include "recovery/loop/signals.h"
 
 namespace relight {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "absl/time/time.h"
 #include "cli/doctor/facts.pb.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 
 namespace relight::doctor {
 

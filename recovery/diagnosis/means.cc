@@ -11,8 +11,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "recovery/diagnosis/records.h"
+#include "recovery/loop/signals.h"
 #include "recovery/process/helper.h"
-#include "recovery/process/signals.h"
 
 namespace relight {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "base/unique_fd.h"
 #include "recovery/launch/file_version.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 #include "recovery/process/launch.h"
 
 namespace relight {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/unique_fd.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 #include "recovery/process/head_and_tail.h"
 
 namespace relight {

@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/channel/channel.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 #include "recovery/process/process_tree.h"
 
 namespace relight {

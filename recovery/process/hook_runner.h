@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 #include "recovery/process/helper.h"
 
 namespace relight {

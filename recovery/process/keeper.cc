@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "base/unique_fd.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
+#include "recovery/loop/signals.h"
 #include "recovery/process/proc.h"
-#include "recovery/process/signals.h"
 
 namespace relight {
 namespace {

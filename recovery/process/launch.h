@@ -1,4 +1,4 @@
-// What to start, and how it ended.
+// What to start.
 #pragma once
 
 #include <functional>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "base/process_exit.h"
 
 namespace relight {
 
@@ -38,18 +39,5 @@ struct Launch {
   // How long killed processes get to disappear before they count as stuck.
   absl::Duration patience = absl::Seconds(60);
 };
-
-// The end of a tree's main process.
-struct Exit {
-  int code = 0;    // As in the shell: 128 plus the signal; 126 or 127 if it could not start.
-  int signal = 0;  // What killed it, or 0.
-  std::string start_error;  // "cannot run 'pyton': No such file or directory"
-
-  // "exited with code 3", "was killed by SIGSEGV", "did not start: ..."
-  std::string Describe() const;
-};
-
-// "SIGSEGV"
-std::string SignalName(int signal);
 
 }  // namespace relight

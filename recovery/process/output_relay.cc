@@ -8,9 +8,9 @@
 
 #include "base/monotonic.h"
 #include "base/status_macros.h"
+#include "recovery/loop/outlet.h"
 #include "recovery/process/capped_log.h"
 #include "recovery/process/head_and_tail.h"
-#include "recovery/process/outlet.h"
 
 namespace relight {
 namespace {

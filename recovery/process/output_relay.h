@@ -9,8 +9,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "recovery/process/console.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/console.h"
+#include "recovery/loop/event_loop.h"
 #include "recovery/process/launch.h"
 #include "recovery/process/pipe.h"
 

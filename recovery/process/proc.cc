@@ -202,14 +202,6 @@ uint64_t OomKills() {
   return NumberAfter("oom_kill ", ReadAll(kPath));
 }
 
-void FillStandardDescriptors() {
-  UniqueFd null(open("/dev/null", O_RDWR));
-  while (null.valid() && null.get() <= STDERR_FILENO) {
-    null.release();
-    null.reset(open("/dev/null", O_RDWR));
-  }
-}
-
 void CloseAllBut(int kept) {
   if ((kept == 0 || syscall(kSysCloseRange, 0, kept - 1, 0) == 0) &&
       syscall(kSysCloseRange, kept + 1, ~0U, 0) == 0) {

@@ -40,10 +40,6 @@ uint64_t TicksSinceBoot();
 // How many processes the OOM killer has ended in our cgroup or, failing that, on the machine.
 uint64_t OomKills();
 
-// Opens /dev/null as each of descriptors 0, 1 and 2 that is closed. Otherwise the next file to be
-// opened would take the number, and with it the output.
-void FillStandardDescriptors();
-
 // Closes every descriptor but one.
 void CloseAllBut(int kept);
 

@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 #include "recovery/process/launch.h"
 #include "recovery/process/proc.h"
 

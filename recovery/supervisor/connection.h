@@ -12,7 +12,7 @@
 #include "proto/channel/channel.h"
 #include "proto/control.pb.h"
 #include "proto/progress/shared_progress.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 
 namespace relight {
 

@@ -6,9 +6,9 @@
 
 #include "absl/time/time.h"
 #include "proto/options.pb.h"
-#include "recovery/process/console.h"
-#include "recovery/process/event_loop.h"
-#include "recovery/process/signals.h"
+#include "recovery/loop/console.h"
+#include "recovery/loop/event_loop.h"
+#include "recovery/loop/signals.h"
 
 namespace relight {
 

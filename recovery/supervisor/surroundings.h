@@ -9,8 +9,8 @@
 
 #include "absl/time/time.h"
 #include "base/monotonic.h"
-#include "recovery/process/console.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/console.h"
+#include "recovery/loop/event_loop.h"
 #include "recovery/supervisor/stop_request.h"
 
 namespace relight {

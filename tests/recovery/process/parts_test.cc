@@ -6,11 +6,11 @@
 
 #include "base/monotonic.h"
 #include "proto/state.pb.h"
+#include "recovery/loop/signals.h"
 #include "recovery/process/capped_log.h"
 #include "recovery/process/helper.h"
 #include "recovery/process/hook_runner.h"
 #include "recovery/process/output_relay.h"
-#include "recovery/process/signals.h"
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 

@@ -5,10 +5,10 @@
 #include <memory>
 
 #include "base/status_macros.h"
-#include "recovery/process/console.h"
+#include "recovery/loop/console.h"
+#include "recovery/loop/signals.h"
 #include "recovery/process/output_relay.h"
 #include "recovery/process/process_tree.h"
-#include "recovery/process/signals.h"
 
 namespace relight {
 namespace {

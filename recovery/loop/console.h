@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 
 namespace relight {
 

@@ -1,13 +1,12 @@
-#include "recovery/process/signals.h"
+#include "recovery/loop/signals.h"
 
+#include <fcntl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
 #include <cerrno>
 #include <csignal>
 #include <optional>
-
-#include "recovery/process/proc.h"
 
 namespace relight {
 namespace {
@@ -82,6 +81,14 @@ void Signals::ReadOne() {
     const bool only_ours = number == SIGHUP && getsid(0) == getpid();
     on_signal_(
         {number, info.ssi_code == SI_KERNEL && !only_ours, static_cast<pid_t>(info.ssi_pid)});
+  }
+}
+
+void FillStandardDescriptors() {
+  UniqueFd null(open("/dev/null", O_RDWR));
+  while (null.valid() && null.get() <= STDERR_FILENO) {
+    null.release();
+    null.reset(open("/dev/null", O_RDWR));
   }
 }
 

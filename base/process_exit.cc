@@ -1,4 +1,4 @@
-#include "recovery/process/launch.h"
+#include "base/process_exit.h"
 
 #include <csignal>
 #include <utility>

@@ -1,11 +1,11 @@
-#include "recovery/process/console.h"
+#include "recovery/loop/console.h"
 
 #include <sys/stat.h>
 
 #include "absl/strings/str_split.h"
 #include "base/message.h"
-#include "recovery/process/outlet.h"
-#include "recovery/process/proc.h"
+#include "recovery/loop/outlet.h"
+#include "recovery/loop/signals.h"
 
 namespace relight {
 namespace {

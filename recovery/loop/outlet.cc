@@ -1,4 +1,4 @@
-#include "recovery/process/outlet.h"
+#include "recovery/loop/outlet.h"
 
 #include <fcntl.h>
 #include <poll.h>

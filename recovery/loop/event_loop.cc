@@ -1,4 +1,4 @@
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 
 #include <poll.h>
 

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 
 namespace relight {
 
@@ -43,5 +43,9 @@ class Signals {
   EventLoop::Watch watch_;
   std::function<void(Signal)> on_signal_;
 };
+
+// Opens /dev/null as each of descriptors 0, 1 and 2 that is closed. Otherwise the next file to be
+// opened would take the number, and with it the output.
+void FillStandardDescriptors();
 
 }  // namespace relight

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/unique_fd.h"
-#include "recovery/process/event_loop.h"
+#include "recovery/loop/event_loop.h"
 
 namespace relight {
 
