@@ -68,7 +68,7 @@ HelperJob Trials::Job(const std::string& dir, Settings flags) const {
                 {"keep-last", "1"}});
   HelperJob job;
   job.shielded = false;
-  job.before_exec = [dir] { EnterOverlay({dir + "-overlay", {dir}}); };
+  job.overlay = Overlay{dir + "-overlay", {dir}};
   job.argv = {"relight", "run", "--fresh=0"};
   for (const auto& [name, value] : flags) {
     job.argv.insert(job.argv.end(), {"--" + name, value});

@@ -11,12 +11,7 @@
 namespace relight {
 namespace {
 
-struct Original {
-  sigset_t mask;
-  struct sigaction on_child;
-};
-
-std::optional<Original> original;
+std::optional<Signals::Inherited> original;
 
 bool IsIgnored(int signal) {
   struct sigaction action{};
@@ -43,9 +38,7 @@ absl::StatusOr<std::unique_ptr<Signals>> Signals::Create(EventLoop& loop,
   original.emplace();
   sigprocmask(SIG_BLOCK, &wanted, &original->mask);
   // With SIGCHLD ignored, the kernel would throw away wait statuses.
-  struct sigaction by_default{};
-  by_default.sa_handler = SIG_DFL;
-  sigaction(SIGCHLD, &by_default, &original->on_child);
+  original->ignores_children = std::signal(SIGCHLD, SIG_DFL) == SIG_IGN;
 
   std::unique_ptr<Signals> signals(new Signals);
   signals->fd_ = std::move(fd);
@@ -58,15 +51,15 @@ absl::StatusOr<std::unique_ptr<Signals>> Signals::Create(EventLoop& loop,
 Signals::~Signals() {
   for (signalfd_siginfo dropped{}; read(fd_.get(), &dropped, sizeof dropped) > 0;) {
   }
-  RestoreOriginal();
+  inherited().Apply();
   original.reset();
 }
 
-void Signals::RestoreOriginal() {
-  sigset_t none;
-  sigemptyset(&none);
-  if (original) sigaction(SIGCHLD, &original->on_child, nullptr);
-  sigprocmask(SIG_SETMASK, original ? &original->mask : &none, nullptr);
+Signals::Inherited Signals::inherited() { return original.value_or(Inherited{}); }
+
+void Signals::Inherited::Apply() const {
+  std::signal(SIGCHLD, ignores_children ? SIG_IGN : SIG_DFL);
+  sigprocmask(SIG_SETMASK, &mask, nullptr);
 }
 
 void Signals::ReadOne() {
@@ -79,8 +72,7 @@ void Signals::ReadOne() {
   } else if (number != SIGPIPE && number != SIGXFSZ) {
     // A hang-up goes to the session's leader alone.
     const bool only_ours = number == SIGHUP && getsid(0) == getpid();
-    on_signal_(
-        {number, info.ssi_code == SI_KERNEL && !only_ours, static_cast<pid_t>(info.ssi_pid)});
+    on_signal_({number, info.ssi_code == SI_KERNEL && !only_ours});
   }
 }
 

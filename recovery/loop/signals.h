@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <functional>
 #include <memory>
 
@@ -16,12 +17,11 @@ struct Signal {
   int number = 0;
   // The terminal sent it to its whole foreground group, so the command has it already.
   bool from_terminal = false;
-  pid_t sender = 0;  // 0 for the kernel and for another PID namespace.
 };
 
-// Create one before any thread or ProcessTree. While it exists it reaps every child of this
-// process, adopted orphans too, and a write to a closed pipe or past the file size limit is an
-// error instead of a signal.
+// Create one before any ProcessTree, on the only thread that takes signals. While it exists it
+// reaps every child of this process, adopted orphans too, and a write to a closed pipe or past the
+// file size limit is an error instead of a signal.
 class Signals {
  public:
   // Delivers SIGTERM, SIGUSR1, SIGUSR2, SIGHUP, SIGINT, SIGWINCH and SIGCONT. A SIGHUP that was
@@ -32,8 +32,14 @@ class Signals {
   // Drops what is pending and puts the mask and dispositions back.
   ~Signals();
 
-  // For a forked child: puts back the mask and dispositions that this process started with.
-  static void RestoreOriginal();
+  // What this process started with, and so what its commands must start with.
+  struct Inherited {
+    sigset_t mask;
+    bool ignores_children;
+
+    void Apply() const;
+  };
+  static Inherited inherited();
 
  private:
   Signals() = default;

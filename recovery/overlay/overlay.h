@@ -15,8 +15,8 @@ struct Overlay {
   std::vector<std::string> writable;  // Folders that are really written.
 };
 
-// For Launch::before_exec. It holds for this process and all its descendants, which are killed if
-// the tracing process dies. Where the system forbids it, says so and exits 78.
+// Call it just before the exec. It holds for this process and all its descendants, which are killed
+// if the tracing process dies. Where the system forbids it, says so and exits 78.
 void EnterOverlay(const Overlay& overlay);
 
 }  // namespace relight

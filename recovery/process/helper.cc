@@ -68,7 +68,7 @@ absl::StatusOr<std::unique_ptr<Helper>> Helper::Start(EventLoop& loop, const Hel
   launch.argv = job.argv;
   launch.program = job.program;
   launch.environment = job.environment;
-  launch.before_exec = job.before_exec;
+  launch.overlay = job.overlay;
   launch.group = job.shielded ? Launch::Group::kShielded : Launch::Group::kDetached;
   launch.patience = absl::Seconds(2);  // One that hangs on a dead mount may never go.
   launch.descriptors = {{STDIN_FILENO, input.get()},

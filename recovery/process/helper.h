@@ -29,7 +29,7 @@ struct HelperJob {
   std::string input;  // Its stdin.
   // Deaf to the signals that stop a run, so that a save finishes during a preemption.
   bool shielded = true;
-  std::function<void()> before_exec;  // As in Launch.
+  std::optional<Overlay> overlay;
 };
 
 struct HelperResult {

@@ -13,6 +13,8 @@
 #include <cstring>
 #include <vector>
 
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "base/unique_fd.h"
 #include "recovery/loop/event_loop.h"
 #include "recovery/loop/signals.h"
@@ -21,8 +23,86 @@
 namespace relight {
 namespace {
 
+constexpr char kName[] = "tree-keeper";
 constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
+
+// What a keeper is started with, as its arguments.
+struct Setup {
+  struct Plain {
+    int socket;
+    Launch::Group group;
+    absl::Duration linger;
+    Signals::Inherited signals;
+  };
+
+  // Lists that share the words each begin with their length.
+  std::vector<std::string> Words() const {
+    std::vector<std::string> words = {
+        kName, absl::BytesToHexString({reinterpret_cast<const char*>(&plain), sizeof plain}),
+        launch.program, absl::StrCat(launch.descriptors.size())};
+    for (const auto& [target, source] : launch.descriptors) {
+      words.insert(words.end(), {absl::StrCat(target), absl::StrCat(source)});
+    }
+    words.push_back(absl::StrCat(launch.environment.size()));
+    for (const auto& [name, value] : launch.environment) {
+      words.insert(words.end(), {name, value ? "=" + *value : ""});
+    }
+    const Overlay overlay = launch.overlay.value_or(Overlay());
+    words.insert(words.end(), {overlay.folder, absl::StrCat(overlay.writable.size())});
+    words.insert(words.end(), overlay.writable.begin(), overlay.writable.end());
+    words.insert(words.end(), launch.argv.begin(), launch.argv.end());
+    return words;
+  }
+
+  static Setup Read(char** word) {
+    const auto number = [&] { return std::stoi(*++word); };
+    Setup setup{};
+    Launch& launch = setup.launch;
+    std::string bytes;
+    if (!absl::HexStringToBytes(*++word, &bytes)) _exit(kCannotExecute);
+    bytes.copy(reinterpret_cast<char*>(&setup.plain), sizeof setup.plain);
+    launch.program = *++word;
+    for (int left = number(); left > 0; --left) {
+      const int target = number();
+      launch.descriptors[target] = number();
+    }
+    for (int left = number(); left > 0; --left) {
+      std::optional<std::string>& value = launch.environment[*++word];
+      if (**++word == '=') value = *word + 1;
+    }
+    Overlay overlay{*++word, {}};
+    for (int left = number(); left > 0; --left) overlay.writable.emplace_back(*++word);
+    if (!overlay.folder.empty()) launch.overlay = std::move(overlay);
+    while (*++word != nullptr) launch.argv.emplace_back(*word);
+    return setup;
+  }
+
+  void SetCloseOnExec(bool closes) const {
+    fcntl(plain.socket, F_SETFD, closes ? FD_CLOEXEC : 0);
+    for (const auto& [target, source] : launch.descriptors) {
+      if (source > STDERR_FILENO) fcntl(source, F_SETFD, closes ? FD_CLOEXEC : 0);
+    }
+  }
+
+  Plain plain;
+  Launch launch;
+};
+
+std::vector<char*> Pointers(const std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (const std::string& word : words) pointers.push_back(const_cast<char*>(word.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+[[noreturn]] void ReportNoStart(int socket) {
+  KeeperMessage{KeeperMessage::kStartFailed, errno}.Send(socket);
+  KeeperMessage{KeeperMessage::kExited, W_EXITCODE(kCannotExecute, 0)}.Send(socket);
+  KeeperMessage{KeeperMessage::kGone, 0}.Send(socket);
+  _exit(0);
+}
 
 [[noreturn]] void FailToStart(int socket) {
   const int error = errno;
@@ -47,32 +127,30 @@ void PlaceDescriptors(std::map<int, int> descriptors, int& socket) {
   }
 }
 
-[[noreturn]] void BecomeCommand(const Launch& launch, int socket, pid_t keeper) {
+[[noreturn]] void BecomeCommand(const Setup& setup, pid_t keeper) {
+  const Launch& launch = setup.launch;
+  int socket = setup.plain.socket;
   // For when the keeper and the supervisor are killed together.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != keeper) _exit(kCannotExecute);
 
-  if (launch.group != Launch::Group::kShared) setsid();
-  if (launch.group == Launch::Group::kShielded) {
+  if (setup.plain.group != Launch::Group::kShared) setsid();
+  if (setup.plain.group == Launch::Group::kShielded) {
     for (int number : {SIGTERM, SIGUSR1, SIGUSR2, SIGHUP, SIGINT}) signal(number, SIG_IGN);
   }
   PlaceDescriptors(launch.descriptors, socket);
   for (const auto& [name, value] : launch.environment) {
     value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
   }
-  std::vector<char*> argv;
-  argv.reserve(launch.argv.size() + 1);
-  for (const std::string& word : launch.argv) argv.push_back(const_cast<char*>(word.c_str()));
-  argv.push_back(nullptr);
-  if (launch.before_exec) launch.before_exec();
-  Signals::RestoreOriginal();
+  const std::vector<char*> argv = Pointers(launch.argv);
+  if (launch.overlay) EnterOverlay(*launch.overlay);
+  setup.plain.signals.Apply();
   execvp(launch.program.empty() ? argv[0] : launch.program.c_str(), argv.data());
   FailToStart(socket);
 }
 
 // `pkill -9 relight` and `pkill -9 -f train.py` must miss the one process that can clean up.
 void TakeOwnName() {
-  static constexpr char kName[] = "tree-keeper";
   prctl(PR_SET_NAME, kName);
   // The arguments lie end to end from argv[0], and /proc shows that memory as it is.
   const UniqueFd shown(open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC));
@@ -161,6 +239,37 @@ class Keeper {
   EventLoop::Watch next_sweep_;
 };
 
+// Before main and the static initializers, so that any program that starts trees can be a keeper.
+[[gnu::constructor(101)]] void BecomeKeeperIfAsked(int argc, char** argv) {
+  if (argc < 2 || std::strcmp(argv[0], kName) != 0) return;
+  const Setup setup = Setup::Read(argv);
+  const int socket = setup.plain.socket;
+  setup.SetCloseOnExec(true);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  if (setup.plain.group != Launch::Group::kShared) setsid();
+
+  // The command waits for this pipe to close, so that it never runs beside a keeper that a kill of
+  // the supervisor's group would reach.
+  int gate[2];
+  const pid_t keeper = getpid();
+  const pid_t main = pipe2(gate, O_CLOEXEC) == 0 ? fork() : -1;
+  if (main == 0) {
+    close(gate[1]);
+    for (char byte = 0; read(gate[0], &byte, 1) > 0;) {
+    }
+    BecomeCommand(setup, keeper);
+  }
+  if (main < 0) ReportNoStart(socket);
+  // A session, not just a group: a parent elsewhere in the same session would change whether the
+  // supervisor's group counts as orphaned, and so what Ctrl-Z does to it.
+  setsid();
+  TakeOwnName();
+  KeeperMessage{KeeperMessage::kStarted, main}.Send(socket);
+  CloseAllBut(socket);
+  Keeper(socket, main, setup.plain.linger).Run();
+  _exit(0);
+}
+
 }  // namespace
 
 void KeeperMessage::Send(int socket) const {
@@ -176,38 +285,18 @@ std::optional<KeeperMessage> KeeperMessage::Receive(int socket) {
   return message;
 }
 
-void RunKeeper(const Launch& launch, int socket) {
+pid_t StartKeeper(const Launch& launch, int socket) {
+  const Setup setup{{socket, launch.group, launch.linger, Signals::inherited()}, launch};
+  const std::vector<std::string> words = setup.Words();
+  const std::vector<char*> argv = Pointers(words);
+  const pid_t keeper = fork();
+  if (keeper != 0) return keeper;
   sigset_t all;
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, nullptr);
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  if (launch.group != Launch::Group::kShared) setsid();
-
-  // The command waits for this pipe to close, so that it never runs beside a keeper that a kill of
-  // the supervisor's group would reach.
-  int gate[2];
-  const pid_t keeper = getpid();
-  const pid_t main = pipe2(gate, O_CLOEXEC) == 0 ? fork() : -1;
-  if (main == 0) {
-    close(gate[1]);
-    for (char byte = 0; read(gate[0], &byte, 1) > 0;) {
-    }
-    BecomeCommand(launch, socket, keeper);
-  }
-  if (main < 0) {
-    KeeperMessage{KeeperMessage::kStartFailed, errno}.Send(socket);
-    KeeperMessage{KeeperMessage::kExited, W_EXITCODE(kCannotExecute, 0)}.Send(socket);
-    KeeperMessage{KeeperMessage::kGone, 0}.Send(socket);
-    _exit(0);
-  }
-  // A session, not just a group: a parent elsewhere in the same session would change whether the
-  // supervisor's group counts as orphaned, and so what Ctrl-Z does to it.
-  setsid();
-  TakeOwnName();
-  KeeperMessage{KeeperMessage::kStarted, main}.Send(socket);
-  CloseAllBut(socket);
-  Keeper(socket, main, launch.linger).Run();
-  _exit(0);
+  setup.SetCloseOnExec(false);
+  execv("/proc/self/exe", argv.data());
+  ReportNoStart(socket);
 }
 
 }  // namespace relight

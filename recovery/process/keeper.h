@@ -5,6 +5,8 @@
 // the main process ends, when told to, and when that socket closes, however the supervisor died.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <optional>
 
@@ -34,7 +36,8 @@ struct KeeperMessage {
   int32_t value;
 };
 
-// Call in a freshly forked child.
-[[noreturn]] void RunKeeper(const Launch& launch, int socket);
+// Returns the keeper's pid, or -1 with errno set. The keeper is this executable, started anew: a
+// fork alone could inherit a lock that another thread holds.
+pid_t StartKeeper(const Launch& launch, int socket);
 
 }  // namespace relight

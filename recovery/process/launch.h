@@ -1,7 +1,6 @@
 // What to start.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -9,6 +8,7 @@
 
 #include "absl/time/time.h"
 #include "base/process_exit.h"
+#include "recovery/overlay/overlay.h"
 
 namespace relight {
 
@@ -30,8 +30,7 @@ struct Launch {
   // process has without close-on-exec: 0, 1, 2 and any that the user's shell passed in.
   std::map<int, int> descriptors;
   Group group = Group::kShared;
-  // Runs in the new process, once all of the above is in place.
-  std::function<void()> before_exec;
+  std::optional<Overlay> overlay;  // Keeps its writes from the user's files.
 
   // How long descendants get to end by themselves after the main process (a `tee` has lines left
   // to write). It costs nothing when there are none, and Kill cuts it short.

@@ -57,7 +57,7 @@ absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(EventLoop& loop,
                                                                 Callbacks callbacks) {
   if (launch.argv.empty()) return absl::InvalidArgumentError("there is no command to run");
   InheritedDescendants();
-  prctl(PR_SET_CHILD_SUBREAPER, 1);  // If a keeper is killed, its tree falls to us.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);  // If a keeper is killed, its tree becomes ours.
 
   std::unique_ptr<ProcessTree> tree(new ProcessTree(loop, std::move(callbacks)));
   tree->program_ = launch.program.empty() ? launch.argv[0] : launch.program;
@@ -74,8 +74,7 @@ absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(EventLoop& loop,
   const UniqueFd keepers_end(ends[1]);
   Launch marked = launch;
   if (getpid() == 1) marked.environment[kMarkVariable] = "1";
-  tree->keeper_ = fork();
-  if (tree->keeper_ == 0) RunKeeper(marked, keepers_end.get());
+  tree->keeper_ = StartKeeper(marked, keepers_end.get());
   if (tree->keeper_ < 0) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot start '", tree->program_, "'"));
   }

@@ -25,7 +25,7 @@ struct TreeUsage {
   int processes = 0;
 };
 
-// Needs a live Signals. A forked keeper (see keeper.h) holds the tree together.
+// Needs a live Signals. A keeper (see keeper.h) holds the tree together. For the loop's thread.
 class ProcessTree {
  public:
   // Each is called once, from the loop, in this order, and may destroy the tree.

@@ -37,9 +37,7 @@ absl::Status Diagnostics::PrepareRerun(pb::FailureKind looked_for, Launch& launc
   if (run_.is_open()) AddMeans(looked_for, launch);
   if (!run_.options().diagnose()) return absl::OkStatus();
   ASSIGN_OR_RETURN(scratch_, ScratchFolder::Create("diagnose"));
-  launch.before_exec = [overlay = Overlay{scratch_->path(), {records_dir_}}] {
-    EnterOverlay(overlay);
-  };
+  launch.overlay = Overlay{scratch_->path(), {records_dir_}};
   return absl::OkStatus();
 }
 
