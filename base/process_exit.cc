@@ -27,4 +27,9 @@ std::string SignalName(int signal) {
   return absl::StrCat("signal ", signal);
 }
 
+bool IsStopSignal(int signal) {
+  return signal == SIGTERM || signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGHUP ||
+         signal == SIGINT;
+}
+
 }  // namespace relight

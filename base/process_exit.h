@@ -18,4 +18,6 @@ struct Exit {
 // "SIGSEGV"
 std::string SignalName(int signal);
 
+bool IsStopSignal(int signal);
+
 }  // namespace relight

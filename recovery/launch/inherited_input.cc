@@ -112,14 +112,18 @@ absl::Status InheritedInput::CheckUnspent() {
                    "the same input, continues the run. Input from a file needs no such help."));
 }
 
-absl::Status InheritedInput::GiveAgain(Launch& launch, bool beside) {
-  RETURN_IF_ERROR(CheckUnspent());
-  if (file_ && file_->IsReplacedAt(PathOf(fd_))) {
+std::function<absl::Status()> InheritedInput::FileCheck() const {
+  return [file = file_, fd = fd_, name = Name()] {
+    if (!file || !file->IsReplacedAt(PathOf(fd))) return absl::OkStatus();
     return MismatchError(absl::StrCat(
-        "the file behind ", Name(),
+        "the file behind ", name,
         " has changed since this command began, so a restart would read "
         "other input. The same command continues the run with the file as it is then."));
-  }
+  };
+}
+
+absl::Status InheritedInput::GiveAgain(Launch& launch, bool beside) {
+  RETURN_IF_ERROR(CheckUnspent());
   if (!file_ && !copy_.valid()) {
     if (beside) launch.descriptors[fd_] = Launch::kNull;
     return absl::OkStatus();

@@ -1,6 +1,7 @@
 // An input that the shell gave the command as a descriptor: stdin, or the pipe behind <(...).
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,8 +28,10 @@ class InheritedInput {
 
   // kMismatched once some of it has been read that cannot be given again.
   absl::Status CheckUnspent();
-  // The same if the launch would not read what the first did. `beside` is for a standby, which must
-  // take nothing from the worker. Start the launch before the next call.
+  // A job for a FileThread, which gives the same if the input is a file that has changed.
+  std::function<absl::Status()> FileCheck() const;
+  // Has the launch read what the first did, unless the input is spent. `beside` is for a standby,
+  // which must take nothing from the worker. Start the launch before the next call.
   absl::Status GiveAgain(Launch& launch, bool beside);
 
   // From now on, what is read from a terminal is not the program's settings.

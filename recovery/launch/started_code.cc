@@ -106,8 +106,8 @@ absl::Status StartedCode::CheckFiles() const {
   return absl::OkStatus();
 }
 
-absl::Status StartedCode::Meet(Versions& known, const std::string& name, const std::string& path,
-                               int64_t most_read) {
+absl::Status StartedCode::NoteOrCompare(Versions& known, const std::string& name,
+                                        const std::string& path, int64_t most_read) {
   if (const auto earlier = known.find(name); earlier != known.end()) {
     return earlier->second.IsReplacedAt(path) ? Changed(name) : absl::OkStatus();
   }
@@ -120,11 +120,12 @@ absl::Status StartedCode::CheckProcess(pid_t pid) {
   if (!process) return absl::OkStatus();
   // By the name that it was called by, since a link may lead to another build now.
   const std::string program = InProc(*process, "exe");
-  RETURN_IF_ERROR(Meet(loaded_, WordsOf(*process)[0], program, kMostRead));
+  RETURN_IF_ERROR(NoteOrCompare(loaded_, WordsOf(*process)[0], program, kMostRead));
   const std::string real_program = Target(program);
   for (const std::string& path : CodeMappedBy(*process)) {
     if (path == real_program || BelongsToSystem(path)) continue;
-    RETURN_IF_ERROR(Meet(loaded_, path, InProc(*process, "root") + path, MostReadOf(path) / 16));
+    RETURN_IF_ERROR(
+        NoteOrCompare(loaded_, path, InProc(*process, "root") + path, MostReadOf(path) / 16));
   }
   return absl::OkStatus();
 }

@@ -35,8 +35,8 @@ class StartedCode {
   using Versions = std::map<std::string, FileVersion>;
 
   // Notes the file at `path` as `name` the first time, and compares it from then on.
-  static absl::Status Meet(Versions& known, const std::string& name, const std::string& path,
-                           int64_t most_read);
+  static absl::Status NoteOrCompare(Versions& known, const std::string& name,
+                                    const std::string& path, int64_t most_read);
   std::string HeldPath() const;
 
   std::string program_;

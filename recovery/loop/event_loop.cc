@@ -6,7 +6,7 @@
 #include <limits>
 #include <vector>
 
-#include "base/monotonic.h"
+#include "absl/log/absl_check.h"
 
 namespace relight {
 namespace {
@@ -35,27 +35,43 @@ EventLoop::Watch EventLoop::Add(Entry entry) {
 }
 
 EventLoop::Watch EventLoop::OnReadable(int fd, Callback callback) {
-  return Add({fd, POLLIN, kNever, std::move(callback)});
+  return Add({fd, kNever, std::move(callback)});
 }
 
-EventLoop::Watch EventLoop::OnWritable(int fd, Callback callback) {
-  return Add({fd, POLLOUT, kNever, std::move(callback)});
+EventLoop::Watch EventLoop::When(std::function<bool()> condition, Callback callback) {
+  return Add({-1, kNever, std::move(callback), std::move(condition)});
 }
 
 EventLoop::Watch EventLoop::After(absl::Duration delay, Callback callback) {
   // The conversion saturates at kNever.
   const int64_t deadline = absl::ToInt64Nanoseconds(absl::Nanoseconds(MonotonicNanos()) +
                                                     std::max(delay, absl::ZeroDuration()));
-  return Add({-1, 0, deadline, std::move(callback)});
+  return Add({-1, deadline, std::move(callback)});
 }
 
 void EventLoop::RunOnce() {
+  ABSL_CHECK(!std::exchange(running_, true));
+  if (!CallForCondition()) Poll();
+  running_ = false;
+}
+
+bool EventLoop::CallForCondition() {
+  for (const auto& [id, entry] : entries_) {
+    if (entry.condition == nullptr || !entry.condition()) continue;
+    const auto due = entries_.extract(uint64_t{id});
+    due.mapped().callback();
+    return true;
+  }
+  return false;
+}
+
+void EventLoop::Poll() {
   std::vector<pollfd> polled;
   std::vector<uint64_t> polled_ids;
   std::vector<std::pair<int64_t, uint64_t>> deadlines;
   for (const auto& [id, entry] : entries_) {
     if (entry.fd >= 0) {
-      polled.push_back({entry.fd, entry.events, 0});
+      polled.push_back({entry.fd, POLLIN, 0});
       polled_ids.push_back(id);
     } else if (entry.deadline_ns != kNever) {
       deadlines.emplace_back(entry.deadline_ns, id);
@@ -86,11 +102,12 @@ void EventLoop::RunOnce() {
 
 bool EventLoop::RunUntil(const std::function<bool()>& done, absl::Duration limit) {
   const Watch time_left = After(limit, [] {});
-  while (!done()) {
-    if (!time_left.active()) return false;
-    RunOnce();
+  for (;; RunOnce()) {
+    ABSL_CHECK(!std::exchange(running_, true));
+    const bool holds = done();
+    running_ = false;
+    if (holds || !time_left.active()) return holds;
   }
-  return true;
 }
 
 }  // namespace relight

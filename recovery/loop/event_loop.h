@@ -7,10 +7,17 @@
 #include <utility>
 
 #include "absl/time/time.h"
+#include "base/monotonic.h"
 
 namespace relight {
 
-// Must outlive its watches. A callback may add and cancel watches, its own too.
+inline absl::Duration Since(int64_t monotonic_ns) {
+  return absl::Nanoseconds(MonotonicNanos() - monotonic_ns);
+}
+
+// Must outlive its watches. A callback may add and cancel watches, its own too. It must not block,
+// and neither it nor a condition may run the loop: that is checked. Code that reads straight down
+// waits by running the loop, from outside of it.
 class EventLoop {
  public:
   using Callback = std::function<void()>;
@@ -38,12 +45,14 @@ class EventLoop {
   EventLoop(const EventLoop&) = delete;
   EventLoop& operator=(const EventLoop&) = delete;
 
-  // Called in every round for as long as `fd` is ready, closed at the other end or in error.
+  // Called in every round for as long as `fd` is readable, closed at the other end or in error.
   Watch OnReadable(int fd, Callback callback);
-  Watch OnWritable(int fd, Callback callback);
 
   // Called once, never from inside this call. An infinite delay never fires.
   Watch After(absl::Duration delay, Callback callback);
+
+  // Called once, when `condition` holds at the start of a round.
+  Watch When(std::function<bool()> condition, Callback callback);
 
   // Sleeps until something is due, then calls back: descriptors, oldest watch first, then
   // deadlines.
@@ -54,16 +63,19 @@ class EventLoop {
 
  private:
   struct Entry {
-    int fd;  // -1 for a deadline.
-    int16_t events;
+    int fd;  // Or -1.
     int64_t deadline_ns;
     Callback callback;
+    std::function<bool()> condition = nullptr;
   };
 
   Watch Add(Entry entry);
+  bool CallForCondition();
+  void Poll();
 
   std::map<uint64_t, Entry> entries_;
   uint64_t next_id_ = 1;
+  bool running_ = false;
 };
 
 }  // namespace relight

@@ -5,22 +5,20 @@
 #include <string>
 #include <string_view>
 
-#include "base/unique_fd.h"
-#include "recovery/loop/event_loop.h"
+#include "recovery/loop/file_thread.h"
 
 namespace relight {
 
-// Never waits for a reader, and never sets O_NONBLOCK on `fd`, whose flags the shell shares.
+// Writes on a thread of its own, so neither a slow reader nor a stalled mount holds the loop up.
+// It never sets O_NONBLOCK on `fd`, whose flags the shell shares.
 class Outlet {
  public:
-  Outlet(EventLoop& loop, int fd);
+  Outlet(EventLoop& loop, int fd) : fd_(fd), thread_(loop, absl::InfiniteDuration()) {}
 
   void Write(std::string_view bytes);
-  // Writes what the reader has room for. The loop does so too.
-  void Flush();
 
   int fd() const { return fd_; }
-  bool empty() const { return queue_.empty(); }
+  bool empty() const { return !writing_; }
   // A writer that can wait should.
   bool full() const { return queue_.size() >= kFullBytes; }
   bool mid_line() const { return mid_line_; }
@@ -29,19 +27,13 @@ class Outlet {
   static constexpr size_t kFullBytes = 256 << 10;
   static constexpr size_t kDropBytes = 8 << 20;
 
-  enum class Method { kWrite, kSend, kPollFirst };
+  void WriteQueue();
 
-  // Returns how many bytes are dealt with: written, or lost to an error.
-  size_t Deliver(std::string_view bytes) const;
-  ssize_t WriteOnce(std::string_view bytes) const;
-
-  EventLoop& loop_;
-  int fd_;
-  UniqueFd reopened_;
-  Method method_ = Method::kWrite;
+  const int fd_;
+  FileThread thread_;
   std::string queue_;
+  bool writing_ = false;
   bool mid_line_ = false;
-  EventLoop::Watch room_;
 };
 
 }  // namespace relight

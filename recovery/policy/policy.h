@@ -63,7 +63,7 @@ struct Decision {
   PolicyState state;     // For the next call.
 };
 
-// No sequence of setbacks without progress or a skip gets more restarts than this.
+// No sequence of failures without progress or a skip gets more restarts than this.
 inline constexpr int kMostRestartsWithoutProgress = 13;
 // Doubtful progress counts as progress this many times, until some is sure.
 inline constexpr int kMostDoubts = 5;

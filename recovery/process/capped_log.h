@@ -2,37 +2,41 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
-#include "base/unique_fd.h"
-#include "recovery/loop/event_loop.h"
-#include "recovery/process/head_and_tail.h"
+#include "recovery/loop/file_thread.h"
 
 namespace relight {
 
 // The file trails the output by a moment, so a flood or a slow mount costs few writes. It grows to
 // at most the head and twice the tail, then loses its middle. A failed write is made good later.
+// For the loop's thread; only `files` touches the disk.
 class CappedLog {
  public:
   static constexpr size_t kHeadBytes = 512 << 10;
   static constexpr size_t kTailBytes = 1 << 20;
 
-  explicit CappedLog(EventLoop& loop) : loop_(loop) {}
+  CappedLog(EventLoop& loop, FileThread& files);
+  ~CappedLog();
 
-  void Open(const std::string& path);
+  // Keeps the output, from its first byte, in the next attempt-NNNN.log of `folder`. Logs are
+  // numbered on across commands, and the oldest go. Call it at any time.
+  void OpenIn(const std::string& folder);
   void Append(std::string_view bytes);
   void Flush();
 
+  // Reads the disk.
+  static std::string NewestIn(const std::string& folder);
+
  private:
-  bool Put(std::string_view bytes);
+  struct File;
 
   EventLoop& loop_;
-  HeadAndTail kept_{kHeadBytes, kTailBytes};
-  UniqueFd file_;
-  size_t file_bytes_ = 0;
-  uint64_t flushed_bytes_ = 0;  // How much of the output the file accounts for.
+  FileThread& files_;
+  std::shared_ptr<File> file_;
+  std::string folder_;
   EventLoop::Watch next_flush_;
 };
 

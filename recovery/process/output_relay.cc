@@ -9,7 +9,6 @@
 #include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "recovery/loop/outlet.h"
-#include "recovery/process/capped_log.h"
 #include "recovery/process/head_and_tail.h"
 
 namespace relight {
@@ -42,13 +41,9 @@ absl::StatusOr<std::unique_ptr<OutputRelay>> OutputRelay::Create(EventLoop& loop
 }
 
 OutputRelay::OutputRelay(EventLoop& loop, Console& console, Tap tap)
-    : loop_(loop),
-      console_(console),
-      tap_(std::move(tap)),
-      log_(std::make_unique<CappedLog>(loop)),
-      last_output_ns_(MonotonicNanos()) {}
+    : loop_(loop), console_(console), tap_(std::move(tap)), last_output_ns_(MonotonicNanos()) {}
 
-OutputRelay::~OutputRelay() { log_->Flush(); }
+OutputRelay::~OutputRelay() = default;
 
 void OutputRelay::Release() {
   last_output_ns_ = MonotonicNanos();
@@ -58,8 +53,6 @@ void OutputRelay::Release() {
     }
   }
 }
-
-void OutputRelay::LogTo(const std::string& path) { log_->Open(path); }
 
 bool OutputRelay::FollowWindowSize() {
   bool changed = false;
@@ -80,7 +73,6 @@ void OutputRelay::Drain() {
   for (int index : {kStdout, kStderr}) {
     streams_[index].pipe.Drain([&](std::string_view bytes) { Take(index, bytes); });
   }
-  log_->Flush();
 }
 
 int64_t OutputRelay::last_output_ns() const {
@@ -92,19 +84,17 @@ void OutputRelay::Listen(int index) {
   Stream& stream = streams_[index];
   stream.stalled = false;
   stream.watch = loop_.OnReadable(stream.pipe.ours.get(), [this, index, &stream] {
-    if (stream.held == nullptr && console_.outlet(index).full()) return Stall(index);
-    stream.pipe.ReadSome([&](std::string_view bytes) { Take(index, bytes); });
-  });
-}
-
-void OutputRelay::Stall(int index) {
-  Outlet& outlet = console_.outlet(index);
-  streams_[index].stalled = true;
-  streams_[index].watch = loop_.OnWritable(outlet.fd(), [this, index, &outlet] {
-    outlet.Flush();
-    if (outlet.full()) return;
-    last_output_ns_ = MonotonicNanos();
-    Listen(index);
+    const Outlet& outlet = console_.outlet(index);
+    stream.stalled = stream.held == nullptr && outlet.full();
+    if (!stream.stalled) {
+      stream.pipe.ReadSome([&](std::string_view bytes) { Take(index, bytes); });
+      return;
+    }
+    stream.watch = loop_.When([&outlet] { return !outlet.full(); },
+                              [this, index] {
+                                last_output_ns_ = MonotonicNanos();
+                                Listen(index);
+                              });
   });
 }
 
@@ -115,7 +105,6 @@ void OutputRelay::Take(int index, std::string_view bytes) {
   } else {
     console_.outlet(index).Write(bytes);
   }
-  log_->Append(bytes);
   if (tap_) tap_(index, bytes);
 }
 

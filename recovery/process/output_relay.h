@@ -16,7 +16,6 @@
 
 namespace relight {
 
-class CappedLog;
 class HeadAndTail;
 
 // The command gets a pseudo-terminal where the console has a terminal, and a pipe elsewhere. Where
@@ -37,14 +36,10 @@ class OutputRelay {
   // Shows what was held back (its start and end, if it was long), and all that follows.
   void Release();
 
-  // Keeps the start and end of the output, from its first byte, in this file, and makes its folder.
-  // Call it at any time, also after Drain. Failures to write are ignored.
-  void LogTo(const std::string& path);
-
   // Call on SIGWINCH and SIGCONT. If it returns true the size changed: send the tree SIGWINCH.
   bool FollowWindowSize();
 
-  // Takes in all that the command has written so far and flushes the log, without blocking. Call
+  // Takes in all that the command has written so far, without blocking. Call
   // it before judging the output, and when the tree is gone.
   void Drain();
 
@@ -62,14 +57,12 @@ class OutputRelay {
 
   OutputRelay(EventLoop& loop, Console& console, Tap tap);
   void Listen(int index);
-  void Stall(int index);
   void Take(int index, std::string_view bytes);
 
   EventLoop& loop_;
   Console& console_;
   Tap tap_;
   std::array<Stream, 2> streams_;
-  std::unique_ptr<CappedLog> log_;
   int64_t last_output_ns_;
 };
 

@@ -13,6 +13,7 @@
 
 namespace relight {
 
+// Any call may read or write files. Not thread-safe.
 class ScriptRun {
  public:
   static absl::StatusOr<ScriptRun> Create(const pb::Options& options);
@@ -51,7 +52,6 @@ class ScriptRun {
   // Whether it may have choked on its checkpoint.
   bool CheckpointIsSuspect(absl::Duration lifetime) const;
   bool HasOlder() const;
-  const std::string& checkpoint() const { return checkpoint_; }
 
   // Whether the checkpoint's earlier version at `path` can be resumed from.
   bool OfferEarlier(const std::string& path);

@@ -1,190 +1,223 @@
 #include "recovery/supervisor/attempt.h"
 
 #include <algorithm>
-#include <csignal>
-#include <filesystem>
-#include <system_error>
 #include <utility>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
+#include "base/error.h"
+#include "base/status_macros.h"
+#include "proto/json.h"
 #include "recovery/supervisor/messages.h"
-#include "recovery/supervisor/run_result.h"
 
 namespace relight {
 namespace {
 
 constexpr absl::Duration kNow = absl::ZeroDuration();
 constexpr absl::Duration kTimeToSayHello = absl::Seconds(2);
-constexpr absl::Duration kTimeToLeave = absl::Seconds(2);  // After a worker has reported a fault.
-constexpr absl::Duration kTimeToDump = absl::Minutes(1);   // The same, in a diagnostic rerun.
-constexpr absl::Duration kLinger =
-    absl::Milliseconds(200);  // A `tee` may have lines left to write.
-constexpr int kLogsKept = 50;
-
-// Logs are numbered on across commands, and the oldest go.
-std::string NextLogPath(const std::string& dir) {
-  const auto path = [&](int number) {
-    return absl::StrFormat("%s/logs/attempt-%04d.log", dir, number);
-  };
-  int last = 0;
-  std::error_code error;
-  for (std::filesystem::directory_iterator it(dir + "/logs", error), end; !error && it != end;
-       it.increment(error)) {
-    const std::string name = it->path().filename();
-    std::string_view digits = name;
-    int number = 0;
-    if (absl::ConsumePrefix(&digits, "attempt-") && absl::ConsumeSuffix(&digits, ".log") &&
-        digits.size() < 10 && absl::SimpleAtoi(digits, &number)) {
-      last = std::max(last, number);
-    }
-  }
-  if (last >= kLogsKept) std::filesystem::remove(path(last + 1 - kLogsKept), error);
-  return path(last + 1);
-}
+constexpr absl::Duration kTimeToLeave = absl::Seconds(2);    // After a worker has reported a fault.
+constexpr absl::Duration kTimeToDump = absl::Minutes(1);     // The same, in a diagnostic rerun.
+constexpr absl::Duration kLinger = absl::Milliseconds(200);  // A `tee` may have more to write.
 
 }  // namespace
 
-Attempt::Attempt(Parts& parts, const Setup& setup)
-    : parts_(parts), setup_(setup), worker_(*parts.workers.worker()) {}
+AttemptRunner::AttemptRunner(EventLoop& loop, Console& console, StopRequest& stop, RunContext& run,
+                             EventSink& events, WorkerSet& workers, LibraryRun& library,
+                             SupervisedScript& script, RequestHandler& requests,
+                             OtherMachines& machines, Diagnostics& diagnostics)
+    : loop_(loop),
+      console_(console),
+      stop_(stop),
+      run_(run),
+      events_(events),
+      workers_(workers),
+      library_(library),
+      script_(script),
+      requests_(requests),
+      machines_(machines),
+      diagnostics_(diagnostics),
+      hang_watch_(loop) {}
 
-void Attempt::Watch() {
-  EventLoop& loop = parts_.around.loop;
-  const EventLoop::Watch notice = loop.After(kTimeToSayHello, [this] {
-    if (!parts_.MayRestart() && !setup_.diagnostic && !worker_.connected() && !worker_.exit()) {
-      parts_.around.console.Say(kWillOnlyExplain);
+bool AttemptRunner::MayRestart() const {
+  const pb::Options& options = run_.options();
+  return library_.in_use() || !options.checkpoints().empty() || !options.resume_args().empty() ||
+         options.has_max_restarts();
+}
+
+absl::StatusOr<AttemptOutcome> AttemptRunner::Run(const AttemptPlan& plan) {
+  const bool from_standby = workers_.standby() != nullptr && !plan.looks_for;
+  RETURN_IF_ERROR(Start(plan, from_standby));
+  const int64_t started_ns = MonotonicNanos();
+  Watched attempt{plan, *workers_.worker()};
+  Watch(attempt);
+  attempt.worker.DrainOutput();
+
+  AttemptOutcome outcome = attempt.worker.Outcome();
+  outcome.diagnostic = plan.looks_for.has_value();
+  outcome.from_standby = from_standby;
+  outcome.uses_library = library_.in_use();
+  outcome.hang = attempt.hang;
+  outcome.timed_out = attempt.timed_out;
+  outcome.spans_machines = attempt.spans_machines;
+  outcome.lifetime = Since(started_ns);
+  outcome.progressed = library_.EndAttempt();
+  if (!library_.in_use())
+    RETURN_IF_ERROR(Escalate(script_.EndAttempt(outcome), ErrorKind::kStorage));
+  return outcome;
+}
+
+absl::Status AttemptRunner::Start(const AttemptPlan& plan, bool from_standby) {
+  pb::Event event;
+  LibraryRun::Terms terms = plan.terms;
+  if (from_standby) {
+    workers_.PromoteStandby();
+    terms.predecessor_alive = !workers_.PredecessorsGone();
+  } else {
+    workers_.Clear();
+    ASSIGN_OR_RETURN(const ScriptResumer::Launch resume,
+                     script_.BeginAttempt(plan.number, plan.from_older));
+    event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
+    ASSIGN_OR_RETURN(Launch launch,
+                     workers_.PrepareWorker(resume.command, plan.number, library_.in_use()));
+    if (plan.looks_for) RETURN_IF_ERROR(diagnostics_.PrepareRerun(*plan.looks_for, launch));
+    if (stop_.requested()) return absl::CancelledError("the run was stopped");
+    RETURN_IF_ERROR(workers_.StartWorker(launch));
+  }
+  library_.BeginAttempt(*workers_.worker(), terms);
+  event.mutable_launched()->set_diagnostic(plan.looks_for.has_value());
+  event.mutable_launched()->set_from_standby(from_standby);
+  events_.set_attempt(plan.number);
+  events_.Record(std::move(event));
+  return absl::OkStatus();
+}
+
+void AttemptRunner::Watch(Watched& attempt) {
+  Worker& worker = attempt.worker;
+  const EventLoop::Watch notice = loop_.After(kTimeToSayHello, [&] {
+    if (!MayRestart() && !attempt.plan.looks_for && !worker.connected() && !worker.exit()) {
+      console_.Say(kWillOnlyExplain);
     }
   });
-  const EventLoop::Watch time_limit = loop.After(setup_.time_limit, [this] {
-    timed_out_ = !worker_.exit();
-    worker_.KillAfter(kNow);
+  const EventLoop::Watch time_limit = loop_.After(attempt.plan.time_limit, [&] {
+    attempt.timed_out = !worker.exit();
+    worker.KillAfter(kNow);
   });
-  parts_.hang_watch.Restart();
-  loop.RunUntil([this] {
-    ServeWorkers();
-    setup_.each_turn();
-    KeepLog();
-    LookForHang();
-    PassStopOn();
-    BoundWhatIsLeft();
-    FollowOtherMachines();
-    EndRanksTogether();
-    return worker_.gone() || StandbyCanTakeOverNow();
+  hang_watch_.Restart();
+  loop_.RunUntil([&] {
+    ServeWorkers(attempt);
+    LookForHang(attempt);
+    PassStopOn(attempt);
+    BoundWhatIsLeft(attempt);
+    FollowOtherMachines(attempt);
+    if (busy()) return false;  // What the worker has said since is not known yet.
+    EndRanksTogether(attempt);
+    return worker.gone() || StandbyCanTakeOverNow(worker);
   });
-  worker_.relay().Drain();
 }
 
-void Attempt::KeepLog() {
-  if (!parts_.run.is_open() || parts_.run.home() == log_dir_) return;
-  log_dir_ = parts_.run.home();
-  log_path_ = NextLogPath(log_dir_);
-  worker_.relay().LogTo(log_path_);
+void AttemptRunner::ServeWorkers(const Watched& attempt) {
+  Worker& worker = attempt.worker;
+  if (workers_.PredecessorsGone()) library_.NotePredecessorGone();
+  if (!busy() && run_.is_open()) worker.log().OpenIn(run_.logs());
+  if (!busy() && !library_.in_use()) script_.BeginRunIfWritten();
+  if (!busy() && workers_.standby() != nullptr) requests_.Serve(workers_.standby());
+  if (!busy()) requests_.Serve(workers_.worker());
+  workers_.TendStandby(attempt.plan.number + 1,
+                       !attempt.plan.looks_for && !worker.session().fault && !worker.exit());
 }
 
-void Attempt::ServeWorkers() {
-  WorkerSet& workers = parts_.workers;
-  if (workers.PredecessorsGone()) parts_.library.NotePredecessorGone();
-  if (workers.standby() != nullptr) parts_.requests.Serve(*workers.standby());
-  parts_.requests.Serve(worker_);
-  parts_.uses_library |= worker_.session().greeted;
-  if (setup_.diagnostic || worker_.session().fault || worker_.exit())
-    worker_.session().standby_room.reset();
-  workers.TendStandby(setup_.number + 1);
+void AttemptRunner::LookForHang(Watched& attempt) {
+  Worker& worker = attempt.worker;
+  if (worker.killed() || worker.exit() || stop_.requested()) return;
+  if (requests_.busy()) return hang_watch_.Restart();  // It may be waiting for the reply.
+  attempt.hang = library_.in_use() ? hang_watch_.CheckLibrary(worker, run_.options())
+                                   : hang_watch_.CheckScript(worker, run_.options());
+  if (attempt.hang) worker.KillAfter(kNow);
 }
 
-void Attempt::LookForHang() {
-  if (worker_.killed() || worker_.exit() || parts_.around.stop.requested()) return;
-  hang_ = parts_.uses_library ? parts_.hang_watch.CheckLibrary(worker_, parts_.run.options())
-                              : parts_.hang_watch.CheckScript(worker_, parts_.run.options());
-  if (hang_) worker_.KillAfter(kNow);
-}
-
-void Attempt::PassStopOn() {
-  StopRequest& stop = parts_.around.stop;
+void AttemptRunner::PassStopOn(Watched& attempt) {
+  Worker& worker = attempt.worker;
   // Ranks tell each other, and their launcher signals them also when a peer has failed.
-  if (const int signal = worker_.progress().stop_signal;
-      IsStopSignal(signal) && !worker_.HasRanks()) {
-    stop.Request(signal, SignalName(signal));  // It was sent to the worker alone.
+  if (const int signal = worker.progress().stop_signal;
+      IsStopSignal(signal) && !worker.HasRanks()) {
+    stop_.Request(signal, SignalName(signal));  // It was sent to the worker alone.
   }
-  const std::optional<pb::FromWorker::Leaving>& leaving = worker_.session().leaving;
+  const std::optional<pb::FromWorker::Leaving>& leaving = worker.session().leaving;
   if (leaving && leaving->reason() == pb::FromWorker::Leaving::STOPPED &&
-      !std::exchange(worker_has_stopped_, true)) {
+      !std::exchange(attempt.worker_has_stopped, true)) {
     const int signal = leaving->signal();
-    stop.Request(signal,
-                 IsStopSignal(signal) ? SignalName(signal) : StopAtStepCause(parts_.run.options()));
-    stop_passed_on_ = false;  // Its last snapshot must not wait for its clean-up.
+    stop_.Request(signal,
+                  IsStopSignal(signal) ? SignalName(signal) : StopAtStepCause(run_.options()));
+    attempt.stop_passed_on = false;  // Its last snapshot must not wait for its clean-up.
   }
-  if (stop.at_once() || !parts_.run.ownership().ok()) return worker_.KillAfter(kNow);
-  if (!stop.requested()) return;
-  parts_.workers.DismissStandby();
-  if (parts_.uses_library && (!worker_.session().has_plan || setup_.diagnostic)) {
-    return worker_.KillAfter(kNow);  // It has nothing to save.
+  if (stop_.at_once() || !run_.ownership().ok()) return worker.KillAfter(kNow);
+  if (!stop_.requested()) return;
+  workers_.DismissStandby();
+  if (library_.in_use() && (!worker.session().has_plan || attempt.plan.looks_for)) {
+    return worker.KillAfter(kNow);  // It has nothing to save.
   }
-  if (std::exchange(stop_passed_on_, true)) return;
+  if (std::exchange(attempt.stop_passed_on, true)) return;
 
-  if (parts_.uses_library) {
-    for (const auto& connection : worker_.connections())
-      connection->progress().stop_signal = stop.signal();
+  if (library_.in_use()) {
+    for (const auto& connection : worker.connections())
+      connection->progress().stop_signal = stop_.signal();
     // A scheduler may kill before the step ends, whatever the grace period is.
-    parts_.library.SaveWhileHeldUp();
+    library_.SaveWhileHeldUp();
     // The rest of the grace period is for writing the checkpoint.
-    const absl::Duration saving = std::clamp(2 * parts_.library.saver().last_duration(),
-                                             stop.grace() / 2, stop.grace() * 0.9);
-    worker_.KillAfter(stop.grace_left() - saving);
+    const absl::Duration saving =
+        std::clamp(2 * library_.saver().last_duration(), stop_.grace() / 2, stop_.grace() * 0.9);
+    worker.KillAfter(stop_.grace_left() - saving);
   } else {
-    if (!stop.command_has_signal()) worker_.tree().AskToStop(stop.signal());
-    worker_.KillAfter(stop.grace_left());
+    if (!stop_.command_has_signal()) worker.tree().AskToStop(stop_.signal());
+    worker.KillAfter(stop_.grace_left());
   }
 }
 
-void Attempt::BoundWhatIsLeft() {
-  const StopRequest& stop = parts_.around.stop;
-  const bool faulted = worker_.session().fault.has_value();
-  if (faulted) worker_.KillAfter(setup_.diagnostic ? kTimeToDump : kTimeToLeave);
-  if (!worker_.exit()) return;
-  if (!stop.requested()) return worker_.KillAfter(faulted ? kNow : kLinger);
+void AttemptRunner::BoundWhatIsLeft(const Watched& attempt) {
+  Worker& worker = attempt.worker;
+  const bool faulted = worker.session().fault.has_value();
+  if (faulted) worker.KillAfter(attempt.plan.looks_for ? kTimeToDump : kTimeToLeave);
+  if (!worker.exit()) return;
+  if (!stop_.requested()) return worker.KillAfter(faulted ? kNow : kLinger);
 
   // The signal may have ended a wrapper script, around a program that has yet to save.
-  if (parts_.uses_library && !worker_.connected()) worker_.KillAfter(kLinger);
+  if (library_.in_use() && !worker.connected()) worker.KillAfter(kLinger);
 }
 
-void Attempt::FollowOtherMachines() {
-  OtherMachines& machines = parts_.machines;
-  if (const auto job = parts_.run.earlier().deserted_job) {
-    machines.AnnounceLoss(parts_.run.options().dir(), *job);
+void AttemptRunner::FollowOtherMachines(Watched& attempt) {
+  if (const auto job = run_.earlier().deserted_job; job && !busy()) {
+    machines_.AnnounceLoss(run_.options().dir(), *job);
   }
-  if (worker_.SpansMachines()) {
-    spans_machines_ = true;
-    for (const Connection* connection : worker_.Trainers()) {
-      if (const auto& restored = connection->session().restored) {
-        machines.Follow(parts_.run.options().dir(), restored->job_id());
+  if (attempt.worker.SpansMachines()) {
+    attempt.spans_machines = true;
+    for (const Connection* trainer : attempt.worker.Trainers()) {
+      if (const auto& restored = trainer->session().restored) {
+        machines_.Follow(run_.options().dir(), restored->job_id());
       }
     }
   }
   // A notice on the job before this one matters only if it ends the run.
-  const std::optional<pb::FaultNotice>& notice = machines.notice();
-  if (notice && (spans_machines_ || notice->exit_code() != 0)) worker_.KillAfter(kNow);
+  const std::optional<pb::FaultNotice>& notice = machines_.notice();
+  if (notice && (attempt.spans_machines || notice->exit_code() != 0))
+    attempt.worker.KillAfter(kNow);
 }
 
-void Attempt::EndRanksTogether() {
-  if (!worker_.HasRanks()) return;
-  if (const std::optional<RankFailure> failure = worker_.FirstFailure()) {
-    if (!setup_.diagnostic) return worker_.KillAfter(failure->patience);
-    if (!failure->connection->connected()) worker_.KillAfter(kTimeToLeave);
-  } else if (absl::c_all_of(worker_.Trainers(), [](Connection* one) {
-               return one->session().leaving && !one->connected();
-             })) {
-    worker_.KillAfter(kLinger);  // The launcher takes this for a failure, and may start them again.
+void AttemptRunner::EndRanksTogether(const Watched& attempt) {
+  Worker& worker = attempt.worker;
+  if (!worker.HasRanks()) return;
+  const auto has_left = [](Connection* one) { return one->session().leaving && !one->connected(); };
+  if (const std::optional<RankFailure> failure = worker.FirstFailure()) {
+    if (!attempt.plan.looks_for) return worker.KillAfter(failure->patience);
+    if (!worker.Lead().connected()) worker.KillAfter(kTimeToLeave);
+  } else if (absl::c_all_of(worker.Trainers(), has_left)) {
+    worker.KillAfter(kLinger);  // The launcher takes this for a failure, and may start them again.
   }
 }
 
-bool Attempt::StandbyCanTakeOverNow() const {
+bool AttemptRunner::StandbyCanTakeOverNow(const Worker& worker) const {
   // Only a dead context is sure to write nothing more into the slots.
-  const std::optional<pb::Fault>& fault = worker_.session().fault;
-  return fault && fault->kind() == pb::CONTEXT_FAULT && parts_.workers.standby() != nullptr &&
-         parts_.workers.PredecessorsGone();
+  const std::optional<pb::Fault>& fault = worker.session().fault;
+  return fault && fault->kind() == pb::CONTEXT_FAULT && workers_.standby() != nullptr &&
+         workers_.PredecessorsGone();
 }
 
 }  // namespace relight

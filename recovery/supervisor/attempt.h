@@ -1,63 +1,77 @@
-// Watches the workers's worker from its start to its end.
+// One attempt, from the start of its worker to its outcome.
 #pragma once
 
-#include <cstdint>
-#include <functional>
 #include <optional>
-#include <string>
 
-#include "recovery/supervisor/parts.h"
+#include "recovery/supervisor/diagnostics.h"
+#include "recovery/supervisor/hang_watch.h"
+#include "recovery/supervisor/other_machines.h"
+#include "recovery/supervisor/request_handler.h"
+#include "recovery/supervisor/supervised_script.h"
+#include "recovery/supervisor/worker_set.h"
 
 namespace relight {
 
-class Attempt {
+struct AttemptPlan {
+  int number = 1;
+  bool from_older = false;  // For a script. The library's is in `terms`.
+  // For a diagnostic rerun: the kind of fault that it is to find, and its time.
+  std::optional<pb::FailureKind> looks_for;
+  absl::Duration time_limit = absl::InfiniteDuration();
+  LibraryRun::Terms terms;
+};
+
+// No request is left unanswered when an attempt ends. For the loop's thread.
+class AttemptRunner {
  public:
-  struct Setup {
-    int number = 1;
-    bool diagnostic = false;
-    bool from_standby = false;
-    absl::Duration time_limit = absl::InfiniteDuration();
-    std::function<void()> each_turn = [] {};  // Of the loop. It may wait.
-  };
+  AttemptRunner(EventLoop& loop, Console& console, StopRequest& stop, RunContext& run,
+                EventSink& events, WorkerSet& workers, LibraryRun& library,
+                SupervisedScript& script, RequestHandler& requests, OtherMachines& machines,
+                Diagnostics& diagnostics);
 
-  Attempt(Parts& parts, const Setup& setup);
+  // Runs the loop until the worker is gone; or until it reports a dead context, if a standby is
+  // there to take over.
+  absl::StatusOr<AttemptOutcome> Run(const AttemptPlan& plan);
 
-  // Returns once the worker is gone; or as soon as it reports a dead context, if a standby is there
-  // to take over.
-  void Watch();
-
-  // Keeps the worker's output in the run directory, if there is one by now.
-  void KeepLog();
-
-  const Setup& setup() const { return setup_; }
-  Worker& worker() const { return worker_; }
-  const std::optional<std::string>& hang() const { return hang_; }
-  // Whether it had a job that spans machines under way.
-  bool spans_machines() const { return spans_machines_; }
-  bool timed_out() const { return timed_out_; }
-  absl::Duration lifetime() const { return Since(started_ns_); }
-  const std::string& log_path() const { return log_path_; }
+  // A command that starts over could overwrite its own good checkpoint.
+  bool MayRestart() const;
+  HangWatch& hang_watch() { return hang_watch_; }
 
  private:
-  void ServeWorkers();
-  void LookForHang();
-  void PassStopOn();
-  void BoundWhatIsLeft();
-  void FollowOtherMachines();
-  void EndRanksTogether();
-  bool StandbyCanTakeOverNow() const;
+  // What is known of the attempt under way, beside what its worker knows.
+  struct Watched {
+    const AttemptPlan& plan;
+    Worker& worker;
+    std::optional<std::string> hang = std::nullopt;
+    bool timed_out = false;
+    bool spans_machines = false;  // It has had such a job under way.
+    bool stop_passed_on = false;
+    bool worker_has_stopped = false;
+  };
 
-  Parts& parts_;
-  const Setup setup_;
-  Worker& worker_;
-  const int64_t started_ns_ = MonotonicNanos();
-  std::string log_dir_;
-  std::string log_path_;
-  std::optional<std::string> hang_;
-  bool timed_out_ = false;
-  bool spans_machines_ = false;
-  bool stop_passed_on_ = false;
-  bool worker_has_stopped_ = false;
+  absl::Status Start(const AttemptPlan& plan, bool from_standby);
+  void Watch(Watched& attempt);
+  bool busy() const { return requests_.busy() || script_.busy(); }
+  void ServeWorkers(const Watched& attempt);
+  void LookForHang(Watched& attempt);
+  void PassStopOn(Watched& attempt);
+  void BoundWhatIsLeft(const Watched& attempt);
+  void FollowOtherMachines(Watched& attempt);
+  void EndRanksTogether(const Watched& attempt);
+  bool StandbyCanTakeOverNow(const Worker& worker) const;
+
+  EventLoop& loop_;
+  Console& console_;
+  StopRequest& stop_;
+  RunContext& run_;
+  EventSink& events_;
+  WorkerSet& workers_;
+  LibraryRun& library_;
+  SupervisedScript& script_;
+  RequestHandler& requests_;
+  OtherMachines& machines_;
+  Diagnostics& diagnostics_;
+  HangWatch hang_watch_;
 };
 
 }  // namespace relight

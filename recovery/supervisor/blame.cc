@@ -11,62 +11,57 @@ constexpr absl::Duration kTimeToExit = absl::Seconds(2);
 // machine. The doubt goes to the crash: a needless restart costs less than a needless stop.
 constexpr int64_t kSameMomentNs = 100'000'000;
 
-// The connection with the least time, of those that were offered.
+// The rank with the least time, of those that were added.
 struct Earliest {
-  void Offer(Connection* candidate, int64_t ns) {
-    if (connection == nullptr || ns < time_ns) *this = {candidate, ns};
+  void Add(size_t candidate, int64_t ns) {
+    if (!index || ns < time_ns) *this = {candidate, ns};
   }
 
-  Connection* connection = nullptr;
+  std::optional<size_t> index;
   int64_t time_ns = 0;
 };
 
 }  // namespace
 
-std::optional<RankFailure> FirstFailure(const std::vector<Connection*>& ranks, int64_t until_ns) {
-  const auto closed = [&](const Connection* connection) {
-    return !connection->connected() && connection->closed_ns() < until_ns;
+std::optional<RankFailure> FirstFailure(const std::vector<RankState>& ranks, int64_t until_ns) {
+  const auto closed = [&](size_t i) {
+    return ranks[i].closed_ns && *ranks[i].closed_ns < until_ns;
   };
   Earliest faulted, died, left, lost_peer, ended_by_launcher;
   bool one_has_exited = false;
-  for (Connection* connection : ranks) {
-    const Connection::SessionState& session = connection->session();
-    const int64_t left_ns = connection->progress().left_ns;
-    const std::optional<int> code = connection->ExitCode();
-    if (session.fault) {
-      Earliest& kind = session.fault->kind() == pb::COMMUNICATION ? lost_peer : faulted;
-      kind.Offer(connection, session.fault->seen_monotonic_ns());
-    } else if (session.leaving) {
-      if (session.leaving->reason() != pb::FromWorker::Leaving::NEEDS_COLD_START) continue;
-      left.Offer(connection, 0);
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    const RankState& rank = ranks[i];
+    const TrainerReport& report = rank.report;
+    if (report.fault) {
+      Earliest& kind = report.fault->kind() == pb::COMMUNICATION ? lost_peer : faulted;
+      kind.Add(i, report.fault->seen_monotonic_ns());
+    } else if (report.leaving) {
+      if (report.leaving->reason() != pb::FromWorker::Leaving::NEEDS_COLD_START) continue;
+      left.Add(i, 0);
       one_has_exited = true;
-    } else if (code == 0 || (session.finished && !code)) {
+    } else if (rank.exit_code == 0 || (report.finished && !rank.exit_code)) {
       continue;  // Python's forked processes end well with no exit handlers.
-    } else if (left_ns != 0 && left_ns < until_ns) {
-      left.Offer(connection, left_ns);
+    } else if (rank.left_ns != 0 && rank.left_ns < until_ns) {
+      left.Add(i, rank.left_ns);
       // Before the restore, a launcher may try a rank again.
-      one_has_exited |= (code || closed(connection)) && (session.restored || session.refusal);
-    } else if (closed(connection) && session.restored) {
+      one_has_exited |= (rank.exit_code || closed(i)) && (report.restored || report.refusal);
+    } else if (closed(i) && report.restored) {
       // Launchers send SIGTERM before they kill.
-      (connection->progress().stop_signal != 0 ? ended_by_launcher : died)
-          .Offer(connection, connection->closed_ns());
+      (rank.told_to_stop ? ended_by_launcher : died).Add(i, *rank.closed_ns);
     }
   }
 
-  if (faulted.connection != nullptr) return RankFailure{faulted.connection, kAfterReport};
-  const bool exit_came_first = one_has_exited && closed(left.connection) &&
-                               left.connection->closed_ns() < died.time_ns - kSameMomentNs;
-  if (died.connection != nullptr && !exit_came_first)
-    return RankFailure{died.connection, absl::ZeroDuration()};
-  if (lost_peer.connection != nullptr &&
-      (left.connection == nullptr || lost_peer.time_ns < left.time_ns)) {
-    return RankFailure{lost_peer.connection, kAfterLostPeer};
+  if (faulted.index) return RankFailure{*faulted.index, kAfterReport};
+  const bool exit_came_first = one_has_exited && closed(*left.index) &&
+                               *ranks[*left.index].closed_ns < died.time_ns - kSameMomentNs;
+  if (died.index && !exit_came_first) return RankFailure{*died.index, absl::ZeroDuration()};
+  if (lost_peer.index && (!left.index || lost_peer.time_ns < left.time_ns)) {
+    return RankFailure{*lost_peer.index, kAfterLostPeer};
   }
-  if (one_has_exited || lost_peer.connection != nullptr) {
-    return RankFailure{left.connection, closed(left.connection) ? kAfterExit : kTimeToExit};
+  if (one_has_exited || lost_peer.index) {
+    return RankFailure{*left.index, closed(*left.index) ? kAfterExit : kTimeToExit};
   }
-  if (ended_by_launcher.connection != nullptr)
-    return RankFailure{ended_by_launcher.connection, kAfterLostPeer};
+  if (ended_by_launcher.index) return RankFailure{*ended_by_launcher.index, kAfterLostPeer};
   return std::nullopt;
 }
 

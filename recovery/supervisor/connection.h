@@ -5,7 +5,6 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "checkpoint/snapshot/shared_memory.h"
@@ -13,9 +12,12 @@
 #include "proto/control.pb.h"
 #include "proto/progress/shared_progress.h"
 #include "recovery/loop/event_loop.h"
+#include "recovery/supervisor/blame.h"
 
 namespace relight {
 
+// Only this class changes the session's state, by the messages that it hands out and sends. For the
+// loop's thread.
 class Connection {
  public:
   struct Message {
@@ -23,20 +25,14 @@ class Connection {
     std::vector<UniqueFd> descriptors;
   };
 
-  // Where the conversation with the library stands.
-  struct SessionState {
+  struct SessionState : TrainerReport {
     bool greeted = false;
     int rank = 0;
-    int ranks = 0;  // 0 until it asks to resume, and once a later trainer has.
+    int ranks = 0;  // 0 until it may resume, and once a later trainer does.
     bool awaits_plan = false;
     bool has_plan = false;
-    bool finished = false;
-    std::set<uint64_t> awaited_saves;  // By slot.
-    std::optional<pb::FromWorker::Restored> restored;
-    std::optional<pb::Fault> fault;
-    std::optional<pb::FromWorker::Refusal> refusal;
-    std::optional<pb::FromWorker::Leaving> leaving;
-    std::optional<pb::FromWorker::StandbyRoom> standby_room;  // Until it is acted on.
+    bool awaits_idle_disk = false;
+    std::optional<pb::FromWorker::StandbyRoom> standby_room;  // Until it is taken.
   };
 
   static absl::StatusOr<std::unique_ptr<Connection>> Create();
@@ -46,22 +42,23 @@ class Connection {
   void ReadMessages();
   std::optional<Message> NextMessage();
   // Never blocks. What a dead or deaf process cannot take is dropped.
-  void Send(const pb::ToWorker& message, const std::vector<int>& descriptors = {}) const;
+  void Send(const pb::ToWorker& message, const std::vector<int>& descriptors = {});
 
+  // Its Resume is granted.
+  void AwaitPlan(int rank, int ranks);
   // Once a later trainer has taken its place.
   void ForgetTraining();
+  std::optional<pb::FromWorker::StandbyRoom> TakeStandbyRoom();
 
-  // The number of finished steps, as far as the SharedProgress can be believed; nothing before the
-  // restore.
+  // The number of finished steps, as far as it can be believed; nothing before the restore.
   std::optional<int64_t> StepsDone() const;
   // What it passed to `exit`, if it got that far.
   std::optional<int> ExitCode() const;
+  RankState AsRank() const;
 
   bool connected() const { return messages_.active(); }
-  int64_t closed_ns() const { return closed_ns_; }
   uint32_t number() const { return number_; }
   pid_t pid() const { return pid_; }
-  SessionState& session() { return session_; }
   const SessionState& session() const { return session_; }
   SharedProgress& progress() const {
     return *reinterpret_cast<SharedProgress*>(progress_memory_.data());
@@ -70,6 +67,7 @@ class Connection {
 
  private:
   Connection();
+  void Note(const pb::FromWorker& body);
 
   const int64_t created_ns_;
   SharedMemory progress_memory_;

@@ -7,7 +7,7 @@
 #include "absl/strings/strip.h"
 #include "base/status_macros.h"
 #include "recovery/diagnosis/diagnosis.h"
-#include "recovery/overlay/overlay.h"
+#include "recovery/process/capped_log.h"
 #include "recovery/supervisor/helper_call.h"
 
 namespace relight {
@@ -30,8 +30,14 @@ void Show(Console& console, const HelperResult& doctor) {
 
 }  // namespace
 
-Diagnostics::Diagnostics(Surroundings& around, const Invocation& invocation, const RunContext& run)
-    : around_(around), invocation_(invocation), run_(run) {}
+Diagnostics::Diagnostics(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
+                         const Invocation& invocation, const RunContext& run)
+    : loop_(loop),
+      console_(console),
+      files_(files),
+      stop_(stop),
+      invocation_(invocation),
+      run_(run) {}
 
 absl::Status Diagnostics::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
   if (run_.is_open()) AddMeans(looked_for, launch);
@@ -49,13 +55,14 @@ void Diagnostics::AddMeans(pb::FailureKind looked_for, Launch& launch) {
   for (const std::string& word : command) request.mutable_plan_rerun()->add_command(word);
   request.mutable_plan_rerun()->set_directory(records_dir_);
   request.mutable_plan_rerun()->set_device_assert(looked_for == pb::DEVICE_ASSERT);
-  const absl::StatusOr<pb::HelperReply> reply = CallHelper(around_, request, kPlanningLimit);
+  const absl::StatusOr<pb::HelperReply> reply =
+      HelperCall(loop_, console_).Wait(request, kPlanningLimit, stop_);
   if (!reply.ok()) {
-    around_.console.Say("running it once more, unwatched: ", reply.status().message());
+    console_.Say("running it once more, unwatched: ", reply.status().message());
     return;
   }
   const pb::HelperReply::Rerun& rerun = reply->rerun();
-  around_.console.Say("running it once more ", rerun.means());
+  console_.Say("running it once more ", rerun.means());
   for (const auto& [name, value] : rerun.environment()) launch.environment[name] = value;
   std::vector<std::string> wrapped(rerun.command().begin(), rerun.command().end());
   if (!wrapped.empty() && wrapped != command) {
@@ -64,9 +71,12 @@ void Diagnostics::AddMeans(pb::FailureKind looked_for, Launch& launch) {
   }
 }
 
-std::string Diagnostics::ReadRerun(const std::string& log, pb::Fault& fault) const {
+std::string Diagnostics::ReadRerun(pb::Fault& fault) const {
   if (records_dir_.empty()) return "";
-  const absl::StatusOr<Diagnosis> diagnosis = ReadDiagnosis(records_dir_, {log});
+  const absl::StatusOr<Diagnosis> diagnosis =
+      files_.Wait([records = records_dir_, logs = run_.logs()] {
+        return ReadDiagnosis(records, {CappedLog::NewestIn(logs)});
+      });
   if (!diagnosis.ok()) {
     return HappensInKernels(fault.kind()) ? std::string(diagnosis.status().message()) : "";
   }
@@ -78,7 +88,7 @@ std::string Diagnostics::ReadRerun(const std::string& log, pb::Fault& fault) con
 bool Diagnostics::GpuFailsCheck() {
   const std::optional<HelperResult> doctor = RunDoctor({"--gpu-only"});
   if (!doctor || doctor->status.ok()) return false;
-  Show(around_.console, *doctor);
+  Show(console_, *doctor);
   return true;
 }
 
@@ -87,24 +97,31 @@ void Diagnostics::ShowDoctorsFindings() {
   if (run_.is_open()) arguments.insert(arguments.end(), {"--dir", run_.options().dir()});
   arguments.emplace_back("--");
   for (std::string& word : invocation_.Runnable()) arguments.push_back(std::move(word));
-  if (const std::optional<HelperResult> doctor = RunDoctor(arguments))
-    Show(around_.console, *doctor);
+  if (const std::optional<HelperResult> doctor = RunDoctor(arguments)) Show(console_, *doctor);
+}
+
+void Diagnostics::ShowReproducer() {
+  const absl::StatusOr<std::string> command =
+      files_.Wait([invocation = invocation_, options = run_.options(), home = run_.home()] {
+        return invocation.WriteReproducer(options, home);
+      });
+  if (command.ok()) console_.Say("to reproduce it: ", *command);
 }
 
 std::optional<HelperResult> Diagnostics::RunDoctor(const std::vector<std::string>& arguments) {
-  if (around_.stop.requested()) return std::nullopt;
+  if (stop_.requested()) return std::nullopt;
   HelperJob job;
   job.argv = {"relight", "doctor"};
   job.argv.insert(job.argv.end(), arguments.begin(), arguments.end());
   job.time_limit = kDoctorLimit;
   std::optional<HelperResult> result;
   const auto helper =
-      Helper::Start(around_.loop, job, [&](HelperResult given) { result = std::move(given); });
+      Helper::Start(loop_, job, [&](HelperResult given) { result = std::move(given); });
   if (!helper.ok()) {
-    around_.console.Say("cannot run the doctor: ", helper.status().message());
+    console_.Say("cannot run the doctor: ", helper.status().message());
     return std::nullopt;
   }
-  around_.Await([&] { return result || around_.stop.requested(); });
+  stop_.Await([&] { return result || stop_.requested(); });
   return result;
 }
 

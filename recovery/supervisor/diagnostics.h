@@ -13,24 +13,30 @@
 
 namespace relight {
 
-// Each call waits for a helper process, and ends early at a stop request.
+// Each call runs the loop. The wait for a helper process ends early at a stop request.
 class Diagnostics {
  public:
-  Diagnostics(Surroundings& around, const Invocation& invocation, const RunContext& run);
+  Diagnostics(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
+              const Invocation& invocation, const RunContext& run);
 
   // Makes `launch` a diagnostic rerun. Under --diagnose, it changes none of the user's files.
   absl::Status PrepareRerun(pb::FailureKind looked_for, Launch& launch);
   // Adds the kernel that the rerun recorded to `fault`. Returns what else there is to say.
-  std::string ReadRerun(const std::string& log, pb::Fault& fault) const;
+  std::string ReadRerun(pb::Fault& fault) const;
 
   bool GpuFailsCheck();
   void ShowDoctorsFindings();
+  // Says how to run once more from the saved state.
+  void ShowReproducer();
 
  private:
   void AddMeans(pb::FailureKind looked_for, Launch& launch);
   std::optional<HelperResult> RunDoctor(const std::vector<std::string>& arguments);
 
-  Surroundings& around_;
+  EventLoop& loop_;
+  Console& console_;
+  FileThread& files_;
+  StopRequest& stop_;
   const Invocation& invocation_;
   const RunContext& run_;
   std::string records_dir_;  // Kept, since the program may yet name another run directory.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -9,14 +10,17 @@
 
 #include "absl/status/status.h"
 #include "recovery/journal/journal.h"
+#include "recovery/loop/file_thread.h"
 #include "recovery/process/hook_runner.h"
-#include "recovery/supervisor/surroundings.h"
+#include "recovery/supervisor/stop_request.h"
 
 namespace relight {
 
+// Events reach the journal in order, a moment later. For the loop's thread.
 class EventSink {
  public:
-  explicit EventSink(Surroundings& around) : around_(around) {}
+  EventSink(EventLoop& loop, Console& console, FileThread& files)
+      : loop_(loop), console_(console), files_(files) {}
 
   // Starts writing to `dir`, beginning with this command's first events: the directory may
   // only become known once the program is running.
@@ -25,13 +29,11 @@ class EventSink {
   void set_attempt(int attempt) { attempt_ = attempt; }
 
   // A journal that cannot be written gets a warning, and does not stop training.
-  void Record(pb::Event event) { Write(std::move(event), Durability::kLazy).IgnoreError(); }
-  absl::Status RecordDurably(pb::Event event) {
-    return Write(std::move(event), Durability::kSynced);
-  }
+  // With `when_durable` the event is synced, and that is called afterwards, also if it failed.
+  void Record(pb::Event event, const std::function<void()>& when_durable = nullptr);
 
   // Waits for the hook to get through its events.
-  void Finish(absl::Duration limit);
+  void Finish(StopRequest& stop, absl::Duration limit);
 
  private:
   struct Allowance {
@@ -39,11 +41,12 @@ class EventSink {
     int64_t topped_up_ns;
   };
 
-  absl::Status Write(pb::Event event, Durability durability);
-  absl::Status Append(const pb::Event& event, Durability durability);
+  void Append(const pb::Event& event, const std::function<void()>& when_durable);
   bool MayRecordMeasurement(const std::string& name);
 
-  Surroundings& around_;
+  EventLoop& loop_;
+  Console& console_;
+  FileThread& files_;
   std::string dir_;
   int attempt_ = 0;
   std::vector<pb::Event> first_events_;

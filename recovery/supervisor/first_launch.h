@@ -3,43 +3,52 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "recovery/launch/inherited_input.h"
 #include "recovery/launch/run_seed.h"
 #include "recovery/launch/started_code.h"
+#include "recovery/loop/file_thread.h"
+#include "recovery/loop/steps.h"
 #include "recovery/supervisor/invocation.h"
-#include "recovery/supervisor/surroundings.h"
 
 namespace relight {
 
+// For the loop's thread. The code and the seed are touched only by jobs of `files`.
 class FirstLaunch {
  public:
-  FirstLaunch(Surroundings& around, const Invocation& invocation);
+  enum Purpose { kFirst, kRestart, kStandby };
 
-  // Each fails if the launch would differ from the first, and otherwise gives it its inputs.
-  absl::Status PrepareRestart(Launch& launch);
-  absl::Status PrepareStandby(Launch& launch);
+  // Reads the command's code before it returns.
+  FirstLaunch(EventLoop& loop, FileThread& files, const Invocation& invocation);
+
+  // Gives `launch` its program, seed and inputs, or fails if it would differ from the first.
+  void Prepare(Launch launch, Purpose purpose, const pb::Options& options,
+               std::function<void(absl::StatusOr<Launch>)> done);
   absl::Status CheckInputs();
 
   // Looks, ever more seldom, at what the worker's wrappers have started, until a process trains.
   void FollowProcesses(std::function<pid_t()> main_pid);
   // For a process that is about to train, and so has loaded its code and read its settings.
-  absl::Status Admit(pid_t pid, bool is_standby);
+  void Admit(pid_t pid, bool is_standby, const Done& done);
+  void NoteSourceFile(const std::string& path);
   // After Ctrl-Z.
   void NoteContinued();
 
-  StartedCode& code() { return code_; }
-  RunSeed& seed() { return seed_; }
+  // As in RunSeed.
+  void FindSeed(const pb::Options& options, std::function<void(absl::StatusOr<uint32_t>)> done);
+  void AdoptSeed(uint32_t seed, const std::string& dir);
 
  private:
-  absl::Status Prepare(Launch& launch, bool beside);
+  void NoteTree();
   void LookAtProcessesAfter(absl::Duration wait);
 
-  Surroundings& around_;
-  StartedCode code_;
+  EventLoop& loop_;
+  FileThread& files_;
+  const std::shared_ptr<StartedCode> code_;
+  const std::shared_ptr<RunSeed> seed_;
   std::vector<std::unique_ptr<InheritedInput>> inputs_;
-  RunSeed seed_;
   bool restarted_ = false;
   bool admitted_ = false;
   std::function<pid_t()> main_pid_;

@@ -34,7 +34,7 @@ class HangWatch {
   int patience_ = 1;
   absl::Duration longest_gap_;
 
-  // The SharedProgress's clock may be damaged, so only its changes are used.
+  // The worker's clock may be damaged, so only its changes are used.
   std::tuple<int64_t, int64_t, uint32_t, bool> progress_seen_;
   int64_t moved_ns_ = 0;
   int64_t active_ns_ = 0;

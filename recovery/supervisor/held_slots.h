@@ -13,6 +13,7 @@
 
 namespace relight {
 
+// A slot stays until its worker drops it or its memory is wanted. For the loop's thread.
 class HeldSlots {
  public:
   absl::Status Hold(const pb::Slot& slot, int rank, std::vector<UniqueFd> descriptors);

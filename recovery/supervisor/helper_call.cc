@@ -18,19 +18,19 @@ pb::HelperReply ErrorReply(const absl::Status& status) {
 }  // namespace
 
 void HelperCall::Start(const pb::HelperRequest& request, const std::vector<int>& descriptors,
-                       absl::Duration limit, Done done) {
+                       absl::Duration limit, OnReply on_reply) {
   HelperJob job;
   job.argv = {"relight", kHelperCommand};
   job.request = &request;
   job.descriptors = descriptors;
   job.time_limit = limit;
   started_ns_ = MonotonicNanos();
-  auto helper = Helper::Start(around_.loop, job, [this, done](const HelperResult& result) {
+  auto helper = Helper::Start(loop_, job, [this, on_reply](const HelperResult& result) {
     helper_.reset();
     pb::HelperReply reply;
     if (const absl::Status status = result.Reply(reply); !status.ok()) reply = ErrorReply(status);
-    for (const std::string& note : reply.notes()) around_.console.Say(note);
-    done(reply);
+    for (const std::string& note : reply.notes()) console_.Say(note);
+    on_reply(reply);
   });
   if (helper.ok()) {
     helper_ = *std::move(helper);
@@ -38,24 +38,36 @@ void HelperCall::Start(const pb::HelperRequest& request, const std::vector<int>&
   }
   const pb::HelperReply reply =
       ErrorReply(absl::InternalError(absl::StrCat("did not start: ", helper.status().message())));
-  failed_start_ =
-      around_.loop.After(absl::ZeroDuration(), [reply, done = std::move(done)] { done(reply); });
+  failed_start_ = loop_.After(absl::ZeroDuration(),
+                              [reply, on_reply = std::move(on_reply)] { on_reply(reply); });
 }
 
 void HelperCall::Abort() {
   if (helper_ != nullptr) helper_->SetTimeLimit(absl::ZeroDuration());
 }
 
-absl::StatusOr<pb::HelperReply> CallHelper(Surroundings& around, const pb::HelperRequest& request,
-                                           absl::Duration limit) {
-  std::optional<pb::HelperReply> reply;
-  HelperCall helper(around);
-  helper.Start(request, {}, limit, [&](const pb::HelperReply& given) { reply = given; });
-  around.Await([&] { return reply || around.stop.requested(); });
-  if (!reply) return absl::CancelledError("the run was stopped");
-  if (!reply->error().empty())
-    return MakeError(static_cast<ErrorKind>(reply->error_kind()), reply->error());
-  return *std::move(reply);
+void HelperCall::Ask(const pb::HelperRequest& request, absl::Duration limit,
+                     std::function<bool()> give_up, const OnResult& on_result) {
+  Start(request, {}, limit, [this, on_result](const pb::HelperReply& reply) {
+    give_up_ = {};
+    if (reply.error().empty()) return on_result(reply);
+    on_result(MakeError(static_cast<ErrorKind>(reply.error_kind()), reply.error()));
+  });
+  give_up_ = loop_.When(std::move(give_up), [this, on_result] {
+    helper_.reset();
+    failed_start_ = {};
+    on_result(absl::CancelledError("the run was stopped"));
+  });
+}
+
+absl::StatusOr<pb::HelperReply> HelperCall::Wait(const pb::HelperRequest& request,
+                                                 absl::Duration limit, const StopRequest& stop) {
+  std::optional<absl::StatusOr<pb::HelperReply>> result;
+  Ask(
+      request, limit, [&] { return stop.requested(); },
+      [&](absl::StatusOr<pb::HelperReply> given) { result = std::move(given); });
+  loop_.RunUntil([&] { return result.has_value(); });
+  return *std::move(result);
 }
 
 }  // namespace relight

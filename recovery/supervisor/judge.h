@@ -1,19 +1,42 @@
-// Says what kind of failure ended an attempt.
+// What an attempt's outcome means. Pure: it reads no clock and touches nothing.
 #pragma once
 
-#include <optional>
-#include <string>
+#include <cstdint>
+#include <string_view>
 
-#include "proto/fault.pb.h"
-#include "recovery/supervisor/worker.h"
+#include "recovery/supervisor/outcome.h"
+#include "recovery/supervisor/run_result.h"
 
 namespace relight {
 
-// For a worker that has reported a fault or has ended. `hang` is why the supervisor ended it, if
-// it did. Every field of the result is in range, whatever the worker sent.
-pb::Fault Judge(const Worker& worker, const std::optional<std::string>& hang);
+// The restarts that the last attempts were given without a fault. Start with a default one.
+struct FreeRestarts {
+  bool for_seed = false;
+  bool for_cold_start = false;
+};
 
-// The signal that ended a command, also if a shell passed it on as 128 plus its number; or 0.
-int FatalSignal(const Exit& exit);
+struct Judgment {
+  enum Kind {
+    kStopped,        // As was asked.
+    kEnded,          // The command ends with `result`.
+    kScriptEnded,    // It exited 0. Its checkpoints tell the rest.
+    kStartAgain,     // Nothing failed, and the policy has no say.
+    kNotReproduced,  // A diagnostic rerun met no fault.
+    kFailed,         // FaultOf says how, and the policy decides.
+  };
+
+  Kind kind = kFailed;
+  RunResult result = RunResult::Finished();
+  int stop_signal = 0;    // One that reached only the worker.
+  std::string_view note;  // For the user.
+  FreeRestarts free_restarts;
+};
+
+// `only_diagnoses` is --diagnose.
+Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_diagnoses,
+               FreeRestarts free_restarts);
+
+// Every field of the result is in range, whatever the worker sent.
+pb::Fault FaultOf(const AttemptOutcome& outcome, int64_t now_ns);
 
 }  // namespace relight

@@ -34,19 +34,22 @@ pb::FromWorker::Restored Merged(const std::vector<Connection*>& trainers) {
 
 }  // namespace
 
-LibraryRun::LibraryRun(Surroundings& around, RunContext& run, EventSink& events,
-                       MirrorScheduler& mirror)
-    : around_(around),
+LibraryRun::LibraryRun(EventLoop& loop, Console& console, StopRequest& stop, RunContext& run,
+                       EventSink& events, MirrorScheduler& mirror, bool in_use)
+    : loop_(loop),
+      console_(console),
       run_(run),
       events_(events),
       mirror_(mirror),
-      saver_(around, run, events, slots_,
+      saver_(loop, console, stop, run, events, slots_,
              {[this] { return !FaultIsAhead(); },
-              [this](const pb::ToWorker::Saved& saved) { TellSaved(saved); },
+              [this](int rank, const pb::ToWorker::Saved& saved) { TellSaved(rank, saved); },
+              [this](const pb::ToWorker::DiskIdle& idle) { TellDiskIdle(idle); },
               [this] {
-                run_.Begin().IgnoreError();  // Only --fresh can fail, and that came before.
+                run_.NoteBegun();
                 mirror_.Request(saver_.on_disk());
-              }}) {}
+              }}),
+      in_use_(in_use) {}
 
 void LibraryRun::BeginAttempt(Worker& worker, const Terms& terms) {
   worker_ = &worker;
@@ -89,7 +92,7 @@ void LibraryRun::NotePredecessorGone() {
 }
 
 void LibraryRun::SendPlan(Connection& connection) {
-  Connection::SessionState& session = connection.session();
+  const Connection::SessionState& session = connection.session();
   const pb::Options& options = run_.options();
   pb::ToWorker message;
   pb::ToWorker::Plan& plan = *message.mutable_plan();
@@ -98,21 +101,18 @@ void LibraryRun::SendPlan(Connection& connection) {
   plan.set_restarted(recorded_step_.has_value());
   const std::vector<int> descriptors =
       slots_.Describe(slots_.Of(session.rank), *plan.mutable_slots());
-  for (pb::Slot& slot : *plan.mutable_slots()) {
-    slot.set_being_saved(saver_.IsSaving(slot.id()));
-    if (slot.being_saved()) session.awaited_saves.insert(slot.id());
-  }
+  for (pb::Slot& slot : *plan.mutable_slots())
+    slot.set_being_saved(saver_.HandOver(slot.id(), session.rank));
   plan.set_disk_busy(session.ranks == 1 && saver_.busy());  // Ranks write where no sweep goes.
-  if (plan.disk_busy()) session.awaited_saves.insert(0);
   if (FaultIsAhead()) plan.set_furthest_step(furthest_step_);
   if (terms_.older_than) plan.set_older_than(*terms_.older_than);
   if (terms_.diagnose_until) plan.set_diagnose_until(*terms_.diagnose_until);
   plan.set_predecessor_alive(terms_.predecessor_alive);
   if (run_.RepeatsResumeStep() && !std::exchange(resume_step_done_, true)) {
-    around_.console.Say("the last command carried out ",
-                        OptionAdvice("resume-step", absl::StrCat(options.resume_step())),
-                        " and was interrupted, so this one continues it. To go back again, delete ",
-                        run_.home(), "/", kJournalName);
+    console_.Say("the last command carried out ",
+                 OptionAdvice("resume-step", absl::StrCat(options.resume_step())),
+                 " and was interrupted, so this one continues it. To go back again, delete ",
+                 run_.home(), "/", kJournalName);
   }
   if (options.has_resume_step() && !resume_step_done_) plan.set_resume_step(options.resume_step());
   for (pb::Injection& injection : run_.PendingInjections(session.rank, session.ranks)) {
@@ -124,8 +124,6 @@ void LibraryRun::SendPlan(Connection& connection) {
   if (no_host_slots_ || options.has_host_slots()) {
     plan.set_host_slots(no_host_slots_ ? 0 : options.host_slots());
   }
-  session.awaits_plan = false;
-  session.has_plan = true;
   connection.Send(message, descriptors);
 }
 
@@ -169,14 +167,14 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   const bool first_restore = !recorded_step_;
   if (first_restore && restored.tier() == pb::NO_TIER && saved && !restored.passed_left_early() &&
       !run_.options().has_resume_step()) {
-    around_.console.Say("warning: the journal records a checkpoint of step ", saved->step(),
-                        ", but ", run_.options().dir(), " has none now; starting from step 0");
+    console_.Say("warning: the journal records a checkpoint of step ", saved->step(), ", but ",
+                 run_.options().dir(), " has none now; starting from step 0");
   }
   if (const std::optional<int64_t> seen_ns = std::exchange(fault_seen_ns_, std::nullopt)) {
     const int64_t resumed_ns = std::clamp(restored.monotonic_ns(), *seen_ns, MonotonicNanos());
     record.set_recovery_ms(static_cast<double>(resumed_ns - *seen_ns) / 1e6);
   }
-  if (const std::string text = DescribeRestore(record); !text.empty()) around_.console.Say(text);
+  if (const std::string text = DescribeRestore(record); !text.empty()) console_.Say(text);
   events_.Record(std::move(event));
   recorded_step_ = restored.id().step();
   RecordProgressAfter(kFirstProgressWait);
@@ -202,7 +200,7 @@ void LibraryRun::SaveWhileHeldUp() {
     if (!saver_.busy()) LetWorkerWrite();
     return;
   }
-  next_look_ = around_.loop.After(kLongStep / 4, [this] { SaveWhileHeldUp(); });
+  next_look_ = loop_.After(kLongStep / 4, [this] { SaveWhileHeldUp(); });
 }
 
 void LibraryRun::LetWorkerWrite() {
@@ -210,18 +208,19 @@ void LibraryRun::LetWorkerWrite() {
   worker_->progress().disk_writer.compare_exchange_strong(writer, SharedProgress::kNobody);
 }
 
-absl::Status LibraryRun::StartLineage(const pb::Fork& fork) {
-  RETURN_IF_ERROR(run_.Fork(fork));
-  terms_.older_than.reset();  // A later run in the same process must not go back again.
-  // The user abandoned the later steps, so doing them again is progress.
-  if (run_.options().has_resume_step() && !std::exchange(resume_step_done_, true)) {
-    furthest_step_ = fork.step();
+void LibraryRun::StartLineage(const pb::Fork& fork, const Done& done) {
+  run_.Fork(fork, [this, step = fork.step(), done](const absl::Status& forked) {
+    if (!forked.ok()) return done(forked);
+    terms_.older_than.reset();  // A later run in the same process must not go back again.
+    mirror_.Request();
+    if (!run_.options().has_resume_step() || std::exchange(resume_step_done_, true))
+      return done(forked);
+    // The user abandoned the later steps, so doing them again is progress.
+    furthest_step_ = step;
     pb::Event event;
     event.mutable_went_back()->set_step(run_.options().resume_step());
-    events_.RecordDurably(std::move(event)).IgnoreError();
-  }
-  mirror_.Request();
-  return absl::OkStatus();
+    events_.Record(std::move(event), [done] { done(absl::OkStatus()); });
+  });
 }
 
 void LibraryRun::GiveUpMemory(pb::FailureKind kind) {
@@ -241,7 +240,7 @@ absl::Status LibraryRun::SkipStep(int64_t step) {
   fork.set_step(step);
   fork.set_reason(absl::StrCat("step ", step, " faults every time"));
   fork.add_skipped_steps(step);
-  RETURN_IF_ERROR(StartLineage(fork));
+  RETURN_IF_ERROR(RunToEnd(loop_, [&](const Done& done) { StartLineage(fork, done); }));
   pb::Event event;
   event.mutable_skipped()->set_step(step);
   events_.Record(std::move(event));
@@ -268,24 +267,28 @@ void LibraryRun::RecordProgress() {
 }
 
 void LibraryRun::RecordProgressAfter(absl::Duration wait) {
-  next_progress_ = around_.loop.After(wait, [this, wait] {
+  next_progress_ = loop_.After(wait, [this, wait] {
     RecordProgress();
     RecordProgressAfter(std::min(wait * 1.25, kLongestProgressWait));
   });
 }
 
-void LibraryRun::TellSaved(const pb::ToWorker::Saved& saved) {
+void LibraryRun::TellSaved(int rank, const pb::ToWorker::Saved& saved) {
+  if (worker_ == nullptr) return;
+  pb::ToWorker message;
+  *message.mutable_saved() = saved;
+  for (Connection* trainer : worker_->Trainers()) {
+    if (trainer->session().has_plan && trainer->session().rank == rank) trainer->Send(message);
+  }
+}
+
+void LibraryRun::TellDiskIdle(const pb::ToWorker::DiskIdle& idle) {
   if (worker_ == nullptr) return;
   if (!saver_.busy()) LetWorkerWrite();
   pb::ToWorker message;
-  if (saved.slot() != 0) {
-    *message.mutable_saved() = saved;
-  } else {
-    message.mutable_disk_idle()->set_ok(saved.ok());
-    message.mutable_disk_idle()->set_seconds(saved.seconds());
-  }
-  for (Connection* connection : worker_->Trainers()) {
-    if (connection->session().awaited_saves.erase(saved.slot()) != 0) connection->Send(message);
+  *message.mutable_disk_idle() = idle;
+  for (Connection* trainer : worker_->Trainers()) {
+    if (trainer->session().awaits_idle_disk) trainer->Send(message);
   }
 }
 

@@ -11,6 +11,7 @@
 
 namespace relight {
 
+// For the loop's thread.
 class LibraryRun {
  public:
   // For one attempt's Plan.
@@ -20,7 +21,12 @@ class LibraryRun {
     bool predecessor_alive = false;
   };
 
-  LibraryRun(Surroundings& around, RunContext& run, EventSink& events, MirrorScheduler& mirror);
+  LibraryRun(EventLoop& loop, Console& console, StopRequest& stop, RunContext& run,
+             EventSink& events, MirrorScheduler& mirror, bool in_use);
+
+  // Whether the command uses the library at all. Until a worker says so, it may not be known.
+  bool in_use() const { return in_use_; }
+  void NoteInUse() { in_use_ = true; }
 
   // `worker` must live until EndAttempt.
   void BeginAttempt(Worker& worker, const Terms& terms);
@@ -35,11 +41,13 @@ class LibraryRun {
   void NoteFinished(const pb::FromWorker::Finished& finished);
   // For a stop: while the worker is held up in a step, has its newest snapshot written.
   void SaveWhileHeldUp();
-  absl::Status StartLineage(const pb::Fork& fork);
+  void StartLineage(const pb::Fork& fork, const Done& done);
 
-  // Leaves the state on disk, and takes no more memory of that kind. Needs every worker gone.
+  // Leaves the state on disk, and takes no more memory of that kind. Needs every worker gone, and
+  // runs the loop.
   void GiveUpMemory(pb::FailureKind kind);
   void DistrustGpu();
+  // It runs the loop.
   absl::Status SkipStep(int64_t step);
   int skips_left() const;
 
@@ -56,15 +64,18 @@ class LibraryRun {
   void RecordProgress();
   void RecordProgressAfter(absl::Duration wait);
   void LetWorkerWrite();
-  void TellSaved(const pb::ToWorker::Saved& saved);
+  void TellSaved(int rank, const pb::ToWorker::Saved& saved);
+  void TellDiskIdle(const pb::ToWorker::DiskIdle& idle);
 
-  Surroundings& around_;
+  EventLoop& loop_;
+  Console& console_;
   RunContext& run_;
   EventSink& events_;
   MirrorScheduler& mirror_;
   HeldSlots slots_;
   Saver saver_;
 
+  bool in_use_;
   Worker* worker_ = nullptr;
   Terms terms_;
   int64_t furthest_step_ = 0;  // Without the attempt under way.

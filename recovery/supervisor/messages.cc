@@ -100,4 +100,8 @@ std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
   }
 }
 
+std::string StopAtStepCause(const pb::Options& options) {
+  return OptionAdvice("stop-at-step", absl::StrCat(options.stop_at_step()));
+}
+
 }  // namespace relight

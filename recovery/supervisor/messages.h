@@ -22,6 +22,9 @@ std::string DescribeRetry(const Decision& decision, const pb::Fault& fault);
 std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
                         int attempts_without_progress);
 
+// The cause of a stop at the step that the user chose.
+std::string StopAtStepCause(const pb::Options& options);
+
 // For a command that has not said how it resumes.
 inline constexpr char kWillOnlyExplain[] =
     "a failure will be explained but not restarted, unless the command uses the Relight library. "

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "checkpoint/store/lineage.h"
 #include "proto/json.h"
-#include "recovery/scripts/find.h"
 #include "recovery/scripts/send.h"
 
 namespace relight {
@@ -13,7 +12,6 @@ namespace {
 
 constexpr absl::Duration kPassLimit = absl::Hours(3);
 constexpr absl::Duration kRetryWait = absl::Seconds(30);
-constexpr absl::Duration kLookInterval = absl::Seconds(5);
 
 // Of a mirror that cannot be seen, the lag is not known.
 std::string Lag(const pb::HelperReply::Mirrored& mirrored) {
@@ -24,8 +22,14 @@ std::string Lag(const pb::HelperReply::Mirrored& mirrored) {
 
 }  // namespace
 
-MirrorScheduler::MirrorScheduler(Surroundings& around, const RunContext& run, EventSink& events)
-    : around_(around), run_(run), events_(events), helper_(around) {}
+MirrorScheduler::MirrorScheduler(EventLoop& loop, Console& console, StopRequest& stop,
+                                 const RunContext& run, EventSink& events)
+    : loop_(loop),
+      console_(console),
+      stop_(stop),
+      run_(run),
+      events_(events),
+      helper_(loop, console) {}
 
 bool MirrorScheduler::enabled() const {
   return !run_.options().mirror().empty() && !run_.options().diagnose() && run_.machine() == 0;
@@ -38,15 +42,8 @@ void MirrorScheduler::Request(const std::optional<pb::StateId>& saved) {
   if (!helper_.running() && !finishing_) StartPass(/*last=*/false);
 }
 
-void MirrorScheduler::FollowScript() {
-  if (!enabled() || run_.options().checkpoints().empty()) return;
-  next_look_ = around_.loop.After(kLookInterval, [this] {
-    const uint64_t signature = ScriptCheckpointSignature(run_.options().checkpoints());
-    if (std::exchange(script_signature_, signature) != signature || latest_.waiting() > 0) {
-      Request();
-    }
-    FollowScript();
-  });
+void MirrorScheduler::NoteScriptFiles(uint64_t signature) {
+  if (std::exchange(script_signature_, signature) != signature || latest_.waiting() > 0) Request();
 }
 
 void MirrorScheduler::StartPass(bool last) {
@@ -83,12 +80,12 @@ void MirrorScheduler::EndPass(const pb::HelperReply& reply) {
   if (finishing_) return;
 
   if (error_.empty()) {
-    if (was_failing) around_.console.Say("the mirror has caught up");
+    if (was_failing) console_.Say("the mirror has caught up");
   } else {
     if (!was_failing) {
-      around_.console.Say("the mirror is behind", Lag(latest_), ", and will be retried: ", error_);
+      console_.Say("the mirror is behind", Lag(latest_), ", and will be retried: ", error_);
     }
-    retry_ = around_.loop.After(kRetryWait, [this] { Request(); });
+    retry_ = loop_.After(kRetryWait, [this] { Request(); });
   }
   if (wanted_) StartPass(/*last=*/false);
 }
@@ -97,21 +94,19 @@ absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl
   if (!enabled() || run_.starts_over()) return absl::OkStatus();
   finishing_ = true;
   retry_ = {};
-  next_look_ = {};
   const bool has_glob = !run_.options().checkpoints().empty();
   const auto idle = [this] { return !helper_.running(); };
   if (run_.is_open() && (has_glob || wanted_ || !error_.empty())) {
     // A pass that is under way may be busy with an older checkpoint.
     aborting_ = helper_.running();
     helper_.Abort();
-    if (around_.Await(idle)) StartPass(/*last=*/true);
+    if (stop_.Await(idle)) StartPass(/*last=*/true);
     record_is_new = false;
   }
   const auto await_pass = [&] {
     // A stop request that comes meanwhile brings its own, shorter limit.
-    if (!around_.stop.requested())
-      around_.Await([&] { return idle() || around_.stop.requested(); });
-    if (around_.Await(idle, limit)) return;
+    if (!stop_.requested()) stop_.Await([&] { return idle() || stop_.requested(); });
+    if (stop_.Await(idle, limit)) return;
     error_ = "the last copy did not finish in time";
     latest_.set_has_newest(false);
   };
@@ -125,15 +120,15 @@ absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl
     error_ = "the newest checkpoint could not be copied";
   }
   if (!error_.empty() && latest_.has_newest() && !has_glob) {
-    around_.console.Say("the mirror has the newest checkpoint, but is not in order: ", error_);
+    console_.Say("the mirror has the newest checkpoint, but is not in order: ", error_);
   } else if (!error_.empty()) {
     const std::string message =
         absl::StrCat("the mirror is left behind", Lag(latest_), ": ", error_,
                      is_anothers_ ? "" : "\nthe same command on this machine brings it up to date");
-    around_.console.Say(message);
+    console_.Say(message);
     return StorageError(message);
   } else if (!uses_library && latest_.matches() == 0) {
-    around_.console.Say(NothingToMirror(run_.options()));
+    console_.Say(NothingToMirror(run_.options()));
   }
   return absl::OkStatus();
 }

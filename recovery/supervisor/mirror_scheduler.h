@@ -10,14 +10,16 @@
 namespace relight {
 
 // Does nothing for a run without a mirror, or one that only diagnoses or has yet to start over.
+// For the loop's thread.
 class MirrorScheduler {
  public:
-  MirrorScheduler(Surroundings& around, const RunContext& run, EventSink& events);
+  MirrorScheduler(EventLoop& loop, Console& console, StopRequest& stop, const RunContext& run,
+                  EventSink& events);
 
   // There is something new to copy. `saved` is the newest checkpoint, if that is the news.
   void Request(const std::optional<pb::StateId>& saved = std::nullopt);
-  // Looks for changes to a script's own checkpoints from now on.
-  void FollowScript();
+  // After each look at a script's own checkpoints, with their ScriptCheckpointSignature.
+  void NoteScriptFiles(uint64_t signature);
   // Makes the last pass, waits for it, and says so if the mirror is left behind. Then the error has
   // exit code 74. `record_is_new` asks for a pass that begins after this call.
   absl::Status Finish(bool uses_library, bool record_is_new, absl::Duration limit);
@@ -27,12 +29,13 @@ class MirrorScheduler {
   void StartPass(bool last);
   void EndPass(const pb::HelperReply& reply);
 
-  Surroundings& around_;
+  EventLoop& loop_;
+  Console& console_;
+  StopRequest& stop_;
   const RunContext& run_;
   EventSink& events_;
   HelperCall helper_;
   EventLoop::Watch retry_;
-  EventLoop::Watch next_look_;
   uint64_t script_signature_ = 0;
   bool wanted_ = false;  // A pass that has yet to start.
   std::optional<pb::StateId> saved_;

@@ -1,12 +1,8 @@
 #include "recovery/supervisor/other_machines.h"
 
-#include <algorithm>
-#include <cstdlib>
 #include <random>
 #include <utility>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 #include "checkpoint/fs/files.h"
 #include "proto/json.h"
 
@@ -18,36 +14,12 @@ constexpr uint64_t kMaxNoticeBytes = 64 << 10;
 constexpr absl::Duration kLookInterval = absl::Milliseconds(250);
 constexpr absl::Duration kTimeToHearCause = absl::Seconds(2);
 
-// "4", or torchrun's "2:4".
-int Most(std::string_view range) {
-  int most = 0;
-  return absl::SimpleAtoi(range.substr(range.rfind(':') + 1), &most) ? most : 1;
-}
-
-bool IsSet(const char* variable) { return std::getenv(variable) != nullptr; }
-
 int Weight(const pb::FaultNotice& notice) {
   if (notice.exit_code() != 0) return 2;
   return notice.fault().kind() != pb::COMMUNICATION ? 1 : 0;
 }
 
 }  // namespace
-
-int MostMachines(const std::vector<std::string>& command) {
-  int most = 1;
-  for (const char* name :
-       {"SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "WORLD_SIZE", "PET_NNODES"}) {
-    if (const char* value = std::getenv(name)) most = std::max(most, Most(value));
-  }
-  for (size_t i = 0; i < command.size(); ++i) {
-    std::string_view word = command[i];
-    if (word == "--nnodes" && i + 1 < command.size()) most = std::max(most, Most(command[i + 1]));
-    if (absl::ConsumePrefix(&word, "--nnodes=")) most = std::max(most, Most(word));
-  }
-  return most;
-}
-
-bool RunsInsideRank() { return IsSet("TORCHELASTIC_RUN_ID") || IsSet("OMPI_COMM_WORLD_RANK"); }
 
 void OtherMachines::Follow(const std::string& dir, uint64_t job_id) {
   if (following() && job_id == job_id_) return;
@@ -58,24 +30,26 @@ void OtherMachines::Follow(const std::string& dir, uint64_t job_id) {
 }
 
 void OtherMachines::KeepLooking() {
-  next_look_ = around_.loop.After(kLookInterval, [this] {
-    Look();
-    KeepLooking();
-  });
+  next_look_ =
+      loop_.After(kLookInterval, [this] { Look([this](const absl::Status&) { KeepLooking(); }); });
 }
 
-void OtherMachines::Look() {
-  const absl::StatusOr<std::string> text = ReadWholeFile(RealFileSystem(), path_, kMaxNoticeBytes);
-  pb::FaultNotice found;
-  if (!text.ok() || *text == announced_ || !FromJson(*text, found).ok()) return;
-  if (found.job_id() == job_id_ && (!notice_ || Weight(found) > Weight(*notice_))) notice_ = found;
+void OtherMachines::Look(const Done& done) {
+  const auto read = [path = path_] {
+    return ReadWholeFile(RealFileSystem(), path, kMaxNoticeBytes);
+  };
+  files_.Call(read, WithValue(done, [this, own = announced_](const std::string& text) {
+                pb::FaultNotice found;
+                if (text == own || !FromJson(text, found).ok() || found.job_id() != job_id_) return;
+                if (!notice_ || Weight(found) > Weight(*notice_)) notice_ = found;
+              }));
 }
 
 const std::optional<pb::FaultNotice>& OtherMachines::Ask(bool lost_peer) {
-  if (following()) Look();
+  if (following()) RunToEnd(loop_, [this](const Done& done) { Look(done); }).IgnoreError();
   if (following() && lost_peer) {
-    around_.Await([&] { return (notice_ && Weight(*notice_) > 0) || around_.stop.requested(); },
-                  kTimeToHearCause);
+    stop_.Await([&] { return (notice_ && Weight(*notice_) > 0) || stop_.requested(); },
+                kTimeToHearCause);
   }
   return notice_;
 }
@@ -101,13 +75,17 @@ void OtherMachines::AnnounceLoss(const std::string& dir, uint64_t job_id) {
 
 void OtherMachines::Write(const std::string& path, const pb::FaultNotice& notice) {
   announced_ = ToJson(notice) + "\n";
-  FileSystem& fs = RealFileSystem();
-  const std::string draft = absl::StrCat(path, ".", std::random_device()());
-  absl::Status written = WriteWholeFile(fs, draft, announced_);
-  if (written.ok()) written = fs.Rename(draft, path);
-  if (written.ok()) return;
-  fs.Remove(draft).IgnoreError();
-  around_.console.Say("cannot tell the job's other machines: ", written.message());
+  const auto write = [path, text = announced_] {
+    FileSystem& fs = RealFileSystem();
+    const std::string draft = absl::StrCat(path, ".", std::random_device()());
+    absl::Status written = WriteWholeFile(fs, draft, text);
+    if (written.ok()) written = fs.Rename(draft, path);
+    if (!written.ok()) fs.Remove(draft).IgnoreError();
+    return written;
+  };
+  files_.Call(write, [this](const absl::Status& written) {
+    if (!written.ok()) console_.Say("cannot tell the job's other machines: ", written.message());
+  });
 }
 
 }  // namespace relight

@@ -4,23 +4,20 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "proto/control.pb.h"
 #include "recovery/journal/privacy.h"
-#include "recovery/supervisor/surroundings.h"
+#include "recovery/loop/file_thread.h"
+#include "recovery/loop/steps.h"
+#include "recovery/supervisor/stop_request.h"
 
 namespace relight {
 
-// How many supervisors the launchers around this one, or in `command`, may have started.
-int MostMachines(const std::vector<std::string>& command);
-
-// Whether torchrun or mpirun started this supervisor. Neither lets a rank join its job again.
-bool RunsInsideRank();
-
+// For the loop's thread. Only `files` touches the notice.
 class OtherMachines {
  public:
-  explicit OtherMachines(Surroundings& around) : around_(around) {}
+  OtherMachines(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop)
+      : loop_(loop), console_(console), files_(files), stop_(stop) {}
 
   // No notice will repeat a part of it.
   void KeepPrivate(const pb::Event::Started& command) { redactor_.Add(command); }
@@ -30,7 +27,7 @@ class OtherMachines {
   bool following() const { return !path_.empty(); }
 
   // Another machine's word on the job. A lost peer is only a symptom, so after one, this waits a
-  // little for the cause.
+  // little for the cause. It runs the loop, and so does Announce.
   const std::optional<pb::FaultNotice>& Ask(bool lost_peer);
   const std::optional<pb::FaultNotice>& notice() const { return notice_; }
   // Unless another machine has said as much.
@@ -40,10 +37,13 @@ class OtherMachines {
 
  private:
   void Write(const std::string& path, const pb::FaultNotice& notice);
-  void Look();
+  void Look(const Done& done);
   void KeepLooking();
 
-  Surroundings& around_;
+  EventLoop& loop_;
+  Console& console_;
+  FileThread& files_;
+  StopRequest& stop_;
   Redactor redactor_;
   std::string path_;
   uint64_t job_id_ = 0;

@@ -1,38 +1,46 @@
 // Answers what the library says from inside a worker, believing no more of it than it must.
 #pragma once
 
+#include <memory>
+
 #include "recovery/supervisor/directory_names.h"
 #include "recovery/supervisor/first_launch.h"
 #include "recovery/supervisor/library_run.h"
 
 namespace relight {
 
+// Messages are dealt with in order. While a request waits for its reply, all later ones wait in
+// their connections, and the loop goes on. For the loop's thread.
 class RequestHandler {
  public:
-  RequestHandler(Surroundings& around, RunContext& run, EventSink& events, LibraryRun& library,
-                 FirstLaunch& first_launch);
+  RequestHandler(Console& console, const StopRequest& stop, RunContext& run, EventSink& events,
+                 LibraryRun& library, FirstLaunch& first_launch);
 
-  // Deals with every message that has arrived. Opening the run directory may wait.
-  void Serve(Worker& worker);
+  // Deals with the messages that have arrived, until one makes it busy.
+  void Serve(const std::shared_ptr<Worker>& worker);
+  bool busy() const { return busy_; }
 
  private:
-  absl::Status Answer(Worker& worker, Connection& connection, Connection::Message& message);
+  void Answer(Worker& worker, Connection& connection, Connection::Message& message,
+              const Done& done);
   absl::Status Greet(const Worker& worker, Connection& connection,
                      const pb::FromWorker::Hello& hello);
-  absl::Status Open(Worker& worker, Connection& connection, const pb::FromWorker::Open& open);
-  absl::Status Resume(const Worker& worker, Connection& connection,
-                      const pb::FromWorker::Resume& resume);
-  absl::Status Begin(Connection& connection, const pb::FromWorker::Begin& begin);
-  void SendHistory(const Connection& connection);
+  void Open(Worker& worker, Connection& connection, const pb::FromWorker::Open& open,
+            const Done& done);
+  void Resume(const Worker& worker, Connection& connection, const pb::FromWorker::Resume& resume,
+              const Done& done);
+  Done SendingHistory(Connection& connection, const Done& done);
   void TakeNote(const Worker& worker, Connection& connection, Connection::Message& message);
   void RecordMeasurement(const pb::FromWorker& body);
 
-  Surroundings& around_;
+  Console& console_;
+  const StopRequest& stop_;
   RunContext& run_;
   EventSink& events_;
   LibraryRun& library_;
   FirstLaunch& first_launch_;
   DirectoryNames names_;
+  bool busy_ = false;
   bool trained_on_gpu_ = false;
 };
 

@@ -2,54 +2,57 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
-#include "recovery/policy/policy.h"
-#include "recovery/scripts/script_run.h"
 #include "recovery/supervisor/attempt.h"
-#include "recovery/supervisor/run_result.h"
+#include "recovery/supervisor/judge.h"
 
 namespace relight {
 
+// Holds all that the policy remembers between attempts. Its methods run the loop.
 class RestartLoop {
  public:
-  RestartLoop(Parts& parts, ScriptRun script);
+  RestartLoop(EventLoop& loop, Console& console, StopRequest& stop, const Invocation& invocation,
+              RunContext& run, EventSink& events, WorkerSet& workers, LibraryRun& library,
+              SupervisedScript& script, OtherMachines& machines, Diagnostics& diagnostics,
+              AttemptRunner& attempts);
 
   RunResult Run();
 
  private:
-  RunResult TryUntilTheEnd();
-  absl::StatusOr<Attempt::Setup> StartAttempt();
-  LibraryRun::Terms TermsFor(bool diagnostic) const;
+  AttemptPlan PlanAttempt();
+  RunResult Stopped() const { return RunResult::Stopped(stop_.cause(), stop_.interrupted()); }
 
   // Each returns the run's result, if that is what it comes to.
-  std::optional<RunResult> EndedOnPurpose(const Attempt& attempt);
+  std::optional<RunResult> RunAttempt();
   std::optional<RunResult> EndedElsewhere();
-  std::optional<RunResult> AnswerFailure(Attempt& attempt, bool progressed);
+  std::optional<RunResult> AnswerFailure(const AttemptOutcome& outcome, const Judgment& judgment);
   std::optional<RunResult> PrepareRetry(const Decision& decision, pb::FailureKind kind);
 
-  Failure Assess(Attempt& attempt, bool progressed);
+  // Finds the fault, says it, and adds to `failure` what the policy needs to know of it.
+  void Assess(const AttemptOutcome& outcome, Failure& failure);
   // Makes one account of a failure out of this machine's and the others'.
-  void CompareNotes(const Attempt& attempt, Failure& failure);
-  Decision DecideOn(const Attempt& attempt, Failure failure) const;
-  // Whether the script can be given an earlier version of its checkpoint.
-  bool FetchEarlierCopy();
-  absl::Status BackUpNewest();
-  void LookAtScriptsFiles();
-  // A script's command has really trained once it has written a checkpoint.
-  void BeginIfScriptHasWritten();
-  RunResult EndOfScript();
-  void RecordFailure(const Attempt& attempt, const Decision& decision);
-  RunResult ResultFor(const Attempt& attempt, const Decision& decision) const;
+  void MergeNotice(const AttemptOutcome& outcome, Failure& failure);
+  std::string WhyNoPeers(const AttemptOutcome& outcome) const;
+  Decision DecideOn(const AttemptOutcome& outcome, const Failure& failure) const;
+  void RecordFailure(const Decision& decision, bool diagnostic);
 
-  Parts& parts_;
-  ScriptRun script_;
-  EventLoop::Watch next_look_;
-  int attempts_ = 0;
-  bool started_over_ = false;
-  bool seeded_again_ = false;
-  bool has_backed_up_ = false;
-  absl::Status script_begun_;
+  EventLoop& loop_;
+  Console& console_;
+  StopRequest& stop_;
+  const Invocation& invocation_;
+  RunContext& run_;
+  EventSink& events_;
+  WorkerSet& workers_;
+  LibraryRun& library_;
+  SupervisedScript& script_;
+  OtherMachines& machines_;
+  Diagnostics& diagnostics_;
+  AttemptRunner& attempts_;
+
+  int attempt_ = 0;
   int attempts_without_progress_ = 0;
+  FreeRestarts free_restarts_;
   PolicyState policy_;
   Decision::Action next_ = Decision::kRestart;
 

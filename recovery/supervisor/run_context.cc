@@ -1,25 +1,19 @@
 #include "recovery/supervisor/run_context.h"
 
 #include <cstdlib>
-#include <random>
+#include <utility>
 
-#include "absl/algorithm/container.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
 #include "base/advice.h"
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_record.h"
-#include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/history.h"
 #include "proto/json.h"
 #include "proto/options/injections.h"
-#include "recovery/journal/journal.h"
 #include "recovery/scripts/script_origin.h"
-#include "recovery/supervisor/helper_call.h"
-#include "recovery/supervisor/other_machines.h"
+#include "recovery/supervisor/launchers.h"
 
 namespace relight {
 namespace {
@@ -27,27 +21,86 @@ namespace {
 constexpr absl::Duration kListingLimit = absl::Minutes(10);
 constexpr absl::Duration kCopyingLimit = absl::Hours(6);
 
-absl::Status CannotOpen(const pb::Options& options, const absl::Status& why) {
-  return Escalate(why, ErrorKind::kStorage, "cannot open the run in " + options.dir() + ": ");
+Done NamingTheRun(const pb::Options& options, Done done) {
+  return [dir = options.dir(), done = std::move(done)](const absl::Status& status) {
+    done(Escalate(status, ErrorKind::kStorage, "cannot open the run in " + dir + ": "));
+  };
 }
 
 }  // namespace
 
-RunContext::RunContext(Surroundings& around, const Invocation& invocation, EventSink& events)
-    : around_(around),
+// What the file thread finds in a directory.
+struct RunContext::Found {
+  absl::Status Lock(const std::string& dir, const std::string& program, int most_machines) {
+    LockOptions options;
+    options.command = ValidUtf8(NameOf(program));  // Others can read it.
+    auto taken = RunLock::Acquire(RealFileSystem(), dir, options);
+    first_machines_lock = taken.status();
+
+    // Starting at its own number, a machine of a large job seldom has to try a second.
+    int own = 1;
+    const char* node = std::getenv("SLURM_NODEID");
+    if (node == nullptr || !absl::SimpleAtoi(node, &own) || own < 1) own = 1;
+    const int others = most_machines - 1;
+    for (int tried = 0; tried < others && ErrorKindOf(taken.status()) == ErrorKind::kInUse;
+         ++tried) {
+      options.machine = 1 + (int64_t{own} - 1 + tried) % others;
+      taken = RunLock::Acquire(RealFileSystem(), dir, options);
+    }
+    if (!taken.ok()) return first_machines_lock;
+    lock = *std::move(taken);
+    machine = options.machine;
+    if (machine != 0) RETURN_IF_ERROR(EnsureDirs(RealFileSystem(), HomeOf(dir, machine)));
+    earlier = EarlierCommands::Read(HomeOf(dir, machine));
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<RunLock> lock;  // Null if it is held already. The next three are then unset.
+  int machine = 0;
+  absl::Status first_machines_lock;
+  EarlierCommands earlier;
+  std::optional<pb::Origin> script;  // A script never says what it is.
+};
+
+RunContext::RunContext(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
+                       const Invocation& invocation, EventSink& events)
+    : loop_(loop),
+      console_(console),
+      files_(files),
+      stop_(stop),
       invocation_(invocation),
       events_(events),
+      helper_(loop, console),
       most_machines_(MostMachines(invocation.command)) {}
 
-std::string RunContext::home() const { return HomeOf(options_.dir(), machine_); }
-
-absl::Status RunContext::Configure(const Settings& code) {
+void RunContext::Configure(const Settings& code, const Done& done) {
   SettingLayers layers = invocation_.settings;
   layers.code = code;
   layers.code.insert(code_.begin(), code_.end());
-  ASSIGN_OR_RETURN(pb::Options options, ResolveOptions(layers, invocation_.working_dir));
-  if (options.dir().empty()) options.set_dir(default_dir_);
+  absl::StatusOr<pb::Options> options = ResolveOptions(layers, invocation_.working_dir);
+  if (!options.ok()) return done(options.status());
+  if (options->dir().empty()) options->set_dir(default_dir_);
+  if (const absl::Status allowed = CheckChange(code, *options); !allowed.ok()) return done(allowed);
 
+  const Done adopt = [this, all = layers.code, options = *options,
+                      done](const absl::Status& opened) {
+    if (!opened.ok()) return done(opened);
+    code_ = all;
+    options_ = options;
+    stop_.Configure(options_);
+    events_.SetHook(options_.on_event());
+    done(opened);
+  };
+  const bool is_another = options->dir() != options_.dir() ||
+                          options->mirror() != options_.mirror() ||
+                          options->fresh() != options_.fresh();
+  if (is_another && admitted_) {
+    return done(MisuseError("the program changed mirror or fresh after training had begun."));
+  }
+  is_another && !options->dir().empty() ? Open(*options, adopt) : adopt(absl::OkStatus());
+}
+
+absl::Status RunContext::CheckChange(const Settings& code, const pb::Options& options) const {
   if (!code.empty() &&
       (options.checkpoints() != options_.checkpoints() ||
        options.resume_args() != options_.resume_args() ||
@@ -60,147 +113,124 @@ absl::Status RunContext::Configure(const Settings& code) {
     return MisuseError(absl::StrCat("the program opened ", options_.dir(), " and then ",
                                     options.dir(), ". One command has one run directory."));
   }
-  if (options.dir() != options_.dir() || options.mirror() != options_.mirror() ||
-      options.fresh() != options_.fresh()) {
-    if (settled_)
-      return MisuseError("the program changed mirror or fresh after training had begun.");
-    if (!options.dir().empty()) RETURN_IF_ERROR(Open(options));
-  }
-  code_ = std::move(layers.code);
-  options_ = std::move(options);
-  around_.stop.Configure(options_);
-  events_.SetHook(options_.on_event());
   return absl::OkStatus();
 }
 
-absl::Status RunContext::OpenDefault() {
-  if (is_open()) return absl::OkStatus();
+void RunContext::OpenDefault(const Done& done) {
+  if (is_open()) return done(absl::OkStatus());
   default_dir_ = invocation_.DefaultDir();
-  absl::Status status = Configure({});
-  if (!status.ok()) default_dir_.clear();
-  return status;
+  Configure({}, [this, done](const absl::Status& status) {
+    if (!status.ok()) default_dir_.clear();
+    done(status);
+  });
 }
 
-absl::Status RunContext::Open(const pb::Options& options) {
-  std::unique_ptr<RunLock> new_lock;
-  if (options.dir() != options_.dir()) {
-    ASSIGN_OR_RETURN(new_lock, Lock(options.dir()));
+void RunContext::Open(const pb::Options& options, const Done& done) {
+  const auto found = std::make_shared<Found>();
+  const auto look = [found, options, is_new = options.dir() != options_.dir(),
+                     command = invocation_.command, most_machines = most_machines_] {
+    if (!options.checkpoints().empty()) found->script = ScriptOrigin(command);
+    return is_new ? found->Lock(options.dir(), command[0], most_machines) : absl::OkStatus();
+  };
+  InOrder({[this, look](const Done& next) { files_.Call(look, next); },
+           [this, options, found](const Done& next) { Enter(options, *found, next); }},
+          [this, found, done](const absl::Status& status) {
+            // Letting go of a lock that is not kept touches the disk.
+            files_.Post([found] { found->lock = nullptr; });
+            done(status);
+          });
+}
+
+void RunContext::Enter(const pb::Options& options, const Found& found, const Done& done) {
+  if (found.lock != nullptr) {
+    machine_ = found.machine;
+    first_machines_lock_ = found.first_machines_lock;
+    if (machine_ != 0) console_.Say("joining the run in ", options.dir(), " as machine ", machine_);
   }
-  const std::string home = HomeOf(options.dir(), machine_);
-  if (machine_ != 0) RETURN_IF_ERROR(EnsureDirs(RealFileSystem(), home));
-  EarlierCommands earlier = new_lock != nullptr ? EarlierCommands::Read(home) : earlier_;
+  const EarlierCommands& earlier = found.lock != nullptr ? found.earlier : earlier_;
   const bool changed = ArgumentsChanged(earlier);
   const bool repeats_fresh = options.fresh() && earlier.fresh && !changed;
   const bool fresh = options.fresh() && !repeats_fresh;
   if (repeats_fresh) {
-    around_.console.Say(
-        "the last command carried out ", OptionAdvice("fresh"),
-        " and was interrupted, so this one continues it. To start over again, delete ",
-        options.dir(), "/", kJournalName);
+    console_.Say("the last command carried out ", OptionAdvice("fresh"),
+                 " and was interrupted, so this one continues it. To start over again, delete ",
+                 options.dir(), "/", kJournalName);
   }
   starts_over_ = fresh && machine_ == 0;
-  // A script never says what it is. Until the mirror is known, loading the history could name a new
-  // run beside the mirror's.
-  const bool is_script = !options.checkpoints().empty();
-  const pb::Origin origin = is_script ? ScriptOrigin(invocation_.command) : pb::Origin();
-  RETURN_IF_ERROR(Prepare(options, /*load_history=*/!options.mirror().empty() && machine_ == 0,
-                          is_script ? &origin : nullptr));
-  if (new_lock == nullptr && !fresh) return absl::OkStatus();
 
-  if (new_lock != nullptr) {
-    lock_ = std::move(new_lock);
-    RefreshLock();
-  }
-  earlier_ = fresh ? EarlierCommands() : std::move(earlier);
-  if (earlier_.last && !wandb_run_id_given_out_) wandb_run_id_ = earlier_.last->wandb_run_id();
-  arguments_changed_ = earlier_.last && changed;
-  if (arguments_changed_) {
-    const auto& before = earlier_.last->command();
-    around_.console.Say("the arguments have changed since the last run in ", options.dir(), "; ",
-                        OptionAdvice("fresh"),
-                        " would start over\n  before: ", ShellWords({before.begin(), before.end()}),
-                        "\n  now:    ", ShellWords(invocation_.command));
-  }
-  if (!starts_over_) {
-    events_.Attach(options, home);
-    return absl::OkStatus();
-  }
-  events_.Attach(options, "");
-  const bool nothing_to_lose = !has_checkpoints_ && options.mirror().empty();
-  return !is_script && nothing_to_lose ? StartOver(options) : absl::OkStatus();
+  const Done take_over = [this, options, &found, changed, fresh,
+                          done](const absl::Status& prepared) {
+    if (!prepared.ok() || (found.lock == nullptr && !fresh)) return done(prepared);
+    if (found.lock != nullptr) {
+      Close();
+      lock_ = found.lock;
+      WakeForLostLock();
+    }
+    earlier_ = fresh ? EarlierCommands() : found.earlier;
+    arguments_changed_ = earlier_.last && changed;
+    if (arguments_changed_) {
+      const auto& before = earlier_.last->command();
+      console_.Say("the arguments have changed since the last run in ", options.dir(), "; ",
+                   OptionAdvice("fresh"),
+                   " would start over\n  before: ", ShellWords({before.begin(), before.end()}),
+                   "\n  now:    ", ShellWords(invocation_.command));
+    }
+    events_.Attach(options, starts_over_ ? "" : HomeOf(options.dir(), machine_));
+    const bool nothing_to_lose = !found.script && !has_checkpoints_ && options.mirror().empty();
+    nothing_to_lose ? StartOver(options, done) : done(prepared);
+  };
+  // Until the mirror is known, loading the history could name a new run beside the mirror's.
+  Prepare(options, /*load_history=*/!options.mirror().empty() && machine_ == 0, found.script,
+          take_over);
 }
 
-absl::StatusOr<std::unique_ptr<RunLock>> RunContext::Lock(const std::string& dir) {
-  LockOptions options;
-  options.command = ValidUtf8(NameOf(invocation_.command[0]));  // Others can read it.
-  absl::StatusOr<std::unique_ptr<RunLock>> lock = RunLock::Acquire(RealFileSystem(), dir, options);
-  absl::Status first = lock.status();
-
-  // Starting at its own number, a machine of a large job seldom has to try a second.
-  int own = 1;
-  const char* node = std::getenv("SLURM_NODEID");
-  if (node == nullptr || !absl::SimpleAtoi(node, &own) || own < 1) own = 1;
-  const int others = most_machines_ - 1;
-  for (int tried = 0; tried < others && ErrorKindOf(lock.status()) == ErrorKind::kInUse; ++tried) {
-    options.machine = 1 + (int64_t{own} - 1 + tried) % others;
-    lock = RunLock::Acquire(RealFileSystem(), dir, options);
-  }
-  if (!lock.ok()) return first;
-  machine_ = options.machine;
-  if (machine_ != 0) around_.console.Say("joining the run in ", dir, " as machine ", machine_);
-  first_machines_lock_ = first;
-  return lock;
-}
-
-absl::Status RunContext::Prepare(pb::Options options, bool load_history, const pb::Origin* origin) {
+void RunContext::Prepare(pb::Options options, bool load_history,
+                         const std::optional<pb::Origin>& origin, const Done& done) {
   if (machine_ == 0) options.set_fresh(starts_over_);
   pb::HelperRequest request;
   *request.mutable_prepare()->mutable_options() = options;
   request.mutable_prepare()->set_load_history(load_history);
   request.mutable_prepare()->set_read_only(machine_ != 0);
-  if (origin != nullptr) {
+  if (origin) {
     record_ = DescribeCommand(options, invocation_.working_dir, *origin);
     // That directory is named after the arguments, which may change.
     if (options.dir() == default_dir_) record_.set_name(options.checkpoints());
     *request.mutable_prepare()->mutable_command() = record_;
   }
+  const auto adopt = [this, has_origin = origin.has_value()](const pb::HelperReply& reply) {
+    had_state_ = reply.prepared().has_state();
+    has_checkpoints_ = reply.prepared().has_checkpoints();
+    earlier_record_ = reply.prepared().earlier();
+    if (!starts_over_) {
+      history_ = reply.prepared().history();
+    } else if (!has_origin || history_.run_id().empty()) {
+      history_.Clear();
+      history_.set_run_id(NewRunId());
+    }
+  };
   const bool copies = !options.checkpoints().empty() && !options.mirror().empty();
-  const auto reply = CallHelper(around_, request, copies ? kCopyingLimit : kListingLimit);
-  if (!reply.ok()) return CannotOpen(options, reply.status());
-
-  const pb::HelperReply::Prepared& prepared = reply->prepared();
-  had_state_ = prepared.has_state();
-  has_checkpoints_ = prepared.has_checkpoints();
-  earlier_record_ = prepared.earlier();
-  if (!starts_over_) {
-    history_ = prepared.history();
-  } else if (origin == nullptr || history_.run_id().empty()) {
-    history_.Clear();
-    history_.set_run_id(NewRunId());
-  }
-  return absl::OkStatus();
+  helper_.Ask(
+      request, copies ? kCopyingLimit : kListingLimit, [this] { return stop_.requested(); },
+      WithValue(NamingTheRun(options, done), adopt));
 }
 
-absl::Status RunContext::StartOver(const pb::Options& options) {
+void RunContext::StartOver(const pb::Options& options, const Done& done) {
+  if (!starts_over_) return done(absl::OkStatus());
   pb::HelperRequest request;
   *request.mutable_start_over()->mutable_options() = options;
   request.mutable_start_over()->set_run_id(history_.run_id());
+  const auto adopt = [this, options](const pb::HelperReply& reply) {
+    if (!reply.prepared().set_aside().empty()) {
+      console_.Say("starting over; the old state is now in ", reply.prepared().set_aside());
+    }
+    history_ = reply.prepared().history();
+    starts_over_ = false;
+    events_.Attach(options, options.dir());
+  };
   // A stop must not cut it short: the new run's first state is about to be saved.
-  std::optional<pb::HelperReply> reply;
-  HelperCall helper(around_);
-  helper.Start(request, {}, kListingLimit, [&](const pb::HelperReply& given) { reply = given; });
-  if (!around_.Await([&] { return reply.has_value(); })) return absl::CancelledError("interrupted");
-  if (!reply->error().empty()) {
-    return CannotOpen(options,
-                      MakeError(static_cast<ErrorKind>(reply->error_kind()), reply->error()));
-  }
-  if (!reply->prepared().set_aside().empty()) {
-    around_.console.Say("starting over; the old state is now in ", reply->prepared().set_aside());
-  }
-  history_ = reply->prepared().history();
-  starts_over_ = false;
-  events_.Attach(options, options.dir());
-  return absl::OkStatus();
+  helper_.Ask(
+      request, kListingLimit, [this] { return stop_.at_once(); },
+      WithValue(NamingTheRun(options, done), adopt));
 }
 
 void RunContext::AttachJournal() {
@@ -210,59 +240,77 @@ void RunContext::AttachJournal() {
   events_.Attach(options, home());
 }
 
-absl::Status RunContext::Settle(const pb::Origin& origin, int rank) {
-  if (!settled_ || history_.run_id().empty()) {
-    RETURN_IF_ERROR(Prepare(options_, /*load_history=*/true, &origin));
-    if (starts_over_ && !has_checkpoints_) RETURN_IF_ERROR(StartOver(options_));
-    record_rank_ = rank;
-  } else if (rank < record_rank_) {
-    *record_.mutable_origin() = origin;
-    record_rank_ = rank;
+void RunContext::Admit(const pb::Origin& origin, int rank, const Done& done) {
+  if (admitted_ && !history_.run_id().empty()) {
+    if (rank < record_rank_) *record_.mutable_origin() = origin;
+    record_rank_ = std::min(record_rank_, rank);
+    return done(absl::OkStatus());
   }
-  settled_ = true;
-  return absl::OkStatus();
+  record_rank_ = rank;
+  InOrder(
+      {[this, origin](const Done& next) { Prepare(options_, /*load_history=*/true, origin, next); },
+       [this](const Done& next) {
+         has_checkpoints_ ? next(absl::OkStatus()) : StartOver(options_, next);
+       }},
+      [this, done](const absl::Status& status) {
+        admitted_ |= status.ok();
+        done(status);
+      });
 }
 
-absl::Status RunContext::ReloadHistory() {
-  return machine_ == 0 ? absl::OkStatus() : Prepare(options_, /*load_history=*/true, nullptr);
+void RunContext::ReloadHistory(const Done& done) {
+  if (machine_ == 0) return done(absl::OkStatus());
+  Prepare(options_, /*load_history=*/true, std::nullopt, done);
 }
 
-absl::Status RunContext::Begin() {
-  if (has_begun_ || machine_ != 0) return absl::OkStatus();
-  if (starts_over_) RETURN_IF_ERROR(StartOver(options_));
-  has_begun_ = true;
-  WriteRecord().IgnoreError();  // On a full disk, the state may still reach the mirror.
-  return absl::OkStatus();
+std::shared_ptr<RunDirectory> RunContext::Directory() const {
+  pb::Options options = options_;
+  options.set_fresh(starts_over_);
+  return std::make_shared<RunDirectory>(RealFileSystem(), options, history_, record_);
+}
+
+void RunContext::Begin(const Done& done) {
+  StartOver(options_, [this, done](const absl::Status& status) {
+    if (!status.ok()) return done(status);
+    NoteBegun();
+    files_.Call(absl::OkStatus, done);  // Behind the record and the journal's first events.
+  });
+}
+
+void RunContext::NoteBegun() {
+  if (record() != nullptr || starts_over_ || machine_ != 0) return;
+  files_.Post([directory = Directory()] { directory->Begin(); });
+  record_.set_run_id(history_.run_id());
+}
+
+void RunContext::Fork(const pb::Fork& fork, const Done& done) {
+  const Step append = [this, fork](const Done& next) {
+    const auto job = [directory = Directory(), fork]() -> absl::StatusOr<pb::History> {
+      RETURN_IF_ERROR(directory->Fork(fork));
+      return directory->history();
+    };
+    files_.Call(job, WithValue(next, [this](const pb::History& history) { history_ = history; }));
+  };
+  InOrder({[this](const Done& next) { Begin(next); }, append}, done);
 }
 
 void RunContext::NoteEnded(const pb::StateId& state) {
   if (starts_over_ || machine_ != 0 || !record_.has_origin()) return;
-  *record_.mutable_ended() = state;
-  if (const absl::Status written = WriteRecord(); !written.ok()) {
-    around_.console.Say("cannot record that the run has ended: ", written.message());
-  }
-}
-
-std::vector<pb::RunRecord> RunContext::EarlierRecords() const {
-  std::vector<pb::RunRecord> records = {earlier_record_};
-  if (options_.dir() != default_dir_) return records;
-  const std::string parent = ParentOf(default_dir_);
-  for (const std::string& name :
-       RealFileSystem().List(parent).value_or(std::vector<std::string>())) {
-    const auto record = ReadRunRecord(RealFileSystem(), JoinPath(parent, name));
-    if (record.ok() && *record) records.push_back(**record);
-  }
-  return records;
-}
-
-absl::Status RunContext::WriteRecord() {
+  const absl::Status written =
+      files_.Wait([directory = Directory(), state] { return directory->End(state); });
+  if (!written.ok()) console_.Say("cannot record that the run has ended: ", written.message());
   record_.set_run_id(history_.run_id());
-  return WriteRunRecord(RealFileSystem(), options_.dir(), record_);
+  *record_.mutable_ended() = state;
+}
+
+void RunContext::Close() {
+  next_wake_ = {};
+  files_.Post([lock = std::move(lock_)] {});
 }
 
 void RunContext::DescribeEarlier(pb::ToWorker::Plan& plan) const {
   plan.set_starts_over(starts_over_);
-  if (has_begun_) return;
+  if (record() != nullptr) return;
   plan.set_told_of_other_arguments(arguments_changed_);
   if (earlier_record_.has_origin()) {
     *plan.mutable_origin() = earlier_record_.origin();
@@ -288,35 +336,17 @@ bool RunContext::RepeatsResumeStep() const {
          options_.resume_step() == earlier_.resume_step;
 }
 
-const std::string& RunContext::WandbRunId() {
-  if (std::exchange(wandb_run_id_given_out_, true)) return wandb_run_id_;
-  if (const char* users = std::getenv("WANDB_RUN_ID"); users != nullptr && *users != '\0') {
-    wandb_run_id_ = users;
-  }
-  if (wandb_run_id_.empty()) wandb_run_id_ = history_.run_id();  // The mirror knows this one.
-  if (wandb_run_id_.empty()) {
-    std::random_device random;
-    wandb_run_id_ = absl::StrFormat("%08x%08x", random(), random());
-  }
-  return wandb_run_id_;
+std::string RunContext::WandbRunId() const {
+  if (const char* users = std::getenv("WANDB_RUN_ID"); users != nullptr && *users != '\0')
+    return users;
+  if (earlier_.last && !earlier_.last->wandb_run_id().empty()) return earlier_.last->wandb_run_id();
+  return history_.run_id().empty() ? NewRunId() : history_.run_id();  // The mirror knows that one.
 }
 
-void RunContext::RefreshLock() {
+// The lock's own thread finds the loss, and cannot wake the loop.
+void RunContext::WakeForLostLock() {
   if (!lock_->needs_refresh()) return;
-  next_refresh_ = around_.loop.After(RunLock::kRefreshInterval, [this] {
-    const absl::Status status = lock_->Refresh();
-    if (ErrorKindOf(status) == ErrorKind::kInUse) {
-      ownership_ = status;
-    } else {
-      RefreshLock();
-    }
-  });
-}
-
-absl::Status RunContext::Fork(const pb::Fork& fork) {
-  RETURN_IF_ERROR(Begin());
-  ASSIGN_OR_RETURN(history_, AppendFork(RealFileSystem(), options_.dir(), history_, fork));
-  return absl::OkStatus();
+  next_wake_ = loop_.After(RunLock::kRefreshInterval / 5, [this] { WakeForLostLock(); });
 }
 
 std::vector<pb::Injection> RunContext::PendingInjections(int rank, int ranks) const {
@@ -332,13 +362,14 @@ std::vector<pb::Injection> RunContext::PendingInjections(int rank, int ranks) co
   return pending;
 }
 
-absl::Status RunContext::RecordInjection(const pb::Injection& injection) {
+void RunContext::RecordInjection(const pb::Injection& injection,
+                                 const std::function<void()>& when_durable) {
   earlier_.fired_injections.insert(KeyOf(injection));
   pb::Event event;
   event.mutable_injected()->set_kind(injection.kind());
   event.mutable_injected()->set_step(injection.step());
   if (injection.has_rank()) event.mutable_injected()->set_rank(injection.rank());
-  return events_.RecordDurably(std::move(event));
+  events_.Record(std::move(event), when_durable);
 }
 
 }  // namespace relight

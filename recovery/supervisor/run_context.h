@@ -1,68 +1,75 @@
-// The run's options and its directory: the lock, the history and what earlier commands left.
+// The run's options and its directory, as this command knows them.
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "checkpoint/directory/run_lock.h"
+#include "checkpoint/directory/run_directory.h"
 #include "proto/control.pb.h"
+#include "recovery/loop/steps.h"
 #include "recovery/supervisor/earlier_commands.h"
 #include "recovery/supervisor/event_sink.h"
+#include "recovery/supervisor/helper_call.h"
 #include "recovery/supervisor/invocation.h"
 
 namespace relight {
 
+// For the loop's thread, which it never blocks: a RunDirectory does the work, on `files` or, where
+// the mirror is involved, in a helper process. One call with a `Done` at a time. Until that is
+// done, the accessors may give a mix of old and new.
 class RunContext {
  public:
-  RunContext(Surroundings& around, const Invocation& invocation, EventSink& events);
+  RunContext(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
+             const Invocation& invocation, EventSink& events);
 
   // Adds settings made in code, and opens the directory if the options now name one. On error the
   // options stay as they were.
-  absl::Status Configure(const Settings& code);
+  void Configure(const Settings& code, const Done& done);
   // Opens the command's default directory, unless another is open.
-  absl::Status OpenDefault();
+  void OpenDefault(const Done& done);
   // Admits `rank` of what is about to train, and loads the history. From here on the directory and
   // the mirror cannot change.
-  absl::Status Settle(const pb::Origin& origin, int rank);
-
-  // The command has really trained. Carries out --fresh, which may wait, and records the run as
-  // this command's. Only the first call counts.
-  absl::Status Begin();
-  // It has exited 0, with `state` as its result.
-  void NoteEnded(const pb::StateId& state);
+  void Admit(const pb::Origin& origin, int rank, const Done& done);
   // For a machine other than the first, which follows that one's lineages.
-  absl::Status ReloadHistory();
+  void ReloadHistory(const Done& done);
+
+  // The command has really trained. Carries out --fresh, and records the run as this command's.
+  void Begin(const Done& done);
+  // The same, for when --fresh has been carried out.
+  void NoteBegun();
+  // Begins, and durably starts the next lineage.
+  void Fork(const pb::Fork& fork, const Done& done);
+  // It has exited 0, with `state` as its result. This runs the loop.
+  void NoteEnded(const pb::StateId& state);
+  // Lets go of the lock, behind all that has been written.
+  void Close();
+
   // So many supervisors may share the directory, each under a lock of its own.
   void AllowMachines(int count) { most_machines_ = std::max(most_machines_, count); }
 
-  // Begins, and durably starts the next lineage.
-  absl::Status Fork(const pb::Fork& fork);
-
   std::vector<pb::Injection> PendingInjections(int rank, int ranks) const;
-  absl::Status RecordInjection(const pb::Injection& injection);
+  // Should the journal fail, this command still remembers.
+  void RecordInjection(const pb::Injection& injection, const std::function<void()>& when_durable);
 
   bool is_open() const { return lock_ != nullptr; }
+  bool has_default_dir() const { return options_.dir() == default_dir_; }
   // Number 0 names the run, commits its checkpoints and mirrors them.
   int machine() const { return machine_; }
   // Names its holder, unless that is this supervisor.
   const absl::Status& first_machines_lock() const { return first_machines_lock_; }
   // Where this machine's journal and logs are.
-  std::string home() const;
+  std::string home() const { return HomeOf(options_.dir(), machine_); }
+  std::string logs() const { return home() + "/logs"; }
   const pb::Options& options() const { return options_; }
   const pb::History& history() const { return history_; }
   bool had_state() const { return had_state_; }
   // Whether --fresh has yet to be carried out. Until then the old run is as it was.
   bool starts_over() const { return starts_over_; }
-  bool has_begun() const { return has_begun_; }
   // This command's, once it has begun or ended. Otherwise null.
   const pb::RunRecord* record() const { return record_.run_id().empty() ? nullptr : &record_; }
-  // The last command's. Other arguments have another default directory, so also those directories'.
-  std::vector<pb::RunRecord> EarlierRecords() const;
+  const pb::RunRecord& earlier_record() const { return earlier_record_; }
   // Adds what the run was last trained with, and how that ended.
   void DescribeEarlier(pb::ToWorker::Plan& plan) const;
   // Lets the journal have the events of a command that never got to start over.
@@ -70,23 +77,31 @@ class RunContext {
   const EarlierCommands& earlier() const { return earlier_; }
   // Whether the last command went back to this --resume-step already, and was then interrupted.
   bool RepeatsResumeStep() const;
-  // The same for all attempts and, if the directory is open by the first call, for all commands.
-  const std::string& WandbRunId();
+  // The same for all commands that have the directory open by the time that they ask.
+  std::string WandbRunId() const;
   // Not OK once another run has taken the directory over.
-  const absl::Status& ownership() const { return ownership_; }
+  absl::Status ownership() const { return is_open() ? lock_->ownership() : absl::OkStatus(); }
 
  private:
-  absl::Status Open(const pb::Options& options);
-  absl::StatusOr<std::unique_ptr<RunLock>> Lock(const std::string& dir);
-  absl::Status Prepare(pb::Options options, bool load_history, const pb::Origin* origin);
-  absl::Status StartOver(const pb::Options& options);
-  absl::Status WriteRecord();
-  bool ArgumentsChanged(const EarlierCommands& earlier) const;
-  void RefreshLock();
+  struct Found;
 
-  Surroundings& around_;
+  absl::Status CheckChange(const Settings& code, const pb::Options& options) const;
+  void Open(const pb::Options& options, const Done& done);
+  void Enter(const pb::Options& options, const Found& found, const Done& done);
+  void Prepare(pb::Options options, bool load_history, const std::optional<pb::Origin>& origin,
+               const Done& done);
+  void StartOver(const pb::Options& options, const Done& done);
+  std::shared_ptr<RunDirectory> Directory() const;
+  bool ArgumentsChanged(const EarlierCommands& earlier) const;
+  void WakeForLostLock();
+
+  EventLoop& loop_;
+  Console& console_;
+  FileThread& files_;
+  StopRequest& stop_;
   const Invocation& invocation_;
   EventSink& events_;
+  HelperCall helper_;
   Settings code_;
   std::string default_dir_;  // Empty until it is needed.
   pb::Options options_;
@@ -94,22 +109,18 @@ class RunContext {
   int most_machines_;
   int machine_ = 0;
   absl::Status first_machines_lock_;
-  std::unique_ptr<RunLock> lock_;
-  EventLoop::Watch next_refresh_;
-  absl::Status ownership_;
+  std::shared_ptr<RunLock> lock_;
+  EventLoop::Watch next_wake_;
 
   pb::History history_;
-  bool settled_ = false;
+  bool admitted_ = false;
   bool had_state_ = false;
   bool has_checkpoints_ = false;  // For --fresh to set aside.
   bool starts_over_ = false;
-  bool has_begun_ = false;
   bool arguments_changed_ = false;
   pb::RunRecord record_;  // This command's, as its lowest rank gives it.
   int record_rank_ = 0;
   pb::RunRecord earlier_record_;
-  std::string wandb_run_id_;
-  bool wandb_run_id_given_out_ = false;
   EarlierCommands earlier_;  // Its injections include this command's.
 };
 

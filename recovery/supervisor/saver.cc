@@ -23,17 +23,28 @@ constexpr uint64_t kSlowestBytesPerSecond = 2'000'000;
 
 }  // namespace
 
-Saver::Saver(Surroundings& around, const RunContext& run, EventSink& events, const HeldSlots& slots,
-             Callbacks callbacks)
-    : around_(around),
+Saver::Saver(EventLoop& loop, Console& console, StopRequest& stop, const RunContext& run,
+             EventSink& events, const HeldSlots& slots, Callbacks callbacks)
+    : loop_(loop),
+      console_(console),
+      stop_(stop),
       run_(run),
       events_(events),
       slots_(slots),
       callbacks_(std::move(callbacks)),
-      helper_(around) {}
+      helper_(loop, console) {}
 
-void Saver::Save(uint64_t slot) {
-  if (slot != 0 || jobs_.size() < 2 || !IsSaving(0)) Add({{slot}});
+void Saver::Save(uint64_t slot, int rank) {
+  if (awaited_.emplace(slot, rank).second) Add({Job::kWriteOne, {slot}});
+}
+
+bool Saver::HandOver(uint64_t slot, int rank) {
+  if (IsSaving(slot)) awaited_.emplace(slot, rank);
+  return IsSaving(slot);
+}
+
+void Saver::Commit() {
+  if (jobs_.size() < 2 || !IsCommitting()) Add({Job::kCommit});
 }
 
 void Saver::SetRanks(int count, const std::vector<int>& local,
@@ -48,10 +59,11 @@ void Saver::SetRanks(int count, const std::vector<int>& local,
   ranks_->set_finished(restored.finished());
 }
 
-void Saver::CommitParts() {
-  if (!ranks_) return;
-  if (waiting_since_ns_) Save(0);
-  around_.Await([this] { return !IsSaving(0) || around_.stop.requested(); });
+void Saver::CommitParts(const Done& done) {
+  if (!ranks_) return done(absl::OkStatus());
+  if (waiting_since_ns_) Commit();
+  committed_ = loop_.When([this] { return !IsCommitting() || stop_.requested(); },
+                          [done] { done(absl::OkStatus()); });
 }
 
 void Saver::SaveNewest() {
@@ -80,7 +92,7 @@ void Saver::QueueStepsToKeep() {
       slots_by_step.emplace(state.step(), id);
     }
   }
-  for (const auto& [step, id] : slots_by_step) jobs_.push_back({{id}});
+  for (const auto& [step, id] : slots_by_step) jobs_.push_back({Job::kWriteOne, {id}});
 }
 
 void Saver::StartFlush() {
@@ -91,23 +103,24 @@ void Saver::StartFlush() {
     ids.push_back(id);
     needed |= !saved || Newer(state, *saved);
   }
-  if (needed) Add({std::move(ids), /*flush=*/true});
+  if (needed) Add({Job::kWriteNewest, std::move(ids)});
 }
 
 absl::Status Saver::FlushToDisk() {
   // The flush makes up for a job that is only waiting, but not for a step to keep, nor for
   // one rank's part of a checkpoint that the others have written.
   if (!ranks_) jobs_.resize(helper_.running() ? 1 : 0);
+  awaited_.clear();
   QueueStepsToKeep();
   retry_ = {};
   for (Job& job : jobs_) job.failures = kRetryWaits.size();
   if (!jobs_.empty() && !helper_.running()) StartFirst();
   const auto idle = [this] { return jobs_.empty(); };
-  if (around_.Await(idle)) {
+  if (stop_.Await(idle)) {
     last_error_.clear();
     StartFlush();
   }
-  const bool flushed = around_.Await(idle);
+  const bool flushed = stop_.Await(idle);
   next_look_ = {};
   if (!flushed) return absl::CancelledError("the save was interrupted");
   if (last_error_.empty()) return absl::OkStatus();
@@ -122,6 +135,10 @@ absl::Status Saver::FlushToDisk() {
 bool Saver::IsSaving(uint64_t slot) const {
   return absl::c_any_of(jobs_,
                         [&](const Job& job) { return absl::c_linear_search(job.slots, slot); });
+}
+
+bool Saver::IsCommitting() const {
+  return absl::c_any_of(jobs_, [](const Job& job) { return job.kind == Job::kCommit; });
 }
 
 std::optional<pb::StateId> Saver::on_disk() const {
@@ -142,9 +159,9 @@ void Saver::StartFirst() {
   job.set_prune(callbacks_.may_prune());
   if (ranks_) *job.mutable_ranks() = *ranks_;
   // So long may a flush wait for other machines.
-  const absl::Duration grace = std::min(around_.stop.grace(), around_.stop.grace_left());
+  const absl::Duration grace = std::min(stop_.grace(), stop_.grace_left());
   job.mutable_options()->set_grace(absl::ToDoubleSeconds(grace));
-  job.set_flush(jobs_.front().flush);
+  job.set_flush(jobs_.front().kind == Job::kWriteNewest);
   const std::vector<int> descriptors = slots_.Describe(jobs_.front().slots, *job.mutable_slots());
   helper_.Start(request, descriptors,
                 kBaseLimit + absl::Seconds(state_bytes_ / kSlowestBytesPerSecond),
@@ -172,26 +189,29 @@ void Saver::Finish(const pb::HelperReply& reply) {
 }
 
 void Saver::Answer(const Job& job, const pb::SaveResult& result) {
-  pb::ToWorker::Saved saved;
-  saved.set_seconds(absl::ToDoubleSeconds(helper_.elapsed()));
+  const double seconds = absl::ToDoubleSeconds(helper_.elapsed());
   for (const uint64_t slot : job.slots) {
-    if (IsSaving(slot) || (slot == 0 && !ranks_)) continue;
+    if (IsSaving(slot) || awaited_.count(slot) == 0) continue;
+    pb::ToWorker::Saved saved;
     saved.set_slot(slot);
     saved.set_damaged(absl::c_linear_search(result.damaged_slots(), slot));
     saved.set_ok(last_error_.empty() && !saved.damaged());
-    callbacks_.on_slot_free(saved);
+    saved.set_seconds(seconds);
+    callbacks_.on_slot_free(awaited_.extract(slot).mapped(), saved);
   }
-  if (busy()) return;
-  // A lone worker may write again only when no helper is left to sweep.
-  saved.set_slot(0);
-  saved.set_damaged(false);
-  saved.set_ok(last_error_.empty() && on_disk());
-  callbacks_.on_slot_free(saved);
+  // A lone worker may write again only when no helper is left to sweep. Ranks write where no sweep
+  // goes.
+  const bool parts_committed = ranks_ && job.kind == Job::kCommit && !IsCommitting();
+  if (busy() && !parts_committed) return;
+  pb::ToWorker::DiskIdle idle;
+  idle.set_ok(last_error_.empty() && (parts_committed || on_disk()));
+  idle.set_seconds(seconds);
+  callbacks_.on_disk_idle(idle);
 }
 
 void Saver::RecordSuccess(const pb::HelperReply& reply, bool advanced) {
   const bool wrote = reply.saved().has_written();
-  const bool others_wrote = ranks_ ? advanced : absl::c_linear_search(jobs_.front().slots, 0);
+  const bool others_wrote = ranks_ ? advanced : jobs_.front().kind == Job::kCommit;
   if (!on_disk_ || !(wrote || others_wrote)) return;
   if (wrote) last_duration_ = helper_.elapsed() * (ranks_ ? ranks_->local_size() : 1);
   pb::Event event;
@@ -214,10 +234,10 @@ void Saver::WatchOtherMachines(const std::string& waits_for) {
   if (!waiting_since_ns_) waiting_since_ns_ = MonotonicNanos();
   const absl::Duration waited = Since(*waiting_since_ns_);
   if (waited > kLongWait + 2 * last_duration_ && !std::exchange(wait_told_, true)) {
-    around_.console.Say("warning: a checkpoint is still not whole: ", waits_for);
+    console_.Say("warning: a checkpoint is still not whole: ", waits_for);
   }
-  next_look_ = around_.loop.After(std::clamp(waited / 2, kShortestPause, kLongestPause), [this] {
-    if (jobs_.empty()) Save(0);
+  next_look_ = loop_.After(std::clamp(waited / 2, kShortestPause, kLongestPause), [this] {
+    if (jobs_.empty()) Commit();
   });
 }
 
@@ -228,14 +248,15 @@ bool Saver::RetryLater(const pb::HelperReply& reply) {
 
   Job& job = jobs_.front();
   const bool all_damaged =
+      job.kind != Job::kCommit &&
       static_cast<size_t>(reply.saved().damaged_slots_size()) >= job.slots.size();
   const bool retry =
       job.failures < kRetryWaits.size() && !all_damaged && !reply.saved().others_failed();
   if (job.failures == 0) {
-    around_.console.Say("a checkpoint could not be written", retry ? ", and will be retried" : "",
-                        ": ", last_error_);
+    console_.Say("a checkpoint could not be written", retry ? ", and will be retried" : "", ": ",
+                 last_error_);
   }
-  if (retry) retry_ = around_.loop.After(kRetryWaits.at(job.failures++), [this] { StartFirst(); });
+  if (retry) retry_ = loop_.After(kRetryWaits.at(job.failures++), [this] { StartFirst(); });
   return retry;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,33 +15,39 @@
 
 namespace relight {
 
+// A worker that awaits a slot gets one answer, once no job reads that slot. Whether a state must
+// reach the disk is recorded only in its slot's header. For the loop's thread.
 class Saver {
  public:
   struct Callbacks {
     std::function<bool()> may_prune;
-    std::function<void(const pb::ToWorker::Saved&)> on_slot_free;
+    std::function<void(int rank, const pb::ToWorker::Saved&)> on_slot_free;
+    std::function<void(const pb::ToWorker::DiskIdle&)> on_disk_idle;
     std::function<void()> on_new_checkpoint;
   };
 
-  Saver(Surroundings& around, const RunContext& run, EventSink& events, const HeldSlots& slots,
-        Callbacks callbacks);
+  Saver(EventLoop& loop, Console& console, StopRequest& stop, const RunContext& run,
+        EventSink& events, const HeldSlots& slots, Callbacks callbacks);
 
-  // Slot 0 stands for a checkpoint that the worker wrote itself.
-  void Save(uint64_t slot);
+  // For a worker, which then awaits the slot.
+  void Save(uint64_t slot, int rank);
+  // Whether a job reads `slot`. If so, the worker that is about to get it awaits it.
+  bool HandOver(uint64_t slot, int rank);
+  // Commits, records and prunes what workers or other machines have written.
+  void Commit();
   // The `count` ranks of a job have resumed, and `local` are on this machine.
   void SetRanks(int count, const std::vector<int>& local, const pb::FromWorker::Restored& restored);
-  // Waits until the checkpoints whose parts are all written have been committed.
-  void CommitParts();
+  // Done once the checkpoints whose parts are all written have been committed, or at a stop.
+  void CommitParts(const Done& done);
   // Starts to save the newest state that any slot holds, unless the disk has it. Tries once.
   void SaveNewest();
   // Starts to save the final state.
   void NoteFinished();
-  // Saves the newest state that any slot holds, unless the disk has it, and waits. It is for when
-  // no worker is left. An error has kind kStorage.
+  // Saves the newest state that any slot holds, unless the disk has it. It runs the loop, and is
+  // for when no worker is left. An error has kind kStorage, or is kCancelled.
   absl::Status FlushToDisk();
 
   bool busy() const { return !jobs_.empty(); }
-  bool IsSaving(uint64_t slot) const;
   void NoteOnDisk(const pb::StateId& id) { on_disk_ = id; }
   // The newest checkpoint that this command knows of.
   std::optional<pb::StateId> on_disk() const;
@@ -49,11 +56,15 @@ class Saver {
 
  private:
   struct Job {
-    std::vector<uint64_t> slots;
-    bool flush = false;
+    enum Kind { kWriteOne, kWriteNewest, kCommit };
+
+    Kind kind = kCommit;
+    std::vector<uint64_t> slots = {};
     size_t failures = 0;
   };
 
+  bool IsSaving(uint64_t slot) const;
+  bool IsCommitting() const;
   void QueueStepsToKeep();
   void StartFlush();
   void Add(Job job);
@@ -64,15 +75,19 @@ class Saver {
   void WatchOtherMachines(const std::string& waits_for);
   bool RetryLater(const pb::HelperReply& reply);
 
-  Surroundings& around_;
+  EventLoop& loop_;
+  Console& console_;
+  StopRequest& stop_;
   const RunContext& run_;
   EventSink& events_;
   const HeldSlots& slots_;
   Callbacks callbacks_;
 
-  std::deque<Job> jobs_;  // The first is under way.
+  std::deque<Job> jobs_;             // The first is under way.
+  std::map<uint64_t, int> awaited_;  // The rank that awaits each slot.
   HelperCall helper_;
   EventLoop::Watch retry_;
+  EventLoop::Watch committed_;
   std::optional<pb::StateId> on_disk_;
   std::string last_error_;
   absl::Duration last_duration_;

@@ -7,16 +7,13 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
-#include "base/exit_code.h"
-#include "base/monotonic.h"
-#include "recovery/process/launch.h"
-#include "recovery/supervisor/surroundings.h"
 
 namespace relight {
 namespace {
 
 // One Ctrl-C arrives twice under a launcher that passes it on.
 constexpr absl::Duration kSameInterrupt = absl::Milliseconds(100);
+constexpr absl::Duration kLeastTimeForLastWork = absl::Seconds(3);
 
 absl::Duration TimeLeftInSlurmJob() {
   const char* text = std::getenv("SLURM_JOB_END_TIME");
@@ -27,11 +24,6 @@ absl::Duration TimeLeftInSlurmJob() {
 }
 
 }  // namespace
-
-bool IsStopSignal(int signal) {
-  return signal == SIGTERM || signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGHUP ||
-         signal == SIGINT;
-}
 
 StopRequest::StopRequest(EventLoop& loop, Console& console)
     : loop_(loop), console_(console), started_ns_(MonotonicNanos()) {}
@@ -69,12 +61,20 @@ void StopRequest::Request(int signal, std::string cause) {
   requested_ns_ = MonotonicNanos();
 }
 
-int StopRequest::exit_code() const {
-  return signal_ == SIGINT || at_once_ ? kExitInterrupted : kExitStopped;
-}
+bool StopRequest::interrupted() const { return signal_ == SIGINT || at_once_; }
 
 absl::Duration StopRequest::grace_left() const {
   return requested() ? grace_ - Since(requested_ns_) : absl::InfiniteDuration();
+}
+
+absl::Duration StopRequest::time_for_last_work() const {
+  if (interrupted()) return absl::InfiniteDuration();
+  return std::max(std::min(grace_left(), grace_), kLeastTimeForLastWork);
+}
+
+bool StopRequest::Await(const std::function<bool()>& done, absl::Duration limit) {
+  loop_.RunUntil([&] { return done() || at_once_; }, limit);
+  return done();
 }
 
 }  // namespace relight

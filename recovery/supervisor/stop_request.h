@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "absl/time/time.h"
+#include "base/process_exit.h"
 #include "proto/options.pb.h"
 #include "recovery/loop/console.h"
 #include "recovery/loop/event_loop.h"
@@ -12,8 +14,7 @@
 
 namespace relight {
 
-bool IsStopSignal(int signal);
-
+// Never taken back. For the loop's thread.
 class StopRequest {
  public:
   StopRequest(EventLoop& loop, Console& console);
@@ -30,10 +31,15 @@ class StopRequest {
   int signal() const { return signal_; }
   bool command_has_signal() const { return command_has_signal_; }
   const std::string& cause() const { return cause_; }
-  int exit_code() const;
+  bool interrupted() const;  // By Ctrl-C.
 
   absl::Duration grace() const { return grace_; }
   absl::Duration grace_left() const;
+  // For what is left to do at a command's end. Whoever pressed Ctrl-C can press it again.
+  absl::Duration time_for_last_work() const;
+
+  // Runs the loop until `done` holds, `limit` has passed or the user insists on quitting.
+  bool Await(const std::function<bool()>& done, absl::Duration limit = absl::InfiniteDuration());
 
  private:
   EventLoop& loop_;

@@ -5,83 +5,221 @@
 #include <csignal>
 #include <utility>
 
-#include "base/error.h"
-#include "base/exit_code.h"
+#include "absl/strings/strip.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "base/version.h"
 #include "proto/json.h"
+#include "recovery/supervisor/launchers.h"
+#include "recovery/supervisor/messages.h"
 #include "recovery/supervisor/restart_loop.h"
 
 namespace relight {
 namespace {
 
-void RecordStart(Parts& parts) {
-  pb::Event event;
-  pb::Event::Started& started = *event.mutable_started();
-  started.set_pid(getpid());
-  char host[256] = {};
-  gethostname(host, sizeof host - 1);
-  started.set_host(ValidUtf8(host));
-  for (const std::string& word : parts.invocation.command) started.add_command(ValidUtf8(word));
-  started.set_working_dir(ValidUtf8(parts.invocation.working_dir));
-  *started.mutable_options() = parts.run.options();
-  started.set_version(kVersion);
-  started.set_wandb_run_id(ValidUtf8(parts.run.WandbRunId()));
-  parts.machines.KeepPrivate(started);
-  parts.events.Record(std::move(event));
-}
+using Ended = pb::Event::Ended;
 
-absl::StatusOr<RunResult> Run(Parts& parts) {
-  const Invocation& invocation = parts.invocation;
-  // Mistakes in the options are caught before anything is written.
-  ASSIGN_OR_RETURN(const pb::Options asked,
-                   ResolveOptions(invocation.settings, invocation.working_dir));
-  ASSIGN_OR_RETURN(ScriptRun script, ScriptRun::Create(asked));
-  RETURN_IF_ERROR(parts.run.Configure({}));
-  if (asked.dir().empty() && !invocation.uses_library && MostMachines(invocation.command) > 1) {
-    parts.around.console.Say(
-        "warning: in a job of several machines, give --dir. Without it, the others "
-        "notice a lost machine only at the hang timeout.");
+constexpr absl::Duration kHookLimit = absl::Seconds(60);
+// A run outlives a long outage of its file server, unless it is told to stop.
+constexpr absl::Duration kStallLimit = absl::Hours(6);
+constexpr absl::Duration kTimeToPrint = absl::Seconds(3);
+constexpr absl::Duration kTimeToQuit = absl::Milliseconds(500);  // After a second Ctrl-C.
+
+// One command, from its first event to its last words. Each member may use those above it.
+class Supervisor {
+ public:
+  Supervisor(const Invocation& invocation, SummaryFunction summarize)
+      : invocation_(invocation), summarize_(summarize) {}
+
+  int Run() {
+    auto signals = Signals::Create(loop_, [this](const Signal& signal) { OnSignal(signal); });
+    if (!signals.ok()) {
+      Say(signals.status().message());
+      return kExitGaveUp;
+    }
+    // Signals stay blocked to the end, so that a late one cannot change the exit code.
+    [[gnu::used]] static const Signals* const kept = signals->release();
+    const EventLoop::Watch stopping = loop_.When(
+        [this] { return stop_.requested(); },
+        [this] { files_.set_stall_limit(std::min(stop_.time_for_last_work(), kStallLimit)); });
+    const EventLoop::Watch quitting = loop_.When([this] { return stop_.at_once(); },
+                                                 [this] { files_.set_stall_limit(kTimeToQuit); });
+
+    const absl::Status started = Start();
+    if (!started.ok()) return End(stop_.requested() ? Stopped() : RunResult::Failed(started));
+    return End(RestartLoop(loop_, console_, stop_, invocation_, run_, events_, workers_, library_,
+                           script_, machines_, diagnostics_, attempts_)
+                   .Run());
   }
-  // Other commands get a directory when they name one or fail.
-  if (asked.diagnose() || !asked.checkpoints().empty() || !asked.resume_args().empty()) {
-    RETURN_IF_ERROR(parts.run.OpenDefault());
+
+ private:
+  RunResult Stopped() const { return RunResult::Stopped(stop_.cause(), stop_.interrupted()); }
+
+  void OnSignal(const Signal& signal) {
+    if (IsStopSignal(signal.number)) return stop_.OnSignal(signal);
+    if (signal.number == SIGCONT) {
+      attempts_.hang_watch().Restart();
+      first_launch_.NoteContinued();
+    }
+    workers_.FollowWindowSize();
   }
-  if (!asked.checkpoints().empty())
-    RETURN_IF_ERROR(script.Open(parts.run.options(), parts.run.starts_over()));
-  if (!script.Newest().empty() && !parts.run.earlier().ended_well) {
-    const std::string obstacle = script.WhyItWillNotResume(invocation.command);
-    if (!obstacle.empty()) return MisuseError(obstacle);
+
+  absl::Status Start() {
+    // Mistakes in the options are caught before anything is written.
+    ASSIGN_OR_RETURN(const pb::Options asked,
+                     ResolveOptions(invocation_.settings, invocation_.working_dir));
+    RETURN_IF_ERROR(script_.Create(asked));
+    RETURN_IF_ERROR(RunToEnd(loop_, [this](const Done& done) { run_.Configure({}, done); }));
+    if (asked.dir().empty() && !invocation_.uses_library && MostMachines(invocation_.command) > 1) {
+      console_.Say(
+          "warning: in a job of several machines, give --dir. Without it, the others "
+          "notice a lost machine only at the hang timeout.");
+    }
+    // Other commands get a directory when they name one or fail.
+    if (asked.diagnose() || !asked.checkpoints().empty() || !asked.resume_args().empty()) {
+      RETURN_IF_ERROR(RunToEnd(loop_, [this](const Done& done) { run_.OpenDefault(done); }));
+    }
+    RETURN_IF_ERROR(script_.Open());
+    RecordStart();
+    return absl::OkStatus();
   }
-  RecordStart(parts);
-  parts.mirror.FollowScript();
-  return RestartLoop(parts, std::move(script)).Run();
-}
+
+  void RecordStart() {
+    pb::Event event;
+    pb::Event::Started& started = *event.mutable_started();
+    started.set_pid(getpid());
+    char host[256] = {};
+    gethostname(host, sizeof host - 1);
+    started.set_host(ValidUtf8(host));
+    for (const std::string& word : invocation_.command) started.add_command(ValidUtf8(word));
+    started.set_working_dir(ValidUtf8(invocation_.working_dir));
+    *started.mutable_options() = run_.options();
+    started.set_version(kVersion);
+    const std::string wandb_run_id = run_.WandbRunId();
+    started.set_wandb_run_id(ValidUtf8(wandb_run_id));
+    workers_.set_wandb_run_id(wandb_run_id);
+    machines_.KeepPrivate(started);
+    events_.Record(std::move(event));
+  }
+
+  // With the state on disk, the mirror up to date and the last words said. Gives the exit code.
+  int End(RunResult result) {
+    script_.StopFollowing();
+    workers_.Clear();
+    const bool ours = run_.ownership().ok();
+    if (ours) FlushToDisk(result);
+    const bool record_is_new = ours && result.state == Ended::FINISHED && RecordResult(result);
+    // The doctor should see the GPU without our snapshots in it.
+    library_.slots().DropTier(pb::DEVICE);
+    library_.slots().DropTier(pb::HOST);
+    const Worker* worker = workers_.worker().get();
+    if (!result.message.empty() && (worker == nullptr || !worker->JustPrinted(result.message))) {
+      console_.Say(result.message);
+    }
+    if (ours && !stop_.at_once() && worker != nullptr) {
+      const absl::Status mirrored =
+          mirror_.Finish(library_.in_use(), record_is_new, stop_.time_for_last_work());
+      if (result.state == Ended::FINISHED && !mirrored.ok()) result = RunResult::Failed(mirrored);
+    }
+    const Ended ended = ours ? RecordEnd(result) : Ended();
+    if (result.call_doctor) diagnostics_.ShowDoctorsFindings();
+    events_.Finish(stop_, stop_.requested() ? stop_.time_for_last_work() : kHookLimit);
+    if (ours && run_.is_open() && !stop_.at_once()) Summarize(ended);
+    if (result.state == Ended::GAVE_UP && result.call_doctor && run_.is_open())
+      diagnostics_.ShowReproducer();
+    files_.Wait(absl::OkStatus).IgnoreError();
+
+    // A slow reader gets all of the output, unless the run is told to stop.
+    const auto printed = [this] { return console_.flushed(); };
+    loop_.RunUntil([&] { return printed() || stop_.requested(); });
+    stop_.Await(printed, kTimeToPrint);
+    loop_.RunUntil(printed, kTimeToQuit);
+    run_.Close();
+    files_.Wait(absl::OkStatus).IgnoreError();
+    return result.exit_code;
+  }
+
+  void FlushToDisk(RunResult& result) {
+    Saver& saver = library_.saver();
+    const absl::Status flushed = stop_.at_once() ? absl::CancelledError() : saver.FlushToDisk();
+    if (absl::IsCancelled(flushed)) {
+      result = Stopped();
+      result.message += library_.in_use() ? ", without saving the newest state" : "";
+    } else if (!flushed.ok()) {
+      if (result.state != Ended::STOPPED && !result.message.empty()) console_.Say(result.message);
+      result = RunResult::Failed(flushed);
+    } else if (result.state == Ended::STOPPED && stop_.requested() && saver.on_disk()) {
+      absl::StrAppend(&result.message, " with step ", saver.on_disk()->step(),
+                      stop_.cause() == StopAtStepCause(run_.options())
+                          ? " saved. To continue the run, repeat the command without that setting."
+                          : " saved. The same command continues the run.");
+    } else if (result.state == Ended::GAVE_UP && saver.on_disk()) {
+      absl::StrAppend(&result.message, "\nstep ", saver.on_disk()->step(), " is saved in ",
+                      run_.options().dir());
+    }
+  }
+
+  // For a command that has exited 0. Says whether it has a result of its own.
+  bool RecordResult(RunResult& result) {
+    const std::optional<pb::FromWorker::Finished>& finished = library_.finished();
+    if (!finished) return false;
+    if (finished->left_early()) {
+      result.message =
+          "the loop was left early, so the same command goes on from a whole step before that. "
+          "To end a run for good, call finish.";
+    }
+    if (finished->has_id()) run_.NoteEnded(finished->id());
+    return finished->has_id();
+  }
+
+  Ended RecordEnd(const RunResult& result) {
+    pb::Event event;
+    Ended& ended = *event.mutable_ended();
+    const auto& finished = library_.finished();
+    const bool left_early = result.exit_code == 0 && finished && finished->left_early();
+    ended.set_state(left_early ? Ended::STOPPED : result.state);
+    ended.set_exit_code(result.exit_code);
+    if (const auto saved = library_.saver().on_disk()) ended.set_step(saved->step());
+    ended.set_message(ValidUtf8(result.message));
+    run_.AttachJournal();
+    events_.Record(event);
+    return ended;
+  }
+
+  void Summarize(const Ended& ended) {
+    const std::string shown(absl::StripPrefix(run_.options().dir(), invocation_.working_dir + "/"));
+    const auto read = [summarize = summarize_, home = run_.home(), shown,
+                       ended]() -> absl::StatusOr<std::string> {
+      return summarize(home, ShellWords({shown}), ended);
+    };
+    if (const std::string summary = files_.Wait(read).value_or(""); !summary.empty())
+      console_.Say(summary);
+  }
+
+  const Invocation& invocation_;
+  const SummaryFunction summarize_;
+  EventLoop loop_;
+  Console console_{loop_};
+  FileThread files_{loop_, kStallLimit};
+  StopRequest stop_{loop_, console_};
+  EventSink events_{loop_, console_, files_};
+  RunContext run_{loop_, console_, files_, stop_, invocation_, events_};
+  MirrorScheduler mirror_{loop_, console_, stop_, run_, events_};
+  OtherMachines machines_{loop_, console_, files_, stop_};
+  FirstLaunch first_launch_{loop_, files_, invocation_};
+  WorkerSet workers_{loop_, console_, files_, stop_, invocation_, run_.options(), first_launch_};
+  LibraryRun library_{loop_, console_, stop_, run_, events_, mirror_, invocation_.uses_library};
+  SupervisedScript script_{loop_, console_, files_, stop_, invocation_, run_, mirror_};
+  RequestHandler requests_{console_, stop_, run_, events_, library_, first_launch_};
+  Diagnostics diagnostics_{loop_, console_, files_, stop_, invocation_, run_};
+  AttemptRunner attempts_{loop_,    console_, stop_,     run_,      events_,     workers_,
+                          library_, script_,  requests_, machines_, diagnostics_};
+};
 
 }  // namespace
 
 int RunSupervisor(const Invocation& invocation, SummaryFunction summarize) {
-  Parts parts(invocation, summarize);
-  StopRequest& stop = parts.around.stop;
-  auto signals = Signals::Create(parts.around.loop, [&](const Signal& signal) {
-    if (IsStopSignal(signal.number)) return stop.OnSignal(signal);
-    if (signal.number == SIGCONT) {
-      parts.hang_watch.Restart();
-      parts.first_launch.NoteContinued();
-    }
-    parts.workers.FollowWindowSize();
-  });
-  if (!signals.ok()) {
-    Say(signals.status().message());
-    return kExitGaveUp;
-  }
-  absl::StatusOr<RunResult> result = Run(parts);
-  if (!result.ok())
-    result = stop.requested() ? RunResult::Stopped(stop) : RunResult::Failed(result.status());
-  // Signals stay blocked to the end, so that a late one cannot change the exit code.
-  [[gnu::used]] static const Signals* const kept = signals->release();
-  return Conclude(parts, *std::move(result));
+  return Supervisor(invocation, summarize).Run();
 }
 
 }  // namespace relight

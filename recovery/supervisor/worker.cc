@@ -13,24 +13,30 @@ constexpr absl::Duration kPatience = absl::Seconds(60);
 
 }  // namespace
 
-Worker::Worker(Surroundings& around, uint32_t& connections, bool standby)
-    : around_(around), connection_count_(connections), standby_(standby) {}
+Worker::Worker(EventLoop& loop, Console& console, FileThread& files, uint32_t& connections,
+               bool standby)
+    : loop_(loop),
+      console_(console),
+      connection_count_(connections),
+      standby_(standby),
+      log_(loop, files) {}
 
-absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(Surroundings& around, Launch launch,
+absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(EventLoop& loop, Console& console,
+                                                      FileThread& files, Launch launch,
                                                       uint32_t& connections, bool standby) {
-  std::unique_ptr<Worker> worker(new Worker(around, connections, standby));
+  std::shared_ptr<Worker> worker(new Worker(loop, console, files, connections, standby));
   Worker* const self = worker.get();
   ASSIGN_OR_RETURN(self->connections_.emplace_back(), Connection::Create());
   ASSIGN_OR_RETURN(self->listener_, Listener::Create());
-  self->new_connections_ = around.loop.OnReadable(self->listener_.fd(), [self] { self->Accept(); });
+  self->new_connections_ = loop.OnReadable(self->listener_.fd(), [self] { self->Accept(); });
   launch.environment[kSocketVariable] = self->listener_.name();
 
   const auto tap = [self](int stream, std::string_view bytes) {
+    self->log_.Append(bytes);
     self->classifier_.Feed(stream, bytes);
     if (self->connections_[0]->session().greeted) self->last_output_.Append(bytes);
   };
-  ASSIGN_OR_RETURN(self->relay_,
-                   OutputRelay::Create(around.loop, around.console, launch, tap, standby));
+  ASSIGN_OR_RETURN(self->relay_, OutputRelay::Create(loop, console, launch, tap, standby));
 
   // How long the rest may outlive the main process depends on why it ended: see KillAfter.
   launch.linger = absl::InfiniteDuration();
@@ -41,7 +47,7 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(Surroundings& around, Laun
     self->outlived_wrapper_ = self->Lead().connected();
   };
   callbacks.on_gone = [self](bool stuck) { self->MarkGone(stuck); };
-  ASSIGN_OR_RETURN(self->tree_, ProcessTree::Start(around.loop, launch, std::move(callbacks)));
+  ASSIGN_OR_RETURN(self->tree_, ProcessTree::Start(loop, launch, std::move(callbacks)));
   return worker;
 }
 
@@ -50,8 +56,8 @@ void Worker::Accept() {
   if (!channel.ok()) return;
   const absl::StatusOr<Connection*> connection = FreeConnection();
   if (!connection.ok())
-    return around_.console.Say("cannot serve a process: ", connection.status().message());
-  (*connection)->Connect(around_.loop, *std::move(channel), ++connection_count_);
+    return console_.Say("cannot serve a process: ", connection.status().message());
+  (*connection)->Connect(loop_, *std::move(channel), ++connection_count_);
 }
 
 absl::StatusOr<Connection*> Worker::FreeConnection() {
@@ -96,12 +102,15 @@ bool Worker::SpansMachines() const {
 }
 
 std::optional<RankFailure> Worker::FirstFailure() const {
-  return HasRanks() ? relight::FirstFailure(Trainers(), killed_ns_) : std::nullopt;
+  if (!HasRanks()) return std::nullopt;
+  std::vector<RankState> ranks;
+  for (const Connection* trainer : Trainers()) ranks.push_back(trainer->AsRank());
+  return relight::FirstFailure(ranks, killed_ns_);
 }
 
 Connection& Worker::Lead() const {
   if (connections_.size() == 1) return *connections_[0];
-  if (const std::optional<RankFailure> failure = FirstFailure()) return *failure->connection;
+  if (const std::optional<RankFailure> failure = FirstFailure()) return *Trainers()[failure->index];
   const auto standing = [](const std::unique_ptr<Connection>& connection) {
     const Connection::SessionState& session = connection->session();
     return std::tuple(session.fault.has_value(), session.leaving.has_value(), session.ranks > 0,
@@ -111,15 +120,46 @@ Connection& Worker::Lead() const {
       connections_, [&](const auto& a, const auto& b) { return standing(a) < standing(b); });
 }
 
-std::optional<Exit> Worker::Outcome() const {
-  const std::optional<RankFailure> failure = FirstFailure();
-  if (!failure) return exit();
-  return Exit{failure->connection->ExitCode().value_or(1), 0, ""};
+AttemptOutcome Worker::Outcome() const {
+  const Connection& lead = Lead();
+  const RankState trainer = lead.AsRank();
+  const TrainerReport& report = trainer.report;
+  AttemptOutcome outcome;
+  outcome.exit = exit();
+  outcome.launch_signal = exit() ? exit()->signal : 0;
+  outcome.trainer_exit_code = trainer.exit_code;
+  outcome.oom_killer_fired = exit() && tree_->OomKillerFired();
+  outcome.ended_ns = exit() ? exit_ns_ : MonotonicNanos();
+  outcome.has_ranks = HasRanks();
+  outcome.behind_wrapper = lead.session().greeted && lead.pid() != tree_->main_pid();
+  outcome.vanished = outcome.behind_wrapper && !outlived_wrapper_ && report.restored &&
+                     !report.finished && !report.leaving && !trainer.exit_code;
+  if (FirstFailure()) {
+    outcome.exit = Exit{trainer.exit_code.value_or(1), 0, ""};
+    outcome.failed_rank = lead.session().rank;
+    outcome.ended_ns = trainer.closed_ns.value_or(outcome.ended_ns);
+    outcome.vanished = !trainer.exit_code && trainer.left_ns == 0;
+  }
+  outcome.report = report;
+  outcome.steps_done = lead.StepsDone();
+  outcome.host_step = lead.progress().host_step;
+  outcome.total_steps = lead.progress().total_steps;
+  outcome.between_loops = lead.progress().phase == SharedProgress::kBetweenLoops;
+  outcome.scopes = ActiveScopes(lead.progress());
+  outcome.printed_sticky_error = classifier_.SawStickyError();
+  outcome.explained = classifier_.Explain();
+  outcome.explained_as_failure = classifier_.ExplainFailure();
+  return outcome;
+}
+
+void Worker::DrainOutput() {
+  relay_->Drain();
+  log_.Flush();
 }
 
 void Worker::CatchUp() {
   ReadMessages();
-  relay_->Drain();
+  DrainOutput();
 }
 
 void Worker::TakeOver() {
@@ -132,14 +172,14 @@ void Worker::KillAfter(absl::Duration delay) {
   if (gone_ || killed() || due >= kill_due_) return;
   kill_due_ = due;
   if (delay <= absl::ZeroDuration()) return Kill();
-  deadline_ = around_.loop.After(delay, [this] { Kill(); });
+  deadline_ = loop_.After(delay, [this] { Kill(); });
 }
 
 void Worker::Kill() {
   killed_ns_ = MonotonicNanos();
   tree_->Kill();
   // Later than the tree's own patience, which runs only while the main process lives.
-  deadline_ = around_.loop.After(kPatience + absl::Seconds(1), [this] { MarkGone(true); });
+  deadline_ = loop_.After(kPatience + absl::Seconds(1), [this] { MarkGone(true); });
 }
 
 void Worker::MarkGone(bool stuck) {
@@ -148,21 +188,10 @@ void Worker::MarkGone(bool stuck) {
   new_connections_ = {};
   CatchUp();
   if (stuck) {
-    around_.console.Say(
+    console_.Say(
         "some of the command's processes are stuck in the kernel a minute after "
         "SIGKILL, and may still hold GPU memory. See `dmesg`.");
   }
-}
-
-bool Worker::BehindWrapper() const {
-  return session().greeted && Lead().pid() != tree_->main_pid();
-}
-
-bool Worker::Vanished() const {
-  if (FirstFailure()) return !Lead().ExitCode() && progress().left_ns == 0;
-  const Connection::SessionState& said = session();
-  return BehindWrapper() && !outlived_wrapper_ && said.restored && !said.finished &&
-         !said.leaving && !Lead().ExitCode();
 }
 
 bool Worker::JustPrinted(std::string_view text) const {

@@ -35,42 +35,56 @@ void KeepFaultsFatal(Launch& launch) {
 
 }  // namespace
 
-WorkerSet::WorkerSet(Surroundings& around, const Invocation& invocation, RunContext& run,
+WorkerSet::WorkerSet(EventLoop& loop, Console& console, FileThread& files, const StopRequest& stop,
+                     const Invocation& invocation, const pb::Options& options,
                      FirstLaunch& first_launch)
-    : around_(around), invocation_(invocation), run_(run), first_launch_(first_launch) {}
+    : loop_(loop),
+      console_(console),
+      files_(files),
+      stop_(stop),
+      invocation_(invocation),
+      options_(options),
+      first_launch_(first_launch) {}
 
 Launch WorkerSet::LaunchFor(std::vector<std::string> command, int attempt,
                             bool uses_library) const {
   Launch launch;
   launch.argv = std::move(command);
-  launch.program = first_launch_.code().Substitute().value_or(invocation_.program);
+  launch.program = invocation_.program;
   launch.environment["RELIGHT_ATTEMPT"] = absl::StrCat(attempt);
-  launch.environment["WANDB_RUN_ID"] = run_.WandbRunId();
-  launch.environment[kSeedVariable] =
-      absl::StrCat(first_launch_.seed().ForLaunch(run_.options().dir(), run_.options().fresh()));
+  launch.environment["WANDB_RUN_ID"] = wandb_run_id_;
   // Otherwise each attempt has its own order for a set of strings.
   if (Variable("PYTHONHASHSEED").empty()) launch.environment["PYTHONHASHSEED"] = "0";
   if (Variable("WANDB_RESUME").empty()) launch.environment["WANDB_RESUME"] = "allow";
-  if (run_.options().lightning() || !Variable("RELIGHT_LIGHTNING").empty()) {
-    launch.environment["RELIGHT_LIGHTNING"] = run_.options().lightning() ? "1" : "0";
+  if (options_.lightning() || !Variable("RELIGHT_LIGHTNING").empty()) {
+    launch.environment["RELIGHT_LIGHTNING"] = options_.lightning() ? "1" : "0";
   }
   if (uses_library) KeepFaultsFatal(launch);
   return launch;
 }
 
-absl::Status WorkerSet::StartWorker(Launch launch) {
-  if (worker_ != nullptr) RETURN_IF_ERROR(first_launch_.PrepareRestart(launch));
-  ASSIGN_OR_RETURN(auto worker,
-                   Worker::Start(around_, launch, new_connections_, /*standby=*/false));
+absl::StatusOr<Launch> WorkerSet::PrepareWorker(std::vector<std::string> command, int attempt,
+                                                bool uses_library) {
+  std::optional<absl::StatusOr<Launch>> launch;
+  first_launch_.Prepare(LaunchFor(std::move(command), attempt, uses_library),
+                        worker_ == nullptr ? FirstLaunch::kFirst : FirstLaunch::kRestart, options_,
+                        [&](absl::StatusOr<Launch> prepared) { launch = std::move(prepared); });
+  loop_.RunUntil([&] { return launch.has_value(); });
+  return *std::move(launch);
+}
+
+absl::Status WorkerSet::StartWorker(const Launch& launch) {
+  ASSIGN_OR_RETURN(auto worker, Worker::Start(loop_, console_, files_, launch, connection_count_,
+                                              /*standby=*/false));
   Retire(std::exchange(worker_, std::move(worker)));
   first_launch_.FollowProcesses([this] { return worker_->tree().main_pid(); });
   return absl::OkStatus();
 }
 
-absl::Status WorkerSet::StartStandby(int attempt) {
-  Launch launch = LaunchFor(invocation_.command, attempt, true);
-  RETURN_IF_ERROR(first_launch_.PrepareStandby(launch));
-  ASSIGN_OR_RETURN(standby_, Worker::Start(around_, launch, new_connections_, /*standby=*/true));
+absl::Status WorkerSet::StartStandby(const absl::StatusOr<Launch>& launch) {
+  RETURN_IF_ERROR(launch.status());
+  ASSIGN_OR_RETURN(standby_, Worker::Start(loop_, console_, files_, *launch, connection_count_,
+                                           /*standby=*/true));
   return absl::OkStatus();
 }
 
@@ -79,30 +93,37 @@ void WorkerSet::PromoteStandby() {
   worker_->TakeOver();
 }
 
-void WorkerSet::TendStandby(int next_attempt) {
+void WorkerSet::TendStandby(int next_attempt, bool may_start) {
   if (standby_ != nullptr && !first_launch_.CheckInputs().ok()) DismissStandby();
   if (standby_ != nullptr && (standby_->exit() || standby_->session().fault)) {
     standby_->CatchUp();
     const std::string evidence = standby_->session().fault ? standby_->session().fault->error()
                                                            : standby_->output().Explain().evidence;
-    if (!around_.stop.requested()) {
-      around_.console.Say("the standby ",
-                          standby_->exit() ? standby_->exit()->Describe() : "failed",
-                          evidence.empty() ? "" : ": ", evidence, ". The run goes on without it.");
+    if (!stop_.requested()) {
+      console_.Say("the standby ", standby_->exit() ? standby_->exit()->Describe() : "failed",
+                   evidence.empty() ? "" : ": ", evidence, ". The run goes on without it.");
     }
     DismissStandby();
   }
-  const auto room = std::exchange(worker_->session().standby_room, std::nullopt);
-  if (!room || !run_.options().standby() || standby_forbidden_ || around_.stop.requested()) return;
+  const auto room = worker_->Lead().TakeStandbyRoom();
+  if (!room || !may_start || !options_.standby() || standby_forbidden_ || stop_.requested()) return;
+  if (!room->obstacle().empty()) return DoWithoutStandby(room->obstacle());
+  if (standby_ != nullptr || std::exchange(standby_coming_, true)) return;
+  first_launch_.Prepare(LaunchFor(invocation_.command, next_attempt, true), FirstLaunch::kStandby,
+                        options_, [this](const absl::StatusOr<Launch>& launch) {
+                          if (!std::exchange(standby_coming_, false)) return;
+                          if (auto started = StartStandby(launch); !started.ok())
+                            DoWithoutStandby(started.message());
+                        });
+}
 
-  std::string obstacle = room->obstacle();
-  if (obstacle.empty() && standby_ == nullptr) obstacle = StartStandby(next_attempt).message();
-  if (obstacle.empty()) return;
+void WorkerSet::DoWithoutStandby(std::string_view obstacle) {
   DismissStandby();
-  if (!std::exchange(obstacle_told_, true)) around_.console.Say("no standby: ", obstacle);
+  if (!std::exchange(obstacle_told_, true)) console_.Say("no standby: ", obstacle);
 }
 
 void WorkerSet::DismissStandby() {
+  standby_coming_ = false;
   if (standby_ != nullptr) standby_->KillAfter(absl::ZeroDuration());
   Retire(std::move(standby_));
 }
@@ -112,7 +133,7 @@ void WorkerSet::ForbidStandby() {
   DismissStandby();
 }
 
-void WorkerSet::Retire(std::unique_ptr<Worker> worker) {
+void WorkerSet::Retire(std::shared_ptr<Worker> worker) {
   if (worker != nullptr && !worker->gone()) retired_.push_back(std::move(worker));
 }
 
@@ -127,9 +148,10 @@ bool WorkerSet::PredecessorsGone() {
 }
 
 void WorkerSet::Clear() {
+  DismissStandby();
   // Not cut short by a second interrupt: killing takes moments, and nothing may be left behind.
-  around_.loop.RunUntil([this] {
-    if (worker_ != nullptr && (worker_->exit() || around_.stop.at_once())) {
+  loop_.RunUntil([this] {
+    if (worker_ != nullptr && (worker_->exit() || stop_.at_once())) {
       worker_->KillAfter(absl::ZeroDuration());
     }
     return PredecessorsGone() && (worker_ == nullptr || worker_->gone());

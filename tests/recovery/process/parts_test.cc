@@ -167,11 +167,20 @@ TEST_F(Process, AStandbysOutputIsHeldBackUntilItIsReleased) {
   RunToEnd(launch);
   relay->Drain();
   EXPECT_EQ(tapped, "early\n");
+  EXPECT_TRUE(console.flushed());
   EXPECT_EQ(ReadFile(dir_ / "shown"), "");
   relay->Release();
-  relay->LogTo(dir_ / "log");
+  ASSERT_TRUE(RunUntil([&] { return console.flushed(); }));
   EXPECT_EQ(ReadFile(dir_ / "shown"), "early\n");
-  EXPECT_EQ(ReadFile(dir_ / "log"), "early\n");
+}
+
+TEST_F(Process, ALogThatOpensLateHasTheOutputFromItsStart) {
+  FileThread files(loop_, absl::InfiniteDuration());
+  CappedLog log(loop_, files);
+  log.Append("early\n");
+  log.OpenIn(dir_ / "logs");
+  ASSERT_OK(files.Wait(absl::OkStatus));
+  EXPECT_EQ(ReadFile(dir_ / "logs/attempt-0001.log"), "early\n");
 }
 
 TEST_F(Process, ABlockedReaderIsNoSilence) {
@@ -188,15 +197,17 @@ TEST_F(Process, ABlockedReaderIsNoSilence) {
 
 TEST_F(Process, ALogIsAlwaysTheStartAndTheEndOfTheOutput) {
   std::mt19937_64 random(Seed());
-  CappedLog log(loop_);
-  log.Open(dir_ / "log");
+  FileThread files(loop_, absl::InfiniteDuration());
+  CappedLog log(loop_, files);
+  log.OpenIn(dir_.path());
   std::string all;
   for (int piece = 0; all.size() < 12 << 20; ++piece) {
     const std::string bytes(random() % (1 << (10 + random() % 12)), 'a' + piece % 26);
     all += bytes;
     log.Append(bytes);
     log.Flush();
-    const std::string kept = ReadFile(dir_ / "log");
+    ASSERT_OK(files.Wait(absl::OkStatus));
+    const std::string kept = ReadFile(dir_ / "attempt-0001.log");
     const size_t head = std::min(all.size(), CappedLog::kHeadBytes);
     const size_t tail = std::min(all.size(), CappedLog::kTailBytes);
     ASSERT_LE(kept.size(), CappedLog::kHeadBytes + 2 * CappedLog::kTailBytes);

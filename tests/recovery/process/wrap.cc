@@ -1,5 +1,5 @@
 // The least supervisor that the building blocks make: `wrap COMMAND...` runs a command once, logs
-// it to $WRAP_LOG, passes signals on and says what happens.
+// it in $WRAP_LOGS, passes signals on and says what happens.
 #include <csignal>
 #include <cstdlib>
 #include <memory>
@@ -7,6 +7,7 @@
 #include "base/status_macros.h"
 #include "recovery/loop/console.h"
 #include "recovery/loop/signals.h"
+#include "recovery/process/capped_log.h"
 #include "recovery/process/output_relay.h"
 #include "recovery/process/process_tree.h"
 
@@ -18,8 +19,11 @@ absl::StatusOr<int> Wrap(Launch launch) {
   std::function<void(Signal)> on_signal;
   ASSIGN_OR_RETURN(const auto signals, Signals::Create(loop, [&](Signal s) { on_signal(s); }));
   Console console(loop);
-  ASSIGN_OR_RETURN(const auto relay, OutputRelay::Create(loop, console, launch, nullptr));
-  if (const char* log = std::getenv("WRAP_LOG")) relay->LogTo(log);
+  FileThread files(loop, absl::InfiniteDuration());
+  CappedLog log(loop, files);
+  const auto tap = [&](int, std::string_view bytes) { log.Append(bytes); };
+  ASSIGN_OR_RETURN(const auto relay, OutputRelay::Create(loop, console, launch, tap));
+  if (const char* folder = std::getenv("WRAP_LOGS")) log.OpenIn(folder);
   ASSIGN_OR_RETURN(const auto tree, ProcessTree::Start(loop, launch, {}));
 
   on_signal = [&](Signal signal) {
@@ -32,8 +36,9 @@ absl::StatusOr<int> Wrap(Launch launch) {
   };
   loop.RunUntil([&] { return tree->gone(); });
   relay->Drain();
+  log.Flush();
   if (tree->exit()->code != 0) console.Say("the command ", tree->exit()->Describe());
-  loop.RunUntil([&] { return console.flushed(); });
+  loop.RunUntil([&] { return console.flushed() && files.backlog() == 0; });
   return tree->exit()->code;
 }
 

@@ -35,7 +35,7 @@ class Wrap : public ::testing::Test {
   Child Start(const std::string& script, const std::string& shell = R"(exec "$@")") const {
     return Child(
         {"sh", "-c", shell, "sh", Built("tests/recovery/process/wrap"), "sh", "-c", script},
-        {{"WRAP_LOG", dir_ / "logs/log"}}, dir_.path());
+        {{"WRAP_LOGS", dir_ / "logs"}}, dir_.path());
   }
 
   std::vector<pid_t> Pids(const std::string& file = "pids") const {
@@ -73,7 +73,8 @@ TEST_F(Wrap, OutputPassesUnchangedWithTheStreamsApart) {
 TEST_F(Wrap, AnUnfinishedLineShowsAtOnceAndReachesTheLog) {
   Child child = Start("printf 'epoch 1: 40%%'; exec sleep 1000");
   ASSERT_TRUE(child.WaitForOutput("epoch 1: 40%"));
-  EXPECT_TRUE(Eventually([&] { return ReadFile(dir_ / "logs/log") == "epoch 1: 40%"; }));
+  EXPECT_TRUE(
+      Eventually([&] { return ReadFile(dir_ / "logs/attempt-0001.log") == "epoch 1: 40%"; }));
   EXPECT_FALSE(child.Ended());
 }
 
@@ -98,7 +99,7 @@ TEST_F(Wrap, TheLogKeepsTheStartAndTheEndOfAFlood) {
                 .Wait()
                 .exit_code,
             0);
-  const std::string log = ReadFile(dir_ / "logs/log");
+  const std::string log = ReadFile(dir_ / "logs/attempt-0001.log");
   EXPECT_LE(log.size(), CappedLog::kHeadBytes + 2 * CappedLog::kTailBytes);
   EXPECT_EQ(log.substr(0, 8), "first\ny\n");
   EXPECT_EQ(log.substr(log.size() - 7), "y\nlast\n");
@@ -125,7 +126,7 @@ TEST_F(Wrap, ClosedAndFullStandardDescriptorsDoNoHarm) {
     const Outcome outcome =
         Start("cat && echo out && echo err >&2 && exit 5", R"(exec "$@" )" + redirection).Wait();
     EXPECT_EQ(outcome.exit_code, 5);
-    EXPECT_CONTAINS(ReadFile(dir_ / "logs/log"), "out\n");
+    EXPECT_CONTAINS(ReadFile(dir_ / "logs/attempt-0001.log"), "out\n");
     EXPECT_LACKS(outcome.err, "out\n");
     EXPECT_LACKS(outcome.out, "err\n");
   }
@@ -137,7 +138,8 @@ TEST_F(Wrap, AStalledReaderHoldsUpTheCommandButNotSignalsAndLosesNothing) {
   const UniqueFd reader(open((dir_ / "fifo").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   Child child = Start("trap '' USR1; cat noise; : >finished", R"(exec "$@" >fifo)");
   ASSERT_TRUE(Eventually([&] {
-    return Exists(dir_ / "logs/log") && ReadFile(dir_ / "logs/log").size() >= 256 << 10;
+    return Exists(dir_ / "logs/attempt-0001.log") &&
+           ReadFile(dir_ / "logs/attempt-0001.log").size() >= 256 << 10;
   }));
   child.Signal(SIGUSR1);
   EXPECT_TRUE(child.WaitForOutput("SIGUSR1 sent"));
