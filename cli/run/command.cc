@@ -13,8 +13,8 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "cli/status/summary.h"
+#include "recovery/process/helper.h"
 #include "recovery/storage/helper_main.h"
-#include "recovery/supervisor/helper_call.h"
 #include "recovery/supervisor/supervisor.h"
 #include "runtime/save/save_job.h"
 

@@ -15,6 +15,8 @@
 
 namespace relight {
 
+inline constexpr char kHelperCommand[] = "helper";  // The subcommand that serves a HelperRequest.
+
 // Where a helper finds its request and sends its reply: Channel(UniqueFd(kHelperChannelFd)).
 inline constexpr int kHelperChannelFd = 3;
 

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
-#include "recovery/supervisor/messages.h"
+#include "recovery/policy/messages.h"
 
 namespace relight {
 namespace {

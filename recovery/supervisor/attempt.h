@@ -3,12 +3,12 @@
 
 #include <optional>
 
+#include "recovery/storage/other_machines.h"
 #include "recovery/supervisor/diagnostics.h"
-#include "recovery/supervisor/hang_watch.h"
-#include "recovery/supervisor/other_machines.h"
 #include "recovery/supervisor/request_handler.h"
 #include "recovery/supervisor/supervised_script.h"
-#include "recovery/supervisor/worker_set.h"
+#include "recovery/workers/hang_watch.h"
+#include "recovery/workers/worker_set.h"
 
 namespace relight {
 

@@ -8,7 +8,7 @@
 #include "base/status_macros.h"
 #include "recovery/diagnosis/diagnosis.h"
 #include "recovery/process/capped_log.h"
-#include "recovery/supervisor/helper_call.h"
+#include "recovery/storage/helper_call.h"
 
 namespace relight {
 namespace {

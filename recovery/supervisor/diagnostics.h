@@ -9,7 +9,7 @@
 #include "recovery/overlay/scratch_folder.h"
 #include "recovery/process/helper.h"
 #include "recovery/process/launch.h"
-#include "recovery/supervisor/run_context.h"
+#include "recovery/storage/run_context.h"
 
 namespace relight {
 

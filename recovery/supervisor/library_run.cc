@@ -7,7 +7,7 @@
 #include "base/advice.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
-#include "recovery/supervisor/messages.h"
+#include "recovery/policy/messages.h"
 
 namespace relight {
 namespace {

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "recovery/supervisor/mirror_scheduler.h"
-#include "recovery/supervisor/saver.h"
-#include "recovery/supervisor/worker.h"
+#include "recovery/storage/mirror_scheduler.h"
+#include "recovery/storage/saver.h"
+#include "recovery/workers/worker.h"
 
 namespace relight {
 

@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "recovery/supervisor/directory_names.h"
-#include "recovery/supervisor/first_launch.h"
+#include "recovery/launch/first_launch.h"
 #include "recovery/supervisor/library_run.h"
+#include "recovery/workers/directory_names.h"
 
 namespace relight {
 

@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "proto/json.h"
 #include "recovery/classify/damaged_file.h"
-#include "recovery/supervisor/launchers.h"
-#include "recovery/supervisor/messages.h"
+#include "recovery/launch/launchers.h"
+#include "recovery/policy/messages.h"
 
 namespace relight {
 namespace {

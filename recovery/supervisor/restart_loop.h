@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "recovery/policy/judge.h"
 #include "recovery/supervisor/attempt.h"
-#include "recovery/supervisor/judge.h"
 
 namespace relight {
 

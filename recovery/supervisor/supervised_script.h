@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
+#include "recovery/policy/run_result.h"
 #include "recovery/scripts/script_run.h"
-#include "recovery/supervisor/mirror_scheduler.h"
-#include "recovery/supervisor/run_result.h"
+#include "recovery/storage/mirror_scheduler.h"
 
 namespace relight {
 

@@ -10,8 +10,8 @@
 #include "base/status_macros.h"
 #include "base/version.h"
 #include "proto/json.h"
-#include "recovery/supervisor/launchers.h"
-#include "recovery/supervisor/messages.h"
+#include "recovery/launch/launchers.h"
+#include "recovery/policy/messages.h"
 #include "recovery/supervisor/restart_loop.h"
 
 namespace relight {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "proto/journal/journal.pb.h"
-#include "recovery/supervisor/invocation.h"
+#include "recovery/launch/invocation.h"
 
 namespace relight {
 

@@ -1,0 +1,136 @@
+#include "recovery/storage/mirror_scheduler.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/store/lineage.h"
+#include "proto/json.h"
+#include "recovery/scripts/send.h"
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kPassLimit = absl::Hours(3);
+constexpr absl::Duration kRetryWait = absl::Seconds(30);
+
+// Of a mirror that cannot be seen, the lag is not known.
+std::string Lag(const pb::HelperReply::Mirrored& mirrored) {
+  return mirrored.has_step() && mirrored.lag_steps() > 0
+             ? absl::StrCat(" by ", mirrored.lag_steps(), " steps")
+             : "";
+}
+
+}  // namespace
+
+MirrorScheduler::MirrorScheduler(EventLoop& loop, Console& console, StopRequest& stop,
+                                 const RunContext& run, EventSink& events)
+    : loop_(loop),
+      console_(console),
+      stop_(stop),
+      run_(run),
+      events_(events),
+      helper_(loop, console) {}
+
+bool MirrorScheduler::enabled() const {
+  return !run_.options().mirror().empty() && !run_.options().diagnose() && run_.machine() == 0;
+}
+
+void MirrorScheduler::Request(const std::optional<pb::StateId>& saved) {
+  if (!enabled() || !run_.is_open() || run_.starts_over()) return;
+  if (saved) saved_ = saved;
+  wanted_ = true;
+  if (!helper_.running() && !finishing_) StartPass(/*last=*/false);
+}
+
+void MirrorScheduler::NoteScriptFiles(uint64_t signature) {
+  if (std::exchange(script_signature_, signature) != signature || latest_.waiting() > 0) Request();
+}
+
+void MirrorScheduler::StartPass(bool last) {
+  wanted_ = false;
+  retry_ = {};
+  pb::HelperRequest request;
+  *request.mutable_mirror()->mutable_options() = run_.options();
+  *request.mutable_mirror()->mutable_history() = run_.history();
+  request.mutable_mirror()->set_last(last);
+  request.mutable_mirror()->set_thorough(!has_passed_);
+  if (run_.record() != nullptr) *request.mutable_mirror()->mutable_record() = *run_.record();
+  if (saved_ && !IsAbandoned(run_.history(), *saved_))
+    *request.mutable_mirror()->mutable_saved() = *saved_;
+  helper_.Start(request, {}, kPassLimit, [this](const pb::HelperReply& reply) {
+    if (!std::exchange(aborting_, false)) EndPass(reply);
+  });
+}
+
+void MirrorScheduler::EndPass(const pb::HelperReply& reply) {
+  const bool was_failing = !error_.empty();
+  error_ = reply.error();
+  is_anothers_ = reply.error_kind() == static_cast<int>(ErrorKind::kMismatched);
+  latest_ = reply.mirrored();
+  has_passed_ |= error_.empty();
+  if (!error_.empty() || was_failing || latest_.has_step() || latest_.files() > 0) {
+    pb::Event event;
+    pb::Event::Mirrored& mirrored = *event.mutable_mirrored();
+    if (latest_.has_step()) mirrored.set_step(latest_.step());
+    mirrored.set_error(ValidUtf8(error_));
+    mirrored.set_seconds(absl::ToDoubleSeconds(helper_.elapsed()));
+    mirrored.set_files(latest_.files());
+    events_.Record(std::move(event));
+  }
+  if (finishing_) return;
+
+  if (error_.empty()) {
+    if (was_failing) console_.Say("the mirror has caught up");
+  } else {
+    if (!was_failing) {
+      console_.Say("the mirror is behind", Lag(latest_), ", and will be retried: ", error_);
+    }
+    retry_ = loop_.After(kRetryWait, [this] { Request(); });
+  }
+  if (wanted_) StartPass(/*last=*/false);
+}
+
+absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl::Duration limit) {
+  if (!enabled() || run_.starts_over()) return absl::OkStatus();
+  finishing_ = true;
+  retry_ = {};
+  const bool has_glob = !run_.options().checkpoints().empty();
+  const auto idle = [this] { return !helper_.running(); };
+  if (run_.is_open() && (has_glob || wanted_ || !error_.empty())) {
+    // A pass that is under way may be busy with an older checkpoint.
+    aborting_ = helper_.running();
+    helper_.Abort();
+    if (stop_.Await(idle)) StartPass(/*last=*/true);
+    record_is_new = false;
+  }
+  const auto await_pass = [&] {
+    // A stop request that comes meanwhile brings its own, shorter limit.
+    if (!stop_.requested()) stop_.Await([&] { return idle() || stop_.requested(); });
+    if (stop_.Await(idle, limit)) return;
+    error_ = "the last copy did not finish in time";
+    latest_.set_has_newest(false);
+  };
+  await_pass();
+  if (record_is_new && idle()) {
+    StartPass(/*last=*/true);
+    await_pass();
+  }
+
+  if (error_.empty() && has_passed_ && !latest_.has_newest()) {
+    error_ = "the newest checkpoint could not be copied";
+  }
+  if (!error_.empty() && latest_.has_newest() && !has_glob) {
+    console_.Say("the mirror has the newest checkpoint, but is not in order: ", error_);
+  } else if (!error_.empty()) {
+    const std::string message =
+        absl::StrCat("the mirror is left behind", Lag(latest_), ": ", error_,
+                     is_anothers_ ? "" : "\nthe same command on this machine brings it up to date");
+    console_.Say(message);
+    return StorageError(message);
+  } else if (!uses_library && latest_.matches() == 0) {
+    console_.Say(NothingToMirror(run_.options()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace relight

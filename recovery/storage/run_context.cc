@@ -1,0 +1,375 @@
+#include "recovery/storage/run_context.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "base/advice.h"
+#include "base/error.h"
+#include "base/status_macros.h"
+#include "checkpoint/directory/run_record.h"
+#include "checkpoint/fs/files.h"
+#include "checkpoint/store/history.h"
+#include "proto/json.h"
+#include "proto/options/injections.h"
+#include "recovery/launch/launchers.h"
+#include "recovery/scripts/script_origin.h"
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kListingLimit = absl::Minutes(10);
+constexpr absl::Duration kCopyingLimit = absl::Hours(6);
+
+Done NamingTheRun(const pb::Options& options, Done done) {
+  return [dir = options.dir(), done = std::move(done)](const absl::Status& status) {
+    done(Escalate(status, ErrorKind::kStorage, "cannot open the run in " + dir + ": "));
+  };
+}
+
+}  // namespace
+
+// What the file thread finds in a directory.
+struct RunContext::Found {
+  absl::Status Lock(const std::string& dir, const std::string& program, int most_machines) {
+    LockOptions options;
+    options.command = ValidUtf8(NameOf(program));  // Others can read it.
+    auto taken = RunLock::Acquire(RealFileSystem(), dir, options);
+    first_machines_lock = taken.status();
+
+    // Starting at its own number, a machine of a large job seldom has to try a second.
+    int own = 1;
+    const char* node = std::getenv("SLURM_NODEID");
+    if (node == nullptr || !absl::SimpleAtoi(node, &own) || own < 1) own = 1;
+    const int others = most_machines - 1;
+    for (int tried = 0; tried < others && ErrorKindOf(taken.status()) == ErrorKind::kInUse;
+         ++tried) {
+      options.machine = 1 + (int64_t{own} - 1 + tried) % others;
+      taken = RunLock::Acquire(RealFileSystem(), dir, options);
+    }
+    if (!taken.ok()) return first_machines_lock;
+    lock = *std::move(taken);
+    machine = options.machine;
+    if (machine != 0) RETURN_IF_ERROR(EnsureDirs(RealFileSystem(), HomeOf(dir, machine)));
+    earlier = EarlierCommands::Read(HomeOf(dir, machine));
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<RunLock> lock;  // Null if it is held already. The next three are then unset.
+  int machine = 0;
+  absl::Status first_machines_lock;
+  EarlierCommands earlier;
+  std::optional<pb::Origin> script;  // A script never says what it is.
+};
+
+RunContext::RunContext(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
+                       const Invocation& invocation, EventSink& events)
+    : loop_(loop),
+      console_(console),
+      files_(files),
+      stop_(stop),
+      invocation_(invocation),
+      events_(events),
+      helper_(loop, console),
+      most_machines_(MostMachines(invocation.command)) {}
+
+void RunContext::Configure(const Settings& code, const Done& done) {
+  SettingLayers layers = invocation_.settings;
+  layers.code = code;
+  layers.code.insert(code_.begin(), code_.end());
+  absl::StatusOr<pb::Options> options = ResolveOptions(layers, invocation_.working_dir);
+  if (!options.ok()) return done(options.status());
+  if (options->dir().empty()) options->set_dir(default_dir_);
+  if (const absl::Status allowed = CheckChange(code, *options); !allowed.ok()) return done(allowed);
+
+  const Done adopt = [this, all = layers.code, options = *options,
+                      done](const absl::Status& opened) {
+    if (!opened.ok()) return done(opened);
+    code_ = all;
+    options_ = options;
+    stop_.Configure(options_);
+    events_.SetHook(options_.on_event());
+    done(opened);
+  };
+  const bool is_another = options->dir() != options_.dir() ||
+                          options->mirror() != options_.mirror() ||
+                          options->fresh() != options_.fresh();
+  if (is_another && admitted_) {
+    return done(MisuseError("the program changed mirror or fresh after training had begun."));
+  }
+  is_another && !options->dir().empty() ? Open(*options, adopt) : adopt(absl::OkStatus());
+}
+
+absl::Status RunContext::CheckChange(const Settings& code, const pb::Options& options) const {
+  if (!code.empty() &&
+      (options.checkpoints() != options_.checkpoints() ||
+       options.resume_args() != options_.resume_args() ||
+       options.lightning() != options_.lightning() || options.diagnose() != options_.diagnose())) {
+    return MisuseError(
+        "checkpoints, resume-args, lightning and diagnose shape how the program is started, so it "
+        "cannot set them. Give them to `relight run`.");
+  }
+  if (options.dir() != options_.dir() && code_.count("dir") > 0) {
+    return MisuseError(absl::StrCat("the program opened ", options_.dir(), " and then ",
+                                    options.dir(), ". One command has one run directory."));
+  }
+  return absl::OkStatus();
+}
+
+void RunContext::OpenDefault(const Done& done) {
+  if (is_open()) return done(absl::OkStatus());
+  default_dir_ = invocation_.DefaultDir();
+  Configure({}, [this, done](const absl::Status& status) {
+    if (!status.ok()) default_dir_.clear();
+    done(status);
+  });
+}
+
+void RunContext::Open(const pb::Options& options, const Done& done) {
+  const auto found = std::make_shared<Found>();
+  const auto look = [found, options, is_new = options.dir() != options_.dir(),
+                     command = invocation_.command, most_machines = most_machines_] {
+    if (!options.checkpoints().empty()) found->script = ScriptOrigin(command);
+    return is_new ? found->Lock(options.dir(), command[0], most_machines) : absl::OkStatus();
+  };
+  InOrder({[this, look](const Done& next) { files_.Call(look, next); },
+           [this, options, found](const Done& next) { Enter(options, *found, next); }},
+          [this, found, done](const absl::Status& status) {
+            // Letting go of a lock that is not kept touches the disk.
+            files_.Post([found] { found->lock = nullptr; });
+            done(status);
+          });
+}
+
+void RunContext::Enter(const pb::Options& options, const Found& found, const Done& done) {
+  if (found.lock != nullptr) {
+    machine_ = found.machine;
+    first_machines_lock_ = found.first_machines_lock;
+    if (machine_ != 0) console_.Say("joining the run in ", options.dir(), " as machine ", machine_);
+  }
+  const EarlierCommands& earlier = found.lock != nullptr ? found.earlier : earlier_;
+  const bool changed = ArgumentsChanged(earlier);
+  const bool repeats_fresh = options.fresh() && earlier.fresh && !changed;
+  const bool fresh = options.fresh() && !repeats_fresh;
+  if (repeats_fresh) {
+    console_.Say("the last command carried out ", OptionAdvice("fresh"),
+                 " and was interrupted, so this one continues it. To start over again, delete ",
+                 options.dir(), "/", kJournalName);
+  }
+  starts_over_ = fresh && machine_ == 0;
+
+  const Done take_over = [this, options, &found, changed, fresh,
+                          done](const absl::Status& prepared) {
+    if (!prepared.ok() || (found.lock == nullptr && !fresh)) return done(prepared);
+    if (found.lock != nullptr) {
+      Close();
+      lock_ = found.lock;
+      WakeForLostLock();
+    }
+    earlier_ = fresh ? EarlierCommands() : found.earlier;
+    arguments_changed_ = earlier_.last && changed;
+    if (arguments_changed_) {
+      const auto& before = earlier_.last->command();
+      console_.Say("the arguments have changed since the last run in ", options.dir(), "; ",
+                   OptionAdvice("fresh"),
+                   " would start over\n  before: ", ShellWords({before.begin(), before.end()}),
+                   "\n  now:    ", ShellWords(invocation_.command));
+    }
+    events_.Attach(options, starts_over_ ? "" : HomeOf(options.dir(), machine_));
+    const bool nothing_to_lose = !found.script && !has_checkpoints_ && options.mirror().empty();
+    nothing_to_lose ? StartOver(options, done) : done(prepared);
+  };
+  // Until the mirror is known, loading the history could name a new run beside the mirror's.
+  Prepare(options, /*load_history=*/!options.mirror().empty() && machine_ == 0, found.script,
+          take_over);
+}
+
+void RunContext::Prepare(pb::Options options, bool load_history,
+                         const std::optional<pb::Origin>& origin, const Done& done) {
+  if (machine_ == 0) options.set_fresh(starts_over_);
+  pb::HelperRequest request;
+  *request.mutable_prepare()->mutable_options() = options;
+  request.mutable_prepare()->set_load_history(load_history);
+  request.mutable_prepare()->set_read_only(machine_ != 0);
+  if (origin) {
+    record_ = DescribeCommand(options, invocation_.working_dir, *origin);
+    // That directory is named after the arguments, which may change.
+    if (options.dir() == default_dir_) record_.set_name(options.checkpoints());
+    *request.mutable_prepare()->mutable_command() = record_;
+  }
+  const auto adopt = [this, has_origin = origin.has_value()](const pb::HelperReply& reply) {
+    had_state_ = reply.prepared().has_state();
+    has_checkpoints_ = reply.prepared().has_checkpoints();
+    earlier_record_ = reply.prepared().earlier();
+    if (!starts_over_) {
+      history_ = reply.prepared().history();
+    } else if (!has_origin || history_.run_id().empty()) {
+      history_.Clear();
+      history_.set_run_id(NewRunId());
+    }
+  };
+  const bool copies = !options.checkpoints().empty() && !options.mirror().empty();
+  helper_.Ask(
+      request, copies ? kCopyingLimit : kListingLimit, [this] { return stop_.requested(); },
+      WithValue(NamingTheRun(options, done), adopt));
+}
+
+void RunContext::StartOver(const pb::Options& options, const Done& done) {
+  if (!starts_over_) return done(absl::OkStatus());
+  pb::HelperRequest request;
+  *request.mutable_start_over()->mutable_options() = options;
+  request.mutable_start_over()->set_run_id(history_.run_id());
+  const auto adopt = [this, options](const pb::HelperReply& reply) {
+    if (!reply.prepared().set_aside().empty()) {
+      console_.Say("starting over; the old state is now in ", reply.prepared().set_aside());
+    }
+    history_ = reply.prepared().history();
+    starts_over_ = false;
+    events_.Attach(options, options.dir());
+  };
+  // A stop must not cut it short: the new run's first state is about to be saved.
+  helper_.Ask(
+      request, kListingLimit, [this] { return stop_.at_once(); },
+      WithValue(NamingTheRun(options, done), adopt));
+}
+
+void RunContext::AttachJournal() {
+  if (!starts_over_ || !is_open()) return;
+  pb::Options options = options_;
+  options.set_fresh(false);
+  events_.Attach(options, home());
+}
+
+void RunContext::Admit(const pb::Origin& origin, int rank, const Done& done) {
+  if (admitted_ && !history_.run_id().empty()) {
+    if (rank < record_rank_) *record_.mutable_origin() = origin;
+    record_rank_ = std::min(record_rank_, rank);
+    return done(absl::OkStatus());
+  }
+  record_rank_ = rank;
+  InOrder(
+      {[this, origin](const Done& next) { Prepare(options_, /*load_history=*/true, origin, next); },
+       [this](const Done& next) {
+         has_checkpoints_ ? next(absl::OkStatus()) : StartOver(options_, next);
+       }},
+      [this, done](const absl::Status& status) {
+        admitted_ |= status.ok();
+        done(status);
+      });
+}
+
+void RunContext::ReloadHistory(const Done& done) {
+  if (machine_ == 0) return done(absl::OkStatus());
+  Prepare(options_, /*load_history=*/true, std::nullopt, done);
+}
+
+std::shared_ptr<RunDirectory> RunContext::Directory() const {
+  pb::Options options = options_;
+  options.set_fresh(starts_over_);
+  return std::make_shared<RunDirectory>(RealFileSystem(), options, history_, record_);
+}
+
+void RunContext::Begin(const Done& done) {
+  StartOver(options_, [this, done](const absl::Status& status) {
+    if (!status.ok()) return done(status);
+    NoteBegun();
+    files_.Call(absl::OkStatus, done);  // Behind the record and the journal's first events.
+  });
+}
+
+void RunContext::NoteBegun() {
+  if (record() != nullptr || starts_over_ || machine_ != 0) return;
+  files_.Post([directory = Directory()] { directory->Begin(); });
+  record_.set_run_id(history_.run_id());
+}
+
+void RunContext::Fork(const pb::Fork& fork, const Done& done) {
+  const Step append = [this, fork](const Done& next) {
+    const auto job = [directory = Directory(), fork]() -> absl::StatusOr<pb::History> {
+      RETURN_IF_ERROR(directory->Fork(fork));
+      return directory->history();
+    };
+    files_.Call(job, WithValue(next, [this](const pb::History& history) { history_ = history; }));
+  };
+  InOrder({[this](const Done& next) { Begin(next); }, append}, done);
+}
+
+void RunContext::NoteEnded(const pb::StateId& state) {
+  if (starts_over_ || machine_ != 0 || !record_.has_origin()) return;
+  const absl::Status written =
+      files_.Wait([directory = Directory(), state] { return directory->End(state); });
+  if (!written.ok()) console_.Say("cannot record that the run has ended: ", written.message());
+  record_.set_run_id(history_.run_id());
+  *record_.mutable_ended() = state;
+}
+
+void RunContext::Close() {
+  next_wake_ = {};
+  files_.Post([lock = std::move(lock_)] {});
+}
+
+void RunContext::DescribeEarlier(pb::ToWorker::Plan& plan) const {
+  plan.set_starts_over(starts_over_);
+  if (record() != nullptr) return;
+  plan.set_told_of_other_arguments(arguments_changed_);
+  if (earlier_record_.has_origin()) {
+    *plan.mutable_origin() = earlier_record_.origin();
+    if (earlier_record_.has_ended()) *plan.mutable_ended() = earlier_record_.ended();
+  } else if (earlier_.ended_well && earlier_.saved) {
+    *plan.mutable_ended() = *earlier_.saved;
+  }
+}
+
+bool RunContext::ArgumentsChanged(const EarlierCommands& earlier) const {
+  if (!earlier.last || earlier.last->command().empty()) return false;
+  // A launcher's arguments differ between machines, and between allocations.
+  if (MostMachines(invocation_.command) > 1) return false;
+  // The first word is left out: one program goes by many paths.
+  const auto& before = earlier.last->command();
+  const std::vector<std::string>& now = invocation_.command;
+  const auto same = [](const std::string& a, const std::string& b) { return a == ValidUtf8(b); };
+  return !std::equal(before.begin() + 1, before.end(), now.begin() + 1, now.end(), same);
+}
+
+bool RunContext::RepeatsResumeStep() const {
+  return options_.has_resume_step() && !options_.diagnose() &&
+         options_.resume_step() == earlier_.resume_step;
+}
+
+std::string RunContext::WandbRunId() const {
+  if (const char* users = std::getenv("WANDB_RUN_ID"); users != nullptr && *users != '\0')
+    return users;
+  if (earlier_.last && !earlier_.last->wandb_run_id().empty()) return earlier_.last->wandb_run_id();
+  return history_.run_id().empty() ? NewRunId() : history_.run_id();  // The mirror knows that one.
+}
+
+// The lock's own thread finds the loss, and cannot wake the loop.
+void RunContext::WakeForLostLock() {
+  if (!lock_->needs_refresh()) return;
+  next_wake_ = loop_.After(RunLock::kRefreshInterval / 5, [this] { WakeForLostLock(); });
+}
+
+std::vector<pb::Injection> RunContext::PendingInjections(int rank, int ranks) const {
+  auto fired = earlier_.fired_injections;
+  std::vector<pb::Injection> pending;
+  for (pb::Injection& injection :
+       ParseInjections(options_.inject()).value_or(std::vector<pb::Injection>())) {
+    if ((injection.has_rank() ? injection.rank() : ranks - 1) != rank) continue;
+    if (injection.every_time() || fired.extract(KeyOf(injection)).empty()) {
+      pending.push_back(std::move(injection));
+    }
+  }
+  return pending;
+}
+
+void RunContext::RecordInjection(const pb::Injection& injection,
+                                 const std::function<void()>& when_durable) {
+  earlier_.fired_injections.insert(KeyOf(injection));
+  pb::Event event;
+  event.mutable_injected()->set_kind(injection.kind());
+  event.mutable_injected()->set_step(injection.step());
+  if (injection.has_rank()) event.mutable_injected()->set_rank(injection.rank());
+  events_.Record(std::move(event), when_durable);
+}
+
+}  // namespace relight

@@ -1,0 +1,201 @@
+#include "recovery/workers/worker.h"
+
+#include <tuple>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "base/status_macros.h"
+
+namespace relight {
+namespace {
+
+constexpr absl::Duration kPatience = absl::Seconds(60);
+
+}  // namespace
+
+Worker::Worker(EventLoop& loop, Console& console, FileThread& files, uint32_t& connections,
+               bool standby)
+    : loop_(loop),
+      console_(console),
+      connection_count_(connections),
+      standby_(standby),
+      log_(loop, files) {}
+
+absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(EventLoop& loop, Console& console,
+                                                      FileThread& files, Launch launch,
+                                                      uint32_t& connections, bool standby) {
+  std::shared_ptr<Worker> worker(new Worker(loop, console, files, connections, standby));
+  Worker* const self = worker.get();
+  ASSIGN_OR_RETURN(self->connections_.emplace_back(), Connection::Create());
+  ASSIGN_OR_RETURN(self->listener_, Listener::Create());
+  self->new_connections_ = loop.OnReadable(self->listener_.fd(), [self] { self->Accept(); });
+  launch.environment[kSocketVariable] = self->listener_.name();
+
+  const auto tap = [self](int stream, std::string_view bytes) {
+    self->log_.Append(bytes);
+    self->classifier_.Feed(stream, bytes);
+    if (self->connections_[0]->session().greeted) self->last_output_.Append(bytes);
+  };
+  ASSIGN_OR_RETURN(self->relay_, OutputRelay::Create(loop, console, launch, tap, standby));
+
+  // How long the rest may outlive the main process depends on why it ended: see KillAfter.
+  launch.linger = absl::InfiniteDuration();
+  ProcessTree::Callbacks callbacks;
+  callbacks.on_exit = [self](const Exit&) {
+    self->exit_ns_ = MonotonicNanos();
+    self->ReadMessages();
+    self->outlived_wrapper_ = self->Lead().connected();
+  };
+  callbacks.on_gone = [self](bool stuck) { self->MarkGone(stuck); };
+  ASSIGN_OR_RETURN(self->tree_, ProcessTree::Start(loop, launch, std::move(callbacks)));
+  return worker;
+}
+
+void Worker::Accept() {
+  absl::StatusOr<Channel> channel = listener_.Accept();
+  if (!channel.ok()) return;
+  const absl::StatusOr<Connection*> connection = FreeConnection();
+  if (!connection.ok())
+    return console_.Say("cannot serve a process: ", connection.status().message());
+  (*connection)->Connect(loop_, *std::move(channel), ++connection_count_);
+}
+
+absl::StatusOr<Connection*> Worker::FreeConnection() {
+  ReadMessages();
+  for (const auto& connection : connections_) {
+    if (!connection->connected() && connection->session().ranks <= 1) return connection.get();
+  }
+  ASSIGN_OR_RETURN(auto connection, Connection::Create());
+  return connections_.emplace_back(std::move(connection)).get();
+}
+
+void Worker::ReadMessages() {
+  for (const auto& connection : connections_) connection->ReadMessages();
+}
+
+bool Worker::connected() const {
+  return absl::c_any_of(connections_,
+                        [](const auto& connection) { return connection->connected(); });
+}
+
+std::vector<Connection*> Worker::Trainers() const {
+  std::vector<Connection*> trainers;
+  for (const auto& connection : connections_) {
+    if (connection->session().ranks > 0) trainers.push_back(connection.get());
+  }
+  absl::c_sort(trainers,
+               [](Connection* a, Connection* b) { return a->session().rank < b->session().rank; });
+  return trainers;
+}
+
+bool Worker::HasRanks() const {
+  return absl::c_any_of(connections_,
+                        [](const auto& connection) { return connection->session().ranks > 1; });
+}
+
+bool Worker::SpansMachines() const {
+  const std::vector<Connection*> trainers = Trainers();
+  return absl::c_any_of(trainers, [&](const Connection* connection) {
+    return connection->session().restored &&
+           connection->session().ranks > static_cast<int>(trainers.size());
+  });
+}
+
+std::optional<RankFailure> Worker::FirstFailure() const {
+  if (!HasRanks()) return std::nullopt;
+  std::vector<RankState> ranks;
+  for (const Connection* trainer : Trainers()) ranks.push_back(trainer->AsRank());
+  return relight::FirstFailure(ranks, killed_ns_);
+}
+
+Connection& Worker::Lead() const {
+  if (connections_.size() == 1) return *connections_[0];
+  if (const std::optional<RankFailure> failure = FirstFailure()) return *Trainers()[failure->index];
+  const auto standing = [](const std::unique_ptr<Connection>& connection) {
+    const Connection::SessionState& session = connection->session();
+    return std::tuple(session.fault.has_value(), session.leaving.has_value(), session.ranks > 0,
+                      session.refusal && !session.restored, -session.rank);
+  };
+  return **absl::c_max_element(
+      connections_, [&](const auto& a, const auto& b) { return standing(a) < standing(b); });
+}
+
+AttemptOutcome Worker::Outcome() const {
+  const Connection& lead = Lead();
+  const RankState trainer = lead.AsRank();
+  const TrainerReport& report = trainer.report;
+  AttemptOutcome outcome;
+  outcome.exit = exit();
+  outcome.launch_signal = exit() ? exit()->signal : 0;
+  outcome.trainer_exit_code = trainer.exit_code;
+  outcome.oom_killer_fired = exit() && tree_->OomKillerFired();
+  outcome.ended_ns = exit() ? exit_ns_ : MonotonicNanos();
+  outcome.has_ranks = HasRanks();
+  outcome.behind_wrapper = lead.session().greeted && lead.pid() != tree_->main_pid();
+  outcome.vanished = outcome.behind_wrapper && !outlived_wrapper_ && report.restored &&
+                     !report.finished && !report.leaving && !trainer.exit_code;
+  if (FirstFailure()) {
+    outcome.exit = Exit{trainer.exit_code.value_or(1), 0, ""};
+    outcome.failed_rank = lead.session().rank;
+    outcome.ended_ns = trainer.closed_ns.value_or(outcome.ended_ns);
+    outcome.vanished = !trainer.exit_code && trainer.left_ns == 0;
+  }
+  outcome.report = report;
+  outcome.steps_done = lead.StepsDone();
+  outcome.host_step = lead.progress().host_step;
+  outcome.total_steps = lead.progress().total_steps;
+  outcome.between_loops = lead.progress().phase == SharedProgress::kBetweenLoops;
+  outcome.scopes = ActiveScopes(lead.progress());
+  outcome.printed_sticky_error = classifier_.SawStickyError();
+  outcome.explained = classifier_.Explain();
+  outcome.explained_as_failure = classifier_.ExplainFailure();
+  return outcome;
+}
+
+void Worker::DrainOutput() {
+  relay_->Drain();
+  log_.Flush();
+}
+
+void Worker::CatchUp() {
+  ReadMessages();
+  DrainOutput();
+}
+
+void Worker::TakeOver() {
+  standby_ = false;
+  relay_->Release();
+}
+
+void Worker::KillAfter(absl::Duration delay) {
+  const absl::Duration due = Since(0) + delay;
+  if (gone_ || killed() || due >= kill_due_) return;
+  kill_due_ = due;
+  if (delay <= absl::ZeroDuration()) return Kill();
+  deadline_ = loop_.After(delay, [this] { Kill(); });
+}
+
+void Worker::Kill() {
+  killed_ns_ = MonotonicNanos();
+  tree_->Kill();
+  // Later than the tree's own patience, which runs only while the main process lives.
+  deadline_ = loop_.After(kPatience + absl::Seconds(1), [this] { MarkGone(true); });
+}
+
+void Worker::MarkGone(bool stuck) {
+  if (std::exchange(gone_, true)) return;
+  deadline_ = {};
+  new_connections_ = {};
+  CatchUp();
+  if (stuck) {
+    console_.Say(
+        "some of the command's processes are stuck in the kernel a minute after "
+        "SIGKILL, and may still hold GPU memory. See `dmesg`.");
+  }
+}
+
+bool Worker::JustPrinted(std::string_view text) const {
+  return last_output_.tail().find(text) != std::string_view::npos;
+}
+
+}  // namespace relight

@@ -1,0 +1,109 @@
+// One launch of the command: its processes, its output, and its connections to the library.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "proto/channel/channel.h"
+#include "recovery/classify/classifier.h"
+#include "recovery/policy/outcome.h"
+#include "recovery/process/capped_log.h"
+#include "recovery/process/head_and_tail.h"
+#include "recovery/process/output_relay.h"
+#include "recovery/process/process_tree.h"
+#include "recovery/workers/connection.h"
+
+namespace relight {
+
+// Its processes end with it. For the loop's thread.
+class Worker {
+ public:
+  // `connections` counts the processes of all launches, and outlives them.
+  static absl::StatusOr<std::shared_ptr<Worker>> Start(EventLoop& loop, Console& console,
+                                                       FileThread& files, Launch launch,
+                                                       uint32_t& connections, bool standby);
+
+  // Takes in all the output that it has sent so far.
+  void DrainOutput();
+  // The same, and its messages.
+  void CatchUp();
+
+  // Makes a standby the worker, and shows its output.
+  void TakeOver();
+  // Kills the tree once `delay` has passed, unless an earlier call is due sooner.
+  void KillAfter(absl::Duration delay);
+
+  // Every process that has connected. Running the loop may add more.
+  const std::vector<std::unique_ptr<Connection>>& connections() const { return connections_; }
+  // Those that have asked to resume, by rank.
+  std::vector<Connection*> Trainers() const;
+  bool HasRanks() const;
+  bool SpansMachines() const;
+  // In a job of several ranks. Its index is among the Trainers.
+  std::optional<RankFailure> FirstFailure() const;
+  // The connection that speaks for the launch: the rank that failed first, or else the lowest.
+  Connection& Lead() const;
+  // All of the outcome that the launch itself can tell.
+  AttemptOutcome Outcome() const;
+
+  std::optional<int64_t> StepsDone() const { return Lead().StepsDone(); }
+
+  // Whether `text` is among the last things that it printed.
+  bool JustPrinted(std::string_view text) const;
+
+  bool is_standby() const { return standby_; }
+  bool connected() const;
+  bool killed() const { return killed_ns_ != kNever; }
+  const std::optional<Exit>& exit() const { return tree_->exit(); }
+  // Every process is reaped, or those left are stuck in the kernel.
+  bool gone() const { return gone_; }
+
+  // The run directories that its processes have asked for.
+  std::set<std::string>& named_dirs() { return named_dirs_; }
+
+  const Connection::SessionState& session() const { return Lead().session(); }
+  SharedProgress& progress() const { return Lead().progress(); }
+  ProcessTree& tree() const { return *tree_; }
+  CappedLog& log() { return log_; }
+  OutputRelay& relay() const { return *relay_; }
+  const LogClassifier& output() const { return classifier_; }
+
+ private:
+  static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
+
+  Worker(EventLoop& loop, Console& console, FileThread& files, uint32_t& connections, bool standby);
+  void Accept();
+  absl::StatusOr<Connection*> FreeConnection();
+  void ReadMessages();
+  void Kill();
+  void MarkGone(bool stuck);
+
+  EventLoop& loop_;
+  Console& console_;
+  uint32_t& connection_count_;
+  bool standby_;
+
+  Listener listener_;
+  std::vector<std::unique_ptr<Connection>> connections_;  // Never empty.
+  std::set<std::string> named_dirs_;
+  bool outlived_wrapper_ = false;
+  EventLoop::Watch new_connections_;
+
+  CappedLog log_;
+  LogClassifier classifier_;
+  HeadAndTail last_output_{0, 16 << 10};
+  std::unique_ptr<OutputRelay> relay_;
+  std::unique_ptr<ProcessTree> tree_;
+  int64_t exit_ns_ = 0;
+  int64_t killed_ns_ = kNever;
+  bool gone_ = false;
+  absl::Duration kill_due_ = absl::InfiniteDuration();  // On the monotonic clock.
+  EventLoop::Watch deadline_;
+};
+
+}  // namespace relight

@@ -1,0 +1,72 @@
+// The command's live launches: the worker, its standby, and those on their way out.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "recovery/launch/first_launch.h"
+#include "recovery/loop/stop_request.h"
+#include "recovery/workers/worker.h"
+
+namespace relight {
+
+// A launch stays here until all of its processes are gone. For the loop's thread.
+class WorkerSet {
+ public:
+  // `options` are the run's, and may change.
+  WorkerSet(EventLoop& loop, Console& console, FileThread& files, const StopRequest& stop,
+            const Invocation& invocation, const pb::Options& options, FirstLaunch& first_launch);
+
+  void set_wandb_run_id(std::string id) { wandb_run_id_ = std::move(id); }
+
+  // The launch of `command` as attempt `attempt`. It runs the loop.
+  absl::StatusOr<Launch> PrepareWorker(std::vector<std::string> command, int attempt,
+                                       bool uses_library);
+
+  // Either replaces the worker. The old one is kept until it is gone.
+  absl::Status StartWorker(const Launch& launch);
+  void PromoteStandby();
+
+  // Starts a standby, or sends it away, as the worker's reports and its own health require.
+  void TendStandby(int next_attempt, bool may_start);
+  void DismissStandby();
+  // For the rest of the command.
+  void ForbidStandby();
+
+  // Whether every launch but the worker and the standby is gone.
+  bool PredecessorsGone();
+  // Kills what is left of all but a worker that still lives, and runs the loop until all is gone.
+  void Clear();
+
+  void FollowWindowSize();
+
+  const std::shared_ptr<Worker>& worker() const { return worker_; }
+  const std::shared_ptr<Worker>& standby() const { return standby_; }
+
+ private:
+  Launch LaunchFor(std::vector<std::string> command, int attempt, bool uses_library) const;
+  absl::Status StartStandby(const absl::StatusOr<Launch>& launch);
+  void DoWithoutStandby(std::string_view obstacle);
+  void Retire(std::shared_ptr<Worker> worker);
+
+  EventLoop& loop_;
+  Console& console_;
+  FileThread& files_;
+  const StopRequest& stop_;
+  const Invocation& invocation_;
+  const pb::Options& options_;
+  FirstLaunch& first_launch_;
+  std::string wandb_run_id_;
+  uint32_t connection_count_ = 0;
+  std::shared_ptr<Worker> worker_;
+  std::shared_ptr<Worker> standby_;
+  std::vector<std::shared_ptr<Worker>> retired_;
+  bool standby_coming_ = false;  // Its launch is being prepared.
+  bool standby_forbidden_ = false;
+  bool obstacle_told_ = false;
+};
+
+}  // namespace relight
