@@ -27,7 +27,7 @@ Actions Answers(pb::FailureKind kind, const PolicyLimits& limits = {}) {
   }
 }
 
-Failure RandomSetback(std::mt19937_64& random, Decision::Action previous) {
+Failure RandomFailure(std::mt19937_64& random, Decision::Action previous) {
   Failure failure;
   failure.diagnostic = previous == Decision::kDiagnose;
   const int least = failure.diagnostic ? pb::NO_FAILURE : pb::CONTEXT_FAULT;
@@ -145,7 +145,7 @@ TEST(Policy, NoRandomHistoryRestartsForEverWithoutProgress) {
     int doubts = 0;
     const bool rewrites = random() % 2 == 0;
     while (true) {
-      Failure failure = RandomSetback(random, decision.action);
+      Failure failure = RandomFailure(random, decision.action);
       failure.doubtful = rewrites && random() % 16 != 0;
       failure.progressed = failure.doubtful || random() % 8 == 0;
       // Doubtful progress ends a streak only so many times, so it cannot keep a run going either.
