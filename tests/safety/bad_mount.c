@@ -1,7 +1,10 @@
 // Preloaded, it plays a mount that misbehaves:
 // - with $NO_LOCKS, one that has no file locks;
 // - with $FAILING_READS, one on which that many reads of each process fail, in the files whose
-//   paths hold $FAILING_PATH. Each failure is told on stderr.
+//   paths hold $FAILING_PATH. Each failure is told on stderr;
+// - with $STALL, one on which writes to those files wait while the file "stall" exists. A write
+// that
+//   waits makes the folder "stalled".
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -11,15 +14,38 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+static int IsOnMount(int fd) {
+  char link[32], path[PATH_MAX] = {0};
+  snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+  return readlink(link, path, sizeof path - 1) > 0 && strstr(path, getenv("FAILING_PATH")) != NULL;
+}
 
 static int ReadFails(int fd) {
   static _Atomic int failures;
   const char* most = getenv("FAILING_READS");
-  char link[32], path[PATH_MAX] = {0};
-  snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-  return most != NULL && readlink(link, path, sizeof path - 1) > 0 &&
-         strstr(path, getenv("FAILING_PATH")) != NULL && failures++ < atoi(most);
+  return most != NULL && IsOnMount(fd) && failures++ < atoi(most);
+}
+
+static void Stall(int fd) {
+  while (getenv("STALL") != NULL && access("stall", F_OK) == 0 && IsOnMount(fd)) {
+    mkdir("stalled", 0700);
+    usleep(10000);
+  }
+}
+
+ssize_t write(int fd, const void* from, size_t size) {
+  Stall(fd);
+  ssize_t (*next)(int, const void*, size_t) = dlsym(RTLD_NEXT, "write");
+  return next(fd, from, size);
+}
+
+ssize_t pwrite(int fd, const void* from, size_t size, off_t offset) {
+  Stall(fd);
+  ssize_t (*next)(int, const void*, size_t, off_t) = dlsym(RTLD_NEXT, "pwrite");
+  return next(fd, from, size, offset);
 }
 
 ssize_t pread(int fd, void* into, size_t size, off_t offset) {
