@@ -186,11 +186,19 @@ absl::Status FetchScriptCopy(FileSystem& fs, const ScriptCopy& copy, const std::
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> HasBytesOf(FileSystem& fs, const std::string& path,
-                                const pb::ScriptCopy::File& file) {
-  if (file.size() == 0) return true;
-  ASSIGN_OR_RETURN(const uint32_t crc, ReadBytes(fs, path, file.size(), nullptr));
-  return crc == file.crc32c();
+absl::StatusOr<bool> HoldsTheSame(FileSystem& fs, const ScriptCopy& copy,
+                                  const ScriptCheckpoint& local) {
+  if (copy.original() == local) return true;
+  if (copy.manifest.size() != local.bytes) return false;
+  for (const pb::ScriptCopy::File& file : copy.manifest.files()) {
+    const std::string path = local.path + file.suffix();
+    const FileInfo info = fs.Stat(path).value_or(FileInfo());
+    if (info.is_directory || info.size != file.size()) return false;
+    if (file.size() == 0) continue;
+    ASSIGN_OR_RETURN(const uint32_t crc, ReadBytes(fs, path, file.size(), nullptr));
+    if (crc != file.crc32c()) return false;
+  }
+  return true;
 }
 
 absl::Status PruneScriptCopies(FileSystem& fs, const ScriptCopies& copies,

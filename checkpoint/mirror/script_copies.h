@@ -71,9 +71,9 @@ absl::Status AddScriptCopy(FileSystem& fs, const ScriptCheckpoint& checkpoint,
 // Writes the copy's file or folder to `to`, whose parent must exist. DataLoss if it is damaged.
 absl::Status FetchScriptCopy(FileSystem& fs, const ScriptCopy& copy, const std::string& to);
 
-// Whether the file at `path` begins with the bytes of `file`.
-absl::StatusOr<bool> HasBytesOf(FileSystem& fs, const std::string& path,
-                                const pb::ScriptCopy::File& file);
+// By time and size, or else by its bytes.
+absl::StatusOr<bool> HoldsTheSame(FileSystem& fs, const ScriptCopy& copy,
+                                  const ScriptCheckpoint& local);
 
 // Removes the unfinished copies, and those that `stays` refuses. It is asked in their order.
 absl::Status PruneScriptCopies(FileSystem& fs, const ScriptCopies& copies,

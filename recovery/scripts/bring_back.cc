@@ -44,20 +44,6 @@ absl::StatusOr<Versions> KnownVersions(FileSystem& fs, const std::string& run_di
   return known;
 }
 
-// By time and size, or else by its bytes.
-absl::StatusOr<bool> HoldsTheSame(FileSystem& fs, const ScriptCopy& copy,
-                                  const ScriptCheckpoint& local) {
-  if (copy.original() == local) return true;
-  if (copy.manifest.size() != local.bytes) return false;
-  for (const pb::ScriptCopy::File& file : copy.manifest.files()) {
-    const std::string path = local.path + file.suffix();
-    if (DescribeScriptCheckpoint(path).bytes != file.size()) return false;
-    ASSIGN_OR_RETURN(const bool same, HasBytesOf(fs, path, file));
-    if (!same) return false;
-  }
-  return true;
-}
-
 struct Plan {
   std::set<std::string> paths;  // To bring back.
   const ScriptCopy* conflict = nullptr;
