@@ -146,7 +146,7 @@ absl::Status WritePart(FileSystem& fs, const std::string& root, const pb::State&
     ASSIGN_OR_RETURN(const auto file, fs.Create(tensor_path, writer.tensor_file_bytes()));
     ASSIGN_OR_RETURN(const std::string manifest, std::move(writer).Write(source, *file));
     RETURN_IF_ERROR(file->SyncAndClose());
-    RETURN_IF_ERROR(fs.SyncDir(folder));  // From here on, a manifest vouches for its tensors.
+    RETURN_IF_ERROR(fs.SyncDir(folder));  // So that no manifest exists without its tensors.
     return ReplaceFile(fs, manifest_path, manifest);
   };
   absl::Status written = write();

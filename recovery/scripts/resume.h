@@ -20,7 +20,7 @@ class ScriptResumer {
     std::string checkpoint;  // The one to resume from; empty if there is none, or no glob.
   };
 
-  // Either may be empty. A usage error (exit 64) for an open quote, or `{latest}` without a glob.
+  // Either may be empty. kMisuse for an open quote, or `{latest}` without a glob.
   static absl::StatusOr<ScriptResumer> Create(std::string_view glob, std::string_view resume_args);
 
   // `command` for `attempt`, counted from 1. The resume arguments are added whenever a checkpoint
@@ -40,7 +40,7 @@ class ScriptResumer {
   // Those that count, newest first.
   std::vector<ScriptCheckpoint> Find() const;
   // Lets FallBack end at this copy outside the glob.
-  void OfferEarlier(const std::string& path) { earlier_ = DescribeScriptCheckpoint(path); }
+  void AddEarlier(const std::string& path) { earlier_ = DescribeScriptCheckpoint(path); }
 
   bool has_arguments() const { return !arguments_.empty(); }
   bool names_latest() const { return names_latest_; }

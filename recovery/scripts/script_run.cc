@@ -155,7 +155,7 @@ bool ScriptRun::CheckpointIsSuspect(absl::Duration lifetime) const {
 bool ScriptRun::HasOlder() const { return ScriptResumer(resumer_).FallBack().has_value(); }
 
 bool ScriptRun::OfferEarlier(const std::string& path) {
-  resumer_.OfferEarlier(path);
+  resumer_.AddEarlier(path);
   return HasOlder();
 }
 

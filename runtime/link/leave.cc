@@ -17,7 +17,7 @@
 namespace relight {
 namespace {
 
-void BeTheOneToEnd() {
+void BlockUnlessFirstToExit() {
   static std::atomic<bool> ending = false;
   if (!ending.exchange(true)) return;
   while (true) pause();
@@ -56,7 +56,7 @@ pb::Fault MakeFault(pb::FailureKind kind, std::string error) {
 
 void ReportFault(pb::Fault fault) {
   if (fault.seen_monotonic_ns() == 0) fault.set_seen_monotonic_ns(MonotonicNanos());
-  BeTheOneToEnd();
+  BlockUnlessFirstToExit();
   if (Link* link = Link::Get().value_or(nullptr)) {
     const SharedProgress& progress = link->progress();
     if (fault.step() < 0 && progress.phase != SharedProgress::kStartingUp)
@@ -71,7 +71,7 @@ void ReportFault(pb::Fault fault) {
 }
 
 void Leave(pb::FromWorker::Leaving::Reason reason) {
-  BeTheOneToEnd();
+  BlockUnlessFirstToExit();
   pb::FromWorker note;
   note.mutable_leaving()->set_reason(reason);
   Link::Current()->Note(note);
