@@ -192,20 +192,11 @@ absl::StatusOr<std::optional<pb::StateId>> Store::Newest(const pb::History& hist
   return newest->id;
 }
 
-absl::Status Store::Prune(const pb::Options& options, const pb::History& history,
-                          const pb::StateId& saved) {
-  ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointsSubdir));
-  return PruneAmong(named, options, history, saved);
-}
-
 absl::Status Store::Prune(const pb::Options& options, const pb::History& history) {
   ASSIGN_OR_RETURN(const auto named, NameFolders(fs_, dir_, kCheckpointsSubdir));
   const std::optional<Copy> newest = NewestCopy(fs_, named, history);
-  return newest ? PruneAmong(named, options, history, newest->id) : absl::OkStatus();
-}
-
-absl::Status Store::PruneAmong(const std::vector<Folder>& named, const pb::Options& options,
-                               const pb::History& history, const pb::StateId& saved) {
+  if (!newest) return absl::OkStatus();
+  const pb::StateId& saved = newest->id;
   ASSIGN_OR_RETURN(
       const std::vector<Copy> copies,
       Survey(fs_, dir_, kCheckpointsSubdir, SettledAmong(fs_, named, options, history)));

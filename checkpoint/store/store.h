@@ -63,11 +63,8 @@ class Store {
   absl::StatusOr<std::string> SaveWhereThereIsRoom(const pb::State& state,
                                                    const pb::History& history, Source& source);
 
-  // Removes what keep_last, keep_every and keep_best do not keep. `saved` is the checkpoint that
-  // was just committed: it and all newer ones stay, and nothing goes unless it opens.
-  absl::Status Prune(const pb::Options& options, const pb::History& history,
-                     const pb::StateId& saved);
-  // The same from the newest whole checkpoint, if there is one.
+  // Removes what keep_last, keep_every and keep_best do not keep. The newest whole checkpoint and
+  // all newer ones stay, and nothing goes unless it opens.
   absl::Status Prune(const pb::Options& options, const pb::History& history);
 
   // The newest whole checkpoint in the run directory. Reads no older one.
@@ -87,8 +84,6 @@ class Store {
   absl::StatusOr<Reader> OpenFrozen(uint64_t frozen_id);
 
  private:
-  absl::Status PruneAmong(const std::vector<Folder>& named, const pb::Options& options,
-                          const pb::History& history, const pb::StateId& saved);
   // Says whether it deleted a checkpoint.
   absl::StatusOr<bool> MakeRoom(const pb::State& state, const pb::History& history);
   absl::StatusOr<std::string> SaveToMirror(const pb::State& state, const pb::History& history,

@@ -159,13 +159,13 @@ TEST_P(Durability, PruningKeepsWhatItShouldAndLeavesNothingBroken) {
                       run.options.set_keep_last(2);
                       run.options.set_keep_best("loss:min");
                     },
-                    [](RunDir& run) { return run.store.Prune(run.options, run.history, Id(5)); },
+                    [](RunDir& run) { return run.store.Prune(run.options, run.history); },
                     [&](RunDir& run, const absl::Status&) {
                       for (const int step : {1, 4, 5})
                         EXPECT_OK(ResumeSmall(run.store, run.history, step));
                       // Without room for a rename, a folder is emptied where it stands.
                       if (GetParam() == Fault::kPowerLoss) ExpectAllWhole(run);
-                      EXPECT_OK(run.store.Prune(run.options, run.history, Id(5)));
+                      EXPECT_OK(run.store.Prune(run.options, run.history));
                       EXPECT_EQ(run.LocalSteps(), (StepList{5, 4, 1}));
                       EXPECT_EQ(Leftovers(), 0);
                     }});

@@ -98,7 +98,7 @@ TEST_F(Resuming, RefusesToMixTwoRuns) {
   Must(Rename("/other/checkpoints/step-000000002", Path(2)));
   EXPECT_CONTAINS(run_.Resume().status().message(), "belongs to run");
   EXPECT_EQ(ErrorKindOf(ReadHistory(*this, "/run", "").status()), ErrorKind::kMismatched);
-  EXPECT_FALSE(run_.store.Prune(run_.options, run_.history, Id(1)).ok());
+  EXPECT_FALSE(run_.store.Prune(run_.options, run_.history).ok());
 }
 
 TEST_F(Resuming, OneCheckpointAloneCarriesItsRun) {
@@ -171,20 +171,29 @@ TEST_F(Retention, ARevisionSupersedesItsStepWithoutCrowdingOutOthers) {
 }
 
 TEST_F(Retention, NothingGoesUnlessTheNewCheckpointOpens) {
-  for (int step = 1; step <= 5; ++step) Must(SaveStep(run_.store, run_.history, step));
-  EXPECT_FALSE(run_.store.Prune(run_.options, run_.history, Id(6)).ok());
-  Bytes(Path(5, "/rank-0.safetensors")).pop_back();
-  EXPECT_FALSE(run_.store.Prune(run_.options, run_.history, Id(5)).ok());
+  run_.options.set_keep_last(9);
+  for (int step = 1; step <= 5; ++step) AdvanceWithFrozen(step, 7);
+  run_.options.set_keep_last(1);
+  Bytes("/run/frozen/0000000000000007/rank-0.safetensors").pop_back();
+  EXPECT_FALSE(run_.store.Prune(run_.options, run_.history).ok());
   EXPECT_EQ(run_.LocalSteps(), (StepList{5, 4, 3, 2, 1}));
 }
 
 TEST_F(Retention, DamagedNewerCheckpointsDoNotPushOutGoodOnes) {
   run_.options.set_keep_last(2);
   for (const int step : {1, 7, 8}) Must(SaveStep(run_.store, run_.history, step));
-  Damage(7);
-  Damage(8);
+  for (const int step : {7, 8}) Bytes(Path(step, "/rank-0.safetensors")).pop_back();
   run_.Advance(2);
   EXPECT_EQ(run_.LocalSteps(), (StepList{8, 7, 2, 1}));
+
+  // Damage that only reading shows makes the worker that passes it over fork.
+  for (const int step : {5, 6}) {
+    Must(SaveStep(run_.store, run_.history, step));
+    Damage(step);
+  }
+  run_.Fork(run_.ResumedStep());
+  run_.Advance(3);
+  EXPECT_EQ(run_.LocalSteps(), (StepList{3, 2}));
 }
 
 TEST_F(Retention, DeletesOnlyWhatItWrote) {

@@ -23,9 +23,7 @@ struct RunDir {
 
   void SaveAndPrune(const Sample& sample) {
     Must(Save(store, history, sample));
-    pb::StateId id = sample.state.id();
-    id.set_lineage(CurrentLineage(history));
-    Must(store.Prune(options, history, id));
+    Must(store.Prune(options, history));
   }
   void Advance(int64_t step) { SaveAndPrune(SmallSample(Id(step))); }
 
