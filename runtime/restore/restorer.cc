@@ -121,7 +121,7 @@ absl::Status Restorer::Open(const RestoreCandidate& candidate) {
   if (const int rank = group_.rank() % std::max(checkpoint.reader.state().ranks(), 1); rank > 0) {
     ASSIGN_OR_RETURN(OpenedPart part, OpenPart(RealFileSystem(), candidate.checkpoint.path,
                                                checkpoint.reader.manifest(), rank));
-    saved_ = JoinParts(std::move(part.reader), std::move(checkpoint.reader));
+    saved_ = OpenCheckpoint(std::move(part.reader), std::move(checkpoint.reader));
   } else {
     saved_ = OpenCheckpoint(std::move(checkpoint.reader));
   }

@@ -43,64 +43,53 @@ class SavedSnapshot final : public SavedState {
   Gpu* holder_;
 };
 
+absl::Status LoadFrom(Reader& reader, const std::vector<SavedState::Target>& targets, Gpu* gpu) {
+  std::vector<int> entries;
+  std::vector<const Region*> places(reader.state().entries_size());
+  entries.reserve(targets.size());
+  for (const SavedState::Target& target : targets) {
+    entries.push_back(target.entry);
+    places[target.entry] = &target.to;
+  }
+  std::optional<InContext> in_context;
+  if (gpu != nullptr) in_context.emplace(gpu->context());
+  absl::Status read =
+      reader.ReadAll(entries, [&](int entry, uint64_t offset, std::string_view bytes) {
+        char* to = places[entry]->data + offset;
+        // From pageable memory, the driver has taken its own copy by the time this returns.
+        if (places[entry]->on_gpu) {
+          return QueueToGpu(to, bytes.data(), bytes.size(), gpu->side_stream());
+        }
+        std::memcpy(to, bytes.data(), bytes.size());
+        return absl::OkStatus();
+      });
+  if (gpu != nullptr) RETURN_IF_ERROR(CU(cuStreamSynchronize(gpu->side_stream())));
+  return read;
+}
+
 class SavedCheckpoint final : public SavedState {
  public:
-  explicit SavedCheckpoint(Reader reader) : reader_(std::move(reader)) {}
-
-  const pb::State& state() const override { return reader_.state(); }
-  absl::Status Verify() override { return reader_.Verify(); }
-
-  absl::Status Load(const std::vector<Target>& targets, Gpu* gpu) override {
-    std::vector<int> entries;
-    std::vector<const Region*> places(state().entries_size());
-    entries.reserve(targets.size());
-    for (const Target& target : targets) {
-      entries.push_back(target.entry);
-      places[target.entry] = &target.to;
-    }
-    std::optional<InContext> in_context;
-    if (gpu != nullptr) in_context.emplace(gpu->context());
-    absl::Status read =
-        reader_.ReadAll(entries, [&](int entry, uint64_t offset, std::string_view bytes) {
-          char* to = places[entry]->data + offset;
-          // From pageable memory, the driver has taken its own copy by the time this returns.
-          if (places[entry]->on_gpu) {
-            return QueueToGpu(to, bytes.data(), bytes.size(), gpu->side_stream());
-          }
-          std::memcpy(to, bytes.data(), bytes.size());
-          return absl::OkStatus();
-        });
-    if (gpu != nullptr) RETURN_IF_ERROR(CU(cuStreamSynchronize(gpu->side_stream())));
-    return read;
-  }
-
-  Reader& reader() { return reader_; }
-
- private:
-  Reader reader_;
-};
-
-class SavedParts final : public SavedState {
- public:
-  SavedParts(Reader own, Reader first)
-      : own_(std::move(own)), first_(std::move(first)), state_(own_.state()) {
-    state_.set_frozen_id(first_.state().frozen_id());
+  SavedCheckpoint(Reader own, std::optional<Reader> first)
+      : own_(std::move(own)), first_(std::move(first)) {
+    if (!first_) return;
+    joined_ = own_.state();
+    joined_.set_frozen_id(first_->state().frozen_id());
     absl::flat_hash_set<std::string_view> names;
     for (const pb::Entry& entry : own_.state().entries()) names.insert(entry.name());
-    for (int i = 0; i < first_.state().entries_size(); ++i) {
-      const pb::Entry& entry = first_.state().entries(i);
+    for (int i = 0; i < first_->state().entries_size(); ++i) {
+      const pb::Entry& entry = first_->state().entries(i);
       if (entry.sharing() != pb::Entry::REPLICATED || names.contains(entry.name())) continue;
       replicated_.push_back(i);
-      *state_.add_entries() = entry;
+      *joined_.add_entries() = entry;
     }
   }
 
-  const pb::State& state() const override { return state_; }
+  const pb::State& state() const override { return first_ ? joined_ : own_.state(); }
 
   absl::Status Verify() override {
     RETURN_IF_ERROR(own_.Verify());
-    return first_.reader().ReadAll(
-        replicated_, [](int, uint64_t, std::string_view) { return absl::OkStatus(); });
+    const auto discard = [](int, uint64_t, std::string_view) { return absl::OkStatus(); };
+    return first_ ? first_->ReadAll(replicated_, discard) : absl::OkStatus();
   }
 
   absl::Status Load(const std::vector<Target>& targets, Gpu* gpu) override {
@@ -114,14 +103,14 @@ class SavedParts final : public SavedState {
         replicated.push_back({replicated_[target.entry - own_count], target.to});
       }
     }
-    RETURN_IF_ERROR(own_.Load(own, gpu));
-    return first_.Load(replicated, gpu);
+    RETURN_IF_ERROR(LoadFrom(own_, own, gpu));
+    return first_ ? LoadFrom(*first_, replicated, gpu) : absl::OkStatus();
   }
 
  private:
-  SavedCheckpoint own_;
-  SavedCheckpoint first_;
-  pb::State state_;
+  Reader own_;
+  std::optional<Reader> first_;
+  pb::State joined_;
   std::vector<int> replicated_;  // Among the entries of `first_`.
 };
 
@@ -133,12 +122,8 @@ absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot) {
   return std::make_unique<SavedSnapshot>(std::move(view), holder);
 }
 
-std::unique_ptr<SavedState> OpenCheckpoint(Reader reader) {
-  return std::make_unique<SavedCheckpoint>(std::move(reader));
-}
-
-std::unique_ptr<SavedState> JoinParts(Reader own, Reader first) {
-  return std::make_unique<SavedParts>(std::move(own), std::move(first));
+std::unique_ptr<SavedState> OpenCheckpoint(Reader own, std::optional<Reader> first) {
+  return std::make_unique<SavedCheckpoint>(std::move(own), std::move(first));
 }
 
 }  // namespace relight

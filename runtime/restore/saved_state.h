@@ -2,7 +2,7 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <optional>
 #include <vector>
 
 #include "checkpoint/format/reader.h"
@@ -27,8 +27,7 @@ class SavedState {
 
 // The slot must outlive the result.
 absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot);
-std::unique_ptr<SavedState> OpenCheckpoint(Reader reader);
-// A rank's own entries, with the replicated ones that rank 0 wrote.
-std::unique_ptr<SavedState> JoinParts(Reader own, Reader first);
+// A rank's own entries, and with `first` the replicated ones that rank 0 wrote.
+std::unique_ptr<SavedState> OpenCheckpoint(Reader own, std::optional<Reader> first = std::nullopt);
 
 }  // namespace relight
