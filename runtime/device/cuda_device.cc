@@ -84,19 +84,19 @@ class CudaDevice final : public Device {
     RETURN_IF_ERROR(copier_.QueueCopy(area, order.outdated_mark, on));
     if (!order.device_area_on_gpu) RETURN_IF_ERROR(QueueLargeEntries(order, on));
 
-    const Ending ending = {order.pin.ForGpu(order.records), order.pin.ForGpu(order.commit),
-                           order.ticket};
-    if (!order.overlap || order.device_area_on_gpu) return CommitAndRelease(ending, on);
-    overlapped_ = ending;
+    const PendingCommit pending = {order.pin.ForGpu(order.records), order.pin.ForGpu(order.commit),
+                                   order.ticket};
+    if (!order.overlap || order.device_area_on_gpu) return CommitAndRelease(pending, on);
+    overlapped_ = pending;
     return absl::OkStatus();
   }
 
   absl::Status BeforeUpdate() override {
     if (!overlapped_ || Capturing()) return absl::OkStatus();
     const auto use = gpu_.Use();
-    const Ending ending = *std::exchange(overlapped_, std::nullopt);
-    RETURN_IF_ERROR(copier_.QueueStamp(ending.commit + offsetof(Commit, awaited_ns), stream_));
-    return CommitAndRelease(ending, gpu_.side_stream());
+    const PendingCommit pending = *std::exchange(overlapped_, std::nullopt);
+    RETURN_IF_ERROR(copier_.QueueStamp(pending.commit + offsetof(Commit, awaited_ns), stream_));
+    return CommitAndRelease(pending, gpu_.side_stream());
   }
 
   absl::StatusOr<bool> AbandonOverlap() override {
@@ -115,7 +115,7 @@ class CudaDevice final : public Device {
   void LoopEnded() override { watchdog_.Relax(); }
 
  private:
-  struct Ending {
+  struct PendingCommit {
     CUdeviceptr records;
     CUdeviceptr commit;
     uint64_t ticket;
@@ -133,8 +133,8 @@ class CudaDevice final : public Device {
     return Order(stream_, on);
   }
 
-  absl::Status CommitAndRelease(const Ending& ending, CUstream on) {
-    RETURN_IF_ERROR(copier_.QueueCommit(ending.records, ending.commit, ending.ticket, on));
+  absl::Status CommitAndRelease(const PendingCommit& pending, CUstream on) {
+    RETURN_IF_ERROR(copier_.QueueCommit(pending.records, pending.commit, pending.ticket, on));
     for (CUstream other : others_) RETURN_IF_ERROR(Order(on, other));
     return Order(on, stream_);
   }
@@ -171,7 +171,7 @@ class CudaDevice final : public Device {
   CUdeviceptr steps_done_ = 0;
   Copier copier_;
   std::optional<std::pair<uint64_t, bool>> spans_for_;
-  std::optional<Ending> overlapped_;
+  std::optional<PendingCommit> overlapped_;
   Watchdog watchdog_;
 };
 

@@ -101,7 +101,7 @@ Loop::Next Loop::NextEpoch(int64_t total) {
     return heading_.position().epoch();
   }
   if (over_) return std::nullopt;
-  if (replaying_) return ReplayWentAstray();
+  if (replaying_) return ReplayDiverged();
   if (in_batch_) RETURN_IF_ERROR(LeaveBatches());
   if (inner_loops_ == 0) CountStep();  // With no inner loop, the epoch is the step.
   CountEpoch();
@@ -135,7 +135,7 @@ absl::Status Loop::RecallOuterValues() {
   return absl::OkStatus();
 }
 
-absl::Status Loop::ReplayWentAstray() const {
+absl::Status Loop::ReplayDiverged() const {
   return MismatchError(absl::StrCat(
       "the saved state stands in inner loop ", heading_.position().loop() + 1, " of epoch ",
       heading_.position().epoch(), ", but this time that epoch ended after ", inner_loops_,
@@ -224,7 +224,7 @@ absl::Status Loop::CountToEnd(bool mid_step) {
     if (mid_step) CountStep();
     return absl::OkStatus();
   }
-  if (replaying_) return ReplayWentAstray();
+  if (replaying_) return ReplayDiverged();
   if (in_batch_ || epoch_is_step_) CountStep();
   CountEpoch();  // So that a longer run goes on with the next.
   return absl::OkStatus();

@@ -48,7 +48,7 @@ class Loop {
   void CountEpoch();
   absl::Status NoteOuterValues();
   absl::Status RecallOuterValues();
-  absl::Status ReplayWentAstray() const;
+  absl::Status ReplayDiverged() const;
   Next StartStep();
   Next StartEpoch();
   absl::Status EndBatches();
