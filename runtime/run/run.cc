@@ -137,7 +137,7 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
 
   metrics_.emplace(options(), saved, group_.leads(), heading_);
   skipped_steps_ = SkippedSteps(plan_.history());
-  drills_.emplace(*plan_);
+  for (const pb::Injection& one : plan_->injections()) injections_.emplace(one.step(), one);
   Start start;
   start.id = saved.id();
   start.damaged = restorer_->search().damaged_slots();
@@ -288,8 +288,14 @@ absl::StatusOr<bool> Run::BeginStep() {
     RETURN_IF_ERROR(trainer_.Skip(step));
     return false;
   }
-  if (drills_->any() && !trainer_.device()->Capturing()) {
-    RETURN_IF_ERROR(drills_->Fire(step, link_, *trainer_.device(), tracked()));
+  if (injections_.empty() || trainer_.device()->Capturing()) return true;
+  while (const auto due = injections_.extract(step)) {
+    // A host that runs ahead would otherwise use it up on a context that is already dead.
+    RETURN_IF_ERROR(trainer_.device()->Synchronize());
+    pb::FromWorker request;
+    *request.mutable_injecting() = due.mapped();
+    RETURN_IF_ERROR(link_.Request(request, nullptr).status());
+    RETURN_IF_ERROR(trainer_.Inject(due.mapped().kind()));
   }
   return true;
 }

@@ -11,7 +11,6 @@
 #include "runtime/link/stop_signals.h"
 #include "runtime/run/attempt_plan.h"
 #include "runtime/run/commit_hold.h"
-#include "runtime/run/drills.h"
 #include "runtime/run/metrics.h"
 #include "runtime/run/trainer.h"
 #include "runtime/tiers/tiers.h"
@@ -103,9 +102,9 @@ class Run {
   // From the restore on.
   CommitHold hold_;
   std::optional<Metrics> metrics_;
-  std::optional<Drills> drills_;
   std::unique_ptr<Tiers> tiers_;
   std::set<int64_t> skipped_steps_;
+  std::multimap<int64_t, pb::Injection> injections_;  // By step, until they fire.
   pb::StateId last_boundary_;
   bool save_wanted_ = false;
   std::optional<StopSignals> stop_signals_;

@@ -1,7 +1,14 @@
 #include "runtime/run/trainer.h"
 
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
+#include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "runtime/cuda/health.h"
@@ -138,6 +145,36 @@ absl::Status Trainer::CheckFinite(int64_t step) {
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status Trainer::Inject(std::string_view kind) {
+  if (kind == "kill") raise(SIGKILL);
+  if (kind == "segv") WriteToUnmappedMemory();
+  RETURN_IF_ERROR(kind == "nan" ? WriteNan() : device_->Inject(kind));
+  while (kind == "hang") pause();
+  return absl::OkStatus();
+}
+
+// Into every watched tensor, since a step may overwrite some of them.
+absl::Status Trainer::WriteNan() {
+  constexpr unsigned char kNanInEveryType = 0xff;
+  RETURN_IF_ERROR(Quiesce());
+  RETURN_IF_ERROR(tracked_.GatherScanned());
+  bool written = false;
+  for (const Region& region : tracked_.changing().regions) {
+    if (!region.watched || region.bytes == 0) continue;
+    written = true;
+    const size_t bytes = std::min<size_t>(region.bytes, sizeof(double));
+    if (!region.on_gpu) {
+      std::memset(region.data, kNanInEveryType, bytes);
+      continue;
+    }
+    const auto use = gpu()->Use();
+    RETURN_IF_ERROR(
+        CU(cuMemsetD8Async(Address(region.data), kNanInEveryType, bytes, gpu()->side_stream())));
+  }
+  if (!written) Say("warning: cannot inject nan: no finite floating-point tensor is tracked");
+  return device_->Synchronize();
 }
 
 }  // namespace relight

@@ -41,6 +41,8 @@ class Trainer {
   absl::Status Skip(int64_t step);
   // Reports a fault of `step` if an entry that was finite is no longer.
   absl::Status CheckFinite(int64_t step);
+  // Causes a real fault, of a kind that --inject takes. May not return.
+  absl::Status Inject(std::string_view kind);
 
   TrackedState& tracked() { return tracked_; }
   FrozenSet& frozen() { return frozen_; }
@@ -51,6 +53,7 @@ class Trainer {
  private:
   // After it, tracked memory is up to date and nothing is queued on it.
   absl::Status Quiesce();
+  absl::Status WriteNan();
 
   const Group& group_;
   SharedProgress& progress_;
