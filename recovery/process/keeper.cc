@@ -149,6 +149,16 @@ void PlaceDescriptors(std::map<int, int> descriptors, int& socket) {
   FailToStart(socket);
 }
 
+// What the terminal sent while this process was starting has missed the command, which the
+// supervisor cannot know. The command still blocks all signals, so it gets none twice.
+void PassOnTerminalSignals(pid_t main) {
+  sigset_t pending;
+  sigpending(&pending);
+  for (int number : {SIGINT, SIGHUP}) {
+    if (sigismember(&pending, number) == 1) kill(main, number);
+  }
+}
+
 // `pkill -9 relight` and `pkill -9 -f train.py` must miss the one process that can clean up.
 void TakeOwnName() {
   prctl(PR_SET_NAME, kName);
@@ -263,6 +273,7 @@ class Keeper {
   // A session, not just a group: a parent elsewhere in the same session would change whether the
   // supervisor's group counts as orphaned, and so what Ctrl-Z does to it.
   setsid();
+  if (setup.plain.group == Launch::Group::kShared) PassOnTerminalSignals(main);
   TakeOwnName();
   KeeperMessage{KeeperMessage::kStarted, main}.Send(socket);
   CloseAllBut(socket);
