@@ -174,7 +174,7 @@ void ProcessTree::ReadReport() {
     if (start_errno_ != 0) {
       exit.start_error = absl::StrCat("cannot run '", program_, "': ", std::strerror(start_errno_));
     }
-    StartPatience(linger_);
+    if (linger_ != absl::InfiniteDuration()) StartPatience(linger_);
     ReportExit(exit);
   } else {
     ReportGone(/*stuck=*/false);

@@ -7,11 +7,6 @@
 #include "base/status_macros.h"
 
 namespace relight {
-namespace {
-
-constexpr absl::Duration kPatience = absl::Seconds(60);
-
-}  // namespace
 
 Worker::Worker(EventLoop& loop, Console& console, FileThread& files, uint32_t& connections,
                bool standby)
@@ -46,7 +41,7 @@ absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(EventLoop& loop, Console& 
     self->ReadMessages();
     self->outlived_wrapper_ = self->Lead().connected();
   };
-  callbacks.on_gone = [self](bool stuck) { self->MarkGone(stuck); };
+  callbacks.on_gone = [self](bool stuck) { self->OnGone(stuck); };
   ASSIGN_OR_RETURN(self->tree_, ProcessTree::Start(loop, launch, std::move(callbacks)));
   return worker;
 }
@@ -169,7 +164,7 @@ void Worker::TakeOver() {
 
 void Worker::KillAfter(absl::Duration delay) {
   const absl::Duration due = Since(0) + delay;
-  if (gone_ || killed() || due >= kill_due_) return;
+  if (gone() || killed() || due >= kill_due_) return;
   kill_due_ = due;
   if (delay <= absl::ZeroDuration()) return Kill();
   deadline_ = loop_.After(delay, [this] { Kill(); });
@@ -178,12 +173,9 @@ void Worker::KillAfter(absl::Duration delay) {
 void Worker::Kill() {
   killed_ns_ = MonotonicNanos();
   tree_->Kill();
-  // Later than the tree's own patience, which runs only while the main process lives.
-  deadline_ = loop_.After(kPatience + absl::Seconds(1), [this] { MarkGone(true); });
 }
 
-void Worker::MarkGone(bool stuck) {
-  if (std::exchange(gone_, true)) return;
+void Worker::OnGone(bool stuck) {
   deadline_ = {};
   new_connections_ = {};
   CatchUp();

@@ -61,7 +61,7 @@ class Worker {
   bool killed() const { return killed_ns_ != kNever; }
   const std::optional<Exit>& exit() const { return tree_->exit(); }
   // Every process is reaped, or those left are stuck in the kernel.
-  bool gone() const { return gone_; }
+  bool gone() const { return tree_->gone(); }
 
   // The run directories that its processes have asked for.
   std::set<std::string>& named_dirs() { return named_dirs_; }
@@ -81,7 +81,7 @@ class Worker {
   absl::StatusOr<Connection*> FreeConnection();
   void ReadMessages();
   void Kill();
-  void MarkGone(bool stuck);
+  void OnGone(bool stuck);
 
   EventLoop& loop_;
   Console& console_;
@@ -101,7 +101,6 @@ class Worker {
   std::unique_ptr<ProcessTree> tree_;
   int64_t exit_ns_ = 0;
   int64_t killed_ns_ = kNever;
-  bool gone_ = false;
   absl::Duration kill_due_ = absl::InfiniteDuration();  // On the monotonic clock.
   EventLoop::Watch deadline_;
 };
