@@ -49,12 +49,6 @@ EventLoop::Watch EventLoop::After(absl::Duration delay, Callback callback) {
   return Add({-1, deadline, std::move(callback)});
 }
 
-void EventLoop::RunOnce() {
-  ABSL_CHECK(!std::exchange(running_, true));
-  if (!CallForCondition()) Poll();
-  running_ = false;
-}
-
 bool EventLoop::CallForCondition() {
   for (const auto& [id, entry] : entries_) {
     if (entry.condition == nullptr || !entry.condition()) continue;
@@ -102,12 +96,14 @@ void EventLoop::Poll() {
 
 bool EventLoop::RunUntil(const std::function<bool()>& done, absl::Duration limit) {
   const Watch time_left = After(limit, [] {});
-  for (;; RunOnce()) {
-    ABSL_CHECK(!std::exchange(running_, true));
-    const bool holds = done();
-    running_ = false;
-    if (holds || !time_left.active()) return holds;
+  ABSL_CHECK(!std::exchange(running_, true));
+  bool holds = done();
+  while (!holds && time_left.active()) {
+    if (!CallForCondition()) Poll();
+    holds = done();
   }
+  running_ = false;
+  return holds;
 }
 
 }  // namespace relight

@@ -54,11 +54,8 @@ class EventLoop {
   // Called once, when `condition` holds at the start of a round.
   Watch When(std::function<bool()> condition, Callback callback);
 
-  // Sleeps until something is due, then calls back: descriptors, oldest watch first, then
-  // deadlines.
-  void RunOnce();
-
-  // Runs until `done` holds or `limit` has passed, and returns `done()`.
+  // Runs until `done` holds or `limit` has passed, and returns `done()`. Each round sleeps until
+  // something is due, then calls back: descriptors, oldest watch first, then deadlines.
   bool RunUntil(const std::function<bool()>& done, absl::Duration limit = absl::InfiniteDuration());
 
  private:

@@ -16,12 +16,11 @@ void HeadAndTail::Append(std::string_view bytes) {
   rest_.append(bytes);
 }
 
-std::string HeadAndTail::Text() const { return absl::StrCat(head_, Gap(), tail()); }
-
-std::string HeadAndTail::Gap() const {
+std::string HeadAndTail::Text() const {
   const uint64_t left_out = total_bytes_ - head_.size() - tail().size();
-  if (left_out == 0) return "";
-  return absl::StrCat("\nrelight: ", FormatBytes(left_out), " of output left out here\n");
+  if (left_out == 0) return absl::StrCat(head_, tail());
+  return absl::StrCat(head_, "\nrelight: ", FormatBytes(left_out), " of output left out here\n",
+                      tail());
 }
 
 std::string_view HeadAndTail::tail() const {

@@ -19,7 +19,6 @@ class HeadAndTail {
   std::string Text() const;
 
   const std::string& head() const { return head_; }
-  std::string Gap() const;  // That line; empty if nothing is left out.
   std::string_view tail() const;
   uint64_t total_bytes() const { return total_bytes_; }
 

@@ -9,8 +9,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "recovery/process/head_and_tail.h"
-#include "recovery/process/pipe.h"
 
 namespace relight {
 namespace {
@@ -27,30 +25,19 @@ absl::StatusOr<UniqueFd> FileWith(std::string_view bytes) {
 
 }  // namespace
 
-class Helper::Capture {
- public:
-  static absl::StatusOr<std::unique_ptr<Capture>> Create(EventLoop& loop) {
-    auto capture = std::make_unique<Capture>();
-    ASSIGN_OR_RETURN(capture->pipe_, Pipe::Plain());
-    capture->watch_ = loop.OnReadable(capture->pipe_.ours.get(), [self = capture.get()] {
-      self->pipe_.ReadSome([self](std::string_view bytes) { self->kept_.Append(bytes); });
-    });
-    return capture;
-  }
+absl::Status Helper::Capture::Open(EventLoop& loop) {
+  ASSIGN_OR_RETURN(pipe, Pipe::Plain());
+  watch = loop.OnReadable(pipe.ours.get(), [this] {
+    pipe.ReadSome([this](std::string_view bytes) { kept.Append(bytes); });
+  });
+  return absl::OkStatus();
+}
 
-  int theirs() const { return pipe_.theirs.get(); }
-
-  std::string Finish() {
-    pipe_.Drain([this](std::string_view bytes) { kept_.Append(bytes); });
-    watch_ = {};
-    return kept_.Text();
-  }
-
- private:
-  Pipe pipe_;
-  HeadAndTail kept_{256 << 10, 256 << 10};
-  EventLoop::Watch watch_;
-};
+std::string Helper::Capture::Finish() {
+  pipe.Drain([this](std::string_view bytes) { kept.Append(bytes); });
+  watch = {};
+  return kept.Text();
+}
 
 absl::Status HelperResult::Reply(google::protobuf::MessageLite& reply) const {
   if (channel.Receive(reply).ok()) return absl::OkStatus();
@@ -60,8 +47,8 @@ absl::Status HelperResult::Reply(google::protobuf::MessageLite& reply) const {
 absl::StatusOr<std::unique_ptr<Helper>> Helper::Start(EventLoop& loop, const HelperJob& job,
                                                       Done done) {
   std::unique_ptr<Helper> helper(new Helper(loop, std::move(done)));
-  ASSIGN_OR_RETURN(helper->output_, Capture::Create(loop));
-  ASSIGN_OR_RETURN(helper->errors_, Capture::Create(loop));
+  RETURN_IF_ERROR(helper->output_.Open(loop));
+  RETURN_IF_ERROR(helper->errors_.Open(loop));
   ASSIGN_OR_RETURN(const UniqueFd input, FileWith(job.input));
 
   Launch launch;
@@ -72,8 +59,8 @@ absl::StatusOr<std::unique_ptr<Helper>> Helper::Start(EventLoop& loop, const Hel
   launch.group = job.shielded ? Launch::Group::kShielded : Launch::Group::kDetached;
   launch.patience = absl::Seconds(2);  // One that hangs on a dead mount may never go.
   launch.descriptors = {{STDIN_FILENO, input.get()},
-                        {STDOUT_FILENO, helper->output_->theirs()},
-                        {STDERR_FILENO, helper->errors_->theirs()}};
+                        {STDOUT_FILENO, helper->output_.pipe.theirs.get()},
+                        {STDERR_FILENO, helper->errors_.pipe.theirs.get()}};
 
   // The request and the reply each wait in the socket, so neither side waits for the other.
   Channel theirs;
@@ -94,8 +81,6 @@ absl::StatusOr<std::unique_ptr<Helper>> Helper::Start(EventLoop& loop, const Hel
 
 Helper::Helper(EventLoop& loop, Done done) : loop_(loop), done_(std::move(done)) {}
 
-Helper::~Helper() = default;
-
 void Helper::SetTimeLimit(absl::Duration limit) {
   if (tree_->exit()) return;
   deadline_ = loop_.After(limit, [this, limit] {
@@ -105,7 +90,7 @@ void Helper::SetTimeLimit(absl::Duration limit) {
 }
 
 void Helper::Finish() {
-  HelperResult result{absl::OkStatus(), *tree_->exit(), output_->Finish(), errors_->Finish(),
+  HelperResult result{absl::OkStatus(), *tree_->exit(), output_.Finish(), errors_.Finish(),
                       std::move(channel_)};
   if (result.exit.signal != 0 && exceeded_) {
     result.status = absl::DeadlineExceededError(

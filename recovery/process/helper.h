@@ -11,6 +11,8 @@
 #include "absl/status/statusor.h"
 #include "proto/channel/channel.h"
 #include "recovery/loop/event_loop.h"
+#include "recovery/process/head_and_tail.h"
+#include "recovery/process/pipe.h"
 #include "recovery/process/process_tree.h"
 
 namespace relight {
@@ -55,13 +57,19 @@ class Helper {
 
   static absl::StatusOr<std::unique_ptr<Helper>> Start(EventLoop& loop, const HelperJob& job,
                                                        Done done);
-  ~Helper();
 
   // Replaces the time limit, counting from now.
   void SetTimeLimit(absl::Duration limit);
 
  private:
-  class Capture;
+  struct Capture {
+    absl::Status Open(EventLoop& loop);
+    std::string Finish();
+
+    Pipe pipe;
+    HeadAndTail kept{256 << 10, 256 << 10};
+    EventLoop::Watch watch;
+  };
 
   Helper(EventLoop& loop, Done done);
   void Finish();
@@ -69,8 +77,8 @@ class Helper {
   EventLoop& loop_;
   Done done_;
   Channel channel_;
-  std::unique_ptr<Capture> output_;
-  std::unique_ptr<Capture> errors_;
+  Capture output_;
+  Capture errors_;
   std::unique_ptr<ProcessTree> tree_;
   EventLoop::Watch deadline_;
   std::optional<absl::Duration> exceeded_;

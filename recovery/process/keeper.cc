@@ -160,19 +160,9 @@ void PassOnTerminalSignals(pid_t main) {
 }
 
 // `pkill -9 relight` and `pkill -9 -f train.py` must miss the one process that can clean up.
-void TakeOwnName() {
+void TakeOwnName(char** argv) {
   prctl(PR_SET_NAME, kName);
-  // The arguments lie end to end from argv[0], and /proc shows that memory as it is.
-  const UniqueFd shown(open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC));
-  char* const arguments = program_invocation_name;
-  size_t size = 0;
-  char buffer[4096];
-  for (ssize_t part = 0; (part = read(shown.get(), buffer, sizeof buffer)) > 0; size += part) {
-    if (!std::equal(buffer, buffer + part, arguments + size)) return;
-  }
-  if (size == 0) return;
-  std::memset(arguments, 0, size);
-  std::memcpy(arguments, kName, std::min(sizeof kName, size) - 1);
+  while (*++argv != nullptr) std::memset(*argv, 0, std::strlen(*argv));  // /proc shows this memory.
 }
 
 class Keeper {
@@ -274,7 +264,7 @@ class Keeper {
   // supervisor's group counts as orphaned, and so what Ctrl-Z does to it.
   setsid();
   if (setup.plain.group == Launch::Group::kShared) PassOnTerminalSignals(main);
-  TakeOwnName();
+  TakeOwnName(argv);
   KeeperMessage{KeeperMessage::kStarted, main}.Send(socket);
   CloseAllBut(socket);
   Keeper(socket, main, setup.plain.linger).Run();

@@ -9,7 +9,6 @@
 #include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "recovery/loop/outlet.h"
-#include "recovery/process/head_and_tail.h"
 
 namespace relight {
 namespace {
@@ -42,8 +41,6 @@ absl::StatusOr<std::unique_ptr<OutputRelay>> OutputRelay::Create(EventLoop& loop
 
 OutputRelay::OutputRelay(EventLoop& loop, Console& console, Tap tap)
     : loop_(loop), console_(console), tap_(std::move(tap)), last_output_ns_(MonotonicNanos()) {}
-
-OutputRelay::~OutputRelay() = default;
 
 void OutputRelay::Release() {
   last_output_ns_ = MonotonicNanos();

@@ -5,18 +5,16 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "recovery/loop/console.h"
 #include "recovery/loop/event_loop.h"
+#include "recovery/process/head_and_tail.h"
 #include "recovery/process/launch.h"
 #include "recovery/process/pipe.h"
 
 namespace relight {
-
-class HeadAndTail;
 
 // The command gets a pseudo-terminal where the console has a terminal, and a pipe elsewhere. Where
 // stdout and stderr lead to the same place they share one, which keeps their order exact, and all
@@ -31,7 +29,6 @@ class OutputRelay {
   static absl::StatusOr<std::unique_ptr<OutputRelay>> Create(EventLoop& loop, Console& console,
                                                              Launch& launch, Tap tap,
                                                              bool held_back = false);
-  ~OutputRelay();
 
   // Shows what was held back (its start and end, if it was long), and all that follows.
   void Release();

@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -141,15 +140,6 @@ TreeUsage ProcessTree::Usage() const {
   }
   usage.cpu = absl::Seconds(ticks) / sysconf(_SC_CLK_TCK);
   return usage;
-}
-
-bool ProcessTree::Contains(pid_t pid) const {
-  if (keeper_ == 0 || pid == keeper_) return false;
-  if (pid != 0 && pid == main_pid_ && !exit_) return true;
-  const std::vector<Descendant> all = Descendants();
-  return std::any_of(all.begin(), all.end(), [&](const Descendant& process) {
-    return process.pid == pid && process.branch == keeper_ && !process.zombie;
-  });
 }
 
 bool ProcessTree::OomKillerFired() const { return OomKills() > oom_kills_before_; }

@@ -52,8 +52,6 @@ class ProcessTree {
   void AskToStop(int signal);
 
   TreeUsage Usage() const;
-  // Whether `pid` is a live process of this tree.
-  bool Contains(pid_t pid) const;
   // Whether the kernel's OOM killer has struck in this process's cgroup since Start.
   bool OomKillerFired() const;
 

@@ -116,8 +116,7 @@ TEST_F(Process, ATreeIsGoneOnlyOnceItsOrphansAre) {
   ASSERT_TRUE(RunUntil([&] { return tree->exit().has_value(); }));
   const pid_t orphan = WrittenPid();
   EXPECT_FALSE(tree->gone());
-  EXPECT_TRUE(tree->Contains(orphan));
-  EXPECT_FALSE(tree->Contains(getpid()));
+  EXPECT_EQ(kill(orphan, 0), 0);
   EXPECT_EQ(tree->Usage().processes, 1);
   tree->Kill();
   ASSERT_TRUE(RunUntil([&] { return tree->gone(); }));
