@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "recovery/loop/event_loop.h"
+#include "recovery/loop/steps.h"
 
 namespace relight {
 
@@ -44,10 +45,8 @@ class FileThread {
   // The same, but runs the loop until the result is there. Not for a callback.
   template <typename Job>
   auto Wait(Job job) {
-    std::optional<std::invoke_result_t<Job&>> result;
-    Call(std::move(job), [&](auto given) { result.emplace(std::move(given)); });
-    loop_.RunUntil([&] { return result.has_value(); });
-    return std::move(*result);
+    return RunToEnd<std::invoke_result_t<Job&>>(loop_,
+                                                [&](auto done) { Call(std::move(job), done); });
   }
 
   // How many jobs have yet to end.

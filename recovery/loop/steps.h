@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -17,8 +18,15 @@ using Step = std::function<void(const Done&)>;
 // Ends at the first step that fails.
 void InOrder(std::vector<Step> steps, const Done& done);
 
-// Runs the loop until `step` is done. Not for a callback.
-absl::Status RunToEnd(EventLoop& loop, const Step& step);
+// Calls `start` with a callback for a Result, and runs the loop until that has been called. Not
+// for a callback.
+template <typename Result = absl::Status, typename Start>
+Result RunToEnd(EventLoop& loop, const Start& start) {
+  std::optional<Result> result;
+  start([&](Result given) { result.emplace(std::move(given)); });
+  loop.RunUntil([&] { return result.has_value(); });
+  return *std::move(result);
+}
 
 // A callback for a StatusOr, which hands a value to `use` and then tells `done`.
 template <typename Use>

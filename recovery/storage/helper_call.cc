@@ -1,10 +1,10 @@
 #include "recovery/storage/helper_call.h"
 
-#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
+#include "recovery/loop/steps.h"
 
 namespace relight {
 namespace {
@@ -62,12 +62,9 @@ void HelperCall::Ask(const pb::HelperRequest& request, absl::Duration limit,
 
 absl::StatusOr<pb::HelperReply> HelperCall::Wait(const pb::HelperRequest& request,
                                                  absl::Duration limit, const StopRequest& stop) {
-  std::optional<absl::StatusOr<pb::HelperReply>> result;
-  Ask(
-      request, limit, [&] { return stop.requested(); },
-      [&](absl::StatusOr<pb::HelperReply> given) { result = std::move(given); });
-  loop_.RunUntil([&] { return result.has_value(); });
-  return *std::move(result);
+  const auto stopped = [&] { return stop.requested(); };
+  return RunToEnd<absl::StatusOr<pb::HelperReply>>(
+      loop_, [&](const OnResult& done) { Ask(request, limit, stopped, done); });
 }
 
 }  // namespace relight

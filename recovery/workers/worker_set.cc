@@ -65,12 +65,10 @@ Launch WorkerSet::LaunchFor(std::vector<std::string> command, int attempt,
 
 absl::StatusOr<Launch> WorkerSet::PrepareWorker(std::vector<std::string> command, int attempt,
                                                 bool uses_library) {
-  std::optional<absl::StatusOr<Launch>> launch;
-  first_launch_.Prepare(LaunchFor(std::move(command), attempt, uses_library),
-                        worker_ == nullptr ? FirstLaunch::kFirst : FirstLaunch::kRestart, options_,
-                        [&](absl::StatusOr<Launch> prepared) { launch = std::move(prepared); });
-  loop_.RunUntil([&] { return launch.has_value(); });
-  return *std::move(launch);
+  const auto purpose = worker_ == nullptr ? FirstLaunch::kFirst : FirstLaunch::kRestart;
+  const Launch launch = LaunchFor(std::move(command), attempt, uses_library);
+  return RunToEnd<absl::StatusOr<Launch>>(
+      loop_, [&](auto done) { first_launch_.Prepare(launch, purpose, options_, done); });
 }
 
 absl::Status WorkerSet::StartWorker(const Launch& launch) {
