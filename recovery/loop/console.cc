@@ -1,14 +1,32 @@
 #include "recovery/loop/console.h"
 
+#include <poll.h>
 #include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <utility>
 
 #include "absl/strings/str_split.h"
 #include "base/message.h"
-#include "recovery/loop/outlet.h"
 #include "recovery/loop/signals.h"
 
 namespace relight {
 namespace {
+
+absl::Status WriteAll(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    if (const ssize_t written = write(fd, bytes.data(), bytes.size()); written >= 0) {
+      bytes.remove_prefix(written);
+    } else if (errno == EAGAIN || errno == EINTR) {
+      pollfd room{fd, POLLOUT, 0};
+      poll(&room, 1, -1);
+    } else {
+      return absl::ErrnoToStatus(errno, "write");
+    }
+  }
+  return absl::OkStatus();
+}
 
 bool LeadToSamePlace(int one, int other) {
   struct stat a{};
@@ -19,14 +37,26 @@ bool LeadToSamePlace(int one, int other) {
 
 }  // namespace
 
+void Outlet::Write(std::string_view bytes) {
+  if (bytes.empty()) return;
+  mid_line_ = bytes.back() != '\n';
+  if (queue_.size() < kDropBytes) queue_.append(bytes);
+  if (!writing_) WriteQueue();
+}
+
+void Outlet::WriteQueue() {
+  writing_ = !queue_.empty();
+  if (!writing_) return;
+  thread_.Call([fd = fd_, bytes = std::exchange(queue_, "")] { return WriteAll(fd, bytes); },
+               [this](const absl::Status& /*ignored*/) { WriteQueue(); });
+}
+
 Console::Console(EventLoop& loop, int out_fd, int error_fd) {
   FillStandardDescriptors();
   outlets_[kStdout] = std::make_shared<Outlet>(loop, out_fd);
   outlets_[kStderr] = LeadToSamePlace(out_fd, error_fd) ? outlets_[kStdout]
                                                         : std::make_shared<Outlet>(loop, error_fd);
 }
-
-Console::~Console() = default;
 
 void Console::SayText(std::string_view text) {
   std::string lines = outlet(kStderr).mid_line() ? "\n" : "";

@@ -8,7 +8,6 @@
 
 #include "base/monotonic.h"
 #include "base/status_macros.h"
-#include "recovery/loop/outlet.h"
 
 namespace relight {
 namespace {

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -14,7 +15,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "recovery/process/keeper.h"
-#include "recovery/process/programs.h"
 
 namespace relight {
 namespace {
@@ -45,6 +45,39 @@ bool IsStray(const Descendant& child, uint64_t since_ticks) {
   }
   return getpid() != 1 || getsid(child.pid) == getsid(0) ||
          absl::StrContains(child.Read("environ"), kMarkVariable);
+}
+
+bool IsOneOf(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+bool IsShell(const Descendant& process) {
+  return IsOneOf(process.Program(), {"sh", "bash", "dash", "ash", "zsh", "ksh", "ksh93", "mksh",
+                                     "tcsh", "csh", "fish", "busybox"});
+}
+
+// Whether it is the likes of `tee`, which the program needs while it saves, and which ends with it.
+bool IsOutputFilter(const Descendant& process) {
+  return IsOneOf(process.Read("comm"), {"tee\n", "cat\n", "grep\n", "sed\n", "awk\n", "gawk\n",
+                                        "mawk\n", "tr\n", "ts\n", "gzip\n"});
+}
+
+// `roots`, then what the shells among them run, since a shell passes no signal on. Any other
+// program answers for its own children, such as loader workers. `tree` holds all live processes.
+std::vector<Descendant> WithProgramsBehindShells(std::vector<Descendant> roots,
+                                                 const std::vector<Descendant>& tree, int signal) {
+  for (size_t next = 0; next < roots.size(); ++next) {
+    const Descendant shell = roots[next];
+    if (!IsShell(shell)) continue;
+    // `trap 'kill $!' TERM; program & wait` does pass it on. Such a job ignores SIGQUIT. Shells
+    // catch SIGINT without any trap.
+    const bool has_trap = signal != SIGINT && shell.Catches(signal);
+    for (const Descendant& child : tree) {
+      if (child.parent != shell.pid || IsOutputFilter(child)) continue;
+      if (!has_trap || !child.Ignores(SIGQUIT)) roots.push_back(child);
+    }
+  }
+  return roots;
 }
 
 Exit Killed(int signal) { return {128 + signal, signal, ""}; }
