@@ -4,12 +4,9 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
-#include <sys/ptrace.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cerrno>
-#include <csignal>
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
@@ -18,7 +15,6 @@
 #include "base/message.h"
 #include "recovery/overlay/calls.h"
 #include "recovery/overlay/tracer.h"
-#include "recovery/process/proc.h"
 
 namespace relight {
 namespace {
@@ -29,47 +25,6 @@ namespace {
       ". This needs ptrace and seccomp, and no debugger around Relight. In a container, add "
       "--cap-add=SYS_PTRACE.");
   _exit(kExitEnvironment);
-}
-
-void Send(int socket, int value) { send(socket, &value, sizeof value, MSG_NOSIGNAL); }
-
-int Receive(int socket) {
-  int value = 0;
-  return recv(socket, &value, sizeof value, MSG_WAITALL) == sizeof value ? value : EPIPE;
-}
-
-[[noreturn]] void BecomeTracer(const Overlay& overlay, int socket) {
-  sigset_t all;
-  sigfillset(&all);
-  sigprocmask(SIG_SETMASK, &all, nullptr);
-  setsid();
-  CloseAllBut(socket);
-  Send(socket, getpid());
-  const pid_t command = Receive(socket);
-  const int options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC |
-                      PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
-                      PTRACE_O_EXITKILL;
-  Send(socket, ptrace(PTRACE_SEIZE, command, nullptr, options) == 0 ? 0 : errno);
-  overlay::Layer layer(overlay);
-  overlay::Tracer(layer).Run();
-  _exit(0);
-}
-
-// The tracer is no child of the command, which so keeps its place in the process tree.
-int StartTracer(const Overlay& overlay) {
-  int ends[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return errno;
-  const pid_t child = fork();
-  if (child < 0) return errno;
-  if (child == 0) {
-    if (fork() == 0) BecomeTracer(overlay, ends[1]);
-    _exit(0);
-  }
-  close(ends[1]);
-  waitpid(child, nullptr, 0);
-  prctl(PR_SET_PTRACER, Receive(ends[0]));  // For Yama. It fails where there is none.
-  Send(ends[0], getpid());
-  return Receive(ends[0]);
 }
 
 int InstallFilter() {
@@ -100,7 +55,7 @@ int InstallFilter() {
 
 void EnterOverlay(const Overlay& overlay) {
   if (const int error = overlay::Layer::Prepare(overlay.folder)) Refuse(overlay.folder, error);
-  if (const int error = StartTracer(overlay)) Refuse("ptrace", error);
+  if (const int error = overlay::StartTracer(overlay)) Refuse("ptrace", error);
   if (const int error = InstallFilter()) Refuse("seccomp", error);
   // LeakSanitizer traces its own process, and fails the program where it cannot.
   const char* given = std::getenv("LSAN_OPTIONS");

@@ -1,15 +1,43 @@
 #include "recovery/overlay/tracer.h"
 
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <cerrno>
 #include <csignal>
+#include <map>
+#include <optional>
 #include <utility>
 
 #include "recovery/overlay/stopped_call.h"
+#include "recovery/process/proc.h"
 
 namespace relight::overlay {
+namespace {
+
+class Tracer {
+ public:
+  explicit Tracer(Layer& layer) : layer_(layer) {}
+
+  // Returns when the last of them has ended.
+  void Run();
+
+ private:
+  struct RewrittenCall {
+    user_regs_struct original;  // The thread expects its arguments back.
+    bool entered = false;
+  };
+
+  void OnStop(pid_t thread, int status);
+  void RestoreArguments(pid_t thread);
+
+  Layer& layer_;
+  std::map<pid_t, RewrittenCall> rewritten_;
+  // Whether a call stops once more as it begins, as it does under gVisor and before Linux 4.8.
+  std::optional<bool> stops_at_entry_;
+};
 
 void Tracer::Run() {
   int status = 0;
@@ -54,6 +82,48 @@ void Tracer::RestoreArguments(pid_t thread) {
   for (const auto argument : kArguments) now.*argument = call->second.original.*argument;
   ptrace(PTRACE_SETREGS, thread, nullptr, &now);
   rewritten_.erase(call);
+}
+
+void Send(int socket, int value) { send(socket, &value, sizeof value, MSG_NOSIGNAL); }
+
+int Receive(int socket) {
+  int value = 0;
+  return recv(socket, &value, sizeof value, MSG_WAITALL) == sizeof value ? value : EPIPE;
+}
+
+[[noreturn]] void BecomeTracer(const Overlay& overlay, int socket) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  setsid();
+  CloseAllBut(socket);
+  Send(socket, getpid());
+  const pid_t command = Receive(socket);
+  const int options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC |
+                      PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE |
+                      PTRACE_O_EXITKILL;
+  Send(socket, ptrace(PTRACE_SEIZE, command, nullptr, options) == 0 ? 0 : errno);
+  Layer layer(overlay);
+  Tracer(layer).Run();
+  _exit(0);
+}
+
+}  // namespace
+
+int StartTracer(const Overlay& overlay) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return errno;
+  const pid_t child = fork();
+  if (child < 0) return errno;
+  if (child == 0) {
+    if (fork() == 0) BecomeTracer(overlay, ends[1]);
+    _exit(0);
+  }
+  close(ends[1]);
+  waitpid(child, nullptr, 0);
+  prctl(PR_SET_PTRACER, Receive(ends[0]));  // For Yama. It fails where there is none.
+  Send(ends[0], getpid());
+  return Receive(ends[0]);
 }
 
 }  // namespace relight::overlay
