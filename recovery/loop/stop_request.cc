@@ -25,9 +25,6 @@ absl::Duration TimeLeftInSlurmJob() {
 
 }  // namespace
 
-StopRequest::StopRequest(EventLoop& loop, Console& console)
-    : loop_(loop), console_(console), started_ns_(MonotonicNanos()) {}
-
 void StopRequest::Configure(const pb::Options& options) {
   if (requested()) return;
   grace_ = absl::Seconds(options.grace());

@@ -17,7 +17,8 @@ namespace relight {
 // Never taken back. For the loop's thread.
 class StopRequest {
  public:
-  StopRequest(EventLoop& loop, Console& console);
+  StopRequest(EventLoop& loop, Console& console)
+      : loop_(loop), console_(console), started_ns_(MonotonicNanos()) {}
 
   // Takes the grace period, and the earlier of the time limit and SLURM_JOB_END_TIME.
   void Configure(const pb::Options& options);

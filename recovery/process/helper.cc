@@ -79,8 +79,6 @@ absl::StatusOr<std::unique_ptr<Helper>> Helper::Start(EventLoop& loop, const Hel
   return helper;
 }
 
-Helper::Helper(EventLoop& loop, Done done) : loop_(loop), done_(std::move(done)) {}
-
 void Helper::SetTimeLimit(absl::Duration limit) {
   if (tree_->exit()) return;
   deadline_ = loop_.After(limit, [this, limit] {

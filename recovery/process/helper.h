@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -71,7 +72,7 @@ class Helper {
     EventLoop::Watch watch;
   };
 
-  Helper(EventLoop& loop, Done done);
+  Helper(EventLoop& loop, Done done) : loop_(loop), done_(std::move(done)) {}
   void Finish();
 
   EventLoop& loop_;

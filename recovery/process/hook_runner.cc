@@ -15,10 +15,6 @@ std::string_view LastLine(std::string_view text) {
 
 }  // namespace
 
-HookRunner::HookRunner(EventLoop& loop, std::string command,
-                       std::function<void(const std::string&)> warn, absl::Duration time_limit)
-    : loop_(loop), command_(std::move(command)), warn_(std::move(warn)), time_limit_(time_limit) {}
-
 void HookRunner::Post(std::string json) {
   if (command_.empty()) return;
   queue_.push_back(std::move(json) + "\n");

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "recovery/loop/event_loop.h"
 #include "recovery/process/helper.h"
@@ -18,7 +19,11 @@ class HookRunner {
 
   // `warn` gets a sentence for each failure. With an empty command, Post does nothing.
   HookRunner(EventLoop& loop, std::string command, std::function<void(const std::string&)> warn,
-             absl::Duration time_limit = absl::Seconds(30));
+             absl::Duration time_limit = absl::Seconds(30))
+      : loop_(loop),
+        command_(std::move(command)),
+        warn_(std::move(warn)),
+        time_limit_(time_limit) {}
 
   // The hook reads `json` and a newline on its stdin.
   void Post(std::string json);

@@ -38,9 +38,6 @@ absl::StatusOr<std::unique_ptr<OutputRelay>> OutputRelay::Create(EventLoop& loop
   return relay;
 }
 
-OutputRelay::OutputRelay(EventLoop& loop, Console& console, Tap tap)
-    : loop_(loop), console_(console), tap_(std::move(tap)), last_output_ns_(MonotonicNanos()) {}
-
 void OutputRelay::Release() {
   last_output_ns_ = MonotonicNanos();
   for (int index : {kStdout, kStderr}) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "recovery/loop/console.h"
@@ -52,7 +53,8 @@ class OutputRelay {
     bool stalled = false;
   };
 
-  OutputRelay(EventLoop& loop, Console& console, Tap tap);
+  OutputRelay(EventLoop& loop, Console& console, Tap tap)
+      : loop_(loop), console_(console), tap_(std::move(tap)), last_output_ns_(MonotonicNanos()) {}
   void Listen(int index);
   void Take(int index, std::string_view bytes);
 

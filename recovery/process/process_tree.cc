@@ -115,9 +115,6 @@ absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(EventLoop& loop,
   return tree;
 }
 
-ProcessTree::ProcessTree(EventLoop& loop, Callbacks callbacks)
-    : loop_(loop), callbacks_(std::move(callbacks)) {}
-
 ProcessTree::~ProcessTree() { LiveKeepers().erase(keeper_); }
 
 void ProcessTree::SignalMain(int signal) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -60,7 +61,8 @@ class ProcessTree {
   bool gone() const { return gone_; }
 
  private:
-  ProcessTree(EventLoop& loop, Callbacks callbacks);
+  ProcessTree(EventLoop& loop, Callbacks callbacks)
+      : loop_(loop), callbacks_(std::move(callbacks)) {}
   void ReadReport();
   void SignalNextInLine(int signal);
   void KillStrays();

@@ -22,15 +22,6 @@ std::string Lag(const pb::HelperReply::Mirrored& mirrored) {
 
 }  // namespace
 
-MirrorScheduler::MirrorScheduler(EventLoop& loop, Console& console, StopRequest& stop,
-                                 const RunContext& run, EventSink& events)
-    : loop_(loop),
-      console_(console),
-      stop_(stop),
-      run_(run),
-      events_(events),
-      helper_(loop, console) {}
-
 bool MirrorScheduler::enabled() const {
   return !run_.options().mirror().empty() && !run_.options().diagnose() && run_.machine() == 0;
 }

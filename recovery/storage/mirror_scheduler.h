@@ -14,7 +14,13 @@ namespace relight {
 class MirrorScheduler {
  public:
   MirrorScheduler(EventLoop& loop, Console& console, StopRequest& stop, const RunContext& run,
-                  EventSink& events);
+                  EventSink& events)
+      : loop_(loop),
+        console_(console),
+        stop_(stop),
+        run_(run),
+        events_(events),
+        helper_(loop, console) {}
 
   // There is something new to copy. `saved` is the newest checkpoint, if that is the news.
   void Request(const std::optional<pb::StateId>& saved = std::nullopt);

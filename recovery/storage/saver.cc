@@ -23,17 +23,6 @@ constexpr uint64_t kSlowestBytesPerSecond = 2'000'000;
 
 }  // namespace
 
-Saver::Saver(EventLoop& loop, Console& console, StopRequest& stop, const RunContext& run,
-             EventSink& events, const HeldSlots& slots, Callbacks callbacks)
-    : loop_(loop),
-      console_(console),
-      stop_(stop),
-      run_(run),
-      events_(events),
-      slots_(slots),
-      callbacks_(std::move(callbacks)),
-      helper_(loop, console) {}
-
 void Saver::Save(uint64_t slot, int rank) {
   if (awaited_.emplace(slot, rank).second) Add({Job::kWriteOne, {slot}});
 }

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "recovery/storage/held_slots.h"
@@ -27,7 +28,15 @@ class Saver {
   };
 
   Saver(EventLoop& loop, Console& console, StopRequest& stop, const RunContext& run,
-        EventSink& events, const HeldSlots& slots, Callbacks callbacks);
+        EventSink& events, const HeldSlots& slots, Callbacks callbacks)
+      : loop_(loop),
+        console_(console),
+        stop_(stop),
+        run_(run),
+        events_(events),
+        slots_(slots),
+        callbacks_(std::move(callbacks)),
+        helper_(loop, console) {}
 
   // For a worker, which then awaits the slot.
   void Save(uint64_t slot, int rank);

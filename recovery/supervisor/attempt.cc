@@ -20,23 +20,6 @@ constexpr absl::Duration kLinger = absl::Milliseconds(200);  // A `tee` may have
 
 }  // namespace
 
-AttemptRunner::AttemptRunner(EventLoop& loop, Console& console, StopRequest& stop, RunContext& run,
-                             EventSink& events, WorkerSet& workers, LibraryRun& library,
-                             SupervisedScript& script, RequestHandler& requests,
-                             OtherMachines& machines, Diagnostics& diagnostics)
-    : loop_(loop),
-      console_(console),
-      stop_(stop),
-      run_(run),
-      events_(events),
-      workers_(workers),
-      library_(library),
-      script_(script),
-      requests_(requests),
-      machines_(machines),
-      diagnostics_(diagnostics),
-      hang_watch_(loop) {}
-
 bool AttemptRunner::MayRestart() const {
   const pb::Options& options = run_.options();
   return library_.in_use() || !options.checkpoints().empty() || !options.resume_args().empty() ||

@@ -27,7 +27,19 @@ class AttemptRunner {
   AttemptRunner(EventLoop& loop, Console& console, StopRequest& stop, RunContext& run,
                 EventSink& events, WorkerSet& workers, LibraryRun& library,
                 SupervisedScript& script, RequestHandler& requests, OtherMachines& machines,
-                Diagnostics& diagnostics);
+                Diagnostics& diagnostics)
+      : loop_(loop),
+        console_(console),
+        stop_(stop),
+        run_(run),
+        events_(events),
+        workers_(workers),
+        library_(library),
+        script_(script),
+        requests_(requests),
+        machines_(machines),
+        diagnostics_(diagnostics),
+        hang_watch_(loop) {}
 
   // Runs the loop until the worker is gone; or until it reports a dead context, if a standby is
   // there to take over.

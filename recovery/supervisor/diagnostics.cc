@@ -30,15 +30,6 @@ void Show(Console& console, const HelperResult& doctor) {
 
 }  // namespace
 
-Diagnostics::Diagnostics(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
-                         const Invocation& invocation, const RunContext& run)
-    : loop_(loop),
-      console_(console),
-      files_(files),
-      stop_(stop),
-      invocation_(invocation),
-      run_(run) {}
-
 absl::Status Diagnostics::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
   if (run_.is_open()) AddMeans(looked_for, launch);
   if (!run_.options().diagnose()) return absl::OkStatus();

@@ -17,7 +17,13 @@ namespace relight {
 class Diagnostics {
  public:
   Diagnostics(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
-              const Invocation& invocation, const RunContext& run);
+              const Invocation& invocation, const RunContext& run)
+      : loop_(loop),
+        console_(console),
+        files_(files),
+        stop_(stop),
+        invocation_(invocation),
+        run_(run) {}
 
   // Makes `launch` a diagnostic rerun. Under --diagnose, it changes none of the user's files.
   absl::Status PrepareRerun(pb::FailureKind looked_for, Launch& launch);

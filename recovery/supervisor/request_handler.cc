@@ -43,15 +43,6 @@ absl::Status MakeRoom(const Worker& worker, const Connection& connection, int ra
 
 }  // namespace
 
-RequestHandler::RequestHandler(Console& console, const StopRequest& stop, RunContext& run,
-                               EventSink& events, LibraryRun& library, FirstLaunch& first_launch)
-    : console_(console),
-      stop_(stop),
-      run_(run),
-      events_(events),
-      library_(library),
-      first_launch_(first_launch) {}
-
 void RequestHandler::Serve(const std::shared_ptr<Worker>& worker) {
   for (const auto& connection : worker->connections()) {
     while (!busy_) {

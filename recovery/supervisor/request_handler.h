@@ -14,7 +14,13 @@ namespace relight {
 class RequestHandler {
  public:
   RequestHandler(Console& console, const StopRequest& stop, RunContext& run, EventSink& events,
-                 LibraryRun& library, FirstLaunch& first_launch);
+                 LibraryRun& library, FirstLaunch& first_launch)
+      : console_(console),
+        stop_(stop),
+        run_(run),
+        events_(events),
+        library_(library),
+        first_launch_(first_launch) {}
 
   // Deals with the messages that have arrived, until one makes it busy.
   void Serve(const std::shared_ptr<Worker>& worker);

@@ -39,23 +39,6 @@ Failed::Answer AnswerFor(Decision::Action action) {
 
 }  // namespace
 
-RestartLoop::RestartLoop(EventLoop& loop, Console& console, StopRequest& stop,
-                         const Invocation& invocation, RunContext& run, EventSink& events,
-                         WorkerSet& workers, LibraryRun& library, SupervisedScript& script,
-                         OtherMachines& machines, Diagnostics& diagnostics, AttemptRunner& attempts)
-    : loop_(loop),
-      console_(console),
-      stop_(stop),
-      invocation_(invocation),
-      run_(run),
-      events_(events),
-      workers_(workers),
-      library_(library),
-      script_(script),
-      machines_(machines),
-      diagnostics_(diagnostics),
-      attempts_(attempts) {}
-
 RunResult RestartLoop::Run() {
   if (run_.options().diagnose()) next_ = Decision::kDiagnose;
   std::optional<RunResult> result;

@@ -15,7 +15,19 @@ class RestartLoop {
   RestartLoop(EventLoop& loop, Console& console, StopRequest& stop, const Invocation& invocation,
               RunContext& run, EventSink& events, WorkerSet& workers, LibraryRun& library,
               SupervisedScript& script, OtherMachines& machines, Diagnostics& diagnostics,
-              AttemptRunner& attempts);
+              AttemptRunner& attempts)
+      : loop_(loop),
+        console_(console),
+        stop_(stop),
+        invocation_(invocation),
+        run_(run),
+        events_(events),
+        workers_(workers),
+        library_(library),
+        script_(script),
+        machines_(machines),
+        diagnostics_(diagnostics),
+        attempts_(attempts) {}
 
   RunResult Run();
 

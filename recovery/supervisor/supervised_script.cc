@@ -29,17 +29,6 @@ std::vector<pb::RunRecord> RecordsBeside(const std::string& dir) {
 
 }  // namespace
 
-SupervisedScript::SupervisedScript(EventLoop& loop, Console& console, FileThread& files,
-                                   const StopRequest& stop, const Invocation& invocation,
-                                   RunContext& run, MirrorScheduler& mirror)
-    : loop_(loop),
-      console_(console),
-      files_(files),
-      stop_(stop),
-      invocation_(invocation),
-      run_(run),
-      mirror_(mirror) {}
-
 absl::Status SupervisedScript::Create(const pb::Options& asked) {
   ASSIGN_OR_RETURN(ScriptRun script, ScriptRun::Create(asked));
   script_ = std::make_shared<ScriptRun>(std::move(script));

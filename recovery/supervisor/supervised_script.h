@@ -15,7 +15,14 @@ namespace relight {
 class SupervisedScript {
  public:
   SupervisedScript(EventLoop& loop, Console& console, FileThread& files, const StopRequest& stop,
-                   const Invocation& invocation, RunContext& run, MirrorScheduler& mirror);
+                   const Invocation& invocation, RunContext& run, MirrorScheduler& mirror)
+      : loop_(loop),
+        console_(console),
+        files_(files),
+        stop_(stop),
+        invocation_(invocation),
+        run_(run),
+        mirror_(mirror) {}
 
   // Refuses mistakes in the options, and writes nothing.
   absl::Status Create(const pb::Options& asked);

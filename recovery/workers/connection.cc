@@ -18,8 +18,6 @@ constexpr absl::Duration kShortestStep = absl::Nanoseconds(10);
 
 }  // namespace
 
-Connection::Connection() : created_ns_(MonotonicNanos()) {}
-
 absl::StatusOr<std::unique_ptr<Connection>> Connection::Create() {
   std::unique_ptr<Connection> connection(new Connection);
   ASSIGN_OR_RETURN(connection->progress_memory_,

@@ -66,7 +66,7 @@ class Connection {
   int progress_fd() const { return progress_memory_.fd(); }
 
  private:
-  Connection();
+  Connection() : created_ns_(MonotonicNanos()) {}
   void Note(const pb::FromWorker& body);
 
   const int64_t created_ns_;

@@ -8,14 +8,6 @@
 
 namespace relight {
 
-Worker::Worker(EventLoop& loop, Console& console, FileThread& files, uint32_t& connections,
-               bool standby)
-    : loop_(loop),
-      console_(console),
-      connection_count_(connections),
-      standby_(standby),
-      log_(loop, files) {}
-
 absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(EventLoop& loop, Console& console,
                                                       FileThread& files, Launch launch,
                                                       uint32_t& connections, bool standby) {

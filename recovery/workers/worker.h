@@ -76,7 +76,12 @@ class Worker {
  private:
   static constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
-  Worker(EventLoop& loop, Console& console, FileThread& files, uint32_t& connections, bool standby);
+  Worker(EventLoop& loop, Console& console, FileThread& files, uint32_t& connections, bool standby)
+      : loop_(loop),
+        console_(console),
+        connection_count_(connections),
+        standby_(standby),
+        log_(loop, files) {}
   void Accept();
   absl::StatusOr<Connection*> FreeConnection();
   void ReadMessages();

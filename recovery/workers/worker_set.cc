@@ -35,17 +35,6 @@ void KeepFaultsFatal(Launch& launch) {
 
 }  // namespace
 
-WorkerSet::WorkerSet(EventLoop& loop, Console& console, FileThread& files, const StopRequest& stop,
-                     const Invocation& invocation, const pb::Options& options,
-                     FirstLaunch& first_launch)
-    : loop_(loop),
-      console_(console),
-      files_(files),
-      stop_(stop),
-      invocation_(invocation),
-      options_(options),
-      first_launch_(first_launch) {}
-
 Launch WorkerSet::LaunchFor(std::vector<std::string> command, int attempt,
                             bool uses_library) const {
   Launch launch;

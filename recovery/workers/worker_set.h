@@ -18,7 +18,14 @@ class WorkerSet {
  public:
   // `options` are the run's, and may change.
   WorkerSet(EventLoop& loop, Console& console, FileThread& files, const StopRequest& stop,
-            const Invocation& invocation, const pb::Options& options, FirstLaunch& first_launch);
+            const Invocation& invocation, const pb::Options& options, FirstLaunch& first_launch)
+      : loop_(loop),
+        console_(console),
+        files_(files),
+        stop_(stop),
+        invocation_(invocation),
+        options_(options),
+        first_launch_(first_launch) {}
 
   void set_wandb_run_id(std::string id) { wandb_run_id_ = std::move(id); }
 
