@@ -38,6 +38,7 @@ void EventSink::SetHook(const std::string& command) {
 
 void EventSink::Finish(StopRequest& stop, absl::Duration limit) {
   if (hook_ == nullptr) return;
+  files_.Wait(absl::OkStatus).IgnoreError();
   stop.Await([this] { return hook_->idle(); }, limit);
   hook_->Finish(absl::ZeroDuration());
 }
@@ -48,9 +49,12 @@ void EventSink::Record(pb::Event event, const std::function<void()>& when_durabl
   if ((measurement || event.has_progress()) && files_.backlog() > kMostBacklog) return;
   event.set_unix_ms(absl::ToUnixMillis(absl::Now()));
   event.set_attempt(attempt_);
-  if (hook_ != nullptr && !measurement && !event.has_progress()) hook_->Post(ToJson(event));
   if (first_events_.size() < kMaxFirstEvents) first_events_.push_back(event);
   Append(event, when_durable);
+  if (hook_ == nullptr || measurement || event.has_progress()) return;
+  // Behind the write, since the hook may read the journal.
+  files_.Call(absl::OkStatus,
+              [this, json = ToJson(event)](const absl::Status&) { hook_->Post(json); });
 }
 
 void EventSink::Append(const pb::Event& event, const std::function<void()>& when_durable) {
