@@ -79,12 +79,8 @@ bool MaskHolds(std::string_view label, std::string_view status, int signal) {
          (mask >> (signal - 1) & 1) != 0;
 }
 
-struct Stat {
-  pid_t parent;
-  Descendant process;
-};
-
-std::optional<Stat> ReadStat(pid_t proc_id) {
+// Its `pid` and `parent` are as /proc numbers them.
+std::optional<Descendant> ReadStat(pid_t proc_id) {
   Descendant process;
   process.pid = process.proc_id = proc_id;
   const std::string text = process.Read("stat");
@@ -97,7 +93,8 @@ std::optional<Stat> ReadStat(pid_t proc_id) {
   process.own_cpu_ticks = field(14) + field(15);
   process.reaped_cpu_ticks = field(16) + field(17);
   process.start_ticks = field(22);
-  return Stat{static_cast<pid_t>(field(4)), process};
+  process.parent = static_cast<pid_t>(field(4));
+  return process;
 }
 
 std::string OomCounterPath() {
@@ -123,8 +120,8 @@ std::string OomCounterPath() {
 void Descendant::Send(int signal) const {
   // The descriptor pins whichever process has the pid; the start time then shows that it is ours.
   const UniqueFd pinned(static_cast<int>(syscall(kSysPidfdOpen, pid, 0)));
-  const std::optional<Stat> now = ReadStat(proc_id);
-  if (!now || now->process.start_ticks != start_ticks) return;
+  const std::optional<Descendant> now = ReadStat(proc_id);
+  if (!now || now->start_ticks != start_ticks) return;
   if (pinned.valid() &&
       (syscall(kSysPidfdSendSignal, pinned.get(), signal, nullptr, 0) == 0 || errno == ESRCH)) {
     return;
@@ -162,7 +159,7 @@ std::vector<Descendant> Descendants() {
 
   std::multimap<pid_t, Descendant> by_parent;
   for (int proc_id : NumberedEntries("/proc")) {
-    if (const auto stat = ReadStat(proc_id)) by_parent.emplace(stat->parent, stat->process);
+    if (const auto stat = ReadStat(proc_id)) by_parent.emplace(stat->parent, *stat);
   }
 
   std::vector<Descendant> found;

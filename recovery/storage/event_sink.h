@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "recovery/journal/journal.h"
 #include "recovery/loop/file_thread.h"
 #include "recovery/loop/stop_request.h"

@@ -1,6 +1,7 @@
 #include "recovery/storage/held_slots.h"
 
 #include <iterator>
+#include <optional>
 #include <utility>
 
 #include "absl/algorithm/container.h"

@@ -5,7 +5,6 @@
 
 #include "absl/algorithm/container.h"
 #include "base/error.h"
-#include "base/status_macros.h"
 #include "base/version.h"
 #include "proto/json.h"
 

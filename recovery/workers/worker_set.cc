@@ -14,10 +14,7 @@
 namespace relight {
 namespace {
 
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
+std::string_view Variable(const char* name) { return absl::NullSafeStringView(std::getenv(name)); }
 
 // With `skip_abort`, the work queued behind a faulting kernel still runs, commit marks included.
 void KeepFaultsFatal(Launch& launch) {
