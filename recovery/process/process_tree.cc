@@ -127,12 +127,12 @@ void ProcessTree::SignalAll(int signal) {
 
 void ProcessTree::AskToStop(int signal) {
   if (keeper_ == 0) return;
-  if (main_pid_ != 0) SignalNextInLine(signal);
+  if (main_pid_ != 0) SignalNextGroup(signal);
   next_asking_ = loop_.After(absl::Milliseconds(100), [this, signal] { AskToStop(signal); });
 }
 
-void ProcessTree::SignalNextInLine(int signal) {
-  const bool mains_turn = !std::exchange(main_asked_, true);
+void ProcessTree::SignalNextGroup(int signal) {
+  const bool is_first = !std::exchange(main_asked_, true);
   std::vector<Descendant> tree;
   std::vector<Descendant> roots;
   for (const Descendant& process : Descendants()) {
@@ -141,12 +141,12 @@ void ProcessTree::SignalNextInLine(int signal) {
       if (asked.pid == process.pid && asked.start_ticks == process.start_ticks) return;
     }
     tree.push_back(process);
-    if (mains_turn ? process.pid == main_pid_
-                   : process.parent == keeper_ && !IsOutputFilter(process)) {
+    if (is_first ? process.pid == main_pid_
+                 : process.parent == keeper_ && !IsOutputFilter(process)) {
       roots.push_back(process);
     }
   }
-  if (mains_turn && roots.empty()) SignalMain(signal);  // There may be no /proc.
+  if (is_first && roots.empty()) SignalMain(signal);  // There may be no /proc.
   asked_ = WithProgramsBehindShells(std::move(roots), tree, signal);
   for (const Descendant& process : asked_) process.Send(signal);
 }

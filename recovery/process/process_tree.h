@@ -64,7 +64,7 @@ class ProcessTree {
   ProcessTree(EventLoop& loop, Callbacks callbacks)
       : loop_(loop), callbacks_(std::move(callbacks)) {}
   void ReadReport();
-  void SignalNextInLine(int signal);
+  void SignalNextGroup(int signal);
   void KillStrays();
   void StartPatience(absl::Duration extra);
   void ReportExit(const Exit& exit);

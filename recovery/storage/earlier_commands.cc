@@ -13,8 +13,8 @@ EarlierCommands EarlierCommands::Read(const std::string& dir) {
     if (event.has_saved() || event.has_progress()) accepted = earlier.last;
     if (event.ended().exit_code() == kExitBadCheckpoint) earlier.last = accepted;
     earlier.ended_well |= event.ended().state() == pb::Event::Ended::FINISHED;
-    if (event.restored().has_job_id()) earlier.deserted_job = event.restored().job_id();
-    if (event.has_failed() || event.has_ended()) earlier.deserted_job.reset();
+    if (event.restored().has_job_id()) earlier.interrupted_job = event.restored().job_id();
+    if (event.has_failed() || event.has_ended()) earlier.interrupted_job.reset();
     if (event.has_started()) {
       const pb::Options& options = event.started().options();
       earlier.last = event.started();

@@ -32,7 +32,7 @@ struct EarlierCommands {
   std::optional<int64_t> resume_step;
 
   // The job of several machines that it was killed in the middle of.
-  std::optional<uint64_t> deserted_job;
+  std::optional<uint64_t> interrupted_job;
 };
 
 }  // namespace relight

@@ -167,7 +167,7 @@ void AttemptRunner::BoundWhatIsLeft(const Watched& attempt) {
 }
 
 void AttemptRunner::FollowOtherMachines(Watched& attempt) {
-  if (const auto job = run_.earlier().deserted_job; job && !busy()) {
+  if (const auto job = run_.earlier().interrupted_job; job && !busy()) {
     machines_.AnnounceLoss(run_.options().dir(), *job);
   }
   if (attempt.worker.SpansMachines()) {

@@ -87,7 +87,7 @@ std::optional<std::string> HangWatch::CheckLibrary(const Worker& worker,
   }
   HangLimits limits = LimitsFor(pace, timeout);
   if (!timeout) limits = {limits.quiet * patience_, limits.busy * patience_};
-  // Nobody should wait long for a drill, though the host spins on its hung GPU.
+  // Nobody should wait long for an injected hang, though the host spins on its hung GPU.
   if (absl::StrContains(options.inject(), "hang@")) limits.busy = limits.quiet;
   if (limits.quiet < limits.busy) NoteActivity(worker);
   if (Since(moved_ns_) < limits.busy && Since(std::max(moved_ns_, active_ns_)) < limits.quiet) {

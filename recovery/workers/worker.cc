@@ -98,13 +98,13 @@ std::optional<RankFailure> Worker::FirstFailure() const {
 Connection& Worker::Lead() const {
   if (connections_.size() == 1) return *connections_[0];
   if (const std::optional<RankFailure> failure = FirstFailure()) return *Trainers()[failure->index];
-  const auto standing = [](const std::unique_ptr<Connection>& connection) {
+  const auto precedence = [](const std::unique_ptr<Connection>& connection) {
     const Connection::SessionState& session = connection->session();
     return std::tuple(session.fault.has_value(), session.leaving.has_value(), session.ranks > 0,
                       session.refusal && !session.restored, -session.rank);
   };
   return **absl::c_max_element(
-      connections_, [&](const auto& a, const auto& b) { return standing(a) < standing(b); });
+      connections_, [&](const auto& a, const auto& b) { return precedence(a) < precedence(b); });
 }
 
 AttemptOutcome Worker::Outcome() const {
