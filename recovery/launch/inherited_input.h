@@ -17,7 +17,7 @@ namespace relight {
 
 // The first launch reads the input itself, so that none of it is taken from other readers. A later
 // one reads a file from where the first began, and a copy of a pipe that was complete at the start.
-// Any other input cannot be given again once it has been read.
+// Any other input cannot be given again once it has been read. For the loop's thread.
 class InheritedInput {
  public:
   // Stdin, and each /dev/fd/N in `command`. Call it before the first launch.

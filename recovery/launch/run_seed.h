@@ -13,6 +13,7 @@
 
 namespace relight {
 
+// Any call but the constructor may block on a file. One thread at a time.
 class RunSeed {
  public:
   // A new run gets `given`, or else a random seed.

@@ -13,7 +13,8 @@
 
 namespace relight {
 
-// Errors have kind kMismatched, and name the file.
+// Errors have kind kMismatched, and name the file. Any call may block on a file. One thread at a
+// time.
 class StartedCode {
  public:
   // The first word of `command` leads to the executable.

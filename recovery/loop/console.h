@@ -15,7 +15,7 @@ inline constexpr int kStdout = 0;
 inline constexpr int kStderr = 1;
 
 // Writes on a thread of its own, so neither a slow reader nor a stalled mount holds the loop up.
-// It never sets O_NONBLOCK on `fd`, whose flags the shell shares.
+// It never sets O_NONBLOCK on `fd`, whose flags the shell shares. Call it from the loop's thread.
 class Outlet {
  public:
   Outlet(EventLoop& loop, int fd) : fd_(fd), thread_(loop, absl::InfiniteDuration()) {}
@@ -41,7 +41,8 @@ class Outlet {
   bool mid_line_ = false;
 };
 
-// What a slow reader has not taken is queued; what a closed one cannot take is dropped.
+// What a slow reader has not taken is queued; what a closed one cannot take is dropped. For the
+// loop's thread.
 class Console {
  public:
   explicit Console(EventLoop& loop, int out_fd = 1, int error_fd = 2);

@@ -51,6 +51,7 @@ struct HelperResult {
 };
 
 // Out of the terminal's reach. Destroying it, or the death of this process, kills its whole tree.
+// For the loop's thread.
 class Helper {
  public:
   // Called once, from the loop. It may destroy the helper.

@@ -12,7 +12,7 @@
 
 namespace relight {
 
-// One `sh -c COMMAND` for each event, one at a time and in order. Never blocks the loop.
+// One `sh -c COMMAND` for each event, one at a time and in order. For the loop's thread.
 class HookRunner {
  public:
   static constexpr size_t kMaxQueued = 64;  // Beyond it the oldest event is dropped.

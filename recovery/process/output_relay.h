@@ -20,6 +20,7 @@ namespace relight {
 // The command gets a pseudo-terminal where the console has a terminal, and a pipe elsewhere. Where
 // stdout and stderr lead to the same place they share one, which keeps their order exact, and all
 // of it counts as kStderr. A blocked reader holds the command up, as it would without Relight.
+// For the loop's thread.
 class OutputRelay {
  public:
   // Sees every byte as it arrives, held back or not. Must not destroy the relay.

@@ -13,7 +13,8 @@
 
 namespace relight {
 
-// One at a time. However the helper fails, a reply with an error comes from the loop.
+// One at a time. However the helper fails, a reply with an error comes from the loop. For the
+// loop's thread.
 class HelperCall {
  public:
   using OnReply = std::function<void(const pb::HelperReply&)>;

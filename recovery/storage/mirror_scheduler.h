@@ -27,7 +27,7 @@ class MirrorScheduler {
   // After each look at a script's own checkpoints, with their ScriptCheckpointSignature.
   void NoteScriptFiles(uint64_t signature);
   // Makes the last pass, waits for it, and says so if the mirror is left behind. Then the error has
-  // exit code 74. `record_is_new` asks for a pass that begins after this call.
+  // kind kStorage. `record_is_new` asks for a pass that begins after this call.
   absl::Status Finish(bool uses_library, bool record_is_new, absl::Duration limit);
 
  private:

@@ -10,6 +10,7 @@
 
 namespace relight {
 
+// For the loop's thread.
 class DirectoryNames {
  public:
   // Whether `dir` stands for the directory that an earlier launch opened. An error if `worker`

@@ -12,7 +12,7 @@
 namespace relight {
 
 // Check after every round of the loop; it arranges to have the loop woken when a limit may run out.
-// Each check returns what shows a hang, if anything does.
+// Each check returns what shows a hang, if anything does. For the loop's thread.
 class HangWatch {
  public:
   explicit HangWatch(EventLoop& loop) : loop_(loop) {}
