@@ -163,6 +163,7 @@ void Worker::KillAfter(absl::Duration delay) {
 }
 
 void Worker::Kill() {
+  deadline_ = {};
   killed_ns_ = MonotonicNanos();
   tree_->Kill();
 }
