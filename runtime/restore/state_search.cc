@@ -92,8 +92,9 @@ absl::Status StateSearch::ListOnce() {
 
 absl::Status StateSearch::List() {
   absl::StatusOr<Listing> listing = plan_.starts_over() ? Listing() : list_();
-  if (listing.ok()) TakeCheckpoints(*std::move(listing));
-  return Escalate(listing.status(), ErrorKind::kStorage);
+  if (!listing.ok()) return Escalate(listing.status(), ErrorKind::kStorage);
+  TakeCheckpoints(*std::move(listing));
+  return absl::OkStatus();
 }
 
 void StateSearch::TakeCheckpoints(Listing listing) {

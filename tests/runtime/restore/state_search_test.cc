@@ -311,8 +311,8 @@ Choice Choose(Collective& collective, int rank, Storage& storage) {
     if (storage.Of(one).opens) return storage.Of(one).job_id;
     return storage.Read(one);
   };
-  const absl::Status agreed = AgreeOnState(collective.Join(rank), search, open,
-                                           [&](auto& one) { return storage.Read(one); });
+  absl::Status agreed = AgreeOnState(collective.Join(rank), search, open,
+                                     [&](auto& one) { return storage.Read(one); });
   if (!agreed.ok()) return agreed;
   return search.chosen() ? std::optional(storage.Of(*search.chosen())) : std::nullopt;
 }
@@ -348,7 +348,7 @@ TEST(Agreement, AllRanksTakeTheNewestStateThatAllCanVerifyOrAllRefuse) {
       if (!taken) continue;
       EXPECT_TRUE(SameState((*own)->id, taken->id) && (*own)->job_id == taken->job_id);
       EXPECT_EQ((*own)->fault, ErrorKind::kNone);
-      EXPECT_EQ((*own)->name, ranks[i].read.back().name);
+      EXPECT_TRUE(!ranks[i].read.empty() && ranks[i].read.back().name == (*own)->name);
     }
     EXPECT_FALSE(leaders.ok() && !taken && ranks[0].HasCheckpoints());
     const bool is_final = leaders.ok() || ErrorKindOf(leaders.status()) == ErrorKind::kNoGoodState;
