@@ -134,7 +134,7 @@ TEST_F(Judging, NoWorkerIsStartedAgainForEverWithoutThePolicy) {
     AttemptOutcome outcome;
     outcome.exit = Exit{kExitStopped, 0, ""};
     outcome.report.leaving.emplace().set_reason(
-        OneOf({Leaving::NEEDS_COLD_START, Leaving::NEEDS_OTHER_SEED}));
+        OneOf({Leaving::STOPPED, Leaving::NEEDS_COLD_START, Leaving::NEEDS_OTHER_SEED}));
     const Judgment judgment = Judge(outcome, false, false, free_restarts);
     free_restarts = judgment.free_restarts;
     in_a_row = judgment.kind == Judgment::kStartAgain ? in_a_row + 1 : 0;

@@ -228,7 +228,8 @@ TEST_P(AsPid1, EndsTheTreeAndPassesTheExitCodeOn) {
 }
 
 TEST_P(AsPid1, HearsSigterm) {
-  const Outcome outcome = StartAsPid1("[ $PPID = 2 ] && kill -TERM 1 && exec sleep 1000").Wait();
+  // Only in a new namespace has the keeper so low a number.
+  const Outcome outcome = StartAsPid1("[ $PPID -lt 10 ] && kill -TERM 1 && exec sleep 1000").Wait();
   EXPECT_CONTAINS(outcome.err, "SIGTERM sent");
   EXPECT_EQ(outcome.exit_code, 128 + SIGTERM);
 }
