@@ -23,7 +23,7 @@ import plan
 import processes
 import usage
 from devices import DEVICES
-from moves import Moves
+from repeated import RepeatedCommands
 from soak import Soak
 from usage import Usage
 from waiting import Broken
@@ -63,10 +63,10 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def gauge_card(all_at_rest: Barrier) -> Usage:
+def measure_gpu(all_at_rest: Barrier) -> Usage:
     try:
         all_at_rest.wait()
-        held = usage.of_card()
+        held = usage.of_gpu()
         all_at_rest.wait()
     except threading.BrokenBarrierError:
         return {usage.GPU_MEMORY: 0}  # Another run has failed, and says why.
@@ -86,14 +86,14 @@ def soak_one(
     deadline = time.monotonic() + arguments.seconds
     processes.adopt_orphans()
     device, seed = DEVICES[arguments.device], f"{arguments.seed} {folder.name}"
-    gauge = (lambda: gauge_card(all_at_rest)) if device.has_card else dict
-    soak = Soak(arguments.built.absolute(), device, folder, seed, gauge)
+    measure_shared = (lambda: measure_gpu(all_at_rest)) if device.has_gpu else dict
+    soak = Soak(arguments.built.absolute(), device, folder, seed, measure_shared)
     rounds = plan.arrange(random.Random(seed), kinds)
-    outcome = Outcome(faults_of_longest_command=len(rounds[-1].drills + rounds[-1].blows))
+    outcome = Outcome(faults_of_longest_command=len(rounds[-1].drills + rounds[-1].from_outside))
     try:
         for one in rounds:
             if one.measured or time.monotonic() < deadline:
-                soak.play(one)
+                soak.run_round(one)
         outcome.steps, outcome.digest = soak.finish()
         outcome.problems += usage.leaks(*soak.measured)
         outcome.records_kib = {
@@ -105,18 +105,21 @@ def soak_one(
         if not outcome.digest:
             all_at_rest.abort()
         processes.clear(device.patience_seconds)
-    outcome.fired, outcome.tiers = dict(soak.fired), dict(soak.ledger.tiers)
+    outcome.fired, outcome.tiers = dict(soak.fired), dict(soak.restores.tiers)
     outcome.measured, outcome.stalls = soak.measured, soak.stalls
-    outcome.rollbacks, outcome.most_steps_lost = soak.ledger.rollbacks, soak.ledger.most_steps_lost
+    outcome.rollbacks, outcome.most_steps_lost = (
+        soak.restores.rollbacks,
+        soak.restores.most_steps_lost,
+    )
     (folder / "outcome.json").write_text(json.dumps(asdict(outcome)))
 
 
 def soak_all(arguments: argparse.Namespace, scratch: Path) -> list[Outcome]:
     context = multiprocessing.get_context("fork")
     all_at_rest = context.Barrier(arguments.runs)
-    hands = plan.deal(random.Random(arguments.seed), arguments.faults, arguments.runs)
+    shares = plan.share_out(random.Random(arguments.seed), arguments.faults, arguments.runs)
     children = []
-    for number, kinds in enumerate(hands, 1):
+    for number, kinds in enumerate(shares, 1):
         (folder := scratch / str(number)).mkdir()
         child = context.Process(
             target=soak_one, args=(arguments, kinds, folder, all_at_rest), daemon=True
@@ -131,17 +134,17 @@ def soak_all(arguments: argparse.Namespace, scratch: Path) -> list[Outcome]:
     return outcomes
 
 
-def soak_moves(arguments: argparse.Namespace, folder: Path) -> list[str]:
+def repeat_commands(arguments: argparse.Namespace, folder: Path) -> list[str]:
     """A command for every three faults. Gives the problems."""
     folder.mkdir()
     processes.adopt_orphans()
-    moves = Moves(arguments.built.absolute(), folder, arguments.seed)
+    repeated = RepeatedCommands(arguments.built.absolute(), folder, arguments.seed)
     try:
-        moves.play(arguments.faults // 3)
+        repeated.run(arguments.faults // 3)
     except Broken as broken:
         return [f"repeated commands: {broken}{last_words(folder)}"]
-    show("repeated commands", moves.played)
-    print(f"  still there: {len(moves.kept)} kept and {len(moves.finals)} final checkpoints")
+    show("repeated commands", repeated.done)
+    print(f"  still there: {len(repeated.kept)} kept and {len(repeated.finals)} final checkpoints")
     return []
 
 
@@ -155,7 +158,7 @@ def show(label: str, counts: dict[str, int]) -> None:
 
 def report(outcomes: list[Outcome]) -> None:
     fired = total([outcome.fired for outcome in outcomes])
-    groups = {"drills": plan.DRILLS, "blows": plan.BLOWS, "endings": plan.ENDINGS}
+    groups = {"drills": plan.DRILLS, "from outside": plan.FROM_OUTSIDE, "endings": plan.ENDINGS}
     for label, kinds in (groups | {"damage": plan.DAMAGE}).items():
         show(label, {kind: fired[kind] for kind in kinds})
     show("restores", total([outcome.tiers for outcome in outcomes]))
@@ -184,18 +187,18 @@ def main() -> int:
     for variable in [variable for variable in os.environ if variable.startswith("RELIGHT_")]:
         del os.environ[variable]
     began, scratch = time.monotonic(), Path(tempfile.mkdtemp(prefix="relight-soak-")).resolve()
-    idle_card = usage.of_card() if device.has_card else {}
+    idle_gpu = usage.of_gpu() if device.has_gpu else {}
     outcomes = soak_all(arguments, scratch)
     report(outcomes)
 
     problems = [f"run {i}: {text}" for i, one in enumerate(outcomes, 1) for text in one.problems]
     if arguments.device == "cpu":
-        problems += soak_moves(arguments, scratch / "moves")
-    if idle_card:
-        card = usage.of_card()
-        before, after = idle_card[usage.GPU_MEMORY], card[usage.GPU_MEMORY]
+        problems += repeat_commands(arguments, scratch / "repeated")
+    if idle_gpu:
+        gpu = usage.of_gpu()
+        before, after = idle_gpu[usage.GPU_MEMORY], gpu[usage.GPU_MEMORY]
         print(f"  {usage.GPU_MEMORY}, with no run live: {before} before, {after} after")
-        problems += usage.leaks(idle_card, card)
+        problems += usage.leaks(idle_gpu, gpu)
     fired = total([outcome.fired for outcome in outcomes])
     if not problems and (fired.total() < arguments.faults or set(fired) != set(plan.KINDS)):
         problems.append("the time ran out before all faults had fired")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from ledger import Event, Ledger
+from restores import Event, RestoreCheck
 from waiting import Broken, require, wait_for
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Command:
         words: list[str],
         environment: dict[str, str],
         folder: Path,
-        ledger: Ledger,
+        restores: RestoreCheck,
         patience_seconds: float,
     ) -> None:
         self.attempt = 1
@@ -47,7 +47,7 @@ class Command:
         self.messages: list[str] = []
         self.stalls = 0  # Hangs that nobody injected. A busy machine causes them.
         self._unread: list[Event] = []
-        self._ledger = ledger
+        self._restores = restores
         self._patience_seconds = patience_seconds
         self._journal = Tail(folder / "run/journal.jsonl")
         with (folder / "stdout").open("w") as out, (folder / "stderr").open("w") as err:
@@ -68,7 +68,7 @@ class Command:
                 event = json.loads(line)
             except json.JSONDecodeError:
                 continue  # Torn by a full disk.
-            self._ledger.see(event)
+            self._restores.see(event)
             self._unread.append(event)
             self.attempt = max(self.attempt, event["attempt"])
             if "failed" in event:

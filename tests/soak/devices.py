@@ -42,7 +42,7 @@ class Device:
     hang_seconds: float
     patience_seconds: float = 120
     libraries: list[str] = field(default_factory=list)
-    has_card: bool = False
+    has_gpu: bool = False
 
 
 DEVICES = {
@@ -77,6 +77,6 @@ DEVICES = {
         start_seconds=0.5,
         hang_seconds=3,
         patience_seconds=25,
-        has_card=True,
+        has_gpu=True,
     ),
 }

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, field
 
-# Each kind has its weight in the deck. Those that cost seconds of waiting are rare.
+# Each kind has a weight. Those that cost seconds of waiting are rare.
 DRILLS = {
     "illegal_address": 4,
     "illegal_instruction": 4,
@@ -16,7 +16,7 @@ DRILLS = {
     "kill": 3,
 }
 # From outside, at a random moment. The command survives them.
-BLOWS = {
+FROM_OUTSIDE = {
     "kill_worker": 5,
     "kill_worker_and_successor": 2,
     "kill_standby": 3,
@@ -32,7 +32,7 @@ ENDINGS = {
 }
 # Between two commands.
 DAMAGE = {"flipped_bit": 1, "cut_tensors": 1, "bad_manifest": 1, "torn_journal": 1}
-KINDS = DRILLS | BLOWS | ENDINGS | DAMAGE
+KINDS = DRILLS | FROM_OUTSIDE | ENDINGS | DAMAGE
 
 
 @dataclass
@@ -40,22 +40,22 @@ class Round:
     """One `relight run`. Its faults come in the order of these fields."""
 
     drills: list[str] = field(default_factory=list)
-    blows: list[str] = field(default_factory=list)
+    from_outside: list[str] = field(default_factory=list)
     measured: bool = False
     ending: str = "sigterm"
     damage: str | None = None
 
     def add(self, kind: str) -> None:
-        (self.drills if kind in DRILLS else self.blows).append(kind)
+        (self.drills if kind in DRILLS else self.from_outside).append(kind)
 
 
-def deal(rng: random.Random, faults: int, runs: int) -> list[list[str]]:
+def share_out(rng: random.Random, faults: int, runs: int) -> list[list[str]]:
     """The kinds for each run. Every kind comes once before any comes twice."""
-    deck = rng.sample(list(KINDS), len(KINDS))
+    kinds = rng.sample(list(KINDS), len(KINDS))
     weighted = [kind for kind, weight in KINDS.items() for _ in range(weight)]
-    while len(deck) < faults:
-        deck += rng.sample(weighted, len(weighted))
-    return [deck[run:faults:runs] for run in range(runs)]
+    while len(kinds) < faults:
+        kinds += rng.sample(weighted, len(weighted))
+    return [kinds[run:faults:runs] for run in range(runs)]
 
 
 def arrange(rng: random.Random, kinds: list[str]) -> list[Round]:
@@ -79,10 +79,10 @@ def arrange(rng: random.Random, kinds: list[str]) -> list[Round]:
     for kind in sorted(kinds, key=lambda kind: kind != "oom"):
         if kind in ("oom", "hang"):
             rng.choice(training).add(kind)
-        elif kind in DRILLS or kind in BLOWS:
+        elif kind in DRILLS or kind in FROM_OUTSIDE:
             chosen = rng.choice(training)
             unfit = kind == "kill_standby" and "oom" in chosen.drills
             (longest if unfit or rng.random() < 0.4 else chosen).add(kind)
     for one in training:
         one.drills.sort(key=lambda kind: kind == "oom")
-    return [Round(blows=["kill_worker"], measured=True), *rounds, longest]
+    return [Round(from_outside=["kill_worker"], measured=True), *rounds, longest]

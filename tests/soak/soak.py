@@ -16,8 +16,8 @@ import processes
 import usage
 from command import Command
 from devices import Device
-from ledger import Ledger
 from plan import Round
+from restores import RestoreCheck
 from usage import Usage
 from waiting import require
 
@@ -26,11 +26,16 @@ ENDLESS = 10**9
 
 class Soak:
     def __init__(
-        self, built: Path, device: Device, folder: Path, seed: str, gauge: Callable[[], Usage]
+        self,
+        built: Path,
+        device: Device,
+        folder: Path,
+        seed: str,
+        measure_shared: Callable[[], Usage],
     ) -> None:
-        """`gauge` is called at each measurement, for what this run shares with others."""
+        """`measure_shared` is called at each measurement, for what this run shares with others."""
         self.fired: Counter[str] = Counter()
-        self.ledger = Ledger()
+        self.restores = RestoreCheck()
         self.measured: list[Usage] = []
         self.stalls = 0
         self.doing = "nothing"
@@ -40,7 +45,7 @@ class Soak:
         self._relight = built / "bin/relight"
         self._trainer = built / device.trainer
         self._rng = random.Random(seed)
-        self._gauge = gauge
+        self._measure_shared = measure_shared
         self._damaged: set[Path] = set()
         self._unproven_damage: tuple[str, Path | None] | None = None
         self._standby_killed_in = 0  # An attempt gets one standby.
@@ -51,7 +56,7 @@ class Soak:
             "FULL_DISK": str(self._run),
         }
 
-    def play(self, round: Round) -> None:
+    def run_round(self, round: Round) -> None:
         drills = self._schedule(round.drills)
         self._start(self._options(round, drills), ENDLESS)
         if round.ending != "kill_at_start":
@@ -62,17 +67,17 @@ class Soak:
             self._await_progress()
             if not self.measured:
                 self._await_saves(3)  # As many as a run keeps.
-            for kind in round.blows:
-                self._strike(kind)
+            for kind in round.from_outside:
+                self._cause(kind)
             if round.measured:
                 self._measure()
             if round.damage:
-                self._await_saves(2)  # One to damage, and one to fall back on.
+                self._await_saves(2)  # One to damage, and one to resume from.
             self._pause()
             self._command.skip_events()
         with self._fault(round.ending):
             self._end(round.ending)
-        self._check_remains()
+        self._check_what_is_left()
         if round.measured:
             self.measured[-1] |= usage.of_directory(self._run)
         if round.damage:
@@ -86,7 +91,7 @@ class Soak:
         self._await_restore()
         self._command.await_exit(0)
         self._command.skip_events()
-        self._check_remains()
+        self._check_what_is_left()
         digest = _digest((self._folder / "stdout").read_text())
 
         self.doing = "the undisturbed run"
@@ -125,10 +130,10 @@ class Soak:
         return drills
 
     def _options(self, round: Round, drills: list[tuple[str, int]]) -> list[str]:
-        every = self._rng.choice([10, 30, 100])  # So often that many kills meet a save.
+        every = self._rng.choice([10, 30, 100])  # So often that many kills interrupt a save.
         options = [f"--checkpoint-every={every}", "--host-seconds=0.05"]
         options.append(f"--snapshot-every={1 if round.measured else self._rng.randint(1, 3)}")
-        if self._rng.random() < 0.5 or round.measured or "kill_standby" in round.blows:
+        if self._rng.random() < 0.5 or round.measured or "kill_standby" in round.from_outside:
             options.append("--standby")
         if drills:
             options.append("--inject=" + ",".join(f"{kind}@{step}" for kind, step in drills))
@@ -142,7 +147,7 @@ class Soak:
         words = [str(self._relight), "run", "--dir=run", *options, "--", str(self._trainer)]
         words += [*self._device.soaked, f"steps={steps}"]
         patience = self._device.patience_seconds
-        self._command = Command(words, self._environment, self._folder, self.ledger, patience)
+        self._command = Command(words, self._environment, self._folder, self.restores, patience)
         self._standby_killed_in = 0
 
     def _await_restore(self) -> None:
@@ -179,10 +184,10 @@ class Soak:
         require((injected["kind"], injected["step"]) == (kind, step), f"{injected} came instead")
         self._command.next_failure(*self._device.failures[kind])
 
-    def _strike(self, kind: str) -> None:
+    def _cause(self, kind: str) -> None:
         if kind == "kill_standby" and self._standby_killed_in == self._command.attempt:
-            self._strike("kill_worker")
-        blows = {
+            self._cause("kill_worker")
+        from_outside = {
             "kill_worker": self._kill_worker,
             "kill_worker_and_successor": self._kill_worker_and_successor,
             "kill_standby": self._kill_standby,
@@ -192,7 +197,7 @@ class Soak:
         with self._fault(kind):
             self._pause()
             self._command.skip_events()
-            blows[kind]()
+            from_outside[kind]()
             self._await_progress()
 
     def _kill_worker(self) -> None:
@@ -234,7 +239,7 @@ class Soak:
                 self._command.await_message("killed.*SIGKILL")  # The journal may have no room.
             self._await_progress()
         self._await_saves(1, excused="killed" if kill_worker else None)
-        self.ledger.note_gap()
+        self.restores.note_gap()
 
     def _end(self, kind: str) -> None:
         command = self._command
@@ -254,7 +259,7 @@ class Soak:
             processes.kill(*victims)
             command.await_exit(-signal.SIGKILL)
 
-    def _check_remains(self) -> None:
+    def _check_what_is_left(self) -> None:
         self.stalls += self._command.stalls
         processes.require_none_left(self._device.patience_seconds)
         _, failed = damage.verify(self._relight, self._run)
@@ -275,12 +280,12 @@ class Soak:
             self._damaged.add(newest)
             if newest.suffix != ".partial":  # Damaged, that is only a save that never ended.
                 break
-        self.ledger.forget_newest_checkpoint()
+        self.restores.forget_newest_checkpoint()
         self._unproven_damage = kind, newest
 
     def _measure(self) -> None:
         if self._standby_killed_in != self._command.attempt:
-            self._strike("kill_standby")  # How much it holds depends on how far it has got.
+            self._cause("kill_standby")  # How much it holds depends on how far it has got.
         self.doing = "a measurement"
         self._await_saves(3)
         supervisor, worker = self._command.process.pid, self._trainer_of(self._command.attempt)
@@ -294,7 +299,7 @@ class Soak:
                 )
         least = {name: min(sample[name] for sample in samples) for name in samples[0]}
         with processes.suspended(worker):
-            self.measured.append(least | self._gauge())
+            self.measured.append(least | self._measure_shared())
 
 
 def _digest(output: str) -> str:

@@ -54,7 +54,7 @@ def of_processes(supervisor: int, worker: int) -> Usage | None:
     return usage if len(before) == 3 and processes.descendants() == before else None
 
 
-def of_card() -> Usage:
+def of_gpu() -> Usage:
     """All of it: the driver books a snapshot that outlives its worker to no process."""
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     return {GPU_MEMORY: sum(map(int, subprocess.check_output(query, text=True).split()))}

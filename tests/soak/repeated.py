@@ -43,9 +43,9 @@ class Checkpoint:
     manifest: str  # Its hash.
 
 
-class Moves:
+class RepeatedCommands:
     def __init__(self, built: Path, folder: Path, seed: int) -> None:
-        self.played: Counter[str] = Counter()
+        self.done: Counter[str] = Counter()
         self.kept: set[Checkpoint] = set()
         self.finals: set[Checkpoint] = set()
         self._relight, self._trainer = built / "bin/relight", built / CPU_TRAINER
@@ -55,14 +55,14 @@ class Moves:
         self._machine = self._machines[0]  # Its disk is the folder `run`.
         self._total = 0
 
-    def play(self, commands: int) -> None:
+    def run(self, commands: int) -> None:
         weighted = self._rng.choices(list(KINDS), list(KINDS.values()), k=commands)
         for kind in ["plain", *(self._rng.sample(list(KINDS), len(KINDS)) + weighted)[:commands]]:
             if kind in ("refused", "other_experiment"):
                 self._be_refused(kind)
             else:
                 self._train(kind)
-            self.played[kind] += 1
+            self.done[kind] += 1
             gone = (self.kept | self.finals) - self._checkpoints("**/")
             require(not gone, f"after a command of the kind '{kind}', these are gone: {gone}")
 

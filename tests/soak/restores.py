@@ -8,7 +8,7 @@ from waiting import require
 Event = dict[str, Any]
 
 
-class Ledger:
+class RestoreCheck:
     def __init__(self) -> None:
         self.tiers: Counter[str] = Counter()
         self.rollbacks = 0
