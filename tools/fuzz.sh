@@ -43,12 +43,21 @@ trap 'rm -rf "$work"' EXIT
 ln -s "$(realpath bazel-out)" "$(realpath bazel-out)/../../../external" "$work"
 sources+=(bazel-bin/proto/{state,manifest/manifest}.pb.cc)
 cd "$work"
-# Parsing the libraries' headers only once saves three quarters of the time.
-cat "$root"/{tests/fuzz/plain_abseil.h,bazel-bin/tools/build/precompiled/for_sources.h} >common.h
-"${clang[@]}" @"$inputs.compile" -xc++-header -fpch-instantiate-templates common.h -o common.pch
-for source in "${sources[@]}"; do printf '%s\0' "$root/$source" -o "${source//\//_}.o"; done |
-  xargs -0 -n3 -P "$(nproc)" "${clang[@]}" -I"$root" @"$inputs.compile" -include-pch common.pch -c
-"${clang[@]}" ./*.o -Wl,--start-group @"$inputs.link" -Wl,--end-group -static-libstdc++ -o fuzzer
+build_fuzzer() {
+  # Parsing the libraries' headers only once saves three quarters of the time.
+  cat "$root"/{tests/fuzz/plain_abseil.h,bazel-bin/tools/build/precompiled/for_sources.h} >common.h
+  "${clang[@]}" @"$inputs.compile" -xc++-header -fpch-instantiate-templates common.h -o common.pch
+  for source in "${sources[@]}"; do printf '%s\0' "$root/$source" -o "${source//\//_}.o"; done |
+    xargs -0 -n3 -P "$(nproc)" "${clang[@]}" -I"$root" @"$inputs.compile" -include-pch common.pch -c
+  "${clang[@]}" ./*.o -Wl,--start-group @"$inputs.link" -Wl,--end-group -static-libstdc++ -o fuzzer
+}
+# Bazel's archives hold the same sources, so they change whenever the fuzzer would.
+kept=$cache/fuzzer-$(xargs cat "$root"/{tools/fuzz.sh,tests/fuzz/*.h} <"$inputs.link" | sha1sum | cut -c1-16)
+if ! cp "$kept" fuzzer 2>/dev/null; then
+  build_fuzzer
+  rm -f "$cache"/fuzzer-*
+  cp fuzzer "$kept.new" && mv "$kept.new" "$kept"
+fi
 
 failed=0
 mkdir -p "$cache/fuzz-findings"

@@ -22,7 +22,7 @@ part() {
 cpp() {
   local targets target log status=0
   mapfile -t targets < <(tools/bazel query --noshow_progress "$1")
-  tools/bazel test --keep_going --jobs=3 --local_test_jobs=3 --test_summary=terse --noshow_progress \
+  tools/bazel test --keep_going --jobs=4 --local_test_jobs=4 --test_summary=terse --noshow_progress \
     --test_env=FASHION_MNIST_DIR="$data" --test_env=TEST_PYTHON="$python" "${targets[@]}" 2>&1 |
     sed 's/^/  /' || status=1
   for target in "${targets[@]}"; do
