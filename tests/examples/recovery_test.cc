@@ -20,7 +20,7 @@ class Example : public SupervisorTest {
 
   // Whether it succeeded, and its last line is the digest of 14 undisturbed steps.
   testing::AssertionResult EndsRight(const Outcome& outcome) const {
-    static const std::string digest = Undisturbed("14");
+    const std::string digest = Undisturbed("14");
     return testing::AssertionResult(outcome.exit_code == 0 && digest.size() == 16 &&
                                     absl::EndsWith(outcome.out, "\nstate digest " + digest + "\n"));
   }

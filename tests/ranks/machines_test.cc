@@ -152,7 +152,7 @@ TEST_F(Machines, AStopWithOneGoneSaysWhatIsMissingAndIsNotRetried) {
   const Outcome outcome = machines_[0]->Wait();
   EXPECT_EQ(outcome.exit_code, 74) << outcome;
   EXPECT_CONTAINS(outcome.err, "lacks the part of rank 2, 3");
-  EXPECT_CONTAINS(outcome.err, "the newest checkpoint is of step 15");
+  EXPECT_EQ(job_.LastEnd().step(), 15);
   EXPECT_LACKS(outcome.err, "retried");
 }
 

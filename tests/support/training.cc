@@ -122,13 +122,16 @@ Trained Training::Execute(const Words& command, const Environment& environment) 
 }
 
 std::string Training::Undisturbed(const std::string& more) const {
+  static std::map<Words, std::string> known;
+  std::string& digest = known[With(program_.words, {arguments_, more})];
+  if (!digest.empty()) return digest;
   const Training other(arguments_, program_);
   const Trained trained = other.Run(more);
   const std::set<std::string> distinct = absl::StrSplit(trained.digest, ' ', absl::SkipEmpty());
   if (trained.exit_code != 0 || !other.Faults().empty() || distinct.size() != program_.ranks) {
     throw std::runtime_error("the undisturbed run failed");
   }
-  return trained.digest;
+  return digest = trained.digest;
 }
 
 ::testing::AssertionResult Training::HasUndisturbedBits(const Outcome& outcome,

@@ -59,7 +59,7 @@ class Training {
   // Any command, without the program's variables.
   Trained Execute(const Words& command, const Environment& environment = {}) const;
 
-  // The digest of the same program in a new folder, where nothing goes wrong.
+  // The digest of the same program in a new folder, where nothing goes wrong. It is remembered.
   std::string Undisturbed(const std::string& more = "") const;
   // Whether `outcome` is a success with that digest.
   ::testing::AssertionResult HasUndisturbedBits(const Outcome& outcome,

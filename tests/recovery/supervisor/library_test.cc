@@ -108,7 +108,8 @@ TEST_F(Library, AFaultThatComesBackGetsEachAnswerInTurn) {
   const std::vector<pb::Event> restores = Events(pb::Event::kRestored);
   ASSERT_EQ(restores.size(), 4);
   EXPECT_LT(restores[2].restored().id().step(), restores[1].restored().id().step());
-  EXPECT_CONTAINS(outcome.err, "4 attempts in a row failed without getting past step 22");
+  EXPECT_EQ(Faults(), Words(4, "crash@22"));
+  EXPECT_EQ(LastEnd().state(), pb::Event::Ended::GAVE_UP);
   EXPECT_CONTAINS(outcome.err, "to reproduce it: ");
 }
 
@@ -133,7 +134,7 @@ TEST_F(Library, AWildWriteOverTheSharedProgressIsNotBelieved) {
 TEST_F(Library, AFaultThatHidesFromTheDiagnosticRerunStillEndsTheRun) {
   const Outcome outcome = Execute(Command("kill=20 spared_attempt=4"));
   EXPECT_EXIT_CODE(outcome, 70);
-  EXPECT_CONTAINS(outcome.err, "did not come back");
+  EXPECT_EQ(Faults(), Words(4, "killed@20"));
   EXPECT_EQ(Attempts(), 5);
 }
 

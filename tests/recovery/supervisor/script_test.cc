@@ -157,7 +157,8 @@ TEST_F(Script, AFaultWithoutProgressEndsWithACommandThatReproducesIt) {
   const Outcome again = Execute(Shell("PATH=" + Built("bin") + ":$PATH; " +
                                       outcome.err.substr(outcome.err.find(lead) + lead.size())));
   EXPECT_EXIT_CODE(again, 70);
-  EXPECT_CONTAINS(again.err, "relight: context_fault: ");
+  EXPECT_EQ(LastFault().kind(), pb::CONTEXT_FAULT);
+  EXPECT_CONTAINS(again.err, LastFault().error());
   EXPECT_EQ(Attempts(), 5);
 }
 
@@ -233,7 +234,7 @@ TEST_F(Script, AFileSizeLimitIsAnErrorAndNotASignal) {
       Execute(With(Shell(R"(ulimit -f 1000; exec "$@")"),
                    Relight({"--checkpoints", "big.pt", "--mirror", "m"}, {"true"})));
   EXPECT_EXIT_CODE(outcome, 74);
-  EXPECT_CONTAINS(outcome.err, "could not mirror big.pt");
+  EXPECT_NE(Last(pb::Event::kMirrored).mirrored().error(), "");
   EXPECT_LACKS(outcome.err, "SIGXFSZ");
 }
 
