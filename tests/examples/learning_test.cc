@@ -1,6 +1,5 @@
 // Whether the CPU back end computes what it claims to.
 #include "examples/fashion_mnist/cpu/net.h"
-#include "examples/fashion_mnist/data.h"
 #include "tests/examples/example.h"
 #include "tests/support/testing.h"
 
@@ -41,17 +40,6 @@ TEST(ExampleNet, GradientsMatchFiniteDifferences) {
     check(layer.weights, layer.biases());
     check(layer.biases(), layer.end());
   }
-}
-
-TEST(ExampleNet, LearnsTheRealData) {
-  if (const absl::Status data = LoadData("").status(); absl::IsNotFound(data)) {
-    GTEST_SKIP() << data.message();
-  }
-  const test::ScratchDir dir;
-  const test::Outcome outcome = test::RunCommand(
-      test::ExampleCommand({"--dir", dir.path(), "--steps", "200", "--device", "cpu"}));
-  ASSERT_EQ(outcome.exit_code, 0) << outcome;
-  EXPECT_GE(test::AccuracyOf(outcome), 80);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
+#include "examples/fashion_mnist/data.h"
 #include "tests/examples/example.h"
 
 namespace relight::test {
@@ -25,6 +26,16 @@ class Example : public SupervisorTest {
                                     absl::EndsWith(outcome.out, "\nstate digest " + digest + "\n"));
   }
 };
+
+TEST(ExampleNet, LearnsTheRealData) {
+  if (const absl::Status data = fashion_mnist::LoadData("").status(); absl::IsNotFound(data)) {
+    GTEST_SKIP() << data.message();
+  }
+  const Outcome outcome =
+      Training("--dir run --steps 200 --device cpu", {{ExampleProgram()}}).Run();
+  ASSERT_EQ(outcome.exit_code, 0) << outcome;
+  EXPECT_GE(AccuracyOf(outcome), 80);
+}
 
 struct Drill {
   const char* injected;
