@@ -6,6 +6,7 @@
 //   around=catch|exit|thread|hang        what a clean stop must unwind
 //   chatty, quiet, announce, log         what else it prints
 //   save, best, omit, break, give_up     what it does in a step, each =STEP
+//   meanwhile=CODE                       shell code for step 3 of the first attempt
 //   sum                                  prints a sum of its gain instead: see StartUp
 #include <dlfcn.h>
 #include <sched.h>
@@ -99,10 +100,9 @@ class Trainer {
       std::fputs("index out of range\n", stderr);
       std::exit(3);
     }
-    // NOLINTNEXTLINE(bugprone-command-processor): the test gives shell code.
-    if (Has("meanwhile") && step == 3 && AttemptNumber() == 1 &&
-        system(Text("meanwhile").c_str())) {
-      std::exit(1);
+    if (Has("meanwhile") && step == 3 && AttemptNumber() == 1) {
+      // NOLINTNEXTLINE(bugprone-command-processor): the test gives shell code.
+      if (std::system(Text("meanwhile").c_str()) != 0) std::exit(1);
     }
     PlantFaults(*model_, step);
     if (Has("host_us")) usleep(Number("host_us"));
