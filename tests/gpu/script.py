@@ -1,7 +1,6 @@
 """A PyTorch or JAX script with checkpoints of its own, which knows nothing of Relight."""
 
 import argparse
-import contextlib
 import hashlib
 import os
 
@@ -41,14 +40,9 @@ os.makedirs("out", exist_ok=True)
 
 for step in range(first, 40):
     if step == args.fault_at and not args.resume:
-        import cupy  # It shares the framework's context.
+        import illegal_access
 
-        source = 'extern "C" __global__ void wild_write(unsigned long long at) { *(int*)at = 1; }'
-        cupy.RawKernel(source, "wild_write")((1,), (1,), (cupy.uint64(16),))
-        print("queued an illegal access", flush=True)
-        # The framework is to report it, in its own words.
-        with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):
-            cupy.cuda.runtime.deviceSynchronize()
+        illegal_access.cause()
     width = 33 if step == args.bad_shape_at else 32
     batch = np.random.default_rng(step).standard_normal(width, np.float32)
     weights = np.asarray(train_step(weights, batch))

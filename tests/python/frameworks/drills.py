@@ -20,7 +20,7 @@ def load(example: str) -> dict[str, Any]:
 
 def illegal_access() -> None:
     if sys.modules["torch"].cuda.is_available():
-        runpy.run_path(str(REPOSITORY / "tests/gpu/scripts/illegal_access.py"))["cause"]()
+        runpy.run_path(str(REPOSITORY / "tests/gpu/illegal_access.py"))["cause"]()
     else:
         ctypes.memset(16, 0, 4)
 
