@@ -1,5 +1,7 @@
 #include "cli/checkpoints/target.h"
 
+#include <iostream>
+
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
@@ -95,6 +97,12 @@ absl::StatusOr<std::optional<Reader>> OpenFrozenOf(const Target& target, const C
 int Complain(const absl::Status& status) {
   Say(status.message());
   return ExitCodeFor(status, kExitBadCheckpoint);
+}
+
+int Flushed(int exit_code) {
+  if (std::cout.flush() || exit_code != 0) return exit_code;
+  Say("cannot write to standard output.");
+  return kExitCouldNotSave;
 }
 
 }  // namespace relight

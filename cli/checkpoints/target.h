@@ -8,6 +8,8 @@
 
 namespace relight {
 
+inline constexpr char kPathHelp[] = "A run directory, a mirror, a checkpoint or one of its files";
+
 struct Target {
   std::string run_dir;  // Where frozen entries would be.
   bool is_run = false;
@@ -23,5 +25,8 @@ absl::StatusOr<std::optional<Reader>> OpenFrozenOf(const Target& target, const C
 
 // Says what is wrong, and gives the exit code: 65 unless the error has one.
 int Complain(const absl::Status& status);
+
+// `exit_code`, or 74 if that is 0 and standard output could not be written.
+int Flushed(int exit_code);
 
 }  // namespace relight

@@ -95,7 +95,7 @@ def _read(path: str) -> list[_Part]:
 
 
 def _parse(stream: IO[bytes]) -> _Part | None:
-    """cli/checkpoints/dump.cc describes the stream."""
+    """cli/dump/command.cc describes the stream."""
     heading, shards = stream.readline(), stream.readline()
     if not shards.endswith(b"\n"):
         return None

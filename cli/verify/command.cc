@@ -1,13 +1,16 @@
+#include "cli/command.h"
+
 #include <iostream>
 #include <map>
+#include <memory>
 
+#include "CLI/CLI.hpp"
 #include "absl/strings/str_cat.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/parts.h"
-#include "cli/checkpoints/commands.h"
 #include "cli/checkpoints/target.h"
 
 namespace relight {
@@ -60,8 +63,6 @@ absl::StatusOr<std::string> VerifyOne(const Target& target, const Candidate& can
                       entries == 1 ? " entry, " : " entries, ", FormatBytes(bytes));
 }
 
-}  // namespace
-
 int Verify(const std::string& path) {
   const auto target = FindTarget(path);
   if (!target.ok()) return Complain(target.status());
@@ -81,4 +82,13 @@ int Verify(const std::string& path) {
   return exit_code;
 }
 
+const Command kVerify(60, [](CLI::App& app, int& exit_code) {
+  auto path = std::make_shared<std::string>();
+  CLI::App* command = app.add_subcommand("verify", "Check every byte of checkpoints");
+  command->footer("Example: relight verify runs/gpt");
+  command->add_option("PATH", *path, kPathHelp)->required();
+  command->callback([path, &exit_code] { exit_code = Flushed(Verify(*path)); });
+});
+
+}  // namespace
 }  // namespace relight

@@ -1,4 +1,6 @@
 // `relight export`: a checkpoint's model as a safetensors file that needs nothing of Relight's.
+#include "cli/command.h"
+
 #include <unistd.h>
 
 #include <memory>
@@ -6,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "CLI/CLI.hpp"
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
@@ -16,15 +19,20 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/fs/files.h"
-#include "cli/checkpoints/commands.h"
 #include "cli/checkpoints/target.h"
-#include "cli/checkpoints/whole_tensor.h"
+#include "cli/export/whole_tensor.h"
 #include "nlohmann/json.hpp"
 
 namespace relight {
 namespace {
 
 constexpr char kMetadataKey[] = "__metadata__";
+
+struct Arguments {
+  std::string path;
+  std::string out;
+  std::string select;  // Empty for the model.
+};
 
 struct Planned {
   std::string entry;
@@ -174,11 +182,23 @@ absl::Status ExportTo(const std::string& path, const std::string& out, std::stri
   return absl::OkStatus();
 }
 
-}  // namespace
-
 int Export(const std::string& path, const std::string& out, const std::string& select) {
   const absl::Status status = ExportTo(path, out, std::string(absl::StripSuffix(select, "/")));
   return status.ok() ? 0 : Complain(status);
 }
 
+const Command kExport(75, [](CLI::App& app, int& exit_code) {
+  auto arguments = std::make_shared<Arguments>();
+  CLI::App* command = app.add_subcommand("export", "Write the model as a plain safetensors file");
+  command->footer("Example: relight export runs/gpt model.safetensors");
+  command->add_option("PATH", arguments->path, kPathHelp)->required();
+  command->add_option("OUT", arguments->out, "The file to write, which must not exist")->required();
+  command->add_option("--select", arguments->select, "What to write instead of the model, as 'ema'")
+      ->type_name("NAME");
+  command->callback([arguments, &exit_code] {
+    exit_code = Export(arguments->path, arguments->out, arguments->select);
+  });
+});
+
+}  // namespace
 }  // namespace relight

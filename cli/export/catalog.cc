@@ -1,4 +1,4 @@
-#include "cli/checkpoints/catalog.h"
+#include "cli/export/catalog.h"
 
 #include <string_view>
 #include <utility>

@@ -1,12 +1,15 @@
+#include "cli/command.h"
+
 #include <algorithm>
 #include <iostream>
+#include <memory>
 #include <set>
 
+#include "CLI/CLI.hpp"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/manifest.h"
-#include "cli/checkpoints/commands.h"
 #include "cli/checkpoints/inspection.h"
 #include "cli/checkpoints/target.h"
 
@@ -14,6 +17,11 @@ namespace relight {
 namespace {
 
 constexpr uint64_t kMostValues = 16;
+
+struct Arguments {
+  std::string path;
+  bool json = false;
+};
 
 void AddRows(const pb::State& state, bool frozen, Inspection& inspection) {
   for (const pb::Entry& entry : state.entries()) inspection.rows.push_back({entry, frozen, {}});
@@ -61,8 +69,6 @@ const Candidate& Choose(const std::vector<Candidate>& candidates) {
   return *chosen;
 }
 
-}  // namespace
-
 int Inspect(const std::string& path, bool json) {
   const auto target = FindTarget(path);
   if (!target.ok()) return Complain(target.status());
@@ -86,4 +92,15 @@ int Inspect(const std::string& path, bool json) {
   return status.ok() ? 0 : Complain(status);
 }
 
+const Command kInspect(70, [](CLI::App& app, int& exit_code) {
+  auto arguments = std::make_shared<Arguments>();
+  CLI::App* command = app.add_subcommand("inspect", "List what a checkpoint holds");
+  command->footer("Example: relight inspect runs/gpt/checkpoints/step-000001200");
+  command->add_option("PATH", arguments->path, kPathHelp)->required();
+  command->add_flag("--json", arguments->json, "Print JSON");
+  command->callback(
+      [arguments, &exit_code] { exit_code = Flushed(Inspect(arguments->path, arguments->json)); });
+});
+
+}  // namespace
 }  // namespace relight

@@ -1,4 +1,4 @@
-#include "cli/checkpoints/whole_tensor.h"
+#include "cli/export/whole_tensor.h"
 
 #include <cstring>
 #include <functional>

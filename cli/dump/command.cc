@@ -1,12 +1,15 @@
 // Serves Python's relight.load. For each rank: the JSON of `inspect`, a JSON list of the names of
 // its shards, pieces of entries, each after a line "ENTRY OFFSET LENGTH", and an empty line. An
 // alias has no pieces.
+#include "cli/command.h"
+
 #include <iostream>
+#include <memory>
 #include <vector>
 
+#include "CLI/CLI.hpp"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
-#include "cli/checkpoints/commands.h"
 #include "cli/checkpoints/inspection.h"
 #include "cli/checkpoints/target.h"
 #include "cli/checkpoints/verified.h"
@@ -46,8 +49,6 @@ absl::Status Print(RankReaders& readers) {
   return absl::OkStatus();
 }
 
-}  // namespace
-
 int Dump(const std::string& path) {
   auto ranks = OpenNewestVerified(path);
   if (!ranks.ok()) return Complain(ranks.status());
@@ -57,4 +58,12 @@ int Dump(const std::string& path) {
   return 0;
 }
 
+const Command kDump(1010, [](CLI::App& app, int& exit_code) {
+  auto path = std::make_shared<std::string>();
+  CLI::App* command = app.add_subcommand("dump")->group("");
+  command->add_option("PATH", *path, kPathHelp)->required();
+  command->callback([path, &exit_code] { exit_code = Flushed(Dump(*path)); });
+});
+
+}  // namespace
 }  // namespace relight

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cli/checkpoints/catalog.h"
+#include "cli/export/catalog.h"
 
 namespace relight {
 
