@@ -31,9 +31,9 @@ std::string Trailer(std::string_view body) {
 
 // Counts what parsing would allocate: two bytes on disk can become a hundred in memory. It follows
 // only our own messages, none of which holds itself, so its depth is bounded.
-class Census {
+class FieldCounter {
  public:
-  absl::Status Take(CodedInputStream& in, const Descriptor& type) {
+  absl::Status CountIn(CodedInputStream& in, const Descriptor& type) {
     while (in.BytesUntilLimit() > 0) {
       const uint32_t tag = in.ReadTag();
       const FieldDescriptor* field = type.FindFieldByNumber(static_cast<int>(tag >> 3));
@@ -66,7 +66,7 @@ class Census {
   absl::Status Enter(CodedInputStream& in, const FieldDescriptor* field, int bytes) {
     const auto outer = in.PushLimit(bytes);
     if (field != nullptr && field->message_type() != nullptr) {
-      RETURN_IF_ERROR(Take(in, *field->message_type()));
+      RETURN_IF_ERROR(CountIn(in, *field->message_type()));
     } else if (field != nullptr && field->is_packed() &&
                field->type() != FieldDescriptor::TYPE_FIXED32) {
       for (uint64_t number = 0; in.ReadVarint64(&number);) RETURN_IF_ERROR(Count(field));
@@ -135,7 +135,8 @@ absl::Status DecodeRecord(std::string_view bytes, std::string_view path,
                                       kVersion, " reads up to version ", kFormatVersion,
                                       ". Upgrade Relight."));
   }
-  if (const absl::Status counted = Census().Take(in, *record.GetDescriptor()); !counted.ok()) {
+  if (const absl::Status counted = FieldCounter().CountIn(in, *record.GetDescriptor());
+      !counted.ok()) {
     return damaged(counted.message());
   }
   const google::protobuf::LogSilencer quiet;

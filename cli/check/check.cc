@@ -10,7 +10,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "cli/check/compare.h"
-#include "cli/check/drill.h"
+#include "cli/check/interruptions.h"
 #include "cli/check/trials.h"
 #include "recovery/overlay/scratch_folder.h"
 
@@ -56,7 +56,7 @@ absl::Status CheckFaultsWereAnswered(const Trial& trial) {
       "the check proves nothing: the command ", trial.exit.Describe(),
       " at an injected fault and was not restarted. If a script or a pipe hides the trainer's exit "
       "code, use `exec` or `set -o pipefail`.",
-      trial.last_words));
+      trial.output_tail));
 }
 
 class Check {
@@ -68,12 +68,12 @@ class Check {
         second_(scratch + "/second"),
         disturbed_(scratch + "/disturbed") {}
 
-  absl::StatusOr<Verdict> Run() {
+  absl::StatusOr<CheckResult> Run() {
     Say("run 1 of 3: ", options_.steps, " steps, undisturbed");
     ASSIGN_OR_RETURN(steps_, RunUndisturbed(first_));
-    if (steps_ < Drill::kFewestSteps) {
+    if (steps_ < Interruptions::kFewestSteps) {
       return Unusable("the trainer ends after ", Count(steps_, "step", "steps"),
-                      ", which leaves no room for a resume. Give it ", Drill::kFewestSteps,
+                      ", which leaves no room for a resume. Give it ", Interruptions::kFewestSteps,
                       " or more.");
     }
     if (steps_ < options_.steps) Say("the trainer finishes after ", steps_, " steps");
@@ -82,10 +82,10 @@ class Check {
     ASSIGN_OR_RETURN(const int64_t second_steps, RunUndisturbed(second_));
     ASSIGN_OR_RETURN(const std::string unlike, HowUnlikeFirst(second_, second_steps));
     if (unlike.empty()) return RunDisturbed();
-    return Verdict{Verdict::kNotDeterministic,
-                   absl::StrCat("The trainer is not deterministic: two undisturbed runs end "
-                                "differently.\n",
-                                unlike, "\n", kHowToRepeat)};
+    return CheckResult{CheckResult::kNotDeterministic,
+                       absl::StrCat("The trainer is not deterministic: two undisturbed runs end "
+                                    "differently.\n",
+                                    unlike, "\n", kHowToRepeat)};
   }
 
   int passed_on() const { return passed_on_; }
@@ -103,53 +103,55 @@ class Check {
                       absl::FormatDuration(options_.start_timeout),
                       ". Either it does not use the library, and has no tracked state to check, or "
                       "it needs a longer --start-timeout.",
-                      trial.last_words);
+                      trial.output_tail);
     }
     if (trial.exit.code == 0 && !trial.status.first_restored) {
       return Unusable(program,
                       " does not use the Relight library, or ended before its step loop, so it has "
                       "no tracked state to check.",
-                      trial.last_words);
+                      trial.output_tail);
     }
     const int code = trial.exit.code;
     if (code == kExitEnvironment || code == 126 || code == 127) passed_on_ = code;
     return absl::UnknownError(absl::StrCat(
         "cannot check ", program, ": undisturbed, its run ", trial.exit.Describe(),
-        trial.status.first_restored ? "." : " before any Relight step loop.", trial.last_words));
+        trial.status.first_restored ? "." : " before any Relight step loop.", trial.output_tail));
   }
 
-  absl::StatusOr<Verdict> RunDisturbed() {
-    const Drill drill(steps_);
-    Say("run 3 of 3: with faults (", drill.Injections(), ") and a stop at step ", drill.stop_step);
+  absl::StatusOr<CheckResult> RunDisturbed() {
+    const Interruptions plan(steps_);
+    Say("run 3 of 3: with faults (", plan.Injections(), ") and a stop at step ", plan.stop_step);
     Trial trial;
-    for (const int64_t stop : {drill.stop_step, options_.steps}) {
+    for (const int64_t stop : {plan.stop_step, options_.steps}) {
       ASSIGN_OR_RETURN(trial, trials_.Run(disturbed_, {{"stop-at-step", absl::StrCat(stop)},
-                                                       {"inject", drill.Injections()},
+                                                       {"inject", plan.Injections()},
                                                        {"snapshot-every", "1"},
                                                        {"max-restarts", "1"}}));
       RETURN_IF_ERROR(CheckFaultsWereAnswered(trial));
-      if (!trial.completed()) return JudgeFailure(trial);
+      if (!trial.completed()) return ResultOfFailure(trial);
     }
-    const absl::StatusOr<std::vector<std::string>> proof = drill.Prove(trial.status);
+    const absl::StatusOr<std::vector<std::string>> proof = plan.Prove(trial.status);
     for (const std::string& line : proof.value_or(std::vector<std::string>())) Say("  ", line);
 
     // A difference counts even without the proof: lost state can end a run before its next fault.
     ASSIGN_OR_RETURN(const std::string unlike,
                      HowUnlikeFirst(disturbed_, trial.status.checkpoints.back()));
     if (!unlike.empty()) {
-      return Verdict{Verdict::kStateLost,
-                     absl::StrCat("The trainer does not track all of its state: a resumed run ends "
-                                  "differently from an undisturbed one.\n",
-                                  unlike, "\n", kHowToTrack)};
+      return CheckResult{
+          CheckResult::kStateLost,
+          absl::StrCat("The trainer does not track all of its state: a resumed run ends "
+                       "differently from an undisturbed one.\n",
+                       unlike, "\n", kHowToTrack)};
     }
     if (!proof.ok()) {
       return absl::InternalError(
-          absl::StrCat("the check proves nothing: ", proof.status().message(), trial.last_words));
+          absl::StrCat("the check proves nothing: ", proof.status().message(), trial.output_tail));
     }
-    return Verdict{Verdict::kPassed,
-                   absl::StrCat("Passed: after ", proof->size(), " interruptions in ", steps_,
-                                " steps, the tracked state (", Count(entries_, "entry", "entries"),
-                                ") has the same bits as in an undisturbed run.\n", Reach())};
+    return CheckResult{
+        CheckResult::kPassed,
+        absl::StrCat("Passed: after ", proof->size(), " interruptions in ", steps_,
+                     " steps, the tracked state (", Count(entries_, "entry", "entries"),
+                     ") has the same bits as in an undisturbed run.\n", Reach())};
   }
 
   // How far the check went, and what it could not see.
@@ -164,16 +166,17 @@ class Check {
                         options_.ignore.empty() ? "." : ", nor what --ignore left out.");
   }
 
-  static absl::StatusOr<Verdict> JudgeFailure(const Trial& trial) {
-    const std::string what = absl::StrCat(trial.exit.Describe(), ".", trial.last_words);
+  static absl::StatusOr<CheckResult> ResultOfFailure(const Trial& trial) {
+    const std::string what = absl::StrCat(trial.exit.Describe(), ".", trial.output_tail);
     if (trial.too_slow || trial.exit.code == kExitCouldNotSave ||
         trial.exit.code == kExitGpuUnhealthy) {
       return absl::InternalError(absl::StrCat("the check could not finish: run 3 ", what));
     }
-    return Verdict{Verdict::kStateLost,
-                   absl::StrCat("The trainer does not survive a resume: it runs undisturbed, but "
-                                "the interrupted run ",
-                                what, "\n", kHowToTrack)};
+    return CheckResult{
+        CheckResult::kStateLost,
+        absl::StrCat("The trainer does not survive a resume: it runs undisturbed, but "
+                     "the interrupted run ",
+                     what, "\n", kHowToTrack)};
   }
 
   // Empty if the run in `dir` ended as the first did.
@@ -202,14 +205,14 @@ class Check {
 
 }  // namespace
 
-absl::StatusOr<Verdict> CheckTrainer(const CheckOptions& options, int& passed_on) {
+absl::StatusOr<CheckResult> CheckTrainer(const CheckOptions& options, int& passed_on) {
   // First, so that no stop signal comes between making the scratch folder and removing it.
   ASSIGN_OR_RETURN(const std::unique_ptr<Trials> trials,
                    Trials::Create(options.command, options.start_timeout));
   ASSIGN_OR_RETURN(const std::unique_ptr<ScratchFolder> scratch, ScratchFolder::Create("check"));
   if (options.keep) scratch->Keep();
   Check check(options, *trials, scratch->path());
-  absl::StatusOr<Verdict> verdict = check.Run();
+  absl::StatusOr<CheckResult> verdict = check.Run();
   passed_on = trials->stop_signal() != 0 ? 128 + trials->stop_signal() : check.passed_on();
   return verdict;
 }

@@ -19,7 +19,7 @@ struct CheckOptions {
   bool keep = false;  // Leave the scratch run directories in place.
 };
 
-struct Verdict {
+struct CheckResult {
   // The numbers are the exit codes.
   enum Result { kPassed = 0, kStateLost = 1, kNotDeterministic = 2 };
 
@@ -30,6 +30,6 @@ struct Verdict {
 // For the `relight` command, which it starts again as `relight run`. Says what it is doing as it
 // goes. An error means that there is no verdict. `passed_on` is the shell's exit code for a stop
 // signal or a command that cannot run, and otherwise 0.
-absl::StatusOr<Verdict> CheckTrainer(const CheckOptions& options, int& passed_on);
+absl::StatusOr<CheckResult> CheckTrainer(const CheckOptions& options, int& passed_on);
 
 }  // namespace relight

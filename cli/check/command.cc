@@ -8,14 +8,14 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "cli/check/check.h"
-#include "cli/check/drill.h"
+#include "cli/check/interruptions.h"
 
 namespace relight {
 namespace {
 
 int Check(const CheckOptions& options) {
   int passed_on = 0;
-  const absl::StatusOr<Verdict> verdict = CheckTrainer(options, passed_on);
+  const absl::StatusOr<CheckResult> verdict = CheckTrainer(options, passed_on);
   if (!verdict.ok()) {
     Say(verdict.status().message());
     return passed_on != 0 ? passed_on : ExitCodeFor(verdict.status(), kExitGaveUp);
@@ -32,7 +32,7 @@ const Command kCheck(30, [](CLI::App& app, int& exit_code) {
       "check --steps 100 -- python train.py");
   command.add_option("--steps", options->steps, "How many steps each run does. Default: 30")
       ->type_name("N")
-      ->check(CLI::Range(Drill::kFewestSteps, int64_t{1'000'000'000}).description(""));
+      ->check(CLI::Range(Interruptions::kFewestSteps, int64_t{1'000'000'000}).description(""));
   command.add_option("--ignore", options->ignore, "Let this entry differ; may be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);

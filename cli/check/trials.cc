@@ -106,8 +106,8 @@ absl::StatusOr<Trial> Trials::Run(const std::string& dir, Settings flags) {
   }
   trial.exit = result->exit;
   trial.status = StatusOf(dir);
-  trial.last_words = LastLines("The end of its stdout:", result->output) +
-                     LastLines("The end of its stderr:", result->errors);
+  trial.output_tail = LastLines("The end of its stdout:", result->output) +
+                      LastLines("The end of its stderr:", result->errors);
   return trial;
 }
 

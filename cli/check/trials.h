@@ -16,9 +16,9 @@ namespace relight {
 
 struct Trial {
   Exit exit;
-  RunStatus status;        // Of its directory, afterwards.
-  bool too_slow = false;   // It was ended for not reaching its first step in time.
-  std::string last_words;  // The end of its output, indented, under a heading; or empty.
+  RunStatus status;         // Of its directory, afterwards.
+  bool too_slow = false;    // It was ended for not reaching its first step in time.
+  std::string output_tail;  // The end of its output, indented, under a heading; or empty.
 
   // Whether it ended as it was asked to, by finishing or stopping, with a checkpoint.
   bool completed() const;

@@ -48,7 +48,7 @@ absl::StatusOr<Target> RunTarget(FileSystem& fs, const std::string& dir) {
 }
 
 Target FolderTarget(FileSystem& fs, Folder folder) {
-  folder.stage = Folder::kPublished;  // Asked for by name, it is judged whatever its name.
+  folder.stage = Folder::kPublished;  // Asked for by name, it is checked whatever its name.
   folder.has_other_files = false;
   Target target{Above(Above(folder.path)), false, {}};
   for (const Copy& copy : FindCopies(fs, {folder})) {

@@ -8,8 +8,8 @@
 #include "CLI/CLI.hpp"
 #include "base/exit_code.h"
 #include "base/message.h"
-#include "cli/doctor/examine.h"
-#include "cli/doctor/judge/judge.h"
+#include "cli/doctor/findings/report.h"
+#include "cli/doctor/gather.h"
 #include "cli/doctor/probes/probes.h"
 #include "proto/json.h"
 #include "recovery/loop/signals.h"
@@ -27,14 +27,14 @@ struct Flags {
   std::vector<std::string> command;
 };
 
-doctor::Report Consult(EventLoop& loop, const Flags& flags) {
+doctor::Report Diagnose(EventLoop& loop, const Flags& flags) {
   const absl::Duration limit = absl::Seconds(flags.time_limit);
-  if (flags.gpu_only) return doctor::JudgeGpusOnly(doctor::ExamineGpus(loop, limit));
+  if (flags.gpu_only) return doctor::EvaluateGpusOnly(doctor::GatherGpuFacts(loop, limit));
   doctor::Request request;
   request.mutable_command()->Assign(flags.command.begin(), flags.command.end());
   request.set_python(flags.python);
   request.set_dir(flags.dir);
-  return doctor::Judge(doctor::Examine(loop, limit, request));
+  return doctor::Evaluate(doctor::GatherFacts(loop, limit, request));
 }
 
 int RunDoctor(const Flags& flags) {
@@ -47,7 +47,7 @@ int RunDoctor(const Flags& flags) {
     Say(signals.status().message());
     return kExitGaveUp;
   }
-  doctor::Report report = Consult(loop, flags);
+  doctor::Report report = Diagnose(loop, flags);
   if (flags.brief) doctor::Abridge(report);
   std::cout << (flags.json ? ToJson(report, /*pretty=*/true) + "\n" : doctor::Format(report))
             << std::flush;

@@ -73,9 +73,9 @@ void NoteHolder(const pb::LockHolder& holder, RunStatus& status) {
 // ahead of a live run, which resumed from an older one.
 void ReconcileSteps(std::optional<int64_t> saved_step, RunStatus& status) {
   if (!status.checkpoints.empty()) {
-    const bool unheard_of = status.checkpoints.back() > saved_step;
+    const bool not_in_journal = status.checkpoints.back() > saved_step;
     saved_step = status.checkpoints.back();
-    if (!status.step || status.state != RunState::kRunning || unheard_of) {
+    if (!status.step || status.state != RunState::kRunning || not_in_journal) {
       status.step = std::max(status.step, saved_step);
     }
   }
@@ -164,8 +164,8 @@ struct StatusReader::Machine {
 
   JournalReader reader;
   bool has_journal = false;
-  RunStatus told;  // By the journal alone.
-  Tally tally{told};
+  RunStatus from_journal;  // By the journal alone.
+  Tally tally{from_journal};
 };
 
 StatusReader::StatusReader(FileSystem& fs, std::string dir, Observer observer)
@@ -208,13 +208,13 @@ absl::StatusOr<RunStatus> StatusReader::ReadMachine(int number) {
   std::optional<pb::LockHolder> holder = RunLock::Holder(fs_, dir_, lock);
   absl::Status read = reader.Read(holder.has_value(), [&](const pb::Event& event) {
     machine->tally.Add(event);
-    if (observer_ && number == 0) observer_(event, machine->told.timeline);
+    if (observer_ && number == 0) observer_(event, machine->from_journal.timeline);
   });
   if (!read.ok() && !absl::IsNotFound(read)) return read;
   machine->has_journal = read.ok();
   if (!holder) holder = RunLock::Holder(fs_, dir_, lock);
 
-  RunStatus status = machine->told;
+  RunStatus status = machine->from_journal;
   if (const int64_t lost = reader.unreadable_lines(); lost > 0) {
     status.warnings.push_back(absl::StrCat(
         lost, " of the ", lost + reader.events(), " lines of ", reader.path(),

@@ -76,7 +76,7 @@ void Timeline::TrainFrom(int64_t step) {
   Attempt& attempt = attempts_.back();
   attempt.steps = Steps{step, step, step};
   attempt.trains_from = attempt.trains_until = now_;
-  standing_.push_back(attempts_.size() - 1);
+  counting_.push_back(attempts_.size() - 1);
   has_steps_ = launched_ = true;
   recent_ = {{now_, step}};
   last_step_unix_ms_ = unix_ms_;
@@ -101,8 +101,8 @@ void Timeline::Reach(int64_t step) {
 }
 
 void Timeline::UndoBeyond(int64_t step) {
-  for (; !standing_.empty(); standing_.pop_back()) {
-    Steps& steps = *attempts_[standing_.back()].steps;
+  for (; !counting_.empty(); counting_.pop_back()) {
+    Steps& steps = *attempts_[counting_.back()].steps;
     const int64_t kept = std::clamp(step, steps.first, steps.kept);
     lost_steps_ = InRange(lost_steps_ + std::exchange(steps.kept, kept) - kept);
     if (kept > steps.first) return;

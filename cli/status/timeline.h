@@ -79,7 +79,7 @@ class Timeline {
   bool launched_ = false;  // The last attempt's Launched has come.
   bool has_steps_ = false;
   std::vector<Attempt> attempts_;
-  std::vector<size_t> standing_;  // The attempts that may have steps that count.
+  std::vector<size_t> counting_;  // The attempts that may have steps that count.
   int64_t lost_steps_ = 0;
   std::deque<Mark> recent_;
   std::optional<double> recent_speed_;

@@ -9,17 +9,12 @@
 #include "recovery/classify/kinds.h"
 
 namespace relight {
-namespace classify {
 
 struct Verdict {
   pb::FailureKind kind = pb::NO_FAILURE;
   std::string evidence;  // The line that proves it: short, valid UTF-8, no control characters.
   std::string advice;
 };
-
-}  // namespace classify
-
-using classify::Verdict;
 
 // Reads the output of one attempt as it comes, in bounded memory. Not thread-safe.
 class LogClassifier {

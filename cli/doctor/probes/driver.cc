@@ -106,7 +106,7 @@ void ProbeGpus(const Request& /*request*/, Facts& facts) {
   if (int version = 0; VENDOR_CALL(*driver, cuDriverGetVersion, &version).ok()) {
     about.set_cuda_version(version);
   }
-  Tell(facts);
+  PrintFacts(facts);
 
   about.set_error(std::string(ListGpus(*driver, facts).message()));
   if (!about.error().empty()) facts.clear_gpus();

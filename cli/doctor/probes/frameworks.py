@@ -29,7 +29,7 @@ MAX_EXTENSIONS = 1000
 facts: dict[str, Any] = {}
 
 
-def tell() -> None:
+def print_facts() -> None:
     print("\nrelight-facts " + json.dumps(facts), flush=True)
 
 
@@ -155,7 +155,7 @@ FRAMEWORKS = {
 
 def run_trial(trial: dict[str, Any], work: Callable[[], Any], expected: int) -> None:
     facts.setdefault("trials", []).append(trial)
-    tell()
+    print_facts()
     try:
         # Winograd and FFT convolutions round.
         if not float(abs(work() - expected).max()) < 0.5:
@@ -166,7 +166,7 @@ def run_trial(trial: dict[str, Any], work: Callable[[], Any], expected: int) -> 
         trial.update(result="BUSY" if full else "FAILED", detail=text(error))
 
 
-def examine(name: str, compute: bool) -> None:
+def probe_framework(name: str, compute: bool) -> None:
     title, describe = FRAMEWORKS[name]
     program: dict[str, Any] = {"name": title, "framework": True}
     facts["programs"] = [program]
@@ -191,8 +191,8 @@ def main() -> None:
     if sys.argv[1] == "python":
         describe_environment()
     else:
-        examine(sys.argv[1], compute=sys.argv[2] == "compute")
-    tell()
+        probe_framework(sys.argv[1], compute=sys.argv[2] == "compute")
+    print_facts()
     os._exit(0)  # A framework's tear-down is slow, and can crash.
 
 

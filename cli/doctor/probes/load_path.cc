@@ -1,4 +1,4 @@
-// What a binary loads, and which other copies of cuBLAS and cuDNN lie in wait. The system's own
+// What a binary loads, and which other copies of cuBLAS and cuDNN it could load. The system's own
 // tools answer, since only the loader knows its rules.
 #include <cstdio>
 #include <cstdlib>
@@ -85,7 +85,7 @@ void AddCopiesIn(const fs::path& folder, Copy::Source source, Facts& facts) {
 void ProbeLoadPath(const Request& request, Facts& facts) {
   if (const std::string& binary = request.known().launch().binary(); !binary.empty()) {
     ListLoaded(binary, *facts.add_programs());
-    Tell(facts);
+    PrintFacts(facts);
   }
   if (const char* path = std::getenv("LD_LIBRARY_PATH"); path != nullptr && *path != '\0') {
     for (std::string_view folder : absl::StrSplit(path, absl::ByAnyChar(":;"))) {

@@ -11,7 +11,7 @@
 
 namespace relight::doctor {
 
-void Tell(const Facts& facts) {
+void PrintFacts(const Facts& facts) {
   // On a line of its own, whatever a library has printed.
   std::cout << '\n' << kFactsPrefix << ToJson(facts) << '\n' << std::flush;
 }
@@ -35,7 +35,7 @@ int RunProbe(std::string_view name) {
     if (!FromJson(json, request).ok()) break;
     Facts facts;
     probe(request, facts);
-    Tell(facts);
+    PrintFacts(facts);
     return 0;
   }
   Say("doctor-probe is a part of `relight doctor`. Run that instead.");

@@ -10,7 +10,7 @@ namespace relight::doctor {
 // A probe prints all that it has found so far, as one line of JSON behind this, before each risky
 // step. Its last such line counts.
 inline constexpr std::string_view kFactsPrefix = "relight-facts ";
-void Tell(const Facts& facts);
+void PrintFacts(const Facts& facts);
 
 // The text of frameworks.py.
 extern const char kPythonProbe[];

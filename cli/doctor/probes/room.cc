@@ -56,7 +56,7 @@ Room Measure(const std::string& path) {
 
 void ProbeRoom(const Request& request, Facts& facts) {
   *facts.mutable_shared_memory() = Measure("/dev/shm");
-  Tell(facts);
+  PrintFacts(facts);
   std::error_code error;
   const std::string dir = request.dir().empty() ? fs::current_path(error).string() : request.dir();
   *facts.mutable_disk() = Measure(dir);

@@ -59,7 +59,7 @@ absl::Status UseGpu(const VendorLibrary& driver, int index) {
 }
 
 void RunTrial(Facts& facts, Trial& trial, const std::function<absl::Status()>& work) {
-  Tell(facts);
+  PrintFacts(facts);
   const absl::Status status = work();
   trial.set_result(status.ok()                         ? Trial::PASSED
                    : absl::IsResourceExhausted(status) ? Trial::BUSY

@@ -69,7 +69,7 @@ absl::Status ExpectOnGpu(const VendorLibrary& driver, const T* address,
   return found == expected ? absl::OkStatus() : absl::DataLossError("the result is wrong");
 }
 
-// Tells that `trial`, one of `facts`, has begun; then does `work` and records how it went.
+// Prints that `trial`, one of `facts`, has begun; then does `work` and records how it went.
 void RunTrial(Facts& facts, Trial& trial, const std::function<absl::Status()>& work);
 
 }  // namespace relight::doctor

@@ -1,30 +1,30 @@
 #include <csignal>
 #include <filesystem>
 
-#include "cli/check/drill.h"
+#include "cli/check/interruptions.h"
 #include "proto/options/injections.h"
 #include "tests/support/training.h"
 
 namespace relight::test {
 namespace {
 
-TEST(Drill, EveryInterruptionIsInsideTheRunAndOnItsOwnSideOfTheStop) {
-  for (int64_t steps = Drill::kFewestSteps; steps < 200; ++steps) {
+TEST(Interruptions, EveryInterruptionIsInsideTheRunAndOnItsOwnSideOfTheStop) {
+  for (int64_t steps = Interruptions::kFewestSteps; steps < 200; ++steps) {
     SCOPED_TRACE(steps);
-    const Drill drill(steps);
-    ASSERT_EQ(Must(ParseInjections(drill.Injections())).size(), steps < 4 ? 1 : 2);
-    ASSERT_GT(drill.stop_step, 0);
-    ASSERT_GE(drill.faults.back().step, drill.stop_step);
-    ASSERT_LT(drill.faults.back().step, steps);
-    ASSERT_GT(drill.faults.front().step, 0);
-    ASSERT_TRUE(steps < 4 || drill.faults.front().step < drill.stop_step);
+    const Interruptions plan(steps);
+    ASSERT_EQ(Must(ParseInjections(plan.Injections())).size(), steps < 4 ? 1 : 2);
+    ASSERT_GT(plan.stop_step, 0);
+    ASSERT_GE(plan.faults.back().step, plan.stop_step);
+    ASSERT_LT(plan.faults.back().step, steps);
+    ASSERT_GT(plan.faults.front().step, 0);
+    ASSERT_TRUE(steps < 4 || plan.faults.front().step < plan.stop_step);
   }
 }
 
-TEST(Drill, TakesNothingOnTrust) {
-  const Drill drill(30);
+TEST(Interruptions, TakesNothingOnTrust) {
+  const Interruptions plan(30);
   RunStatus status;
-  const auto objection = [&] { return drill.Prove(status).status().ToString(); };
+  const auto objection = [&] { return plan.Prove(status).status().ToString(); };
   status.first_restored.emplace();
   EXPECT_CONTAINS(objection(), "stopped at step 15 did not resume");
   status.first_restored->set_tier(pb::DISK);
@@ -36,7 +36,7 @@ TEST(Drill, TakesNothingOnTrust) {
   status.faults[0].restored.emplace();
   EXPECT_CONTAINS(objection(), "kill at step 23 did not fire");
   status.faults[1] = status.faults[0];
-  EXPECT_EQ(Must(drill.Prove(status)).size(), 3);
+  EXPECT_EQ(Must(plan.Prove(status)).size(), 3);
 }
 
 class Check : public ::testing::Test {

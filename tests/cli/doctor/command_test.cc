@@ -143,14 +143,14 @@ TEST_F(Doctor, SeesThroughLaunchersAndTheirEnvironment) {
 }
 
 TEST_F(Doctor, SaysWhatItCannotFindAndRunsNothing) {
-  const auto examine = [&](const std::string& program) {
+  const auto diagnose = [&](const std::string& program) {
     return RunDoctor({"--", program}, With("none")).report;
   };
-  EXPECT_FINDING(examine(""), "problem program", "''");
-  EXPECT_FINDING(examine("pyton"), "problem program", "'pyton'");
-  EXPECT_FINDING(examine(Script("a.py", "#!/usr/bin/env pyton\n")), "problem program", "'pyton'");
-  EXPECT_FINDING(examine(Script("loop", "#!" + dir_ / "loop")), "warning program", "Cannot tell");
-  EXPECT_FINDING(examine(Script("job.sh", "#!/bin/sh\n: >\"$0.ran\"\n")), "warning program",
+  EXPECT_FINDING(diagnose(""), "problem program", "''");
+  EXPECT_FINDING(diagnose("pyton"), "problem program", "'pyton'");
+  EXPECT_FINDING(diagnose(Script("a.py", "#!/usr/bin/env pyton\n")), "problem program", "'pyton'");
+  EXPECT_FINDING(diagnose(Script("loop", "#!" + dir_ / "loop")), "warning program", "Cannot tell");
+  EXPECT_FINDING(diagnose(Script("job.sh", "#!/bin/sh\n: >\"$0.ran\"\n")), "warning program",
                  "--python EXE");
   EXPECT_FALSE(Exists(dir_ / "job.sh.ran"));
 }

@@ -3,7 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "cli/doctor/judge/judge.h"
+#include "cli/doctor/findings/report.h"
 #include "proto/json.h"
 #include "tests/support/testing.h"
 
@@ -21,13 +21,13 @@ namespace relight::test {
   return ::testing::AssertionFailure() << "the report is:\n" << doctor::Format(report);
 }
 
-Visit RunDoctor(const std::vector<std::string>& arguments, const Environment& environment) {
+DoctorRun RunDoctor(const std::vector<std::string>& arguments, const Environment& environment) {
   std::vector<std::string> command = {Built("bin/relight"), "doctor", "--json"};
   command.insert(command.end(), arguments.begin(), arguments.end());
   const Outcome outcome = RunCommand(command, environment);
-  Visit visit = {outcome.exit_code, {}};
-  EXPECT_OK(FromJson(outcome.out, visit.report)) << outcome.out << outcome.err;
-  return visit;
+  DoctorRun doctor_run = {outcome.exit_code, {}};
+  EXPECT_OK(FromJson(outcome.out, doctor_run.report)) << outcome.out << outcome.err;
+  return doctor_run;
 }
 
 }  // namespace relight::test

@@ -18,13 +18,13 @@ namespace relight::test {
 ::testing::AssertionResult Found(const doctor::Report& report, std::string_view start,
                                  std::string_view part);
 
-struct Visit {
+struct DoctorRun {
   int exit_code;
   doctor::Report report;
 };
 
 // `relight doctor --json` with these arguments.
-Visit RunDoctor(const std::vector<std::string>& arguments, const Environment& environment = {});
+DoctorRun RunDoctor(const std::vector<std::string>& arguments, const Environment& environment = {});
 
 inline std::string Fixture(const std::string& name) {
   return Built("tests/cli/doctor/fixtures/" + name);

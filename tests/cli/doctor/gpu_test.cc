@@ -24,7 +24,7 @@ class Doctor : public ::testing::Test {
     EXPECT_FINDING(report, "ok cudnn", title);
   }
 
-  Visit visit_;
+  DoctorRun visit_;
 };
 
 TEST_F(Doctor, PassesTheGpu) {

@@ -1,4 +1,4 @@
-#include "cli/check/drill.h"
+#include "cli/check/interruptions.h"
 
 #include <algorithm>
 #include <map>
@@ -18,21 +18,21 @@ std::string Resumption(const pb::Event::Restored& restored) {
 
 }  // namespace
 
-// Odd steps fall inside a cycle of gradient accumulation, where most can be forgotten.
-Drill::Drill(int64_t steps) : stop_step(steps / 2) {
+// Odd steps lie inside a cycle of gradient accumulation, where most can be forgotten.
+Interruptions::Interruptions(int64_t steps) : stop_step(steps / 2) {
   if (const int64_t early = (steps / 4) | 1; early < stop_step) {
     faults.push_back({"illegal_address", early});
   }
   faults.push_back({"kill", std::min((stop_step + steps / 4 + 1) | 1, steps - 1)});
 }
 
-std::string Drill::Injections() const {
+std::string Interruptions::Injections() const {
   return absl::StrJoin(faults, ",", [](std::string* out, const Fault& fault) {
     absl::StrAppend(out, fault.kind, "@", fault.step);
   });
 }
 
-absl::StatusOr<std::vector<std::string>> Drill::Prove(const RunStatus& status) const {
+absl::StatusOr<std::vector<std::string>> Interruptions::Prove(const RunStatus& status) const {
   const std::optional<pb::Event::Restored>& restored = status.first_restored;
   if (!restored || restored->tier() != pb::DISK || restored->id().step() != stop_step) {
     return absl::InternalError(absl::StrCat("the run that was stopped at step ", stop_step,

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/message.h"
-#include "cli/doctor/judge/findings.h"
+#include "cli/doctor/findings/checks.h"
 
 namespace relight::doctor {
 namespace {
@@ -14,7 +14,7 @@ std::string Describe(const Room& room) {
   return absl::StrCat(room.path(), " has ", FormatBytes(room.free_bytes()), " free");
 }
 
-void JudgeDisk(const Room& disk, const Check& check) {
+void EvaluateDisk(const Room& disk, const Check& check) {
   const std::string make_room = "Delete files there, or choose another folder with --dir.";
   const uint64_t checkpoint = disk.checkpoint_bytes();
   const std::string summary =
@@ -39,7 +39,7 @@ void JudgeDisk(const Room& disk, const Check& check) {
   }
 }
 
-void JudgeSharedMemory(const Room& room, const Check& check) {
+void EvaluateSharedMemory(const Room& room, const Check& check) {
   if (room.error().empty() && (room.total_bytes() == 0 || room.free_bytes() >= kTight)) {
     return check.Ok(room.total_bytes() == 0 ? room.path() + " has no limit."
                                             : Describe(room) + ".");
@@ -51,10 +51,10 @@ void JudgeSharedMemory(const Room& room, const Check& check) {
 
 }  // namespace
 
-void JudgeRoom(const Facts& facts, Report& report) {
-  if (facts.has_disk()) JudgeDisk(facts.disk(), Check(report, "disk"));
+void EvaluateRoom(const Facts& facts, Report& report) {
+  if (facts.has_disk()) EvaluateDisk(facts.disk(), Check(report, "disk"));
   if (facts.has_shared_memory()) {
-    JudgeSharedMemory(facts.shared_memory(), Check(report, "shared_memory"));
+    EvaluateSharedMemory(facts.shared_memory(), Check(report, "shared_memory"));
   }
 }
 

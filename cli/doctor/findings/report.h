@@ -8,10 +8,10 @@
 namespace relight::doctor {
 
 // Each warning and problem has a fix. Having no GPU is a warning: a trainer may want the CPU.
-Report Judge(const Facts& facts);
+Report Evaluate(const Facts& facts);
 
 // Only whether the GPUs work. Having none is a problem, since that is how a lost GPU looks.
-Report JudgeGpusOnly(const Facts& facts);
+Report EvaluateGpusOnly(const Facts& facts);
 
 // 0; 69 if a GPU has a problem; 78 for any other problem.
 int ExitCodeFor(const Report& report);

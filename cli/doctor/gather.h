@@ -9,7 +9,7 @@
 namespace relight::doctor {
 
 // Both need a live Signals. A probe that hangs or crashes becomes a fact like any other.
-Facts ExamineGpus(EventLoop& loop, absl::Duration limit_per_probe);
-Facts Examine(EventLoop& loop, absl::Duration limit_per_probe, const Request& request);
+Facts GatherGpuFacts(EventLoop& loop, absl::Duration limit_per_probe);
+Facts GatherFacts(EventLoop& loop, absl::Duration limit_per_probe, const Request& request);
 
 }  // namespace relight::doctor

@@ -1,4 +1,4 @@
-#include "cli/doctor/examine.h"
+#include "cli/doctor/gather.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -16,7 +16,7 @@
 namespace relight::doctor {
 namespace {
 
-Facts LastTold(std::string_view output) {
+Facts LastFacts(std::string_view output) {
   const std::vector<std::string_view> lines = absl::StrSplit(output, '\n');
   for (auto line = lines.rbegin(); line != lines.rend(); ++line) {
     std::string_view json = *line;
@@ -34,9 +34,9 @@ std::string HowItEnded(const HelperResult& result) {
 }
 
 // One probe at a time: a GPU in exclusive mode admits no more.
-class Examination {
+class Prober {
  public:
-  Examination(EventLoop& loop, absl::Duration limit, Request request)
+  Prober(EventLoop& loop, absl::Duration limit, Request request)
       : loop_(loop), limit_(limit), request_(std::move(request)) {}
 
   Facts& facts() { return *request_.mutable_known(); }
@@ -117,18 +117,18 @@ class Examination {
     job.environment = environment_;
     job.time_limit = limit_;
     const HelperResult result = Wait(job);
-    Facts told = LastTold(result.output);
-    const auto begun = std::find_if(told.mutable_trials()->begin(), told.mutable_trials()->end(),
+    Facts found = LastFacts(result.output);
+    const auto begun = std::find_if(found.mutable_trials()->begin(), found.mutable_trials()->end(),
                                     [](const Trial& one) { return one.result() == Trial::BEGUN; });
-    if (begun != told.mutable_trials()->end()) {
+    if (begun != found.mutable_trials()->end()) {
       begun->set_result(Trial::FAILED);
       begun->set_detail("its process " + HowItEnded(result));
     } else if (!result.status.ok() || result.output.find(kFactsPrefix) == std::string::npos) {
-      Unfinished& unfinished = *told.add_unfinished();
+      Unfinished& unfinished = *found.add_unfinished();
       unfinished.set_probe(name);
       unfinished.set_how(HowItEnded(result));
     }
-    facts().MergeFrom(told);
+    facts().MergeFrom(found);
   }
 
   EventLoop& loop_;
@@ -140,25 +140,25 @@ class Examination {
 
 }  // namespace
 
-Facts ExamineGpus(EventLoop& loop, absl::Duration limit_per_probe) {
-  Examination examination(loop, limit_per_probe, {});
-  examination.ProbeGpus();
-  return examination.facts();
+Facts GatherGpuFacts(EventLoop& loop, absl::Duration limit_per_probe) {
+  Prober prober(loop, limit_per_probe, {});
+  prober.ProbeGpus();
+  return prober.facts();
 }
 
-Facts Examine(EventLoop& loop, absl::Duration limit_per_probe, const Request& request) {
-  Examination examination(loop, limit_per_probe, request);
-  examination.Probe("command");
-  examination.AdoptEnvironment();
-  examination.Probe("load-path");
-  examination.ProbeGpus();
-  if (const std::string python = examination.facts().launch().python(); !python.empty()) {
-    examination.ProbePython(python);
+Facts GatherFacts(EventLoop& loop, absl::Duration limit_per_probe, const Request& request) {
+  Prober prober(loop, limit_per_probe, request);
+  prober.Probe("command");
+  prober.AdoptEnvironment();
+  prober.Probe("load-path");
+  prober.ProbeGpus();
+  if (const std::string python = prober.facts().launch().python(); !python.empty()) {
+    prober.ProbePython(python);
   }
-  examination.Probe("kernels");
-  examination.ProbeLibraries();
-  examination.Probe("room");
-  return examination.facts();
+  prober.Probe("kernels");
+  prober.ProbeLibraries();
+  prober.Probe("room");
+  return prober.facts();
 }
 
 }  // namespace relight::doctor

@@ -11,7 +11,7 @@
 namespace relight {
 
 // A fault, a stop, and a kill: so state comes back from memory and from disk.
-struct Drill {
+struct Interruptions {
   static constexpr int64_t kFewestSteps = 2;
 
   struct Fault {
@@ -20,7 +20,7 @@ struct Drill {
   };
 
   // For a run of at least kFewestSteps.
-  explicit Drill(int64_t steps);
+  explicit Interruptions(int64_t steps);
 
   // The value of --inject.
   std::string Injections() const;

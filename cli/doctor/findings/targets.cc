@@ -1,4 +1,4 @@
-#include "cli/doctor/judge/targets.h"
+#include "cli/doctor/findings/targets.h"
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"

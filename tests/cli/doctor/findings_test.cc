@@ -1,8 +1,8 @@
-#include "cli/doctor/judge/judge.h"
-
-#include "cli/doctor/judge/targets.h"
-#include "google/protobuf/text_format.h"
 #include "tests/cli/doctor/findings.h"
+
+#include "cli/doctor/findings/report.h"
+#include "cli/doctor/findings/targets.h"
+#include "google/protobuf/text_format.h"
 #include "tests/support/testing.h"
 
 namespace relight::doctor {
@@ -20,8 +20,8 @@ Facts Parse(const std::string& text) {
   return facts;
 }
 
-Report Judged(const std::string& text) {
-  Report report = Judge(Parse(text));
+Report Evaluated(const std::string& text) {
+  Report report = Evaluate(Parse(text));
   for (const Finding& finding : report.findings()) {
     EXPECT_TRUE(finding.severity() < Finding::WARNING || !finding.fix().empty())
         << "no fix for: " << finding.summary();
@@ -29,7 +29,7 @@ Report Judged(const std::string& text) {
   return report;
 }
 
-Report OnT4(const std::string& text) { return Judged(kT4 + text); }
+Report OnT4(const std::string& text) { return Evaluated(kT4 + text); }
 
 // A binary with this device code.
 std::string App(const std::string& code) {
@@ -60,23 +60,23 @@ TEST(Targets, FollowCudasRulesOfCompatibility) {
   }
 }
 
-TEST(Judge, SaysWhyThereIsNoGpu) {
-  EXPECT_FINDING(Judged(""), "warning gpu", "no NVIDIA driver");
-  EXPECT_FINDING(Judged("driver { card_on_bus: true }"), "warning gpu", "--gpus all");
-  EXPECT_FINDING(Judged("driver { installed: true error: '(100)' mask: '' }"), "warning gpu",
+TEST(Evaluate, SaysWhyThereIsNoGpu) {
+  EXPECT_FINDING(Evaluated(""), "warning gpu", "no NVIDIA driver");
+  EXPECT_FINDING(Evaluated("driver { card_on_bus: true }"), "warning gpu", "--gpus all");
+  EXPECT_FINDING(Evaluated("driver { installed: true error: '(100)' mask: '' }"), "warning gpu",
                  "CUDA_VISIBLE_DEVICES is ''");
-  EXPECT_FINDING(Judged("driver { installed: true error: '(34)' }"), "problem driver", "stub");
-  EXPECT_FINDING(Judged("driver { installed: true error: '(999)' }"), "problem gpu", "reboot");
-  EXPECT_FINDING(Judged("monitor { error: 'nvmlInit (18)' }"), "warning driver", "Reboot");
-  EXPECT_FINDING(Judged("monitor { cards { index: 3 error: '(15)' } }"), "warning gpu", "GPU 3");
+  EXPECT_FINDING(Evaluated("driver { installed: true error: '(34)' }"), "problem driver", "stub");
+  EXPECT_FINDING(Evaluated("driver { installed: true error: '(999)' }"), "problem gpu", "reboot");
+  EXPECT_FINDING(Evaluated("monitor { error: 'nvmlInit (18)' }"), "warning driver", "Reboot");
+  EXPECT_FINDING(Evaluated("monitor { cards { index: 3 error: '(15)' } }"), "warning gpu", "GPU 3");
 }
 
-TEST(Judge, NoGpuFailsOnlyTheCheckOfTheGpu) {
-  EXPECT_EQ(ExitCodeFor(Judge({})), 0);
-  EXPECT_EQ(ExitCodeFor(JudgeGpusOnly({})), 69);
+TEST(Evaluate, NoGpuFailsOnlyTheCheckOfTheGpu) {
+  EXPECT_EQ(ExitCodeFor(Evaluate({})), 0);
+  EXPECT_EQ(ExitCodeFor(EvaluateGpusOnly({})), 69);
 }
 
-TEST(Judge, WeighsMemoryErrors) {
+TEST(Evaluate, WeighsMemoryErrors) {
   const auto card = [](const std::string& state) {
     return OnT4("monitor { cards { uuid: 'a' " + state + " } }");
   };
@@ -89,7 +89,7 @@ TEST(Judge, WeighsMemoryErrors) {
   EXPECT_TRUE(AllIsWell(OnT4("monitor { cards { uuid: 'not ours' remap_failed: true } }")));
 }
 
-TEST(Judge, ADriverRunsItsOwnMajorVersionAndOlderOnes) {
+TEST(Evaluate, ADriverRunsItsOwnMajorVersionAndOlderOnes) {
   const auto torch = [](const std::string& about) {
     return OnT4("programs { name: 'PyTorch' framework: true " + about + " }");
   };
@@ -102,7 +102,7 @@ TEST(Judge, ADriverRunsItsOwnMajorVersionAndOlderOnes) {
   EXPECT_EQ(ExitCodeFor(OnT4(App("units { targets: 'sm_75' } cuda_version: 13000"))), 78);
 }
 
-TEST(Judge, ABinaryNeedsCodeForTheGpu) {
+TEST(Evaluate, ABinaryNeedsCodeForTheGpu) {
   EXPECT_TRUE(AllIsWell(OnT4(App("units { targets: ['sm_70', 'sm_90'] }"))));
   EXPECT_FINDING(OnT4(App("units { targets: ['sm_80', 'compute_80'] }")), "problem architecture",
                  "built for sm_80, compute_80, which the T4 (sm_75) cannot run. Rebuild it with "
@@ -112,13 +112,13 @@ TEST(Judge, ABinaryNeedsCodeForTheGpu) {
   EXPECT_FINDING(OnT4(App("error: 'it is cut short'")), "warning architecture", "cut short");
 }
 
-TEST(Judge, PtxNeedsADriverAsNewAsItsCompiler) {
+TEST(Evaluate, PtxNeedsADriverAsNewAsItsCompiler) {
   const std::string ptx = "units { targets: 'compute_70' } cuda_version: ";
   EXPECT_FINDING(OnT4(App(ptx + "12040")), "note architecture", "slows the first start");
   EXPECT_FINDING(OnT4(App(ptx + "12080")), "problem architecture", "only up to CUDA 12.4");
 }
 
-TEST(Judge, CodeThatMayGoUnusedGetsOnlyAWarning) {
+TEST(Evaluate, CodeThatMayGoUnusedGetsOnlyAWarning) {
   const std::string library = "code { path: 'libk.so' units { targets: 'sm_90' } }";
   EXPECT_FINDING(OnT4(App("units { targets: 'sm_75' }") + library), "warning architecture", "libk");
   EXPECT_FINDING(OnT4(App("") + library), "problem architecture", "libk");
@@ -126,14 +126,14 @@ TEST(Judge, CodeThatMayGoUnusedGetsOnlyAWarning) {
                  "warning architecture", "TORCH_CUDA_ARCH_LIST=7.5");
 }
 
-TEST(Judge, EachKindOfGpuIsHeldAgainstAFramework) {
+TEST(Evaluate, EachKindOfGpuIsHeldAgainstAFramework) {
   const Report report = OnT4(R"(gpus { index: 1 name: "RTX 5090" capability: 120 }
                                 programs { name: "PyTorch" targets: ["sm_75", "sm_90"] })");
   EXPECT_FINDING(report, "ok architecture", "T4");
   EXPECT_FINDING(report, "problem architecture", "supports sm_120");
 }
 
-TEST(Judge, FindsMixturesInOneProcess) {
+TEST(Evaluate, FindsMixturesInOneProcess) {
   const auto loads = [](const std::string& paths) {
     return OnT4("programs { name: 'app' loaded: [" + paths + "] }");
   };
@@ -148,7 +148,7 @@ TEST(Judge, FindsMixturesInOneProcess) {
                  "problem libraries", "two copies");
 }
 
-TEST(Judge, FindsCopiesThatCompeteOnTheLoadPath) {
+TEST(Evaluate, FindsCopiesThatCompeteOnTheLoadPath) {
   const std::string own = "programs { name: 'app' loaded: '/pip/libcudnn.so.9' }";
   EXPECT_FINDING(OnT4(own + "copies { path: '/pip/libcudnn.so.9' source: PYTHON }"), "ok libraries",
                  "One copy");
@@ -158,14 +158,14 @@ TEST(Judge, FindsCopiesThatCompeteOnTheLoadPath) {
                  "note libraries", "Mixed major versions of cuDNN");
 }
 
-TEST(Judge, AFrameworkNeedsItsCudnnOrALaterMinorVersion) {
+TEST(Evaluate, AFrameworkNeedsItsCudnnOrALaterMinorVersion) {
   EXPECT_TRUE(AllIsWell(OnT4("programs { cudnn_built: 901 cudnn_loaded: 914 }")));
   EXPECT_FINDING(OnT4("programs { cudnn_built: 919 cudnn_loaded: 914 }"), "problem libraries",
                  "built with cuDNN 9.19 but loads 9.14");
   EXPECT_FALSE(OnT4("programs { cudnn_built: 809 cudnn_loaded: 901 }").ok());
 }
 
-TEST(Judge, AFailedTrialIsAProblemIfTheProgramUsesThatLibrary) {
+TEST(Evaluate, AFailedTrialIsAProblemIfTheProgramUsesThatLibrary) {
   EXPECT_EQ(ExitCodeFor(OnT4("trials { kind: PRODUCT result: FAILED }")), 78);
   EXPECT_FINDING(OnT4("trials { kind: PRODUCT result: FAILED presumed: true }"), "warning cublas",
                  "failed");
@@ -173,7 +173,7 @@ TEST(Judge, AFailedTrialIsAProblemIfTheProgramUsesThatLibrary) {
   EXPECT_TRUE(AllIsWell(OnT4("trials { kind: CONVOLUTION result: ABSENT }")));
 }
 
-TEST(Judge, MeasuresRoomAgainstTheSizeOfACheckpoint) {
+TEST(Evaluate, MeasuresRoomAgainstTheSizeOfACheckpoint) {
   const auto disk = [](const std::string& more) {
     return OnT4("disk { total_bytes: 90000000000 free_bytes: 5000000000 " + more + " }");
   };

@@ -1,4 +1,4 @@
-#include "cli/doctor/judge/judge.h"
+#include "cli/doctor/findings/report.h"
 
 #include <algorithm>
 
@@ -6,14 +6,14 @@
 #include "absl/strings/str_format.h"
 #include "base/exit_code.h"
 #include "base/message.h"
-#include "cli/doctor/judge/findings.h"
+#include "cli/doctor/findings/checks.h"
 
 namespace relight::doctor {
 namespace {
 
-void JudgeUnfinished(const Unfinished& unfinished, Report& report) {
+void EvaluateUnfinished(const Unfinished& unfinished, Report& report) {
   const std::string& probe = unfinished.probe();
-  if (probe == "gpu") return;  // JudgeGpus has told of it.
+  if (probe == "gpu") return;  // EvaluateGpus has reported it.
   const std::string ending = absl::StrCat(" ", unfinished.how(), ".");
   const std::string if_slow = " If this machine is merely slow, raise --time-limit.";
   if (probe == "nvml") {
@@ -36,7 +36,7 @@ void JudgeUnfinished(const Unfinished& unfinished, Report& report) {
 }
 
 Report Conclude(const Facts& facts, Report report) {
-  for (const Unfinished& unfinished : facts.unfinished()) JudgeUnfinished(unfinished, report);
+  for (const Unfinished& unfinished : facts.unfinished()) EvaluateUnfinished(unfinished, report);
   *report.mutable_gpus() = facts.gpus();
   report.set_ok(ExitCodeFor(report) == 0);
   return report;
@@ -61,21 +61,21 @@ void Check::Add(Finding::Severity severity, std::string summary, std::string fix
   finding.set_fix(std::move(fix));
 }
 
-Report Judge(const Facts& facts) {
+Report Evaluate(const Facts& facts) {
   Report report;
-  JudgeGpus(facts, Finding::WARNING, report);
-  JudgeMonitor(facts, report);
-  JudgePrograms(facts, report);
-  JudgeArchitectures(facts, report);
-  JudgeLibraries(facts, report);
-  JudgeRoom(facts, report);
+  EvaluateGpus(facts, Finding::WARNING, report);
+  EvaluateMonitor(facts, report);
+  EvaluatePrograms(facts, report);
+  EvaluateArchitectures(facts, report);
+  EvaluateLibraries(facts, report);
+  EvaluateRoom(facts, report);
   return Conclude(facts, std::move(report));
 }
 
-Report JudgeGpusOnly(const Facts& facts) {
+Report EvaluateGpusOnly(const Facts& facts) {
   Report report;
-  JudgeGpus(facts, Finding::PROBLEM, report);
-  JudgeMonitor(facts, report);
+  EvaluateGpus(facts, Finding::PROBLEM, report);
+  EvaluateMonitor(facts, report);
   return Conclude(facts, std::move(report));
 }
 

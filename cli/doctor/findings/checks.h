@@ -1,4 +1,4 @@
-// What the parts of the judgement share.
+// What the checks share.
 #pragma once
 
 #include <string>
@@ -40,11 +40,11 @@ inline std::string CudaName(int version) {
   return absl::StrCat(version / 1000, ".", version % 1000 / 10);
 }
 
-void JudgeGpus(const Facts& facts, Finding::Severity of_having_none, Report& report);
-void JudgeMonitor(const Facts& facts, Report& report);
-void JudgePrograms(const Facts& facts, Report& report);
-void JudgeArchitectures(const Facts& facts, Report& report);
-void JudgeLibraries(const Facts& facts, Report& report);
-void JudgeRoom(const Facts& facts, Report& report);
+void EvaluateGpus(const Facts& facts, Finding::Severity of_having_none, Report& report);
+void EvaluateMonitor(const Facts& facts, Report& report);
+void EvaluatePrograms(const Facts& facts, Report& report);
+void EvaluateArchitectures(const Facts& facts, Report& report);
+void EvaluateLibraries(const Facts& facts, Report& report);
+void EvaluateRoom(const Facts& facts, Report& report);
 
 }  // namespace relight::doctor

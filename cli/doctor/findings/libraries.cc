@@ -1,10 +1,10 @@
-// cuBLAS and cuDNN: which copies meet in one process or on the load path, and whether they work.
+// cuBLAS and cuDNN: which copies are in one process or on the load path, and whether they work.
 #include <map>
 #include <set>
 
 #include "absl/strings/str_join.h"
 #include "cli/doctor/binary/library_name.h"
-#include "cli/doctor/judge/findings.h"
+#include "cli/doctor/findings/checks.h"
 
 namespace relight::doctor {
 namespace {
@@ -16,8 +16,8 @@ constexpr char kKeepOne[] =
 std::string FolderOf(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
 // Returns whether it found a mixture.
-bool JudgeOneProcess(const std::string& program, const std::set<std::string>& loaded,
-                     std::string_view family, const Check& check) {
+bool EvaluateOneProcess(const std::string& program, const std::set<std::string>& loaded,
+                        std::string_view family, const Check& check) {
   std::map<int, std::set<std::string>> folders_by_major;
   for (const std::string& path : loaded) {
     const auto name = ParseLibraryName(path);
@@ -42,21 +42,22 @@ bool JudgeOneProcess(const std::string& program, const std::set<std::string>& lo
   return true;
 }
 
-bool JudgeMixtures(const Facts& facts, std::string_view family, const Check& check) {
+bool EvaluateMixtures(const Facts& facts, std::string_view family, const Check& check) {
   bool mixed = false;
   for (const Program& program : facts.programs()) {
-    mixed |= JudgeOneProcess(program.name(), {program.loaded().begin(), program.loaded().end()},
-                             family, check);
+    mixed |= EvaluateOneProcess(program.name(), {program.loaded().begin(), program.loaded().end()},
+                                family, check);
   }
   // The loader does not list the parts that cuDNN opens later. A trial does.
   for (const Trial& trial : facts.trials()) {
-    mixed = mixed || JudgeOneProcess(trial.subject(),
-                                     {trial.loaded().begin(), trial.loaded().end()}, family, check);
+    mixed =
+        mixed || EvaluateOneProcess(trial.subject(), {trial.loaded().begin(), trial.loaded().end()},
+                                    family, check);
   }
   return mixed;
 }
 
-void JudgeCopies(const Facts& facts, std::string_view family, const Check& check) {
+void EvaluateCopies(const Facts& facts, std::string_view family, const Check& check) {
   std::set<std::string> seen;
   std::set<int> majors;
   std::vector<std::string> copies;
@@ -87,7 +88,7 @@ void JudgeCopies(const Facts& facts, std::string_view family, const Check& check
   check.Warning(summary, kKeepOne);
 }
 
-void JudgeCudnnVersion(const Program& program, const Check& check) {
+void EvaluateCudnnVersion(const Program& program, const Check& check) {
   const int built = program.cudnn_built();
   const int loaded = program.cudnn_loaded();
   if (built == 0 || loaded == 0 || (built / 100 == loaded / 100 && built <= loaded)) return;
@@ -97,7 +98,7 @@ void JudgeCudnnVersion(const Program& program, const Check& check) {
                 "it gets its own.");
 }
 
-void JudgeTrial(const Trial& trial, Report& report) {
+void EvaluateTrial(const Trial& trial, Report& report) {
   const bool product = trial.kind() == Trial::PRODUCT;
   const Check check(report, product ? "cublas" : "cudnn");
   const std::string what =
@@ -121,14 +122,14 @@ void JudgeTrial(const Trial& trial, Report& report) {
 
 }  // namespace
 
-void JudgeLibraries(const Facts& facts, Report& report) {
+void EvaluateLibraries(const Facts& facts, Report& report) {
   const Check check(report, "libraries");
   for (const std::string_view family : {kCublas, kCudnn}) {
-    if (!JudgeMixtures(facts, family, check)) JudgeCopies(facts, family, check);
+    if (!EvaluateMixtures(facts, family, check)) EvaluateCopies(facts, family, check);
   }
-  for (const Program& program : facts.programs()) JudgeCudnnVersion(program, check);
+  for (const Program& program : facts.programs()) EvaluateCudnnVersion(program, check);
   for (const Trial& trial : facts.trials()) {
-    if (trial.kind() != Trial::KERNEL) JudgeTrial(trial, report);
+    if (trial.kind() != Trial::KERNEL) EvaluateTrial(trial, report);
   }
 }
 

@@ -3,12 +3,12 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "cli/doctor/judge/findings.h"
+#include "cli/doctor/findings/checks.h"
 
 namespace relight::doctor {
 namespace {
 
-void JudgeLaunch(const Facts& facts, const Check& check) {
+void EvaluateLaunch(const Facts& facts, const Check& check) {
   const Launch& launch = facts.launch();
   if (launch.has_not_found()) {
     check.Problem(absl::StrCat("Found no program '", launch.not_found(), "' that can be run."),
@@ -56,8 +56,9 @@ std::string DriverFor(int major) {
   return absl::StrCat("one for CUDA ", major);
 }
 
-// A driver runs any minor version of its own major one. JudgeArchitectures has the exception, PTX.
-void JudgeRuntime(const Program& program, int runtime, int driver, const Check& check) {
+// A driver runs any minor version of its own major one. EvaluateArchitectures has the exception,
+// PTX.
+void EvaluateRuntime(const Program& program, int runtime, int driver, const Check& check) {
   const std::string built = absl::StrCat(program.name(), " uses CUDA ", CudaName(runtime));
   if (driver == 0) return check.Note(built + ".");
   if (runtime / 1000 <= driver / 1000) return check.Ok(built + ", which the driver can run.");
@@ -69,9 +70,9 @@ void JudgeRuntime(const Program& program, int runtime, int driver, const Check& 
 
 }  // namespace
 
-void JudgePrograms(const Facts& facts, Report& report) {
+void EvaluatePrograms(const Facts& facts, Report& report) {
   const Check check(report, "program");
-  if (facts.has_launch()) JudgeLaunch(facts, check);
+  if (facts.has_launch()) EvaluateLaunch(facts, check);
   for (const Program& program : facts.programs()) {
     if (!program.missing().empty()) {
       check.Problem(absl::StrCat(program.name(), " needs ", absl::StrJoin(program.missing(), ", "),
@@ -90,8 +91,8 @@ void JudgePrograms(const Facts& facts, Report& report) {
       check.Ok(program.name() + (program.framework() ? " imports." : " finds its libraries."));
     }
     if (const int runtime = RuntimeOf(program, facts); runtime != 0 && !program.cpu_only()) {
-      JudgeRuntime(program, runtime, facts.gpus().empty() ? 0 : facts.driver().cuda_version(),
-                   Check(report, "runtime"));
+      EvaluateRuntime(program, runtime, facts.gpus().empty() ? 0 : facts.driver().cuda_version(),
+                      Check(report, "runtime"));
     }
   }
 }

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "cli/doctor/judge/findings.h"
-#include "cli/doctor/judge/targets.h"
+#include "cli/doctor/findings/checks.h"
+#include "cli/doctor/findings/targets.h"
 
 namespace relight::doctor {
 namespace {
@@ -72,7 +72,7 @@ std::string FixFor(Kernels::Role role, int capability) {
                       " a build for ", sm, ", or rebuild it with ", rebuild, ".");
 }
 
-void JudgeOn(const Gpu& gpu, int driver, const std::vector<Kernels>& all, const Check& check) {
+void EvaluateOn(const Gpu& gpu, int driver, const std::vector<Kernels>& all, const Check& check) {
   const int capability = gpu.capability();
   const std::string the_gpu = absl::StrCat("the ", gpu.name(), " (sm_", capability, ")");
   // A program that has kernels for this GPU may never call a library that is meant for others.
@@ -117,7 +117,7 @@ void JudgeOn(const Gpu& gpu, int driver, const std::vector<Kernels>& all, const 
 
 }  // namespace
 
-void JudgeArchitectures(const Facts& facts, Report& report) {
+void EvaluateArchitectures(const Facts& facts, Report& report) {
   const Check check(report, "architecture");
   const std::vector<Kernels> all = KernelsOf(facts);
   for (const auto& [code, role] : all) {
@@ -131,7 +131,7 @@ void JudgeArchitectures(const Facts& facts, Report& report) {
   std::set<int> seen;
   for (const Gpu& gpu : facts.gpus()) {
     if (seen.insert(gpu.capability()).second) {
-      JudgeOn(gpu, facts.driver().cuda_version(), all, check);
+      EvaluateOn(gpu, facts.driver().cuda_version(), all, check);
     }
   }
 }

@@ -4,7 +4,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/message.h"
-#include "cli/doctor/judge/findings.h"
+#include "cli/doctor/findings/checks.h"
 
 namespace relight::doctor {
 namespace {
@@ -59,7 +59,7 @@ void ExplainAbsence(const Driver& driver, Finding::Severity severity, Report& re
   }
 }
 
-void JudgeKernelTrial(const Trial& trial, const Check& gpu) {
+void EvaluateKernelTrial(const Trial& trial, const Check& gpu) {
   if (trial.result() == Trial::PASSED) {
     gpu.Ok(trial.subject() + " works.");
   } else if (trial.result() == Trial::BUSY) {
@@ -72,7 +72,7 @@ void JudgeKernelTrial(const Trial& trial, const Check& gpu) {
   }
 }
 
-void JudgeEcc(const Monitor::Card& card, const std::string& name, const Check& ecc) {
+void EvaluateEcc(const Monitor::Card& card, const std::string& name, const Check& ecc) {
   if (card.remap_failed()) {
     ecc.Problem(name + " has bad memory that it could not remap.",
                 "The card must be replaced. Move to another GPU.");
@@ -91,7 +91,7 @@ void JudgeEcc(const Monitor::Card& card, const std::string& name, const Check& e
   }
 }
 
-void JudgeUse(const Monitor::Card& card, const std::string& name, const Check& memory) {
+void EvaluateUse(const Monitor::Card& card, const std::string& name, const Check& memory) {
   if (card.total_bytes() == 0) return;
   std::vector<std::string> users;
   for (const Monitor::Process& process : card.processes()) {
@@ -120,7 +120,7 @@ void JudgeUse(const Monitor::Card& card, const std::string& name, const Check& m
 
 }  // namespace
 
-void JudgeGpus(const Facts& facts, Finding::Severity of_having_none, Report& report) {
+void EvaluateGpus(const Facts& facts, Finding::Severity of_having_none, Report& report) {
   const Check gpu(report, kGpuCheck);
   for (const Unfinished& unfinished : facts.unfinished()) {
     if (unfinished.probe() != "gpu") continue;
@@ -134,11 +134,11 @@ void JudgeGpus(const Facts& facts, Finding::Severity of_having_none, Report& rep
       .Ok(absl::StrCat(release.empty() ? "The driver" : "Driver ", release, " supports CUDA ",
                        CudaName(facts.driver().cuda_version()), "."));
   for (const Trial& trial : facts.trials()) {
-    if (trial.kind() == Trial::KERNEL) JudgeKernelTrial(trial, gpu);
+    if (trial.kind() == Trial::KERNEL) EvaluateKernelTrial(trial, gpu);
   }
 }
 
-void JudgeMonitor(const Facts& facts, Report& report) {
+void EvaluateMonitor(const Facts& facts, Report& report) {
   const Monitor& monitor = facts.monitor();
   if (absl::StrContains(monitor.error(), "(18)")) {
     Check(report, "driver")
@@ -162,8 +162,8 @@ void JudgeMonitor(const Facts& facts, Report& report) {
                                   [&](const Gpu& one) { return one.uuid() == card.uuid(); });
     if (gpu == facts.gpus().end()) continue;
     const std::string name = absl::StrCat("GPU ", gpu->index());
-    JudgeEcc(card, name, Check(report, kEccCheck));
-    JudgeUse(card, name, Check(report, "memory"));
+    EvaluateEcc(card, name, Check(report, kEccCheck));
+    EvaluateUse(card, name, Check(report, "memory"));
   }
 }
 
