@@ -24,7 +24,7 @@ struct Trial {
   bool completed() const;
 };
 
-// Takes this process's signals while it lives.
+// Runs one trial at a time, on the main thread. Takes this process's signals while it lives.
 class Trials {
  public:
   static absl::StatusOr<std::unique_ptr<Trials>> Create(std::vector<std::string> command,

@@ -89,7 +89,7 @@ struct RunStatus {
   std::optional<pb::Event::Ended> ended;
 };
 
-// Follows a run directory, reading each event once. Writes nothing.
+// Follows a run directory, reading each event once. Writes nothing. Not thread-safe.
 class StatusReader {
  public:
   // Sees each of machine 0's events, once the timeline has it.

@@ -10,7 +10,8 @@
 
 namespace relight {
 
-// Any event may be missing, since any line may be damaged.
+// The status reflects all events added so far, and must outlive it. Any event may be missing, since
+// any line may be damaged. Not thread-safe.
 class Tally {
  public:
   explicit Tally(RunStatus& status) : status_(status) {}

@@ -13,7 +13,7 @@
 namespace relight {
 
 // Its clock gives seconds since the first event, stands still between commands, and never runs
-// backwards. Any event may be missing, and any number out of range.
+// backwards. Any event may be missing, and any number out of range. Not thread-safe.
 class Timeline {
  public:
   enum Activity { kTraining, kLost, kStarting, kRecovering, kHanging, kDiagnosing, kEnding };

@@ -26,7 +26,7 @@ struct Clue {
 
 // Keeps one clue for each kind and rank. A clue that training went on after was survived, and gives
 // way to any later failure. It is not forgotten at once: buffered output and other ranks also put
-// steps behind a fatal error.
+// steps behind a fatal error. Not thread-safe.
 class Findings {
  public:
   void Add(Clue clue);

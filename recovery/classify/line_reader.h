@@ -11,7 +11,7 @@
 
 namespace relight::classify {
 
-// One for each stream.
+// One for each stream, whose lines it must see in order. Not thread-safe.
 class LineReader {
  public:
   // Tells `findings` what `line` shows, if anything.

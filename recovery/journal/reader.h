@@ -11,7 +11,7 @@
 namespace relight {
 
 // Each Read goes on where the last one stopped. Lines that are torn, damaged or of an unknown event
-// are counted and passed over.
+// are counted and passed over. Not thread-safe.
 class JournalReader {
  public:
   using Visit = absl::FunctionRef<void(const pb::Event&)>;
