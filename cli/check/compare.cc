@@ -1,15 +1,14 @@
 #include "cli/check/compare.h"
 
+#include <charconv>
 #include <map>
-#include <optional>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
-#include "checkpoint/store/history.h"
-#include "checkpoint/store/store.h"
+#include "cli/checkpoints/numbers.h"
+#include "cli/checkpoints/verified.h"
 
 namespace relight {
 namespace {
@@ -21,48 +20,23 @@ struct Stored {
   const pb::Entry& entry() const { return reader->state().entries(index); }
 };
 
-absl::StatusOr<Checkpoint> OpenNewest(const std::string& dir) {
-  ASSIGN_OR_RETURN(const pb::History history, ReadHistory(RealFileSystem(), dir, ""));
-  Store store(RealFileSystem(), dir);
-  ASSIGN_OR_RETURN(const Listing listing, store.List(history));
-  if (listing.candidates.empty()) return absl::NotFoundError(dir + " holds no checkpoint");
-  return store.Open(listing.candidates.front());
-}
-
-std::vector<Stored> EntriesOf(Checkpoint& checkpoint) {
+std::vector<Stored> EntriesOf(RankReaders& readers) {
   std::vector<Stored> all;
-  const auto add = [&](Reader& reader) {
-    for (int i = 0; i < reader.state().entries_size(); ++i) all.push_back({&reader, i});
-  };
-  if (checkpoint.frozen) add(*checkpoint.frozen);
-  add(checkpoint.reader);
+  for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) {
+    for (int i = 0; i < reader->state().entries_size(); ++i) all.push_back({&*reader, i});
+  }
   return all;
 }
 
-template <typename T>
-T As(std::string_view bytes) {
-  T value{};
-  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
-  return value;
-}
-
 std::string ElementText(pb::DType dtype, std::string_view bytes) {
-  switch (dtype) {
-    case pb::F32:
-      return absl::StrFormat("%.9g", As<float>(bytes));
-    case pb::F64:
-      return absl::StrFormat("%.17g", As<double>(bytes));
-    case pb::I32:
-      return absl::StrCat(As<int32_t>(bytes));
-    case pb::U32:
-      return absl::StrCat(As<uint32_t>(bytes));
-    case pb::I64:
-      return absl::StrCat(As<int64_t>(bytes));
-    case pb::U64:
-      return absl::StrCat(As<uint64_t>(bytes));
-    default:
-      return "0x" + absl::BytesToHexString(std::string(bytes.rbegin(), bytes.rend()));
+  if (DTypeSize(dtype) < 4) {
+    return "0x" + absl::BytesToHexString(std::string(bytes.rbegin(), bytes.rend()));
   }
+  const auto text = [](auto value) {
+    char digits[32];
+    return std::string(digits, std::to_chars(digits, digits + sizeof digits, +value).ptr);
+  };
+  return std::visit(text, DecodeNumbers(dtype, bytes)[0]);
 }
 
 // Empty if they are equal.
@@ -106,13 +80,14 @@ absl::StatusOr<std::string> HowTheyDiffer(const Stored& expected, const Stored& 
 absl::StatusOr<Comparison> CompareRuns(const std::string& expected_dir,
                                        const std::string& actual_dir,
                                        const std::set<std::string>& ignore) {
-  ASSIGN_OR_RETURN(Checkpoint expected, OpenNewest(expected_dir));
-  ASSIGN_OR_RETURN(Checkpoint actual, OpenNewest(actual_dir));
+  ASSIGN_OR_RETURN(auto expected, OpenNewestVerified(expected_dir));
+  ASSIGN_OR_RETURN(auto actual, OpenNewestVerified(actual_dir));
   std::map<std::string, Stored> unmatched;
-  for (const Stored& stored : EntriesOf(actual)) unmatched.emplace(stored.entry().name(), stored);
+  for (const Stored& stored : EntriesOf(actual[0]))
+    unmatched.emplace(stored.entry().name(), stored);
 
   Comparison comparison;
-  for (const Stored& stored : EntriesOf(expected)) {
+  for (const Stored& stored : EntriesOf(expected[0])) {
     const std::string& name = stored.entry().name();
     const auto other = unmatched.extract(name);
     if (ignore.count(name) > 0) {
