@@ -2,14 +2,20 @@
 #include "cli/doctor/binary/device_code.h"
 
 #include <elf.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <set>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "cli/doctor/binary/elf_file.h"
+#include "base/status_macros.h"
+#include "base/unique_fd.h"
 #include "re2/re2.h"
 
 namespace relight::doctor {
@@ -50,6 +56,42 @@ constexpr size_t kMaxUnits = 64;
 
 using Targets = std::set<std::pair<uint32_t, std::string>>;  // Sorted by architecture.
 
+absl::StatusOr<std::string_view> Slice(std::string_view file, uint64_t offset, uint64_t size) {
+  if (offset <= file.size() && size <= file.size() - offset) return file.substr(offset, size);
+  return absl::DataLossError(absl::StrCat("it is cut short: it has ", file.size(),
+                                          " bytes, but lists ", size, " at offset ", offset));
+}
+
+template <typename T>
+absl::StatusOr<T> ReadAs(std::string_view file, uint64_t offset) {
+  ASSIGN_OR_RETURN(const std::string_view bytes, Slice(file, offset, sizeof(T)));
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof(T));
+  return value;
+}
+
+// Empty if there is no such section.
+absl::StatusOr<std::string_view> FindSection(std::string_view file, std::string_view name) {
+  ASSIGN_OR_RETURN(const auto header, ReadAs<Elf64_Ehdr>(file, 0));
+  if (header.e_shnum == 0) return file.substr(0, 0);
+  if (header.e_shentsize != sizeof(Elf64_Shdr) || header.e_shstrndx >= header.e_shnum) {
+    return absl::DataLossError("its table of sections is damaged");
+  }
+  ASSIGN_OR_RETURN(const auto table,
+                   Slice(file, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr)));
+  std::vector<Elf64_Shdr> sections(header.e_shnum);
+  std::memcpy(sections.data(), table.data(), table.size());
+  const Elf64_Shdr& of_names = sections[header.e_shstrndx];
+  ASSIGN_OR_RETURN(const auto names, Slice(file, of_names.sh_offset, of_names.sh_size));
+  for (const Elf64_Shdr& section : sections) {
+    if (section.sh_type != SHT_NOBITS && section.sh_name < names.size() &&
+        absl::StartsWith(names.substr(section.sh_name), std::string(name) + '\0')) {
+      return Slice(file, section.sh_offset, section.sh_size);
+    }
+  }
+  return file.substr(0, 0);
+}
+
 absl::Status Damaged(uint64_t offset) {
   return absl::DataLossError(absl::StrCat("its GPU code is damaged at offset ", offset));
 }
@@ -81,12 +123,12 @@ int CudaVersionOfCubin(std::string_view cubin) {
 
 class Reader {
  public:
-  explicit Reader(const ElfFile& file) : file_(file) {}
+  explicit Reader(std::string_view file) : file_(file) {}
 
-  absl::StatusOr<DeviceCode> ReadSection(Extent section) && {
-    const uint64_t end = section.offset + section.size;
-    for (uint64_t at = section.offset; at + sizeof(FatHeader) <= end;) {
-      ASSIGN_OR_RETURN(const auto header, file_.ReadAs<FatHeader>(at));
+  absl::StatusOr<DeviceCode> ReadSection(std::string_view section) && {
+    uint64_t at = section.data() - file_.data();
+    for (const uint64_t end = at + section.size(); at + sizeof(FatHeader) <= end;) {
+      ASSIGN_OR_RETURN(const auto header, ReadAs<FatHeader>(file_, at));
       if (header.magic == 0) {  // The linker's padding.
         at += sizeof(header.magic);
         continue;
@@ -112,7 +154,7 @@ class Reader {
     bool has_kernels = true;
     bool sampled = false;
     while (at < end) {
-      ASSIGN_OR_RETURN(const auto entry, file_.ReadAs<Entry>(at));
+      ASSIGN_OR_RETURN(const auto entry, ReadAs<Entry>(file_, at));
       if (entry.header_size < sizeof(entry) || entry.header_size > end - at ||
           entry.size > end - at - entry.header_size || targets.size() > kMaxTargets) {
         return Damaged(at);
@@ -121,7 +163,7 @@ class Reader {
       if (entry.kind == Entry::kPtx) {
         NoteVersion(CudaVersionOfPtx(entry.code_major, entry.code_minor));
       } else if (entry.kind == Entry::kCubin && !std::exchange(sampled, true)) {
-        ASSIGN_OR_RETURN(has_kernels, SampleCubin({at, entry.size}));
+        has_kernels = SampleCubin(file_.substr(at, entry.size));
       }
       if (entry.kind == Entry::kPtx || entry.kind == Entry::kCubin) {
         targets.emplace(entry.architecture, TargetName(entry));
@@ -133,18 +175,17 @@ class Reader {
   }
 
   // False for an empty one, such as nvcc adds when it links, for a target that nobody asked for.
-  absl::StatusOr<bool> SampleCubin(Extent cubin) {
-    ASSIGN_OR_RETURN(const std::string sample,
-                     file_.Read({cubin.offset, std::min(cubin.size, kCubinSample)}));
+  bool SampleCubin(std::string_view cubin) {
+    const std::string_view sample = cubin.substr(0, kCubinSample);
     const bool compressed = sample.size() < sizeof(Elf64_Ehdr) || !absl::StartsWith(sample, ELFMAG);
     if (compressed) return true;
     NoteVersion(CudaVersionOfCubin(sample));
-    return cubin.size > kCubinSample || absl::StrContains(sample, ".text.");
+    return cubin.size() > kCubinSample || absl::StrContains(sample, ".text.");
   }
 
   void NoteVersion(int version) { code_.set_cuda_version(std::max(code_.cuda_version(), version)); }
 
-  const ElfFile& file_;
+  std::string_view file_;
   std::set<Targets> units_;
   DeviceCode code_;
 };
@@ -152,8 +193,18 @@ class Reader {
 }  // namespace
 
 absl::StatusOr<DeviceCode> ReadDeviceCode(const std::string& path) {
-  ASSIGN_OR_RETURN(const ElfFile file, ElfFile::Open(path));
-  ASSIGN_OR_RETURN(const Extent section, file.FindSection(".nv_fatbin"));
+  const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));  // It may be a FIFO.
+  struct stat info{};
+  if (!fd.valid() || fstat(fd.get(), &info) != 0)
+    return absl::ErrnoToStatus(errno, "cannot open it");
+  void* mapped = mmap(nullptr, info.st_size, PROT_READ, MAP_PRIVATE, fd.get(), 0);
+  if (mapped == MAP_FAILED) return absl::InvalidArgumentError("it is empty, or no regular file");
+  const absl::Cleanup unmap = [&] { munmap(mapped, info.st_size); };
+  const std::string_view file(static_cast<const char*>(mapped), info.st_size);
+  if (!absl::StartsWith(file, ELFMAG "\2\1")) {
+    return absl::InvalidArgumentError("it is not a 64-bit little-endian ELF file");
+  }
+  ASSIGN_OR_RETURN(const std::string_view section, FindSection(file, ".nv_fatbin"));
   ASSIGN_OR_RETURN(DeviceCode code, Reader(file).ReadSection(section));
   code.set_path(path);
   return code;
