@@ -17,8 +17,7 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "cli/explain/saved_log.h"
-#include "proto/explain/explanation.pb.h"
-#include "proto/json.h"
+#include "nlohmann/json.hpp"
 #include "recovery/classify/classifier.h"
 #include "zlib.h"
 
@@ -76,11 +75,10 @@ int Explain(const Arguments& arguments) {
     return kExitUsage;
   }
   if (arguments.json) {
-    pb::Explanation explanation;
-    explanation.set_kind(KindName(verdict->kind));
-    explanation.set_evidence(verdict->evidence);
-    explanation.set_advice(verdict->advice);
-    std::cout << ToJson(explanation) << '\n';
+    const nlohmann::ordered_json json = {{"kind", KindName(verdict->kind)},
+                                         {"evidence", verdict->evidence},
+                                         {"advice", verdict->advice}};
+    std::cout << json << '\n';
   } else {
     std::cout << "kind:     " << KindName(verdict->kind) << '\n';
     if (!verdict->evidence.empty()) std::cout << "evidence: " << verdict->evidence << '\n';
