@@ -50,7 +50,8 @@ const Patterns& AllPatterns() {
 }  // namespace
 
 LineMatch::LineMatch(std::string_view line) : line_(absl::StripTrailingAsciiWhitespace(line)) {
-  AllPatterns().set.Match(line_, &candidates_);
+  const RE2::Set& set = AllPatterns().set;
+  if (set.Match(line_, nullptr)) set.Match(line_, &candidates_);  // Asking which ones allocates.
   absl::c_sort(candidates_);
   cues_.fill(std::string_view::npos);
   for (const int pattern : candidates_) {

@@ -19,6 +19,7 @@ class LineMatch {
   // `line` must outlive it.
   explicit LineMatch(std::string_view line);
 
+  bool IsPlain() const { return candidates_.empty(); }
   bool Has(Cue cue) const { return PositionOf(cue) != std::string_view::npos; }
   // Whether the program says that it goes on, rather than advising the user to.
   bool GoesOn() const {

@@ -43,6 +43,7 @@ void LineReader::Read(std::string_view line, Findings& findings) {
   findings.CountLine();
   if (!unfinished_.empty()) ReadContinuation(line, findings);
   const LineMatch match(line);
+  if (match.IsPlain()) return ReadProgress(line, findings);
   if (!match.Has(kMangled)) return ReadMatch(match, findings);
   for (const std::string& piece : Unmangled(line)) ReadMatch(LineMatch(piece), findings);
 }
