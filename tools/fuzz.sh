@@ -16,7 +16,7 @@ targets=("${@:2}")
 
 # What gets instrumented. All else is linked as Bazel built it.
 sources=(
-  tests/fuzz/*.cc checkpoint/format/*.cc checkpoint/fs/{block_io,mounts}.cc
+  tests/fuzz/*.cc cli/explain/saved_log.cc checkpoint/format/*.cc checkpoint/fs/{block_io,mounts}.cc
   checkpoint/store/{layout,lineage}.cc checkpoint/snapshot/slot_{contents,header}.cc proto/json.cc
   recovery/{classify,journal}/*.cc proto/options/*.cc
 )

@@ -1,7 +1,9 @@
 #include <fstream>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "cli/explain/saved_log.h"
 #include "proto/json.h"
 #include "proto/options/injections.h"
 #include "proto/options/options.h"
@@ -26,6 +28,9 @@ void FuzzLog(std::string_view input) {
   }
   in_pieces.SawStickyError();
   Require(in_pieces.Explain().kind == verdict.kind, "it does not matter where output is cut");
+
+  LogClassifier saved;
+  FeedSavedLog([&] { return std::exchange(input, {}); }, saved).IgnoreError();
 }
 
 std::vector<std::string> LogSeeds() {
