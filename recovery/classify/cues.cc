@@ -48,7 +48,7 @@ std::string_view CuePattern(Cue cue) {
     case kIgnored:
       return R"(Exception ignored (?:in|on|while)|Error in atexit|--- Logging error ---)";
     case kMangled:
-      return R"(^\{".*(?:\\|": ?")|\xc2\xa0|\\_|\[(?:0|39)m)";
+      return R"(\\"|\\[nr][^"]|\xc2\xa0|\\_|\[(?:0|39)m)";
     default:
       return "^relight: ";
   }

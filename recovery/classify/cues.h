@@ -6,20 +6,23 @@
 namespace relight::classify {
 
 enum Cue {
-  kHarmless,   // Nothing on the line counts.
-  kHint,       // Nothing behind it on the line counts.
-  kSource,     // The line is source code.
-  kFrame,      // The next line is source code.
-  kWarning,    // What follows on the line was survived.
-  kInfo,       // Likewise, unless it is an exception that a logger passed on.
-  kSerious,    // The line is a failure, whatever its log level.
-  kException,  // An exception with its type.
-  kUncaught,   // One that begins the line, as Python prints it.
-  kRetry,      // The program caught an error and goes on.
-  kChain,      // The next exception is a result of the last.
-  kIgnored,    // The next exception is one that Python ignored.
-  kShared,     // A frame in which "no space left" means shared memory.
-  kMangled,    // The line passed through JSON, Markdown, a browser or a tool that spells out ESC.
+  // These matter only beside another cue or a signature, so most lines are not searched for them.
+  kHarmless,  // Nothing on the line counts.
+  kHint,      // Nothing behind it on the line counts.
+  kWarning,   // What follows on the line was survived.
+  kInfo,      // Likewise, unless it is an exception that a logger passed on.
+  kSerious,   // The line is a failure, whatever its log level.
+  kUncaught,  // An exception that begins the line, as Python prints it.
+  kQualifierCount,
+
+  kSource = kQualifierCount,  // The line is source code.
+  kFrame,                     // The next line is source code.
+  kException,                 // An exception with its type.
+  kRetry,                     // The program caught an error and goes on.
+  kChain,                     // The next exception is a result of the last.
+  kIgnored,                   // The next exception is one that Python ignored.
+  kShared,                    // A frame in which "no space left" means shared memory.
+  kMangled,  // The line passed through JSON, Markdown, a browser or a tool that spells out ESC.
   kOwnMessage,
   kCueCount,
 };

@@ -1,5 +1,6 @@
 #include "recovery/classify/line_match.h"
 
+#include <algorithm>
 #include <deque>
 #include <string>
 
@@ -31,8 +32,9 @@ struct Patterns {
 
   void Add(std::string_view pattern) {
     each.emplace_back(pattern, PatternOptions());
-    // The set does not know where a line's prefixes end, so its patterns have no ^.
-    static const LazyRE2 kAnchor = {R"((^|[^\[\\])\^)"};
+    if (each.size() <= kQualifierCount) return;
+    // The set cannot know where a line's prefixes end, or its text within JSON: it gets no anchors.
+    static const LazyRE2 kAnchor = {R"((^|[^\[\\])[$^])"};
     std::string unanchored(pattern);
     RE2::GlobalReplace(&unanchored, *kAnchor, R"(\1)");
     ABSL_CHECK_GE(set.Add(unanchored, nullptr), 0) << pattern;
@@ -53,8 +55,9 @@ LineMatch::LineMatch(std::string_view line) : line_(absl::StripTrailingAsciiWhit
   const RE2::Set& set = AllPatterns().set;
   if (set.Match(line_, nullptr)) set.Match(line_, &candidates_);  // Asking which ones allocates.
   absl::c_sort(candidates_);
-  cues_.fill(std::string_view::npos);
-  for (const int pattern : candidates_) {
+  std::fill(cues_.begin() + kQualifierCount, cues_.end(), std::string_view::npos);
+  for (int& pattern : candidates_) {
+    pattern += kQualifierCount;
     if (pattern < kCueCount) cues_[pattern].reset();
   }
 }

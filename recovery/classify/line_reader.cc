@@ -17,14 +17,16 @@ constexpr size_t kJoinedBytes = 160;
 constexpr uint64_t kLinesOfFrame = 4;
 constexpr uint64_t kLinesOfTraceback = 400;
 
-// The original lines in one that has the cue kMangled.
+bool IsJson(std::string_view line) { return absl::StartsWith(line, "{\""); }
+
+// The original lines in one that is JSON or has the cue kMangled.
 std::vector<std::string> Unmangled(std::string_view line) {
   static const RE2* const kColour =
       new RE2(R"((?:\\u001b|\\x1b|\\033|#033|\^\[|\xe2\x90\x9b|\xef\xbf\xbd)?\[\d[\d;]*m)",
               PatternOptions());
   std::string text = absl::StrReplaceAll(line, {{"\xc2\xa0", " "}, {"\\_", "_"}});
   RE2::GlobalReplace(&text, *kColour, "");
-  if (absl::StartsWith(line, "{\"")) {
+  if (IsJson(line)) {
     absl::StrReplaceAll({{R"(\\)", "\\"},
                          {R"(\")", "\""},
                          {R"(\n)", "\n"},
@@ -44,7 +46,7 @@ void LineReader::Read(std::string_view line, Findings& findings) {
   if (!unfinished_.empty()) ReadContinuation(line, findings);
   const LineMatch match(line);
   if (match.IsPlain()) return ReadProgress(line, findings);
-  if (!match.Has(kMangled)) return ReadMatch(match, findings);
+  if (!match.Has(kMangled) && !IsJson(line)) return ReadMatch(match, findings);
   for (const std::string& piece : Unmangled(line)) ReadMatch(LineMatch(piece), findings);
 }
 
