@@ -51,7 +51,7 @@ absl::StatusOr<Verdict> ExplainFile(const std::string& path) {
   std::string_view first = read();
   if (IsArchive(first)) return absl::UnknownError("it is an archive, not a log. Unpack it first");
   LogClassifier classifier;
-  const absl::Status fed =
+  absl::Status fed =
       FeedSavedLog([&] { return first.empty() ? read() : std::exchange(first, {}); }, classifier);
   int error = Z_OK;
   gzerror(file.get(), &error);

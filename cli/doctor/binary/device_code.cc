@@ -66,7 +66,7 @@ template <typename T>
 absl::StatusOr<T> ReadAs(std::string_view file, uint64_t offset) {
   ASSIGN_OR_RETURN(const std::string_view bytes, Slice(file, offset, sizeof(T)));
   T value;
-  std::memcpy(&value, bytes.data(), sizeof(T));
+  std::memcpy(&value, bytes.data(), bytes.size());
   return value;
 }
 
