@@ -63,7 +63,7 @@ absl::StatusOr<Verdict> ExplainFile(const std::string& path) {
   if (error != Z_OK) {
     Say(path, " is damaged or cut short; only its beginning was read");
   } else if (!fed.ok()) {
-    Say(path, " is damaged or cut short; only its beginning was read as a notebook");
+    Say(path, " is damaged or cut short; some outputs may be missing");
   }
   return classifier.Explain();
 }

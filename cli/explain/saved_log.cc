@@ -64,10 +64,16 @@ class Utf8Buffer : public std::streambuf {
   ReadPiece read_;
 };
 
-// Feeds the texts within each list named "outputs". The parser calls the public functions.
+// Feeds the texts within each list named "outputs". The parser calls the functions in lower case.
 class CellOutputs {
  public:
   explicit CellOutputs(LogClassifier& classifier) : classifier_(classifier) {}
+
+  // After damage: whether `name` is the key of a text, which is then taken for an output's.
+  bool ResumeAt(const std::string& name) {
+    depth_ = 1;
+    return key(name) && InText();
+  }
 
   bool key(const std::string& name) {
     key_ = name;
@@ -93,6 +99,7 @@ class CellOutputs {
   // A file that was cut short may end in the very line that matters.
   bool parse_error(size_t /*at*/, std::string_view token, const std::exception& /*error*/) {
     if (InText()) Feed(absl::StrReplaceAll(absl::StripPrefix(token, "\""), {{"\\n", "\n"}}));
+    Feed("\n");
     return false;
   }
 
@@ -150,13 +157,22 @@ absl::Status FeedSavedLog(ReadPiece read, LogClassifier& classifier) {
   Utf8Buffer buffer(converter, utf16 ? 2 : 1, std::move(head), read);
   std::istream text(&buffer);
   CellOutputs outputs(classifier);
-  const bool whole = !notebook || nlohmann::json::sax_parse(
-                                      text, &outputs, nlohmann::json::input_format_t::json, false);
+  const auto parse = [&] {
+    return nlohmann::json::sax_parse(text, &outputs, nlohmann::json::input_format_t::json,
+                                     /*strict=*/false);
+  };
+  if (notebook && !parse()) {
+    // As at a NaN, which Python writes. The error may be in a later output.
+    for (std::string name; std::getline(text, name, '"');) {
+      if (outputs.ResumeAt(name) && text.get() == ':') parse();
+    }
+    return absl::DataLossError("it is damaged or cut short");
+  }
   char piece[4096];
   while (const std::streamsize size = buffer.sgetn(piece, sizeof piece)) {
     classifier.Feed(LogClassifier::kStdout, std::string_view(piece, size));
   }
-  return whole ? absl::OkStatus() : absl::DataLossError("it is damaged or cut short");
+  return absl::OkStatus();
 }
 
 }  // namespace relight

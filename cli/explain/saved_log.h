@@ -13,7 +13,7 @@ namespace relight {
 using ReadPiece = absl::FunctionRef<std::string_view()>;
 
 // Of a notebook it feeds what the cells printed, and neither their source nor their images.
-// DataLoss if the notebook is damaged or cut short; whatever follows was then fed as it is.
+// DataLoss if the notebook is damaged or cut short; the outputs that could be found were fed.
 absl::Status FeedSavedLog(ReadPiece read, LogClassifier& classifier);
 
 }  // namespace relight

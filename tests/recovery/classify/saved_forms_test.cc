@@ -189,7 +189,11 @@ TEST(SavedForms, NeitherAnImageNorInvalidTextNorNaNHidesALaterError) {
   const std::string image = R"({"data": {"image/png": ")" + std::string(300'000, 'A') + "\"}},";
   EXPECT_EQ(KindOfSaved(Notebook(image + error)), "context_fault");
   EXPECT_EQ(KindOfSaved(Notebook("{\"text\": \"gr\xf6\xdf\"}," + error)), "context_fault");
-  EXPECT_EQ(KindOfSaved(R"({"cells": [{"outputs": [{"y": NaN}, )" + error), "context_fault");
+  EXPECT_EQ(
+      KindOfSaved(
+          R"({"cells": [{"outputs": [{"y": NaN}], "source": ["GPU is lost"]}, {"outputs": [)" +
+          error),
+      "context_fault");
 }
 
 TEST(SavedForms, AnErrorIsFoundAnywhereInAnEndlessLine) {
