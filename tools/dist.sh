@@ -9,8 +9,7 @@ source tools/setup/common.sh
 source tools/packaging/tree.sh
 
 extras=(examples/fashion_mnist/fashion_mnist examples/fashion_mnist/libfashion_mnist_cuda.so
-  bench/checkpoint/checkpoint_bench bench/explain/explain_bench bench/supervisor/supervisor_bench
-  bench/training/training_bench)
+  bench/checkpoint/checkpoint_bench bench/training/training_bench)
 mapfile -t labels < <(labels_of "${product[@]}" "${extras[@]}")
 tools/bazel build "${labels[@]}"
 
