@@ -42,7 +42,10 @@ Child::Child(const std::vector<std::string>& command, const Environment& environ
 
   pid_ = fork();
   if (pid_ < 0) throw std::runtime_error("cannot fork");
-  if (pid_ > 0) return;
+  if (pid_ > 0) {
+    while (getsid(pid_) == getsid(0)) usleep(100);  // Until then, SignalGroup would miss it.
+    return;
+  }
   setsid();
   ResetSignals();
   const rlimit no_core_dumps{0, 0};
