@@ -16,6 +16,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/fs/mounts.h"
+#include "checkpoint/store/history.h"
 #include "checkpoint/store/layout.h"
 #include "checkpoint/store/mirror_folder.h"
 #include "recovery/scripts/find.h"
@@ -156,7 +157,11 @@ absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(FileSystem& fs,
   ASSIGN_OR_RETURN(ScriptCopies all, ListScriptCopies(fs, options.mirror()));
   // A mount that dropped meanwhile looked empty, and the script would start over.
   const absl::Status reached = CheckMirror(fs, options.dir(), options.mirror(), /*starting=*/true);
-  if (!reached.ok()) return UnreachableMirrorError(options.dir(), reached);
+  if (!reached.ok()) {
+    // With checkpoints of Relight's here, a run goes on without its mirror.
+    if (HasCheckpoints(fs, options.dir(), "").value_or(false)) return report;
+    return UnreachableMirrorError(options.dir(), reached);
+  }
   const std::vector<ScriptCopy> copies =
       CopiesThatCount(options.checkpoints(), disowned, std::move(all), report);
   ASSIGN_OR_RETURN(Plan plan, Compare(fs, options, disowned, copies));

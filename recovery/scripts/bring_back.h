@@ -11,7 +11,8 @@ namespace relight {
 //
 // kMismatched, with nothing changed, if a file has changed both here and in the mirror. With
 // --allow-changes the mirror's copies are set aside instead. Also if there are copies, none is
-// whole and there is no local checkpoint either.
+// whole and there is no local checkpoint either. kEnvironment if the mirror cannot be reached and
+// the run directory holds none of Relight's checkpoints.
 absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(FileSystem& fs,
                                                               const pb::Options& options);
 

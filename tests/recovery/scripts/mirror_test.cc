@@ -247,6 +247,13 @@ TEST_F(Mirror, DoesNotMakeUpAMissingMount) {
   EXPECT_FALSE(Exists(dir_ / "mount"));
 }
 
+TEST_F(Mirror, ARunWithTrackedStateStartsWithoutItsMirror) {
+  options_.set_mirror(dir_ / "mount/drive");
+  ASSERT_EQ(ErrorKindOf(TryPull()), ErrorKind::kEnvironment);
+  Save("checkpoints/step-000000001/manifest.pb", 1);
+  EXPECT_EQ(Pull().copied, Strings{});
+}
+
 TEST_F(Mirror, SaysWhenThereIsNothing) {
   EXPECT_EQ(Pull().matches, 0);
   EXPECT_EQ(Push().matches, 0);
