@@ -1,6 +1,7 @@
 #include "checkpoint/mirror/script_copies.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/algorithm/container.h"
 #include "absl/crc/crc32c.h"
@@ -18,6 +19,12 @@ namespace relight {
 namespace {
 
 constexpr uint64_t kPieceBytes = 1 << 20;
+
+std::optional<uint32_t> NumberOfCopy(std::string_view name) {
+  uint32_t number = 0;
+  if (!absl::ConsumePrefix(&name, "copy-") || !absl::SimpleAtoi(name, &number)) return std::nullopt;
+  return number;
+}
 
 bool IsSound(const pb::ScriptCopy& manifest) {
   uint64_t size = 0;
@@ -142,10 +149,9 @@ absl::StatusOr<ScriptCopies> ListScriptCopies(FileSystem& fs, const std::string&
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ListIfPresent(fs, subdir));
   ScriptCopies copies{root, {}, {}};
   for (const std::string& name : names) {
-    std::string_view digits = name;
-    uint32_t number = 0;
-    if (!absl::ConsumePrefix(&digits, "copy-") || !absl::SimpleAtoi(digits, &number)) continue;
-    copies.last_number = std::max<int64_t>(copies.last_number, number);
+    const std::optional<uint32_t> number = NumberOfCopy(name);
+    if (!number) continue;
+    copies.last_number = std::max<int64_t>(copies.last_number, *number);
     absl::StatusOr<ScriptCopy> copy = ReadCopy(fs, JoinPath(subdir, name));
     if (copy.ok()) {
       copies.finished.insert(copies.finished.begin(), *std::move(copy));
@@ -212,7 +218,10 @@ absl::Status PruneScriptCopies(FileSystem& fs, const ScriptCopies& copies,
 
 absl::Status SetScriptCopiesAside(FileSystem& fs, const std::string& root) {
   const std::string subdir = JoinPath(root, kScriptsSubdir);
-  if (!fs.Stat(subdir).ok()) return absl::OkStatus();
+  if (!fs.Stat(subdir).value_or(FileInfo()).is_directory) return absl::OkStatus();
+  // The user may have a folder of this name.
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, fs.List(subdir));
+  if (absl::c_none_of(names, NumberOfCopy)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string aside, UnusedSetAsidePath(fs, root, "scripts-"));
   return MoveDurably(fs, root, subdir, aside);
 }

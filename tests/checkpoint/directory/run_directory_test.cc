@@ -58,7 +58,7 @@ TEST_F(Directory, AnotherExperimentIsKeptOutOfTheMirrorEvenIfItsProgramIsUnknown
 
 TEST_F(Directory, FreshMovesNothingUntilItStartsOverAndThenOnlyOnce) {
   const std::string old_run = Train().history().run_id();
-  Must(EnsureDir(fs_, "/mirror/scripts"));
+  Must(EnsureDirs(fs_, "/mirror/scripts/copy-000001"));
   options_.set_fresh(true);
   RunDirectory fresh(fs_, options_);
   const auto before = fs_.Files();
@@ -74,6 +74,17 @@ TEST_F(Directory, FreshMovesNothingUntilItStartsOverAndThenOnlyOnce) {
   EXPECT_EQ(Must(fs_.List("/mirror/set-aside")), (std::vector<std::string>{"1", "scripts-1"}));
   helper.Begin();
   EXPECT_EQ(Must(helper.StartOver()), "");
+}
+
+TEST_F(Directory, FreshLeavesTheUsersOwnScriptsInTheMirror) {
+  Train();
+  Must(EnsureDir(fs_, "/mirror/scripts"));
+  Must(WriteWholeFile(fs_, "/mirror/scripts/train.sh", "python train.py"));
+  options_.set_fresh(true);
+  RunDirectory fresh(fs_, options_);
+  Must(Admit(fresh));
+  EXPECT_EQ(Must(fresh.StartOver()), "/home/run/set-aside/1");
+  EXPECT_TRUE(fs_.Stat("/mirror/scripts/train.sh").ok());
 }
 
 TEST_F(Directory, IsNotLockedAgainOnceAnotherCommandHasGoneBackInIt) {
