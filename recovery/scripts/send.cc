@@ -6,6 +6,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/mirror_folder.h"
@@ -50,9 +51,11 @@ absl::Status NoteAsMirrored(const std::string& run_dir, const ScriptCopies& copi
 
 absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
                                                            const pb::Options& options,
-                                                           absl::Time now, absl::Duration settle) {
+                                                           absl::Duration settle) {
   ASSIGN_OR_RETURN(const auto disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
   const auto found = FindScriptCheckpoints(options.checkpoints(), disowned);
+  // After the listing, which may be slow: a file written meanwhile would seem to be far ahead.
+  const absl::Time now = absl::Now();
   std::vector<ScriptCheckpoint> wanted;
   std::vector<std::string> changing;
   std::map<std::string, int> in_series;

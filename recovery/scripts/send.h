@@ -18,11 +18,11 @@ struct ScriptMirrorReport {
 };
 
 // Copies the newest matches of each series, so best.pt too, and then drops older copies. At least
-// two stay, since the newest may be torn. A match has stopped changing once its time is `settle`
-// away from `now`. One pass at a time; it blocks on the mirror, and may be killed at any moment.
+// two stay, since the newest may be torn. A match has stopped changing once it is `settle` old.
+// One pass at a time; it blocks on the mirror, and may be killed at any moment.
 absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
                                                            const pb::Options& options,
-                                                           absl::Time now, absl::Duration settle);
+                                                           absl::Duration settle);
 
 // The line to say when the last pass of a run found no matches, or there is no glob.
 std::string NothingToMirror(const pb::Options& options);

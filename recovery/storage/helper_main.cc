@@ -4,7 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
@@ -118,9 +117,8 @@ absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& r
   if (!result.status.ok() || request.options().checkpoints().empty()) return result.status;
 
   const absl::Duration settle = request.last() ? absl::ZeroDuration() : kSettleTime;
-  ASSIGN_OR_RETURN(
-      const ScriptMirrorReport report,
-      MirrorScriptCheckpoints(RealFileSystem(), request.options(), absl::Now(), settle));
+  ASSIGN_OR_RETURN(const ScriptMirrorReport report,
+                   MirrorScriptCheckpoints(RealFileSystem(), request.options(), settle));
   mirrored.set_files(static_cast<int64_t>(report.copied.size()));
   mirrored.set_matches(report.matches);
   mirrored.set_waiting(report.waiting);

@@ -20,7 +20,7 @@ class Mirror : public ScriptTest {
   }
 
   absl::StatusOr<ScriptMirrorReport> TryPush() {
-    return MirrorScriptCheckpoints(fs_, options_, absl::Now(), settle_);
+    return MirrorScriptCheckpoints(fs_, options_, settle_);
   }
   absl::Status TryPull() { return BringBackScriptCheckpoints(fs_, options_).status(); }
   ScriptMirrorReport Push() { return Must(TryPush()); }
