@@ -13,8 +13,8 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "checkpoint/directory/own_files.h"
+#include "re2/re2.h"
 #include "recovery/scripts/glob.h"
-#include "recovery/scripts/series.h"
 
 namespace relight {
 namespace {
@@ -47,6 +47,14 @@ void OrderByNumber(absl::Span<ScriptCheckpoint> checkpoints) {
 }
 
 }  // namespace
+
+NumberedName::NumberedName(std::string_view path) : series(path) {
+  static const LazyRE2 kNumber = {R"(\d+\.\d+|0*(\d+))", RE2::Latin1};
+  RE2::GlobalReplace(&series, *kNumber, "#");
+  for (std::string digits; RE2::FindAndConsume(&path, *kNumber, &digits);) {
+    if (!digits.empty()) numbers.emplace_back(digits.size(), digits);
+  }
+}
 
 std::vector<ScriptCheckpoint> FilesOfScriptCheckpoint(const std::string& path) {
   std::vector<ScriptCheckpoint> files;

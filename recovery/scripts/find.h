@@ -4,11 +4,21 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "checkpoint/mirror/script_copies.h"
 
 namespace relight {
+
+// Names that differ only in their numbers, such as step_900.pt and step_2000.pt.
+struct NumberedName {
+  // A fraction, as in loss=0.25, says nothing of the order, and is not among the numbers.
+  explicit NumberedName(std::string_view path);
+
+  std::string series;                                   // "step_#.pt"
+  std::vector<std::pair<size_t, std::string>> numbers;  // With their lengths, to compare by value.
+};
 
 // The regular files of the checkpoint at `path`, sorted, but for Relight's own. Links to files are
 // followed.

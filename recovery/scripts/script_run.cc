@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "recovery/scripts/records.h"
-#include "recovery/scripts/series.h"
 #include "recovery/scripts/will_not_resume.h"
 
 namespace relight {

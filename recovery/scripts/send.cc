@@ -13,7 +13,6 @@
 #include "recovery/scripts/find.h"
 #include "recovery/scripts/glob.h"
 #include "recovery/scripts/records.h"
-#include "recovery/scripts/series.h"
 
 namespace relight {
 namespace {
