@@ -61,20 +61,6 @@ absl::Status CheckRanks(const pb::Manifest& manifest) {
   return absl::OkStatus();
 }
 
-}  // namespace
-
-std::string PartManifestName(int rank) { return absl::StrCat("rank-", rank, ".pb"); }
-std::string TensorFileName(int rank) { return absl::StrCat("rank-", rank, ".safetensors"); }
-
-std::optional<int> RankOfFile(std::string_view name) {
-  int rank = 0;
-  if (!absl::SimpleAtoi(absl::StripPrefix(name.substr(0, name.find('.')), "rank-"), &rank) ||
-      rank < 0 || (name != PartManifestName(rank) && name != TensorFileName(rank))) {
-    return std::nullopt;
-  }
-  return rank;
-}
-
 absl::Status CheckManifest(const pb::Manifest& manifest) {
   RETURN_IF_ERROR(CheckState(manifest.state()));
   if (manifest.chunk_bytes() != kChunkBytes) {
@@ -88,6 +74,20 @@ absl::Status CheckManifest(const pb::Manifest& manifest) {
     return absl::DataLossError("its description of the tensor file's header is invalid");
   }
   return CheckLocations(manifest, file.bytes() - file.header_bytes());
+}
+
+}  // namespace
+
+std::string PartManifestName(int rank) { return absl::StrCat("rank-", rank, ".pb"); }
+std::string TensorFileName(int rank) { return absl::StrCat("rank-", rank, ".safetensors"); }
+
+std::optional<int> RankOfFile(std::string_view name) {
+  int rank = 0;
+  if (!absl::SimpleAtoi(absl::StripPrefix(name.substr(0, name.find('.')), "rank-"), &rank) ||
+      rank < 0 || (name != PartManifestName(rank) && name != TensorFileName(rank))) {
+    return std::nullopt;
+  }
+  return rank;
 }
 
 absl::StatusOr<pb::Manifest> DecodeManifest(std::string_view bytes, std::string_view path) {

@@ -26,10 +26,8 @@ inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 
 constexpr uint64_t ChunkCount(uint64_t bytes) { return (bytes + kChunkBytes - 1) / kChunkBytes; }
 
-// Checks the state, and that the checksums cover every byte of the tensor file exactly once.
-absl::Status CheckManifest(const pb::Manifest& manifest);
-
-// Both fail as DecodeRecord does, also for what CheckManifest refuses.
+// Both fail as DecodeRecord does, also unless the state is valid and the checksums cover every byte
+// of the tensor file exactly once.
 absl::StatusOr<pb::Manifest> DecodeManifest(std::string_view bytes, std::string_view path);
 absl::StatusOr<pb::Manifest> ReadManifest(FileSystem& fs, const std::string& path);
 
