@@ -68,7 +68,7 @@ bool Same(const pb::LockHolder& a, const pb::LockHolder& b) {
          a.since_unix_ms() == b.since_unix_ms();
 }
 
-// The record is rewritten in place, since Drive can undo a rename, so a read may meet half of one.
+// The record is rewritten in place, since Drive can undo a rename, so a read may get half of one.
 std::optional<pb::LockHolder> ReadHolder(FileSystem& fs, const std::string& path, int tries) {
   while (true) {
     auto holder = ReadRecord<pb::LockHolder>(fs, path);

@@ -10,6 +10,7 @@
 
 namespace relight {
 
+// Every entry has its place from Plan on, and Write consumes the writer. Not thread-safe.
 class Writer {
  public:
   // Lays the files out. InvalidArgument if the state is beyond the format's limits.

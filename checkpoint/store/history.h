@@ -13,7 +13,7 @@ std::string NewRunId();
 
 // Merges every record and manifest of the run, here and in the mirror. Writes nothing. `run_id` is
 // empty if no run has begun. kMismatched if two runs' checkpoints would be mixed or the format is
-// newer; 78 if the mirror cannot be reached and `dir` holds no checkpoint.
+// newer; kEnvironment if the mirror cannot be reached and `dir` holds no checkpoint.
 absl::StatusOr<pb::History> ReadHistory(FileSystem& fs, const std::string& dir,
                                         const std::string& mirror);
 

@@ -12,7 +12,7 @@
 
 namespace relight {
 
-// Chooses the checkpoint for each attempt. Deletes nothing.
+// Chooses the checkpoint for each attempt. Deletes nothing. Not thread-safe.
 class ScriptResumer {
  public:
   struct Launch {

@@ -139,7 +139,7 @@ bool ScriptRun::EndAttempt() {
   if (written.empty()) return false;
   const bool reached_before = !reached_.insert(after.front().path).second;
   if (reached_before && IsInSeries(after.front(), after)) return false;
-  // From an older checkpoint, the first one written only makes up the lost ground.
+  // From an older checkpoint, the first one written only repeats earlier work.
   return written.size() > (fell_back_ ? 1U : 0U);
 }
 
@@ -153,7 +153,7 @@ bool ScriptRun::CheckpointIsSuspect(absl::Duration lifetime) const {
 
 bool ScriptRun::HasOlder() const { return ScriptResumer(resumer_).FallBack().has_value(); }
 
-bool ScriptRun::OfferEarlier(const std::string& path) {
+bool ScriptRun::AddEarlier(const std::string& path) {
   resumer_.AddEarlier(path);
   return HasOlder();
 }

@@ -49,12 +49,12 @@ class ScriptRun {
   // Whether it was short and wrote only names that were there before. So does a script that starts
   // over each time, or saves as it fails.
   bool OnlyRewrote(absl::Duration lifetime) const;
-  // Whether it may have choked on its checkpoint.
+  // Whether it may have failed to load its checkpoint.
   bool CheckpointIsSuspect(absl::Duration lifetime) const;
   bool HasOlder() const;
 
-  // Whether the checkpoint's earlier version at `path` can be resumed from.
-  bool OfferEarlier(const std::string& path);
+  // Adds the checkpoint's earlier version at `path`, and says whether it can be resumed from.
+  bool AddEarlier(const std::string& path);
 
  private:
   explicit ScriptRun(ScriptResumer resumer) : resumer_(std::move(resumer)) {}

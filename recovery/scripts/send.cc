@@ -76,8 +76,8 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
 
   ASSIGN_OR_RETURN(ScriptCopies copies, ListScriptCopies(fs, options.mirror()));
   RETURN_IF_ERROR(PruneScriptCopies(fs, copies, [](const ScriptCopy&) { return true; }));
-  NoteAsMirrored(options.dir(), copies, wanted)
-      .IgnoreError();  // A full disk needs the mirror most.
+  // A full disk needs the mirror most.
+  NoteAsMirrored(options.dir(), copies, wanted).IgnoreError();
   // The newest goes first, since the machine may go at any moment.
   for (const ScriptCheckpoint& checkpoint : wanted) {
     if (CurrentCopy(copies, checkpoint) != nullptr) continue;

@@ -192,7 +192,7 @@ bool SupervisedScript::CanTryOlder(absl::Duration lifetime, bool may_fetch) {
   if (!reply.ok() || reply->fetched().empty()) return false;
   console_.Say("in case ", checkpoint_, " is damaged, ", reply->fetched(),
                " is an earlier version");
-  return holds([path = reply->fetched()](ScriptRun& script) { return script.OfferEarlier(path); });
+  return holds([path = reply->fetched()](ScriptRun& script) { return script.AddEarlier(path); });
 }
 
 }  // namespace relight
