@@ -69,7 +69,9 @@ ordered_json Object(const Message& message) {
 // From here on, a value of the wrong type throws. A plain conversion would round or wrap around.
 template <typename T>
 T Whole(const json& value) {
-  if (value.is_number_integer() && value == value.get<T>()) return value;
+  // The library compares signed with unsigned by a cast, so the sign is checked apart.
+  const bool fits = value.is_number_integer() && value == value.get<T>();
+  if (fits && (value.get<double>() < 0) == (static_cast<double>(value.get<T>()) < 0)) return value;
   throw std::range_error("a number does not fit its field");
 }
 

@@ -51,6 +51,7 @@ TEST(Journal, WhatALaterReleaseAddsIsIgnoredAndAWrongTypeIsDamage) {
   EXPECT_EQ(event.ended().step(), 3);
   for (const char* line :
        {R"({"attempt":4294967296})", R"({"unix_ms":1e300})", R"({"ended":3})",
+        R"({"saved":{"bytes":-1}})", R"({"unix_ms":9223372036854775808})",
         R"({"saved":{"kept":3}})", R"({"metric":{"value":"x"}})", "{}{}", "[]"}) {
     EXPECT_FALSE(FromJson(line, event).ok()) << line;
   }
