@@ -1,10 +1,10 @@
 #include "cli/check/compare.h"
 
-#include <charconv>
 #include <map>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "cli/checkpoints/numbers.h"
@@ -32,11 +32,11 @@ std::string ElementText(pb::DType dtype, std::string_view bytes) {
   if (DTypeSize(dtype) < 4) {
     return "0x" + absl::BytesToHexString(std::string(bytes.rbegin(), bytes.rend()));
   }
-  const auto text = [](auto value) {
-    char digits[32];
-    return std::string(digits, std::to_chars(digits, digits + sizeof digits, +value).ptr);
-  };
-  return std::visit(text, DecodeNumbers(dtype, bytes)[0]);
+  const Number number = DecodeNumbers(dtype, bytes)[0];
+  if (dtype == pb::F32)
+    return absl::StrFormat("%.9g", static_cast<float>(std::get<double>(number)));
+  if (dtype == pb::F64) return absl::StrFormat("%.17g", std::get<double>(number));
+  return std::visit([](auto whole) { return absl::StrCat(+whole); }, number);
 }
 
 // Empty if they are equal.
