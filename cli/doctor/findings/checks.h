@@ -40,6 +40,16 @@ inline std::string CudaName(int version) {
   return absl::StrCat(version / 1000, ".", version % 1000 / 10);
 }
 
+// How a GPU can run code that was compiled for a target. Worst first.
+enum class Fit {
+  kNone,
+  kPtx,  // The driver compiles it when the program starts.
+  kMachineCode,
+};
+
+// `target` is such as "sm_80", "sm_90a", "sm_100f" or "compute_75". `capability` is 86 for sm_86.
+Fit FitOf(std::string_view target, int capability);
+
 void EvaluateGpus(const Facts& facts, Finding::Severity of_having_none, Report& report);
 void EvaluateMonitor(const Facts& facts, Report& report);
 void EvaluatePrograms(const Facts& facts, Report& report);

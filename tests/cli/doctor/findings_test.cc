@@ -1,7 +1,7 @@
 #include "tests/cli/doctor/findings.h"
 
+#include "cli/doctor/findings/checks.h"
 #include "cli/doctor/findings/report.h"
-#include "cli/doctor/findings/targets.h"
 #include "google/protobuf/text_format.h"
 #include "tests/support/testing.h"
 
