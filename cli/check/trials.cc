@@ -20,7 +20,7 @@ namespace relight {
 namespace {
 
 RunStatus StatusOf(const std::string& dir) {
-  return ReadRunStatus(RealFileSystem(), dir).value_or(RunStatus());
+  return StatusReader(dir).Read().value_or(RunStatus());
 }
 
 std::string LastLines(std::string_view heading, std::string_view output) {
@@ -84,7 +84,7 @@ HelperJob Trials::Job(const std::string& dir, Settings flags) const {
   job.environment["WANDB_MODE"] = "disabled";  // Or these steps would join the user's real run.
   job.environment["_RELIGHT_CHECK"] = "1";     // The adapters then leave timings out of the state.
   // Each new run would otherwise draw a seed of its own.
-  if (std::getenv("_RELIGHT_SEED") == nullptr) job.environment["_RELIGHT_SEED"] = "0";
+  if (std::getenv(kSeedVariable) == nullptr) job.environment[kSeedVariable] = "0";
   return job;
 }
 

@@ -147,13 +147,13 @@ std::string Page(const std::string& name, const RunStatus& status, const Series&
          Element(R"(html lang="en")", Element("head", head) + Element("body", body));
 }
 
-absl::StatusOr<std::string> ReportPage(FileSystem& fs, const std::string& run_dir) {
+absl::StatusOr<std::string> ReportPage(const std::string& run_dir) {
   Series series;
   Redactor redactor;
   const auto note_command = [&](const pb::Event& event) {
     if (event.has_started()) redactor.Add(event.started());
   };
-  StatusReader reader(fs, run_dir, [&](const pb::Event& event, const Timeline& timeline) {
+  StatusReader reader(run_dir, [&](const pb::Event& event, const Timeline& timeline) {
     series.Add(event, timeline);
     note_command(event);
   });
@@ -162,7 +162,7 @@ absl::StatusOr<std::string> ReportPage(FileSystem& fs, const std::string& run_di
     ReadJournal(HomeOf(run_dir, machine.number), note_command).IgnoreError();
   }
   Redact(redactor, status);
-  return Page(NameOf(fs.Resolve(run_dir)), status, series);
+  return Page(NameOf(RealFileSystem().Resolve(run_dir)), status, series);
 }
 
 struct Arguments {
@@ -171,7 +171,7 @@ struct Arguments {
 };
 
 int Write(const Arguments& arguments) {
-  const absl::StatusOr<std::string> page = ReportPage(RealFileSystem(), arguments.dir);
+  const absl::StatusOr<std::string> page = ReportPage(arguments.dir);
   if (!page.ok()) {
     Say(page.status().message());
     return kExitUsage;

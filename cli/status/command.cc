@@ -28,7 +28,7 @@ struct Arguments {
 };
 
 int Show(const Arguments& arguments) {
-  StatusReader reader(RealFileSystem(), arguments.dir);
+  StatusReader reader(arguments.dir);
   const bool redraws = arguments.watch && !arguments.json && isatty(STDOUT_FILENO) != 0;
   std::vector<std::string> warned;
   const absl::Time wait_until = absl::Now() + kTimeToBegin;

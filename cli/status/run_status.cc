@@ -88,14 +88,13 @@ void ReconcileSteps(std::optional<int64_t> saved_step, RunStatus& status) {
 // Memory goes with the supervisor, and the disk decides what is on it.
 void ReconcileTiers(RunStatus& status) {
   if (status.state != RunState::kRunning) {
-    for (auto& [tier, held] : status.tiers) {
-      if (tier != pb::DISK) held = {{}, {}, {}, held.timing};
-    }
+    status.tiers.erase(pb::DEVICE);
+    status.tiers.erase(pb::HOST);
   }
   if (status.checkpoints.empty()) {
     status.tiers.erase(pb::DISK);
   } else if (TierStatus& disk = status.tiers[pb::DISK]; disk.step != status.checkpoints.back()) {
-    disk = {status.checkpoints.back(), {}, {}, disk.timing};
+    disk = {status.checkpoints.back(), {}, {}, {}};
   }
 }
 
@@ -168,8 +167,8 @@ struct StatusReader::Machine {
   Tally tally{from_journal};
 };
 
-StatusReader::StatusReader(FileSystem& fs, std::string dir, Observer observer)
-    : fs_(fs), dir_(std::move(dir)), observer_(std::move(observer)) {}
+StatusReader::StatusReader(std::string dir, Observer observer)
+    : dir_(std::move(dir)), observer_(std::move(observer)) {}
 
 StatusReader::~StatusReader() = default;
 

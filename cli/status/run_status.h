@@ -1,4 +1,4 @@
-// Where a run stands, from its journal, its checkpoints and its lock.
+// The status of a run, from its journal, its checkpoints and its lock.
 #pragma once
 
 #include <cstdint>
@@ -46,9 +46,9 @@ struct MirrorStatus {
 // The newest state in the device, host or disk tier.
 struct TierStatus {
   std::optional<int64_t> step;
-  std::optional<int64_t> unix_ms;     // When it was taken or, on disk, written.
-  std::optional<double> age_seconds;  // In memory: when the journal last told of it.
-  std::optional<pb::Event::Timing> timing;
+  std::optional<int64_t> unix_ms;           // When it was taken or, on disk, written.
+  std::optional<double> age_seconds;        // In memory: when the journal last told of it.
+  std::optional<pb::Event::Timing> timing;  // In memory only.
 };
 
 // One of a job's further machines.
@@ -95,7 +95,7 @@ class StatusReader {
   // Sees each of machine 0's events, once the timeline has it.
   using Observer = std::function<void(const pb::Event&, const Timeline&)>;
 
-  StatusReader(FileSystem& fs, std::string dir, Observer observer = nullptr);
+  explicit StatusReader(std::string dir, Observer observer = nullptr);
   ~StatusReader();
 
   // Damage becomes a warning; an error means that `dir` is no run directory, or that its journal
@@ -108,14 +108,10 @@ class StatusReader {
   absl::StatusOr<RunStatus> ReadMachine(int number);
   void AddOtherMachines(RunStatus& status);
 
-  FileSystem& fs_;
+  FileSystem& fs_ = RealFileSystem();
   std::string dir_;
   Observer observer_;
   std::map<int, std::unique_ptr<Machine>> machines_;
 };
-
-inline absl::StatusOr<RunStatus> ReadRunStatus(FileSystem& fs, const std::string& dir) {
-  return StatusReader(fs, dir).Read();
-}
 
 }  // namespace relight

@@ -112,9 +112,6 @@ void Tally::AddSaved(const pb::Event& event) {
   TierStatus& disk = status_.tiers[pb::DISK];
   if (saved.bytes() > 0 || disk.step != saved_step_) disk.unix_ms = event.unix_ms();
   disk.step = saved_step_;
-  if (saved.bytes() == 0) return;
-  disk.timing.emplace().set_bytes(saved.bytes());
-  disk.timing->set_seconds(saved.seconds());
 }
 
 void Tally::AddFailed(const pb::Event& event) {

@@ -118,9 +118,7 @@ std::string StatusText(const RunStatus& status, absl::Time now) {
     if (status.steps_per_second) row("speed", SpeedLine(status, now));
     if (status.seconds_left) row("time left", TimeWords(*status.seconds_left));
     for (const auto& [tier, held] : status.tiers) {
-      if (tier != pb::DISK && status.state == RunState::kRunning) {
-        row(TierName(tier), MemoryLine(held));
-      }
+      if (tier != pb::DISK) row(TierName(tier), MemoryLine(held));
     }
     row("checkpoints", CheckpointsLine(status, now));
   } else if (status.started && !status.started->options().checkpoints().empty()) {

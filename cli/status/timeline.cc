@@ -111,11 +111,10 @@ void Timeline::UndoBeyond(int64_t step) {
 
 void Timeline::ForEachStretch(absl::FunctionRef<void(const Stretch&)> visit) const {
   double time = 0;
-  for (size_t i = 0; i < attempts_.size(); ++i) {
-    const Attempt& attempt = attempts_[i];
-    const auto until = [&](double end, Activity activity) {
-      if (end > time) visit({activity, std::exchange(time, end), end, i});
-    };
+  const auto until = [&](double end, Activity activity) {
+    if (end > time) visit({activity, std::exchange(time, end), end});
+  };
+  for (const Attempt& attempt : attempts_) {
     const Activity lead_in = attempt.begins_command ? kStarting : kRecovering;
     if (attempt.diagnostic) {
       until(attempt.end, kDiagnosing);
@@ -137,9 +136,8 @@ void Timeline::ForEachStretch(absl::FunctionRef<void(const Stretch&)> visit) con
         until(attempt.end, attempt.fault == pb::HANG ? kHanging : kRecovering);
       }
     }
-    // The wait after a fault, if no attempt follows it.
-    if (i + 1 == attempts_.size()) until(now_, kRecovering);
   }
+  until(now_, kRecovering);  // The wait after a fault, if no attempt follows it.
 }
 
 std::array<double, Timeline::kActivities> Timeline::SecondsByActivity() const {

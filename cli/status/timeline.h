@@ -39,7 +39,6 @@ class Timeline {
     Activity activity;
     double begin;
     double end;
-    size_t attempt;
   };
 
   void Add(const pb::Event& event);

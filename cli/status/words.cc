@@ -1,7 +1,5 @@
 #include "cli/status/words.h"
 
-#include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "absl/strings/ascii.h"
