@@ -30,7 +30,7 @@ struct CheckOptions {
   std::vector<std::string> command;
   int64_t steps = 30;
   std::set<std::string> ignore;  // Names of entries that may differ.
-  absl::Duration start_timeout = absl::Minutes(2);
+  int start_seconds = 120;
   bool keep = false;  // Leave the scratch run directories in place.
 };
 
@@ -125,7 +125,7 @@ class Check {
     const std::string program = Quoted(options_.command[0]);
     if (trial.too_slow) {
       return Unusable(program, " reached no Relight step loop within ",
-                      absl::FormatDuration(options_.start_timeout),
+                      absl::FormatDuration(absl::Seconds(options_.start_seconds)),
                       ". Either it does not use the library, and has no tracked state to check, or "
                       "it needs a longer --start-timeout.",
                       trial.output_tail);
@@ -225,16 +225,15 @@ class Check {
   int64_t steps_ = 0;  // Of the first run.
   std::optional<int64_t> total_;
   int entries_ = 0;
-  mutable int passed_on_ = 0;
+  int passed_on_ = 0;
 };
 
-// For the `relight` command, which it starts again as `relight run`. Says what it is doing as it
-// goes. An error means that there is no verdict. `passed_on` is the shell's exit code for a stop
-// signal or a command that cannot run, and otherwise 0.
+// Says what it is doing as it goes. An error means that there is no verdict. `passed_on` is the
+// shell's exit code for a stop signal or a command that cannot run, and otherwise 0.
 absl::StatusOr<CheckResult> CheckTrainer(const CheckOptions& options, int& passed_on) {
   // First, so that no stop signal comes between making the scratch folder and removing it.
   ASSIGN_OR_RETURN(const std::unique_ptr<Trials> trials,
-                   Trials::Create(options.command, options.start_timeout));
+                   Trials::Create(options.command, absl::Seconds(options.start_seconds)));
   ASSIGN_OR_RETURN(const std::unique_ptr<ScratchFolder> scratch, ScratchFolder::Create("check"));
   if (options.keep) scratch->Keep();
   Check check(options, *trials, scratch->path());
@@ -267,10 +266,8 @@ const Command kCheck(30, [](CLI::App& app, int& exit_code) {
       ->type_name("NAME")
       ->allow_extra_args(false);
   command
-      .add_option_function<int>(
-          "--start-timeout",
-          [options](int seconds) { options->start_timeout = absl::Seconds(seconds); },
-          "How long the trainer may take to reach its loop. Default: 120")
+      .add_option("--start-timeout", options->start_seconds,
+                  "How long the trainer may take to reach its loop. Default: 120")
       ->type_name("SECONDS")
       ->check(CLI::Range(1, 1'000'000'000).description(""));
   command.add_flag("--keep", options->keep, "Keep the scratch run directories, with their logs");

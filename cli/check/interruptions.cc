@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "cli/status/words.h"
 
 namespace relight {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 std::string Resumption(const pb::Event::Restored& restored) {
   if (restored.tier() == pb::NO_TIER) return "started over, before any snapshot";
   return absl::StrCat("resumed at step ", restored.id().step(), " from ",
-                      absl::AsciiStrToLower(pb::Tier_Name(restored.tier())));
+                      TierName(restored.tier()));
 }
 
 }  // namespace

@@ -18,15 +18,10 @@ namespace {
 using Json = nlohmann::json;
 using Blobs = std::map<std::string, std::string>;
 
-constexpr char kOwnRoot[] = "relight";
-
-template <typename Visit>
-void ForEachBelow(const std::string& name, Catalog& catalog, Visit visit) {
-  const std::string prefix = name + "/";
-  for (auto each = catalog.tensors.lower_bound(prefix);
-       each != catalog.tensors.end() && absl::StartsWith(each->first, prefix); ++each) {
-    visit(each->second);
-  }
+// The tensors whose names begin with `name` and "/". '0' follows '/'.
+auto Below(const std::string& name, Catalog& catalog) {
+  return std::pair(catalog.tensors.lower_bound(name + "/"),
+                   catalog.tensors.lower_bound(name + "0"));
 }
 
 void NoteModule(const Json& state_dict, Catalog& catalog) {
@@ -97,9 +92,8 @@ absl::Status ReadPythons(const Blobs& blobs, Catalog& catalog) {
       return absl::DataLossError(absl::StrCat("cannot read ", Quoted(name), ": ", error.what()));
     }
   }
-  // '0' follows '/'.
-  catalog.tensors.erase(catalog.tensors.lower_bound(absl::StrCat(kOwnRoot, "/")),
-                        catalog.tensors.lower_bound(absl::StrCat(kOwnRoot, "0")));
+  const auto [own, end] = Below("relight", catalog);
+  catalog.tensors.erase(own, end);
   return absl::OkStatus();
 }
 
@@ -126,10 +120,10 @@ void ReadLibTorchs(const Blobs& blobs, Catalog& catalog) {
     if (!absl::ConsumeSuffix(&owner, "/guard")) continue;
     const std::string name(owner);
     const bool is_optimizer = blobs.count(name + "/learning_rates") > 0;
-    ForEachBelow(name, catalog, [&](StoredTensor& tensor) {
-      tensor.of_optimizer |= is_optimizer;
+    for (auto [each, end] = Below(name, catalog); each != end; ++each) {
+      each->second.of_optimizer |= is_optimizer;
       if (!is_optimizer) catalog.modules.insert(name);
-    });
+    }
     for (const std::string_view line : absl::StrSplit(bytes, '\n', absl::SkipEmpty())) {
       const std::pair<std::string, std::string> parts =
           absl::StrSplit(line, absl::MaxSplits(' ', 1));
@@ -162,7 +156,7 @@ absl::StatusOr<Catalog> ReadCatalog(RankReaders& readers) {
       }
     }
   }
-  catalog.from_python = blobs.erase(absl::StrCat(kOwnRoot, ".json")) > 0;
+  catalog.from_python = blobs.erase("relight.json") > 0;
   if (catalog.from_python) {
     for (auto& [name, bytes] : blobs) bytes = WithoutNonFiniteNumbers(std::move(bytes));
     RETURN_IF_ERROR(ReadPythons(blobs, catalog));

@@ -162,7 +162,9 @@ absl::Status WriteAndName(const std::vector<Catalog>& ranks, const std::vector<P
   return status;
 }
 
-absl::Status ExportTo(const std::string& path, const std::string& out, std::string selection) {
+absl::Status Export(const Arguments& arguments) {
+  const auto& [path, out, select] = arguments;
+  std::string selection(absl::StripSuffix(select, "/"));
   RETURN_IF_ERROR(RefuseIfTaken(out));
   ASSIGN_OR_RETURN(std::vector<RankReaders> readers, OpenNewestVerified(path));
   std::vector<Catalog> ranks;
@@ -182,11 +184,6 @@ absl::Status ExportTo(const std::string& path, const std::string& out, std::stri
   return absl::OkStatus();
 }
 
-int Export(const std::string& path, const std::string& out, const std::string& select) {
-  const absl::Status status = ExportTo(path, out, std::string(absl::StripSuffix(select, "/")));
-  return status.ok() ? 0 : Complain(status);
-}
-
 const Command kExport(75, [](CLI::App& app, int& exit_code) {
   auto arguments = std::make_shared<Arguments>();
   CLI::App* command = app.add_subcommand("export", "Write the model as a plain safetensors file");
@@ -196,7 +193,7 @@ const Command kExport(75, [](CLI::App& app, int& exit_code) {
   command->add_option("--select", arguments->select, "What to write instead of the model, as 'ema'")
       ->type_name("NAME");
   command->callback([arguments, &exit_code] {
-    exit_code = Export(arguments->path, arguments->out, arguments->select);
+    if (const absl::Status status = Export(*arguments); !status.ok()) exit_code = Complain(status);
   });
 });
 

@@ -7,7 +7,6 @@
 
 #include "CLI/CLI.hpp"
 #include "base/message.h"
-#include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/manifest.h"
 #include "cli/checkpoints/inspection.h"

@@ -62,7 +62,7 @@ const OptionSpec* SimilarOption(std::string_view name) {
 
 template <typename... Pieces>
 absl::Status Invalid(const Pieces&... pieces) {
-  return absl::InvalidArgumentError(absl::StrCat(pieces...));
+  return MisuseError(absl::StrCat(pieces...));
 }
 
 absl::Status CheckRange(const OptionSpec& spec, double number) {
@@ -172,26 +172,6 @@ absl::Status CheckTogether(const pb::Options& options) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<pb::Options> Merge(const SettingLayers& layers, const std::string& working_dir) {
-  pb::Options options;
-  options.set_keep_last(3);
-  options.set_grace(25);
-  options.set_overhead_percent(1);
-  const Spelling as_code = [](std::string_view name) {
-    return absl::StrCat("the program's setting ", name);
-  };
-  const Spelling as_flag = [](std::string_view name) { return absl::StrCat("--", name); };
-  RETURN_IF_ERROR(ApplyLayer(layers.code, as_code, options));
-  RETURN_IF_ERROR(ApplyLayer(layers.environment, VariableName, options));
-  RETURN_IF_ERROR(ApplyLayer(layers.flags, as_flag, options));
-
-  if (options.mirror() == kNoMirror) options.clear_mirror();
-  if (!options.dir().empty()) options.set_dir(AbsolutePath(options.dir(), working_dir));
-  if (!options.mirror().empty()) options.set_mirror(AbsolutePath(options.mirror(), working_dir));
-  RETURN_IF_ERROR(CheckTogether(options));
-  return options;
-}
-
 }  // namespace
 
 Settings SettingsFromEnvironment(const char* const* environment,
@@ -217,8 +197,22 @@ Settings SettingsFromEnvironment(const char* const* environment,
 
 absl::StatusOr<pb::Options> ResolveOptions(const SettingLayers& layers,
                                            const std::string& working_dir) {
-  absl::StatusOr<pb::Options> options = Merge(layers, working_dir);
-  if (!options.ok()) return MisuseError(options.status().message());
+  pb::Options options;
+  options.set_keep_last(3);
+  options.set_grace(25);
+  options.set_overhead_percent(1);
+  const Spelling as_code = [](std::string_view name) {
+    return absl::StrCat("the program's setting ", name);
+  };
+  const Spelling as_flag = [](std::string_view name) { return absl::StrCat("--", name); };
+  RETURN_IF_ERROR(ApplyLayer(layers.code, as_code, options));
+  RETURN_IF_ERROR(ApplyLayer(layers.environment, VariableName, options));
+  RETURN_IF_ERROR(ApplyLayer(layers.flags, as_flag, options));
+
+  if (options.mirror() == kNoMirror) options.clear_mirror();
+  if (!options.dir().empty()) options.set_dir(AbsolutePath(options.dir(), working_dir));
+  if (!options.mirror().empty()) options.set_mirror(AbsolutePath(options.mirror(), working_dir));
+  RETURN_IF_ERROR(CheckTogether(options));
   return options;
 }
 

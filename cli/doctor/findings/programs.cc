@@ -1,9 +1,9 @@
 // Whether the command's binary or frameworks load, and whether the driver is new enough for them.
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "cli/doctor/findings/checks.h"
+#include "re2/re2.h"
 
 namespace relight::doctor {
 namespace {
@@ -35,15 +35,10 @@ int RuntimeOf(const Program& program, const Facts& facts) {
       version = std::max(version, code.cuda_version());
     }
   }
-  for (const std::string_view path : program.loaded()) {
-    for (const std::string_view stem : {"/libcudart.so.", "/libcublas.so."}) {
-      const size_t at = path.rfind(stem);
-      int major = 0;
-      if (at != std::string_view::npos &&
-          absl::SimpleAtoi(path.substr(at + stem.size(), 2), &major)) {
-        version = std::max(version, major * 1000);
-      }
-    }
+  static const LazyRE2 kRuntime = {R"(/libcu(?:dart|blas)\.so\.(\d\d|\d$))"};
+  for (const std::string& path : program.loaded()) {
+    if (int major = 0; RE2::PartialMatch(path, *kRuntime, &major))
+      version = std::max(version, major * 1000);
   }
   return version;
 }
@@ -56,8 +51,7 @@ std::string DriverFor(int major) {
   return absl::StrCat("one for CUDA ", major);
 }
 
-// A driver runs any minor version of its own major one. EvaluateArchitectures has the exception,
-// PTX.
+// A driver runs any minor version of its own major one, except as PTX: see architectures.cc.
 void EvaluateRuntime(const Program& program, int runtime, int driver, const Check& check) {
   const std::string built = absl::StrCat(program.name(), " uses CUDA ", CudaName(runtime));
   if (driver == 0) return check.Note(built + ".");

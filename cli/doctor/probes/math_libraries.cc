@@ -6,7 +6,6 @@
 
 #include <filesystem>
 
-#include "absl/strings/str_cat.h"
 #include "cli/doctor/binary/library_name.h"
 #include "cli/doctor/probes/probes.h"
 #include "cli/doctor/probes/vendor_library.h"
@@ -122,19 +121,15 @@ int AddLoaded(dl_phdr_info* library, size_t /*size*/, void* trial) {
   return 0;
 }
 
-struct Exercise {
-  std::string_view family;
-  Trial::Kind kind;
-  const char* error_namer;
-  absl::Status (*work)(const VendorLibrary& driver, const VendorLibrary& library);
-};
+using Work = absl::Status (*)(const VendorLibrary& driver, const VendorLibrary& library);
 
-void Try(const Exercise& exercise, const Request& request, Facts& facts) {
-  const std::string path = ChooseCopy(request.known(), exercise.family);
+void Try(std::string_view family, Trial::Kind kind, const char* error_namer, Work work,
+         const Request& request, Facts& facts) {
+  const std::string path = ChooseCopy(request.known(), family);
   const bool has_binary = !request.known().programs().empty();
   if (path.empty() && has_binary) return;
   Trial& trial = *facts.add_trials();
-  trial.set_kind(exercise.kind);
+  trial.set_kind(kind);
   trial.set_subject(path);
   trial.set_presumed(!has_binary && !request.command().empty());
   if (path.empty()) return trial.set_result(Trial::ABSENT);
@@ -146,8 +141,8 @@ void Try(const Exercise& exercise, const Request& request, Facts& facts) {
     RETURN_IF_ERROR(UseGpu(driver, 0));
     RETURN_IF_ERROR(VENDOR_CALL(driver, cuMemGetInfo, &free, &total));
     if (free < kNeededBytes) return absl::ResourceExhaustedError("the GPU's memory is full");
-    ASSIGN_OR_RETURN(const VendorLibrary library, VendorLibrary::Open(path, exercise.error_namer));
-    return exercise.work(driver, library);
+    ASSIGN_OR_RETURN(const VendorLibrary library, VendorLibrary::Open(path, error_namer));
+    return work(driver, library);
   });
   dl_iterate_phdr(AddLoaded, &trial);
 }
@@ -155,11 +150,11 @@ void Try(const Exercise& exercise, const Request& request, Facts& facts) {
 }  // namespace
 
 void ProbeCublas(const Request& request, Facts& facts) {
-  Try({kCublas, Trial::PRODUCT, "cublasGetStatusName", Multiply}, request, facts);
+  Try(kCublas, Trial::PRODUCT, "cublasGetStatusName", Multiply, request, facts);
 }
 
 void ProbeCudnn(const Request& request, Facts& facts) {
-  Try({kCudnn, Trial::CONVOLUTION, "cudnnGetErrorString", Convolve}, request, facts);
+  Try(kCudnn, Trial::CONVOLUTION, "cudnnGetErrorString", Convolve, request, facts);
 }
 
 }  // namespace relight::doctor
