@@ -18,7 +18,7 @@ inline constexpr uint32_t kProtocolVersion = 2;
 
 // Holds the socket's name in a worker's environment. Each launch has its own.
 inline constexpr char kSocketVariable[] = "RELIGHT_SOCKET";
-// The seed that the supervisor offers to a launch. One in its own environment goes to new runs.
+// The seed that the supervisor gives to a launch. One in its own environment goes to new runs.
 inline constexpr char kSeedVariable[] = "_RELIGHT_SEED";
 
 // One end of a Unix sequenced-packet socket. Sends are atomic, so any thread may send.

@@ -11,6 +11,7 @@ namespace relight::classify {
 // A carriage return or a backspace ends a line too, so that nothing which a progress bar wrote over
 // is lost. Colours and other control sequences are removed, and empty lines left out. A very long
 // line comes in overlapping pieces. NULs are dropped, which is enough to read most of UTF-16.
+// Not thread-safe.
 class LineSplitter {
  public:
   using TextSink = absl::FunctionRef<void(std::string_view)>;

@@ -8,7 +8,7 @@
 
 namespace relight {
 
-// What a machine offers. A path is empty where the file was not found.
+// What a machine has. A path is empty where the file was not found.
 struct DiagnosticTools {
   bool gpu = false;
   std::string sanitizer;  // compute-sanitizer

@@ -14,7 +14,7 @@ namespace relight {
 void MakeRecordsPrivate(const std::string& run_dir);
 
 // Hides what a text repeats of some commands. Any word may be the secret one, and a program may
-// print only a part of it.
+// print only a part of it. Not thread-safe.
 class Redactor {
  public:
   void Add(const pb::Event::Started& command);
