@@ -32,20 +32,10 @@ absl::StatusOr<SharedMemory> SharedMemory::Map(UniqueFd fd) {
   madvise(data, info.st_size, MADV_DONTDUMP);
   SharedMemory memory;
   memory.fd_ = std::move(fd);
-  memory.data_ = static_cast<char*>(data);
-  memory.size_ = info.st_size;
+  memory.data_ = {static_cast<char*>(data), Unmap{static_cast<size_t>(info.st_size)}};
   return memory;
 }
 
-SharedMemory& SharedMemory::operator=(SharedMemory&& other) noexcept {
-  std::swap(fd_, other.fd_);
-  std::swap(data_, other.data_);
-  std::swap(size_, other.size_);
-  return *this;
-}
-
-SharedMemory::~SharedMemory() {
-  if (data_ != nullptr) munmap(data_, size_);
-}
+void SharedMemory::Unmap::operator()(char* data) const { munmap(data, size); }
 
 }  // namespace relight

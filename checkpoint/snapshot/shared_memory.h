@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 
 #include "absl/status/statusor.h"
 #include "base/unique_fd.h"
@@ -16,21 +17,20 @@ class SharedMemory {
   static absl::StatusOr<SharedMemory> Create(const char* name, size_t size);
   static absl::StatusOr<SharedMemory> Map(UniqueFd fd);
 
-  SharedMemory() = default;
-  SharedMemory(SharedMemory&& other) noexcept { *this = std::move(other); }
-  SharedMemory& operator=(SharedMemory&& other) noexcept;
-  ~SharedMemory();
-
-  char* data() const { return data_; }
-  size_t size() const { return size_; }
+  char* data() const { return data_.get(); }
+  size_t size() const { return data_.get_deleter().size; }
   int fd() const { return fd_.get(); }
   // The mapping stays.
   void CloseDescriptor() { fd_.reset(); }
 
  private:
+  struct Unmap {
+    void operator()(char* data) const;
+    size_t size;
+  };
+
   UniqueFd fd_;
-  char* data_ = nullptr;
-  size_t size_ = 0;
+  std::unique_ptr<char, Unmap> data_;
 };
 
 }  // namespace relight

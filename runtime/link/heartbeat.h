@@ -1,6 +1,7 @@
 // Signs of life on the SharedProgress, from which the supervisor tells a hang.
 #pragma once
 
+#include "absl/cleanup/cleanup.h"
 #include "base/monotonic.h"
 #include "proto/progress/shared_progress.h"
 
@@ -24,20 +25,11 @@ inline void NoteLeaving(SharedProgress& progress) {
   progress.left_ns.compare_exchange_strong(never, MonotonicNanos());
 }
 
-// While one lives, Relight itself is what the trainer waits for.
-class SavingPhase {
- public:
-  explicit SavingPhase(SharedProgress& progress)
-      : progress_(progress), before_(static_cast<SharedProgress::Phase>(progress.phase.load())) {
-    Beat(progress_, SharedProgress::kSaving);
-  }
-  SavingPhase(const SavingPhase&) = delete;
-  SavingPhase& operator=(const SavingPhase&) = delete;
-  ~SavingPhase() { Beat(progress_, before_); }
-
- private:
-  SharedProgress& progress_;
-  SharedProgress::Phase before_;
-};
+// While the result lives, Relight itself is what the trainer waits for.
+[[nodiscard]] inline auto SavingPhase(SharedProgress& progress) {
+  const auto before = static_cast<SharedProgress::Phase>(progress.phase.load());
+  Beat(progress, SharedProgress::kSaving);
+  return absl::Cleanup([&progress, before] { Beat(progress, before); });
+}
 
 }  // namespace relight

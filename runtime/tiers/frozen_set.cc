@@ -103,7 +103,7 @@ bool FrozenSet::IsWorthWriting() {
 // Not in the background: until it is on disk, no later state could be saved.
 absl::Status FrozenSet::Write(uint64_t id, Gpu* gpu, SharedProgress& progress) {
   if (group_.rank() != 0 || store_.HasFrozen(id)) return absl::OkStatus();
-  const SavingPhase saving(progress);
+  const auto saving = SavingPhase(progress);
   StateView view = tracked_.frozen();
   for (int i = 0; i < view.size(); ++i) {
     view.regions[i].sum = contents_[view.state.entries(i).name()].scan.sum;

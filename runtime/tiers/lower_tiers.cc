@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
 #include "base/message.h"
 #include "base/monotonic.h"
@@ -13,23 +14,16 @@ namespace {
 
 constexpr uint64_t kQuickToPrepare = 16 << 20;
 
-// While one lives, the supervisor starts no save of its own.
-class DiskWriterLock {
- public:
-  explicit DiskWriterLock(SharedProgress& progress) : writer_(progress.disk_writer) {
-    for (uint32_t seen = writer_; seen == SharedProgress::kHelper ||
-                                  !writer_.compare_exchange_strong(seen, SharedProgress::kWorker);
-         seen = writer_) {
-      absl::SleepFor(absl::Milliseconds(5));
-    }
+// While the result lives, the supervisor starts no save of its own.
+auto LockDiskWriter(std::atomic<uint32_t>& writer) {
+  uint32_t seen = writer;
+  while (seen == SharedProgress::kHelper ||
+         !writer.compare_exchange_strong(seen, SharedProgress::kWorker)) {
+    absl::SleepFor(absl::Milliseconds(5));
+    seen = writer;
   }
-  DiskWriterLock(const DiskWriterLock&) = delete;
-  DiskWriterLock& operator=(const DiskWriterLock&) = delete;
-  ~DiskWriterLock() { writer_ = SharedProgress::kNobody; }
-
- private:
-  std::atomic<uint32_t>& writer_;
-};
+  return absl::Cleanup([&writer] { writer = SharedProgress::kNobody; });
+}
 
 }  // namespace
 
@@ -162,7 +156,7 @@ void LowerTiers::AskSupervisor(const Slot& slot) {
 absl::Status LowerTiers::WriteHere(const pb::History& history, StateView view, Gpu* gpu) {
   pb::FromWorker note;
   *note.mutable_wrote()->mutable_id() = view.state.id();
-  const DiskWriterLock lock(link_.progress());
+  const auto lock = LockDiskWriter(link_.progress().disk_writer);
   const int64_t began_ns = MonotonicNanos();
   RETURN_IF_ERROR(WriteCheckpoint(store_, history, std::move(view), gpu));
   link_.Note(note);  // Without a supervisor this prunes and mirrors, which counts too.

@@ -160,7 +160,7 @@ absl::Status Tiers::Drain() {
 }
 
 absl::StatusOr<Slot*> Tiers::SaveBlocking(const pb::State& heading) {
-  const SavingPhase saving(link_.progress());
+  const auto saving = SavingPhase(link_.progress());
   schedule_.Taken();
   // The first try waits for nothing, the second for what is under way, and the third for a slot
   // that the second began to prepare.
@@ -190,7 +190,7 @@ absl::Status Tiers::WriteLive(const pb::State& heading) {
 }
 
 absl::Status Tiers::SnapshotFinalState(pb::State& heading) {
-  const SavingPhase saving(link_.progress());
+  const auto saving = SavingPhase(link_.progress());
   RETURN_IF_ERROR(snapshots_.AwaitQueued());
   TakeOver(/*wait=*/true);
   SaveNext();
@@ -220,7 +220,7 @@ absl::Status Tiers::SnapshotFinalState(pb::State& heading) {
 }
 
 absl::Status Tiers::SaveLeftEarly(pb::State& heading) {
-  const SavingPhase saving(link_.progress());
+  const auto saving = SavingPhase(link_.progress());
   TakeOver(/*wait=*/true);
   RETURN_IF_ERROR(Drain());
   Slot* whole = NewestWhole();
