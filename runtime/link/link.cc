@@ -9,8 +9,6 @@
 
 #include "base/status_macros.h"
 #include "proto/channel/channel.h"
-#include "runtime/link/standalone_link.h"
-#include "runtime/link/supervisor_link.h"
 
 namespace relight {
 namespace {

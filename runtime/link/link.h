@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -47,5 +49,11 @@ class Link {
   // Runs in a forked child, so it may only close descriptors.
   virtual void CloseAfterFork() = 0;
 };
+
+// For Link::Get. A thread listens on the result. If the supervisor goes, so does this process.
+absl::StatusOr<std::unique_ptr<Link>> ConnectToSupervisor(const std::string& socket_name);
+// For a trainer that runs with no supervisor, as under a debugger. Nobody would hold snapshots, so
+// it takes none: it writes its checkpoints itself, and resumes from them when it is run again.
+std::unique_ptr<Link> MakeStandaloneLink();
 
 }  // namespace relight

@@ -1,5 +1,3 @@
-#include "runtime/link/standalone_link.h"
-
 #include <unistd.h>
 
 #include <cstdlib>
@@ -17,6 +15,7 @@
 #include "checkpoint/store/history.h"
 #include "proto/options/folders.h"
 #include "proto/options/options.h"
+#include "runtime/link/link.h"
 
 namespace relight {
 namespace {

@@ -1,5 +1,3 @@
-#include "runtime/link/supervisor_link.h"
-
 #include <unistd.h>
 
 #include <atomic>
@@ -17,6 +15,7 @@
 #include "checkpoint/snapshot/shared_memory.h"
 #include "proto/channel/channel.h"
 #include "runtime/link/heartbeat.h"
+#include "runtime/link/link.h"
 
 namespace relight {
 namespace {
