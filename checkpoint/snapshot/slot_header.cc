@@ -18,17 +18,21 @@ uint32_t CrcOf(const SlotHeader::Label& label) {
 
 void Seal(SlotHeader::Label& label) { label.crc = CrcOf(label); }
 
+pb::StateId StateOf(const SlotHeader::Label& label) {
+  pb::StateId id;
+  id.set_lineage(label.lineage);
+  id.set_step(label.step);
+  id.set_revision(label.revision);
+  return id;
+}
+
 std::optional<pb::StateId> CommittedState(const SlotHeader& header) {
   const uint64_t mark = __atomic_load_n(&header.commit.mark, __ATOMIC_ACQUIRE);
   const SlotHeader::Label label = header.label;
   if (mark == 0 || mark != label.ticket || label.crc != CrcOf(label) || label.step < 0) {
     return std::nullopt;
   }
-  pb::StateId id;
-  id.set_lineage(label.lineage);
-  id.set_step(label.step);
-  id.set_revision(label.revision);
-  return id;
+  return StateOf(label);
 }
 
 SlotHeader ReadSlotHeader(int fd) {

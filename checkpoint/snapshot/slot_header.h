@@ -38,6 +38,8 @@ struct SlotHeader {
 // Sets `label.crc`.
 void Seal(SlotHeader::Label& label);
 
+pb::StateId StateOf(const SlotHeader::Label& label);
+
 // The state that a header vouches for, or nothing if it is uncommitted or damaged. The bytes behind
 // it still have to be verified.
 std::optional<pb::StateId> CommittedState(const SlotHeader& header);

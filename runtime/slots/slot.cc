@@ -135,14 +135,6 @@ bool Slot::AwaitsSave() const {
   return __atomic_load_n(&header().awaits_save, __ATOMIC_ACQUIRE) == label_.ticket;
 }
 
-pb::StateId Slot::state() const {
-  pb::StateId id;
-  id.set_lineage(label_.lineage);
-  id.set_step(label_.step);
-  id.set_revision(label_.revision);
-  return id;
-}
-
 SnapshotSize Slot::size() const {
   return {label_.entries, label_.device_bytes, label_.host_bytes, label_.state_bytes};
 }

@@ -79,7 +79,7 @@ class Slot {
 
   // From this process's own copy of the label, which a wild write is unlikely to reach.
   const SlotHeader::Label& label() const { return label_; }
-  pb::StateId state() const;
+  pb::StateId state() const { return StateOf(label_); }
   SnapshotSize size() const;
   uint64_t bytes() const { return label_.device_bytes + label_.host_bytes; }
 
