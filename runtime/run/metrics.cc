@@ -32,16 +32,22 @@ Metrics::Metrics(const pb::Options& options, const pb::State& restored, bool war
       followed_(options.keep_best().substr(0, options.keep_best().rfind(':'))),
       heading_(heading),
       expects_(warns && !followed_.empty()) {
-  *heading.mutable_best_metrics() = restored.best_metrics();
-  if (restored.has_kept() && !restored.kept().best().contains(options.keep_best())) {
-    heading.mutable_best_metrics()->erase(followed_);
-  }
+  GoBackTo(restored);
   *heading.mutable_kept() = restored.kept();
   if (!restored.finished()) return;
   // Lets retention delete that final state. One that has dropped off the list is set aside instead.
   auto& ends = *heading.mutable_kept()->mutable_continued_ends();
   if (ends.size() == kMostEnds) ends.erase(ends.begin());
   ends.Add(restored.taken_unix_ms());
+}
+
+void Metrics::GoBackTo(const pb::State& restored) {
+  Clear();
+  *heading_.mutable_best_metrics() = restored.best_metrics();
+  // A value that no kept state has, as after a change from min to max, is none to beat.
+  if (restored.has_kept() && !restored.kept().best().contains(options_.keep_best())) {
+    heading_.mutable_best_metrics()->erase(followed_);
+  }
 }
 
 void Metrics::Record(const std::string& name, double value) {

@@ -18,6 +18,8 @@ class Metrics {
   // Goes on from the state `restored`. Only one rank `warns`.
   Metrics(const pb::Options& options, const pb::State& restored, bool warns, pb::State& heading);
 
+  // Forgets all that was recorded since.
+  void GoBackTo(const pb::State& restored);
   void Record(const std::string& name, double value);
   // Whether one of those since the last Clear is the best so far, by --keep-best.
   bool is_best() const { return is_best_; }

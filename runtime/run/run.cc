@@ -207,8 +207,7 @@ absl::Status Run::RestoreAgain() {
   RETURN_IF_ERROR(
       restorer_->RestoreAgain(tracked(), trainer_.frozen(), spec_.fingerprint, trainer_.gpu()));
   // What the epoch's first lines measured, they measured on the way to this state.
-  metrics_->Clear();
-  *heading_.mutable_best_metrics() = restorer_->state().best_metrics();
+  metrics_->GoBackTo(restorer_->state());
   save_wanted_ = false;
   return trainer_.AfterLoad(last_boundary_.step());
 }

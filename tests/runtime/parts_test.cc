@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "checkpoint/snapshot/checksum.h"
 #include "runtime/cuda/errors.h"
+#include "runtime/run/metrics.h"
 #include "runtime/slots/room.h"
 #include "runtime/state/tracked_state.h"
 #include "runtime/tiers/interval.h"
@@ -181,6 +182,21 @@ TEST(Tracking, StoresTiedTensorsOnceAlsoAfterTheFirstIsUntracked) {
   EXPECT_EQ(tracked.size().host_bytes, sizeof data);
   EXPECT_EQ(tracked.changing().state.entries(1).alias_of(), "b");
   EXPECT_FALSE(tracked.Untrack("a").ok());
+}
+
+TEST(KeepBest, AnotherDirectionBeginsAnewAlsoAfterAnEpochIsReentered) {
+  pb::State restored;
+  (*restored.mutable_best_metrics())["accuracy"] = 0.5;
+  (*restored.mutable_kept()->mutable_best())["accuracy:min"].set_step(10);
+  for (const bool same : {true, false}) {
+    pb::Options options;
+    options.set_keep_best(same ? "accuracy:min" : "accuracy:max");
+    pb::State heading;
+    Metrics metrics(options, restored, /*warns=*/false, heading);
+    metrics.GoBackTo(restored);
+    metrics.Record("accuracy", 0.5);
+    EXPECT_EQ(metrics.is_best(), !same);
+  }
 }
 
 }  // namespace
