@@ -7,7 +7,6 @@
 #include "base/status_macros.h"
 #include "runtime/cuda/health.h"
 #include "runtime/state/transfer.h"
-#include "runtime/state/view_source.h"
 
 namespace relight {
 namespace {

@@ -7,10 +7,47 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "base/error.h"
-#include "runtime/state/view_source.h"
+#include "base/status_macros.h"
+#include "checkpoint/snapshot/checksum.h"
+#include "runtime/cuda/health.h"
+#include "runtime/cuda/memory/pin.h"
+#include "runtime/state/transfer.h"
 
 namespace relight {
 namespace {
+
+// Feeds a checkpoint from a view, on any thread. A checkpoint's own checksums would vouch for
+// whatever it was given, so this checks each entry against its region's sum on the way: DataLoss.
+class ViewSource final : public Source {
+ public:
+  // `gpu` may be null if no region is on one.
+  ViewSource(const StateView& view, Gpu* gpu) : view_(view), gpu_(gpu) {}
+
+  absl::Status Read(int entry, uint64_t offset, absl::Span<char> into) override {
+    const Region& region = view_.regions[entry];
+    if (offset == 0) sum_ = 0;
+    if (region.on_gpu) {
+      const auto use = gpu_->Use();
+      CUstream stream = gpu_->background_stream();
+      RETURN_IF_ERROR(QueueToHost(into.data(), region.data + offset, into.size(), stream));
+      RETURN_IF_ERROR(CU(cuStreamSynchronize(stream)));
+      sum_ += Checksum({into.data(), into.size()}, offset);
+    } else {
+      sum_ += CopyAndScan(region.data + offset, into.data(), into.size(), 0, offset).sum;
+    }
+    if (offset + into.size() < region.bytes || sum_ == region.sum) return absl::OkStatus();
+    found_damage_ = true;
+    return ChecksumError(view_.state.entries(entry));
+  }
+
+  bool found_damage() const { return found_damage_; }
+
+ private:
+  const StateView& view_;
+  Gpu* gpu_;
+  uint64_t sum_ = 0;
+  bool found_damage_ = false;
+};
 
 // While it lives, a write beyond `ulimit -f` fails instead of killing the trainer.
 auto SurviveFileSizeLimit() {

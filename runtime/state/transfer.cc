@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/status_macros.h"
+#include "checkpoint/format/entries.h"
 #include "checkpoint/snapshot/checksum.h"
 #include "runtime/cuda/health.h"
 #include "runtime/cuda/memory/pin.h"
@@ -63,6 +64,10 @@ absl::StatusOr<std::vector<Scan>> ScanView(Gpu* gpu, const StateView& view) {
   moves.reserve(view.regions.size());
   for (const Region& region : view.regions) moves.push_back({region, {}});
   return CopyAndScan(gpu, moves);
+}
+
+absl::Status ChecksumError(const pb::Entry& entry) {
+  return absl::DataLossError(absl::StrCat(Quoted(entry.name()), " does not match its checksum"));
 }
 
 uint64_t DigestOf(const pb::Entry& entry, uint64_t sum) {

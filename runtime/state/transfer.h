@@ -23,6 +23,9 @@ absl::StatusOr<std::vector<Scan>> CopyAndScan(Gpu* gpu, const std::vector<Move>&
 // By entry.
 absl::StatusOr<std::vector<Scan>> ScanView(Gpu* gpu, const StateView& view);
 
+// "'weights' does not match its checksum"
+absl::Status ChecksumError(const pb::Entry& entry);
+
 // One number for an entry whose bytes have this sum.
 uint64_t DigestOf(const pb::Entry& entry, uint64_t sum);
 
