@@ -2,10 +2,11 @@
 
 #include <unistd.h>
 
-#include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <mutex>
 
+#include "absl/time/clock.h"
 #include "base/monotonic.h"
 #include "base/thread.h"
 #include "runtime/cuda/context.h"
@@ -14,8 +15,8 @@
 namespace relight {
 namespace {
 
-constexpr std::chrono::milliseconds kInterval(10);
-constexpr std::chrono::milliseconds kRelaxedInterval(250);
+constexpr absl::Duration kInterval = absl::Milliseconds(10);
+constexpr absl::Duration kRelaxedInterval = absl::Milliseconds(250);
 
 pid_t watched_process = 0;
 std::atomic<bool> exiting = false;
@@ -30,7 +31,7 @@ void ProbeAtExit() {
 
 // CUDA cannot be called here, so this only gives the watchdog time to report.
 void DelayAbort(int number) {
-  const timespec delay = {0, std::chrono::nanoseconds(5 * kInterval).count()};
+  const timespec delay = absl::ToTimespec(5 * kInterval);
   if (getpid() == watched_process) nanosleep(&delay, nullptr);
   std::signal(number, SIG_DFL);
   raise(number);
@@ -62,23 +63,17 @@ Watchdog::Watchdog(CUcontext context) {
 }
 
 Watchdog::~Watchdog() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  wake_.notify_all();
+  stopping_.Notify();
   thread_.join();
   SetTrainingContext(nullptr);
 }
 
 void Watchdog::Watch(CUcontext context) {
-  std::unique_lock lock(mutex_);
-  while (
-      !wake_.wait_for(lock, relaxed_ ? kRelaxedInterval : kInterval, [&] { return stopping_; })) {
+  while (!stopping_.WaitForNotificationWithTimeout(relaxed_ ? kRelaxedInterval : kInterval)) {
     const CUresult answer = Poll(context);
     if (!ShowsDeadContext(answer)) continue;
     const int64_t seen_ns = MonotonicNanos();
-    std::this_thread::sleep_for(kInterval);  // A check in the trainer can name its call.
+    absl::SleepFor(kInterval);  // A check in the trainer can name its call.
     ReportDeadContext(answer, "Relight's watchdog", seen_ns);
   }
 }

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
-#include <mutex>
 #include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "runtime/cuda/driver.h"
 
 namespace relight {
@@ -14,8 +13,6 @@ namespace relight {
 class Watchdog {
  public:
   explicit Watchdog(CUcontext context);
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog();
 
   // After the loop, where a trainer may reset the device at any moment, it looks less often.
@@ -24,9 +21,7 @@ class Watchdog {
  private:
   void Watch(CUcontext context);
 
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool stopping_ = false;
+  absl::Notification stopping_;
   std::atomic<bool> relaxed_ = false;
   std::thread thread_;
 };
