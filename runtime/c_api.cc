@@ -1,6 +1,4 @@
 // The C ABI: checks what callers pass, and turns each Status into a code and a message.
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstring>

@@ -15,6 +15,18 @@ namespace {
 
 std::atomic<CUcontext> training_context = nullptr;
 
+// "CUDA error 700: an illegal memory access was encountered (CUDA_ERROR_ILLEGAL_ADDRESS)"
+std::string DescribeCudaError(int code) {
+  const char* name = nullptr;
+  const char* words = nullptr;
+  if (DriverIsLoaded() && OpenDriver().ok()) {
+    cu().cuGetErrorName(static_cast<CUresult>(code), &name);
+    cu().cuGetErrorString(static_cast<CUresult>(code), &words);
+  }
+  if (name == nullptr || words == nullptr) return absl::StrCat("CUDA error ", code);
+  return absl::StrCat("CUDA error ", code, ": ", words, " (", name, ")");
+}
+
 void EndIfDead(int code, std::string_view noticed_by) {
   const Aftermath aftermath = ClassifyCudaError(code).aftermath;
   if (aftermath == Aftermath::kUnsure) Probe(noticed_by);
@@ -34,17 +46,6 @@ void ProbeContext(CUcontext context, std::string_view noticed_by) {
 }
 
 }  // namespace
-
-std::string DescribeCudaError(int code) {
-  const char* name = nullptr;
-  const char* words = nullptr;
-  if (DriverIsLoaded() && OpenDriver().ok()) {
-    cu().cuGetErrorName(static_cast<CUresult>(code), &name);
-    cu().cuGetErrorString(static_cast<CUresult>(code), &words);
-  }
-  if (name == nullptr || words == nullptr) return absl::StrCat("CUDA error ", code);
-  return absl::StrCat("CUDA error ", code, ": ", words, " (", name, ")");
-}
 
 bool ShowsDeadContext(CUresult answer) {
   return ClassifyCudaError(answer).aftermath != Aftermath::kHealthy;

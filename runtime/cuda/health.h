@@ -29,7 +29,4 @@ void SetTrainingContext(CUcontext context);
 bool ShowsDeadContext(CUresult answer);
 [[noreturn]] void ReportDeadContext(CUresult error, std::string_view noticed_by, int64_t seen_ns);
 
-// "CUDA error 700: an illegal memory access was encountered (CUDA_ERROR_ILLEGAL_ADDRESS)"
-std::string DescribeCudaError(int code);
-
 }  // namespace relight

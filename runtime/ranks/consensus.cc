@@ -1,7 +1,6 @@
 #include "runtime/ranks/consensus.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"

@@ -142,7 +142,7 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   start.id = saved.id();
   start.damaged = restorer_->search().damaged_slots();
   start.rolled_back = hold_.rolled_back();
-  if (source) start.tier = source->tier;
+  start.from_disk = source && !source->is_snapshot();
   if (source) start.slot = source->slot;
   start.adopted = std::move(plan_.slots());
   tiers_ = group_.several() ? MakeTiers<MultiRankTiers>(std::move(start))

@@ -13,7 +13,7 @@ absl::StatusOr<std::optional<int>> SingleRankTiers::AtBoundary(pb::State& headin
                                                                const BoundaryRequest& request) {
   const int64_t step = heading.id().step();
   const bool is_on_disk =
-      std::exchange(at_first_boundary_, false) && start_.from_disk() && step == start_.id.step();
+      std::exchange(at_first_boundary_, false) && start_.from_disk && step == start_.id.step();
   if (const int signal = link_.progress().stop_signal; signal != 0 || IsStopStep(step)) {
     pinned_.reset();
     if (request.may_commit && !is_on_disk) RETURN_IF_ERROR(SnapshotFinalState(heading));

@@ -35,7 +35,7 @@ Tiers::Tiers(Link& link, const pb::Options& options, const pb::ToWorker::Plan& p
       schedule_(options, start_.id.step(),
                 start_.slot ? start_.slot->label().last_checkpoint_ns : MonotonicNanos()),
       snapshots_(link, tracked, frozen, device, table_, interval_),
-      lower_(link, device, table_, pool_, schedule_, store, history, plan, start_.from_disk()) {}
+      lower_(link, device, table_, pool_, schedule_, store, history, plan, start_.from_disk) {}
 
 Tiers::~Tiers() {
   // The slots are about to be unmapped.

@@ -13,14 +13,12 @@ namespace relight {
 
 // What this attempt starts from.
 struct Start {
-  pb::Tier tier = pb::NO_TIER;
   pb::StateId id;
+  bool from_disk = false;
   Slot* slot = nullptr;  // That it came from, if any.
   Slots adopted;
   std::vector<Slot*> damaged;
   bool rolled_back = false;  // To before a suspect state. The same on all ranks.
-
-  bool from_disk() const { return tier == pb::DISK || tier == pb::MIRROR; }
 };
 
 struct BoundaryRequest {
