@@ -30,8 +30,8 @@ struct SlotHeader {
   };
   Label label;
   Commit commit;
-  // The ticket, while this state is meant for a checkpoint and the supervisor has not answered.
-  // A successor then asks, since a dying worker's request may never have been read.
+  // The ticket, while this state is meant for a checkpoint and its save has not ended.
+  // A successor then saves it, since a dying worker's request may never have been read.
   uint64_t awaits_save;
 };
 

@@ -17,7 +17,7 @@ struct Kernels {
 
 absl::StatusOr<Kernels> LoadKernels();
 
-// All that one Copier queues must be in one order, on one stream or several.
+// All that one Copier queues must be in one order, on one stream or several. For one thread.
 class Copier {
  public:
   explicit Copier(const Kernels& kernels) : kernels_(kernels) {}

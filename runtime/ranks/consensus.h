@@ -1,5 +1,4 @@
-// The step boundaries at which the ranks vote. Only there do they take snapshots, save or
-// stop.
+// The step boundaries at which the ranks vote. Only there do they take snapshots, save or stop.
 #pragma once
 
 #include <cstdint>

@@ -10,7 +10,7 @@
 
 namespace relight {
 
-// An error is kDamaged or kUnavailable, unless no other copy would do better.
+// An error is kDamaged or kUnavailable, unless no other copy would do better. For one thread.
 class SavedState {
  public:
   struct Target {

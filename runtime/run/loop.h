@@ -10,6 +10,7 @@
 namespace relight {
 
 // Each call gives the next index, or nothing once its loop is over. Misuse has kind kMisuse.
+// For the training thread.
 class Loop {
  public:
   using Next = absl::StatusOr<std::optional<int64_t>>;

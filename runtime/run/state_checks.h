@@ -10,7 +10,7 @@
 
 namespace relight {
 
-// Errors have kind kMisuse.
+// Errors have kind kMisuse. For the training thread.
 class StateChecks {
  public:
   explicit StateChecks(TrackedState& tracked) : tracked_(tracked) {}

@@ -11,6 +11,7 @@
 
 namespace relight {
 
+// For the training thread.
 class Liveness {
  public:
   // At each boundary. It rests whenever it has taken more than a thousandth of the time.

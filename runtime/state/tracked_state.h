@@ -24,6 +24,7 @@ struct BlobCallbacks {
 };
 
 // Misuse is an error with kind kMisuse. Views hold only entries, and last until the next change.
+// For the training thread.
 class TrackedState {
  public:
   absl::Status Track(const relight_tensor& tensor, const PointerInfo& where);

@@ -1,4 +1,4 @@
-// How often to take a snapshot. No I/O and no clock of its own.
+// How often to take a snapshot. No I/O and no clock of its own. For the training thread.
 #pragma once
 
 #include <cstdint>

@@ -43,7 +43,7 @@ absl::StatusOr<int> MultiRankTiers::AtEnd(pb::State& heading, bool may_commit) {
 absl::StatusOr<RankVote> MultiRankTiers::Vote(int64_t step, bool finishing) {
   if (!table_.writable()) {
     TakeOver(/*wait=*/true);
-    // Not all ranks have these, and they would crowd out what all do have.
+    // Not all ranks have these, and they would take the slots of what all do have.
     table_.DiscardIf(
         [&](const Slot& slot) { return !start_.rolled_back && Newer(slot.state(), start_.id); });
     SaveNext();

@@ -1,4 +1,4 @@
-// When a checkpoint is due. No I/O and no clock of its own.
+// When a checkpoint is due. No I/O and no clock of its own. For the training thread.
 #pragma once
 
 #include <cstdint>
