@@ -12,7 +12,7 @@ struct Commit {
   uint64_t began_ns;  // By the copier's own clock.
   uint64_t ended_ns;
   uint64_t awaited_ns;  // When training began to wait for an overlapped copy; 0 if it has not.
-  uint64_t poisoned;    // The ticket, if the copy found a new NaN or infinity.
+  uint64_t rejected;    // The ticket, if the copy found a new NaN or infinity.
   uint64_t mark;        // Written last. The snapshot counts only if it equals the label's ticket.
 };
 

@@ -20,12 +20,12 @@ struct Span {
   uint32_t first_tile;
   uint32_t record;   // Its EntryRecord.
   uint32_t copied;   // 0 to scan only.
-  uint32_t watched;  // Whether a non-finite number in it poisons the snapshot.
+  uint32_t watched;  // Whether a non-finite number in it rejects the snapshot.
 };
 
 // GPU memory that lasts from one launch to the next.
 struct Control {
-  // After a poisoned snapshot, those queued behind it must not overwrite the last good one. A
+  // After a rejected snapshot, those queued behind it must not overwrite the last good one. A
   // particular value, so that a stray write does not pass for it.
   static constexpr uint64_t kHalted = 0x68616c7465642121;
   uint64_t halted;

@@ -141,23 +141,23 @@ extern "C" __global__ void __launch_bounds__(kCopyThreads)
 extern "C" __global__ void __launch_bounds__(kCommitThreads)
     RelightCommit(SpanTable table, EntryRecord* records, Commit* commit, uint64_t ticket) {
   if (table.control->halted == Control::kHalted) return;
-  bool poisoned = false;
+  bool rejected = false;
   for (uint32_t i = threadIdx.x; i < table.count; i += kCommitThreads) {
     const Scan scan = table.totals[i];
     table.totals[i] = {};
     *reinterpret_cast<ulonglong2*>(&records[table.spans[i].record].scan) =
         make_ulonglong2(scan.sum, scan.non_finite);
-    poisoned |= scan.non_finite != 0 && table.spans[i].watched != 0;
+    rejected |= scan.non_finite != 0 && table.spans[i].watched != 0;
   }
-  poisoned = __syncthreads_or(poisoned) != 0;
+  rejected = __syncthreads_or(rejected) != 0;
   if (threadIdx.x != 0) return;
 
   const uint64_t now = Now();
   commit->began_ns = table.count > 0 ? table.control->began_ns : now;
   commit->ended_ns = now;
-  if (poisoned) table.control->halted = Control::kHalted;
+  if (rejected) table.control->halted = Control::kHalted;
   __threadfence_system();
-  *static_cast<volatile uint64_t*>(poisoned ? &commit->poisoned : &commit->mark) = ticket;
+  *static_cast<volatile uint64_t*>(rejected ? &commit->rejected : &commit->mark) = ticket;
 }
 
 extern "C" __global__ void RelightStamp(uint64_t* time) { *time = Now(); }

@@ -172,7 +172,7 @@ void Snapshotter::Poll(bool all_done) {
     Slot& slot = *queued.slot;
     // Read before the marks: once the GPU is past it, a missing mark is lost for good.
     const bool passed = all_done || link_.progress().steps_done > slot.label().step;
-    if (__atomic_load_n(&slot.header().commit.poisoned, __ATOMIC_ACQUIRE) == slot.label().ticket) {
+    if (__atomic_load_n(&slot.header().commit.rejected, __ATOMIC_ACQUIRE) == slot.label().ticket) {
       ReportPoison(slot, queued.entries_version);
     }
     const bool marked = slot.IsMarked();

@@ -36,17 +36,17 @@ void Copy(SpanTable table, uint64_t base, uint64_t* outdated) {
 
 void Publish(SpanTable table, EntryRecord* records, Commit* commit, uint64_t ticket) {
   if (table.control->halted == Control::kHalted || !Reach(commit, sizeof *commit)) return;
-  bool poisoned = false;
+  bool rejected = false;
   for (uint32_t i = 0; i < table.count; ++i) {
     EntryRecord& record = records[table.spans[i].record];
     if (!Reach(&record, sizeof record)) return;
     record.scan = std::exchange(table.totals[i], {});
-    poisoned |= record.scan.non_finite != 0 && table.spans[i].watched != 0;
+    rejected |= record.scan.non_finite != 0 && table.spans[i].watched != 0;
   }
   commit->ended_ns = MonotonicNanos();
   commit->began_ns = table.count > 0 ? table.control->began_ns : commit->ended_ns;
-  if (poisoned) table.control->halted = Control::kHalted;
-  __atomic_store_n(poisoned ? &commit->poisoned : &commit->mark, ticket, __ATOMIC_RELEASE);
+  if (rejected) table.control->halted = Control::kHalted;
+  __atomic_store_n(rejected ? &commit->rejected : &commit->mark, ticket, __ATOMIC_RELEASE);
 }
 
 }  // namespace
