@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/unique_fd.h"
@@ -73,7 +74,9 @@ bool JournalReader::Replaced() const {
 void JournalReader::EndLine(Visit visit) {
   const std::string_view text =
       absl::StripAsciiWhitespace(absl::StripPrefix(line_, kByteOrderMark));
-  if (!std::exchange(mid_line_, false) && !text.empty()) {
+  // Inside a string the quotes would be escaped.
+  const bool skipped = skips_metrics_ && absl::StrContains(text, R"("metric":{)");
+  if (!std::exchange(mid_line_, false) && !text.empty() && !skipped) {
     pb::Event event;
     const bool whole = line_.size() <= kMaxLineBytes && text.front() == '{' && text.back() == '}';
     if (whole && FromJson(text, event).ok() && event.body_case() != pb::Event::BODY_NOT_SET) {

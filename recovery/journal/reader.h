@@ -21,6 +21,9 @@ class JournalReader {
   // Before the first Read: leaves out all but the last `bytes`. Gives whether there was more.
   bool KeepToLast(int64_t bytes);
 
+  // Leaves out metrics unparsed. They are most of a long journal.
+  void SkipMetrics() { skips_metrics_ = true; }
+
   // A last line without its end waits for the next Read if `may_grow`. Gives kNotFound if there is
   // no journal.
   absl::Status Read(bool may_grow, Visit visit);
@@ -40,6 +43,7 @@ class JournalReader {
   int64_t start_ = 0;
   int64_t offset_ = 0;
   bool mid_line_ = false;  // Where reading began.
+  bool skips_metrics_ = false;
   std::string line_;
   int64_t events_ = 0;
   int64_t unreadable_lines_ = 0;

@@ -1,44 +1,51 @@
 #include "recovery/storage/earlier_commands.h"
 
 #include "base/exit_code.h"
-#include "recovery/journal/journal.h"
+#include "recovery/journal/reader.h"
 
 namespace relight {
 
 EarlierCommands EarlierCommands::Read(const std::string& dir) {
   EarlierCommands earlier;
   std::optional<pb::Event::Started> accepted;
-  ReadJournal(dir, [&](const pb::Event& event) {
-    if (event.has_started()) accepted = earlier.last;
-    if (event.has_saved() || event.has_progress()) accepted = earlier.last;
-    if (event.ended().exit_code() == kExitBadCheckpoint) earlier.last = accepted;
-    earlier.ended_well |= event.ended().state() == pb::Event::Ended::FINISHED;
-    if (event.restored().has_job_id()) earlier.interrupted_job = event.restored().job_id();
-    if (event.has_failed() || event.has_ended()) earlier.interrupted_job.reset();
-    if (event.has_started()) {
-      const pb::Options& options = event.started().options();
-      earlier.last = event.started();
-      earlier.fresh = options.fresh();  // The journal is only opened once that is done.
-      // A repeat that is stopped before its restore hands the step on.
-      if (!options.has_resume_step() || options.resume_step() != earlier.resume_step) {
-        earlier.resume_step.reset();
-      }
-    } else if (event.has_restored()) {
-      earlier.fresh |= event.restored().fresh();
-      if (event.restored().has_resume_step()) earlier.resume_step = event.restored().resume_step();
-    } else if (event.has_went_back()) {
-      earlier.resume_step = event.went_back().step();
-    } else if (event.has_ended() && (event.ended().state() != pb::Event::Ended::STOPPED ||
-                                     event.ended().exit_code() == 0)) {
-      earlier.fresh = false;
-      earlier.resume_step.reset();
-    } else if (event.has_saved() && event.saved().has_id()) {
-      earlier.saved = event.saved().id();
-      earlier.ended_well = false;
-    } else if (event.has_injected()) {
-      earlier.fired_injections.insert(KeyOf(event.injected()));
-    }
-  }).IgnoreError();
+  JournalReader reader(dir);
+  reader.SkipMetrics();
+  reader
+      .Read(/*may_grow=*/false,
+            [&](const pb::Event& event) {
+              if (event.has_started()) accepted = earlier.last;
+              if (event.has_saved() || event.has_progress()) accepted = earlier.last;
+              if (event.ended().exit_code() == kExitBadCheckpoint) earlier.last = accepted;
+              earlier.ended_well |= event.ended().state() == pb::Event::Ended::FINISHED;
+              if (event.restored().has_job_id())
+                earlier.interrupted_job = event.restored().job_id();
+              if (event.has_failed() || event.has_ended()) earlier.interrupted_job.reset();
+              if (event.has_started()) {
+                const pb::Options& options = event.started().options();
+                earlier.last = event.started();
+                earlier.fresh = options.fresh();  // The journal is only opened once that is done.
+                // A repeat that is stopped before its restore hands the step on.
+                if (!options.has_resume_step() || options.resume_step() != earlier.resume_step) {
+                  earlier.resume_step.reset();
+                }
+              } else if (event.has_restored()) {
+                earlier.fresh |= event.restored().fresh();
+                if (event.restored().has_resume_step())
+                  earlier.resume_step = event.restored().resume_step();
+              } else if (event.has_went_back()) {
+                earlier.resume_step = event.went_back().step();
+              } else if (event.has_ended() && (event.ended().state() != pb::Event::Ended::STOPPED ||
+                                               event.ended().exit_code() == 0)) {
+                earlier.fresh = false;
+                earlier.resume_step.reset();
+              } else if (event.has_saved() && event.saved().has_id()) {
+                earlier.saved = event.saved().id();
+                earlier.ended_well = false;
+              } else if (event.has_injected()) {
+                earlier.fired_injections.insert(KeyOf(event.injected()));
+              }
+            })
+      .IgnoreError();
   return earlier;
 }
 
