@@ -75,6 +75,9 @@ class CellOutputs {
     return key(name) && InText();
   }
 
+  // Whether the parser has stopped at a NaN or an Infinity, which Python writes and JSON lacks.
+  bool at_non_finite() const { return at_non_finite_; }
+
   bool key(const std::string& name) {
     key_ = name;
     in_list_ = false;
@@ -98,6 +101,7 @@ class CellOutputs {
   }
   // A file that was cut short may end in the very line that matters.
   bool parse_error(size_t /*at*/, std::string_view token, const std::exception& /*error*/) {
+    at_non_finite_ = absl::EndsWith(token, "N") || absl::EndsWith(token, "I");
     if (InText()) Feed(absl::StrReplaceAll(absl::StripPrefix(token, "\""), {{"\\n", "\n"}}));
     Feed("\n");
     return false;
@@ -125,6 +129,7 @@ class CellOutputs {
   LogClassifier& classifier_;
   std::string key_;
   bool in_list_ = false;
+  bool at_non_finite_ = false;
   size_t depth_ = 0;  // Of lists, from "outputs" inwards.
 };
 
@@ -162,11 +167,12 @@ absl::Status FeedSavedLog(ReadPiece read, LogClassifier& classifier) {
                                      /*strict=*/false);
   };
   if (notebook && !parse()) {
-    // As at a NaN, which Python writes. The error may be in a later output.
+    const bool damaged = !outputs.at_non_finite() || text.peek() == EOF;
+    // The error may be in a later output.
     for (std::string name; std::getline(text, name, '"');) {
       if (outputs.ResumeAt(name) && text.get() == ':') parse();
     }
-    return absl::DataLossError("it is damaged or cut short");
+    return damaged ? absl::DataLossError("it is damaged or cut short") : absl::OkStatus();
   }
   char piece[4096];
   while (const std::streamsize size = buffer.sgetn(piece, sizeof piece)) {
