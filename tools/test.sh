@@ -4,8 +4,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-data=$(tools/setup/fashion_mnist.sh)
-python=$(tools/setup/python.sh || true)
+FASHION_MNIST_DIR=$(tools/setup/fashion_mnist.sh)
+TEST_PYTHON=$(tools/setup/python.sh || true)
+export FASHION_MNIST_DIR TEST_PYTHON
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -23,7 +24,7 @@ cpp() {
   local targets target log status=0
   mapfile -t targets < <(tools/bazel query --noshow_progress "$1")
   tools/bazel test --keep_going --jobs=4 --local_test_jobs=4 --test_summary=terse --noshow_progress \
-    --test_env=FASHION_MNIST_DIR="$data" --test_env=TEST_PYTHON="$python" "${targets[@]}" 2>&1 |
+    "${targets[@]}" 2>&1 |
     sed 's/^/  /' || status=1
   for target in "${targets[@]}"; do
     log=bazel-testlogs/$(tr : / <<<"${target#//}")/test.log

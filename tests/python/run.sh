@@ -12,5 +12,6 @@ if [[ -z ${RELIGHT_PREFIX:-} ]]; then
   export RELIGHT_PREFIX=$work/relight
 fi
 
-"$python" -m pytest -q -n auto --maxprocesses 4 --dist loadgroup -rpsfE --no-fold-skipped \
+# One more than there are cores, since tests also wait.
+"$python" -m pytest -q -n $(($(nproc) + 1)) --maxprocesses 4 --dist loadgroup -rpsfE --no-fold-skipped \
   --basetemp "$work/tests" "$@" | sed 's/^ERROR /FAILED /'
