@@ -179,7 +179,7 @@ std::string SupervisedScript::WhyItWillNotResume() {
 }
 
 bool SupervisedScript::CanTryOlder(absl::Duration lifetime, bool may_fetch) {
-  const auto holds = [this](auto question) { return Ask<bool>(question).value_or(false); };
+  const auto holds = [this](const auto& question) { return Ask<bool>(question).value_or(false); };
   if (!holds([lifetime](ScriptRun& script) { return script.CheckpointIsSuspect(lifetime); }))
     return false;
   if (holds([](ScriptRun& script) { return script.HasOlder(); })) return true;

@@ -50,7 +50,7 @@ class SupervisedScript {
  private:
   // Runs `job` on the ScriptRun.
   template <typename Result, typename Job>
-  absl::StatusOr<Result> Ask(Job job) {
+  absl::StatusOr<Result> Ask(const Job& job) {
     return files_.Wait(
         [script = script_, job]() -> absl::StatusOr<Result> { return job(*script); });
   }
