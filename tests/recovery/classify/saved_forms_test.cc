@@ -196,6 +196,16 @@ TEST(SavedForms, NeitherAnImageNorInvalidTextNorNaNHidesALaterError) {
       "context_fault");
 }
 
+TEST(SavedForms, OnlyANotebookThatIsDamagedIsCalledSo) {
+  const auto fed = [](std::string_view saved) {
+    LogClassifier classifier;
+    return FeedSavedLog([&] { return std::exchange(saved, ""); }, classifier);
+  };
+  EXPECT_OK(fed(Notebook(R"({"y": [NaN, -Infinity]})")));
+  EXPECT_TRUE(absl::IsDataLoss(fed(Notebook(R"({"y": ?})"))));
+  EXPECT_TRUE(absl::IsDataLoss(fed(R"({"cells": [{"outputs": [{"text": "cuDNN)")));
+}
+
 TEST(SavedForms, AnErrorIsFoundAnywhereInAnEndlessLine) {
   for (size_t before = 8100; before < 8200; before += 7) {
     const Verdict verdict =

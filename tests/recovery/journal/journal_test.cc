@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "proto/json.h"
+#include "recovery/journal/reader.h"
 #include "tests/support/files.h"
 #include "tests/support/testing.h"
 
@@ -28,6 +29,21 @@ TEST(Journal, GoesOnAfterBeingCutAtAnyByte) {
         dir.path(), [&](const pb::Event& event) { steps.push_back(event.progress().step()); }));
     EXPECT_EQ(steps, (std::vector<int64_t>{1, 2})) << kept;
   }
+}
+
+TEST(Journal, SkippingMetricsSparesAnEventThatOnlyQuotesOne) {
+  const test::ScratchDir dir;
+  pb::Event metric;
+  metric.mutable_metric()->set_name("loss");
+  pb::Event ended;
+  ended.mutable_ended()->set_message(ToJson(metric));
+  for (const pb::Event& event : {metric, ended}) ASSERT_OK(AppendToJournal(dir.path(), event));
+  JournalReader reader(dir.path());
+  reader.SkipMetrics();
+  std::vector<pb::Event::BodyCase> read;
+  ASSERT_OK(reader.Read(/*may_grow=*/false,
+                        [&](const pb::Event& event) { read.push_back(event.body_case()); }));
+  EXPECT_EQ(read, std::vector{pb::Event::kEnded});
 }
 
 TEST(Journal, ItsJsonHasNumbersLowerCaseEnumsAndZeros) {
