@@ -3,13 +3,85 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <array>
-#include <utility>
+#include <condition_variable>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <system_error>
+#include <thread>
 
 #include "base/message.h"
 #include "base/status_macros.h"
 
 namespace relight {
+
+// Runs transfers in order, and none after the first that fails.
+class IoQueue {
+ public:
+  using Transfer = std::function<absl::Status()>;
+
+  // Without a thread, each transfer runs when it is added.
+  explicit IoQueue(bool threaded) {
+    try {
+      if (threaded) thread_ = std::thread([this] { Work(); });
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): slower, but it works.
+    }
+  }
+
+  ~IoQueue() {
+    if (!thread_.joinable()) return;
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      closing_ = true;
+    }
+    changed_.notify_all();
+    thread_.join();
+  }
+
+  void Add(Transfer transfer) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (thread_.joinable()) {
+      waiting_.push_back(std::move(transfer));
+      changed_.notify_all();
+    } else if (status_.ok()) {
+      status_ = transfer();
+      ++finished_;
+    }
+  }
+
+  // Waits for the first `count` transfers.
+  absl::Status Await(size_t count) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    changed_.wait(lock, [&] { return finished_ >= count || !status_.ok(); });
+    return status_;
+  }
+
+ private:
+  void Work() {
+    std::unique_lock<std::mutex> lock(mutex_);
+    while (status_.ok()) {
+      changed_.wait(lock, [&] { return closing_ || !waiting_.empty(); });
+      if (closing_) return;
+      const Transfer transfer = std::move(waiting_.front());
+      waiting_.pop_front();
+      lock.unlock();
+      absl::Status status = transfer();
+      lock.lock();
+      status_ = std::move(status);
+      ++finished_;
+      changed_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Transfer> waiting_;
+  size_t finished_ = 0;
+  absl::Status status_;
+  bool closing_ = false;
+  std::thread thread_;
+};
 
 namespace {
 
@@ -18,19 +90,6 @@ constexpr size_t kBuffers = 2;
 
 uint64_t AlignDown(uint64_t offset) { return offset - offset % kDirectAlignment; }
 uint64_t AlignUp(uint64_t offset) { return AlignDown(offset + kDirectAlignment - 1); }
-
-// Runs `transfer` once `before` has succeeded, and else passes its error on. Without a thread, by
-// choice or for lack of one, it runs when it is awaited.
-template <typename Function>
-PendingIo After(PendingIo before, bool threaded, Function transfer) {
-  auto task = [before = std::move(before), transfer]() mutable {
-    const PendingIo previous = std::move(before);  // Or the whole chain would stay in memory.
-    return !previous.valid() || previous.get().ok() ? transfer() : previous.get();
-  };
-  // Not moved: std::async uses it a second time if it gets no thread.
-  return std::async(threaded ? std::launch::async | std::launch::deferred : std::launch::deferred,
-                    task);
-}
 
 }  // namespace
 
@@ -49,7 +108,9 @@ absl::StatusOr<AlignedBuffer> AllocateAligned(size_t bytes) {
 BlockWriter::BlockWriter(WritableFile& file, uint64_t total_bytes)
     : file_(file),
       capacity_(std::min<uint64_t>(total_bytes, kBlockBytes + kMaxPieceBytes)),
-      threaded_(total_bytes > kBlockBytes) {}
+      queue_(std::make_unique<IoQueue>(total_bytes > kBlockBytes)) {}
+
+BlockWriter::~BlockWriter() = default;
 
 absl::StatusOr<absl::Span<char>> BlockWriter::Next(size_t bytes) {
   if (block_ == nullptr || filled_ >= kBlockBytes) RETURN_IF_ERROR(StartBlock());
@@ -66,15 +127,13 @@ absl::Status BlockWriter::Append(std::string_view bytes) {
 }
 
 absl::Status BlockWriter::Finish() {
-  if (block_ == nullptr) return absl::OkStatus();
-  Submit({block_, filled_});
-  return last_write_.get();
+  if (block_ != nullptr) Submit({block_, filled_});
+  return queue_->Await(started_);
 }
 
 absl::Status BlockWriter::StartBlock() {
   // What lies beyond the block moves on to the next, which keeps every write aligned.
   std::string_view carried;
-  const PendingIo of_other_buffer = last_write_;
   if (block_ != nullptr) {
     Submit({block_, AlignDown(filled_)});
     carried = std::string_view(block_, filled_).substr(AlignDown(filled_));
@@ -83,7 +142,7 @@ absl::Status BlockWriter::StartBlock() {
     ASSIGN_OR_RETURN(AlignedBuffer buffer, AllocateAligned(capacity_));
     buffers_.push_back(std::move(buffer));
   } else {
-    RETURN_IF_ERROR(of_other_buffer.get());
+    RETURN_IF_ERROR(queue_->Await(started_ - kBuffers + 1));
   }
   block_ = buffers_[started_++ % kBuffers].get();
   filled_ = carried.copy(block_, carried.size());
@@ -91,8 +150,7 @@ absl::Status BlockWriter::StartBlock() {
 }
 
 void BlockWriter::Submit(std::string_view bytes) {
-  last_write_ =
-      After(last_write_, threaded_, [&file = file_, bytes] { return file.Append(bytes); });
+  queue_->Add([this, bytes] { return file_.Append(bytes); });
 }
 
 absl::Status ReadExtents(ReadableFile& file, absl::Span<const Extent> extents,
@@ -105,17 +163,16 @@ absl::Status ReadExtents(ReadableFile& file, absl::Span<const Extent> extents,
     buffers.push_back(std::move(buffer));
   }
 
-  std::array<PendingIo, kBuffers> reads;  // Declared after the buffers, so that they end first.
+  IoQueue queue(extents.size() > 1);
   for (size_t i = 0, queued = 0; i < extents.size(); ++i) {
     for (; queued < std::min(i + kBuffers, extents.size()); ++queued) {
       const uint64_t begin = AlignDown(extents[queued].offset);
       const uint64_t end =
           std::min(AlignUp(extents[queued].offset + extents[queued].bytes), file.size());
       const absl::Span<char> into(buffers[queued % kBuffers].get(), end - begin);
-      reads[queued % kBuffers] = After(reads[(queued + 1) % kBuffers], extents.size() > 1,
-                                       [&file, begin, into] { return file.Read(begin, into); });
+      queue.Add([&file, begin, into] { return file.Read(begin, into); });
     }
-    RETURN_IF_ERROR(reads[i % kBuffers].get());
+    RETURN_IF_ERROR(queue.Await(i + 1));
     const char* bytes = buffers[i % kBuffers].get() + extents[i].offset % kDirectAlignment;
     RETURN_IF_ERROR(visit(i, {bytes, extents[i].bytes}));
   }

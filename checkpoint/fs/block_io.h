@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <cstdlib>
-#include <future>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -20,17 +19,16 @@ inline constexpr size_t kBlockBytes = 8 << 20;
 using AlignedBuffer = std::unique_ptr<char, void (*)(void*)>;
 absl::StatusOr<AlignedBuffer> AllocateAligned(size_t bytes);
 
-// One read or write. Destroying the last copy waits for it, if it has begun.
-using PendingIo = std::shared_future<absl::Status>;
+class IoQueue;
 
-// Gathers pieces into blocks, and appends those to a file in order. After an error it appends
-// nothing more. Not thread-safe.
+// Gathers pieces into blocks, and appends those to a file.
 class BlockWriter {
  public:
   static constexpr size_t kMaxPieceBytes = 1 << 20;
 
   // The pieces must add up to no more than `total_bytes`.
   BlockWriter(WritableFile& file, uint64_t total_bytes);
+  ~BlockWriter();
 
   // Room for the next piece, to be filled before the next call.
   absl::StatusOr<absl::Span<char>> Next(size_t bytes);
@@ -45,12 +43,11 @@ class BlockWriter {
 
   WritableFile& file_;
   size_t capacity_;
-  bool threaded_;
   std::vector<AlignedBuffer> buffers_;
   size_t started_ = 0;
   char* block_ = nullptr;
   size_t filled_ = 0;
-  PendingIo last_write_;  // Last, so that it ends before the buffers go.
+  std::unique_ptr<IoQueue> queue_;  // Last, so that its thread ends before the buffers go.
 };
 
 struct Extent {
