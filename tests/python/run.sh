@@ -12,6 +12,8 @@ if [[ -z ${RELIGHT_PREFIX:-} ]]; then
   export RELIGHT_PREFIX=$work/relight
 fi
 
+# Most of the time goes to imports, which huge pages make faster.
+export PYTHONMALLOC=malloc GLIBC_TUNABLES=glibc.malloc.top_pad=67108864:glibc.malloc.hugetlb=1
 # One more than there are cores, since tests also wait.
 "$python" -m pytest -q -n $(($(nproc) + 1)) --maxprocesses 4 --dist loadgroup -rpsfE --no-fold-skipped \
   --basetemp "$work/tests" "$@" | sed 's/^ERROR /FAILED /'
