@@ -43,8 +43,8 @@ else
   part package tools/dist.sh "$work/packages"
   # The packages must work without the tree that they were made from.
   mv "$work/packages/relight" "$work/tree" || true
-  # The Python tests compute, while most of the others wait.
-  RELIGHT_PREFIX=$work/tree part python tests/python/run.sh &
+  # The Python tests compute, while the others mostly wait. They end last, so no core is left idle.
+  RELIGHT_PREFIX=$work/tree part python nice -n 2 tests/python/run.sh &
   part cpp cpp 'tests(//...)'
   part soak tools/soak.sh --faults 40 --seed 1
   PACKAGES=$work/packages part dist tests/dist/check.sh
