@@ -5,6 +5,7 @@ Trainer(..., callbacks=[RelightCallback("runs/resnet")])
 
 import hashlib
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _abi
-from ._callbacks import adapter
+from ._callbacks import adapter, versions
 from ._callbacks.lightning import loggers
 from ._callbacks.lightning.fitting import Fitting
 
@@ -40,23 +41,35 @@ class RelightCallback(adapter.Planned, Callback):  # type: ignore[misc, unused-i
         self._pathless = [c for c in trainer.checkpoint_callbacks if vars(c).get("dirpath") is None]
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        # A Tuner's trial runs are over by now.
-        if _first_callback(trainer) is not self or not self._plan.claim():
+        if _first_callback(trainer) is not self:
             return
-        kinds = {cls.__name__ for cls in type(trainer.strategy).__mro__}
-        if trainer.world_size > 1 and ("DDPStrategy" not in kinds or "DeepSpeedStrategy" in kinds):
-            raise _abi.Error(
-                "on several ranks, Relight's callback supports DDP, and not "
-                f"{type(trainer.strategy).__name__}. For FSDP2, use relight.Run in a loop of your own."
-            )
+        if error := _obstacle(trainer, pl_module):
+            raise error
+        if not self._plan.claim():  # A Tuner's trial runs are over by now.
+            return
         loop = trainer.fit_loop
-        adapter.require(loop, "Lightning 2.6 or one like it", "on_iteration_done", "setup_data")
 
         def run() -> None:
             del loop.run
             Fitting(trainer, list(self._pathless)).run(self._plan)
 
         loop.run = run
+
+
+def _obstacle(trainer: Any, module: Any) -> _abi.Error | None:
+    """Why the callback cannot serve `trainer.fit(module)`."""
+    package = type(trainer.fit_loop).__module__.partition(".")[0]
+    if error := versions.too_old("torch", package):
+        return error
+    kinds = {cls.__name__ for cls in type(trainer.strategy).__mro__}
+    if trainer.world_size > 1 and ("DDPStrategy" not in kinds or "DeepSpeedStrategy" in kinds):
+        return _abi.Error(
+            "on several ranks, Relight's callback supports DDP, and not "
+            f"{type(trainer.strategy).__name__}. For FSDP2, use relight.Run in a loop of your own."
+        )
+    if "dataloader_iter" in inspect.signature(module.training_step).parameters:
+        return _abi.Error("Relight needs a training_step that takes a batch, not dataloader_iter")
+    return None
 
 
 def _first_callback(trainer: Any) -> RelightCallback | None:
@@ -66,7 +79,9 @@ def _first_callback(trainer: Any) -> RelightCallback | None:
 
 def _plan_of(trainer: Any) -> adapter.Plan | None:
     callback = _first_callback(trainer)
-    return callback._plan if callback and callback._plan.is_free() else None
+    if callback is None or _obstacle(trainer, trainer.lightning_module):
+        return None
+    return callback._plan if callback._plan.is_free() else None
 
 
 loggers.install(_plan_of)

@@ -8,11 +8,12 @@ import functools
 import inspect
 from typing import Any
 
+from torch.utils.data import IterableDataset
 from transformers import Trainer, TrainerCallback
 
 from . import _abi
-from ._callbacks import adapter
-from ._callbacks.transformers.training import SUMS, Training
+from ._callbacks import adapter, versions
+from ._callbacks.transformers.training import Training
 from ._frameworks.patching import replaced
 from ._loops.run import Run
 
@@ -34,20 +35,8 @@ class RelightCallback(adapter.Planned, TrainerCallback):  # type: ignore[misc, u
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self._replacements.close()  # If an error came before the last training's first epoch.
         trainer = _calling_trainer()
-        adapter.require(trainer, "Transformers 5.17 or one like it", "_run_epoch", *SUMS)
-        if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or args.n_gpu > 1:
-            raise _abi.Error(
-                "Relight's callback supports one GPU or DDP, and not DeepSpeed, FSDP or DataParallel. "
-                "Use torchrun, or set CUDA_VISIBLE_DEVICES."
-            )
-        loader = given["train_dataloader"]
-        if args.world_size > 1 and type(loader).__name__ == "DataLoaderDispatcher":
-            raise _abi.Error(
-                "Relight needs each rank to read its own batches. Give TrainingArguments "
-                'accelerator_config={"dispatch_batches": False}.'
-            )
-        if args.auto_find_batch_size:
-            raise _abi.Error("Relight cannot follow auto_find_batch_size. Choose a batch size.")
+        if error := _obstacle(trainer, given["train_dataloader"]):
+            raise error
         if not self._plan.claim():
             return
 
@@ -75,6 +64,33 @@ class RelightCallback(adapter.Planned, TrainerCallback):  # type: ignore[misc, u
     def on_evaluate(self, args: Any, state: Any, control: Any, **details: Any) -> None:
         if self._run is not None:
             adapter.report(self._run, details.get("metrics") or {})
+
+
+def _obstacle(trainer: Any, loader: Any = None) -> _abi.Error | None:
+    """Why the callback cannot serve `trainer`. `loader` is its training loader, once it has one."""
+    if error := versions.too_old("torch", "transformers", "accelerate"):
+        return error
+    args = trainer.args
+    if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or args.n_gpu > 1:
+        return _abi.Error(
+            "Relight's callback supports one GPU or DDP, and not DeepSpeed, FSDP or DataParallel. "
+            "Use torchrun, or set CUDA_VISIBLE_DEVICES."
+        )
+    if args.world_size > 1 and _dispatches(trainer, loader):
+        return _abi.Error(
+            "Relight needs each rank to read its own batches. Give TrainingArguments "
+            'accelerator_config={"dispatch_batches": False}.'
+        )
+    if args.auto_find_batch_size:
+        return _abi.Error("Relight cannot follow auto_find_batch_size. Choose a batch size.")
+    return None
+
+
+def _dispatches(trainer: Any, loader: Any) -> bool:
+    if loader is not None:
+        return type(loader).__name__ == "DataLoaderDispatcher"
+    chosen = trainer.accelerator.dispatch_batches
+    return isinstance(trainer.train_dataset, IterableDataset) if chosen is None else bool(chosen)
 
 
 def _calling_trainer() -> Any:

@@ -78,15 +78,6 @@ class Planned:
         self._plan = Plan(os.path.abspath(dir), options, fingerprint, tracked)
 
 
-def require(owner: Any, framework: str, *names: str) -> None:
-    for name in names:
-        if not hasattr(owner, name):
-            raise _abi.Error(
-                f"Relight's callback needs {framework}: this {type(owner).__name__} has no {name}",
-                _abi.ENVIRONMENT,
-            )
-
-
 def refuse_lower_limits(
     saved: Mapping[str, float] | None, limits: Mapping[str, float], done: Mapping[str, float]
 ) -> None:

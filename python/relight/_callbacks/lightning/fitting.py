@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch.utils.data import Subset
 
-from ..._abi import Error
 from ..._abi.process import no_hang_timeout, say
 from ..._frameworks.patching import replaced
 from ..._loops.run import Run
@@ -97,10 +96,6 @@ class Fitting:
     def run(self, plan: adapter.Plan) -> None:
         trainer, loop = self._trainer, self._loop
         lightning = sys.modules[type(loop).__module__]
-        fetcher = lightning._select_data_fetcher(trainer, trainer.state.stage)
-        if "DataLoaderIter" in type(fetcher).__name__:
-            raise Error("Relight needs a training_step that takes a batch, not dataloader_iter")
-
         with replaced(lightning, _select_data_fetcher=lambda *_: _Fetcher(lightning)):
             loop.setup_data()
             if loop.skip:

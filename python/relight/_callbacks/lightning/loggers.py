@@ -15,6 +15,7 @@ from typing import Any
 
 from ..._abi.process import is_a_restart
 from ..._frameworks.patching import replaced
+from .. import versions
 from ..adapter import Plan
 
 _MARK = ".relight-run"
@@ -35,7 +36,8 @@ def install(plan_of: Callable[[Any], Plan | None]) -> None:
         ("lightning.pytorch", "lightning.fabric"),
         ("pytorch_lightning", "lightning_fabric"),
     ):
-        if call := sys.modules.get(f"{trainers}.trainer.call"):
+        call = sys.modules.get(f"{trainers}.trainer.call")
+        if call and not versions.too_old(trainers.partition(".")[0]):
             set_up = functools.partial(_prepare_and_set_up, call._call_setup_hook, plan_of)
             vars(call)["_call_setup_hook"] = set_up
             writer = sys.modules[f"{fabric}.loggers.csv_logs"]._ExperimentWriter

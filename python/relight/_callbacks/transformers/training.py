@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
-from transformers.trainer_callback import ExportableState
+from transformers import trainer_callback
 
 from ..._abi.process import no_hang_timeout
 from ..._data.sources import length_of
@@ -193,7 +193,7 @@ class Training:
     def _callbacks(self) -> Iterator[tuple[str, Any]]:
         counts: dict[str, int] = {}
         for callback in self._trainer.callback_handler.callbacks:
-            if isinstance(callback, ExportableState):
+            if isinstance(callback, trainer_callback.ExportableState):
                 name = type(callback).__name__
                 counts[name] = counts.get(name, 0) + 1
                 yield f"{name}.{counts[name]}", callback
