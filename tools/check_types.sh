@@ -6,4 +6,4 @@ cd "$(dirname "$0")/.."
 source tools/setup/common.sh
 
 "$(tools/setup/python.sh)" -m mypy --config-file python/pyproject.toml --cache-dir "$cache/mypy" \
-  --no-error-summary python/relight
+  --no-error-summary python/relight python/startup

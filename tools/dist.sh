@@ -17,6 +17,8 @@ out=${1:-dist}
 root=$out/relight
 rm -rf "$root"
 install_built bazel-bin "$root" "${product[@]}" "${extras[@]}"
+copy_python python/startup "$root/lib/python"
+copy_python python/relight "$root/lib/python/relight"
 install -D -m 644 -t "$root/include/relight" include/relight/*.h*
 install -D -m 644 -t "$root/share/doc/relight" LICENSE NOTICE
 

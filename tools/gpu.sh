@@ -62,7 +62,7 @@ pack() (
   for program in bin/relight "${labels[@]#//}"; do gather "${program/://}"; done
   chmod -R u+w "$work"
   # The product keeps its symbols, for the stacks of a case that hangs.
-  find "$work"/{bin,lib} -type f -exec strip --strip-debug {} +
+  find "$work"/{bin,lib} -maxdepth 1 -type f -exec strip --strip-debug {} +
   find "$work" -type f -executable -not -path "$work/bin/*" -not -path "$work/lib/*" \
     -exec strip {} + 2>/dev/null || true
   mkdir -p "$work/cache/relight"

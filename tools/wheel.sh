@@ -4,6 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=tools/setup/common.sh
 source tools/setup/common.sh
+# shellcheck source=tools/packaging/tree.sh
+source tools/packaging/tree.sh
 
 # Not the tests' Python, which takes far longer to install.
 setuptools=setuptools==80.9.0
@@ -17,8 +19,9 @@ fi
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-tar -C python --exclude __pycache__ -c pyproject.toml relight | tar -C "$work" -x
-cp LICENSE NOTICE "$work"
+copy_python python/relight "$work/relight"
+copy_python python/startup "$work/relight/_native/lib/python"
+cp python/pyproject.toml LICENSE NOTICE "$work"
 install -D -t "$work/relight/_native/bin" "$1/bin/relight"
 install -D -t "$work/relight/_native/lib" "$1"/lib/librelight{,_trace}.so
 

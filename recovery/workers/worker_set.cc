@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
+#include "recovery/launch/python_startup.h"
 
 namespace relight {
 namespace {
@@ -45,6 +46,7 @@ Launch WorkerSet::LaunchFor(std::vector<std::string> command, int attempt,
   if (options_.lightning() || !Variable("RELIGHT_LIGHTNING").empty()) {
     launch.environment["RELIGHT_LIGHTNING"] = options_.lightning() ? "1" : "0";
   }
+  AddPythonStartup(launch);
   if (uses_library) KeepFaultsFatal(launch);
   return launch;
 }

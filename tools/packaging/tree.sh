@@ -22,6 +22,9 @@ search_path_of() {
   echo "$search"
 }
 
+# copy_python FOLDER DESTINATION
+copy_python() { mkdir -p "$2" && tar -C "$1" --exclude __pycache__ -c . | tar -C "$2" -x; }
+
 # install_built BAZEL_BIN ROOT FILE...: into ROOT/bin or ROOT/lib.
 install_built() {
   local file copy env PATH=$PATH

@@ -156,10 +156,11 @@ _SIGNATURES = {
 
 @functools.cache
 def prefix() -> Path:
-    """The folder with bin/ and lib/: RELIGHT_PREFIX, the wheel's own, or a checkout's."""
+    """The folder with bin/ and lib/: RELIGHT_PREFIX, or the wheel's, tarball's or checkout's."""
     package = Path(__file__).resolve().parents[1]
     given = os.environ.get("RELIGHT_PREFIX")
-    places = [Path(given)] if given else [package / "_native", package / "../../dist/relight"]
+    own = [package / each for each in ("_native", "../../dist/relight", "../../..")]
+    places = [Path(given)] if given else own
     for place in places:
         if (place / "lib/librelight.so").is_file() and (place / "bin/relight").is_file():
             return place.resolve()

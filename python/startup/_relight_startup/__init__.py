@@ -1,0 +1,13 @@
+"""What Relight does in a Python of a supervised command, before the program's first line.
+
+The program may have a module named like one of the standard library's. So a worker imports only
+what every interpreter has loaded by now.
+"""
+
+from . import package, trainers
+
+
+def run() -> None:
+    package.install()
+    trainers.install()
+    trainers.begin()

@@ -1,0 +1,10 @@
+// Has each Python of a launch run lib/python/sitecustomize.py, and no Python outside it.
+#pragma once
+
+#include "recovery/process/launch.h"
+
+namespace relight {
+
+void AddPythonStartup(Launch& launch);
+
+}  // namespace relight
