@@ -6,16 +6,19 @@ Trainer(..., callbacks=[RelightCallback("runs/bert")])
 import contextlib
 import functools
 import inspect
+import sys
+from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
+import transformers.trainer
 from torch.utils.data import IterableDataset
 from transformers import Trainer, TrainerCallback
 
 from . import _abi
 from ._callbacks import adapter, versions
-from ._callbacks.transformers.training import Training
+from ._callbacks.transformers.hooks import Hooks
 from ._frameworks.patching import replaced
-from ._loops.run import Run
 
 __all__ = ["RelightCallback"]
 
@@ -26,50 +29,71 @@ class RelightCallback(adapter.Planned, TrainerCallback):  # type: ignore[misc, u
     The arguments are those of `relight.Run`. Further keywords name state of your own.
     """
 
-    _run: Run | None = None
+    _was_asked = False
+    _hooks: Hooks | None = None
 
-    @functools.cached_property
-    def _replacements(self) -> contextlib.ExitStack:
-        return contextlib.ExitStack()
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        self._replacements.close()  # If an error came before the last training's first epoch.
-        trainer = _calling_trainer()
-        if error := _obstacle(trainer, given["train_dataloader"]):
+    def _accepts(self, trainer: Any, loader: Any) -> bool:
+        if error := _obstacle(trainer, loader):
             raise error
-        if not self._plan.claim():
-            return
+        return self._plan.claim()
 
-        # The Trainer's first epoch does them all.
-        def run_epochs(**arguments: Any) -> None:
-            replacements.close()
-            try:
-                with self._plan.open() as self._run:
-                    training = Training(trainer, self._run, arguments)
-                    training.run_epochs()
-            finally:
-                self._run = None
-            training.best.put_on_disk()
-            trainer.control.should_training_stop = True
+    def _train(self, trainer: Any, loop: Callable[..., Any], **arguments: Any) -> Any:
+        make_loader = trainer.get_train_dataloader
 
-        replacements = self._replacements
-        replacements.enter_context(replaced(trainer, _run_epoch=run_epochs))
-        replacements.enter_context(
-            replaced(trainer.callback_handler, on_epoch_begin=lambda *a: a[2])
-        )
+        def get_train_dataloader() -> Any:
+            loader, caller = make_loader(), sys._getframe(1)
+            if self._was_asked or not _is_a_stock_loop(caller.f_code):
+                return loader
+            self._was_asked = True
+            if not self._accepts(trainer, loader):
+                return loader
+            self._hooks = Hooks(stack, trainer, caller, loader, self._plan, arguments)
+            return self._hooks.loader
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._replacements.close()  # If no epoch was left to do.
+        try:
+            with contextlib.ExitStack() as stack:
+                stack.enter_context(replaced(trainer, get_train_dataloader=get_train_dataloader))
+                return loop(**arguments)
+        finally:
+            self._was_asked, self._hooks = False, None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        trainer = _calling_trainer()
+        if _first_callback(trainer) is self and not self._was_asked:
+            raise _obstacle(trainer) or _abi.Error("add RelightCallback before calling train()")
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **details: Any) -> None:
-        if self._run is not None:
-            adapter.report(self._run, details.get("metrics") or {})
+        if self._hooks is not None and self._hooks.run is not None:
+            adapter.report(self._hooks.run, details.get("metrics") or {})
+
+
+def _first_callback(trainer: Any) -> RelightCallback | None:
+    callbacks = trainer.callback_handler.callbacks
+    return next((each for each in callbacks if isinstance(each, RelightCallback)), None)
+
+
+def _enclose_the_loop(wrap: Callable[..., Any], *given: Any, **named: Any) -> Any:
+    """`train()` hands its loop to `wrap`. A callback has no hook that an error passes through."""
+    loop, trainer = wrap(*given, **named), sys._getframe(1).f_locals.get("self")
+    callback = _first_callback(trainer) if isinstance(trainer, Trainer) else None
+    return functools.partial(callback._train, trainer, loop) if callback else loop
+
+
+if not versions.too_old("transformers"):
+    transformers.trainer.find_executable_batch_size = functools.partial(
+        _enclose_the_loop, transformers.trainer.find_executable_batch_size
+    )
 
 
 def _obstacle(trainer: Any, loader: Any = None) -> _abi.Error | None:
     """Why the callback cannot serve `trainer`. `loader` is its training loader, once it has one."""
     if error := versions.too_old("torch", "transformers", "accelerate"):
         return error
+    if _has_its_own_loop(trainer):
+        return _abi.Error(
+            f"Relight's callback cannot follow {type(trainer).__name__}, which has a training loop "
+            "of its own. Use relight.Run in that loop."
+        )
     args = trainer.args
     if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled or args.n_gpu > 1:
         return _abi.Error(
@@ -84,6 +108,20 @@ def _obstacle(trainer: Any, loader: Any = None) -> _abi.Error | None:
     if args.auto_find_batch_size:
         return _abi.Error("Relight cannot follow auto_find_batch_size. Choose a batch size.")
     return None
+
+
+def _is_a_stock_loop(code: CodeType) -> bool:
+    """The Trainer's, or a copy that some library has edited."""
+    return "set_initial_training_values" in code.co_names
+
+
+def _has_its_own_loop(trainer: Any) -> bool:
+    for name in ("train", "_inner_training_loop"):
+        for cls in type(trainer).__mro__:
+            code = getattr(inspect.unwrap(vars(cls).get(name, object)), "__code__", None)
+            if code and "on_train_begin" in code.co_names:
+                return name == "train" or not _is_a_stock_loop(code)
+    return False
 
 
 def _dispatches(trainer: Any, loader: Any) -> bool:

@@ -32,12 +32,16 @@ def _start_as_version_0(source: Source, first: int, pass_: Pass) -> Iterator[Any
 class Groups(Wrapper):
     """A loader's batches in lists of `size`, each with whether it is the last.
 
-    It gives no more than `length` batches, if that is known, and leaves out `skip` batches.
+    It gives no more than `length` batches, if that is known, and leaves out `skip` batches. With
+    `one_ahead` it reads as Accelerate would, which matters to a stream that draws.
     """
 
-    def __init__(self, loader: Any, length: int | None, size: int = 1, skip: int = 0) -> None:
+    def __init__(
+        self, loader: Any, length: int | None, size: int = 1, skip: int = 0, one_ahead: bool = False
+    ) -> None:
         super().__init__(loader, source_of(loader))
         self._length, self._size, self._skip = length, size, skip
+        self._one_ahead = one_ahead
         self._before_peek: Any = _MISSING
         self.done: int | None = None  # Once begun: the batches of the epoch that it will not give.
 
@@ -57,7 +61,10 @@ class Groups(Wrapper):
             batches = inner.start(counted, pass_)
         self.done = counted + inner.ahead + inner.shortfall
         if self._length is None:
-            return self._peeking(batches)
+            return self._peeking(batches, 1 if self._one_ahead else self._size)
+        if self._one_ahead and isinstance(inner, Reread) and inner.reads_batches:
+            pairs = itertools.pairwise(itertools.chain(batches, [None]))
+            batches = (batch for batch, _ in pairs)
         return self._counting(batches, self.done, self._length)
 
     def _counting(self, batches: Iterator[Any], done: int, length: int) -> Iterator[Group]:
@@ -67,16 +74,16 @@ class Groups(Wrapper):
                 next(batches, None)  # Only then does a stateful loader know that it has ended.
             yield group, done == length
 
-    def _peeking(self, batches: Iterator[Any]) -> Iterator[Group]:
-        group = list(itertools.islice(batches, self._size))
-        while group:
+    def _peeking(self, batches: Iterator[Any], ahead: int) -> Iterator[Group]:
+        following = list(itertools.islice(batches, ahead))
+        while following:
+            group = [*following, *itertools.islice(batches, self._size - len(following))]
             if isinstance(self.inner, Stateful):
                 self._before_peek = copy.deepcopy(self.inner.state())
-            following = list(itertools.islice(batches, self._size))
+            following = list(itertools.islice(batches, ahead))
             if not following:
                 self._before_peek = _MISSING
             yield group, not following
-            group = following
 
     def __iter__(self) -> Iterator[Group]:
         raise TypeError("only run.batches reads these")

@@ -20,11 +20,11 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 class Samples(Dataset):
-    def __init__(self, noise):
-        self.noise = noise
+    def __init__(self, noise, size=26):
+        self.noise, self.size = noise, size
 
     def __len__(self):
-        return 26
+        return self.size
 
     def __getitem__(self, index):
         noise = torch.randn(4) if self.noise else 0
@@ -154,28 +154,23 @@ def test_the_best_model_reaches_a_new_machine_through_the_mirror(tmp_path):
     assert not any(b"secret" in file.read_bytes() for file in tmp_path.glob("mirror/**/*.*"))
 
 
-class Recorded(Samples):
-    def __init__(self, log, size=26):
-        super().__init__(noise=False)
-        self.log, self.size = log, size
-
-    def __len__(self):
-        return self.size
-
-    def __getitem__(self, index):
-        with self.log.open("a") as file:
-            print(index, file=file)
-        return super().__getitem__(index)
-
-
 @pytest.mark.parametrize("sizes", [[(2, 2), (1, 3), (5, 1)], [(1, 1), (4, 2), (3, 2)]])
 def test_another_batch_size_covers_each_sample_once(sizes, tmp_path):
     log, dir = tmp_path / "log", tmp_path / "run"
 
+    def record(model, _, inputs):
+        if model.training:
+            with log.open("a") as file:
+                print(*(inputs["x"][:, 0] * 26).round().int().tolist(), file=file)
+
+    class Recording(transformers.TrainerCallback):
+        def on_train_begin(self, *_, model, **__):
+            model.register_forward_pre_hook(record, with_kwargs=True)
+
     def trainer(size, accumulation, samples=26):
         options = {"per_device_train_batch_size": size, "gradient_accumulation_steps": accumulation}
         constant = {"lr_scheduler_type": "constant", "num_train_epochs": 2}
-        return lambda dir: train(dir, Recorded(log, samples), **options, **constant)
+        return lambda dir: train(dir, Samples(False, samples), [Recording], **options, **constant)
 
     attempts.stop_at(3, trainer(*sizes[0]), dir)
     with refused(MISMATCH, "samples.* 26.* 25"):
