@@ -8,9 +8,9 @@ from .. import _abi
 
 # docs/frameworks.md states them.
 LOWEST = {
-    "transformers": "5.3",
-    "lightning": "2.5",
-    "pytorch_lightning": "2.5",
+    "transformers": "4.56",
+    "lightning": "2.2",
+    "pytorch_lightning": "2.2",
 }
 
 

@@ -87,6 +87,13 @@ class _Splits:
         )
 
 
+def _end_restart(loop: Any) -> None:
+    """Only a loop's first round after `ckpt_path` is special."""
+    loop._restarting = False
+    if hasattr(loop, "on_iteration_done"):  # From Lightning 2.5, it has more flags.
+        loop.on_iteration_done()
+
+
 class Fitting:
     def __init__(self, trainer: Any, pathless_checkpoints: list[Any]) -> None:
         self._trainer, self._loop = trainer, trainer.fit_loop
@@ -94,7 +101,7 @@ class Fitting:
         self._place = self._state.place
 
     def run(self, plan: adapter.Plan) -> None:
-        trainer, loop = self._trainer, self._loop
+        loop = self._loop
         lightning = sys.modules[type(loop).__module__]
         with replaced(lightning, _select_data_fetcher=lambda *_: _Fetcher(lightning)):
             loop.setup_data()
@@ -136,7 +143,7 @@ class Fitting:
         """What was restored is later than any checkpoint that Lightning has begun to resume from."""
         if step > 0 or self._place.in_epoch:
             for loop in (self._loop, self._loop.epoch_loop, self._loop.epoch_loop.val_loop):
-                loop.on_iteration_done()
+                _end_restart(loop)
 
     def _run_epochs(self) -> None:
         loop, place = self._loop, self._place
@@ -155,7 +162,7 @@ class Fitting:
             except StopIteration:
                 break
             finally:
-                loop.on_iteration_done()
+                _end_restart(loop)
             place.in_epoch = place.batches_over = False
             if loop.done:
                 break
@@ -186,7 +193,7 @@ class Fitting:
             except StopIteration:
                 break
             finally:
-                loop.on_iteration_done()
+                _end_restart(loop)
 
         # A fault in the epoch's validation then costs no training.
         place.batches_over = True

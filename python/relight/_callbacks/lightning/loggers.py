@@ -10,6 +10,7 @@ import functools
 import io
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -40,9 +41,9 @@ def install(plan_of: Callable[[Any], Plan | None]) -> None:
         if call and not versions.too_old(trainers.partition(".")[0]):
             set_up = functools.partial(_prepare_and_set_up, call._call_setup_hook, plan_of)
             vars(call)["_call_setup_hook"] = set_up
-            writer = sys.modules[f"{fabric}.loggers.csv_logs"]._ExperimentWriter
-            keep = functools.partialmethod(_keep_or_delete_rows, writer._check_log_dir_exists)
-            writer._check_log_dir_exists = keep
+            csv_logs = sys.modules[f"{fabric}.loggers.csv_logs"]
+            writer = csv_logs._ExperimentWriter
+            writer.__init__ = functools.partialmethod(_begin_writer, writer.__init__, csv_logs)
 
 
 def _prepare_and_set_up(set_up: Any, plan_of: Callable[[Any], Plan | None], trainer: Any) -> None:
@@ -52,12 +53,17 @@ def _prepare_and_set_up(set_up: Any, plan_of: Callable[[Any], Plan | None], trai
     set_up(trainer)
 
 
-def _keep_or_delete_rows(writer: Any, delete_rows: Callable[[Any], None]) -> None:
-    if writer._fs.exists(os.path.join(writer.log_dir, _MARK)):
-        table = _table(writer)
-        writer.metrics_keys, writer.earlier_rows = next(iter(table), []), len(table[1:])
-    else:
-        delete_rows(writer)
+def _begin_writer(writer: Any, begin: Callable[..., None], csv_logs: Any, log_dir: str) -> None:
+    files = csv_logs.get_filesystem(log_dir)
+    if not files.exists(os.path.join(log_dir, _MARK)):
+        begin(writer, log_dir)
+        return
+    with tempfile.TemporaryDirectory() as empty:  # It would warn of the rows, and delete them.
+        begin(writer, empty)
+    writer._fs, writer.log_dir = files, log_dir
+    writer.metrics_file_path = os.path.join(log_dir, writer.NAME_METRICS_FILE)
+    table = _table(writer)
+    writer.metrics_keys, writer.earlier_rows = next(iter(table), []), len(table[1:])
 
 
 def _prepare(logger: Any, plan: Plan, trainer: Any) -> None:

@@ -29,7 +29,7 @@ def _counters(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in vars(loop).items():
         if name.endswith("progress"):
             yield prefix + name, value
-        elif hasattr(value, "on_iteration_done"):
+        elif hasattr(value, "_restarting"):
             yield from _counters(value, f"{prefix}{name}.")
 
 
