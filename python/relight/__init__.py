@@ -12,6 +12,7 @@ from ._abi.report import report
 from ._launch.supervise import supervise
 from ._loops.run import Run
 from ._notebook.call import call
+from ._notebook.magic import load_ipython_extension
 from ._state.handlers import register
 from ._state.load import Shards, load
 
@@ -22,6 +23,7 @@ __all__ = [
     "call",
     "is_standby",
     "load",
+    "load_ipython_extension",
     "no_hang_timeout",
     "register",
     "report",

@@ -108,6 +108,23 @@ print(type(result) is Result, result.pid != os.getpid(), result.scaled())
     assert [fault["step"] for fault in status(kernel.cwd / "a")["faults"]] == [5]
 
 
+def test_the_cell_magic_gives_back_what_the_cell_assigns(kernel: Kernel) -> None:
+    kernel.succeed("%load_ext relight\nsteps = 10\ndef doubled(): return 2 * summed")
+    text = kernel.succeed("""%%relight
+summed = count("magic", steps, inject="segv@5")
+twice, where, lock = doubled(), os.getpid(), __import__("threading").Lock()
+twice + 1
+""")
+    assert "lock has not come back" in text
+    shown = kernel.succeed("print(summed, twice, _, where != os.getpid(), 'lock' in dir())")
+    assert shown == "45 90 91 True False\n"
+    assert [fault["step"] for fault in status(kernel.cwd / "magic")["faults"]] == [5]
+    kernel.succeed("%%relight twice\nsummed = twice = 0")
+    assert kernel.succeed("print(summed, twice)") == "45 0\n"
+    failed = kernel.run("%%relight\nsteps / 0")
+    assert failed.error.startswith("ZeroDivisionError") and "steps / 0" in failed.text
+
+
 def test_a_progress_bar_shows_while_the_function_runs(kernel: Kernel) -> None:
     code = """
 from tqdm.notebook import tqdm

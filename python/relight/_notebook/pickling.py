@@ -1,7 +1,9 @@
 """What travels between a notebook and its worker: the call one way, its outcome the other."""
 
+import io
 import linecache
 import marshal
+import math
 import os
 import pickle
 import sys
@@ -22,8 +24,39 @@ CALL, RESULT, ERROR = "call", "result", "error"
 Definitions = list[Any]
 
 
+class Separately(dict[str, Any]):
+    """A result whose values come back one by one. One that cannot is replaced by a `Left`."""
+
+    most_bytes = math.inf  # Of each.
+
+
+class Left(str):
+    """Why a value has not come back."""
+
+
+class _Bounded(io.BytesIO):
+    def __init__(self, most_bytes: float) -> None:
+        super().__init__()
+        self._most_bytes = most_bytes
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > self._most_bytes:
+            raise OverflowError("it is too large to come back unasked")
+        return super().write(data)
+
+
 def _same(value: Any) -> Any:
     return value
+
+
+def _each(convert: Callable[[Any], Any], values: Separately) -> Separately:
+    converted = Separately()
+    for name, value in values.items():
+        try:
+            converted[name] = value if isinstance(value, Left) else convert(value)
+        except Exception as error:  # noqa: BLE001 - Any class may refuse in its own way.
+            converted[name] = Left(error)
+    return converted
 
 
 class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -100,12 +133,20 @@ def read_call(path: Path) -> tuple[Callable[[], Any], Definitions, Identity]:
 
 
 def write_outcome(path: Path, outcome: Any, definitions: Definitions) -> None:
+    def pack(value: Any) -> bytes:
+        _OutcomePickler(file := _Bounded(outcome.most_bytes), definitions).dump(value)
+        return file.getvalue()
+
+    packed = _each(pack, outcome) if isinstance(outcome, Separately) else outcome
     unfinished = path.with_suffix(".part")
     with unfinished.open("wb") as file:
-        _OutcomePickler(file, definitions).dump(outcome)
+        _OutcomePickler(file, definitions).dump(packed)
     unfinished.replace(path)
 
 
 def read_outcome(path: Path, definitions: Definitions) -> Any:
     with path.open("rb") as file:
-        return _OutcomeUnpickler(file, definitions).load()
+        outcome = _OutcomeUnpickler(file, definitions).load()
+    if isinstance(outcome, Separately):
+        return _each(lambda data: _OutcomeUnpickler(io.BytesIO(data), definitions).load(), outcome)
+    return outcome
