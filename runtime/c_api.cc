@@ -231,6 +231,12 @@ void relight_refuse(int exit_code, const char* message) {
   if (message != nullptr) relight::Fail(exit_code, message);
 }
 
+void relight_go_unprotected() {
+  relight::pb::FromWorker note;
+  note.mutable_unprotected();
+  if (relight::Link* link = relight::Link::Current()) link->Note(note);
+}
+
 int relight_program_ended(int exit_code) {
   relight::ForgetStop();
   relight::Link* link = relight::Link::Current();

@@ -34,7 +34,8 @@ bool HasRunsDirectory(FileSystem& fs, const pb::RunRecord& command, const pb::Ru
 absl::Status CheckMirrorIsOurs(FileSystem& fs, const pb::Options& options,
                                const pb::RunRecord& command, const pb::RunRecord& run) {
   const bool same_command = !CompareOrigins(command.origin(), run.origin()).any();
-  if (HasRunsDirectory(fs, command, run) ||
+  const bool is_free = options.fresh() && !run.unedited().empty() && run.has_ended();
+  if (is_free || HasRunsDirectory(fs, command, run) ||
       (!options.fresh() && (same_command || options.allow_changes()))) {
     return absl::OkStatus();
   }

@@ -265,6 +265,24 @@ absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
   return RemoveUnusedFrozenSets(fs, root, current_frozen);
 }
 
+absl::Status DeleteUnlessKept(FileSystem& fs, const std::string& root, const std::string& run_id) {
+  const auto is_ours = [&](const Copy& copy) {
+    return copy.summary && copy.summary->state().run_id() == run_id &&
+           CheckpointName(copy.id) == copy.folder.name;
+  };
+  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs, root, kCheckpointsSubdir));
+  const auto newest = absl::c_find_if(copies, is_ours);
+  const pb::Kept rules = KeptBy(pb::Options(), newest != copies.end() ? &*newest : nullptr);
+  std::vector<bool> kept;
+  kept.reserve(copies.size());
+  for (const Copy& copy : copies)
+    kept.push_back(!is_ours(copy) || IsMilestone(rules, copy) || IsBest(rules, copy.id));
+  RETURN_IF_ERROR(RemoveCopies(fs, copies, kept));
+  if (absl::c_linear_search(kept, true)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<Copy> sets, Survey(fs, root, kFrozenSubdir));
+  return RemoveCopies(fs, sets, std::vector<bool>(sets.size(), false));
+}
+
 absl::Status SetStateAside(FileSystem& fs, const std::string& root, const std::vector<Copy>& copies,
                            const pb::StateId& id, const pb::History& history) {
   for (const Copy& copy : copies) {

@@ -32,6 +32,9 @@ std::vector<bool> Wanted(const std::vector<Copy>& copies, const Retention& reten
 absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
                             const std::vector<Copy>& copies, const Retention& retention);
 
+// For a run that is over: deletes its checkpoints, but for what --keep-every or --keep-best kept.
+absl::Status DeleteUnlessKept(FileSystem& fs, const std::string& root, const std::string& run_id);
+
 // Makes way for a copy of the state `id`, if another machine got to that step by itself: sets the
 // whole ones among `copies` aside.
 absl::Status SetStateAside(FileSystem& fs, const std::string& root, const std::vector<Copy>& copies,

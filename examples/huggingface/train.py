@@ -1,19 +1,14 @@
-"""Trains a small BERT from scratch with Hugging Face's Trainer, and survives faults.
+"""Trains a small BERT from scratch with Hugging Face's Trainer. It knows nothing of Relight.
 
-python train.py DIR
+relight run -- python train.py
 """
 
 import hashlib
 import os
-import sys
-from pathlib import Path
 
 import torch
 import transformers
 from torch import Tensor
-
-import relight
-from relight.transformers import RelightCallback
 
 MASK, WORDS = 0, 32
 
@@ -27,7 +22,7 @@ def mask_some(texts: list[Tensor]) -> dict[str, Tensor]:
     }
 
 
-def train(dir: Path) -> str:
+def train() -> str:
     # Recovery does not need these. Ending with the same bits does.
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(True)
@@ -46,7 +41,7 @@ def train(dir: Path) -> str:
     )
     model = transformers.BertForMaskedLM(config)
     arguments = transformers.TrainingArguments(
-        output_dir=str(dir / "trainer"),
+        output_dir="bert",
         num_train_epochs=4,
         per_device_train_batch_size=16,
         gradient_accumulation_steps=2,
@@ -63,7 +58,6 @@ def train(dir: Path) -> str:
         data_collator=mask_some,
         train_dataset=texts[:400],
         eval_dataset=texts[400:],
-        callbacks=[RelightCallback(dir)],
     )
     print(f"mean loss {trainer.train().training_loss:.4f}")
     weights = b"".join(each.cpu().numpy().tobytes() for each in model.state_dict().values())
@@ -71,7 +65,4 @@ def train(dir: Path) -> str:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("usage: python train.py DIR")
-    relight.supervise()
-    print("state digest", train(Path(sys.argv[1])))
+    print("state digest", train())

@@ -1,20 +1,15 @@
-"""Trains a small convolutional network with Lightning, and survives faults.
+"""Trains a small convolutional network with Lightning. It knows nothing of Relight.
 
-python train.py DIR
+relight run -- python train.py
 """
 
 import hashlib
-import sys
-from pathlib import Path
 
 import lightning
 import torch
 from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset, random_split
-
-import relight
-from relight.lightning import RelightCallback
 
 
 class Classifier(lightning.LightningModule):
@@ -42,7 +37,7 @@ class Classifier(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.7)]
 
 
-def train(dir: Path) -> str:
+def train() -> str:
     lightning.seed_everything(1)
     labels = torch.arange(512) % 10
     images = torch.randn(10, 3, 8, 8)[labels] + 2 * torch.randn(
@@ -59,7 +54,7 @@ def train(dir: Path) -> str:
         deterministic=True,  # Recovery does not need it. Ending with the same bits does.
         logger=False,
         enable_checkpointing=False,
-        callbacks=[EarlyStopping("accuracy", mode="max"), RelightCallback(dir)],
+        callbacks=[EarlyStopping("accuracy", mode="max")],
     )
     trainer.fit(model, DataLoader(training, 32, shuffle=True), DataLoader(validation, 64))
 
@@ -69,7 +64,4 @@ def train(dir: Path) -> str:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("usage: python train.py DIR")
-    relight.supervise()
-    print("state digest", train(Path(sys.argv[1])))
+    print("state digest", train())

@@ -45,6 +45,10 @@ void relight_note_source(const char* path);
  */
 void relight_refuse(int exit_code, const char* message);
 
+/* For an interpreter: the unedited script that it protected trains on without that. The command is
+ * not restarted, and the run under way is never resumed. */
+void relight_go_unprotected(void);
+
 /* For a process that outlives its programs, such as a notebook's: does what an exit would. */
 int relight_program_ended(int exit_code);
 

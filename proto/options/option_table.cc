@@ -18,7 +18,8 @@ constexpr OptionSpec kOptions[] = {
     {"resume-step", "STEP", kRun, "Resume from this step's checkpoint, abandoning later ones"},
     {"allow-partial", "", kRun, "Load a checkpoint whose entries differ from the trainer's"},
     {"allow-changes", "", kRun, "Go on with the run although the program or its settings changed"},
-    {"lightning", "", kRun, "Add Relight's callback to an unedited Lightning script"},
+    {"lightning", "", kRun, "Exit 78 if an unedited script's Trainer cannot be protected"},
+    {"no-callback", "", kRun, "Leave an unedited script's Trainer alone"},
     {"on-event", "CMD", kRun, "Run this shell command for each event, with its JSON on stdin"},
 
     {"max-restarts", "N", kFailures, "Restart at most N times. Default: while there is progress", 0,

@@ -162,6 +162,10 @@ absl::Status CheckTogether(const pb::Options& options) {
     return Invalid(OptionAdvice("fresh"), " would set aside the state that ",
                    OptionAdvice("diagnose"), " starts from. Leave it out.");
   }
+  if (options.lightning() && options.no_callback()) {
+    return Invalid(OptionAdvice("lightning"), " insists on the callback that ",
+                   OptionAdvice("no-callback"), " leaves out. Give only one of them.");
+  }
   if (absl::StrContains(options.resume_args(), "{latest}") && options.checkpoints().empty()) {
     return Invalid("--resume-args uses {latest}, so --checkpoints must name the files.");
   }
@@ -205,7 +209,9 @@ absl::StatusOr<pb::Options> ResolveOptions(const SettingLayers& layers,
     return absl::StrCat("the program's setting ", name);
   };
   const Spelling as_flag = [](std::string_view name) { return absl::StrCat("--", name); };
-  RETURN_IF_ERROR(ApplyLayer(layers.code, as_code, options));
+  Settings code = layers.code;
+  code.erase(kUneditedSetting);
+  RETURN_IF_ERROR(ApplyLayer(code, as_code, options));
   RETURN_IF_ERROR(ApplyLayer(layers.environment, VariableName, options));
   RETURN_IF_ERROR(ApplyLayer(layers.flags, as_flag, options));
 

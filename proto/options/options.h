@@ -30,6 +30,9 @@ absl::Span<const OptionSpec> OptionTable();
 // As the value of `mirror`, it overrules a mirror that a lower layer names.
 inline constexpr char kNoMirror[] = "/dev/null";
 
+// A setting in code that is no option: the digest of a script whose Trainer the hook protects.
+inline constexpr char kUneditedSetting[] = "unedited";
+
 // The options that `environment` sets. An empty variable sets nothing, unless it should name a
 // folder. Adds a line to `warnings` for each RELIGHT_ variable that looks like a mistyped option.
 Settings SettingsFromEnvironment(const char* const* environment,

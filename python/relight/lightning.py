@@ -3,13 +3,10 @@
 Trainer(..., callbacks=[RelightCallback("runs/resnet")])
 """
 
-import hashlib
 import importlib.util
 import inspect
-import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _abi
@@ -85,9 +82,3 @@ def _plan_of(trainer: Any) -> adapter.Plan | None:
 
 
 loggers.install(_plan_of)
-
-
-def _for_an_unedited_script() -> RelightCallback:
-    """Its directory is named after the command line, so that another experiment gets another."""
-    digest = hashlib.sha256(os.fsencode("\0".join(sys.argv))).hexdigest()[:8]
-    return RelightCallback(f".relight/{Path(sys.argv[0]).stem}-{digest}")

@@ -9,6 +9,7 @@
 #include "checkpoint/format/record.h"
 #include "proto/channel/channel.h"
 #include "recovery/launch/launchers.h"
+#include "recovery/launch/trainer_hook.h"
 
 namespace relight {
 namespace {
@@ -38,6 +39,7 @@ std::optional<uint32_t> GivenSeed() {
 FirstLaunch::FirstLaunch(EventLoop& loop, FileThread& files, const Invocation& invocation)
     : loop_(loop),
       files_(files),
+      invocation_(invocation),
       code_(std::make_shared<StartedCode>(invocation.Runnable(), invocation.working_dir)),
       seed_(std::make_shared<RunSeed>(invocation.command, invocation.working_dir, GivenSeed())),
       inputs_(InheritedInput::AllOf(loop, invocation.command)) {}
@@ -45,6 +47,8 @@ FirstLaunch::FirstLaunch(EventLoop& loop, FileThread& files, const Invocation& i
 void FirstLaunch::Prepare(Launch launch, Purpose purpose, const pb::Options& options,
                           std::function<void(absl::StatusOr<Launch>)> done) {
   restarted_ |= purpose == kRestart;
+  // The restarts of any other script draw anew.
+  ConfigureTrainerHook(invocation_, options, /*seeds=*/purpose == kFirst || is_unedited_, launch);
   std::vector<std::function<absl::Status()>> checks;
   if (purpose != kFirst) {
     checks.emplace_back([code = code_] { return code->CheckFiles(); });
@@ -108,9 +112,12 @@ void FirstLaunch::NoteSourceFile(const std::string& path) {
   files_.Post([code = code_, path] { code->NoteFile(path); });
 }
 
-void FirstLaunch::FindSeed(const pb::Options& options,
+void FirstLaunch::FindSeed(const pb::Options& options, bool is_unedited,
                            std::function<void(absl::StatusOr<uint32_t>)> done) {
-  const auto find = [seed = seed_, options]() -> absl::StatusOr<uint32_t> {
+  is_unedited_ |= is_unedited;
+  const auto find = [seed = seed_, options, is_unedited]() -> absl::StatusOr<uint32_t> {
+    // Such a script is not started a second time only to give its new run another seed.
+    if (is_unedited) return seed->ForLaunch(options.dir(), options.fresh());
     return seed->ForDirectory(options.dir(), options.fresh());
   };
   files_.Call(find, std::move(done));

@@ -37,7 +37,8 @@ class FirstLaunch {
   void NoteContinued();
 
   // As in RunSeed.
-  void FindSeed(const pb::Options& options, std::function<void(absl::StatusOr<uint32_t>)> done);
+  void FindSeed(const pb::Options& options, bool is_unedited,
+                std::function<void(absl::StatusOr<uint32_t>)> done);
   void AdoptSeed(uint32_t seed, const std::string& dir);
 
  private:
@@ -46,11 +47,13 @@ class FirstLaunch {
 
   EventLoop& loop_;
   FileThread& files_;
+  const Invocation& invocation_;
   const std::shared_ptr<StartedCode> code_;
   const std::shared_ptr<RunSeed> seed_;
   std::vector<std::unique_ptr<InheritedInput>> inputs_;
   bool restarted_ = false;
   bool admitted_ = false;
+  bool is_unedited_ = false;
   std::function<pid_t()> main_pid_;
   EventLoop::Watch next_look_;
 };

@@ -62,6 +62,7 @@ absl::StatusOr<std::string> Invocation::WriteReproducer(const pb::Options& optio
     if (!value.empty()) words.insert(words.end(), {flag, value});
   };
   if (options.lightning()) words.emplace_back("--lightning");
+  if (options.no_callback()) words.emplace_back("--no-callback");
   add("--dir", options.dir());
   add("--mirror", options.mirror());
   add("--checkpoints", options.checkpoints());

@@ -20,6 +20,11 @@ struct Invocation {
   // `command`, with a first word that leads to the executable.
   std::vector<std::string> Runnable() const;
 
+  // Whether a flag or a variable gives this option.
+  bool Sets(const std::string& option) const {
+    return settings.flags.count(option) + settings.environment.count(option) > 0;
+  }
+
   // The run directory of a command that names none: .relight/train.py-1a2b3c4d, where the digits
   // stand for the whole command line.
   std::string DefaultDir() const;

@@ -10,6 +10,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "checkpoint/directory/run_lock.h"
 
 namespace relight {
 namespace {
@@ -48,6 +49,8 @@ uint32_t RunSeed::ForLaunch(const std::string& dir, bool fresh) {
     if (!dir.empty()) last_dir_note_.clear();
     if (std::ifstream note(last_dir_note_); std::getline(note, likely)) {
       makes_new_runs_ = likely.empty();
+      // The same command, started beside one that is running, is another run.
+      if (!likely.empty() && RunLock::Holder(RealFileSystem(), likely)) likely.clear();
     } else {
       likely = dir;
     }
@@ -67,6 +70,11 @@ void RunSeed::Adopt(uint32_t seed, const std::string& dir) {
   // A command that begins a new run each time, as in a dated directory, is best left unguessed.
   const bool is_such = seed == for_new_run_ && (makes_new_runs_ || guessed_ != seed);
   NoteLastDir(is_such ? "" : dir);
+}
+
+void RunSeed::Forget(const std::string& dir) {
+  std::error_code ignored;
+  fs::remove(dir + "/seed", ignored);
 }
 
 void RunSeed::NoteLastDir(const std::string& dir) const {

@@ -26,6 +26,8 @@ class RunSeed {
   uint32_t ForDirectory(const std::string& dir, bool fresh) const;
   // The workers have settled on `seed`.
   void Adopt(uint32_t seed, const std::string& dir);
+  // For a run that no command will continue.
+  static void Forget(const std::string& dir);
 
  private:
   void NoteLastDir(const std::string& dir) const;

@@ -27,7 +27,8 @@ std::string StopAtStepCause(const pb::Options& options);
 
 // For a command that has not said how it resumes.
 inline constexpr char kWillOnlyExplain[] =
-    "a failure will be explained but not restarted, unless the command uses the Relight library. "
-    "To allow restarts, say how it resumes (--checkpoints, --resume-args) or give --max-restarts.";
+    "a failure will be explained but not restarted, unless the command uses the Relight library "
+    "or a Trainer. To allow restarts, say how it resumes (--checkpoints, --resume-args) or give "
+    "--max-restarts.";
 
 }  // namespace relight

@@ -9,6 +9,7 @@
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_directory.h"
+#include "checkpoint/directory/unedited_runs.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/survey.h"
@@ -62,9 +63,13 @@ absl::Status FindHistory(const pb::Options& options, pb::History& history) {
 
 absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply& reply) {
   FileSystem& fs = RealFileSystem();
-  const pb::Options& options = request.options();
+  pb::Options options = request.options();
   pb::HelperReply::Prepared& prepared = *reply.mutable_prepared();
   if (request.read_only()) return PrepareToFollow(request, prepared);
+  if (!request.unedited().empty() && MustStartOver(fs, options, request.unedited())) {
+    options.set_fresh(true);
+    prepared.set_starts_over(true);
+  }
   if (options.fresh()) {
     ASSIGN_OR_RETURN(const bool any, HasCheckpoints(fs, options.dir(), options.mirror()));
     prepared.set_has_checkpoints(any);
@@ -99,7 +104,12 @@ absl::Status StartOver(const pb::HelperRequest::StartOver& request,
   pb::History history;
   history.set_run_id(request.run_id());
   RunDirectory directory(RealFileSystem(), options, history);
-  ASSIGN_OR_RETURN(*prepared.mutable_set_aside(), directory.StartOver());
+  // Or each repetition of an unedited script would leave its checkpoints behind.
+  bool was_over = DiscardIfEnded(RealFileSystem(), options.dir()).value_or(false);
+  if (!options.mirror().empty())
+    was_over |= DiscardIfEnded(RealFileSystem(), options.mirror()).value_or(false);
+  ASSIGN_OR_RETURN(const std::string aside, directory.StartOver());
+  if (!was_over) prepared.set_set_aside(aside);
   *prepared.mutable_history() = directory.history();
   return absl::OkStatus();
 }

@@ -8,11 +8,13 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_record.h"
+#include "checkpoint/directory/unedited_runs.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/history.h"
 #include "proto/json.h"
 #include "proto/options/injections.h"
 #include "recovery/launch/launchers.h"
+#include "recovery/launch/run_seed.h"
 #include "recovery/scripts/script_origin.h"
 
 namespace relight {
@@ -97,17 +99,22 @@ void RunContext::Configure(const Settings& code, const Done& done) {
   if (is_another && admitted_) {
     return done(MisuseError("the program changed mirror or fresh after training had begun."));
   }
-  is_another && !options->dir().empty() ? Open(*options, adopt) : adopt(absl::OkStatus());
+  const auto digest = code.find(kUneditedSetting);
+  const bool turns_unedited = !admitted_ && !is_unedited() && digest != code.end();
+  if (turns_unedited) unedited_ = digest->second;
+  const bool opens = (is_another || turns_unedited) && !options->dir().empty();
+  opens ? Open(*options, adopt) : adopt(absl::OkStatus());
 }
 
 absl::Status RunContext::CheckChange(const Settings& code, const pb::Options& options) const {
-  if (!code.empty() &&
-      (options.checkpoints() != options_.checkpoints() ||
-       options.resume_args() != options_.resume_args() ||
-       options.lightning() != options_.lightning() || options.diagnose() != options_.diagnose())) {
+  if (!code.empty() && (options.checkpoints() != options_.checkpoints() ||
+                        options.resume_args() != options_.resume_args() ||
+                        options.lightning() != options_.lightning() ||
+                        options.no_callback() != options_.no_callback() ||
+                        options.diagnose() != options_.diagnose())) {
     return MisuseError(
-        "checkpoints, resume-args, lightning and diagnose shape how the program is started, so it "
-        "cannot set them. Give them to `relight run`.");
+        "checkpoints, resume-args, lightning, no-callback and diagnose shape how the program is "
+        "started, so it cannot set them. Give them to `relight run`.");
   }
   if (options.dir() != options_.dir() && code_.count("dir") > 0) {
     return MisuseError(absl::StrCat("the program opened ", options_.dir(), " and then ",
@@ -158,8 +165,9 @@ void RunContext::Enter(const pb::Options& options, const Found& found, const Don
   }
   starts_over_ = fresh && machine_ == 0;
 
-  const Done take_over = [this, options, &found, changed, fresh,
+  const Done take_over = [this, options, &found, changed, asked = fresh,
                           done](const absl::Status& prepared) {
+    const bool fresh = asked || starts_over_;
     if (!prepared.ok() || (found.lock == nullptr && !fresh)) return done(prepared);
     if (found.lock != nullptr) {
       Close();
@@ -191,13 +199,16 @@ void RunContext::Prepare(pb::Options options, bool load_history,
   *request.mutable_prepare()->mutable_options() = options;
   request.mutable_prepare()->set_load_history(load_history);
   request.mutable_prepare()->set_read_only(machine_ != 0);
+  if (!origin) request.mutable_prepare()->set_unedited(unedited_);
   if (origin) {
     record_ = DescribeCommand(options, invocation_.working_dir, *origin);
+    record_.set_unedited(unedited_);
     // That directory is named after the arguments, which may change.
     if (options.dir() == default_dir_) record_.set_name(options.checkpoints());
     *request.mutable_prepare()->mutable_command() = record_;
   }
   const auto adopt = [this, has_origin = origin.has_value()](const pb::HelperReply& reply) {
+    starts_over_ |= reply.prepared().starts_over();
     had_state_ = reply.prepared().has_state();
     has_checkpoints_ = reply.prepared().has_checkpoints();
     earlier_record_ = reply.prepared().earlier();
@@ -301,6 +312,30 @@ void RunContext::NoteEnded(const pb::StateId& state) {
   if (!written.ok()) console_.Say("cannot record that the run has ended: ", written.message());
   record_.set_run_id(history_.run_id());
   *record_.mutable_ended() = state;
+}
+
+void RunContext::Abandon() {
+  if (!is_unedited() || std::exchange(abandoned_, true) || machine_ != 0) return;
+  record_.mutable_ended();
+  if (starts_over_) return;  // The record is written once the old run is aside.
+  files_.Post([directory = Directory()] {
+    directory->End({}).IgnoreError();
+    RunSeed::Forget(directory->options().dir());
+  });
+  record_.set_run_id(history_.run_id());
+}
+
+bool RunContext::is_disposable() const {
+  return is_unedited() && !invocation_.Sets("dir") && !invocation_.Sets("keep-last") &&
+         !invocation_.Sets("checkpoint-every");
+}
+
+void RunContext::CleanUp() {
+  if (!is_unedited() || !record_.has_ended() || machine_ != 0) return;
+  files_.Post([dir = options_.dir(), discards = is_disposable() || abandoned_] {
+    RunSeed::Forget(dir);
+    if (discards) DiscardIfEnded(RealFileSystem(), dir).IgnoreError();
+  });
 }
 
 void RunContext::Close() {

@@ -43,6 +43,10 @@ class RunContext {
   void Fork(const pb::Fork& fork, const Done& done);
   // It has exited 0, with `state` as its result. This runs the loop.
   void NoteEnded(const pb::StateId& state);
+  // An unedited script trains on without protection, so no command may continue this run.
+  void Abandon();
+  // After NoteEnded. Deletes what only a later command would have needed.
+  void CleanUp();
   // Lets go of the lock, behind all that has been written.
   void Close();
 
@@ -54,6 +58,10 @@ class RunContext {
   void RecordInjection(const pb::Injection& injection, const std::function<void()>& when_durable);
 
   bool is_open() const { return lock_ != nullptr; }
+  bool is_unedited() const { return !unedited_.empty(); }
+  bool is_abandoned() const { return abandoned_; }
+  // Whether its checkpoints go at exit 0, since no option has asked for them.
+  bool is_disposable() const;
   bool has_default_dir() const { return options_.dir() == default_dir_; }
   // Number 0 names the run, commits its checkpoints and mirrors them.
   int machine() const { return machine_; }
@@ -105,6 +113,8 @@ class RunContext {
   Settings code_;
   std::string default_dir_;  // Empty until it is needed.
   pb::Options options_;
+  std::string unedited_;  // The script's digest.
+  bool abandoned_ = false;
 
   int most_machines_;
   int machine_ = 0;

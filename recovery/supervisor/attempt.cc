@@ -14,6 +14,7 @@ namespace {
 
 constexpr absl::Duration kNow = absl::ZeroDuration();
 constexpr absl::Duration kTimeToSayHello = absl::Seconds(2);
+constexpr absl::Duration kTimeToImport = absl::Minutes(1);   // A framework that has a Trainer.
 constexpr absl::Duration kTimeToLeave = absl::Seconds(2);    // After a worker has reported a fault.
 constexpr absl::Duration kTimeToDump = absl::Minutes(1);     // The same, in a diagnostic rerun.
 constexpr absl::Duration kLinger = absl::Milliseconds(200);  // A `tee` may have more to write.
@@ -75,10 +76,15 @@ absl::Status AttemptRunner::Start(const AttemptPlan& plan, bool from_standby) {
 
 void AttemptRunner::Watch(Watched& attempt) {
   Worker& worker = attempt.worker;
-  const EventLoop::Watch notice = loop_.After(kTimeToSayHello, [&] {
-    if (!MayRestart() && !attempt.plan.looks_for && !worker.connected() && !worker.exit()) {
+  const auto tell = [&] {
+    if (!MayRestart() && !attempt.plan.looks_for && !worker.connected() && !worker.exit() &&
+        !worker.roll().HasFramework()) {
       console_.Say(kWillOnlyExplain);
     }
+  };
+  EventLoop::Watch later_notice;
+  const EventLoop::Watch notice = loop_.After(kTimeToSayHello, [&] {
+    later_notice = loop_.After(worker.roll().HasArrays() ? kTimeToImport : kNow, tell);
   });
   const EventLoop::Watch time_limit = loop_.After(attempt.plan.time_limit, [&] {
     attempt.timed_out = !worker.exit();

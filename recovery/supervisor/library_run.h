@@ -25,8 +25,10 @@ class LibraryRun {
              EventSink& events, MirrorScheduler& mirror, bool in_use);
 
   // Whether the command uses the library at all. Until a worker says so, it may not be known.
-  bool in_use() const { return in_use_; }
+  bool in_use() const { return in_use_ && !unprotected_; }
   void NoteInUse() { in_use_ = true; }
+  // While an unedited script trains without protection, the command counts as a script.
+  void set_unprotected(bool unprotected) { unprotected_ = unprotected; }
 
   // `worker` must live until EndAttempt.
   void BeginAttempt(Worker& worker, const Terms& terms);
@@ -76,6 +78,7 @@ class LibraryRun {
   Saver saver_;
 
   bool in_use_;
+  bool unprotected_ = false;
   Worker* worker_ = nullptr;
   Terms terms_;
   int64_t furthest_step_ = 0;  // Without the attempt under way.

@@ -88,6 +88,11 @@ void RequestHandler::Answer(Worker& worker, Connection& connection, Connection::
     case Body::kSourceFile:
       first_launch_.NoteSourceFile(body.source_file());
       break;
+    case Body::kUnprotected:
+      if (worker.is_standby()) break;
+      library_.set_unprotected(true);
+      if (has_plan && !connection.session().finished) run_.Abandon();
+      break;
     default:
       if (has_plan) TakeNote(worker, connection, message);  // A standby has no say in the run.
   }
@@ -112,6 +117,7 @@ absl::Status RequestHandler::Greet(const Worker& worker, Connection& connection,
 void RequestHandler::Open(Worker& worker, Connection& connection, const Body::Open& open,
                           const Done& done) {
   Settings settings(open.settings().begin(), open.settings().end());
+  if (settings.count(kUneditedSetting) == 0) library_.set_unprotected(false);
   const absl::StatusOr<bool> is_open = names_.IsOpenAlready(worker, open.dir());
   if (!is_open.ok()) return done(is_open.status());
   if (!*is_open && !open.dir().empty()) settings["dir"] = open.dir();
@@ -132,7 +138,7 @@ void RequestHandler::Open(Worker& worker, Connection& connection, const Body::Op
   InOrder({[this, settings](const Done& next) { run_.Configure(settings, next); },
            [this](const Done& next) { run_.OpenDefault(next); },
            [this, reply](const Done& next) {
-             first_launch_.FindSeed(run_.options(), WithValue(next, reply));
+             first_launch_.FindSeed(run_.options(), run_.is_unedited(), WithValue(next, reply));
            }},
           done);
 }

@@ -116,11 +116,12 @@ class Supervisor {
     if (!result.message.empty() && (worker == nullptr || !worker->JustPrinted(result.message))) {
       console_.Say(result.message);
     }
-    if (ours && !stop_.at_once() && worker != nullptr) {
+    if (ours && !stop_.at_once() && worker != nullptr && !run_.is_abandoned()) {
       const absl::Status mirrored =
           mirror_.Finish(library_.in_use(), record_is_new, stop_.time_for_last_work());
       if (result.state == Ended::FINISHED && !mirrored.ok()) result = RunResult::Failed(mirrored);
     }
+    if (ours && result.state == Ended::FINISHED) run_.CleanUp();
     const Ended ended = ours ? RecordEnd(result) : Ended();
     if (result.call_doctor) diagnostics_.ShowDoctorsFindings();
     events_.Finish(stop_, stop_.requested() ? stop_.time_for_last_work() : kHookLimit);
@@ -142,6 +143,7 @@ class Supervisor {
   void FlushToDisk(RunResult& result) {
     Saver& saver = library_.saver();
     const absl::Status flushed = stop_.at_once() ? absl::CancelledError() : saver.FlushToDisk();
+    if (run_.is_abandoned() || (result.state == Ended::FINISHED && run_.is_disposable())) return;
     if (absl::IsCancelled(flushed)) {
       result = Stopped();
       result.message += library_.in_use() ? ", without saving the newest state" : "";

@@ -62,6 +62,7 @@ void Connection::Note(const pb::FromWorker& body) {
   session_.greeted |= body.has_hello();
   if (body.has_fault() && !session_.fault) session_.fault = body.fault();
   if (body.has_refusal()) session_.refusal = body.refusal();
+  if (body.has_unprotected()) session_.refusal.reset();  // The program got over it.
   if (body.has_leaving()) session_.leaving = body.leaving();
   if (!session_.has_plan) return;  // A standby has no say in the run.
   if (body.has_restored()) {

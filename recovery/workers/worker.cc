@@ -17,6 +17,7 @@ absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(EventLoop& loop, Console& 
   ASSIGN_OR_RETURN(self->listener_, Listener::Create());
   self->new_connections_ = loop.OnReadable(self->listener_.fd(), [self] { self->Accept(); });
   launch.environment[kSocketVariable] = self->listener_.name();
+  self->roll_.OpenFor(launch);
 
   const auto tap = [self](int stream, std::string_view bytes) {
     self->log_.Append(bytes);

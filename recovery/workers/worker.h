@@ -17,6 +17,7 @@
 #include "recovery/process/output_relay.h"
 #include "recovery/process/process_tree.h"
 #include "recovery/workers/connection.h"
+#include "recovery/workers/roll.h"
 
 namespace relight {
 
@@ -69,6 +70,7 @@ class Worker {
   const Connection::SessionState& session() const { return Lead().session(); }
   SharedProgress& progress() const { return Lead().progress(); }
   ProcessTree& tree() const { return *tree_; }
+  const Roll& roll() const { return roll_; }
   CappedLog& log() { return log_; }
   OutputRelay& relay() const { return *relay_; }
   const LogClassifier& output() const { return classifier_; }
@@ -94,6 +96,7 @@ class Worker {
   bool standby_;
 
   Listener listener_;
+  Roll roll_;
   std::vector<std::unique_ptr<Connection>> connections_;  // Never empty.
   std::set<std::string> named_dirs_;
   bool outlived_wrapper_ = false;

@@ -24,6 +24,7 @@ void relight_suspend_hang_timeout(void);
 void relight_resume_hang_timeout(void);
 void relight_note_source(const char*);
 void relight_refuse(int, const char*);
+void relight_go_unprotected(void);
 int relight_program_ended(int);
 void relight_return_stop(relight_run*);
 int relight_settle_seed(relight_run*, uint32_t, int64_t);

@@ -63,6 +63,33 @@ class Command:
                 self.wait(code=None)
             time.sleep(0.02)
 
+    def kill_everything(self) -> str:
+        """As a machine's crash would. Gives its output."""
+        import psutil
+
+        supervisor = psutil.Process(self.process.pid)
+        processes = [supervisor, *supervisor.children(recursive=True)]
+        for end in ("suspend", "kill"):  # Or one would see another die, and save.
+            for process in processes:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    getattr(process, end)()
+        output = self.wait(-9)
+        while any(map(_is_alive, processes)):
+            time.sleep(0.02)
+        return output
+
+
+def _is_alive(process: Any) -> bool:
+    with contextlib.suppress(sys.modules["psutil"].NoSuchProcess):
+        return bool(process.status() != "zombie")
+    return False
+
+
+def protected(*arguments: object, cwd: Path, options: str = "", **variables: object) -> Command:
+    """`relight run OPTIONS -- python ARGUMENTS`."""
+    words = ["run", *options.split(), "--", sys.executable, *arguments]
+    return Command(_abi.command(), *words, cwd=cwd, **variables)
+
 
 def start(*command: object, cwd: Path, **variables: object) -> Command:
     return Command(*command, cwd=cwd, **variables).finish()

@@ -19,6 +19,7 @@ FILES = {
 }
 # A folder imports only from those before it. Plug-ins are loaded by name, in one place.
 LAYERS = ["_abi", "_state", "_data", "_frameworks", "_launch", "_notebook", "_loops", "_callbacks"]
+LAYERS += ["", "_unedited"]  # The hook's part uses the modules at the top.
 
 
 def imported_by(module: str) -> Iterator[str]:
@@ -47,7 +48,7 @@ def test_no_import_is_circular() -> None:
 def test_a_folder_imports_only_from_those_below_it() -> None:
     def layer(module: str) -> int:
         folder = f"{module}.".split(".")[1]
-        return LAYERS.index(folder) if (PACKAGE / folder).is_dir() and folder else len(LAYERS)
+        return LAYERS.index(folder if (PACKAGE / folder).is_dir() else "")
 
     assert not [(a, b) for a in FILES for b in imported_by(a) if layer(a) < layer(b)]
     by_name = [module for module, path in FILES.items() if "__package__" in path.read_text()]

@@ -112,6 +112,7 @@ _SIGNATURES = {
     "resume_hang_timeout": (None,),
     "note_source": (None, c_char_p),
     "refuse": (None, c_int, c_char_p),
+    "go_unprotected": (None,),
     "program_ended": (c_int, c_int),
     "return_stop": (None, _RUN),
     "settle_seed": (c_int, _RUN, ctypes.c_uint32, c_int64),

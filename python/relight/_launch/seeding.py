@@ -37,6 +37,13 @@ def use(seed: int | Default | None) -> None:
         imports.observe(_seed_on_import)
 
 
+def adopt(seed: int) -> None:
+    """Takes the seed that the process began with for the run's, unless `use` has seeded it since."""
+    global _used, _is_drawn
+    if _used is None:
+        _used, _is_drawn = seed, True
+
+
 def to_save() -> int | None:
     return _used if _used is not None and 0 <= _used < 2**32 else None
 

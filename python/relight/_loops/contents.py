@@ -125,6 +125,17 @@ class Contents:
             self._shapes.refuse_changes(self.tracker.followed.values())
             self._shapes_checked = self.tracker.entries.version
 
+    def let_go(self) -> None:
+        """From now on every root is empty, and nothing is refused. The loop goes on."""
+        for root in self.tracker.roots.values():
+            root.get = dict
+        self.tracker.forget()
+        self.tracker.follow()
+        if self._training:
+            self._training.close()
+        self._training, self._shapes = None, ModelShapes(())
+        self.position.checks_iterators = False
+
     def close(self) -> None:
         """Lets go of the trainer's objects."""
         self.tracker.close()

@@ -44,6 +44,7 @@ class Position:
         self._described: dict[int, dict[str, Any]] = {}  # The same.
         self._entered: dict[int, dict[str, Any]] = {}  # Each source's description as it began.
         self._steady: dict[int, bool] = {}  # Whether a loop has had the same samples in each epoch.
+        self.checks_iterators = True
         self._iterator_checks: dict[int, IteratorCheck] = {}
         self._draws = Draws()
         self._other_loaders: Any = None
@@ -100,7 +101,7 @@ class Position:
             self._outer.append([self._capture(), dumps(scalars)])
 
     def enter(self, loop: int, source: Source, resumed: bool) -> None:
-        if type(source) is Reread and self.version > 0:
+        if type(source) is Reread and self.version > 0 and self.checks_iterators:
             self._iterator_checks.setdefault(loop, IteratorCheck()).refuse_in(
                 source.data, self._generators
             )

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Hook = TypeVar("Hook", bound=Callable[[int], object])
 _open_runs: list["Run"] = []
+kinds_opened: set[type["Run"]] = set()  # In this process.
 
 
 def _join_ranks() -> "Ranks | None":
@@ -76,6 +77,7 @@ class Run:
         self._loop = Loop(self._handle, self._contents, several_ranks=ranks is not None)
         atexit.register(self._close_at_exit)
         _open_runs.append(self)
+        kinds_opened.add(type(self))
         try:
             self._contents.add_own_roots()
             self.track(**tracked)

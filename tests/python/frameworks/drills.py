@@ -1,13 +1,15 @@
-"""`drills.py EXAMPLE DIR` runs a framework's example with one illegal access in its validation."""
+"""`drills.py EXAMPLE` runs a framework's example, with two mishaps in its validations.
+
+The first after step 13 has an illegal access. The first after step 30 stalls, for a test to kill it.
+"""
 
 import ctypes
 import inspect
 import runpy
 import sys
+import threading
 from pathlib import Path
 from typing import Any
-
-import relight
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 # What each framework would import only because it is installed. See startup/sitecustomize.py.
@@ -25,8 +27,16 @@ def illegal_access() -> None:
         ctypes.memset(16, 0, 4)
 
 
-def _train_with_a_fault_in_validation(name: str, dir: Path) -> str:
-    example, fired = load(name), dir.with_name(f"{dir.name}.fired")
+def once(mishap: str) -> bool:
+    """It leaves a file of that name as proof."""
+    if (proof := Path(mishap)).exists():
+        return False
+    proof.touch()
+    return True
+
+
+def _train_with_mishaps(name: str) -> str:
+    example = load(name)
     if name == "lightning":
         owner, method = example["Classifier"], "on_validation_batch_start"
     else:
@@ -34,17 +44,17 @@ def _train_with_a_fault_in_validation(name: str, dir: Path) -> str:
     original = getattr(owner, method)
 
     def faulty(self: Any, *arguments: Any, **named: Any) -> Any:
-        step = self.global_step if name == "lightning" else self.state.global_step
-        if step > 13 and not fired.exists():
-            fired.touch()
+        step = 2 * self.global_step if name == "lightning" else self.state.global_step
+        if step > 13 and once("fault"):
             illegal_access()
+        if step > 30 and once("stall"):
+            threading.Event().wait()
         return original(self, *arguments, **named)
 
     faulty.__signature__ = inspect.signature(original)  # Lightning reads it.
     setattr(owner, method, faulty)
-    return str(example["train"](dir))
+    return str(example["train"]())
 
 
 if __name__ == "__main__":
-    relight.supervise()
-    print("state digest", _train_with_a_fault_in_validation(sys.argv[1], Path(sys.argv[2])))
+    print("state digest", _train_with_mishaps(sys.argv[1]))

@@ -1,6 +1,7 @@
-"""A QLoRA fine-tune under TRL: qlora.py BASE DIR [NAME=VALUE...]. It prints its adapter's digest.
+"""A QLoRA fine-tune under TRL that knows nothing of Relight: qlora.py BASE [NAME=VALUE...].
 
-`fault=STEP` causes one illegal access within that step, and `stall=STEP` waits there once.
+It prints its adapter's digest. `fault=STEP` causes one illegal access within that step, and
+`stall=STEP` waits there once.
 """
 
 import hashlib
@@ -9,8 +10,6 @@ import sys
 import threading
 from pathlib import Path
 from typing import Any
-
-import relight
 
 CHAT = "{% for m in messages %}{{ m.role }} {{ m.content }}</s>{% endfor %}"
 CHAT += "{% if add_generation_prompt %}assistant {% endif %}"
@@ -41,7 +40,7 @@ def make_base(dir: Path, width: int, layers: int) -> None:
     transformers.LlamaForCausalLM(config).save_pretrained(dir)
 
 
-def train(base: str, dir: Path, asked: dict[str, str]) -> None:
+def train(base: str, asked: dict[str, str]) -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     import datasets
     import drills
@@ -50,14 +49,8 @@ def train(base: str, dir: Path, asked: dict[str, str]) -> None:
     import transformers
     import trl
 
-    from relight.transformers import RelightCallback
-
     def due(kind: str, step: int) -> bool:
-        proof = dir.with_name(f"{dir.name}.{kind}")
-        if asked.get(kind) != str(step) or proof.exists():
-            return False
-        proof.touch()
-        return True
+        return asked.get(kind) == str(step) and drills.once(kind)
 
     class Faults(transformers.TrainerCallback):
         def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -83,7 +76,7 @@ def train(base: str, dir: Path, asked: dict[str, str]) -> None:
     trainer = trl.SFTTrainer(
         model,
         trl.SFTConfig(
-            output_dir=f"{dir}-output",
+            output_dir="output",
             max_steps=30,  # Two and a half epochs.
             per_device_train_batch_size=4,
             gradient_accumulation_steps=2,
@@ -98,7 +91,7 @@ def train(base: str, dir: Path, asked: dict[str, str]) -> None:
         peft_config=peft.LoraConfig(
             r=int(asked.get("rank", 16)), lora_dropout=0.1, target_modules="all-linear"
         ),
-        callbacks=[Faults, RelightCallback(dir)],
+        callbacks=[Faults],
     )
     trainer.train()
 
@@ -115,5 +108,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "--make":
         make_base(Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
     else:
-        relight.supervise()
-        train(sys.argv[1], Path(sys.argv[2]), dict(word.split("=") for word in sys.argv[3:]))
+        train(sys.argv[1], dict(word.split("=") for word in sys.argv[2:]))

@@ -1,49 +1,48 @@
-import os
+"""The examples for Lightning and Hugging Face are unedited scripts."""
+
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import drills
 import pytest
 from attempts import to_the_end
-from commands import EXAMPLES, Command, digest_in, faults_in
+from commands import EXAMPLES, Command, digest_in, faults_in, protected
+
+# The steps that it resumes at: in the midst of an accumulation, and then twice with no training to
+# do again.
+CASES = [("lightning", [17, 24, 36]), ("huggingface", [17, 26, 39])]
 
 
-# In the midst of an accumulation, and then with no training to do again.
-@pytest.mark.parametrize(
-    ("example", "resumed"), [("lightning", [17, 36]), ("huggingface", [17, 26])]
-)
-def test_faults_in_training_and_validation_change_no_bit(example, resumed, tmp_path):
-    def undisturbed(dir):
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        return drills.load(example)["train"](dir)
+def through_mishaps(example, resumed, cwd, **variables):
+    """Two illegal accesses, a kill of everything, and the same command. Gives digest and faults."""
+    variables |= {"RELIGHT_INJECT": "illegal_address@17", "RELIGHT_SNAPSHOT_EVERY": 1}
+    variables |= {"RELIGHT_CHECKPOINT_SECONDS": 0.01, "RELIGHT_KEEP_EVERY": resumed[2]}
+    first = protected(drills.__file__, example, cwd=cwd, **variables)
+    first.wait_for((cwd / "stall").exists)
+    [dir] = cwd.glob(".relight/drills-*")
+    first.wait_for(lambda: any(dir.glob(f"checkpoints/step-{resumed[2]:09}")))
+    assert "not restarted" not in first.kill_everything()
+    output = protected(drills.__file__, example, cwd=cwd, **variables).wait()
+    assert f"resumed at step {resumed[2]} from the checkpoint" in output
+    faults = faults_in(dir)
+    assert [fault["resumed_step"] for fault in faults] == resumed[:2]
+    return digest_in(output), faults
 
-    expected = to_the_end(undisturbed, tmp_path / "first")
-    assert to_the_end(undisturbed, tmp_path / "second", seed=1) == expected
-    variables = {"RELIGHT_INJECT": "illegal_address@17", "RELIGHT_SNAPSHOT_EVERY": 1}
-    variables |= {"CUDA_VISIBLE_DEVICES": "", "TEST_WITHOUT": drills.UNUSED[example]}
-    faulty = Command(sys.executable, drills.__file__, example, "faulty", cwd=tmp_path, **variables)
-    assert digest_in(faulty.wait()) == expected
-    assert [fault["resumed_step"] for fault in faults_in(tmp_path / "faulty")] == resumed
+
+@pytest.mark.parametrize(("example", "resumed"), CASES)
+def test_crashes_and_a_kill_of_everything_change_no_bit(example, resumed, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.chdir(tmp_path)
+    expected = to_the_end(lambda _: drills.load(example)["train"](), tmp_path)
+    digest, _ = through_mishaps(example, resumed, tmp_path, TEST_WITHOUT=drills.UNUSED[example])
+    assert digest == expected
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("example", ["lightning", "huggingface"])
-def test_illegal_accesses_in_training_and_validation_change_no_bit(example, tmp_path):
-    def digest(name, *command, **variables):
-        command = [sys.executable, *command, tmp_path / name]
-        return digest_in(Command(*command, cwd=tmp_path, **variables).wait())
-
-    script = EXAMPLES / example / "train.py"
-    often = {"RELIGHT_SNAPSHOT_EVERY": "1"}  # These runs are too short for the default pace.
-    drill = {"RELIGHT_INJECT": "illegal_address@29", **often}
-    with ThreadPoolExecutor(4) as pool:
-        first, second = (pool.submit(digest, name, script) for name in ("first", "second"))
-        training = pool.submit(digest, "training", script, **drill)
-        validation = pool.submit(digest, "validation", drills.__file__, example, **often)
-
-    assert first.result() == second.result(), "two undisturbed runs differ"
-    for name, run in [("training", training), ("validation", validation)]:
-        assert run.result() == first.result(), name
-        [fault] = faults_in(tmp_path / name)
-        assert (fault["kind"], fault["tier"]) == ("context_fault", "device")
-        assert fault["resumed_step"] > 0
+@pytest.mark.parametrize(("example", "resumed"), CASES)
+def test_illegal_accesses_and_a_kill_of_everything_change_no_bit(example, resumed, tmp_path):
+    plain = [Command(sys.executable, EXAMPLES / example / "train.py", cwd=tmp_path) for _ in "12"]
+    digest, faults = through_mishaps(example, resumed, tmp_path)
+    first, second = (digest_in(each.wait()) for each in plain)
+    assert first == second, "two plain runs differ"
+    assert digest == first
+    assert {(fault["kind"], fault["tier"]) for fault in faults} == {("context_fault", "device")}

@@ -1,21 +1,18 @@
 import os
 import signal
-import sys
 from pathlib import Path
 
 import attempts
-import drills
 import lightning
 import pytest
 import torch
 import torchmetrics
-from commands import MISMATCH, MISUSE, REPOSITORY, Command, faults_in, refused, status
+from commands import MISMATCH, MISUSE, refused, status
 from lightning.pytorch import callbacks
 from lightning.pytorch.plugins import MixedPrecision
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from relight import _lightning
 from relight.lightning import RelightCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -327,37 +324,3 @@ def test_a_step_that_reads_the_loader_itself_is_refused(tmp_path):
 
     with refused(MISUSE, "dataloader_iter"):
         attempts.to_the_end(lambda dir: fit(dir, model=Reading), tmp_path / "run")
-
-
-def test_an_unedited_script_survives_and_keeps_its_split(tmp_path):
-    # What installing the package would leave for Lightning to find.
-    tomllib = pytest.importorskip("tomllib")
-    project = tomllib.loads((REPOSITORY / "python/pyproject.toml").read_text())["project"]
-    info = tmp_path / "site/relight-0.dist-info"
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text("Name: relight\nVersion: 0\n")
-    groups = project["entry-points"].items()
-    (info / "entry_points.txt").write_text(
-        "".join(f"[{g}]\nrelight = {e['relight']}\n" for g, e in groups)
-    )
-
-    script = Path(__file__).with_name("unedited_lightning.py")
-    options = ["--lightning", "--dir=run", "--inject=illegal_address@11", "--snapshot-every=1"]
-    output = Command(
-        *[sys.executable, "-m", "relight", "run", *options, "--", sys.executable, script],
-        cwd=tmp_path,
-        PYTHONPATH=f"{info.parent}{os.pathsep}{os.environ['PYTHONPATH']}",
-        TEST_WITHOUT=drills.UNUSED["lightning"],
-    ).wait()
-    assert "weight -24.0 uses [(0, 3), (3, 0)]" in output
-    assert "Seed the split" in output
-    # The logs belong to the run of --dir, and not to every run of this script.
-    [mark] = tmp_path.glob("lightning_logs/*/.relight-run")
-    assert mark.read_text() == str(tmp_path / "run")
-    assert [fault["resumed_step"] for fault in faults_in(tmp_path / "run")] == [11]
-
-
-@pytest.mark.quick
-def test_the_entry_point_adds_nothing_unless_asked(monkeypatch):
-    monkeypatch.setenv("RELIGHT_LIGHTNING", "0")
-    assert _lightning.callbacks() == []

@@ -1,31 +1,77 @@
-"""A Lightning script that knows nothing of Relight, and seeds nothing."""
+"""A Lightning script that knows nothing of Relight, and seeds nothing.
 
+It crashes once in each of its two fits, and once after them, unless its argument is "calm".
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
 import pytorch_lightning
 import torch
+from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.tuner import Tuner
 from torch.utils.data import DataLoader, random_split
+
+
+def crash_once(name):
+    if sys.argv[1:] != ["calm"] and not Path(f"{name}.crashed").exists():
+        Path(f"{name}.crashed").touch()
+        os.abort()
+
+
+def note(*words):
+    with open("notes", "a") as notes:
+        print(*words, file=notes)
 
 
 class Model(pytorch_lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.zeros(()))
-        self.register_buffer("trained", torch.zeros(24, dtype=torch.int64))
-        self.register_buffer("validated", torch.zeros(24, dtype=torch.int64))
+        self.lr, self.calls, self.factor = 1, 0, 1
 
     def training_step(self, batch):
-        self.trained[batch] += 1
-        return self.weight
-
-    def validation_step(self, batch):
-        self.validated[batch] += not self.trainer.sanity_checking
+        self.calls += 1
+        self.log("calls", float(self.calls))
+        return self.weight * (self.calls % 5) * self.factor
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=1)
 
 
-training, validation = random_split(range(24), [16, 8])
-model = Model()
-trainer = pytorch_lightning.Trainer(max_epochs=3, accelerator="cpu", enable_progress_bar=False)
-trainer.fit(model, DataLoader(training, 2, shuffle=True), DataLoader(validation, 2))
-uses = set(zip(model.trained.tolist(), model.validated.tolist()))
-print("weight", model.weight.item(), "uses", sorted(uses))
+class Schedule(pytorch_lightning.Callback):
+    def __init__(self, name):
+        self.name, self.epochs = name, 0
+
+    def on_train_epoch_start(self, trainer, module):
+        self.epochs += 1
+        module.factor = self.epochs
+
+    def on_train_batch_end(self, trainer, *_):
+        if self.name and trainer.global_step == 11:
+            crash_once(self.name)
+        note("step", self.name, trainer.global_step)
+
+
+def trainer(name):
+    return pytorch_lightning.Trainer(
+        max_epochs=3,
+        accelerator="cpu",
+        callbacks=[Schedule(name)],
+        logger=CSVLogger("logs"),
+        log_every_n_steps=1,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+
+
+training, _ = random_split(range(24), [16, 8])
+note("split", *training.indices, np.random.default_rng().random(), np.random.random())
+loader, model = DataLoader(training, 2, shuffle=True), Model()
+Tuner(trainer("")).lr_find(Model(), loader, num_training=3, update_attr=False)
+for name in ("first", "second"):
+    trainer(name).fit(model, loader)
+crash_once("after")
+print("weight", model.weight.item(), "calls", model.calls)

@@ -80,6 +80,12 @@ def _prepare(logger: Any, plan: Plan, trainer: Any) -> None:
         logger.experiment.earlier_rows = 0  # Lightning would have left them alone.
 
 
+def marks(trainer: Any) -> list[Callable[[], None]]:
+    """For each of the trainer's marks, what removes it."""
+    marked = _loggers(trainer, "CSVLogger", "TensorBoardLogger")
+    return [functools.partial(one._fs.rm_file, os.path.join(one.log_dir, _MARK)) for one in marked]
+
+
 def _return_to_version(logger: Any, name: str) -> None:
     chosen = logger.version
     # A version that the logger chose is the next, or else the last if the script has logged.

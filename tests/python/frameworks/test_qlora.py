@@ -1,12 +1,17 @@
-"""A 4-bit base, LoRA, 8-bit Adam and TRL's SFTTrainer, through real faults."""
+"""A 4-bit base, LoRA, 8-bit Adam and TRL's SFTTrainer in an unedited script, through faults."""
 
+import contextlib
 import importlib.util
+import io
+import os
 import re
 import sys
 from pathlib import Path
 
 import pytest
-from commands import Command, digest_in, faults_in
+import qlora
+from attempts import to_the_end
+from commands import Command, digest_in, faults_in, protected
 
 SCRIPT = Path(__file__).with_name("qlora.py")
 NEEDED = ("bitsandbytes", "cupy", "datasets", "peft", "psutil", "trl")
@@ -17,19 +22,33 @@ def number(name: str, output: str) -> int:
     return int(re.findall(rf"{name} (\d+)", output)[0])
 
 
-def kill_everything_at_the_stall(command: list[str], dir: Path) -> None:
-    import psutil
+def through_mishaps(cwd: Path, base: Path, *settings: str) -> tuple[str, Path]:
+    """Two illegal accesses, a kill of everything, and the same command. Gives its output and run."""
+    words = [SCRIPT, base, *settings, "fault=14", "stall=22"]
+    first = protected(*words, cwd=cwd, RELIGHT_INJECT="illegal_address@7", **OFTEN)
+    first.wait_for((cwd / "stall").exists)
+    [dir] = cwd.glob(".relight/*")
+    first.wait_for((dir / "checkpoints/step-000000020").exists)
+    first.kill_everything()
+    output = protected(*words, cwd=cwd, **OFTEN).wait()
+    assert re.search(r"resumed at step 2[012] from the checkpoint", output)
+    return output, dir
 
-    started = Command(*command, RELIGHT_INJECT="illegal_address@7", **OFTEN)
-    started.wait_for(dir.with_name(f"{dir.name}.stall").exists)
-    started.wait_for((dir / "checkpoints/step-000000020").exists)
-    supervisor = psutil.Process(started.process.pid)
-    processes = [supervisor, *supervisor.children(recursive=True)]
-    for process in processes:  # Or one would see another die, and save.
-        process.suspend()
-    for process in processes:
-        process.kill()
-    started.finish()
+
+def test_an_unedited_fine_tune_ends_with_the_plain_adapter(tmp_path, monkeypatch) -> None:
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+    def plain(base: Path) -> str:
+        os.chdir(tmp_path)
+        qlora.make_base(base, 64, 1)
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            qlora.train(str(base), {"optim": "adamw_torch"})
+        return digest_in(output.getvalue())
+
+    expected = to_the_end(plain, tmp_path / "base")
+    output, dir = through_mishaps(tmp_path, tmp_path / "base", "optim=adamw_torch")
+    assert digest_in(output) == expected
+    assert [fault["resumed_step"] for fault in faults_in(dir)] == [7, 14]
 
 
 # bitsandbytes pages only the state of tensors with 100,000 elements or more.
@@ -43,19 +62,12 @@ def test_a_fine_tune_ends_with_the_undisturbed_adapter(
 ) -> None:
     if missing := [name for name in NEEDED if not importlib.util.find_spec(name)]:
         pytest.skip(f"it needs {', '.join(missing)}")
-    base, dir = tmp_path / "base", tmp_path / "run"
+    base, settings = tmp_path / "base", [f"bits={bits}", f"optim={optim}", f"rank={rank}"]
     Command(sys.executable, SCRIPT, "--make", base, 1024, 4, cwd=tmp_path).wait()
+    plain = Command(sys.executable, SCRIPT, base, *settings, cwd=base)
+    output, dir = through_mishaps(tmp_path, base, *settings)
+    undisturbed = plain.wait()
 
-    def command(dir: Path, *faults: str) -> list[str]:
-        words = [SCRIPT, base, dir, f"bits={bits}", f"optim={optim}", f"rank={rank}", *faults]
-        return [sys.executable, *map(str, words)]
-
-    calm = Command(*command(tmp_path / "calm"), cwd=tmp_path)
-    disturbed = command(dir, "fault=14", "stall=22")
-    kill_everything_at_the_stall(disturbed, dir)
-    output, undisturbed = Command(*disturbed, cwd=tmp_path, **OFTEN).wait(), calm.wait()
-
-    assert re.search(r"resumed at step 2[012] from the checkpoint", output)
     assert digest_in(output) == digest_in(undisturbed)
     faults = faults_in(dir)
     found = [(fault["kind"], fault["tier"], fault["resumed_step"]) for fault in faults]

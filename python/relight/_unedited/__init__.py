@@ -1,0 +1,1 @@
+"""Protects the Trainer of a script that knows nothing of Relight."""

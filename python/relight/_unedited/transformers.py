@@ -1,0 +1,48 @@
+"""Takes the place of `transformers.Trainer.train`."""
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ..transformers import RelightCallback, _obstacle
+from . import protection
+
+_FUNCTIONS = ("data_collator", "compute_metrics", "compute_loss_func", "reward_funcs")
+
+
+def call(train: Callable[..., Any], trainer: Any, *arguments: Any, **named: Any) -> Any:
+    handler = trainer.callback_handler
+    has_its_own = any(isinstance(each, RelightCallback) for each in handler.callbacks)
+    if has_its_own or not protection.is_wanted():
+        return train(trainer, *arguments, **named)
+
+    def state() -> tuple[Any, dict[str, Any]]:
+        roots = {"trainer": trainer, "args": trainer.args, "dataset": trainer.train_dataset}
+        roots |= {name: getattr(trainer, name, None) for name in _FUNCTIONS}
+        return trainer.model, roots | protection.by_class(handler.callbacks)
+
+    given = inspect.signature(train).bind(trainer, *arguments, **named)
+    obstacle: object = _obstacle(trainer)
+    if given.arguments.get("trial") is not None:
+        obstacle = "after a restart, hyperparameter_search would go on with other trials."
+    with contextlib.ExitStack() as stack:
+        args = trainer.args
+        plan = protection.decide(stack, obstacle, args.world_size, trainer.model, vars(args), state)
+        if plan is not None:
+            if (
+                plan.resumes
+            ):  # Relight's state is later, and a fault may have cut that folder short.
+                given.arguments["resume_from_checkpoint"] = None
+            callback = _Callback(plan.dir)
+            callback._plan = plan  # type: ignore[assignment]
+            trainer.add_callback(callback)
+            stack.callback(trainer.pop_callback, callback)
+        return train(*given.args, **given.kwargs)
+
+
+class _Callback(RelightCallback):
+    def _accepts(self, trainer: Any, loader: Any) -> bool:
+        if error := _obstacle(trainer, loader):  # Only a subclass's own loader shows it this late.
+            protection.go_unprotected(error)
+        return error is None

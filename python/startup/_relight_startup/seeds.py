@@ -1,0 +1,63 @@
+"""Seeds the global generators, so that a script that seeds nothing draws alike in each attempt.
+
+Each process of an attempt gets a seed of its own from the run's. A script's own seeds come later.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_PRIME = 2**127 - 1
+_SPREAD = 0x5851F42D4C957F2D14057B7EF767814F  # Any large odd number would do.
+
+of_the_run: int | None = None  # If this process was seeded.
+in_training = False
+
+
+def _mixed(*parts: object) -> int:
+    number = int.from_bytes(ascii(parts).encode(), "big") % _PRIME
+    return pow(number + _SPREAD, 5, _PRIME) * _SPREAD % _PRIME
+
+
+def use(seed: int, process: str, number: int) -> None:
+    """For the attempt's `number`th process of that name."""
+    global of_the_run
+    of_the_run = seed
+    own = _mixed(seed, process, number)
+    imports.after("random", lambda module: _seed_python(module, own))
+    imports.after("numpy.random", lambda module: _seed_numpy(module, own))
+    imports.after("torch", lambda module: _seed_torch(module, own))
+
+
+def _seed_python(module: Any, seed: int) -> None:
+    if hasattr(module, "_inst"):  # Not a file of the user's with that name.
+        module.seed(seed)
+
+
+def _seed_torch(module: Any, seed: int) -> None:
+    if hasattr(module, "manual_seed"):
+        module.manual_seed(seed % 2**53)
+
+
+def _seed_numpy(module: Any, seed: int) -> None:
+    module.seed(seed % 2**32)
+    entropy, pid = module.bit_generator.randbits, os.getpid()
+    counts: dict[tuple[str, str], int] = {}
+
+    # For default_rng(). It counts by caller, since a forked worker leaves out its imports' calls.
+    def randbits(count: int) -> int:
+        if in_training or os.getpid() != pid:
+            return int(entropy(count))
+        frame = sys._getframe(1)
+        caller = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        counts[caller] = counts.get(caller, 0) + 1
+        return _mixed(seed, caller, counts[caller]) % (1 << count)
+
+    module.bit_generator.randbits = randbits

@@ -1,0 +1,70 @@
+"""Scripts that know nothing of Relight, under `relight run`."""
+
+import collections
+import os
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import drills
+import pytest
+import torch
+from attempts import to_the_end
+from commands import protected
+
+LIGHTNING = Path(__file__).with_name("unedited_lightning.py")
+OBSTACLES = Path(__file__).with_name("unedited_obstacles.py")
+ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "TEST_WITHOUT": drills.UNUSED["lightning"]}
+
+
+def files_in(dir: Path) -> dict[str, object]:
+    def content(path: Path) -> object:
+        return list(torch.load(path)["callbacks"]) if path.suffix == ".ckpt" else path.read_text()
+
+    return {str(p.relative_to(dir)): content(p) for p in dir.rglob("*") if p.is_file()}
+
+
+@pytest.mark.skip("it needs several runs in one program")
+def test_a_script_with_state_of_its_own_ends_as_without_relight(tmp_path, monkeypatch):
+    def plain(dir):
+        dir.mkdir()
+        os.chdir(dir)
+        sys.argv[1:] = ["calm"]
+        return runpy.run_path(str(LIGHTNING))["model"].weight.item()
+
+    weight = to_the_end(plain, tmp_path / "plain")
+    monkeypatch.delenv("_RELIGHT_SEED")
+    variables = ON_THE_CPU | {"XDG_CACHE_HOME": tmp_path}
+    output = protected(LIGHTNING, cwd=tmp_path, options="--snapshot-every=1", **variables).wait()
+
+    assert len(list(tmp_path.glob("*.crashed"))) == 3
+    assert f"weight {weight} calls 48" in output
+    assert files_in(tmp_path / "logs") == files_in(tmp_path / "plain/logs")
+    notes = collections.Counter((tmp_path / "notes").read_text().splitlines())
+    assert [count for line, count in notes.items() if line.startswith("split")] == [4]
+    assert [count for line, count in notes.items() if re.match(r"step \w", line)] == [1] * 48
+    assert not list(tmp_path.glob(".relight/**/checkpoints/*"))
+
+
+def test_an_obstacle_costs_one_line_and_the_restarts(tmp_path):
+    command = protected(OBSTACLES, cwd=tmp_path, options="--snapshot-every=1", **ON_THE_CPU)
+    command.wait(128 + 6)
+    parts = re.split(r"^case (\w+)\n", command.stderr, flags=re.MULTILINE)[1:]
+    said = {
+        name: re.findall(
+            r"^relight: this training is (.*)|^(exit \d+|weight .*)", text, re.MULTILINE
+        )
+        for name, text in zip(parts[::2], parts[1::2], strict=True)
+    }
+    assert len(said) == len(parts) // 2, "it was restarted"
+    said = {name: "\n".join(map("".join, lines)) for name, lines in said.items()}
+    for name, line in {
+        "validation": "",
+        "reloading": "not protected: .* reload .*\n",
+        "thread": "not protected: .* thread .*\n",
+        "unwritable": "not protected: .*.relight.*\n",
+    }.items():
+        assert re.fullmatch(f"{line}weight (0.0|-8.0)\nexit 0", said[name]), name
+    assert said["insisting"] == "exit 78"
+    assert re.fullmatch("no longer protected: cannot store .*Opaque.*\nweight -8.0", said["late"])

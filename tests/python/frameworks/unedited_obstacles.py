@@ -1,0 +1,76 @@
+"""Trainings that cannot be protected, each but the last in a fork. It crashes after the last."""
+
+import os
+import sys
+import threading
+import warnings
+from pathlib import Path
+
+import pytorch_lightning
+import torch
+from torch.utils.data import DataLoader
+
+
+class Opaque:
+    pass
+
+
+class Model(pytorch_lightning.LightningModule):
+    def __init__(self, turns_opaque=False):
+        super().__init__()
+        self.weight, self.turns_opaque = torch.nn.Parameter(torch.zeros(())), turns_opaque
+
+    def training_step(self, batch):
+        if self.turns_opaque and self.global_step == 2:
+            self.kept = Opaque()
+        return self.weight
+
+    def validation_step(self, batch):
+        pass
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=1)
+
+
+def train(method="fit", turns_opaque=False, **settings):
+    model = Model(turns_opaque)
+    trainer = pytorch_lightning.Trainer(max_epochs=2, barebones=True, **settings)
+    getattr(trainer, method)(model, DataLoader(range(4)))
+    print("weight", model.weight.item(), file=sys.stderr)
+
+
+def validation():
+    train("validate")
+
+
+def reloading():
+    train(reload_dataloaders_every_n_epochs=2)
+
+
+def insisting():
+    os.environ["RELIGHT_LIGHTNING"] = "1"
+    reloading()
+
+
+def thread():
+    (started := threading.Thread(target=train)).start()
+    started.join()
+
+
+def unwritable():
+    Path(".relight").touch()
+    train()
+    Path(".relight").unlink()
+
+
+warnings.simplefilter("ignore")
+torch.optim.SGD([torch.zeros(1)])  # Its imports take seconds.
+for case in (validation, reloading, insisting, thread, unwritable):
+    print("case", case.__name__, file=sys.stderr)
+    if os.fork() == 0:
+        case()
+        sys.exit()
+    print("exit", os.waitstatus_to_exitcode(os.wait()[1]), file=sys.stderr)
+print("case late", file=sys.stderr)
+train(turns_opaque=True)
+os.abort()
