@@ -79,7 +79,8 @@ DRAWS = """
 import os, random, subprocess, sys
 import numpy as np
 
-print("drawn", random.random(), np.random.random(), np.random.default_rng().random(), flush=True)
+generators = (random, random.Random(), np.random, np.random.default_rng())
+print("drawn", *(each.random() for each in generators), flush=True)
 if len(sys.argv) == 1:
     for _ in range(2):
         subprocess.run([sys.executable, __file__, "child"])
@@ -92,7 +93,7 @@ def test_processes_and_restarts_without_a_trainer_draw_differently(tmp_path):
     (tmp_path / "draws.py").write_text(DRAWS)
     output = protected("draws.py", cwd=tmp_path, options="--max-restarts=1").wait()
     numbers = " ".join(re.findall("drawn (.*)", output)).split()
-    assert len(set(numbers)) == len(numbers) == 18
+    assert len(set(numbers)) == len(numbers) == 24
 
 
 def test_the_hook_yields_to_the_options(tmp_path):

@@ -19,15 +19,20 @@ from .. import _abi
 from .._abi.process import advice
 from .._frameworks.torch.optimizer import innermost
 from .._state import handlers
+from .._state.entries import byte_size
 from .._state.nodes import has_state_dict
-from .._state.protocol import Kind, Node
+from .._state.protocol import Kind, Node, Unstorable
 from .._state.tree import SCALARS, Walk
-from .owners import Owner, Search, held, is_the_scripts
+from .owners import FRAMEWORKS, Owner, Search, held, is_the_scripts, package
 
 _MAPPINGS = (dict, collections.defaultdict, collections.OrderedDict, collections.Counter)
 _CONTAINERS = (*_MAPPINGS, list, tuple, set, collections.deque)
 _MOST_ITEMS, _DEEPEST = 1000, 4  # Of a container whose items are compared.
-_MOST_BYTES = 16 << 20  # A larger array that gets no gradient is data.
+_MOST_BYTES = 16 << 20  # A larger array is data.
+_SHAPE_NO_STEP = frozenset({
+    "PIL", "_csv", "concurrent", "csv", "datetime", "logging", "matplotlib", "mlflow", "pandas", "rich",
+    "subprocess", "tensorboardX", "threading", "tqdm", "wandb",
+})  # fmt: skip
 
 
 def _items(container: Any) -> Any:
@@ -59,6 +64,16 @@ def _copy(value: Any, depth: int = 0) -> Any:
     return made
 
 
+def _may_be_state(kind: Kind, array: Any) -> bool:
+    """An array that is large, read-only or of an odd sort is taken for a constant."""
+    try:
+        if getattr(getattr(array, "flags", None), "writeable", True):
+            return byte_size(kind.expose(array).form) <= _MOST_BYTES
+    except Unstorable:
+        pass
+    return False
+
+
 def _put(owner: Owner, name: str, value: Any) -> None:
     """A container is filled in place, since others may hold it too."""
     old: Any = owner.read().get(name)
@@ -85,7 +100,7 @@ class Attributes:
         self._held += [*model.buffers(), *walks]
         self._tracked.update(map(id, self._held))
         search = Search(roots, model)
-        self._owners, self._known = search.owners, search.objects
+        self._owners, self._known = search.owners, search.met
         self._first: dict[tuple[str, str], tuple[Any, Any]] = {}  # A copy, and its signature.
         self._hidden: set[tuple[str, str]] = set()
         for path, owner in self._owners.items():
@@ -100,22 +115,21 @@ class Attributes:
             return False
         if issubclass(cls, type | types.ModuleType | DataLoader | Dataset | Sampler | io.IOBase):
             return False
+        if package(cls) == "datasets":
+            return False
         if cls in _CONTAINERS:
             if is_data or len(value) > _MOST_ITEMS or depth > _DEEPEST:
                 return False
             found = [self._changes_unseen(path, item, False, depth + 1) for item in _items(value)]
             # A restore needs it to be there from the start.
-            return any(found) or (cls is collections.defaultdict and self._is_plain(value))
+            return any(found) or (cls is collections.defaultdict and self._counts(value))
         if issubclass(cls, Iterator) and not is_data and not has_state_dict(cls):
             if is_the_scripts(cls) or hasattr(value, "close") and cls is not types.GeneratorType:
                 return False  # Its attributes are kept, or it is a file of some kind.
             raise _abi.Error(f"'{path}' is an iterator, whose place a restart would lose")
         handler = handlers.handler(cls)
         if isinstance(handler, Kind):
-            is_read_only = not getattr(getattr(value, "flags", None), "writeable", True)
-            holds_objects = getattr(getattr(value, "dtype", None), "kind", "f") in "OSUVMm"
-            is_small = getattr(value, "nbytes", 0) <= _MOST_BYTES
-            return not (is_data or is_read_only or holds_objects) and is_small
+            return not is_data and _may_be_state(handler, value)
         if isinstance(handler, Node) and handler.generator:
             return True
         if isinstance(value, torch.nn.Module):
@@ -123,18 +137,18 @@ class Attributes:
             return not is_data and not self._tracked.issuperset(map(id, tensors))
         return has_state_dict(cls) and not is_data
 
-    def _is_plain(self, value: Any, depth: int = 0) -> bool:
-        """Whether it holds no object of a package's that Relight could not store."""
-        if (cls := type(value)) in _CONTAINERS and depth <= _DEEPEST:
-            items = _items(value)
-            return SCALARS.issuperset(map(type, items)) or all(
-                self._is_plain(item, depth + 1) for item in items
-            )
-        if cls in SCALARS or issubclass(cls, Iterator) and not issubclass(cls, io.IOBase):
+    def _counts(self, value: Any, depth: int = 0) -> bool:
+        """Whether it must be stored, or else be refused. A bar, a file or a loader need not."""
+        if (cls := type(value)) in SCALARS:
             return True
-        if issubclass(cls, DataLoader | Dataset) or id(value) in self._tracked:
+        if cls in _CONTAINERS and depth <= _DEEPEST:
+            return all(self._counts(item, depth + 1) for item in _items(value))
+        if id(value) in self._tracked or issubclass(cls, DataLoader | Dataset | io.IOBase):
             return False
-        return is_the_scripts(cls) or handlers.handler(cls) is not None
+        if package(cls) in _SHAPE_NO_STEP:
+            return False
+        is_frameworks = package(cls) in FRAMEWORKS and not issubclass(cls, Iterator)
+        return not is_frameworks or handlers.handler(cls) is not None
 
     def _changed(self) -> Iterator[tuple[str, str, Any]]:
         for path, owner in self._owners.items():
@@ -144,8 +158,7 @@ class Attributes:
                     yield path, name, value
                 elif owner.is_data and type(value) not in SCALARS:
                     continue  # Such as a cache of samples.
-                # What is not plain is a bar, a file, a figure or the like, and shapes no step.
-                elif (first is None or first[1] != _signature(value)) and self._is_plain(value):
+                elif (first is None or first[1] != _signature(value)) and self._counts(value):
                     yield path, name, value
 
     def state_dict(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 from .._launch.imports import STANDARD_LIBRARY
 
 # The callbacks keep what these hold.
-_FRAMEWORKS = frozenset({
+FRAMEWORKS = frozenset({
     "accelerate", "bitsandbytes", "datasets", "lightning", "lightning_fabric", "peft",
     "pytorch_lightning", "relight", "torch", "torchmetrics", "transformers", "trl",
 })  # fmt: skip
@@ -33,17 +33,17 @@ class Owner(NamedTuple):
     is_data: bool = False
 
 
-def _package(definition: Any) -> str:
+def package(definition: Any) -> str:
     return str(getattr(definition, "__module__", "")).partition(".")[0]
 
 
 def _is_frameworks(cls: type) -> bool:
-    return _package(cls) in _FRAMEWORKS
+    return package(cls) in FRAMEWORKS
 
 
 def is_the_scripts(definition: Any) -> bool:
     """Whether a class or a function comes from no installed package."""
-    if _package(definition) in ("__main__", "__mp_main__"):
+    if package(definition) in ("__main__", "__mp_main__"):
         return True
     module = sys.modules.get(getattr(definition, "__module__", ""))
     path = getattr(module, "__dict__", {}).get("__file__") or STANDARD_LIBRARY
@@ -82,18 +82,17 @@ class Search:
 
     def __init__(self, roots: Mapping[str, Any], model: torch.nn.Module) -> None:
         self.owners: dict[str, Owner] = {}
-        self.objects: dict[int, Any] = {}  # That were met, by id.
         self._assigned: set[str] = set()  # The attributes that the script's code assigns.
         self._globals: dict[int, set[str]] = {}  # That it uses, by the id of their namespace.
         self._waiting: collections.deque[tuple[str, Any]] = collections.deque()
-        self._met: set[int] = set()
+        self.met: dict[int, Any] = {}  # By id, which is theirs only while they live.
         for path, root in roots.items():
             self._meet(path, root, is_root=True)
         for name, module in model.named_modules():
             self._meet(f"model.{name}", module, is_root=True)
         settled = -1
-        while settled != len(self._met) and len(self.owners) < _MOST_OWNERS:
-            settled = len(self._met)
+        while settled != len(self.met) and len(self.owners) < _MOST_OWNERS:
+            settled = len(self.met)
             # Code that was met since may name more of an owner's attributes.
             for path, owner in list(self.owners.items()):
                 if not owner.is_data:
@@ -103,10 +102,9 @@ class Search:
 
     def _meet(self, path: str, value: Any, is_root: bool = False) -> None:
         cls = type(value)
-        if id(value) in self._met:
+        if id(value) in self.met:
             return
-        self._met.add(id(value))
-        self.objects[id(value)] = value
+        self.met[id(value)] = value
         if cls in (list, tuple, dict, collections.defaultdict, collections.OrderedDict):
             if len(value) <= _MOST_ITEMS:
                 items = value.values() if isinstance(value, dict) else value
@@ -132,12 +130,14 @@ class Search:
             return
         for base in cls.__mro__:
             if is_the_scripts(base) or not (
-                _is_frameworks(base) or _package(base) in sys.stdlib_module_names
+                _is_frameworks(base) or package(base) in sys.stdlib_module_names
             ):
                 self._meet_class(base)
         names = self._assigned if any(map(_is_frameworks, cls.__mro__)) else None
         is_data = issubclass(cls, Dataset) or path == "dataset"
         self.owners[path] = _of_dict(attributes, names, is_data)
+        if isinstance(value, torch.nn.Module):  # The script may swap a loss, which has no weights.
+            self.owners[f"{path}[]"] = _of_dict(value._modules, self._assigned)
         if is_data and (inner := attributes.get("dataset")) is not None:
             self._meet(f"{path}.dataset", inner, is_root=isinstance(inner, Dataset))
 

@@ -4,10 +4,13 @@ import contextlib
 import ctypes
 import fcntl
 import itertools
+import json
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -108,14 +111,13 @@ def _obstacle_here(ranks: int) -> str | None:
 class Plan:
     """Takes the place of a callback's own."""
 
-    def __init__(self, dir: str, training: str, resumes: bool, state: "_State") -> None:
-        self.dir, self.resumes = dir, resumes
+    def __init__(self, dir: str, place: str, resumes: bool, training: str, state: "_State") -> None:
+        self.dir, self._place, self.resumes = dir, place, resumes
         self._training, self._state = training, state
         self._options: dict[str, object] = {"unedited": _Program.digest}
 
     def preview(self) -> tuple[str, bool]:
-        dir, _, resumes = process.preview(_abi.RunOptions(self.dir, self._options))
-        return dir, resumes
+        return self._place, self.resumes
 
     def claim(self) -> bool:
         return True
@@ -151,6 +153,20 @@ class Plan:
         run.state.script = Attributes(roots, model, run._tracker.walks(), self._training, is_strict)
         run.allow_non_finite("state/*")
         run.rank_local("state/*")
+        if self.resumes and _has_diverged(Path(self._place)):
+            run.allow_non_finite("*")
+            if _rank() == 0:
+                process.say("the NaN or infinity comes back, so the script goes on with it")
+
+
+def _has_diverged(dir: Path) -> bool:
+    """Whether a restart has failed to get past a NaN. Without Relight the script would go on."""
+    with contextlib.suppress(OSError, ValueError), open(dir / "journal.jsonl") as journal:
+        for line in filter(re.compile('"failed"').search, journal):
+            failed = json.loads(line).get("failed", {})
+            if failed and failed["fault"]["kind"] == "non_finite" and failed["answer"] != "restart":
+                return True
+    return False
 
 
 _State = Callable[[], tuple[Any, Mapping[str, Any]]]
@@ -174,8 +190,8 @@ def _take_turn(stack: contextlib.ExitStack) -> None:
 
 def _find_run(
     stack: contextlib.ExitStack, training: str, machines: int
-) -> tuple[str, str, bool] | Exception:
-    """The program's digest, its directory, and whether this training resumes."""
+) -> tuple[str, str, str, bool] | Exception:
+    """The program's digest, the directory that it names and that it gets, and whether it resumes."""
     try:
         digest = _Program.digest or naming.of_program(training)
         dir = naming.directory(digest)
@@ -186,7 +202,8 @@ def _find_run(
     except (OSError, _abi.Error) as error:
         return error
     try:
-        return digest, dir, process.preview(_abi.RunOptions(dir, {"unedited": digest}))[2]
+        place, _, resumes = process.preview(_abi.RunOptions(dir, {"unedited": digest}))
+        return digest, dir, place, resumes
     except _abi.Error as error:
         if error.exit_code in (_abi.BAD_CHECKPOINT, _abi.ENVIRONMENT):
             raise  # The run may have work there, which this command must not pass over.
@@ -224,8 +241,8 @@ def decide(
         go_unprotected(found)
         return None
     _connect()
-    _Program.digest, dir, resumes = found
-    return Plan(dir, training, resumes, state)
+    _Program.digest, dir, place, resumes = found
+    return Plan(dir, place, resumes, training, state)
 
 
 def by_class(objects: list[Any]) -> dict[str, Any]:

@@ -45,6 +45,9 @@ class LenientRun(Run):
         if not self._gave_up:
             super().track(**tracked)
 
+    def finish(self, *, mid_step: bool = False) -> None:
+        self._attempt(super().finish, mid_step=mid_step)  # Its save may find the disk full.
+
     def _begin_loop(self) -> bool:
         if not self._gave_up:
             self._before_loop(self)

@@ -36,9 +36,38 @@ def use(seed: int, process: str, number: int) -> None:
     imports.after("torch", lambda module: _seed_torch(module, own))
 
 
+class _Entropy:
+    """Stands in for the system's, where a new generator is given no seed."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed, self._pid = seed, os.getpid()
+        self._counts: dict[tuple[str, str], int] = {}
+
+    def for_caller(self, frame: Any) -> int | None:
+        """It counts by caller, since a forked worker leaves out the calls of its imports."""
+        if in_training or os.getpid() != self._pid:
+            return None
+        caller = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        self._counts[caller] = self._counts.get(caller, 0) + 1
+        return _mixed(self._seed, caller, self._counts[caller])
+
+
 def _seed_python(module: Any, seed: int) -> None:
-    if hasattr(module, "_inst"):  # Not a file of the user's with that name.
-        module.seed(seed)
+    if not hasattr(module, "_inst"):
+        return  # It is a file of the user's with that name.
+    module.seed(seed)
+    initialize, entropy = module.Random.__init__, _Entropy(seed)
+    library = os.path.dirname(os.__file__)
+
+    def __init__(self: Any, x: Any = None) -> None:
+        frame = sys._getframe(1)
+        path = frame.f_code.co_filename
+        # Packages draw names and ports from theirs, which must differ in a restart.
+        if x is None and not path.startswith(library) and "-packages/" not in path:
+            x = entropy.for_caller(frame)
+        initialize(self, x)
+
+    module.Random.__init__ = __init__
 
 
 def _seed_torch(module: Any, seed: int) -> None:
@@ -48,16 +77,10 @@ def _seed_torch(module: Any, seed: int) -> None:
 
 def _seed_numpy(module: Any, seed: int) -> None:
     module.seed(seed % 2**32)
-    entropy, pid = module.bit_generator.randbits, os.getpid()
-    counts: dict[tuple[str, str], int] = {}
+    draw, entropy = module.bit_generator.randbits, _Entropy(seed)
 
-    # For default_rng(). It counts by caller, since a forked worker leaves out its imports' calls.
     def randbits(count: int) -> int:
-        if in_training or os.getpid() != pid:
-            return int(entropy(count))
-        frame = sys._getframe(1)
-        caller = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-        counts[caller] = counts.get(caller, 0) + 1
-        return _mixed(seed, caller, counts[caller]) % (1 << count)
+        number = entropy.for_caller(sys._getframe(1))
+        return int(draw(count)) if number is None else number % (1 << count)
 
     module.bit_generator.randbits = randbits

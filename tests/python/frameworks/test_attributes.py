@@ -1,6 +1,7 @@
 """What is kept of a script's own objects, and what happens where that cannot be done."""
 
 import collections
+import io
 import itertools
 import random
 
@@ -10,6 +11,7 @@ import torch
 from commands import MISUSE, refused
 
 import relight
+from relight._state.tree import refuse_unstorable
 from relight._unedited.attributes import Attributes
 from relight._unedited.run import LenientRun
 
@@ -72,6 +74,17 @@ def test_an_iterator_is_an_obstacle():
     hooks.batches = itertools.cycle([1, 2])
     with refused(MISUSE, "hooks.batches"):
         Attributes({"hooks": hooks}, model, [], "", True)
+
+
+@pytest.mark.quick
+def test_a_swapped_function_is_an_obstacle_and_a_new_file_is_none():
+    hooks = Hooks(model := torch.nn.Linear(1, 1), "")
+    kept = Attributes({"hooks": hooks}, model, [], "", True)
+    hooks.log = io.StringIO()
+    refuse_unstorable(kept, "kept")
+    hooks.loss = torch.nn.functional.l1_loss
+    with refused(MISUSE, "hooks.loss"):
+        refuse_unstorable(kept, "kept")
 
 
 @pytest.mark.parametrize("obstacle", ["tracking", "optimizer", "shape"])

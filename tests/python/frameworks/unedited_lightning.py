@@ -4,6 +4,7 @@ It crashes once in each of its two fits, and once after them, unless its argumen
 """
 
 import os
+import random
 import sys
 from pathlib import Path
 
@@ -68,7 +69,8 @@ def trainer(name):
 
 
 training, _ = random_split(range(24), [16, 8])
-note("split", *training.indices, np.random.default_rng().random(), np.random.random())
+generators = (random, random.Random(), np.random, np.random.default_rng())
+note("split", *training.indices, *(each.random() for each in generators))
 loader, model = DataLoader(training, 2, shuffle=True), Model()
 Tuner(trainer("")).lr_find(Model(), loader, num_training=3, update_attr=False)
 for name in ("first", "second"):
