@@ -4,6 +4,7 @@
 #include <cstring>
 #include <exception>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -41,7 +42,7 @@ namespace {
 
 thread_local std::string last_error;
 std::atomic<relight_run*> open_run = nullptr;
-std::string dir_said_to_resume;
+std::set<std::string> dirs_said_to_resume;  // Until their runs are opened.
 
 bool IsStop(int code) { return code == kExitStopped || code == kExitInterrupted; }
 
@@ -137,7 +138,7 @@ absl::StatusOr<RunSpec> SpecOf(const relight_run_options* given) {
                      : Program{Crc32c(options.program),
                                {options.arguments, options.arguments + options.argument_count},
                                true};
-  spec.was_said_to_resume = spec.dir == dir_said_to_resume;
+  spec.was_said_to_resume = dirs_said_to_resume.count(spec.dir) > 0;
   return spec;
 }
 
@@ -156,7 +157,7 @@ absl::StatusOr<pb::ToWorker::Opened> Preview(const RunSpec& spec) {
     return opened;
   }
   ASSIGN_OR_RETURN(Link * link, Link::Get());
-  ASSIGN_OR_RETURN(opened, OpenDirectory(*link, spec));
+  ASSIGN_OR_RETURN(opened, OpenDirectory(*link, spec, /*preview=*/true));
   // A standby must leave alone what the worker beside it is writing.
   if (link->standby()) opened.set_has_state(true);
   return opened;
@@ -209,7 +210,8 @@ int relight_will_resume(const char* dir, int* resumes) {
     ASSIGN_OR_RETURN(spec.dir, relight::Text(dir, "the run directory's name"));
     ASSIGN_OR_RETURN(const auto opened, relight::Preview(spec));
     *resumes = opened.has_state();
-    if (!relight::IsARunOpen()) relight::dir_said_to_resume = *resumes != 0 ? spec.dir : "";
+    relight::dirs_said_to_resume.erase(spec.dir);
+    if (!relight::IsARunOpen() && *resumes != 0) relight::dirs_said_to_resume.insert(spec.dir);
     return absl::OkStatus();
   });
 }
@@ -250,11 +252,14 @@ int relight_run_open(const relight_run_options* options, relight_run** run) {
   return Guarded([&]() -> absl::Status {
     if (run == nullptr) return relight::MisuseError("an argument is null");
     if (relight::IsARunOpen()) {
-      return relight::MisuseError("a process has one run at a time, and another is open");
+      return relight::MisuseError(
+          absl::StrCat("the run in ", relight::open_run.load()->run->options().dir(),
+                       " is still open. A process has one run at a time: close that one first."));
     }
     ASSIGN_OR_RETURN(const relight::RunSpec spec, relight::SpecOf(options));
     ASSIGN_OR_RETURN(auto opened, relight::Run::Open(spec));
     relight::ForgetStop();
+    relight::dirs_said_to_resume.erase(spec.dir);
     relight::open_run = *run = new relight_run(std::move(opened), spec.program.is_interpreted);
     return absl::OkStatus();
   });
@@ -292,8 +297,8 @@ void relight_return_stop(relight_run* run) {
 int relight_settle_seed(relight_run* run, uint32_t launched, int64_t saved) {
   return WithRun(run, {}, [&]() -> absl::Status {
     RETURN_IF_ERROR(run->run->Saved().status());
-    run->run->SettleSeed(launched, saved < 0 ? std::nullopt : std::optional<uint32_t>(saved));
-    return absl::OkStatus();
+    return run->run->SettleSeed(launched,
+                                saved < 0 ? std::nullopt : std::optional<uint32_t>(saved));
   });
 }
 

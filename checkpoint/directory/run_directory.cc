@@ -62,10 +62,12 @@ absl::Status RunDirectory::Lock(const LockOptions& options) {
   return absl::OkStatus();
 }
 
-bool RunDirectory::Relock() {
+bool RunDirectory::Relock() { return IsUnchanged() && Lock({}).ok(); }
+
+bool RunDirectory::IsUnchanged() const {
   const absl::StatusOr<pb::History> now = ReadHistory(fs_, options_.dir(), "");
   return now.ok() && now->run_id() == history_.run_id() &&
-         CurrentLineage(*now) == CurrentLineage(history_) && Lock({}).ok();
+         CurrentLineage(*now) == CurrentLineage(history_);
 }
 
 absl::Status RunDirectory::CheckLock(bool anew) const {
@@ -127,6 +129,14 @@ absl::Status RunDirectory::Fork(const pb::Fork& fork) {
   Begin();
   ASSIGN_OR_RETURN(history_, AppendFork(fs_, options_.dir(), history_, fork));
   return absl::OkStatus();
+}
+
+absl::Status RunDirectory::NoteFollowed() {
+  command_.set_followed(true);
+  ASSIGN_OR_RETURN(std::optional<pb::RunRecord> record, ReadRunRecord(fs_, options_.dir()));
+  if (!record || record->run_id() != history_.run_id()) return absl::OkStatus();
+  record->set_followed(true);
+  return WriteRunRecord(fs_, options_.dir(), *record);
 }
 
 absl::Status RunDirectory::End(const pb::StateId& state) {

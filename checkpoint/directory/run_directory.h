@@ -34,6 +34,8 @@ class RunDirectory {
   void Unlock() { lock_.reset(); }
   // Locks again, unless the directory has meanwhile been removed, taken or trained in by another.
   bool Relock();
+  // Whether it still holds the run and the lineage of `history()`.
+  bool IsUnchanged() const;
   // kInUse once another run has taken the directory over. Only `anew` looks at the disk.
   absl::Status CheckLock(bool anew) const;
 
@@ -45,11 +47,13 @@ class RunDirectory {
   // Carries out --fresh, if that is due. Gives the folder that now holds the old state, or "".
   absl::StatusOr<std::string> StartOver();
 
-  // The next three need StartOver done, and do not touch the mirror.
+  // The next four need StartOver done, and do not touch the mirror.
   // Records the run as this command's, if there is room. Only the first call counts.
   void Begin();
   // Begins, and durably starts the next lineage with `fork`.
   absl::Status Fork(const pb::Fork& fork);
+  // Adds to the record, whichever command wrote it, that the program has gone on to another run.
+  absl::Status NoteFollowed();
   // Records that the command has exited 0, with `state` as its result.
   absl::Status End(const pb::StateId& state);
 

@@ -17,6 +17,7 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
+#include "checkpoint/directory/places.h"
 #include "checkpoint/format/entries.h"
 #include "cli/check/compare.h"
 #include "cli/check/interruptions.h"
@@ -84,6 +85,16 @@ absl::Status CheckFaultsWereAnswered(const Trial& trial) {
       trial.output_tail));
 }
 
+// The steps at which the runs after the program's first have ended.
+std::vector<int64_t> LaterRuns(const std::string& dir) {
+  std::vector<int64_t> steps;
+  for (int number = 2;; ++number) {
+    const absl::StatusOr<RunStatus> status = StatusReader(PlaceIn(dir, number)).Read();
+    if (!status.ok() || status->checkpoints.empty()) return steps;
+    steps.push_back(status->checkpoints.back());
+  }
+}
+
 class Check {
  public:
   Check(const CheckOptions& options, Trials& trials, const std::string& scratch)
@@ -101,7 +112,11 @@ class Check {
                       ", which leaves no room for a resume. Give it ", Interruptions::kFewestSteps,
                       " or more.");
     }
-    if (steps_ < options_.steps) Say("the trainer finishes after ", steps_, " steps");
+    later_runs_ = LaterRuns(first_);
+    if (steps_ < options_.steps) {
+      Say(later_runs_.empty() ? "the trainer" : "its first run", " finishes after ", steps_,
+          " steps");
+    }
 
     Say("run 2 of 3: the same again");
     ASSIGN_OR_RETURN(const int64_t second_steps, RunUndisturbed(second_));
@@ -146,12 +161,14 @@ class Check {
   absl::StatusOr<CheckResult> RunDisturbed() {
     const Interruptions plan(steps_);
     Say("run 3 of 3: with faults (", plan.Injections(), ") and a stop at step ", plan.stop_step);
+    // The faults come in each run.
+    const std::string restarts = absl::StrCat(1 + plan.faults.size() * later_runs_.size());
     Trial trial;
     for (const int64_t stop : {plan.stop_step, options_.steps}) {
       ASSIGN_OR_RETURN(trial, trials_.Run(disturbed_, {{"stop-at-step", absl::StrCat(stop)},
                                                        {"inject", plan.Injections()},
                                                        {"snapshot-every", "1"},
-                                                       {"max-restarts", "1"}}));
+                                                       {"max-restarts", restarts}}));
       RETURN_IF_ERROR(CheckFaultsWereAnswered(trial));
       if (!trial.completed()) return ResultOfFailure(trial);
     }
@@ -181,12 +198,18 @@ class Check {
 
   // How far the check went, and what it could not see.
   std::string Reach() const {
+    const bool is_at_end = later_runs_.empty() ? steps_ < options_.steps || total_ == steps_
+                                               : later_runs_.back() < options_.steps;
     const std::string steps =
-        steps_ < options_.steps || total_ == steps_
-            ? "It ran the trainer to its end."
-            : absl::StrCat("It ran the first ", steps_, total_ ? absl::StrCat(" of ", *total_) : "",
-                           " steps, and did not see what comes later, such as a new epoch, an\n"
-                           "evaluation or a change of schedule. A larger --steps goes further.");
+        is_at_end ? "It ran the trainer to its end."
+                  : absl::StrCat("It ran the first ", options_.steps,
+                                 later_runs_.empty() && total_ ? absl::StrCat(" of ", *total_) : "",
+                                 later_runs_.empty()
+                                     ? " steps"
+                                     : absl::StrCat(" steps of run ", later_runs_.size() + 1),
+                                 ", and did not see what comes later, such as a new epoch, an\n"
+                                 "evaluation, a change of schedule or another run. A larger "
+                                 "--steps goes further.");
     return absl::StrCat(steps, "\nIt cannot see results outside the tracked state, such as logs",
                         options_.ignore.empty() ? "." : ", nor what --ignore left out.");
   }
@@ -207,14 +230,27 @@ class Check {
   // Empty if the run in `dir` ended as the first did.
   absl::StatusOr<std::string> HowUnlikeFirst(const std::string& dir, int64_t steps) {
     if (steps != steps_) return absl::StrCat("It ends at step ", steps, ", not ", steps_, ".");
-    ASSIGN_OR_RETURN(const Comparison comparison, CompareRuns(first_, dir, options_.ignore));
-    for (const std::string& name : options_.ignore) {
-      if (comparison.ignored.count(name) > 0) continue;
-      return Unusable("--ignore names ", Quoted(name), ", which the trainer does not track.");
+    const bool has_same_runs = LaterRuns(dir) == later_runs_;
+    std::set<std::string> unseen = options_.ignore;
+    entries_ = 0;
+    for (int number = 1; number <= 1 + static_cast<int>(later_runs_.size()); ++number) {
+      ASSIGN_OR_RETURN(const Comparison comparison,
+                       CompareRuns(PlaceIn(first_, number), PlaceIn(dir, number), options_.ignore));
+      if (!comparison.differences.empty()) {
+        return absl::StrCat(
+            number > 1 ? absl::StrCat("That shows in the program's run ", number, ". ") : "",
+            ListDifferences(comparison));
+      }
+      if (!has_same_runs) return "Its later runs end at other steps.";
+      for (const std::string& name : comparison.ignored) unseen.erase(name);
+      entries_ += comparison.entries;
     }
-    entries_ = comparison.entries;
+    if (!unseen.empty()) {
+      return Unusable("--ignore names ", Quoted(*unseen.begin()),
+                      ", which the trainer does not track.");
+    }
     if (entries_ == 0) return Unusable("the trainer tracks no entry to compare.");
-    return comparison.differences.empty() ? "" : ListDifferences(comparison);
+    return "";
   }
 
   const CheckOptions& options_;
@@ -224,6 +260,7 @@ class Check {
   const std::string disturbed_;
   int64_t steps_ = 0;  // Of the first run.
   std::optional<int64_t> total_;
+  std::vector<int64_t> later_runs_;
   int entries_ = 0;
   int passed_on_ = 0;
 };

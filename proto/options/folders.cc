@@ -5,9 +5,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "base/error.h"
 
 namespace relight {
 namespace {
@@ -53,11 +51,6 @@ absl::Status CheckFolderName(std::string_view text) {
         "folder of that name, put ./ before it");
   }
   return absl::OkStatus();
-}
-
-absl::Status SecondRunError(std::string_view first, std::string_view second) {
-  return MisuseError(absl::StrCat("the program trained in ", first, " and then opened ", second,
-                                  ". One command has one run: give each its own command."));
 }
 
 }  // namespace relight

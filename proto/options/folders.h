@@ -10,7 +10,4 @@ namespace relight {
 // for the caller to put behind the name. Touches no file.
 absl::Status CheckFolderName(std::string_view text);
 
-// For a program that would get the state of `first` for its training in `second`.
-absl::Status SecondRunError(std::string_view first, std::string_view second);
-
 }  // namespace relight

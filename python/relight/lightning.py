@@ -42,9 +42,7 @@ class RelightCallback(adapter.Planned, Callback):  # type: ignore[misc, unused-i
             return
         if error := _obstacle(trainer, pl_module):
             raise error
-        if not self._plan.claim():  # A Tuner's trial runs are over by now.
-            return
-        loop = trainer.fit_loop
+        loop = trainer.fit_loop  # A Tuner's trial runs are over by now.
 
         def run() -> None:
             del loop.run
@@ -78,7 +76,7 @@ def _plan_of(trainer: Any) -> adapter.Plan | None:
     callback = _first_callback(trainer)
     if callback is None or _obstacle(trainer, trainer.lightning_module):
         return None
-    return callback._plan if callback._plan.is_free() else None
+    return callback._plan
 
 
 loggers.install(_plan_of)

@@ -35,7 +35,7 @@ class RelightCallback(adapter.Planned, TrainerCallback):  # type: ignore[misc, u
     def _accepts(self, trainer: Any, loader: Any) -> bool:
         if error := _obstacle(trainer, loader):
             raise error
-        return self._plan.claim()
+        return True
 
     def _train(self, trainer: Any, loop: Callable[..., Any], **arguments: Any) -> Any:
         make_loader = trainer.get_train_dataloader

@@ -35,15 +35,15 @@ std::string DescribeFault(const pb::Fault& fault) {
   return text;
 }
 
-std::string DescribeRestore(const pb::Event::Restored& restored) {
+std::string DescribeRestore(const pb::Event::Restored& restored, std::string_view dir) {
   std::string text;
   for (const std::string& line : restored.passed_over()) {
     absl::StrAppend(&text, "passed over ", line, "\n");
   }
   if (restored.finished() && !restored.has_recovery_ms()) {
-    return absl::StrCat(text, "this run has already finished, at step ", restored.id().step(),
-                        ". Ask for more steps to continue it, or use ", OptionAdvice("fresh"),
-                        " to start over.");
+    return absl::StrCat(text, "the run in ", dir, " has already finished, at step ",
+                        restored.id().step(), ". Ask for more steps to continue it, or use ",
+                        OptionAdvice("fresh"), " to start over.");
   }
   if (restored.tier() != pb::NO_TIER) {
     absl::StrAppend(&text, "resumed at step ", restored.id().step(), " from ",

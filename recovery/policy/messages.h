@@ -13,7 +13,7 @@ namespace relight {
 std::string DescribeFault(const pb::Fault& fault);
 
 // Empty for a run that begins at its beginning.
-std::string DescribeRestore(const pb::Event::Restored& restored);
+std::string DescribeRestore(const pb::Event::Restored& restored, std::string_view dir);
 
 // What comes next, for a decision that does not end the run.
 std::string DescribeRetry(const Decision& decision, const pb::Fault& fault);

@@ -4,6 +4,14 @@
 #include "recovery/journal/reader.h"
 
 namespace relight {
+namespace {
+
+bool IsInterruption(const pb::Event::Ended& ended) {
+  return ended.state() == pb::Event::Ended::STOPPED &&
+         (ended.exit_code() == kExitStopped || ended.exit_code() == kExitInterrupted);
+}
+
+}  // namespace
 
 EarlierCommands EarlierCommands::Read(const std::string& dir) {
   EarlierCommands earlier;
@@ -13,13 +21,15 @@ EarlierCommands EarlierCommands::Read(const std::string& dir) {
   reader
       .Read(/*may_grow=*/false,
             [&](const pb::Event& event) {
+              if (event.has_failed() || event.has_ended()) earlier.interrupted_job.reset();
+              if (event.ended().provisional()) return;
               if (event.has_started()) accepted = earlier.last;
               if (event.has_saved() || event.has_progress()) accepted = earlier.last;
               if (event.ended().exit_code() == kExitBadCheckpoint) earlier.last = accepted;
-              earlier.ended_well |= event.ended().state() == pb::Event::Ended::FINISHED;
+              earlier.ended_well |= event.ended().state() == pb::Event::Ended::FINISHED &&
+                                    event.ended().exit_code() == 0;
               if (event.restored().has_job_id())
                 earlier.interrupted_job = event.restored().job_id();
-              if (event.has_failed() || event.has_ended()) earlier.interrupted_job.reset();
               if (event.has_started()) {
                 const pb::Options& options = event.started().options();
                 earlier.last = event.started();
@@ -34,8 +44,7 @@ EarlierCommands EarlierCommands::Read(const std::string& dir) {
                   earlier.resume_step = event.restored().resume_step();
               } else if (event.has_went_back()) {
                 earlier.resume_step = event.went_back().step();
-              } else if (event.has_ended() && (event.ended().state() != pb::Event::Ended::STOPPED ||
-                                               event.ended().exit_code() == 0)) {
+              } else if (event.has_ended() && !IsInterruption(event.ended())) {
                 earlier.fresh = false;
                 earlier.resume_step.reset();
               } else if (event.has_saved() && event.saved().has_id()) {

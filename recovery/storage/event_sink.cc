@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "proto/json.h"
 #include "recovery/journal/privacy.h"
 
 namespace relight {
@@ -29,32 +28,19 @@ void EventSink::Attach(const pb::Options& options, const std::string& dir) {
   }
 }
 
-void EventSink::SetHook(const std::string& command) {
-  if (command == hook_command_) return;
-  hook_command_ = command;
-  hook_ = std::make_unique<HookRunner>(
-      loop_, command, [this](const std::string& warning) { console_.Say(warning); });
-}
-
-void EventSink::Finish(StopRequest& stop, absl::Duration limit) {
-  if (hook_ == nullptr) return;
-  files_.Wait(absl::OkStatus).IgnoreError();
-  stop.Await([this] { return hook_->idle(); }, limit);
-  hook_->Finish(absl::ZeroDuration());
-}
-
 void EventSink::Record(pb::Event event, const std::function<void()>& when_durable) {
   const bool measurement = event.has_metric() || event.has_timing();
   if (measurement && !MayRecordMeasurement(event.metric().name())) return;
   if ((measurement || event.has_progress()) && files_.backlog() > kMostBacklog) return;
+  Write(event, when_durable);
+  if (!measurement && !event.has_progress()) hook_.Post(event);
+}
+
+void EventSink::Write(pb::Event& event, const std::function<void()>& when_durable) {
   event.set_unix_ms(absl::ToUnixMillis(absl::Now()));
   event.set_attempt(attempt_);
   if (first_events_.size() < kMaxFirstEvents) first_events_.push_back(event);
   Append(event, when_durable);
-  if (hook_ == nullptr || measurement || event.has_progress()) return;
-  // Behind the write, since the hook may read the journal.
-  files_.Call(absl::OkStatus,
-              [this, json = ToJson(event)](const absl::Status&) { hook_->Post(json); });
 }
 
 void EventSink::Append(const pb::Event& event, const std::function<void()>& when_durable) {

@@ -4,10 +4,12 @@
 #include <set>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
+#include "checkpoint/directory/places.h"
 #include "checkpoint/directory/run_directory.h"
 #include "checkpoint/directory/unedited_runs.h"
 #include "checkpoint/store/history.h"
@@ -97,6 +99,15 @@ absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply&
   return absl::OkStatus();
 }
 
+pb::Place FindPlaceAndState(const pb::PlaceRequest& request) {
+  pb::Place place = FindPlace(RealFileSystem(), request, absl::Now());
+  const pb::Options options = Placed(request.options(), place);
+  // What is wrong with it is reported when the run is opened.
+  place.set_has_state(!options.fresh() &&
+                      HasState(RealFileSystem(), options.dir(), options.mirror()).value_or(true));
+  return place;
+}
+
 absl::Status StartOver(const pb::HelperRequest::StartOver& request,
                        pb::HelperReply::Prepared& prepared) {
   pb::Options options = request.options();
@@ -170,6 +181,8 @@ int ServeHelperRequest(SaveFunction save) {
     ListKeptSteps(request.save(), reply);
   } else if (request.has_prepare()) {
     status = Prepare(request.prepare(), reply);
+  } else if (request.has_find_place()) {
+    *reply.mutable_place() = FindPlaceAndState(request.find_place());
   } else if (request.has_start_over()) {
     status = StartOver(request.start_over(), *reply.mutable_prepared());
   } else if (request.has_mirror()) {

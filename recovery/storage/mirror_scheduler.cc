@@ -81,13 +81,23 @@ void MirrorScheduler::EndPass(const pb::HelperReply& reply) {
   if (wanted_) StartPass(/*last=*/false);
 }
 
+void MirrorScheduler::CatchUp(const Done& done) {
+  Request();
+  caught_up_ = loop_.When(
+      [this] { return !helper_.running() || stop_.requested(); },
+      [this, done] {
+        retry_ = {};
+        done(helper_.running() ? absl::CancelledError("the run was stopped") : absl::OkStatus());
+      });
+}
+
 absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl::Duration limit) {
   if (!enabled() || run_.starts_over()) return absl::OkStatus();
   finishing_ = true;
   retry_ = {};
   const bool has_glob = !run_.options().checkpoints().empty();
   const auto idle = [this] { return !helper_.running(); };
-  if (run_.is_open() && (has_glob || wanted_ || !error_.empty())) {
+  if (run_.is_open() && (has_glob || is_behind())) {
     // A pass that is under way may be busy with an older checkpoint.
     aborting_ = helper_.running();
     helper_.Abort();

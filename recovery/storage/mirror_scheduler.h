@@ -26,6 +26,10 @@ class MirrorScheduler {
   void Request(const std::optional<pb::StateId>& saved = std::nullopt);
   // After each look at a script's own checkpoints, with their ScriptCheckpointSignature.
   void NoteScriptFiles(uint64_t signature);
+  // For a run that the program has left. Done once a pass that begins after this call has ended,
+  // or at a stop. If that pass fails, only Finish tries again.
+  void CatchUp(const Done& done);
+  bool is_behind() const { return wanted_ || !error_.empty(); }
   // Makes the last pass, waits for it, and says so if the mirror is left behind. Then the error has
   // kind kStorage. `record_is_new` asks for a pass that begins after this call.
   absl::Status Finish(bool uses_library, bool record_is_new, absl::Duration limit);
@@ -42,6 +46,7 @@ class MirrorScheduler {
   EventSink& events_;
   HelperCall helper_;
   EventLoop::Watch retry_;
+  EventLoop::Watch caught_up_;
   uint64_t script_signature_ = 0;
   bool wanted_ = false;  // A pass that has yet to start.
   std::optional<pb::StateId> saved_;

@@ -7,6 +7,7 @@
 #include "base/advice.h"
 #include "base/error.h"
 #include "base/status_macros.h"
+#include "checkpoint/directory/places.h"
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/directory/unedited_runs.h"
 #include "checkpoint/fs/files.h"
@@ -75,19 +76,29 @@ RunContext::RunContext(EventLoop& loop, Console& console, FileThread& files, Sto
       helper_(loop, console),
       most_machines_(MostMachines(invocation.command)) {}
 
-void RunContext::Configure(const Settings& code, const Done& done) {
+absl::StatusOr<pb::Options> RunContext::Resolve(const Settings& code) const {
   SettingLayers layers = invocation_.settings;
   layers.code = code;
   layers.code.insert(code_.begin(), code_.end());
-  absl::StatusOr<pb::Options> options = ResolveOptions(layers, invocation_.working_dir);
+  ASSIGN_OR_RETURN(pb::Options options, ResolveOptions(layers, invocation_.working_dir));
+  if (options.dir().empty()) options.set_dir(default_dir_);
+  return options;
+}
+
+void RunContext::SetPlace(std::string called, pb::Place place) {
+  called_ = std::move(called);
+  place_ = std::move(place);
+}
+
+void RunContext::Configure(const Settings& code, const Done& done) {
+  absl::StatusOr<pb::Options> options = Resolve(code);
   if (!options.ok()) return done(options.status());
-  if (options->dir().empty()) options->set_dir(default_dir_);
+  options = Placed(*options, place_);
   if (const absl::Status allowed = CheckChange(code, *options); !allowed.ok()) return done(allowed);
 
-  const Done adopt = [this, all = layers.code, options = *options,
-                      done](const absl::Status& opened) {
+  const Done adopt = [this, code, options = *options, done](const absl::Status& opened) {
     if (!opened.ok()) return done(opened);
-    code_ = all;
+    for (const auto& [name, value] : code) code_[name] = value;
     options_ = options;
     stop_.Configure(options_);
     events_.SetHook(options_.on_event());
@@ -115,10 +126,6 @@ absl::Status RunContext::CheckChange(const Settings& code, const pb::Options& op
     return MisuseError(
         "checkpoints, resume-args, lightning, no-callback and diagnose shape how the program is "
         "started, so it cannot set them. Give them to `relight run`.");
-  }
-  if (options.dir() != options_.dir() && code_.count("dir") > 0) {
-    return MisuseError(absl::StrCat("the program opened ", options_.dir(), " and then ",
-                                    options.dir(), ". One command has one run directory."));
   }
   return absl::OkStatus();
 }
@@ -203,6 +210,7 @@ void RunContext::Prepare(pb::Options options, bool load_history,
   if (origin) {
     record_ = DescribeCommand(options, invocation_.working_dir, *origin);
     record_.set_unedited(unedited_);
+    record_.set_called(called_);
     // That directory is named after the arguments, which may change.
     if (options.dir() == default_dir_) record_.set_name(options.checkpoints());
     *request.mutable_prepare()->mutable_command() = record_;
@@ -338,9 +346,45 @@ void RunContext::CleanUp() {
   });
 }
 
+void RunContext::NoteFollowed(const Done& done) {
+  if (starts_over_ || machine_ != 0) return done(absl::OkStatus());
+  record_.set_followed(true);
+  // On a full disk, the record may still reach the mirror.
+  files_.Post([directory = Directory()] { directory->NoteFollowed().IgnoreError(); });
+  files_.Call(absl::OkStatus, done);
+}
+
 void RunContext::Close() {
   next_wake_ = {};
   files_.Post([lock = std::move(lock_)] {});
+}
+
+void RunContext::Reopen(const Done& done) {
+  const auto found = std::make_shared<Found>();
+  const auto lock = [found, dir = options_.dir(), program = invocation_.command[0],
+                     most_machines = most_machines_] {
+    return found->Lock(dir, program, most_machines);
+  };
+  const Step admit = [this, found](const Done& next) {
+    lock_ = std::move(found->lock);
+    WakeForLostLock();
+    first_machines_lock_ = found->first_machines_lock;
+    if (std::exchange(machine_, found->machine) != found->machine) events_.Attach(options_, home());
+    Prepare(options_, /*load_history=*/true, record_.origin(), next);
+  };
+  InOrder({[this, lock](const Done& next) { files_.Call(lock, next); }, admit}, done);
+}
+
+bool RunContext::Relock() {
+  LockOptions options;
+  options.machine = machine_;
+  const auto lock = [directory = Directory(),
+                     options]() -> absl::StatusOr<std::shared_ptr<RunLock>> {
+    if (!directory->IsUnchanged()) return nullptr;
+    return RunLock::Acquire(RealFileSystem(), directory->options().dir(), options);
+  };
+  lock_ = files_.Wait(lock).value_or(nullptr);
+  return is_open();
 }
 
 void RunContext::DescribeEarlier(pb::ToWorker::Plan& plan) const {

@@ -1,4 +1,4 @@
-// The run's options and its directory, as this command knows them.
+// A run's options and its directory, as this command knows them.
 #pragma once
 
 #include <algorithm>
@@ -24,6 +24,10 @@ class RunContext {
   RunContext(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
              const Invocation& invocation, EventSink& events);
 
+  // The options with these settings added, and with the folders as the user named them.
+  absl::StatusOr<pb::Options> Resolve(const Settings& code) const;
+  // For the next Configure: what the program calls the run, and its place in those folders.
+  void SetPlace(std::string called, pb::Place place);
   // Adds settings made in code, and opens the directory if the options now name one. On error the
   // options stay as they were.
   void Configure(const Settings& code, const Done& done);
@@ -47,8 +51,14 @@ class RunContext {
   void Abandon();
   // After NoteEnded. Deletes what only a later command would have needed.
   void CleanUp();
+  // The program has gone on to another run.
+  void NoteFollowed(const Done& done);
   // Lets go of the lock, behind all that has been written.
   void Close();
+  // After Close, for a restart: locks and admits it again, whatever has become of its directory.
+  void Reopen(const Done& done);
+  // After Close: locks it again, unless it has been removed, taken or trained in. It runs the loop.
+  bool Relock();
 
   // So many supervisors may share the directory, each under a lock of its own.
   void AllowMachines(int count) { most_machines_ = std::max(most_machines_, count); }
@@ -62,6 +72,7 @@ class RunContext {
   bool is_abandoned() const { return abandoned_; }
   // Whether its checkpoints go at exit 0, since no option has asked for them.
   bool is_disposable() const;
+  bool is_admitted() const { return admitted_; }
   bool has_default_dir() const { return options_.dir() == default_dir_; }
   // Number 0 names the run, commits its checkpoints and mirrors them.
   int machine() const { return machine_; }
@@ -112,6 +123,8 @@ class RunContext {
   HelperCall helper_;
   Settings code_;
   std::string default_dir_;  // Empty until it is needed.
+  std::string called_;
+  pb::Place place_;
   pb::Options options_;
   std::string unedited_;  // The script's digest.
   bool abandoned_ = false;

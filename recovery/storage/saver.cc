@@ -95,7 +95,7 @@ void Saver::StartFlush() {
   if (needed) Add({Job::kWriteNewest, std::move(ids)});
 }
 
-absl::Status Saver::FlushToDisk() {
+void Saver::Flush(const Done& done) {
   // The flush makes up for a job that is only waiting, but not for a step to keep, nor for
   // one rank's part of a checkpoint that the others have written.
   if (!ranks_) jobs_.resize(helper_.running() ? 1 : 0);
@@ -104,14 +104,21 @@ absl::Status Saver::FlushToDisk() {
   retry_ = {};
   for (Job& job : jobs_) job.failures = kRetryWaits.size();
   if (!jobs_.empty() && !helper_.running()) StartFirst();
-  const auto idle = [this] { return jobs_.empty(); };
-  if (stop_.Await(idle)) {
-    last_error_.clear();
-    StartFlush();
-  }
-  const bool flushed = stop_.Await(idle);
-  next_look_ = {};
-  if (!flushed) return absl::CancelledError("the save was interrupted");
+  const auto idle = [this] { return jobs_.empty() || stop_.at_once(); };
+  flushed_ = loop_.When(idle, [this, idle, done] {
+    if (jobs_.empty()) {
+      last_error_.clear();
+      StartFlush();
+    }
+    flushed_ = loop_.When(idle, [this, done] {
+      next_look_ = {};
+      done(FlushResult());
+    });
+  });
+}
+
+absl::Status Saver::FlushResult() const {
+  if (!jobs_.empty()) return absl::CancelledError("the save was interrupted");
   if (last_error_.empty()) return absl::OkStatus();
   const std::optional<pb::StateId> saved = on_disk();
   return StorageError(

@@ -52,12 +52,16 @@ class Saver {
   void SaveNewest();
   // Starts to save the final state.
   void NoteFinished();
-  // Saves the newest state that any slot holds, unless the disk has it. It runs the loop, and is
-  // for when no worker is left. An error has kind kStorage, or is kCancelled.
-  absl::Status FlushToDisk();
+  // Saves the newest state that any slot holds, unless the disk has it. It is for when no worker
+  // has the slots. An error has kind kStorage, or is kCancelled.
+  void Flush(const Done& done);
+  // The same, but runs the loop.
+  absl::Status FlushToDisk() {
+    return RunToEnd(loop_, [this](const Done& done) { Flush(done); });
+  }
 
   bool busy() const { return !jobs_.empty(); }
-  void NoteOnDisk(const pb::StateId& id) { on_disk_ = id; }
+  void NoteOnDisk(const std::optional<pb::StateId>& id) { on_disk_ = id; }
   // The newest checkpoint that this command knows of.
   std::optional<pb::StateId> on_disk() const;
   absl::Duration last_duration() const { return last_duration_; }
@@ -76,6 +80,7 @@ class Saver {
   bool IsCommitting() const;
   void QueueStepsToKeep();
   void StartFlush();
+  absl::Status FlushResult() const;
   void Add(Job job);
   void StartFirst();
   void Finish(const pb::HelperReply& reply);
@@ -97,6 +102,7 @@ class Saver {
   HelperCall helper_;
   EventLoop::Watch retry_;
   EventLoop::Watch committed_;
+  EventLoop::Watch flushed_;
   std::optional<pb::StateId> on_disk_;
   std::string last_error_;
   absl::Duration last_duration_;

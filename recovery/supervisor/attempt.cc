@@ -22,8 +22,8 @@ constexpr absl::Duration kLinger = absl::Milliseconds(200);  // A `tee` may have
 }  // namespace
 
 bool AttemptRunner::MayRestart() const {
-  const pb::Options& options = run_.options();
-  return library_.in_use() || !options.checkpoints().empty() || !options.resume_args().empty() ||
+  const pb::Options& options = run().options();
+  return runs_.uses_library() || !options.checkpoints().empty() || !options.resume_args().empty() ||
          options.has_max_restarts();
 }
 
@@ -38,13 +38,15 @@ absl::StatusOr<AttemptOutcome> AttemptRunner::Run(const AttemptPlan& plan) {
   AttemptOutcome outcome = attempt.worker.Outcome();
   outcome.diagnostic = plan.looks_for.has_value();
   outcome.from_standby = from_standby;
-  outcome.uses_library = library_.in_use();
+  outcome.uses_library = runs_.uses_library();
   outcome.hang = attempt.hang;
   outcome.timed_out = attempt.timed_out;
   outcome.spans_machines = attempt.spans_machines;
   outcome.lifetime = Since(started_ns);
-  outcome.progressed = library_.EndAttempt();
-  if (!library_.in_use())
+  outcome.progressed = runs_.EndAttempt();
+  // A program that draws its names at random would train the same runs for ever.
+  outcome.doubtful = outcome.progressed && attempt.worker.runs().began_anew();
+  if (!runs_.uses_library())
     RETURN_IF_ERROR(Escalate(script_.EndAttempt(outcome), ErrorKind::kStorage));
   return outcome;
 }
@@ -61,16 +63,15 @@ absl::Status AttemptRunner::Start(const AttemptPlan& plan, bool from_standby) {
                      script_.BeginAttempt(plan.number, plan.from_older));
     event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
     ASSIGN_OR_RETURN(Launch launch,
-                     workers_.PrepareWorker(resume.command, plan.number, library_.in_use()));
+                     workers_.PrepareWorker(resume.command, plan.number, runs_.uses_library()));
     if (plan.looks_for) RETURN_IF_ERROR(diagnostics_.PrepareRerun(*plan.looks_for, launch));
     if (stop_.requested()) return absl::CancelledError("the run was stopped");
     RETURN_IF_ERROR(workers_.StartWorker(launch));
   }
-  library_.BeginAttempt(*workers_.worker(), terms);
+  RETURN_IF_ERROR(runs_.BeginAttempt(*workers_.worker(), plan.number, terms));
   event.mutable_launched()->set_diagnostic(plan.looks_for.has_value());
   event.mutable_launched()->set_from_standby(from_standby);
-  events_.set_attempt(plan.number);
-  events_.Record(std::move(event));
+  events().Record(std::move(event));
   return absl::OkStatus();
 }
 
@@ -105,9 +106,12 @@ void AttemptRunner::Watch(Watched& attempt) {
 
 void AttemptRunner::ServeWorkers(const Watched& attempt) {
   Worker& worker = attempt.worker;
-  if (workers_.PredecessorsGone()) library_.NotePredecessorGone();
-  if (!busy() && run_.is_open()) worker.log().OpenIn(run_.logs());
-  if (!busy() && !library_.in_use()) script_.BeginRunIfWritten();
+  if (workers_.PredecessorsGone()) runs_.NotePredecessorGone();
+  // Each opening writes all of the output so far, which a run that is only passed again can spare.
+  if (!busy() && run().is_open() && (!library().finished() || !worker.log().is_open())) {
+    worker.log().OpenIn(run().logs());
+  }
+  if (!busy() && !runs_.uses_library()) script_.BeginRunIfWritten();
   if (!busy() && workers_.standby() != nullptr) requests_.Serve(workers_.standby());
   if (!busy()) requests_.Serve(workers_.worker());
   workers_.TendStandby(attempt.plan.number + 1,
@@ -118,8 +122,8 @@ void AttemptRunner::LookForHang(Watched& attempt) {
   Worker& worker = attempt.worker;
   if (worker.killed() || worker.exit() || stop_.requested()) return;
   if (requests_.busy()) return hang_watch_.Restart();  // It may be waiting for the reply.
-  attempt.hang = library_.in_use() ? hang_watch_.CheckLibrary(worker, run_.options())
-                                   : hang_watch_.CheckScript(worker, run_.options());
+  attempt.hang = runs_.uses_library() ? hang_watch_.CheckLibrary(worker, run().options())
+                                      : hang_watch_.CheckScript(worker, run().options());
   if (attempt.hang) worker.KillAfter(kNow);
 }
 
@@ -135,25 +139,25 @@ void AttemptRunner::PassStopOn(Watched& attempt) {
       !std::exchange(attempt.worker_has_stopped, true)) {
     const int signal = leaving->signal();
     stop_.Request(signal,
-                  IsStopSignal(signal) ? SignalName(signal) : StopAtStepCause(run_.options()));
+                  IsStopSignal(signal) ? SignalName(signal) : StopAtStepCause(run().options()));
     attempt.stop_passed_on = false;  // Its last snapshot must not wait for its clean-up.
   }
-  if (stop_.at_once() || !run_.ownership().ok()) return worker.KillAfter(kNow);
+  if (stop_.at_once() || !run().ownership().ok()) return worker.KillAfter(kNow);
   if (!stop_.requested()) return;
   workers_.DismissStandby();
-  if (library_.in_use() && (!worker.session().has_plan || attempt.plan.looks_for)) {
+  if (runs_.uses_library() && (!worker.session().has_plan || attempt.plan.looks_for)) {
     return worker.KillAfter(kNow);  // It has nothing to save.
   }
   if (std::exchange(attempt.stop_passed_on, true)) return;
 
-  if (library_.in_use()) {
+  if (runs_.uses_library()) {
     for (const auto& connection : worker.connections())
       connection->progress().stop_signal = stop_.signal();
     // A scheduler may kill before the step ends, whatever the grace period is.
-    library_.SaveWhileHeldUp();
+    library().SaveWhileHeldUp();
     // The rest of the grace period is for writing the checkpoint.
     const absl::Duration saving =
-        std::clamp(2 * library_.saver().last_duration(), stop_.grace() / 2, stop_.grace() * 0.9);
+        std::clamp(2 * library().saver().last_duration(), stop_.grace() / 2, stop_.grace() * 0.9);
     worker.KillAfter(stop_.grace_left() - saving);
   } else {
     if (!stop_.command_has_signal()) worker.tree().AskToStop(stop_.signal());
@@ -169,18 +173,18 @@ void AttemptRunner::BoundWhatIsLeft(const Watched& attempt) {
   if (!stop_.requested()) return worker.KillAfter(faulted ? kNow : kLinger);
 
   // The signal may have ended a wrapper script, around a program that has yet to save.
-  if (library_.in_use() && !worker.connected()) worker.KillAfter(kLinger);
+  if (runs_.uses_library() && !worker.connected()) worker.KillAfter(kLinger);
 }
 
 void AttemptRunner::FollowOtherMachines(Watched& attempt) {
-  if (const auto job = run_.earlier().interrupted_job; job && !busy()) {
-    machines_.AnnounceLoss(run_.options().dir(), *job);
+  if (const auto job = run().earlier().interrupted_job; job && !busy()) {
+    machines_.AnnounceLoss(run().options().dir(), *job);
   }
   if (attempt.worker.SpansMachines()) {
     attempt.spans_machines = true;
     for (const Connection* trainer : attempt.worker.Trainers()) {
       if (const auto& restored = trainer->session().restored) {
-        machines_.Follow(run_.options().dir(), restored->job_id());
+        machines_.Follow(run().options().dir(), restored->job_id());
       }
     }
   }

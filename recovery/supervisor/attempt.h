@@ -24,17 +24,14 @@ struct AttemptPlan {
 // No request is left unanswered when an attempt ends. For the loop's thread.
 class AttemptRunner {
  public:
-  AttemptRunner(EventLoop& loop, Console& console, StopRequest& stop, RunContext& run,
-                EventSink& events, WorkerSet& workers, LibraryRun& library,
-                SupervisedScript& script, RequestHandler& requests, OtherMachines& machines,
-                Diagnostics& diagnostics)
+  AttemptRunner(EventLoop& loop, Console& console, StopRequest& stop, ProgramRuns& runs,
+                WorkerSet& workers, SupervisedScript& script, RequestHandler& requests,
+                OtherMachines& machines, Diagnostics& diagnostics)
       : loop_(loop),
         console_(console),
         stop_(stop),
-        run_(run),
-        events_(events),
+        runs_(runs),
         workers_(workers),
-        library_(library),
         script_(script),
         requests_(requests),
         machines_(machines),
@@ -61,6 +58,9 @@ class AttemptRunner {
     bool worker_has_stopped = false;
   };
 
+  RunContext& run() const { return runs_.current().context; }
+  LibraryRun& library() const { return runs_.current().library; }
+  EventSink& events() const { return runs_.current().events; }
   absl::Status Start(const AttemptPlan& plan, bool from_standby);
   void Watch(Watched& attempt);
   bool busy() const { return requests_.busy() || script_.busy(); }
@@ -75,10 +75,8 @@ class AttemptRunner {
   EventLoop& loop_;
   Console& console_;
   StopRequest& stop_;
-  RunContext& run_;
-  EventSink& events_;
+  ProgramRuns& runs_;
   WorkerSet& workers_;
-  LibraryRun& library_;
   SupervisedScript& script_;
   RequestHandler& requests_;
   OtherMachines& machines_;

@@ -30,15 +30,15 @@ void Show(Console& console, const HelperResult& doctor) {
 }  // namespace
 
 absl::Status Diagnostics::PrepareRerun(pb::FailureKind looked_for, Launch& launch) {
-  if (run_.is_open()) AddMeans(looked_for, launch);
-  if (!run_.options().diagnose()) return absl::OkStatus();
+  if (run().is_open()) AddMeans(looked_for, launch);
+  if (!run().options().diagnose()) return absl::OkStatus();
   ASSIGN_OR_RETURN(scratch_, ScratchFolder::Create("diagnose"));
   launch.overlay = Overlay{scratch_->path(), {records_dir_}};
   return absl::OkStatus();
 }
 
 void Diagnostics::AddMeans(pb::FailureKind looked_for, Launch& launch) {
-  records_dir_ = run_.options().dir() + "/diagnosis";
+  records_dir_ = run().options().dir() + "/diagnosis";
   std::vector<std::string> command = launch.argv;
   if (!launch.program.empty()) command[0] = launch.program;
   pb::HelperRequest request;
@@ -64,7 +64,7 @@ void Diagnostics::AddMeans(pb::FailureKind looked_for, Launch& launch) {
 std::string Diagnostics::ReadRerun(pb::Fault& fault) const {
   if (records_dir_.empty()) return "";
   const absl::StatusOr<Diagnosis> diagnosis =
-      files_.Wait([records = records_dir_, logs = run_.logs()] {
+      files_.Wait([records = records_dir_, logs = run().logs()] {
         return ReadDiagnosis(records, {CappedLog::NewestIn(logs)});
       });
   if (!diagnosis.ok()) {
@@ -84,15 +84,22 @@ bool Diagnostics::GpuFailsCheck() {
 
 void Diagnostics::ShowDoctorsFindings() {
   std::vector<std::string> arguments = {"--brief"};
-  if (run_.is_open()) arguments.insert(arguments.end(), {"--dir", run_.options().dir()});
+  if (run().is_open()) arguments.insert(arguments.end(), {"--dir", run().options().dir()});
   arguments.emplace_back("--");
   for (std::string& word : invocation_.Runnable()) arguments.push_back(std::move(word));
   if (const std::optional<HelperResult> doctor = RunDoctor(arguments)) Show(console_, *doctor);
 }
 
 void Diagnostics::ShowReproducer() {
+  pb::Options options = run().options();
+  if (runs_.count() > 1) {  // Each run must find its own place again.
+    const pb::Options given =
+        ResolveOptions(invocation_.settings, invocation_.working_dir).value_or(pb::Options());
+    options.set_dir(given.dir());
+    options.set_mirror(given.mirror());
+  }
   const absl::StatusOr<std::string> command =
-      files_.Wait([invocation = invocation_, options = run_.options(), home = run_.home()] {
+      files_.Wait([invocation = invocation_, options, home = run().home()] {
         return invocation.WriteReproducer(options, home);
       });
   if (command.ok()) console_.Say("to reproduce it: ", *command);

@@ -9,7 +9,7 @@
 #include "recovery/overlay/scratch_folder.h"
 #include "recovery/process/helper.h"
 #include "recovery/process/launch.h"
-#include "recovery/storage/run_context.h"
+#include "recovery/supervisor/program_runs.h"
 
 namespace relight {
 
@@ -17,13 +17,13 @@ namespace relight {
 class Diagnostics {
  public:
   Diagnostics(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
-              const Invocation& invocation, const RunContext& run)
+              const Invocation& invocation, const ProgramRuns& runs)
       : loop_(loop),
         console_(console),
         files_(files),
         stop_(stop),
         invocation_(invocation),
-        run_(run) {}
+        runs_(runs) {}
 
   // Makes `launch` a diagnostic rerun. Under --diagnose, it changes none of the user's files.
   absl::Status PrepareRerun(pb::FailureKind looked_for, Launch& launch);
@@ -36,6 +36,7 @@ class Diagnostics {
   void ShowReproducer();
 
  private:
+  const RunContext& run() const { return runs_.current().context; }
   void AddMeans(pb::FailureKind looked_for, Launch& launch);
   std::optional<HelperResult> RunDoctor(const std::vector<std::string>& arguments);
 
@@ -44,7 +45,7 @@ class Diagnostics {
   FileThread& files_;
   StopRequest& stop_;
   const Invocation& invocation_;
-  const RunContext& run_;
+  const ProgramRuns& runs_;
   std::string records_dir_;  // Kept, since the program may yet name another run directory.
   std::unique_ptr<ScratchFolder> scratch_;
 };

@@ -35,7 +35,7 @@ pb::FromWorker::Restored Merged(const std::vector<Connection*>& trainers) {
 }  // namespace
 
 LibraryRun::LibraryRun(EventLoop& loop, Console& console, StopRequest& stop, RunContext& run,
-                       EventSink& events, MirrorScheduler& mirror, bool in_use)
+                       EventSink& events, MirrorScheduler& mirror)
     : loop_(loop),
       console_(console),
       run_(run),
@@ -48,14 +48,11 @@ LibraryRun::LibraryRun(EventLoop& loop, Console& console, StopRequest& stop, Run
               [this] {
                 run_.NoteBegun();
                 mirror_.Request(saver_.on_disk());
-              }}),
-      in_use_(in_use) {}
+              }}) {}
 
 void LibraryRun::BeginAttempt(Worker& worker, const Terms& terms) {
   worker_ = &worker;
   terms_ = terms;
-  finished_.reset();
-  if (worker.session().awaits_plan) SendPlan(worker.Lead());
 }
 
 bool LibraryRun::EndAttempt() {
@@ -114,7 +111,7 @@ void LibraryRun::SendPlan(Connection& connection) {
                  " and was interrupted, so this one continues it. To go back again, delete ",
                  run_.home(), "/", kJournalName);
   }
-  if (options.has_resume_step() && !resume_step_done_) plan.set_resume_step(options.resume_step());
+  if (goes_back()) plan.set_resume_step(options.resume_step());
   for (pb::Injection& injection : run_.PendingInjections(session.rank, session.ranks)) {
     *plan.add_injections() = std::move(injection);
   }
@@ -128,6 +125,7 @@ void LibraryRun::SendPlan(Connection& connection) {
 }
 
 void LibraryRun::NoteRestored(const Connection& connection) {
+  trained_on_gpu_ |= connection.session().restored->uses_gpu();
   const std::vector<Connection*> trainers = worker_->Trainers();
   std::vector<int> ranks;
   ranks.reserve(trainers.size());
@@ -146,8 +144,10 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   if (restored.tier() == pb::DISK || restored.tier() == pb::MIRROR)
     saver_.NoteOnDisk(restored.id());
   nothing_to_resume_ = false;
+  const bool is_passed_again =
+      finished_ && restored.finished() && !fault_seen_ns_ && restored.passed_over().empty();
   finished_.reset();
-  if (restored.finished() && (!run_.options().has_resume_step() || resume_step_done_)) {
+  if (restored.finished() && !goes_back()) {
     *finished_.emplace().mutable_id() = restored.id();
     mirror_.Request(saver_.on_disk());  // An earlier command may have left it behind.
   }
@@ -162,7 +162,8 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   record.set_uses_gpu(restored.uses_gpu());
   if (worker_->SpansMachines()) record.set_job_id(restored.job_id());
   record.set_fresh(run_.options().fresh() && !run_.starts_over());
-  if (resume_step_done_) record.set_resume_step(run_.options().resume_step());
+  if (resume_step_done_ && run_.options().has_resume_step())
+    record.set_resume_step(run_.options().resume_step());
   const std::optional<pb::StateId>& saved = run_.earlier().saved;
   const bool first_restore = !recorded_step_;
   if (first_restore && restored.tier() == pb::NO_TIER && saved && !restored.passed_left_early() &&
@@ -174,7 +175,9 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
     const int64_t resumed_ns = std::clamp(restored.monotonic_ns(), *seen_ns, MonotonicNanos());
     record.set_recovery_ms(static_cast<double>(resumed_ns - *seen_ns) / 1e6);
   }
-  if (const std::string text = DescribeRestore(record); !text.empty()) console_.Say(text);
+  if (const std::string text = DescribeRestore(record, run_.options().dir());
+      !text.empty() && !is_passed_again)
+    console_.Say(text);
   events_.Record(std::move(event));
   recorded_step_ = restored.id().step();
   RecordProgressAfter(kFirstProgressWait);
@@ -221,6 +224,16 @@ void LibraryRun::StartLineage(const pb::Fork& fork, const Done& done) {
     event.mutable_went_back()->set_step(run_.options().resume_step());
     events_.Record(std::move(event), [done] { done(absl::OkStatus()); });
   });
+}
+
+void LibraryRun::PutAway(const Done& done) {
+  InOrder({[this](const Done& next) { saver_.Flush(next); },
+           [this](const Done& next) { run_.NoteFollowed(next); },
+           [this](const Done& next) { mirror_.CatchUp(next); }},
+          [this, done](const absl::Status& status) {
+            if (status.ok()) slots_.KeepRanks({});
+            done(status);
+          });
 }
 
 void LibraryRun::GiveUpMemory(pb::FailureKind kind) {

@@ -1,4 +1,4 @@
-// What outlives the attempts of a program that uses the library: its snapshots, how far it has
+// What outlives the attempts of a run that uses the library: its snapshots, how far it has
 // come, and the terms on which the next worker resumes.
 #pragma once
 
@@ -22,13 +22,7 @@ class LibraryRun {
   };
 
   LibraryRun(EventLoop& loop, Console& console, StopRequest& stop, RunContext& run,
-             EventSink& events, MirrorScheduler& mirror, bool in_use);
-
-  // Whether the command uses the library at all. Until a worker says so, it may not be known.
-  bool in_use() const { return in_use_ && !unprotected_; }
-  void NoteInUse() { in_use_ = true; }
-  // While an unedited script trains without protection, the command counts as a script.
-  void set_unprotected(bool unprotected) { unprotected_ = unprotected; }
+             EventSink& events, MirrorScheduler& mirror);
 
   // `worker` must live until EndAttempt.
   void BeginAttempt(Worker& worker, const Terms& terms);
@@ -37,6 +31,8 @@ class LibraryRun {
   // The next restore completes the recovery from a fault seen then.
   void NoteFault(int64_t seen_ns);
   void NotePredecessorGone();
+  // --resume-step is meant for another run.
+  void IgnoreResumeStep() { resume_step_done_ = true; }
 
   void SendPlan(Connection& connection);
   void NoteRestored(const Connection& connection);
@@ -44,6 +40,10 @@ class LibraryRun {
   // For a stop: while the worker is held up in a step, has its newest snapshot written.
   void SaveWhileHeldUp();
   void StartLineage(const pb::Fork& fork, const Done& done);
+
+  // For a run that the program has left: has its state written and mirrored, and lets go of its
+  // slots. After an error it still has them.
+  void PutAway(const Done& done);
 
   // Leaves the state on disk, and takes no more memory of that kind. Needs every worker gone, and
   // runs the loop.
@@ -54,8 +54,10 @@ class LibraryRun {
   int skips_left() const;
 
   bool has_state() const;
+  bool trained_on_gpu() const { return trained_on_gpu_; }
+  bool goes_back() const { return run_.options().has_resume_step() && !resume_step_done_; }
   int64_t furthest_step() const { return furthest_step_; }
-  // Of the last attempt, if its loop has ended.
+  // If its loop has ended since its last restore.
   const std::optional<pb::FromWorker::Finished>& finished() const { return finished_; }
   HeldSlots& slots() { return slots_; }
   Saver& saver() { return saver_; }
@@ -77,8 +79,6 @@ class LibraryRun {
   HeldSlots slots_;
   Saver saver_;
 
-  bool in_use_;
-  bool unprotected_ = false;
   Worker* worker_ = nullptr;
   Terms terms_;
   int64_t furthest_step_ = 0;  // Without the attempt under way.
@@ -87,6 +87,7 @@ class LibraryRun {
   std::optional<pb::FromWorker::Finished> finished_;
   bool nothing_to_resume_ = false;  // A worker has found that out.
   bool resume_step_done_ = false;
+  bool trained_on_gpu_ = false;
   bool no_device_slots_ = false;
   bool no_host_slots_ = false;
   std::optional<int64_t> recorded_step_;

@@ -23,21 +23,28 @@ void Deny(Connection& connection, const absl::Status& status) {
   connection.Send(reply);
 }
 
-// Forgets the trainers that `connection` follows, and refuses one that would train beside it.
-absl::Status MakeRoom(const Worker& worker, const Connection& connection, int rank, int ranks) {
-  // A rank that has just failed must stay to be blamed.
-  const bool job_is_over = !worker.FirstFailure();
-  for (Connection* other : worker.Trainers()) {
-    if (other == &connection) continue;
-    if (!other->connected()) {
-      if (job_is_over) other->ForgetTraining();
-    } else if (other->session().ranks != ranks || other->session().rank == rank) {
-      return MisuseError(
-          "another process of the command trains in this run already. For the ranks "
-          "of one job, each must give Relight its collective.");
-    }
+bool IsPeer(const Connection& other, int rank, int ranks) {
+  return other.connected() && other.session().ranks == ranks && other.session().rank != rank;
+}
+
+absl::Status CheckTrainsAlone(const Worker& worker, const Connection& connection, int rank,
+                              int ranks) {
+  for (const Connection* other : worker.Trainers()) {
+    if (other == &connection || !other->IsTraining() || IsPeer(*other, rank, ranks)) continue;
+    return MisuseError(
+        "another process of the command is training, and a command has one run at a time. Start "
+        "them one after another, or give each its own command. For the ranks of one job, each "
+        "must give Relight its collective.");
   }
   return absl::OkStatus();
+}
+
+void ForgetEarlierTrainers(const Worker& worker, const Connection& connection, int rank,
+                           int ranks) {
+  if (worker.FirstFailure()) return;  // That rank must stay to be blamed.
+  for (Connection* other : worker.Trainers()) {
+    if (other != &connection && !IsPeer(*other, rank, ranks)) other->ForgetTraining();
+  }
 }
 
 }  // namespace
@@ -57,6 +64,20 @@ void RequestHandler::Serve(const std::shared_ptr<Worker>& worker) {
       Answer(*worker, *connection, *message, done);
     }
   }
+  if (!busy_ && !worker->is_standby()) TellOfFinalSave(*worker);
+}
+
+// Not as a request, which would hold up the other ranks' word that they have finished.
+void RequestHandler::TellOfFinalSave(const Worker& worker) {
+  const auto is_unheard = [](Connection* one) {
+    return one->connected() && !one->session().finished;
+  };
+  const bool is_saving = library().saver().busy() || absl::c_any_of(worker.Trainers(), is_unheard);
+  pb::ToWorker reply;
+  reply.mutable_done();
+  for (const auto& one : worker.connections()) {
+    if (one->awaits_final_save() && !(is_saving && one->session().has_plan)) one->Send(reply);
+  }
 }
 
 void RequestHandler::Answer(Worker& worker, Connection& connection, Connection::Message& message,
@@ -71,15 +92,15 @@ void RequestHandler::Answer(Worker& worker, Connection& connection, Connection::
     case Body::kResume:
       return Resume(worker, connection, body.resume(), done);
     case Body::kBegin:
-      if (!has_plan || body.begin().fork().step() < 0 || run_.machine() != 0)
+      if (!has_plan || body.begin().fork().step() < 0 || run().machine() != 0)
         return done(OutOfTurn());
-      if (!body.begin().has_fork()) return run_.Begin(SendingHistory(connection, done));
-      return library_.StartLineage(body.begin().fork(), SendingHistory(connection, done));
+      if (!body.begin().has_fork()) return run().Begin(SendingHistory(connection, done));
+      return library().StartLineage(body.begin().fork(), SendingHistory(connection, done));
     case Body::kReadHistory:
-      return has_plan ? run_.ReloadHistory(SendingHistory(connection, done)) : done(OutOfTurn());
+      return has_plan ? run().ReloadHistory(SendingHistory(connection, done)) : done(OutOfTurn());
     case Body::kInjecting:
       if (!has_plan) return done(OutOfTurn());
-      return run_.RecordInjection(body.injecting(), [&connection, done] {
+      return run().RecordInjection(body.injecting(), [&connection, done] {
         pb::ToWorker reply;
         reply.mutable_done();
         connection.Send(reply);
@@ -90,8 +111,8 @@ void RequestHandler::Answer(Worker& worker, Connection& connection, Connection::
       break;
     case Body::kUnprotected:
       if (worker.is_standby()) break;
-      library_.set_unprotected(true);
-      if (has_plan && !connection.session().finished) run_.Abandon();
+      runs_.set_unprotected(true);
+      if (has_plan && !connection.session().finished) run().Abandon();
       break;
     default:
       if (has_plan) TakeNote(worker, connection, message);  // A standby has no say in the run.
@@ -101,7 +122,7 @@ void RequestHandler::Answer(Worker& worker, Connection& connection, Connection::
 
 absl::Status RequestHandler::Greet(const Worker& worker, Connection& connection,
                                    const Body::Hello& hello) {
-  library_.NoteInUse();
+  runs_.NoteUsesLibrary();
   if (hello.protocol() != kProtocolVersion) {
     return EnvironmentError(absl::StrCat("the program's librelight speaks protocol ",
                                          hello.protocol(), " but relight ", kVersion, " speaks ",
@@ -116,60 +137,77 @@ absl::Status RequestHandler::Greet(const Worker& worker, Connection& connection,
 
 void RequestHandler::Open(Worker& worker, Connection& connection, const Body::Open& open,
                           const Done& done) {
-  Settings settings(open.settings().begin(), open.settings().end());
-  if (settings.count(kUneditedSetting) == 0) library_.set_unprotected(false);
-  const absl::StatusOr<bool> is_open = names_.IsOpenAlready(worker, open.dir());
-  if (!is_open.ok()) return done(is_open.status());
-  if (!*is_open && !open.dir().empty()) settings["dir"] = open.dir();
-  run_.AllowMachines(open.most_machines());
+  if (open.settings().count(kUneditedSetting) == 0) runs_.set_unprotected(false);
+  // Before the new trainer's first words cover the old one's.
+  for (Connection* trainer : worker.Trainers()) {
+    if (!worker.HasRanks()) trainer->NoteIfVanished();
+  }
+  runs_.Open(
+      worker, connection, open, [=, &connection](absl::StatusOr<pb::ToWorker::Opened> opened) {
+        if (!opened.ok()) return done(opened.status());
+        opened->set_seed_is_fixed(seeded_run_ && seeded_run_ != connection.run());
+        const auto reply = [&connection, opened = *opened](uint32_t seed) {
+          pb::ToWorker message;
+          *message.mutable_opened() = opened;
+          message.mutable_opened()->set_seed(seed);
+          connection.Send(message);
+        };
+        first_launch_.FindSeed(opened->options(), open.settings().count(kUneditedSetting) > 0,
+                               WithValue(done, reply));
+      });
+}
 
-  const auto reply = [this, &worker, &connection, dir = open.dir()](uint32_t seed) {
-    names_.NoteOpened(worker, dir);
-    pb::ToWorker message;
-    pb::ToWorker::Opened& opened = *message.mutable_opened();
-    *opened.mutable_options() = run_.options();
-    opened.set_machine(run_.machine());
-    opened.set_needs_gpu(trained_on_gpu_);
-    opened.set_seed(seed);
-    // A standby will resume from what the worker saves meanwhile.
-    opened.set_has_state(worker.is_standby() || library_.has_state());
-    connection.Send(message);
-  };
-  InOrder({[this, settings](const Done& next) { run_.Configure(settings, next); },
-           [this](const Done& next) { run_.OpenDefault(next); },
-           [this, reply](const Done& next) {
-             first_launch_.FindSeed(run_.options(), run_.is_unedited(), WithValue(next, reply));
+// A shell goes on to its next trainer whatever has become of the last, whose result that may need.
+bool RequestHandler::EndsAttempt(const Worker& worker, const Connection& connection) const {
+  const Connection::SessionState& session = worker.session();
+  return !runs_.IsCurrent(connection) &&
+         (stop_.requested() || session.fault || session.leaving || worker.FirstFailure());
+}
+
+void RequestHandler::Resume(Worker& worker, Connection& connection, const Body::Resume& resume,
+                            const Done& done) {
+  const int rank = resume.rank();
+  const int ranks = std::max(resume.ranks(), 1);
+  if (!connection.run() || rank < 0 || rank >= ranks) return done(OutOfTurn());
+  if (EndsAttempt(worker, connection)) {
+    worker.KillAfter(absl::ZeroDuration());
+    return done(absl::OkStatus());
+  }
+  const RunContext& opened = runs_.all()[*connection.run()].context;
+  if (ranks == 1 && !opened.first_machines_lock().ok()) return done(opened.first_machines_lock());
+  InOrder({[&](const Done& next) { next(CheckTrainsAlone(worker, connection, rank, ranks)); },
+           [this, &worker, pid = connection.pid()](const Done& next) {
+             first_launch_.Admit(pid, worker.is_standby(), next);
+           },
+           [this, &worker, &connection, rank, ranks, origin = resume.origin()](const Done& next) {
+             // A standby enters its run when it takes over.
+             worker.is_standby() ? next(absl::OkStatus())
+                                 : Admit(worker, connection, rank, ranks, origin, next);
+           },
+           [this, &worker, &connection, rank, ranks](const Done& next) {
+             connection.AwaitPlan(rank, ranks);
+             if (!worker.is_standby()) library().SendPlan(connection);
+             next(absl::OkStatus());
            }},
           done);
 }
 
-void RequestHandler::Resume(const Worker& worker, Connection& connection,
-                            const Body::Resume& resume, const Done& done) {
-  const int rank = resume.rank();
-  const int ranks = std::max(resume.ranks(), 1);
-  if (!run_.is_open() || rank < 0 || rank >= ranks) return done(OutOfTurn());
-  if (ranks == 1 && !run_.first_machines_lock().ok()) return done(run_.first_machines_lock());
-  InOrder(
-      {[&](const Done& next) { next(MakeRoom(worker, connection, rank, ranks)); },
-       [this, &worker, pid = connection.pid()](const Done& next) {
-         first_launch_.Admit(pid, worker.is_standby(), next);
-       },
-       [this, rank, origin = resume.origin()](const Done& next) { run_.Admit(origin, rank, next); },
-       [this, &worker](const Done& next) {
-         worker.Trainers().empty() ? library_.saver().CommitParts(next) : next(absl::OkStatus());
-       },
-       [this, &worker, &connection, rank, ranks](const Done& next) {
-         connection.AwaitPlan(rank, ranks);
-         if (!worker.is_standby()) library_.SendPlan(connection);
-         next(absl::OkStatus());
-       }},
-      done);
+void RequestHandler::Admit(const Worker& worker, const Connection& connection, int rank, int ranks,
+                           const pb::Origin& origin, const Done& done) {
+  InOrder({[&](const Done& next) { runs_.Enter(connection, next); },
+           [this, rank, origin](const Done& next) { run().Admit(origin, rank, next); },
+           [this, &worker, &connection, rank, ranks](const Done& next) {
+             ForgetEarlierTrainers(worker, connection, rank, ranks);
+             worker.Trainers().empty() ? library().saver().CommitParts(next)
+                                       : next(absl::OkStatus());
+           }},
+          done);
 }
 
 Done RequestHandler::SendingHistory(Connection& connection, const Done& done) {
   return [this, &connection, done](const absl::Status& status) {
     pb::ToWorker reply;
-    *reply.mutable_forked()->mutable_history() = run_.history();
+    *reply.mutable_forked()->mutable_history() = run().history();
     if (status.ok()) connection.Send(reply);
     done(status);
   };
@@ -181,30 +219,30 @@ void RequestHandler::TakeNote(const Worker& worker, Connection& connection,
   const Connection::SessionState& session = connection.session();
   switch (body.body_case()) {
     case Body::kRestored:
-      trained_on_gpu_ |= body.restored().uses_gpu();
-      if (session.finished) names_.NoteFinished();
-      return library_.NoteRestored(connection);
+      if (session.finished) runs_.NoteOver();
+      return library().NoteRestored(connection);
     case Body::kSeed:
-      return first_launch_.AdoptSeed(body.seed(), run_.options().dir());
+      seeded_run_ = connection.run();
+      return first_launch_.AdoptSeed(body.seed(), run().options().dir());
     case Body::kHoldSlot:
-      if (const auto held =
-              library_.slots().Hold(body.hold_slot(), session.rank, std::move(message.descriptors));
+      if (const auto held = library().slots().Hold(body.hold_slot(), session.rank,
+                                                   std::move(message.descriptors));
           !held.ok()) {
         console_.Say("a snapshot slot will not outlive the worker: ", held.message());
       }
       return;
     case Body::kDropSlot:
-      return library_.slots().Drop(body.drop_slot());
+      return library().slots().Drop(body.drop_slot());
     case Body::kSave:
-      return library_.saver().Save(body.save().slot(), session.rank);
+      return library().saver().Save(body.save().slot(), session.rank);
     case Body::kWrote:
-      if (session.ranks == 1) library_.saver().NoteOnDisk(body.wrote().id());
-      return library_.saver().Commit();
+      if (session.ranks == 1) library().saver().NoteOnDisk(body.wrote().id());
+      return library().saver().Commit();
     case Body::kFinished:
-      names_.NoteFinished();
+      runs_.NoteOver();
       if (absl::c_all_of(worker.Trainers(),
                          [](Connection* one) { return one->session().finished; })) {
-        library_.NoteFinished(body.finished());
+        library().NoteFinished(body.finished());
       }
       return;
     case Body::kMetric:
@@ -228,7 +266,7 @@ void RequestHandler::RecordMeasurement(const Body& body) {
     event.mutable_timing()->set_seconds(body.timing().seconds());
     event.mutable_timing()->set_every_steps(body.timing().every_steps());
   }
-  events_.Record(std::move(event));
+  events().Record(std::move(event));
 }
 
 }  // namespace relight

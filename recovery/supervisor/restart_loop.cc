@@ -40,7 +40,7 @@ Failed::Answer AnswerFor(Decision::Action action) {
 }  // namespace
 
 RunResult RestartLoop::Run() {
-  if (run_.options().diagnose()) next_ = Decision::kDiagnose;
+  if (run().options().diagnose()) next_ = Decision::kDiagnose;
   std::optional<RunResult> result;
   while (!result) result = stop_.requested() ? Stopped() : RunAttempt();
   if (result->exit_code != 0) {
@@ -59,9 +59,9 @@ std::optional<RunResult> RestartLoop::RunAttempt() {
     const bool stopped = stop_.requested() && ErrorKindOf(outcome.status()) != ErrorKind::kStorage;
     return stopped ? Stopped() : RunResult::Failed(outcome.status(), kExitGaveUp);
   }
-  if (!run_.ownership().ok()) return RunResult::Failed(run_.ownership());
+  if (!run().ownership().ok()) return RunResult::Failed(run().ownership());
   const Judgment judgment =
-      Judge(*outcome, stop_.requested(), run_.options().diagnose(), free_restarts_);
+      Judge(*outcome, stop_.requested(), run().options().diagnose(), free_restarts_);
   free_restarts_ = judgment.free_restarts;
   if (judgment.stop_signal != 0)
     stop_.Request(judgment.stop_signal, SignalName(judgment.stop_signal));
@@ -82,9 +82,9 @@ AttemptPlan RestartLoop::PlanAttempt() {
   if (next_ != Decision::kDiagnose) return plan;
   plan.looks_for = fault_.kind();
   if (attempt_ > 1) plan.time_limit = kRerunBaseLimit + kRerunSlowdown * lifetime_;
-  plan.terms.diagnose_until = run_.options().diagnose() || after_loop_
+  plan.terms.diagnose_until = run().options().diagnose() || after_loop_
                                   ? std::numeric_limits<int64_t>::max()
-                                  : std::max(fault_.step(), library_.furthest_step());
+                                  : std::max(fault_.step(), library().furthest_step());
   return plan;
 }
 
@@ -103,12 +103,12 @@ std::optional<RunResult> RestartLoop::EndedElsewhere() {
 
 std::optional<RunResult> RestartLoop::AnswerFailure(const AttemptOutcome& outcome,
                                                     const Judgment& judgment) {
-  if (!run_.is_open() && !invocation_.uses_library) {
+  if (!run().is_open() && !invocation_.uses_library && runs_.count() == 0) {
     const absl::Status opened =
-        RunToEnd(loop_, [this](const Done& done) { run_.OpenDefault(done); });
+        RunToEnd(loop_, [this](const Done& done) { run().OpenDefault(done); });
     if (!opened.ok()) console_.Say("no journal or log is kept: ", opened.message());
-    if (run_.is_open()) workers_.worker()->log().OpenIn(run_.logs());
   }
+  if (run().is_open()) workers_.worker()->log().OpenIn(run().logs());
   Failure failure;
   failure.progressed = outcome.progressed;
   failure.doubtful = outcome.doubtful;
@@ -123,10 +123,10 @@ std::optional<RunResult> RestartLoop::AnswerFailure(const AttemptOutcome& outcom
   policy_ = decision.state;
   next_ = decision.action;
   if (failure.kind != pb::NO_FAILURE) {
-    library_.NoteFault(fault_.seen_monotonic_ns());
+    runs_.NoteFault(fault_.seen_monotonic_ns());
     RecordFailure(decision, outcome.diagnostic);
   }
-  if (run_.options().diagnose()) {
+  if (run().options().diagnose()) {
     if (outcome.exit && outcome.exit->code == kExitEnvironment)
       return RunResult{Ended::FAILED, kExitEnvironment};
     return RunResult{Ended::FAILED, kExitGaveUp, fault_.advice()};
@@ -172,11 +172,11 @@ void RestartLoop::Assess(const AttemptOutcome& outcome, Failure& failure) {
     failure.suspect_checkpoint =
         failure.kind == pb::USER_ERROR && MayComeFromDamagedFile(fault_.error()) &&
         script_.CanTryOlder(lifetime_,
-                            !run_.options().diagnose() && !policy_.tried_older_checkpoint);
+                            !run().options().diagnose() && !policy_.tried_older_checkpoint);
   }
   if (failure.kind == pb::HARDWARE) {
     workers_.Clear();
-    library_.DistrustGpu();
+    for (SupervisedRun& one : runs_.all()) one.library.DistrustGpu();
     failure.gpu_failed_check = diagnostics_.GpuFailsCheck();
   }
 }
@@ -207,12 +207,12 @@ std::string RestartLoop::WhyNoPeers(const AttemptOutcome& outcome) const {
 }
 
 Decision RestartLoop::DecideOn(const AttemptOutcome& outcome, const Failure& failure) const {
-  const pb::Options& options = run_.options();
+  const pb::Options& options = run().options();
   if (options.diagnose()) return Decision();
   PolicyLimits limits;
   limits.may_restart = attempts_.MayRestart() && will_not_resume_.empty();
   if (options.has_max_restarts()) limits.max_restarts = options.max_restarts();
-  limits.skips_left = library_.skips_left();
+  limits.skips_left = library().skips_left();
   limits.peers_can_rejoin = WhyNoPeers(outcome).empty();
   // Machines could not be sure to begin a diagnostic rerun together.
   limits.may_diagnose = !machines_.following();
@@ -226,7 +226,7 @@ void RestartLoop::RecordFailure(const Decision& decision, bool diagnostic) {
   failed.set_answer(AnswerFor(decision.action));
   failed.set_delay_seconds(absl::ToDoubleSeconds(decision.delay));
   failed.set_diagnostic(diagnostic);
-  events_.Record(std::move(event));
+  events().Record(std::move(event));
 }
 
 std::optional<RunResult> RestartLoop::PrepareRetry(const Decision& decision, pb::FailureKind kind) {
@@ -234,10 +234,12 @@ std::optional<RunResult> RestartLoop::PrepareRetry(const Decision& decision, pb:
   if (kind == pb::DEVICE_OOM || kind == pb::HOST_OOM) {
     workers_.ForbidStandby();
     workers_.Clear();
-    library_.GiveUpMemory(kind);
+    for (SupervisedRun& one : runs_.all()) {
+      if (one.context.is_open()) one.library.GiveUpMemory(kind);
+    }
   }
   if (decision.action == Decision::kSkipStep) {
-    if (auto skipped = library_.SkipStep(fault_.step()); !skipped.ok())
+    if (auto skipped = library().SkipStep(fault_.step()); !skipped.ok())
       return RunResult::Failed(skipped);
   }
   if (decision.delay > absl::ZeroDuration())

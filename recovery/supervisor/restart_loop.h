@@ -13,17 +13,14 @@ namespace relight {
 class RestartLoop {
  public:
   RestartLoop(EventLoop& loop, Console& console, StopRequest& stop, const Invocation& invocation,
-              RunContext& run, EventSink& events, WorkerSet& workers, LibraryRun& library,
-              SupervisedScript& script, OtherMachines& machines, Diagnostics& diagnostics,
-              AttemptRunner& attempts)
+              ProgramRuns& runs, WorkerSet& workers, SupervisedScript& script,
+              OtherMachines& machines, Diagnostics& diagnostics, AttemptRunner& attempts)
       : loop_(loop),
         console_(console),
         stop_(stop),
         invocation_(invocation),
-        run_(run),
-        events_(events),
+        runs_(runs),
         workers_(workers),
-        library_(library),
         script_(script),
         machines_(machines),
         diagnostics_(diagnostics),
@@ -32,6 +29,9 @@ class RestartLoop {
   RunResult Run();
 
  private:
+  RunContext& run() const { return runs_.current().context; }
+  LibraryRun& library() const { return runs_.current().library; }
+  EventSink& events() const { return runs_.current().events; }
   AttemptPlan PlanAttempt();
   RunResult Stopped() const { return RunResult::Stopped(stop_.cause(), stop_.interrupted()); }
 
@@ -53,10 +53,8 @@ class RestartLoop {
   Console& console_;
   StopRequest& stop_;
   const Invocation& invocation_;
-  RunContext& run_;
-  EventSink& events_;
+  ProgramRuns& runs_;
   WorkerSet& workers_;
-  LibraryRun& library_;
   SupervisedScript& script_;
   OtherMachines& machines_;
   Diagnostics& diagnostics_;

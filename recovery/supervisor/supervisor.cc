@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/strip.h"
 #include "base/message.h"
@@ -47,12 +48,14 @@ class Supervisor {
 
     const absl::Status started = Start();
     if (!started.ok()) return End(stop_.requested() ? Stopped() : RunResult::Failed(started));
-    return End(RestartLoop(loop_, console_, stop_, invocation_, run_, events_, workers_, library_,
-                           script_, machines_, diagnostics_, attempts_)
+    return End(RestartLoop(loop_, console_, stop_, invocation_, runs_, workers_, script_, machines_,
+                           diagnostics_, attempts_)
                    .Run());
   }
 
  private:
+  RunContext& run() { return runs_.current().context; }
+  LibraryRun& library() { return runs_.current().library; }
   RunResult Stopped() const { return RunResult::Stopped(stop_.cause(), stop_.interrupted()); }
 
   void OnSignal(const Signal& signal) {
@@ -69,7 +72,7 @@ class Supervisor {
     ASSIGN_OR_RETURN(const pb::Options asked,
                      ResolveOptions(invocation_.settings, invocation_.working_dir));
     RETURN_IF_ERROR(script_.Create(asked));
-    RETURN_IF_ERROR(RunToEnd(loop_, [this](const Done& done) { run_.Configure({}, done); }));
+    RETURN_IF_ERROR(RunToEnd(loop_, [this](const Done& done) { run().Configure({}, done); }));
     if (asked.dir().empty() && !invocation_.uses_library && MostMachines(invocation_.command) > 1) {
       console_.Say(
           "warning: in a job of several machines, give --dir. Without it, the others "
@@ -77,7 +80,7 @@ class Supervisor {
     }
     // Other commands get a directory when they name one or fail.
     if (asked.diagnose() || !asked.checkpoints().empty() || !asked.resume_args().empty()) {
-      RETURN_IF_ERROR(RunToEnd(loop_, [this](const Done& done) { run_.OpenDefault(done); }));
+      RETURN_IF_ERROR(RunToEnd(loop_, [this](const Done& done) { run().OpenDefault(done); }));
     }
     RETURN_IF_ERROR(script_.Open());
     RecordStart();
@@ -93,40 +96,40 @@ class Supervisor {
     started.set_host(ValidUtf8(host));
     for (const std::string& word : invocation_.command) started.add_command(ValidUtf8(word));
     started.set_working_dir(ValidUtf8(invocation_.working_dir));
-    *started.mutable_options() = run_.options();
+    *started.mutable_options() = run().options();
     started.set_version(kVersion);
-    const std::string wandb_run_id = run_.WandbRunId();
+    const std::string wandb_run_id = run().WandbRunId();
     started.set_wandb_run_id(ValidUtf8(wandb_run_id));
     workers_.set_wandb_run_id(wandb_run_id);
     machines_.KeepPrivate(started);
-    events_.Record(std::move(event));
+    runs_.RecordStart(std::move(event));
   }
 
   // With the state on disk, the mirror up to date and the last words said. Gives the exit code.
   int End(RunResult result) {
     script_.StopFollowing();
     workers_.Clear();
-    const bool ours = run_.ownership().ok();
+    const bool ours = run().ownership().ok();
     if (ours) FlushToDisk(result);
+    const std::vector<SupervisedRun*> others = runs_.Others();
+    for (SupervisedRun* other : others) other->FlushAtEnd(result);
     const bool record_is_new = ours && result.state == Ended::FINISHED && RecordResult(result);
     // The doctor should see the GPU without our snapshots in it.
-    library_.slots().DropTier(pb::DEVICE);
-    library_.slots().DropTier(pb::HOST);
+    for (SupervisedRun& one : runs_.all()) one.library.slots().KeepRanks({});
     const Worker* worker = workers_.worker().get();
     if (!result.message.empty() && (worker == nullptr || !worker->JustPrinted(result.message))) {
       console_.Say(result.message);
     }
-    if (ours && !stop_.at_once() && worker != nullptr && !run_.is_abandoned()) {
-      const absl::Status mirrored =
-          mirror_.Finish(library_.in_use(), record_is_new, stop_.time_for_last_work());
-      if (result.state == Ended::FINISHED && !mirrored.ok()) result = RunResult::Failed(mirrored);
-    }
-    if (ours && result.state == Ended::FINISHED) run_.CleanUp();
+    const RunResult own = result;
+    if (ours && worker != nullptr)
+      runs_.current().FinishMirror(runs_.uses_library(), record_is_new, result);
+    if (ours && result.state == Ended::FINISHED) run().CleanUp();
+    for (SupervisedRun* other : others) other->End(own, result);
     const Ended ended = ours ? RecordEnd(result) : Ended();
     if (result.call_doctor) diagnostics_.ShowDoctorsFindings();
-    events_.Finish(stop_, stop_.requested() ? stop_.time_for_last_work() : kHookLimit);
-    if (ours && run_.is_open() && !stop_.at_once()) Summarize(ended);
-    if (result.state == Ended::GAVE_UP && result.call_doctor && run_.is_open())
+    hook_.Finish(stop_, stop_.requested() ? stop_.time_for_last_work() : kHookLimit);
+    if (ours && run().is_open() && !stop_.at_once()) Summarize(ended);
+    if (result.state == Ended::GAVE_UP && result.call_doctor && run().is_open())
       diagnostics_.ShowReproducer();
     files_.Wait(absl::OkStatus).IgnoreError();
 
@@ -135,67 +138,73 @@ class Supervisor {
     loop_.RunUntil([&] { return printed() || stop_.requested(); });
     stop_.Await(printed, kTimeToPrint);
     loop_.RunUntil(printed, kTimeToQuit);
-    run_.Close();
+    run().Close();
     files_.Wait(absl::OkStatus).IgnoreError();
     return result.exit_code;
   }
 
   void FlushToDisk(RunResult& result) {
-    Saver& saver = library_.saver();
+    Saver& saver = library().saver();
     const absl::Status flushed = stop_.at_once() ? absl::CancelledError() : saver.FlushToDisk();
-    if (run_.is_abandoned() || (result.state == Ended::FINISHED && run_.is_disposable())) return;
+    if (run().is_abandoned() || (result.state == Ended::FINISHED && run().is_disposable())) return;
     if (absl::IsCancelled(flushed)) {
       result = Stopped();
-      result.message += library_.in_use() ? ", without saving the newest state" : "";
+      result.message += runs_.uses_library() ? ", without saving the newest state" : "";
     } else if (!flushed.ok()) {
       if (result.state != Ended::STOPPED && !result.message.empty()) console_.Say(result.message);
       result = RunResult::Failed(flushed);
     } else if (result.state == Ended::STOPPED && stop_.requested() && saver.on_disk()) {
       absl::StrAppend(&result.message, " with step ", saver.on_disk()->step(),
-                      stop_.cause() == StopAtStepCause(run_.options())
+                      stop_.cause() == StopAtStepCause(run().options())
                           ? " saved. To continue the run, repeat the command without that setting."
                           : " saved. The same command continues the run.");
     } else if (result.state == Ended::GAVE_UP && saver.on_disk()) {
       absl::StrAppend(&result.message, "\nstep ", saver.on_disk()->step(), " is saved in ",
-                      run_.options().dir());
+                      run().options().dir());
     }
   }
 
   // For a command that has exited 0. Says whether it has a result of its own.
   bool RecordResult(RunResult& result) {
-    const std::optional<pb::FromWorker::Finished>& finished = library_.finished();
+    const std::optional<pb::FromWorker::Finished>& finished = library().finished();
     if (!finished) return false;
     if (finished->left_early()) {
       result.message =
           "the loop was left early, so the same command goes on from a whole step before that. "
           "To end a run for good, call finish.";
     }
-    if (finished->has_id()) run_.NoteEnded(finished->id());
+    if (finished->has_id()) run().NoteEnded(finished->id());
     return finished->has_id();
   }
 
   Ended RecordEnd(const RunResult& result) {
     pb::Event event;
     Ended& ended = *event.mutable_ended();
-    const auto& finished = library_.finished();
+    const auto& finished = library().finished();
     const bool left_early = result.exit_code == 0 && finished && finished->left_early();
     ended.set_state(left_early ? Ended::STOPPED : result.state);
     ended.set_exit_code(result.exit_code);
-    if (const auto saved = library_.saver().on_disk()) ended.set_step(saved->step());
+    if (const auto saved = library().saver().on_disk()) ended.set_step(saved->step());
     ended.set_message(ValidUtf8(result.message));
-    run_.AttachJournal();
-    events_.Record(event);
+    run().AttachJournal();
+    runs_.current().events.Record(event);
     return ended;
   }
 
   void Summarize(const Ended& ended) {
-    const std::string shown(absl::StripPrefix(run_.options().dir(), invocation_.working_dir + "/"));
-    const auto read = [summarize = summarize_, home = run_.home(), shown,
+    const std::string shown(
+        absl::StripPrefix(run().options().dir(), invocation_.working_dir + "/"));
+    const auto read = [summarize = summarize_, home = run().home(), shown,
                        ended]() -> absl::StatusOr<std::string> {
       return summarize(home, ShellWords({shown}), ended);
     };
-    if (const std::string summary = files_.Wait(read).value_or(""); !summary.empty())
-      console_.Say(summary);
+    const std::string summary = files_.Wait(read).value_or("");
+    if (summary.empty()) return;
+    if (runs_.count() > 1) {
+      console_.Say("this command had ", runs_.count(), " runs and ", runs_.faults(),
+                   runs_.faults() == 1 ? " fault" : " faults", ". The run that it ended in:");
+    }
+    console_.Say(summary);
   }
 
   const Invocation& invocation_;
@@ -204,18 +213,19 @@ class Supervisor {
   Console console_{loop_};
   FileThread files_{loop_, kStallLimit};
   StopRequest stop_{loop_, console_};
-  EventSink events_{loop_, console_, files_};
-  RunContext run_{loop_, console_, files_, stop_, invocation_, events_};
-  MirrorScheduler mirror_{loop_, console_, stop_, run_, events_};
+  EventHook hook_{loop_, console_, files_};
+  ProgramRuns runs_{loop_, console_, files_, stop_, invocation_, hook_};
+  SupervisedRun& first_ = runs_.current();
   OtherMachines machines_{loop_, console_, files_, stop_};
   FirstLaunch first_launch_{loop_, files_, invocation_};
-  WorkerSet workers_{loop_, console_, files_, stop_, invocation_, run_.options(), first_launch_};
-  LibraryRun library_{loop_, console_, stop_, run_, events_, mirror_, invocation_.uses_library};
-  SupervisedScript script_{loop_, console_, files_, stop_, invocation_, run_, mirror_};
-  RequestHandler requests_{console_, stop_, run_, events_, library_, first_launch_};
-  Diagnostics diagnostics_{loop_, console_, files_, stop_, invocation_, run_};
-  AttemptRunner attempts_{loop_,    console_, stop_,     run_,      events_,     workers_,
-                          library_, script_,  requests_, machines_, diagnostics_};
+  WorkerSet workers_{loop_,        console_, files_, stop_, invocation_, first_.context.options(),
+                     first_launch_};
+  SupervisedScript script_{loop_,       console_,       files_,       stop_,
+                           invocation_, first_.context, first_.mirror};
+  RequestHandler requests_{console_, stop_, runs_, first_launch_};
+  Diagnostics diagnostics_{loop_, console_, files_, stop_, invocation_, runs_};
+  AttemptRunner attempts_{loop_,   console_,  stop_,     runs_,       workers_,
+                          script_, requests_, machines_, diagnostics_};
 };
 
 }  // namespace

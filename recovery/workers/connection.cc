@@ -28,6 +28,8 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Create() {
 void Connection::Connect(EventLoop& loop, Channel channel, uint32_t number) {
   channel_ = std::move(channel);
   number_ = number;
+  run_.reset();
+  awaits_final_save_ = false;
   pid_ = channel_.peer_pid();
   fcntl(channel_.fd(), F_SETFL, O_NONBLOCK);
   messages_ = loop.OnReadable(channel_.fd(), [this] { ReadMessages(); });
@@ -60,6 +62,7 @@ std::optional<Connection::Message> Connection::NextMessage() {
 
 void Connection::Note(const pb::FromWorker& body) {
   session_.greeted |= body.has_hello();
+  awaits_final_save_ |= body.has_await_disk();
   if (body.has_fault() && !session_.fault) session_.fault = body.fault();
   if (body.has_refusal()) session_.refusal = body.refusal();
   if (body.has_unprotected()) session_.refusal.reset();  // The program got over it.
@@ -88,6 +91,8 @@ void Connection::Send(const pb::ToWorker& message, const std::vector<int>& descr
     session_.awaits_idle_disk |= message.plan().disk_busy();
   } else if (message.has_disk_idle()) {
     session_.awaits_idle_disk = false;
+  } else if (message.has_done()) {
+    awaits_final_save_ = false;
   }
   if (connected()) channel_.Send(message, descriptors).IgnoreError();
 }
@@ -96,7 +101,8 @@ void Connection::AwaitPlan(int rank, int ranks) {
   session_.rank = rank;
   session_.ranks = ranks;
   session_.awaits_plan = true;
-  if (ranks > 1) {  // Of an earlier run in this process, or on this connection.
+  session_.trainer = number_;
+  if (ranks > 1) {  // Of an earlier try at this run.
     session_.restored.reset();
     session_.finished = false;
   }
@@ -104,6 +110,21 @@ void Connection::AwaitPlan(int rank, int ranks) {
 
 std::optional<pb::FromWorker::StandbyRoom> Connection::TakeStandbyRoom() {
   return std::exchange(session_.standby_room, std::nullopt);
+}
+
+bool Connection::IsTraining() const {
+  return connected() && session_.trainer == number_ && !session_.finished &&
+         progress().left_ns == 0;
+}
+
+void Connection::NoteIfVanished() {
+  if (!session_.restored || session_.finished || session_.fault || session_.leaving ||
+      progress().left_ns != 0 || IsTraining()) {
+    return;
+  }
+  session_.fault.emplace().set_kind(pb::CRASH);
+  session_.fault->set_step(-1);
+  session_.fault->set_error("the trainer crashed or was killed behind a wrapper, which went on");
 }
 
 RankState Connection::AsRank() const {

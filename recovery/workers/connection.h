@@ -32,6 +32,7 @@ class Connection {
     bool awaits_plan = false;
     bool has_plan = false;
     bool awaits_idle_disk = false;
+    uint32_t trainer = 0;  // The number of the process that may resume.
     std::optional<pb::FromWorker::StandbyRoom> standby_room;  // Until it is taken.
   };
 
@@ -44,19 +45,27 @@ class Connection {
   // Never blocks. What a dead or deaf process cannot take is dropped.
   void Send(const pb::ToWorker& message, const std::vector<int>& descriptors = {});
 
+  // Its Open is granted, as the command's run of this number.
+  void set_run(int run) { run_ = run; }
+  const std::optional<int>& run() const { return run_; }
   // Its Resume is granted.
   void AwaitPlan(int rank, int ranks);
   // Once a later trainer has taken its place.
   void ForgetTraining();
   std::optional<pb::FromWorker::StandbyRoom> TakeStandbyRoom();
+  // If its trainer has ended in mid-training with no word and no exit handler, notes that fault.
+  void NoteIfVanished();
 
   // The number of finished steps, as far as it can be believed; nothing before the restore.
   std::optional<int64_t> StepsDone() const;
   // What it passed to `exit`, if it got that far.
   std::optional<int> ExitCode() const;
   RankState AsRank() const;
+  // Whether its trainer lives, and has neither finished nor closed its run.
+  bool IsTraining() const;
 
   bool connected() const { return messages_.active(); }
+  bool awaits_final_save() const { return awaits_final_save_; }
   uint32_t number() const { return number_; }
   pid_t pid() const { return pid_; }
   const SessionState& session() const { return session_; }
@@ -74,6 +83,8 @@ class Connection {
   SessionState session_;
   Channel channel_;
   uint32_t number_ = 0;
+  std::optional<int> run_;
+  bool awaits_final_save_ = false;
   pid_t pid_ = 0;
   int64_t closed_ns_ = 0;
   std::deque<Message> inbox_;

@@ -5,10 +5,10 @@
 #include <limits>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
+#include "checkpoint/directory/run_order.h"
 #include "proto/channel/channel.h"
 #include "recovery/classify/classifier.h"
 #include "recovery/policy/outcome.h"
@@ -64,8 +64,7 @@ class Worker {
   // Every process is reaped, or those left are stuck in the kernel.
   bool gone() const { return tree_->gone(); }
 
-  // The run directories that its processes have asked for.
-  std::set<std::string>& named_dirs() { return named_dirs_; }
+  RunOrder::Launch& runs() { return runs_; }
 
   const Connection::SessionState& session() const { return Lead().session(); }
   SharedProgress& progress() const { return Lead().progress(); }
@@ -98,7 +97,7 @@ class Worker {
   Listener listener_;
   Roll roll_;
   std::vector<std::unique_ptr<Connection>> connections_;  // Never empty.
-  std::set<std::string> named_dirs_;
+  RunOrder::Launch runs_;
   bool outlived_wrapper_ = false;
   EventLoop::Watch new_connections_;
 

@@ -6,14 +6,16 @@
 #include <string>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
+#include "checkpoint/directory/places.h"
 #include "checkpoint/directory/run_directory.h"
+#include "checkpoint/directory/run_order.h"
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/store/history.h"
-#include "proto/options/folders.h"
 #include "proto/options/options.h"
 #include "runtime/link/link.h"
 
@@ -46,6 +48,8 @@ class StandaloneLink final : public Link {
   void Note(const pb::FromWorker& note, const std::vector<int>& /*descriptors*/) override {
     if (note.has_wrote()) PruneAndMirror(note.wrote().id());
     if (note.has_restored()) SayRestored(note.restored());
+    if (training_ && (note.has_finished() || note.restored().finished()))
+      order_.NoteOver(launch_, *training_);
     if (note.finished().has_id()) AwaitExit(note.finished().id());
     if (note.restored().finished() && !options_.has_resume_step()) AwaitExit(note.restored().id());
     if (note.has_fault()) {
@@ -75,7 +79,9 @@ class StandaloneLink final : public Link {
       if (dir == directory_->options().dir()) directory_->Unlock();
       mirrored &= RecordEnd(ended);
     }
-    trained_.clear();
+    order_ = RunOrder(WorkingDir());
+    launch_ = {};
+    training_.reset();
     return mirrored ? absl::OkStatus() : StorageError("the mirror lacks the final state");
   }
 
@@ -89,6 +95,7 @@ class StandaloneLink final : public Link {
   struct Ended {
     RunDirectory directory;
     pb::StateId state;
+    bool followed = false;
   };
 
   void CloseAfterFork() override {}
@@ -98,33 +105,46 @@ class StandaloneLink final : public Link {
     SettingLayers layers{{},
                          SettingsFromEnvironment(environ, warnings),
                          {open.settings().begin(), open.settings().end()}};
-    layers.code["dir"] = open.dir();
-    ASSIGN_OR_RETURN(options_, ResolveOptions(layers, WorkingDir()));
-    // RELIGHT_DIR would give a second training the first one's state.
-    const auto first = trained_.find(options_.dir());
-    if (first != trained_.end() && first->second != open.dir()) {
-      return SecondRunError(first->second, open.dir());
+    const int run = order_.Find(launch_, open, /*process=*/0, absl::Now());
+    layers.code["dir"] = order_.NameOf(run, open);
+    ASSIGN_OR_RETURN(const pb::Options asked, ResolveOptions(layers, WorkingDir()));
+    const pb::PlaceRequest request = order_.RequestFor(run, open, asked);
+    std::optional<pb::Place> place = order_.PlaceOf(run, asked);
+    if (!place) place = FindPlace(fs_, request, absl::Now());
+    pb::Options& options = *opened.mutable_options() = Placed(asked, *place);
+    if (layers.environment.count("resume-step") > 0 && !order_.TakesResumeStep(run, *place)) {
+      options.clear_resume_step();
     }
-    named_dir_ = open.dir();
-    *opened.mutable_options() = options_;
-    if (options_.fresh() || (options_.has_resume_step() && options_.resume_step() == 0))
+    if (!open.preview()) {
+      if (run == order_.size() && place->in_dir() > 1) Say("this run is kept in ", options.dir());
+      order_.NoteOpened(launch_, run, open, /*process=*/0, asked, *place);
+      opened_ = run;
+      options_ = options;
+      called_ = request.called();
+    }
+    if (options.fresh() || (options.has_resume_step() && options.resume_step() == 0))
       return absl::OkStatus();
-    ASSIGN_OR_RETURN(const bool has_state, HasState(fs_, options_.dir(), options_.mirror()));
+    ASSIGN_OR_RETURN(const bool has_state, HasState(fs_, options.dir(), options.mirror()));
     opened.set_has_state(has_state);
     return absl::OkStatus();
   }
 
   absl::Status Plan(const pb::FromWorker::Resume& resume, pb::ToWorker::Plan& plan) {
-    Say("no supervisor: this run keeps checkpoints, but will not restart or inject faults. Call "
-        "relight::Supervise or relight.supervise first, or start it with `relight run`.");
+    if (!training_) {
+      Say("no supervisor: this run keeps checkpoints, but will not restart or inject faults. Call "
+          "relight::Supervise or relight.supervise first, or start it with `relight run`.");
+    } else if (*training_ != opened_) {
+      NoteFollowed();
+    }
     auto directory = std::make_unique<RunDirectory>(fs_, options_);
     RETURN_IF_ERROR(directory->Lock({program_invocation_name}));
-    ASSIGN_OR_RETURN(const RunDirectory::Admission admission,
-                     directory->Admit(DescribeCommand(options_, WorkingDir(), resume.origin())));
+    pb::RunRecord command = DescribeCommand(options_, WorkingDir(), resume.origin());
+    command.set_called(called_);
+    ASSIGN_OR_RETURN(const RunDirectory::Admission admission, directory->Admit(command));
     for (const std::string& warning : admission.warnings) Say(warning);
     directory_ = std::move(directory);
     has_mirrored_ = false;
-    trained_[options_.dir()] = named_dir_;
+    training_ = opened_;
     progress_.stop_signal = 0;
     *plan.mutable_history() = directory_->history();
     plan.set_starts_over(options_.fresh());
@@ -134,6 +154,15 @@ class StandaloneLink final : public Link {
     plan.set_device_slots(0);
     plan.set_host_slots(0);
     return absl::OkStatus();
+  }
+
+  void NoteFollowed() {
+    if (const auto ended = ended_.find(directory_->options().dir()); ended != ended_.end()) {
+      ended->second.followed = true;
+    }
+    if (!directory_->Relock()) return;
+    if (directory_->NoteFollowed().ok() && has_mirrored_) directory_->UpdateMirror(false, {});
+    directory_->Unlock();
   }
 
   static void SayRestored(const pb::FromWorker::Restored& restored) {
@@ -179,6 +208,7 @@ class StandaloneLink final : public Link {
   static bool RecordEnd(Ended& ended) {
     RunDirectory& directory = ended.directory;
     if (!directory.Relock()) return true;
+    if (ended.followed) directory.NoteFollowed().IgnoreError();
     directory.End(ended.state).IgnoreError();  // The mirror may still have room.
     if (directory.options().mirror().empty()) return true;
     const MirrorResult mirrored = directory.UpdateMirror(/*thorough=*/true, ended.state);
@@ -191,12 +221,16 @@ class StandaloneLink final : public Link {
 
   SharedProgress progress_{};
   FileSystem& fs_ = RealFileSystem();
-  pb::Options options_;  // Of the latest Open.
+  RunOrder order_{WorkingDir()};
+  RunOrder::Launch launch_;
+  // Of the latest Open that was no preview.
+  int opened_ = 0;
+  pb::Options options_;
+  std::string called_;
+  std::optional<int> training_;  // The run in `directory_`, if it is this program's.
   std::unique_ptr<RunDirectory> directory_;
   bool has_mirrored_ = false;
   std::map<std::string, Ended> ended_;  // By directory.
-  std::string named_dir_;
-  std::map<std::string, std::string> trained_;  // What the program called each directory.
 };
 
 }  // namespace

@@ -23,7 +23,7 @@
 
 namespace relight {
 
-absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& spec) {
+absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& spec, bool preview) {
   if (spec.dir.empty()) return MisuseError("a run needs a directory");
   // As an absolute path, an address would pass for a folder.
   if (const absl::Status named = CheckFolderName(spec.dir); !named.ok()) {
@@ -35,6 +35,8 @@ absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& sp
   request.mutable_open()->set_dir(std::filesystem::absolute(spec.dir, ignored));
   request.mutable_open()->mutable_settings()->insert(spec.settings.begin(), spec.settings.end());
   request.mutable_open()->set_most_machines(spec.group.MostMachines());
+  request.mutable_open()->set_ranks(spec.group.size());
+  request.mutable_open()->set_preview(preview);
   ASSIGN_OR_RETURN(pb::ToWorker reply, link.Request(request, nullptr));
   return std::move(*reply.mutable_opened());
 }
@@ -46,7 +48,7 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Open(const RunSpec& spec) {
         "a job of several ranks needs a supervisor on each machine. Put `relight run --` before "
         "its launcher.");
   }
-  ASSIGN_OR_RETURN(pb::ToWorker::Opened opened, OpenDirectory(*link, spec));
+  ASSIGN_OR_RETURN(pb::ToWorker::Opened opened, OpenDirectory(*link, spec, /*preview=*/false));
   std::unique_ptr<Run> run(new Run(*link, spec, std::move(opened)));
   if (spec.uses_cuda) RETURN_IF_ERROR(run->trainer_.FindGpu());
   return run;
@@ -64,6 +66,7 @@ Run::~Run() {
   if (tiers_) Beat(link_.progress(), SharedProgress::kAfterLoop);
   restorer_.reset();
   tiers_.reset();
+  if (has_final_state_) AwaitDisk();
   link_.RunClosed();
   // A launcher signals the other ranks as soon as one exits, which must not cut their clean-up
   // short.
@@ -71,6 +74,16 @@ Run::~Run() {
     stop_signals_.reset();
     [[maybe_unused]] static const StopSignals* const to_the_end = new (std::nothrow) StopSignals;
   }
+}
+
+// What comes next may read the result, as a fine-tuning does that of its pretraining.
+void Run::AwaitDisk() {
+  pb::FromWorker request;
+  request.mutable_await_disk();
+  ++link_.progress().hang_timeout_suspensions;
+  link_.Request(request, nullptr).IgnoreError();
+  link_.progress().last_boundary_ns = MonotonicNanos();
+  --link_.progress().hang_timeout_suspensions;
 }
 
 absl::StatusOr<bool> Run::WillResume(const std::string& dir) const {
@@ -96,14 +109,23 @@ absl::Status Run::MakeRestorer() {
   return absl::OkStatus();
 }
 
-void Run::SettleSeed(uint32_t launched, std::optional<uint32_t> saved) {
-  if (!link_.supervised()) return;
+absl::Status Run::SettleSeed(uint32_t launched, std::optional<uint32_t> saved) {
+  if (!link_.supervised()) return absl::OkStatus();
   pb::FromWorker note;
   note.set_seed(group_.FromLeader(saved.value_or(opened_.seed())));
+  if (opened_.seed_is_fixed()) {
+    if (note.seed() == launched || options().allow_changes()) return absl::OkStatus();
+    return MismatchError(absl::StrCat("the run in ", options().dir(), " began with the seed ",
+                                      note.seed(), ", but this program's first run has ", launched,
+                                      ", so its data may be split in another way now. Go on with ",
+                                      OptionAdvice("allow-changes"),
+                                      ", or move that directory away to train it anew."));
+  }
   link_.Note(note);
   if (group_.First(note.seed() != launched) < group_.size()) {
     Leave(pb::FromWorker::Leaving::NEEDS_OTHER_SEED);
   }
+  return absl::OkStatus();
 }
 
 template <typename Implementation>
@@ -183,6 +205,7 @@ void Run::ReportRestored(bool done) {
   progress.first_step = progress.host_step = progress.steps_done = last_boundary_.step();
   Beat(progress, done ? SharedProgress::kAfterLoop : SharedProgress::kBetweenLoops);
   if (!done) stop_signals_.emplace();
+  has_final_state_ = done;
 
   const StateSearch& search = restorer_->search();
   pb::FromWorker note;
@@ -253,6 +276,7 @@ absl::Status Run::Boundary(bool step_follows) {
   Beat(progress, step_follows ? SharedProgress::kInStep : SharedProgress::kBetweenLoops);
   if (!stop_signals_) stop_signals_.emplace();
   heading_.set_finished(false);
+  has_final_state_ = false;
   restorer_.reset();  // It holds its checkpoint open.
   if (trainer_.device()->Capturing()) return absl::OkStatus();
   RETURN_IF_ERROR(trainer_.checks().AtBoundary(heading_));
@@ -318,6 +342,7 @@ absl::Status Run::End() {
   note.mutable_finished()->set_left_early(heading_.left_early());
   if (may_commit) *note.mutable_finished()->mutable_id() = heading_.id();
   link_.Note(note);
+  has_final_state_ = true;
   tiers_->FreeGpuMemory();
   trainer_.device()->LoopEnded();
   stop_signals_.reset();

@@ -29,7 +29,7 @@ struct RunSpec {
 };
 
 // Tells the supervisor of a run directory, and gives the merged options.
-absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& spec);
+absl::StatusOr<pb::ToWorker::Opened> OpenDirectory(Link& link, const RunSpec& spec, bool preview);
 
 // Commits nothing before it has restored, while its CommitHold holds, or once it has stopped. Loop
 // decides where the boundaries are. Used from one thread at a time, the training thread.
@@ -49,8 +49,8 @@ class Run {
   // Before Restore. A standby waits here until it takes over.
   absl::StatusOr<Restorer*> Saved();
   // After Saved. Does not return unless the program began with the run's seed: the one in its saved
-  // state, or for a new run the supervisor's.
-  void SettleSeed(uint32_t launched, std::optional<uint32_t> saved);
+  // state, or for a new run the supervisor's. An error if an earlier run needs another.
+  absl::Status SettleSeed(uint32_t launched, std::optional<uint32_t> saved);
   void AskForSave() { save_wanted_ = true; }
   void Metric(const std::string& name, double value);
 
@@ -87,6 +87,7 @@ class Run {
   // What every boundary begins with. Says whether its state may be committed.
   absl::StatusOr<bool> NumberState();
   absl::Status Stop(int signal);
+  void AwaitDisk();
 
   Link& link_;
   const RunSpec spec_;
@@ -107,6 +108,7 @@ class Run {
   std::multimap<int64_t, pb::Injection> injections_;  // By step, until they fire.
   pb::StateId last_boundary_;
   bool save_wanted_ = false;
+  bool has_final_state_ = false;  // That the supervisor is writing.
   std::optional<StopSignals> stop_signals_;
   absl::Status stop_;
 };

@@ -63,6 +63,15 @@ TEST_F(Machines, SurvivorsResumeFromMemoryWhicheverHadTheFault) {
   EXPECT_EQ(job_.Checkpoints(), Steps{60});
 }
 
+TEST_F(Machines, BothComeBackToTheSecondRun) {
+  StartBoth("earlier=a --inject=kill@22:3");
+  const Outcome outcome = Wait();
+  EXPECT_TRUE(job_.HasUndisturbedBits(outcome, "earlier=a"));
+  EXPECT_EQ(job_.Checkpoints(), Steps{5});
+  for (const int machine : {0, 1})
+    EXPECT_EQ(job_.Restores(HomeOf("run/run-2", machine)), Words{"host@20"}) << outcome;
+}
+
 TEST_F(Machines, FaultsOnBothAtOnceCostOneRestart) {
   StartBoth("crash_together=22:1+2");
   const Outcome outcome = Wait();

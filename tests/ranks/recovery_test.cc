@@ -75,6 +75,15 @@ TEST(Faults, OneAfterTheLoopRunsOnlyThatCodeAgain) {
   EXPECT_EQ(Printed(outcome.out, "restored"), Words(4, "60"));
 }
 
+TEST(Faults, OneInTheThirdRunRepeatsNoStepOfTheOthers) {
+  const Job job("--snapshot-every=5 earlier=run,b");
+  EXPECT_TRUE(job.HasUndisturbedBits(job.Run("--inject=segv@22:1")));
+  EXPECT_EQ(job.Restores(), Words{"disk@5"});
+  EXPECT_EQ(job.Restores("b"), Words{"disk@5"});
+  EXPECT_EQ(job.Faults("run/run-2"), Words{"crash@22:1"});
+  EXPECT_EQ(job.Restores("run/run-2"), Words{"host@20"});
+}
+
 TEST(Faults, OneThatAlwaysReturnsIsRetriedFromOlderStateDiagnosedAndGivenUpOn) {
   const Job job("--snapshot-every=5");
   const Outcome outcome = job.Run("--inject=segv@27:1!");

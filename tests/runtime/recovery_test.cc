@@ -149,11 +149,14 @@ TEST_P(Recovery, KeepsEveryStepThroughFaultsThatInterruptItsSaves) {
   EXPECT_LACKS(trained.err, "could not");
 }
 
-TEST_P(Recovery, ASecondRunInOneProcessSavesEachStepToKeep) {
-  const Trained trained = training_.Run("first_steps=1 steps=8 --keep-every=1");
-  EXPECT_CONTAINS(trained.out, "restored 1\n");
-  EXPECT_EQ(training_.Checkpoints(), (Steps{1, 2, 3, 4, 5, 6, 7, 8})) << trained;
-  EXPECT_EQ(trained.digest, training_.Undisturbed("steps=8"));
+TEST(Faults, TheThirdRunResumesFromTheDeviceBehindTwoThatAreFinished) {
+  const Training training("gpu --snapshot-every=1 earlier=a,b");
+  const Trained trained = training.Run("", {{"RELIGHT_INJECT", "illegal_address@20"}});
+  EXPECT_EQ(training.Faults().size(), 1U) << trained;
+  EXPECT_EQ(training.Restores("a"), Words{"disk@5"});
+  EXPECT_EQ(training.Restores("b"), Words{"disk@5"});
+  EXPECT_EQ(training.LastRestore().tier(), pb::DEVICE);
+  EXPECT_EQ(trained.digest, training.Undisturbed());
 }
 
 TEST(Faults, StepsToKeepSurviveManyWithOneSlotInEachTier) {
@@ -262,14 +265,13 @@ TEST(Faults, OneThatAlwaysReturnsIsRetriedFromOlderStateAndThenEndsTheRun) {
   }
 }
 
-TEST(Faults, ARollbackIsNotRepeatedByASecondRunInTheProcess) {
-  const Training training("--snapshot-every=1");
-  const Trained trained =
-      training.Run("first_steps=40", {{"RELIGHT_INJECT", "illegal_address@25,segv@25"}});
+TEST(Faults, ARollbackIsOnlyForTheRunThatFailed) {
+  const Training training("--snapshot-every=1 --checkpoint-every=2 earlier=a");
+  const Trained trained = training.Run("", {{"RELIGHT_INJECT", "illegal_address@25,segv@25"}});
   const auto restores = training.Events(pb::Event::kRestored);
-  ASSERT_EQ(restores.size(), 4U) << trained;
+  ASSERT_EQ(restores.size(), 3U) << trained;
   EXPECT_LT(restores[2].restored().id().step(), restores[1].restored().id().step()) << trained;
-  EXPECT_EQ(restores[3].restored().id().step(), 40) << trained;
+  EXPECT_EQ(training.Restores("a"), (Words{"disk@5", "disk@5"}));
 }
 
 TEST(Faults, ASkippedStepStaysSkipped) {
@@ -278,6 +280,17 @@ TEST(Faults, ASkippedStepStaysSkipped) {
   EXPECT_EQ(trained.exit_code, 0) << trained;
   EXPECT_CONTAINS(trained.out,
                   "step 26\nstep 28\nrestored 25\nstep 25\nstep 26\nstep 28\nstep 29\n");
+}
+
+TEST(Faults, AStandbyWaitsInTheFirstRunAndGoesOnToTheOneThatFailed) {
+  const Training training("steps=400 gpu earlier=a");
+  const Trained trained =
+      training.Run("--standby=true step_us=2000", {{"RELIGHT_INJECT", "illegal_address@300"}});
+  EXPECT_EQ(training.Faults().size(), 1U) << trained;
+  EXPECT_EQ(training.Restores("a"), Words{"disk@5"});
+  EXPECT_TRUE(training.Events(pb::Event::kLaunched, "a").back().launched().from_standby());
+  EXPECT_LE(training.LastRestore().tier(), pb::HOST);
+  EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
 }
 
 TEST(Faults, AStandbyTakesOverAndItsRehearsalLeavesNoTrace) {

@@ -1,7 +1,8 @@
 // The one trainer of the tests, with each kind of loop. It ends by printing its digest.
 //
 //   dir=PATH, steps=N, loop=KIND, fingerprint=TEXT, --SETTING=VALUE    its run
-//   first_steps=N, first_dir=PATH        a Run before that one
+//   earlier=PATH,..., earlier_steps=N    the runs before that one, each of which adds 1 to the gain
+//   crash_between                        once after each of those
 //   alone, ranks=N                       with no supervisor; as a job (see peers.h)
 //   around=catch|exit|thread|hang        what a clean stop must unwind
 //   chatty, quiet, announce, log         what else it prints
@@ -15,6 +16,7 @@
 #include <csignal>
 #include <fstream>
 #include <iostream>
+#include <sstream>
 #include <thread>
 
 #include "tests/trainer/faults.h"
@@ -244,7 +246,11 @@ int TrainAll(int gain) {
     Print("after the handler");
     return 0;
   }
-  if (Has("first_steps")) Trainer(Text("first_dir", dir), gain).Train(Number("first_steps"));
+  std::istringstream earlier(Text("earlier"));
+  for (std::string name; std::getline(earlier, name, ',');) {
+    Trainer(name, gain++).Train(Number("earlier_steps", 5));
+    if (Has("crash_between") && FirstTime("crash_after_" + name)) raise(SIGSEGV);
+  }
   return Trainer(dir, gain).Train(Number("steps", 60)) ? 0 : Number("give_up_code", 1);
 }
 

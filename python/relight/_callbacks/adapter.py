@@ -13,16 +13,12 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _abi
-from .._abi.process import advice, preview, say
+from .._abi.process import advice, preview
 from .._loops.run import Run
-from .._notebook.cells import cells_run
 
 # Run.epochs is given more than any trainer will do, since the trainer says when it is done. A
 # finished run continues when that number has grown, so the trainer's own limits are added to it.
 ENDLESS = 2**40
-
-# After an error, the same training may be tried again. After its end, none may follow.
-_kept_for: dict[tuple[str, int | None], str | None] = {}
 
 
 class Plan(NamedTuple):
@@ -34,33 +30,17 @@ class Plan(NamedTuple):
     tracked: dict[str, Any]
 
     def preview(self) -> tuple[str, bool]:
-        """The directory that the run will have, and whether it begins from saved state."""
+        """The directory that the next run will have, and whether it begins from saved state."""
         dir, _, resumes = preview(_abi.RunOptions(self.dir, self.options))
         return dir, resumes
 
-    def _key(self) -> tuple[str, int | None]:
-        # Either variable gives every training one directory. The library cannot be asked, since it
-        # refuses a second training there. A cell is a program.
-        return os.getenv("RELIGHT_SOCKET") or os.getenv("RELIGHT_DIR") or self.dir, cells_run()
-
-    def is_free(self) -> bool:
-        """Whether this training may have the directory. A second would restore the first's state."""
-        return _kept_for.get(self._key(), self.dir) == self.dir
-
-    def claim(self) -> bool:
-        if not (free := self.is_free()):
-            say("warning: only this program's first training is saved; a fault repeats this one")
-        return free
-
     @contextlib.contextmanager
     def open(self) -> Iterator[Run]:
-        _kept_for[self._key()] = self.dir
         with Run(
             self.dir, options=self.options, fingerprint=self.fingerprint, **self.tracked
         ) as run:
             yield run
             run.finish()  # The framework's own loop has ended, and no error was caught around it.
-        _kept_for[self._key()] = None
 
 
 class Planned:

@@ -69,6 +69,8 @@ def _begin_writer(writer: Any, begin: Callable[..., None], csv_logs: Any, log_di
 def _prepare(logger: Any, plan: Plan, trainer: Any) -> None:
     chosen = logger.version
     dir, resumes = plan.preview()
+    if vars(logger).setdefault("_relight_run", dir) != dir:
+        return  # A restart finds its version by the first run that it served.
     if resumes or is_a_restart():
         _return_to_version(logger, dir)
         for callback in trainer.callbacks:  # LightningCLI's refuses to find its file there.
