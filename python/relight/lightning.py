@@ -3,6 +3,7 @@
 Trainer(..., callbacks=[RelightCallback("runs/resnet")])
 """
 
+import functools
 import importlib.util
 import inspect
 import sys
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _abi
 from ._callbacks import adapter, versions
-from ._callbacks.lightning import loggers
+from ._callbacks.lightning import fetcher, loggers
 from ._callbacks.lightning.fitting import Fitting
 
 # The same package has two names, and either's Trainer takes either's callbacks.
@@ -36,10 +37,20 @@ class RelightCallback(adapter.Planned, Callback):  # type: ignore[misc, unused-i
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         # They are set up after this, and then choose a new version_N folder in every attempt.
         self._pathless = [c for c in trainer.checkpoint_callbacks if vars(c).get("dirpath") is None]
+        is_tuned = any(hasattr(each, "_early_exit") for each in trainer.callbacks)
+        if (
+            stage == "fit"
+            and _first_callback(trainer) is self
+            and _plan_of(trainer)
+            and not is_tuned
+        ):
+            # A module that asks for the number of steps has Lightning make its loaders early.
+            trainer.fit_loop.setup_data = functools.partial(_set_up_data_early, trainer.fit_loop)
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         if _first_callback(trainer) is not self:
             return
+        vars(trainer.fit_loop).pop("setup_data", None)
         if error := _obstacle(trainer, pl_module):
             raise error
         loop = trainer.fit_loop  # A Tuner's trial runs are over by now.
@@ -65,6 +76,12 @@ def _obstacle(trainer: Any, module: Any) -> _abi.Error | None:
     if "dataloader_iter" in inspect.signature(module.training_step).parameters:
         return _abi.Error("Relight needs a training_step that takes a batch, not dataloader_iter")
     return None
+
+
+def _set_up_data_early(loop: Any) -> None:
+    del loop.setup_data
+    with fetcher.substituted(loop, None):
+        loop.setup_data()
 
 
 def _first_callback(trainer: Any) -> RelightCallback | None:

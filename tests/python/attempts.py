@@ -83,3 +83,10 @@ def assert_resumes_exactly(trainer: Trainer, dir: Path, stops: Iterable[int]) ->
         stop_at(step, trainer, dir / "stopped", seed=attempt)
     assert bits(to_the_end(trainer, dir / "stopped", seed=1000)) == bits(expected)
     return expected
+
+
+def assert_plain_and_resumes(trainer: Callable[..., Any], dir: Path, stops: Iterable[int]) -> Any:
+    """`trainer(dir, protect=False)` trains without Relight. Gives the bits that all must have."""
+    plain = bits(to_the_end(lambda dir: trainer(dir, protect=False), dir / "plain"))
+    assert bits(assert_resumes_exactly(trainer, dir, stops)) == plain
+    return plain

@@ -21,7 +21,7 @@ from relight import _abi
 REPOSITORY = Path(__file__).resolve().parents[2]
 EXAMPLES = REPOSITORY / "examples"
 PROGRAMS = Path(__file__).with_name("programs")
-MISUSE, MISMATCH, STOPPED = 64, 65, 75
+MISUSE, MISMATCH, STOPPED, ENVIRONMENT = 64, 65, 75, 78
 
 
 class Command:

@@ -1,6 +1,7 @@
 """A loader's batches as the steps of a framework's trainer."""
 
 import copy
+import enum
 import itertools
 import random
 import sys
@@ -15,6 +16,14 @@ from .._state import rng
 
 Group = tuple[list[Any], bool]
 _MISSING = object()
+
+
+class Reading(enum.Enum):
+    """How far a trainer reads beyond what it trains on. Data that draws comes out differently."""
+
+    AS_NEEDED = enum.auto()
+    ONE_AHEAD = enum.auto()  # As Accelerate does.
+    PAST_THE_END = enum.auto()  # As the callbacks did at first. A run that began so goes on so.
 
 
 def _start_as_version_0(source: Source, first: int, pass_: Pass) -> Iterator[Any]:
@@ -32,16 +41,15 @@ def _start_as_version_0(source: Source, first: int, pass_: Pass) -> Iterator[Any
 class Groups(Wrapper):
     """A loader's batches in lists of `size`, each with whether it is the last.
 
-    It gives no more than `length` batches, if that is known, and leaves out `skip` batches. With
-    `one_ahead` it reads as Accelerate would, which matters to a stream that draws.
+    It gives no more than `length` batches, if that is known, and leaves out `skip` batches.
     """
 
     def __init__(
-        self, loader: Any, length: int | None, size: int = 1, skip: int = 0, one_ahead: bool = False
+        self, loader: Any, length: int | None, reading: Reading, size: int = 1, skip: int = 0
     ) -> None:
         super().__init__(loader, source_of(loader))
         self._length, self._size, self._skip = length, size, skip
-        self._one_ahead = one_ahead
+        self._reading = reading
         self._before_peek: Any = _MISSING
         self.done: int | None = None  # Once begun: the batches of the epoch that it will not give.
 
@@ -60,18 +68,21 @@ class Groups(Wrapper):
         else:
             batches = inner.start(counted, pass_)
         self.done = counted + inner.ahead + inner.shortfall
+        one_ahead = self._reading is Reading.ONE_AHEAD
         if self._length is None:
-            return self._peeking(batches, 1 if self._one_ahead else self._size)
-        if self._one_ahead and isinstance(inner, Reread) and inner.reads_batches:
+            return self._peeking(batches, 1 if one_ahead else self._size)
+        if one_ahead and isinstance(inner, Reread) and inner.reads_batches:
             pairs = itertools.pairwise(itertools.chain(batches, [None]))
             batches = (batch for batch, _ in pairs)
         return self._counting(batches, self.done, self._length)
 
     def _counting(self, batches: Iterator[Any], done: int, length: int) -> Iterator[Group]:
+        # Only then does a stateful loader know that it has ended.
+        reads_the_end = self._reading is Reading.PAST_THE_END or isinstance(self.inner, Stateful)
         while group := list(itertools.islice(batches, max(min(self._size, length - done), 0))):
             done += len(group)
-            if done == length == length_of(self.data):
-                next(batches, None)  # Only then does a stateful loader know that it has ended.
+            if reads_the_end and done == length == length_of(self.data):
+                next(batches, None)
             yield group, done == length
 
     def _peeking(self, batches: Iterator[Any], ahead: int) -> Iterator[Group]:

@@ -41,8 +41,6 @@ def _inexact(trainer: Any) -> str | None:
     kinds = {cls.__name__ for cls in type(trainer.strategy).__mro__}
     if "DeepSpeedStrategy" in kinds or not kinds & {"SingleDeviceStrategy", "DDPStrategy"}:
         return f"Relight supports one device or DDP, and not {type(trainer.strategy).__name__}."
-    if trainer.reload_dataloaders_every_n_epochs > 1:
-        return "a restart would reload its loaders in other epochs."
     return None
 
 

@@ -61,7 +61,7 @@ def test_an_obstacle_costs_one_line_and_the_restarts(tmp_path):
     said = {name: "\n".join(map("".join, lines)) for name, lines in said.items()}
     for name, line in {
         "validation": "",
-        "reloading": "not protected: .* reload .*\n",
+        "old": "not protected: .* pytorch_lightning 2.2 or later.*\n",
         "thread": "not protected: .* thread .*\n",
         "unwritable": "not protected: .*.relight.*\n",
     }.items():

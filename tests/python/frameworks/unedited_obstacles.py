@@ -43,13 +43,14 @@ def validation():
     train("validate")
 
 
-def reloading():
-    train(reload_dataloaders_every_n_epochs=2)
+def old():
+    pytorch_lightning.__version__ = "2.1.4"
+    train()
 
 
 def insisting():
     os.environ["RELIGHT_LIGHTNING"] = "1"
-    reloading()
+    old()
 
 
 def thread():
@@ -65,7 +66,7 @@ def unwritable():
 
 warnings.simplefilter("ignore")
 torch.optim.SGD([torch.zeros(1)])  # Its imports take seconds.
-for case in (validation, reloading, insisting, thread, unwritable):
+for case in (validation, old, insisting, thread, unwritable):
     print("case", case.__name__, file=sys.stderr)
     if os.fork() == 0:
         case()

@@ -1,9 +1,6 @@
 """Lightning's fit loop, turned by a Run. A training batch is a step."""
 
 import contextlib
-import math
-import sys
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,52 +8,10 @@ from torch.utils.data import Subset
 
 from ..._abi.process import no_hang_timeout, say
 from ..._frameworks.patching import replaced
-from ..._loops.run import Run
 from .. import adapter
 from ..adapter import ENDLESS
-from ..groups import Groups
+from .fetcher import Fetcher, epoch_begins_a_pass, substituted
 from .state import TrainerState
-
-
-class _Fetcher:
-    """Stands in for Lightning's, which begins to read its loaders before the restore."""
-
-    def __init__(self, lightning: Any) -> None:
-        self._lightning = lightning
-        self._groups: Iterator[Any] = iter(())
-        self._peeked: list[Any] = []
-        self.done = False
-
-    def setup(self, combined: Any) -> None:
-        self._combined = combined
-        # It has no length without an iterator.
-        mode = self._lightning._SUPPORTED_MODES[combined._mode]
-        combined._iterator = mode["iterator"](combined.flattened, combined.limits)
-
-    def begin(self, run: Run, length: float) -> None:
-        loaders = self._combined.flattened
-        data = loaders[0] if len(loaders) == 1 else self._combined
-        self._source = Groups(data, None if length == math.inf else int(length))
-        self._groups = run.batches(self._source)
-        self._peeked, self.done = [], False
-
-    def peek(self) -> int:
-        """Gives the batches by which a change of their size has moved the place in the epoch."""
-        self._peeked = [group] if (group := next(self._groups, None)) else []
-        return self._source.inner.ahead + self._source.inner.shortfall if group else 0
-
-    def __iter__(self) -> "_Fetcher":
-        return self
-
-    def __next__(self) -> Any:
-        [batch], self.done = self._peeked.pop() if self._peeked else next(self._groups)
-        if len(self._combined.flattened) > 1:
-            return batch
-        return torch.utils._pytree.tree_unflatten([batch], self._combined._spec), 0, 0
-
-    def teardown(self) -> None:
-        self._groups = iter(())
-        self._combined.reset()
 
 
 class _Splits:
@@ -102,21 +57,22 @@ class Fitting:
 
     def run(self, plan: adapter.Plan) -> None:
         loop = self._loop
-        lightning = sys.modules[type(loop).__module__]
-        with replaced(lightning, _select_data_fetcher=lambda *_: _Fetcher(lightning)):
+        with substituted(loop, None):
             loop.setup_data()
-            if loop.skip:
-                return
-            if not isinstance(loop._data_fetcher, _Fetcher):  # As after estimated_stepping_batches.
-                loop._data_fetcher.teardown()
-                loop._data_fetcher = _Fetcher(lightning)
-                loop._data_fetcher.setup(loop._combined_loader)
-            loop.reset()
-            loop.on_run_start()
-            with plan.open() as self._run, self._state.logs.counting():
-                self._track()
-                with replaced(loop.epoch_loop, run=self._run_batches):
-                    self._run_epochs()
+        if loop.skip:
+            return
+        if not isinstance(loop._data_fetcher, Fetcher):  # As after a Tuner's trial runs.
+            loop._data_fetcher.teardown()
+            loop._data_fetcher = Fetcher(loop, None, None)
+            loop._data_fetcher.setup(loop._combined_loader)
+        loop.reset()
+        loop.on_run_start()
+        if not epoch_begins_a_pass(loop):
+            self._place.before_draws = loop._data_fetcher.before_draws
+        with plan.open() as self._run, self._state.logs.counting(), self._state.reloads.noting():
+            self._track()
+            with substituted(loop, self._place), replaced(loop.epoch_loop, run=self._run_batches):
+                self._run_epochs()
         loop._restarting = False
         loop.on_run_end()
 
@@ -149,6 +105,7 @@ class Fitting:
         loop, place = self._loop, self._place
         limits = [ENDLESS if limit < 0 else limit for limit in (loop.max_epochs, loop.max_steps)]
         for _ in self._run.epochs(ENDLESS + sum(limits)):
+            self._catch_up_on_loaders()
             if not place.in_epoch and loop.done:
                 break
             place.from_ckpt_path = loop._restarting
@@ -164,13 +121,22 @@ class Fitting:
             finally:
                 _end_restart(loop)
             place.in_epoch = place.batches_over = False
+            place.before_draws = None
             if loop.done:
                 break
 
-    def _run_batches(self, fetcher: _Fetcher) -> None:
+    def _catch_up_on_loaders(self) -> None:
+        self._state.reloads.catch_up()
+        place, position = self._place, self._run._contents.position
+        resumes_between_epochs = self._run.step > 0 and not place.in_epoch and not position.sources
+        if resumes_between_epochs and self._trainer.reload_dataloaders_every_n_epochs > 1:
+            # The next epoch may keep the last one's loaders or not, so these must have their state.
+            position.enter(0, self._loop._data_fetcher.source(place), resumed=True)
+
+    def _run_batches(self, fetcher: Fetcher) -> None:
         loop, place = self._loop.epoch_loop, self._place
         loop.reset()
-        fetcher.begin(self._run, self._loop.max_batches)
+        fetcher.begin(self._run, place)
         if place.in_epoch:
             ahead = fetcher.peek()  # Restores again, which undoes what the epoch's start has done.
             self._state.logs.drop_repeated_rows()
@@ -202,7 +168,7 @@ class Fitting:
             self._end_batch(fetcher)
             place.last_batch_open = False
 
-    def _end_batch(self, fetcher: _Fetcher) -> None:
+    def _end_batch(self, fetcher: Fetcher) -> None:
         loop = self._loop.epoch_loop
         validate = loop.val_loop.run
 

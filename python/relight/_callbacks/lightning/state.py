@@ -1,6 +1,5 @@
 """What a Lightning Trainer hands from one batch to the next, beside the model and its optimizers."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,20 +8,13 @@ from torchmetrics import Metric
 
 from ..adapter import refuse_lower_limits
 from .loggers import Logs
+from .place import Place
+from .reloads import Reloads
 
 _LOGGED_WITH = (
     "fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "add_dataloader_idx",
     "metric_attribute",
 )  # fmt: skip
-
-
-@dataclasses.dataclass
-class Place:
-    in_epoch: bool = False
-    batches_over: bool = False
-    last_batch_open: bool = False  # Its validation is still to come.
-    from_ckpt_path: bool = False  # In such an epoch, Lightning steps no plateau scheduler.
-    batches_ahead: int = 0  # Added to Lightning's count of this epoch, as their size changed.
 
 
 def _counters(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -40,7 +32,7 @@ def _overrides(value: Any, method: str) -> bool:
 
 class TrainerState:
     def __init__(self, trainer: Any, pathless_checkpoints: list[Any]) -> None:
-        self.place, self.logs = Place(), Logs(trainer)
+        self.place, self.logs, self.reloads = Place(), Logs(trainer), Reloads(trainer)
         self._trainer, self._pathless = trainer, pathless_checkpoints
         self._module, self._epoch_loop = trainer.lightning_module, trainer.fit_loop.epoch_loop
         self._counters = dict(_counters(trainer.fit_loop))
@@ -60,6 +52,7 @@ class TrainerState:
             "place": dict(vars(self.place)),
             "counters": {name: counter.state_dict() for name, counter in self._counters.items()},
             "logger_step": self._epoch_loop._batches_that_stepped,
+            "reloads": self.reloads.latest,
             "rows": self.logs.state(),
             "limits": self._limits(),
             "should_stop": bool(trainer.should_stop),
@@ -79,7 +72,8 @@ class TrainerState:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         trainer, connector = self._trainer, self._trainer._logger_connector
-        vars(self.place).update(state["place"])
+        vars(self.place).update({"before_draws": None, "reads_as_plain": False} | state["place"])
+        self.reloads.latest = state.get("reloads", {})
         for name, counter in self._counters.items():
             counter.load_state_dict(state["counters"][name])
         self._epoch_loop._batches_that_stepped = state["logger_step"]

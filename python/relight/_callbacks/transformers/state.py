@@ -27,7 +27,7 @@ class Place:
     began_at: int  # The updates of this epoch that an earlier training did.
     updates: int  # Those and this training's.
     batches_over: bool = False
-    reads_ahead: bool = True  # As Accelerate does. A run that began without it goes on without.
+    reads_as_plain: bool = True  # Older runs go on as they began.
     # The rest is for a batch size or an accumulation that changes.
     accumulation: int = 0
     per_epoch: int = 0  # Updates.
@@ -84,7 +84,7 @@ class TrainerState:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         trainer, place = self._trainer, self._place
-        vars(place).update({"reads_ahead": False} | state["place"])
+        vars(place).update({"reads_as_plain": False} | state["place"])
         place.batches_ahead += place.updates * (place.accumulation - self._accumulation)
         place.accumulation = self._accumulation
         self.plan_steps()

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from ..._data.sources import length_of
 from ..._loops.run import Run
 from .. import adapter
-from ..groups import Groups
+from ..groups import Groups, Reading
 from .best import BestModel
 from .state import Place, TrainerState
 
@@ -139,9 +139,12 @@ class Training:
             sampler.set_epoch(place.epoch)
         skip = place.began_at * self._accumulation + place.batches_ahead
         base = getattr(loader, "base_dataloader", loader)
-        if base is loader or not place.reads_ahead:
-            return Groups(base, self.length, self._accumulation, skip)
-        if type(base) is DataLoader and not isinstance(base.dataset, IterableDataset):
-            return Groups(loader, self.length, self._accumulation, skip)
-        # Within Accelerate's wrapper, these could not be taken up again.
-        return Groups(base, self.length, self._accumulation, skip, one_ahead=True)
+        if not place.reads_as_plain:
+            loader, reading = base, Reading.PAST_THE_END
+        elif base is loader or (
+            type(base) is DataLoader and not isinstance(base.dataset, IterableDataset)
+        ):
+            reading = Reading.AS_NEEDED
+        else:  # Within Accelerate's wrapper, it could not be taken up again.
+            loader, reading = base, Reading.ONE_AHEAD
+        return Groups(loader, self.length, reading, self._accumulation, skip)
