@@ -34,6 +34,14 @@ cpp() {
   return $status
 }
 
+# lowest: runs the callbacks' chief tests again, with the lowest versions of the frameworks.
+lowest() {
+  local folder
+  folder=$(tools/setup/lowest.sh) || return
+  PYTHONPATH=$folder nice -n 2 tests/python/run.sh -n 0 -m lowest \
+    tests/python/frameworks/test_{versions,lightning,transformers}.py
+}
+
 if [[ ${1:-} == quick ]]; then
   part build tools/bazel build --noshow_progress --show_result=0 //:bin/relight //:lib/librelight.so
   RELIGHT_PREFIX=$(realpath bazel-bin) part python tests/python/run.sh -m quick -n 0 &
@@ -48,6 +56,7 @@ else
   part cpp cpp 'tests(//...)'
   part soak tools/soak.sh --faults 40 --seed 1
   PACKAGES=$work/packages part dist tests/dist/check.sh
+  RELIGHT_PREFIX=$work/tree part lowest lowest
   part docs tests/docs/run.sh
   part fuzz tools/fuzz.sh 3
 fi

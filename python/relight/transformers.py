@@ -87,7 +87,9 @@ if not versions.too_old("transformers"):
 
 def _obstacle(trainer: Any, loader: Any = None) -> _abi.Error | None:
     """Why the callback cannot serve `trainer`. `loader` is its training loader, once it has one."""
-    if error := versions.too_old("torch", "transformers", "accelerate"):
+    classes = (*type(trainer).__mro__, *type(trainer.model).__mro__)
+    packages = sorted({cls.__module__.partition(".")[0] for cls in classes})  # As TRL and PEFT.
+    if error := versions.too_old("transformers", "accelerate", *packages):
         return error
     if _has_its_own_loop(trainer):
         return _abi.Error(

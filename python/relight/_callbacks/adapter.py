@@ -1,7 +1,7 @@
 """What the callbacks for Lightning and Hugging Face share.
 
 Neither framework can resume in mid-epoch with the same bits, and neither has a hook from which to
-do so. Each callback therefore drives its trainer's loop, piece by piece, from `Run.epochs`.
+do so. Each callback therefore steers its trainer's loop by `Run.epochs` and `Run.batches`.
 """
 
 import contextlib

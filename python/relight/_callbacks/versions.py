@@ -6,9 +6,13 @@ from packaging.version import Version  # Both frameworks depend on it.
 
 from .. import _abi
 
-# docs/frameworks.md states them.
+# docs/frameworks.md states them, and tools/setup/lowest.txt has them tested.
 LOWEST = {
+    "accelerate": "1.3",
+    "peft": "0.14",
+    "torch": "2.3",
     "transformers": "4.56",
+    "trl": "0.15",
     "lightning": "2.2",
     "pytorch_lightning": "2.2",
 }
@@ -19,7 +23,7 @@ def too_old(*packages: str) -> _abi.Error | None:
     for name in packages:
         if name in sys.modules and name in LOWEST:
             found, lowest = sys.modules[name].__version__, LOWEST[name]
-            if Version(found).release < Version(lowest).release:
+            if Version(found).release < Version(lowest).release:  # A build of 2.2.0.dev0 will do.
                 message = f"Relight's callback needs {name} {lowest} or later, and this is {found}."
                 return _abi.Error(f"{message} Upgrade {name}.", _abi.ENVIRONMENT)
     return None

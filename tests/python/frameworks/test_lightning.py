@@ -1,5 +1,6 @@
 import os
 import signal
+from functools import partial
 from pathlib import Path
 
 import attempts
@@ -7,7 +8,7 @@ import lightning
 import pytest
 import torch
 import torchmetrics
-from commands import MISMATCH, MISUSE, refused, status
+from commands import ENVIRONMENT, MISMATCH, MISUSE, refused, status
 from lightning.pytorch import callbacks
 from lightning.pytorch.plugins import MixedPrecision
 from torch.utils.data import DataLoader, Dataset, IterableDataset
@@ -110,18 +111,65 @@ def fit(dir, loader=shuffled, model=Model, extra=(), protect=True, ckpt_path=Non
         callbacks=[*extra, *[RelightCallback(dir)] * protect],
         **quiet | {"max_epochs": 3, "enable_progress_bar": False} | options,
     )
-    trainer.fit(module, loader(), DataLoader(Noisy(), 7), ckpt_path=ckpt_path)
+    data = loader()
+    validation = None if isinstance(data, lightning.LightningDataModule) else DataLoader(Noisy(), 7)
+    trainer.fit(module, data, validation, ckpt_path=ckpt_path)
     ends = {"step": trainer.global_step, "epoch": trainer.current_epoch}
     return {"weights": dict(module.state_dict()), "history": module.history, **ends}
 
 
-def test_the_callback_alone_changes_nothing(tmp_path):
+@pytest.mark.parametrize("workers", [pytest.param(0, marks=pytest.mark.lowest), 1])
+def test_a_fit_has_the_bits_of_a_plain_one(workers, tmp_path):
+    class Asking(Model):  # Lightning then makes its loaders before the fit starts.
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches == 12
+            return super().configure_optimizers()
+
+    def loader():  # Workers would draw other noise.
+        return (
+            DataLoader(range(14), 2, True, num_workers=1, collate_fn=rows)
+            if workers
+            else shuffled()
+        )
+
     options = {"accumulate_grad_batches": 2, "val_check_interval": 3}
-    plain = attempts.to_the_end(lambda dir: fit(dir, protect=False, **options), tmp_path / "a")
-    protected = attempts.to_the_end(lambda dir: fit(dir, **options), tmp_path / "b")
-    # Lightning makes its first iterator before the first epoch's start, where this model draws.
-    del plain["history"][0], protected["history"][0]
-    assert attempts.bits(protected) == attempts.bits(plain)
+    attempts.assert_plain_and_resumes(
+        partial(fit, loader=loader, model=Asking, **options), tmp_path, [3]
+    )
+
+
+class Changing(lightning.LightningDataModule):
+    """Each of its loaders depends on the epoch, on a draw, and on those before it."""
+
+    made = 0
+
+    def loader(self, **options):
+        self.made += 1
+        samples = rows(range(6)) + torch.randn(6, 4) * self.trainer.current_epoch + self.made
+        return DataLoader(samples, 2, **options)
+
+    def train_dataloader(self):
+        return self.loader(shuffle=True, generator=torch.Generator().manual_seed(self.made))
+
+    def val_dataloader(self):
+        return self.loader()
+
+    def state_dict(self):
+        return {"made": self.made}
+
+    def load_state_dict(self, state):
+        self.made = state["made"]
+
+
+@pytest.mark.lowest
+def test_loaders_that_are_made_anew_come_back_as_they_were(tmp_path):
+    trainer = partial(fit, loader=Changing, reload_dataloaders_every_n_epochs=3, max_epochs=8)
+    expected = attempts.assert_plain_and_resumes(trainer, tmp_path, [10, 16])
+    for epochs in (4, 6, 8):  # These resume between epochs: after a reload, and before one.
+        result = attempts.to_the_end(
+            partial(trainer, max_epochs=epochs), tmp_path / "run", epochs - 4
+        )
+    assert attempts.bits(result) == expected
 
 
 CASES = {
@@ -154,7 +202,7 @@ CASES = {
         "plugins": MixedPrecision(
             "16-mixed", "cpu", torch.amp.GradScaler("cpu", growth_interval=2)
         ),
-        "extra": [callbacks.WeightAveraging()],
+        "extra": [getattr(callbacks, "WeightAveraging", callbacks.Callback)()],  # From 2.6.
     },
 }
 
@@ -200,7 +248,7 @@ def test_early_stopping_and_the_best_checkpoint_are_remembered(tmp_path):
     assert status(tmp_path / "stopped")["state"] == "finished"
 
 
-@pytest.mark.parametrize("version", [None, "mine"])
+@pytest.mark.parametrize("version", [pytest.param(None, marks=pytest.mark.lowest), "mine"])
 @pytest.mark.parametrize("kind", ["CSVLogger", "TensorBoardLogger"])
 def test_a_logger_continues_one_version_and_loses_no_row(kind, version, tmp_path):
     if kind == "TensorBoardLogger":
@@ -276,15 +324,15 @@ def test_fewer_epochs_than_were_done_are_refused(tmp_path):
         attempts.to_the_end(lambda dir: fit(dir, max_epochs=2), tmp_path / "run")
 
 
+@pytest.mark.lowest
 def test_later_state_beats_the_checkpoint_that_a_fit_began_from(tmp_path):
     saver = callbacks.ModelCheckpoint(tmp_path, "start", every_n_train_steps=4)
     options = {"extra": [saver], "enable_checkpointing": True, "max_steps": 4, "protect": False}
     attempts.to_the_end(lambda dir: fit(dir, **options), tmp_path / "first")
 
-    def trainer(dir):
-        return fit(dir, ckpt_path=tmp_path / "start.ckpt")
-
-    assert attempts.assert_resumes_exactly(trainer, tmp_path, [1, 5])["step"] == 21
+    attempts.assert_plain_and_resumes(
+        partial(fit, ckpt_path=tmp_path / "start.ckpt"), tmp_path, [1, 5]
+    )
 
 
 def test_a_second_fit_does_not_restore_the_first(tmp_path):
@@ -292,15 +340,6 @@ def test_a_second_fit_does_not_restore_the_first(tmp_path):
         return fit(dir, max_epochs=2)["step"], fit(dir, max_epochs=1)["step"]
 
     assert attempts.to_the_end(twice, tmp_path / "run") == (14, 7)
-
-
-def test_a_module_may_ask_for_the_number_of_steps(tmp_path):
-    class Asking(Model):
-        def configure_optimizers(self):
-            assert self.trainer.estimated_stepping_batches == 21
-            return super().configure_optimizers()
-
-    attempts.assert_resumes_exactly(lambda dir: fit(dir, model=Asking), tmp_path, [9])
 
 
 def test_a_bug_is_raised_and_leaves_the_run_unfinished(tmp_path):
@@ -315,6 +354,12 @@ def test_a_bug_is_raised_and_leaves_the_run_unfinished(tmp_path):
 
     result, saved = attempts.to_the_end(caught, tmp_path / "run")
     assert result["step"] == saved == 21
+
+
+def test_an_older_version_is_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(lightning, "__version__", "2.1.4")
+    with refused(ENVIRONMENT, "lightning 2.2 or later, and this is 2.1.4"):
+        attempts.to_the_end(fit, tmp_path / "run")
 
 
 def test_a_step_that_reads_the_loader_itself_is_refused(tmp_path):

@@ -1,16 +1,18 @@
 import os
 import shutil
 import sys
+from functools import partial
 
 import attempts
 import datasets
 import drills
+import peft
 import pytest
 import tokenizers
 import torch
 import transformers
-from commands import MISMATCH, STOPPED, Command, refused, status
-from torch.utils.data import Dataset, IterableDataset
+from commands import ENVIRONMENT, MISMATCH, MISUSE, STOPPED, Command, refused, status
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 from trl import SFTConfig, SFTTrainer
 
 from relight import _abi
@@ -52,7 +54,15 @@ class Counter(transformers.TrainerCallback):
         Counter.updates += 1
 
 
-def train(dir, data=Samples(True), extra=(), protect=True, resume=None, **options):  # noqa: B008
+def train(
+    dir,
+    data=Samples(True),  # noqa: B008
+    extra=(),
+    protect=True,
+    resume=None,
+    cls=transformers.Trainer,
+    **options,
+):
     """An epoch is seven steps, the last of them short."""
     defaults = {
         "num_train_epochs": 3,
@@ -68,7 +78,7 @@ def train(dir, data=Samples(True), extra=(), protect=True, resume=None, **option
     )
     model = Model()
     callbacks = [*extra, Counter, *[RelightCallback(dir)] * protect]
-    trainer = transformers.Trainer(
+    trainer = cls(
         model, arguments, train_dataset=data, eval_dataset=Samples(False), callbacks=callbacks
     )
     output = trainer.train(resume)
@@ -84,30 +94,41 @@ def train(dir, data=Samples(True), extra=(), protect=True, resume=None, **option
     }
 
 
-def test_the_callback_alone_changes_nothing(tmp_path):
-    data = Samples(noise=False)
-    plain = attempts.to_the_end(lambda dir: train(dir, data, protect=False), tmp_path / "a")
-    protected = attempts.to_the_end(lambda dir: train(dir, data), tmp_path / "b")
-    assert attempts.bits(protected) == attempts.bits(plain)
+class Seeing(transformers.TrainerCallback):
+    """The Trainer's own counts are wrong in a resumed epoch."""
+
+    def on_train_begin(self, args, state, control, train_dataloader, **_):
+        assert isinstance(train_dataloader, DataLoader) and not args.ignore_data_skip
+        assert state.num_train_epochs == 3
+
+    def on_step_end(self, args, state, control, **_):
+        assert type(args.gradient_accumulation_steps) is int
+        state.log_history.append({"epoch": state.epoch})
 
 
 CASES = {
-    "evaluation at each epoch's end": {},
+    "evaluation and a log at each epoch's end": {"logging_strategy": "epoch", "extra": [Seeing]},
     "workers, and evaluation within epochs": {
+        "data": Samples(noise=False),  # Workers would draw other noise than plain ones.
         "dataloader_num_workers": 2,
         "eval_strategy": "steps",
         "eval_steps": 4,
         "max_steps": 18,
         "ignore_data_skip": True,
     },
-    "persistent workers": {"dataloader_num_workers": 1, "dataloader_persistent_workers": True},
     "a stream of unknown length": {"data": Stream(), "max_steps": 18},
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_training_resumes_exactly(case, tmp_path):
-    attempts.assert_resumes_exactly(lambda dir: train(dir, **CASES[case]), tmp_path, [2, 7, 16])
+@pytest.mark.lowest
+def test_a_training_has_the_bits_of_a_plain_one(case, tmp_path):
+    attempts.assert_plain_and_resumes(partial(train, **CASES[case]), tmp_path, [2, 7, 16])
+
+
+def test_persistent_workers_resume_exactly(tmp_path):
+    workers = {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
+    attempts.assert_resumes_exactly(partial(train, **workers), tmp_path, [2, 7, 16])
 
 
 def test_a_stop_is_at_its_step_and_the_rest_is_not_done_twice(tmp_path):
@@ -125,6 +146,7 @@ def test_a_stop_is_at_its_step_and_the_rest_is_not_done_twice(tmp_path):
     assert attempts.to_the_end(updates_done(23), tmp_path / "run", RELIGHT_ALLOW_CHANGES=1) == 6
 
 
+@pytest.mark.lowest
 def test_early_stopping_and_the_best_model_are_remembered(tmp_path):
     def trainer(dir):
         extra = [transformers.EarlyStoppingCallback(2)]
@@ -209,28 +231,34 @@ def test_a_caught_error_finishes_nothing_and_the_next_call_resumes(tmp_path):
     assert 12 <= updates < 21
 
 
-def test_trls_counters_go_on(tmp_path):
-    def trainer(dir):
+@pytest.mark.lowest
+def test_trl_trains_an_adapter_as_without_relight_and_its_counters_go_on(tmp_path):
+    def trainer(dir, protect=True):
         transformers.set_seed(0)
         words = tokenizers.models.WordLevel({"end": 0, "a": 1, "b": 2}, unk_token="end")
+        splitting = tokenizers.Tokenizer(words)
+        splitting.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
         tokenizer = transformers.PreTrainedTokenizerFast(
-            tokenizer_object=tokenizers.Tokenizer(words), eos_token="end", pad_token="end"
+            tokenizer_object=splitting, eos_token="end", pad_token="end"
         )
         sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
         config = transformers.LlamaConfig(vocab_size=3, num_hidden_layers=1, **sizes)
         quiet = {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
-        rows = [{"input_ids": [1] * length + [2, 0]} for length in range(1, 9)]
+        rows = [{"text": "a " * length + "b "} for length in range(1, 9)]
         sft = SFTTrainer(
             transformers.LlamaForCausalLM(config),
             SFTConfig(f"{dir}-output", per_device_train_batch_size=4, logging_steps=3, **quiet),
             train_dataset=datasets.Dataset.from_list(rows),
             processing_class=tokenizer,
-            callbacks=[RelightCallback(dir)],
+            peft_config=peft.LoraConfig(r=2, lora_dropout=0.1, target_modules=["q_proj", "v_proj"]),
+            callbacks=[RelightCallback(dir)] * protect,
         )
         sft.train()
-        return [(row["num_tokens"], row["entropy"]) for row in sft.state.log_history[:2]]
+        logs = sft.state.log_history[:2]
+        assert "mean_token_accuracy" in logs[-1]
+        return logs, dict(sft.model.state_dict())
 
-    assert attempts.assert_resumes_exactly(trainer, tmp_path, [2, 4])[-1][0] == 3 * 52
+    attempts.assert_plain_and_resumes(trainer, tmp_path, [2, 4])
 
 
 def test_later_state_beats_the_checkpoint_that_a_training_began_from(tmp_path):
@@ -241,6 +269,30 @@ def test_later_state_beats_the_checkpoint_that_a_training_began_from(tmp_path):
         return train(dir, resume=str(tmp_path / "first-output/checkpoint-9"))
 
     assert attempts.assert_resumes_exactly(trainer, tmp_path, [2, 8])["step"] == 21
+
+
+@pytest.mark.lowest
+def test_saved_state_beats_a_later_checkpoint_of_the_trainers(tmp_path):
+    trainer = partial(train, save_strategy="epoch")
+    expected = attempts.to_the_end(trainer, tmp_path / "first")
+    attempts.stop_at(5, trainer, tmp_path / "run")
+    resuming = partial(trainer, resume=str(tmp_path / "first-output/checkpoint-21"))
+    assert attempts.bits(attempts.to_the_end(resuming, tmp_path / "run")) == attempts.bits(expected)
+
+
+def test_a_subclass_with_a_loop_of_its_own_is_refused(tmp_path):
+    class Own(transformers.Trainer):
+        def train(self, resume):
+            self.callback_handler.on_train_begin(self.args, self.state, self.control)
+
+    with refused(MISUSE, "Own, which has a training loop of its own"):
+        attempts.to_the_end(partial(train, cls=Own), tmp_path / "run")
+
+
+def test_an_older_version_is_refused_by_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.55.4")
+    with refused(ENVIRONMENT, "transformers 4.56 or later, and this is 4.55.4"):
+        attempts.to_the_end(train, tmp_path / "run")
 
 
 STOCK = """

@@ -5,7 +5,7 @@ from typing import Any
 
 # `_buffered_inputs` are generations that later steps are still to train on.
 _AS_THEY_ARE = ("_total_train_tokens", "_step", "_buffered_inputs")
-_SINCE_THE_LAST_LOG = ("_metrics", "_stored_metrics")  # Lists, by mode and name.
+_SINCE_THE_LAST_LOG = ("_metrics", "_stored_metrics")  # Lists, by mode and name or by name.
 
 
 def _attributes(trainer: Any) -> dict[str, Any]:
@@ -29,7 +29,13 @@ def put(trainer: Any, state: dict[str, Any]) -> None:
         if name in _AS_THEY_ARE:
             attributes[name] = state[name]
             continue
-        for lists in attributes[name].values():
-            lists.clear()
-        for mode, lists in json.loads(state[name]).items():
-            attributes[name][mode].update(lists)
+        metrics = attributes[name]
+        for key, held in list(metrics.items()):
+            held.clear()
+            if isinstance(held, list):  # TRL would take the mean of an empty one.
+                del metrics[key]
+        for key, saved in json.loads(state[name]).items():
+            if isinstance(saved, list):
+                metrics[key] = saved
+            else:
+                metrics[key].update(saved)

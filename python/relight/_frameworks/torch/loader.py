@@ -179,7 +179,8 @@ class _MapLoader(_Loader):
 
         def make() -> Iterator[Any]:
             indices = iter(sampler)
-            seeds.append(_draw_seed(self._generator().clone_state()) + (self._passes << 32))
+            generator = torch.Generator().set_state(self._generator().get_state())
+            seeds.append(_draw_seed(generator) + (self._passes << 32))
             latest[:] = [functools.cache(lambda: self._rest(indices, first, seeds[0], pass_))]
             # It is begun only once an index is needed.
             return itertools.chain.from_iterable(begin() for begin in latest.copy())

@@ -22,7 +22,8 @@ def persist(loader: Any) -> bool:
 def start(loader: Any) -> None:
     """With no draw and no batch, so that the next pass begins as a later one does."""
     if loader._iterator is None:
-        generator = (loader.generator or torch.default_generator).clone_state()
+        state = (loader.generator or torch.default_generator).get_state()
+        generator = torch.Generator().set_state(state)
         with (
             replaced(loader, generator=generator),
             samplers.with_sampler(loader, samplers.SamplerOf(lambda: iter(()))),
