@@ -27,6 +27,16 @@ bool MayBeRenamed(FileSystem& fs, const std::string& root, const pb::RunRecord& 
   return true;
 }
 
+// Of a place that holds a run of another name.
+bool IsFree(FileSystem& fs, const std::string& root, int number, const std::set<int>& taken,
+            const pb::RunRecord& record, const pb::Options& options) {
+  if (record.called().empty() || options.fresh()) return true;
+  if (record.unedited().empty()) return number == 1 && MayBeRenamed(fs, root, record);
+  // Runs of one name are told apart by the order of their places.
+  const bool is_in_order = taken.upper_bound(number) == taken.end();
+  return is_in_order && (record.has_ended() || options.allow_changes());
+}
+
 int FindIn(FileSystem& fs, const std::string& folder, const std::set<int>& taken,
            const pb::PlaceRequest& request, absl::Time now) {
   std::optional<int> free;
@@ -35,10 +45,8 @@ int FindIn(FileSystem& fs, const std::string& folder, const std::set<int>& taken
     const std::string root = PlaceIn(folder, number);
     const std::optional<pb::RunRecord> record = RecordIn(fs, root);
     if (record && NamesSameRun(record->called(), request.called(), now)) return number;
-    if (!free && (!record || record->called().empty() || request.options().fresh() ||
-                  (number == 1 && MayBeRenamed(fs, root, *record)))) {
+    if (!free && (!record || IsFree(fs, root, number, taken, *record, request.options())))
       free = number;
-    }
     if (free && !fs.Stat(root).ok()) return *free;
   }
 }

@@ -122,6 +122,9 @@ void AttemptRunner::LookForHang(Watched& attempt) {
   Worker& worker = attempt.worker;
   if (worker.killed() || worker.exit() || stop_.requested()) return;
   if (requests_.busy()) return hang_watch_.Restart();  // It may be waiting for the reply.
+  // Once it has trained, an unedited script may well wait for input, or serve.
+  if (runs_.uses_library() && run().is_unedited() && worker.session().finished)
+    return hang_watch_.Restart();
   attempt.hang = runs_.uses_library() ? hang_watch_.CheckLibrary(worker, run().options())
                                       : hang_watch_.CheckScript(worker, run().options());
   if (attempt.hang) worker.KillAfter(kNow);

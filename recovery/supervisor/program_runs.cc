@@ -50,7 +50,9 @@ void ProgramRuns::Open(Worker& worker, Connection& connection, const pb::FromWor
   const bool is_new = number == order_.size();
   // Asking about the first opens it, so that a program finds a directory in use before it goes on
   // to truncate a log.
-  const bool only_asks = open.preview() && (!worker.runs().is_empty() || worker.is_standby());
+  // So does asking about an unedited script's, which only then is known to start over or not.
+  const bool opens = worker.runs().is_empty() || open.settings().count(kUneditedSetting) > 0;
+  const bool only_asks = open.preview() && (!opens || worker.is_standby());
   if (is_new && worker.is_standby() && !only_asks) {
     return done(MisuseError("a standby cannot begin with a run of its own"));
   }

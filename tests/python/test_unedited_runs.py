@@ -2,7 +2,7 @@
 
 import re
 
-from commands import MISMATCH, STOPPED, protected
+from commands import STOPPED, protected
 
 TRAINER = """
 import os, random, sys, relight
@@ -61,18 +61,19 @@ def test_a_named_directory_keeps_unfinished_runs_and_the_last_result(tmp_path, m
     commands.stop("a")
     assert [commands.run("b"), commands.run("b")] == [6, 6]
     assert commands.checkpoints("run") == commands.checkpoints("mirror") == ["4", "6"]
-    commands.stop("b")
-    assert commands.run("c", "--allow-changes") == 2
+    assert [commands.run("a"), commands.run("d")] == [2, 6]
+    assert len(commands.checkpoints("run")) == len(commands.checkpoints("mirror")) == 2
+    commands.stop("d")
+    assert commands.run("e", "--allow-changes") == 2
 
 
-def test_a_mirror_serves_a_new_machine_and_then_the_next_run(tmp_path, monkeypatch):
+def test_a_mirror_says_on_a_new_machine_whether_the_run_has_ended(tmp_path, monkeypatch):
     commands = Commands(tmp_path, monkeypatch, "--mirror=mirror")
     commands.stop("a")
-    commands.run("b", code=MISMATCH)
+    assert commands.run("b") == 6
     for steps in (2, 6):
         (tmp_path / ".relight").rename(tmp_path / f"lost-{steps}")
         assert commands.run("a") == steps
-    assert commands.run("b") == 6
 
 
 DRAWS = """

@@ -47,11 +47,11 @@ def running() -> types.CodeType | None:
     return _compiled(source) if source else None
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+            yield from instructions(constant)
 
 
 def assigned(code: types.CodeType) -> set[str]:
@@ -61,7 +61,7 @@ def assigned(code: types.CodeType) -> set[str]:
 def needed(code: types.CodeType) -> set[str]:
     """The global names that it reads before it assigns them."""
     first: dict[str, str] = {}
-    for each in _instructions(code):
+    for each in instructions(code):
         if each.opname in _LOADS + _STORES:
             first.setdefault(each.argval, each.opname)
     return {name for name, operation in first.items() if operation in _LOADS}

@@ -11,6 +11,7 @@ from .._callbacks.lightning import loggers
 from .._frameworks.patching import replaced
 from ..lightning import RelightCallback, _obstacle
 from . import protection
+from .program import Program
 
 _LIMITS = ("max_epochs", "max_steps", "accumulate_grad_batches", "limit_train_batches")
 
@@ -71,7 +72,7 @@ def _leave(trainer: Any, callback: RelightCallback) -> None:
 
 def _remove_marks(marks: list[Callable[[], None]], pid: int) -> None:
     """No later attempt will look for the loggers' folders, once the program has ended well."""
-    if os.getpid() == pid and not protection.has_failed() and not hasattr(sys, "last_value"):
+    if os.getpid() == pid and not Program.has_failed and not hasattr(sys, "last_value"):
         for remove in marks:
             with contextlib.suppress(OSError):
                 remove()

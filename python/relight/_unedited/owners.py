@@ -2,17 +2,17 @@
 
 import argparse
 import collections
-import dis
 import functools
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
 
 from .._launch.imports import STANDARD_LIBRARY
+from .._notebook import cells
 
 # The callbacks keep what these hold.
 FRAMEWORKS = frozenset({
@@ -51,25 +51,18 @@ def is_the_scripts(definition: Any) -> bool:
     return not installed and not _is_frameworks(definition)
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
-
-
 def _closure(function: types.FunctionType) -> Owner:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    enclosed = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
     def read() -> dict[str, Any]:
         return {
-            name: each.cell_contents for name, each in cells.items() if each != types.CellType()
+            name: each.cell_contents for name, each in enclosed.items() if each != types.CellType()
         }
 
     return Owner(
         read,
-        lambda name, value: setattr(cells[name], "cell_contents", value),
-        lambda name: delattr(cells[name], "cell_contents"),
+        lambda name, value: setattr(enclosed[name], "cell_contents", value),
+        lambda name: delattr(enclosed[name], "cell_contents"),
     )
 
 
@@ -156,7 +149,7 @@ class Search:
             return self._meet(path, wrapped)
         if _is_frameworks(function):  # type: ignore[arg-type]
             return
-        instructions = list(_instructions(function.__code__))
+        instructions = list(cells.instructions(function.__code__))
         self._assigned.update(each.argval for each in instructions if each.opname == "STORE_ATTR")
         if not is_the_scripts(function):
             return

@@ -5,8 +5,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from .._abi.process import will_resume
 from ..transformers import RelightCallback, _obstacle
-from . import protection
+from . import program, protection
 
 _FUNCTIONS = ("data_collator", "compute_metrics", "compute_loss_func", "reward_funcs")
 
@@ -34,6 +35,8 @@ def call(train: Callable[..., Any], trainer: Any, *arguments: Any, **named: Any)
                 plan.resumes
             ):  # Relight's state is later, and a fault may have cut that folder short.
                 given.arguments["resume_from_checkpoint"] = None
+                if program.rank() == 0:
+                    will_resume(plan.dir)  # Should it not after all, the program starts again.
             callback = _Callback(plan.dir)
             callback._plan = plan  # type: ignore[assignment]
             trainer.add_callback(callback)
@@ -44,5 +47,5 @@ def call(train: Callable[..., Any], trainer: Any, *arguments: Any, **named: Any)
 class _Callback(RelightCallback):
     def _accepts(self, trainer: Any, loader: Any) -> bool:
         if error := _obstacle(trainer, loader):  # Only a subclass's own loader shows it this late.
-            protection.go_unprotected(error)
+            program.go_unprotected(error)
         return error is None

@@ -13,6 +13,8 @@ import torch
 from attempts import to_the_end
 from commands import protected
 
+from relight._unedited.plan import _has_diverged
+
 LIGHTNING = Path(__file__).with_name("unedited_lightning.py")
 OBSTACLES = Path(__file__).with_name("unedited_obstacles.py")
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "TEST_WITHOUT": drills.UNUSED["lightning"]}
@@ -25,7 +27,6 @@ def files_in(dir: Path) -> dict[str, object]:
     return {str(p.relative_to(dir)): content(p) for p in dir.rglob("*") if p.is_file()}
 
 
-@pytest.mark.skip("it needs several runs in one program")
 def test_a_script_with_state_of_its_own_ends_as_without_relight(tmp_path, monkeypatch):
     def plain(dir):
         dir.mkdir()
@@ -68,3 +69,13 @@ def test_an_obstacle_costs_one_line_and_the_restarts(tmp_path):
         assert re.fullmatch(f"{line}weight (0.0|-8.0)\nexit 0", said[name]), name
     assert said["insisting"] == "exit 78"
     assert re.fullmatch("no longer protected: cannot store .*Opaque.*\nweight -8.0", said["late"])
+
+
+@pytest.mark.parametrize(("fault", "code", "diverged"), [("nan@2", 0, False), ("nan@2!", 70, True)])
+def test_only_a_nan_that_comes_back_is_the_scripts_own(fault, code, diverged, tmp_path):
+    script = (
+        "import numpy, relight\nwith relight.Run('run', w=numpy.ones(2)) as run: [*run.steps(4)]"
+    )
+    options = f"--inject={fault} --snapshot-every=1 --max-restarts=2"
+    assert "non_finite" in protected("-c", script, cwd=tmp_path, options=options).wait(code)
+    assert _has_diverged(tmp_path / "run") == diverged

@@ -61,7 +61,7 @@ def trainer(name):
         max_epochs=3,
         accelerator="cpu",
         callbacks=[Schedule(name)],
-        logger=CSVLogger("logs"),
+        logger=CSVLogger("logs") if name else False,
         log_every_n_steps=1,
         enable_progress_bar=False,
         enable_model_summary=False,
