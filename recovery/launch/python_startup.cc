@@ -1,5 +1,7 @@
 #include "recovery/launch/python_startup.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <string>
@@ -7,16 +9,25 @@
 #include "absl/strings/str_cat.h"
 
 namespace relight {
+namespace {
 
-void AddPythonStartup(Launch& launch) {
-  // Read once, since the link changes when the command is installed anew.
-  static const auto* const folder = [] {
+// Read once, since the link changes when the command is installed anew.
+const std::string& Folder() {
+  static const auto* const kFolder = [] {
     std::error_code ignored;
     const auto command = std::filesystem::read_symlink("/proc/self/exe", ignored);
     return new std::string(command.parent_path().parent_path() / "lib/python");
   }();
-  const std::string_view users = absl::NullSafeStringView(std::getenv("PYTHONPATH"));
-  launch.environment["PYTHONPATH"] = absl::StrCat(*folder, users.empty() ? "" : ":", users);
+  return *kFolder;
 }
+
+}  // namespace
+
+void AddPythonStartup(Launch& launch) {
+  const std::string_view users = absl::NullSafeStringView(std::getenv("PYTHONPATH"));
+  launch.environment["PYTHONPATH"] = absl::StrCat(Folder(), users.empty() ? "" : ":", users);
+}
+
+bool PythonStartupExists() { return access((Folder() + "/sitecustomize.py").c_str(), R_OK) == 0; }
 
 }  // namespace relight

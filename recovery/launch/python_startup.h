@@ -7,4 +7,7 @@ namespace relight {
 
 void AddPythonStartup(Launch& launch);
 
+// False once Relight has been removed.
+bool PythonStartupExists();
+
 }  // namespace relight

@@ -73,7 +73,7 @@ StartedCode::StartedCode(const std::vector<std::string>& command, const std::str
 
 // By this process's number, so that a debugger which is to start it can open it too.
 std::string StartedCode::HeldPath() const {
-  return absl::StrCat("/proc/", Target("/proc/self"), "/fd/", held_.get());
+  return absl::StrCat(OwnProcFolder(), "/fd/", held_.get());
 }
 
 void StartedCode::NoteFile(const std::string& path) {
@@ -82,10 +82,9 @@ void StartedCode::NoteFile(const std::string& path) {
 }
 
 void StartedCode::NoteTree(pid_t main) {
-  const std::vector<Descendant> processes = Descendants();
-  const std::optional<Descendant> root = Find(processes, main);
-  for (const Descendant& process : processes) {
-    if (!root || process.branch != root->branch) continue;
+  const std::optional<Descendant> root = Find(Descendants(), main);
+  if (!root) return;
+  for (const Descendant& process : TreeOf(root->parent)) {
     const std::string program = Target(InProc(process, "exe"));
     if (program.empty() || program == Target("/proc/self/exe")) continue;
     NoteFile(program);

@@ -15,6 +15,7 @@ using Ended = pb::Event::Ended;
 using Leaving = pb::FromWorker::Leaving;
 
 constexpr size_t kMaxTextBytes = 1000;
+constexpr absl::Duration kScriptStartUp = absl::Minutes(1);
 constexpr absl::Duration kOldestCredibleReport = absl::Minutes(1);
 
 std::string OneLine(std::string_view text) {
@@ -111,6 +112,16 @@ RunResult EndOfTrainer(const AttemptOutcome& outcome) {
 
 }  // namespace
 
+bool MayComeFromFork(const AttemptOutcome& outcome) {
+  const TrainerReport& report = outcome.report;
+  if (!outcome.forked || outcome.progressed || report.finished || report.fault || report.leaving ||
+      ExitedWell(outcome) || (!outcome.uses_library && outcome.lifetime > kScriptStartUp)) {
+    return false;
+  }
+  const pb::FailureKind kind = FromExit(outcome).kind;
+  return Refused(outcome) || kind == pb::USER_ERROR || kind == pb::ENVIRONMENT;
+}
+
 Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_diagnoses,
                FreeRestarts free_restarts) {
   const TrainerReport& report = outcome.report;
@@ -136,6 +147,10 @@ Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_dia
   // A diagnostic rerun that ran to the end has committed nothing.
   if (exited_well && !(outcome.diagnostic && report.restored && !report.restored->finished())) {
     return outcome.uses_library ? ended(EndOfTrainer(outcome)) : judged(Judgment::kScriptEnded);
+  }
+  if (MayComeFromFork(outcome)) {
+    return judged(Judgment::kStartAgain,
+                  "that worker had its imports done ahead; trying a new one");
   }
   if (!exited_well && Refused(outcome)) {
     const int code = report.refusal->exit_code();

@@ -36,6 +36,10 @@ struct Judgment {
 Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_diagnoses,
                FreeRestarts free_restarts);
 
+// Whether a forked worker has ended in a way that would end the run, and that a new process might
+// not. The next launch must then be a plain one.
+bool MayComeFromFork(const AttemptOutcome& outcome);
+
 // Every field of the result is in range, whatever the worker sent.
 pb::Fault FaultOf(const AttemptOutcome& outcome, int64_t now_ns);
 

@@ -17,6 +17,7 @@ struct AttemptOutcome {
   // How it was started.
   bool diagnostic = false;
   bool from_standby = false;
+  bool forked = false;  // By the preloader.
   bool uses_library = false;
 
   // How it ended. There is no exit yet if a standby takes over at once.

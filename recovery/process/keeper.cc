@@ -16,6 +16,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "base/unique_fd.h"
+#include "proto/channel/packet.h"
 #include "recovery/loop/event_loop.h"
 #include "recovery/loop/signals.h"
 #include "recovery/process/proc.h"
@@ -239,9 +240,22 @@ class Keeper {
   EventLoop::Watch next_sweep_;
 };
 
+[[noreturn]] void Keep(char** argv, int socket, pid_t main, absl::Duration linger) {
+  TakeOwnName(argv);
+  KeeperMessage{KeeperMessage::kStarted, main}.Send(socket);
+  CloseAllBut(socket);
+  Keeper(socket, main, linger).Run();
+  _exit(0);
+}
+
 // Before main and the static initializers, so that any program that starts trees can be a keeper.
 [[gnu::constructor(101)]] void BecomeKeeperIfAsked(int argc, char** argv) {
   if (argc < 2 || std::strcmp(argv[0], kName) != 0) return;
+  if (argc == 4 && std::strcmp(argv[1], "adopt") == 0) {  // The command is its child already.
+    const int socket = std::stoi(argv[2]);
+    KeeperMessage{KeeperMessage::kKeeping, getpid()}.Send(socket);
+    Keep(argv, socket, std::stoi(argv[3]), absl::InfiniteDuration());
+  }
   const Setup setup = Setup::Read(argv);
   const int socket = setup.plain.socket;
   setup.SetCloseOnExec(true);
@@ -264,11 +278,7 @@ class Keeper {
   // supervisor's group counts as orphaned, and so what Ctrl-Z does to it.
   setsid();
   if (setup.plain.group == Launch::Group::kShared) PassOnTerminalSignals(main);
-  TakeOwnName(argv);
-  KeeperMessage{KeeperMessage::kStarted, main}.Send(socket);
-  CloseAllBut(socket);
-  Keeper(socket, main, setup.plain.linger).Run();
-  _exit(0);
+  Keep(argv, socket, main, setup.plain.linger);
 }
 
 }  // namespace
@@ -298,6 +308,23 @@ pid_t StartKeeper(const Launch& launch, int socket) {
   setup.SetCloseOnExec(false);
   execv("/proc/self/exe", argv.data());
   ReportNoStart(socket);
+}
+
+void AskForKeeper(const Launch& launch, int socket) {
+  std::string request;
+  const auto add = [&](const auto&... pieces) {
+    absl::StrAppend(&request, pieces...);
+    request += '\0';
+  };
+  add("k", OwnProcFolder(), "/exe");
+  std::vector<int> descriptors = {socket};
+  for (const auto& [target, source] : launch.descriptors) {
+    add("d", target);
+    descriptors.push_back(source);
+  }
+  for (const auto& [name, value] : launch.environment) add("e", name, value ? "=" + *value : "");
+  for (size_t i = 1; i < launch.argv.size(); ++i) add("a", launch.argv[i]);
+  SendPacket(launch.preloaders_socket, request, descriptors).IgnoreError();
 }
 
 }  // namespace relight

@@ -21,6 +21,7 @@ struct KeeperMessage {
     kSignalAll,   // Likewise.
     kKill,
     // Reports.
+    kKeeping,      // With its own pid, if a preloader forked it; kStarted follows.
     kStarted,      // With the pid.
     kStartFailed,  // With errno; kExited follows.
     kExited,       // With the wait status.
@@ -39,5 +40,9 @@ struct KeeperMessage {
 // Returns the keeper's pid, or -1 with errno set. The keeper is this executable, started anew: a
 // fork alone could inherit a lock that another thread holds.
 pid_t StartKeeper(const Launch& launch, int socket);
+
+// Has the launch's preloader fork a keeper. See python/startup/_relight_startup/preload/fork.py.
+// If that fails, `socket` is merely closed.
+void AskForKeeper(const Launch& launch, int socket);
 
 }  // namespace relight

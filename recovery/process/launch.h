@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,8 @@
 #include "recovery/overlay/overlay.h"
 
 namespace relight {
+
+class ProcessTree;
 
 struct Launch {
   enum class Group {
@@ -31,6 +34,11 @@ struct Launch {
   std::map<int, int> descriptors;
   Group group = Group::kShared;
   std::optional<Overlay> overlay;  // Keeps its writes from the user's files.
+
+  // Not null: this preloader forks the command, which then lingers for good. `argv`, after its
+  // first word, and `environment` are what the fork adds to the preloader's own.
+  std::shared_ptr<ProcessTree> preloader;
+  int preloaders_socket = -1;
 
   // How long descendants get to end by themselves after the main process (a `tee` has lines left
   // to write). It costs nothing when there are none, and Kill cuts it short.

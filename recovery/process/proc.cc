@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -185,6 +186,22 @@ std::vector<Descendant> Descendants() {
   add_children(root);
   for (size_t next = 0; next < found.size();) add_children(found[next++]);
   return found;
+}
+
+std::vector<Descendant> TreeOf(pid_t root) {
+  std::vector<Descendant> tree;
+  std::set<pid_t> pids;
+  for (const Descendant& process : Descendants()) {
+    if (process.pid != root && pids.count(process.parent) == 0) continue;
+    pids.insert(process.pid);
+    tree.push_back(process);
+  }
+  return tree;
+}
+
+std::string OwnProcFolder() {
+  std::error_code ignored;
+  return "/proc" / std::filesystem::read_symlink("/proc/self", ignored);
 }
 
 uint64_t TicksSinceBoot() {

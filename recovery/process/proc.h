@@ -34,6 +34,12 @@ struct Descendant {
 // Parents come before their children.
 std::vector<Descendant> Descendants();
 
+// Those of them that descend from `root`, and that one.
+std::vector<Descendant> TreeOf(pid_t root);
+
+// This process's folder in /proc, by which another can open its descriptors.
+std::string OwnProcFolder();
+
 // The present, in the unit of `start_ticks`.
 uint64_t TicksSinceBoot();
 

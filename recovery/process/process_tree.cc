@@ -106,11 +106,13 @@ absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(EventLoop& loop,
   const UniqueFd keepers_end(ends[1]);
   Launch marked = launch;
   if (getpid() == 1) marked.environment[kMarkVariable] = "1";
-  tree->keeper_ = StartKeeper(marked, keepers_end.get());
-  if (tree->keeper_ < 0) {
+  if ((tree->preloader_ = launch.preloader)) {
+    AskForKeeper(marked, keepers_end.get());
+  } else if (const pid_t keeper = StartKeeper(marked, keepers_end.get()); keeper > 0) {
+    LiveKeepers().insert(tree->keeper_ = keeper);
+  } else {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot start '", tree->program_, "'"));
   }
-  LiveKeepers().insert(tree->keeper_);
   tree->reports_ = loop.OnReadable(ends[0], [self = tree.get()] { self->ReadReport(); });
   return tree;
 }
@@ -126,7 +128,7 @@ void ProcessTree::SignalAll(int signal) {
 }
 
 void ProcessTree::AskToStop(int signal) {
-  if (keeper_ == 0) return;
+  if (!reports_.active()) return;
   if (main_pid_ != 0) SignalNextGroup(signal);
   next_asking_ = loop_.After(absl::Milliseconds(100), [this, signal] { AskToStop(signal); });
 }
@@ -135,8 +137,8 @@ void ProcessTree::SignalNextGroup(int signal) {
   const bool is_first = !std::exchange(main_asked_, true);
   std::vector<Descendant> tree;
   std::vector<Descendant> roots;
-  for (const Descendant& process : Descendants()) {
-    if (process.branch != keeper_ || process.zombie) continue;
+  for (const Descendant& process : TreeOf(keeper_)) {
+    if (process.zombie) continue;
     for (const Descendant& asked : asked_) {
       if (asked.pid == process.pid && asked.start_ticks == process.start_ticks) return;
     }
@@ -152,6 +154,7 @@ void ProcessTree::SignalNextGroup(int signal) {
 }
 
 void ProcessTree::Kill() {
+  if (preloader_ != nullptr && main_pid_ == 0) preloader_->Kill();  // It may never get to fork.
   KeeperMessage{KeeperMessage::kKill, 0}.Send(socket_.get());
   StartPatience(absl::ZeroDuration());
 }
@@ -160,8 +163,7 @@ TreeUsage ProcessTree::Usage() const {
   TreeUsage usage;
   if (keeper_ == 0) return usage;
   uint64_t ticks = 0;
-  for (const Descendant& process : Descendants()) {
-    if (process.branch != keeper_) continue;
+  for (const Descendant& process : TreeOf(keeper_)) {
     ticks += process.reaped_cpu_ticks;
     usage.io_bytes += process.IoBytes();
     if (process.pid == keeper_) continue;
@@ -179,11 +181,13 @@ void ProcessTree::ReadReport() {
   if (!report) {
     // The keeper was killed. Its socket closes a moment before its children pass to us.
     reports_ = {};
-    waitpid(keeper_, nullptr, 0);
+    if (preloader_ == nullptr) waitpid(keeper_, nullptr, 0);
     LiveKeepers().erase(std::exchange(keeper_, 0));
     StartPatience(absl::ZeroDuration());
     next_sweep_ = loop_.After(absl::ZeroDuration(), [this] { KillStrays(); });
     ReportExit(Killed(SIGKILL));
+  } else if (report->kind == KeeperMessage::kKeeping) {
+    LiveKeepers().insert(keeper_ = report->value);
   } else if (report->kind == KeeperMessage::kStarted) {
     main_pid_ = report->value;
   } else if (report->kind == KeeperMessage::kStartFailed) {
@@ -202,6 +206,9 @@ void ProcessTree::ReadReport() {
 }
 
 void ProcessTree::KillStrays() {
+  // Those of a forked keeper pass to the preloader's, which keeps no other worker.
+  const bool preloader_lives = preloader_ != nullptr && !preloader_->gone();
+  if (preloader_lives) preloader_->Kill();
   std::set<pid_t> strays;
   for (const Descendant& process : Descendants()) {
     if (process.pid == process.branch && IsStray(process, started_ticks_)) {
@@ -209,7 +216,7 @@ void ProcessTree::KillStrays() {
     }
     if (strays.count(process.branch) > 0) process.Send(SIGKILL);
   }
-  if (strays.empty()) return ReportGone(/*stuck=*/false);
+  if (strays.empty() && !preloader_lives) return ReportGone(/*stuck=*/false);
   next_sweep_ = loop_.After(absl::Milliseconds(10), [this] { KillStrays(); });
 }
 

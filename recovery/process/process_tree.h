@@ -58,6 +58,7 @@ class ProcessTree {
 
   pid_t main_pid() const { return main_pid_; }  // 0 until the loop has heard of it.
   const std::optional<Exit>& exit() const { return exit_; }
+  bool is_forked() const { return preloader_ != nullptr; }
   bool gone() const { return gone_; }
 
  private:
@@ -75,6 +76,7 @@ class ProcessTree {
   std::string program_;
   absl::Duration linger_;
   absl::Duration patience_;
+  std::shared_ptr<ProcessTree> preloader_;  // If that forked the keeper.
   UniqueFd socket_;
   pid_t keeper_ = 0;
   pid_t main_pid_ = 0;

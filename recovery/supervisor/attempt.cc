@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
+#include "recovery/policy/judge.h"
 #include "recovery/policy/messages.h"
 
 namespace relight {
@@ -30,8 +31,7 @@ bool AttemptRunner::MayRestart() const {
 absl::StatusOr<AttemptOutcome> AttemptRunner::Run(const AttemptPlan& plan) {
   const bool from_standby = workers_.standby() != nullptr && !plan.looks_for;
   RETURN_IF_ERROR(Start(plan, from_standby));
-  const int64_t started_ns = MonotonicNanos();
-  Watched attempt{plan, *workers_.worker()};
+  Watched attempt{plan, *workers_.worker(), MonotonicNanos()};
   Watch(attempt);
   attempt.worker.DrainOutput();
 
@@ -42,12 +42,13 @@ absl::StatusOr<AttemptOutcome> AttemptRunner::Run(const AttemptPlan& plan) {
   outcome.hang = attempt.hang;
   outcome.timed_out = attempt.timed_out;
   outcome.spans_machines = attempt.spans_machines;
-  outcome.lifetime = Since(started_ns);
+  outcome.lifetime = Since(attempt.started_ns);
   outcome.progressed = runs_.EndAttempt();
   // A program that draws its names at random would train the same runs for ever.
   outcome.doubtful = outcome.progressed && attempt.worker.runs().began_anew();
   if (!runs_.uses_library())
     RETURN_IF_ERROR(Escalate(script_.EndAttempt(outcome), ErrorKind::kStorage));
+  if (MayComeFromFork(outcome)) workers_.preloader().Forbid();
   return outcome;
 }
 
@@ -64,7 +65,11 @@ absl::Status AttemptRunner::Start(const AttemptPlan& plan, bool from_standby) {
     event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
     ASSIGN_OR_RETURN(Launch launch,
                      workers_.PrepareWorker(resume.command, plan.number, runs_.uses_library()));
-    if (plan.looks_for) RETURN_IF_ERROR(diagnostics_.PrepareRerun(*plan.looks_for, launch));
+    if (plan.looks_for) {
+      RETURN_IF_ERROR(diagnostics_.PrepareRerun(*plan.looks_for, launch));
+    } else if (!plan.may_fork || !workers_.preloader().Serve(launch, stop_)) {
+      workers_.preloader().Record(launch);
+    }
     if (stop_.requested()) return absl::CancelledError("the run was stopped");
     RETURN_IF_ERROR(workers_.StartWorker(launch));
   }
@@ -116,6 +121,19 @@ void AttemptRunner::ServeWorkers(const Watched& attempt) {
   if (!busy()) requests_.Serve(workers_.worker());
   workers_.TendStandby(attempt.plan.number + 1,
                        !attempt.plan.looks_for && !worker.session().fault && !worker.exit());
+  if (!worker.exit() && !stop_.requested()) TendPreloader(attempt);
+}
+
+// Not earlier, so that it takes no time from the first start.
+void AttemptRunner::TendPreloader(const Watched& attempt) {
+  if (runs_.uses_library()) {
+    const auto& restored = attempt.worker.session().restored;
+    if (!restored || attempt.worker.StepsDone() <= restored->id().step()) return;
+    workers_.preloader().CloseRecord();
+  } else if (!MayRestart() || Since(attempt.started_ns) < kTimeToSayHello) {
+    return;
+  }
+  workers_.TendPreloader();
 }
 
 void AttemptRunner::LookForHang(Watched& attempt) {

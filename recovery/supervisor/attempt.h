@@ -14,6 +14,7 @@ namespace relight {
 
 struct AttemptPlan {
   int number = 1;
+  bool may_fork = false;
   bool from_older = false;  // For a script. The library's is in `terms`.
   // For a diagnostic rerun: the kind of fault that it is to find, and its time.
   std::optional<pb::FailureKind> looks_for;
@@ -51,6 +52,7 @@ class AttemptRunner {
   struct Watched {
     const AttemptPlan& plan;
     Worker& worker;
+    int64_t started_ns;
     std::optional<std::string> hang = std::nullopt;
     bool timed_out = false;
     bool spans_machines = false;  // It has had such a job under way.
@@ -65,6 +67,7 @@ class AttemptRunner {
   void Watch(Watched& attempt);
   bool busy() const { return requests_.busy() || script_.busy(); }
   void ServeWorkers(const Watched& attempt);
+  void TendPreloader(const Watched& attempt);
   void LookForHang(Watched& attempt);
   void PassStopOn(Watched& attempt);
   void BoundWhatIsLeft(const Watched& attempt);

@@ -76,6 +76,8 @@ std::optional<RunResult> RestartLoop::RunAttempt() {
 AttemptPlan RestartLoop::PlanAttempt() {
   AttemptPlan plan;
   plan.number = ++attempt_;
+  // If a fork is what fails, a new process gets past that.
+  plan.may_fork = attempts_without_progress_ <= 1;
   plan.from_older = next_ == Decision::kRestartFromOlder;
   // A finished run's final state is never given up for a fault in the code after the loop.
   if (plan.from_older && !after_loop_) plan.terms.older_than = resumed_step_;
@@ -233,6 +235,7 @@ std::optional<RunResult> RestartLoop::PrepareRetry(const Decision& decision, pb:
   console_.Say(DescribeRetry(decision, fault_));
   if (kind == pb::DEVICE_OOM || kind == pb::HOST_OOM) {
     workers_.ForbidStandby();
+    if (kind == pb::HOST_OOM) workers_.preloader().Forbid();
     workers_.Clear();
     for (SupervisedRun& one : runs_.all()) {
       if (one.context.is_open()) one.library.GiveUpMemory(kind);

@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <string>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "recovery/launch/trainer_hook.h"
+#include "recovery/process/proc.h"
 
 namespace relight {
 namespace {
@@ -30,9 +30,7 @@ void Roll::OpenFor(Launch& launch) {
   if (!launch.environment[kRunsVariable]) return;
   file_.reset(memfd_create("relight-roll", MFD_CLOEXEC));
   // By a path, since launchers close the descriptors that they do not know.
-  std::error_code ignored;
-  const std::string self = std::filesystem::read_symlink("/proc/self", ignored);
-  launch.environment[kVariable] = absl::StrCat("/proc/", self, "/fd/", file_.get());
+  launch.environment[kVariable] = absl::StrCat(OwnProcFolder(), "/fd/", file_.get());
 }
 
 bool Roll::HasArrays() const { return HasEntry(file_.get(), "arrays"); }

@@ -103,6 +103,16 @@ void WorkerSet::TendStandby(int next_attempt, bool may_start) {
                         });
 }
 
+void WorkerSet::TendPreloader() {
+  if (!preloader_.is_wanted() || std::exchange(preloader_coming_, true)) return;
+  // No attempt has this number, so a module that reads it comes out differently there.
+  first_launch_.Prepare(LaunchFor(invocation_.command, 0, false), FirstLaunch::kStandby, options_,
+                        [this](absl::StatusOr<Launch> launch) {
+                          preloader_coming_ = false;
+                          launch.ok() ? preloader_.Start(*std::move(launch)) : preloader_.Forbid();
+                        });
+}
+
 void WorkerSet::DoWithoutStandby(std::string_view obstacle) {
   DismissStandby();
   if (!std::exchange(obstacle_told_, true)) console_.Say("no standby: ", obstacle);
@@ -140,7 +150,8 @@ void WorkerSet::Clear() {
     if (worker_ != nullptr && (worker_->exit() || stop_.at_once())) {
       worker_->KillAfter(absl::ZeroDuration());
     }
-    return PredecessorsGone() && (worker_ == nullptr || worker_->gone());
+    return PredecessorsGone() && (worker_ == nullptr || worker_->gone()) &&
+           preloader_.ClearDismissed();
   });
 }
 

@@ -9,6 +9,7 @@
 
 #include "recovery/launch/first_launch.h"
 #include "recovery/loop/stop_request.h"
+#include "recovery/workers/preloader.h"
 #include "recovery/workers/worker.h"
 
 namespace relight {
@@ -25,7 +26,8 @@ class WorkerSet {
         stop_(stop),
         invocation_(invocation),
         options_(options),
-        first_launch_(first_launch) {}
+        first_launch_(first_launch),
+        preloader_(loop, console, invocation.command) {}
 
   void set_wandb_run_id(std::string id) { wandb_run_id_ = std::move(id); }
 
@@ -42,6 +44,10 @@ class WorkerSet {
   void DismissStandby();
   // For the rest of the command.
   void ForbidStandby();
+
+  // Starts the preloader, if it is wanted and does not run.
+  void TendPreloader();
+  Preloader& preloader() { return preloader_; }
 
   // Whether every launch but the worker and the standby is gone.
   bool PredecessorsGone();
@@ -66,12 +72,14 @@ class WorkerSet {
   const Invocation& invocation_;
   const pb::Options& options_;
   FirstLaunch& first_launch_;
+  Preloader preloader_;
   std::string wandb_run_id_;
   uint32_t connection_count_ = 0;
   std::shared_ptr<Worker> worker_;
   std::shared_ptr<Worker> standby_;
   std::vector<std::shared_ptr<Worker>> retired_;
   bool standby_coming_ = false;  // Its launch is being prepared.
+  bool preloader_coming_ = false;
   bool standby_forbidden_ = false;
   bool obstacle_told_ = false;
 };

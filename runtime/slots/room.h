@@ -4,12 +4,10 @@
 #include <cstdint>
 #include <string>
 
+#include "base/host_memory.h"
 #include "runtime/cuda/gpu.h"
 
 namespace relight {
-
-// What is available within this process's cgroup, less headroom. `root` stands for "/".
-uint64_t HostRoom(const std::string& root = "");
 
 // What is free, less headroom.
 uint64_t GpuRoom(const Gpu& gpu);

@@ -35,6 +35,8 @@ def use(seed: int | Default | None) -> None:
             if name in sys.modules:
                 _seed_module(sys.modules[name], _used)
         imports.observe(_seed_on_import)
+        if generators := sys.modules.get("_relight_startup.preload.generators"):
+            generators.note_seeded()
 
 
 def adopt(seed: int) -> None:

@@ -4,10 +4,11 @@ The program may have a module named like one of the standard library's. So a wor
 what every interpreter has loaded by now.
 """
 
-from . import package, trainers
+from . import package, preload, trainers
 
 
 def run() -> None:
     package.install()
     trainers.install()
+    preload.run()
     trainers.begin()

@@ -34,6 +34,8 @@ def use(seed: int, process: str, number: int) -> None:
     imports.after("random", lambda module: _seed_python(module, own))
     imports.after("numpy.random", lambda module: _seed_numpy(module, own))
     imports.after("torch", lambda module: _seed_torch(module, own))
+    if generators := sys.modules.get("_relight_startup.preload.generators"):
+        generators.note_seeded()
 
 
 class _Entropy:

@@ -1,0 +1,131 @@
+"""The first worker's side: it writes down each outermost import of an installed module.
+
+The record is a file in the supervisor's memory. Each item in it is its length in 8 bytes, and then
+its bytes. The first is the command's words. The others are marshalled, one for each import.
+"""
+
+from __future__ import annotations
+
+import gc
+import marshal
+import os
+import stat
+import sys
+from _thread import get_ident
+
+from . import describe, generators, loading, process_state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+
+def start(path: str) -> None:
+    try:
+        with open(path, "rb") as record, open(f"/proc/{os.getppid()}/comm") as parent:
+            command = os.fsdecode(record.read(int.from_bytes(record.read(8), "little"))).split("\0")
+            is_main = parent.read() == "tree-keeper\n"
+    except OSError:  # Behind a wrapper, /proc may be another's.
+        return
+    if is_main and _was_started_as(command):
+        recorder = _Recorder(path)
+        loading.observe(recorder.before, recorder.after)
+
+
+def _was_started_as(command: list[str]) -> bool:
+    """Directly, by a shim or by a `#!` line. A restart may not pass over a user's wrapper."""
+    words = sys.orig_argv
+    return any(
+        os.path.basename(word) == os.path.basename(command[0])
+        and words[at + 1 : at + len(command)] == command[1:]
+        for at, word in enumerate(words)
+    )
+
+
+def _unnoticed(work: Callable[[ModuleSpec], None], spec: ModuleSpec) -> None:
+    collects = gc.isenabled()
+    gc.disable()  # It would take longer than the work, which makes no cycles.
+    try:
+        work(spec)
+    except Exception:  # noqa: BLE001 - As when the supervisor has sealed the record.
+        loading.stop_observing()
+    finally:
+        if collects:
+            gc.enable()
+
+
+class _Recorder:
+    def __init__(self, path: str) -> None:
+        self._path, self._main = path, (os.getpid(), get_ident())
+        self._environment = dict(os.environb)
+        self._describer = describe.Describer()
+        self._root: ModuleSpec | None = None  # Of the import under way.
+        self._entry: dict[str, Any] = {}
+        self._loaded: list[str] = []
+        self._open_before: dict[str, tuple[int, bool]] = {}
+        self._by_other_threads: list[str] = []
+        self._own_files: list[str] = []
+        self._generators: dict[str, Any] = {}  # As the import under way found them.
+        self._untouched = generators.untouched = generators.states()
+
+    def before(self, spec: ModuleSpec) -> None:
+        if (os.getpid(), get_ident()) != self._main:
+            self._by_other_threads.append(spec.name)
+        elif self._root is not None:
+            self._loaded.append(spec.name)
+        else:
+            _unnoticed(self._begin, spec)
+
+    def after(self, spec: ModuleSpec) -> None:
+        if spec.name in generators.MODULES and spec.name in sys.modules:
+            _unnoticed(self._note_generator, spec)
+        if spec is self._root and os.getpid() == self._main[0]:
+            _unnoticed(self._end, spec)
+
+    def _note_generator(self, spec: ModuleSpec) -> None:
+        self._untouched[spec.name] = self._generators[spec.name] = generators.state(spec.name)
+
+    def _begin(self, spec: ModuleSpec) -> None:
+        if not loading.is_installed(spec):
+            self._own_files.append(spec.origin or "")
+            return
+        now, first = dict(os.environb), self._environment
+        changed = [name for name in now | first if now.get(name) != first.get(name)]
+        self._entry = {
+            "name": spec.name,
+            "python": sys.executable,
+            "environment": {name: now.get(name) for name in changed},
+            "folder": os.getcwd(),
+            "path": [str(entry) for entry in sys.path],
+            "arguments": [str(word) for word in sys.argv],
+            "processors": os.sched_getaffinity(0),
+            "settings": process_state.settings(),
+            "own_files": [getattr(sys.modules["__main__"], "__file__", ""), *self._own_files],
+        }
+        self._root, self._loaded, self._own_files = spec, [spec.name], []
+        self._open_before, self._generators = process_state.descriptors(), generators.states()
+
+    def _end(self, _: ModuleSpec) -> None:
+        moved = {n: s for n, s in generators.states().items() if s != self._generators.get(n)}
+        touched = [name for name in moved if self._generators[name] != self._untouched.get(name)]
+        self._untouched.update(moved)
+        others, self._by_other_threads = self._by_other_threads, []
+        entry = self._entry | {
+            "modules": self._describer.modules(self._loaded),
+            "generators": (generators.seedings, moved, touched),
+            "by_other_threads": others,
+            "written": [
+                name
+                for name, how in process_state.descriptors().items()
+                if how == (stat.S_IFREG, True)
+                and name not in self._open_before
+                and not name.startswith("/memfd:")
+            ],
+            "pid": os.getpid(),
+        }
+        item = marshal.dumps(entry)
+        with open(self._path, "ab") as record:
+            record.write(len(item).to_bytes(8, "little") + item)
+        self._root = None

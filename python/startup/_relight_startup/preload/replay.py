@@ -1,0 +1,157 @@
+"""Repeats the recorded imports, and checks that a fork will have them as a new process would."""
+
+import contextlib
+import importlib
+import os
+import stat
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any, NoReturn
+
+from . import compare, describe, generators, loading, process_state
+from .assignments import Assignments
+
+Entry = Mapping[str, Any]
+_DEVICES = b"CUDA_VISIBLE_DEVICES"
+
+
+def change_environment(changes: Mapping[bytes, bytes | None]) -> None:
+    for name, value in changes.items():
+        if value is None:
+            os.environb.pop(name, None)
+            os.unsetenv(name)
+        else:
+            os.environb[name] = value
+
+
+class Replay:
+    """`doubt` is told why the import under way cannot be kept. `pause` follows each module."""
+
+    def __init__(self, doubt: Callable[[str], NoReturn], pause: Callable[[], None]) -> None:
+        self._doubt, self._pause = doubt, pause
+        self._describer = describe.Describer()
+        self._assignments = Assignments()
+        self._open = process_state.descriptors()
+        self._loaded: list[str] = []
+        self._by_other_threads: set[str] = set()
+        self._path_length = 0
+        self._is_seeded = False
+
+    def repeat(self, entry: Entry) -> None:
+        if entry["written"]:
+            self._doubt(f"it writes to {entry['written'][0]}")
+        if (entry["python"], entry["processors"]) != (sys.executable, os.sched_getaffinity(0)):
+            self._doubt("it ran with another Python or on other processors")
+        self._assignments.note(entry["own_files"])
+        settings = process_state.settings()
+        self._loaded, self._is_seeded = [], entry["generators"][0] > 0
+        with self._surroundings(entry):
+            loading.observe(self._before, self._after)
+            for name in [entry["name"], *entry["modules"]]:
+                with contextlib.suppress(Exception):  # It may have failed there too.
+                    importlib.import_module(name)
+            loading.stop_observing()
+        self._check_for_fork()
+        self._check_modules(entry)
+        self._check_order(entry, settings)
+
+    @contextlib.contextmanager
+    def _surroundings(self, entry: Entry) -> Iterator[None]:
+        """Gives the import what it saw in the worker, and afterwards keeps only its own changes."""
+        environment, folder, path, arguments = dict(os.environb), os.getcwd(), sys.path[:], sys.argv[:]
+        change_environment(entry["environment"])
+        seen = dict(os.environb)
+        os.putenv(_DEVICES, "")  # For the driver alone, so that no import can take GPU memory.
+        os.chdir(entry["folder"])
+        sys.path[:], sys.argv[:] = entry["path"], entry["arguments"]
+        self._path_length = len(sys.path)
+        yield
+        now = os.environb
+        made = {name: now.get(name) for name in {*seen, *now} if now.get(name) != seen.get(name)}
+        for name in made:
+            if seen.get(name) != environment.get(name):
+                self._doubt(f"it sets {os.fsdecode(name)}, as the program does before it")
+        kept = os.getcwd(), sys.path[: self._path_length], sys.argv
+        if kept != (entry["folder"], entry["path"], entry["arguments"]):
+            self._doubt("it changes the working directory, sys.path or sys.argv")
+        change_environment({n: environment.get(n) for n in [_DEVICES, *entry["environment"]]} | made)
+        os.chdir(folder)
+        sys.path[:], sys.argv[:] = path + sys.path[self._path_length :], arguments
+
+    def _before(self, spec: ModuleSpec) -> None:
+        # PyTorch writes a module into a temporary folder, and imports it from there.
+        folder = os.path.dirname(spec.origin or "")
+        is_generated = folder in sys.path[self._path_length :] and "/tmp" in folder
+        if not (is_generated or loading.is_installed(spec)):
+            self._doubt(f"it imports {spec.name}, which is the program's own")
+        self._loaded.append(spec.name)
+
+    def _after(self, spec: ModuleSpec) -> None:
+        if spec.name == "torch" and self._is_seeded and "torch" in sys.modules:
+            sys.modules["torch"].manual_seed(0)  # It leaves traces, and each fork is seeded again.
+        self._pause()
+
+    def _check_for_fork(self) -> None:
+        if _other_threads():
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                trial = os.fork()  # OpenBLAS ends its threads for a fork, and starts them again.
+            if trial == 0:
+                os._exit(0)
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(trial, 0)
+        if threads := _other_threads():
+            # The driver starts a thread in cuInit, even if that finds no device.
+            is_cuda = any(name.startswith("cuda") for name in threads)
+            self._doubt("it starts CUDA" if is_cuda else "it starts a thread")
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            self._doubt("it starts a process")
+        for name, (kind, _) in process_state.descriptors().items():
+            # All forks would share its position, or what waits in it.
+            if name not in self._open and kind != stat.S_IFCHR and not _is_mapped(name):
+                self._doubt(f"it keeps {name} open")
+
+    def _check_order(self, entry: Entry, settings: Mapping[str, object]) -> None:
+        """In a fork, the import comes before the lines of the program that it followed."""
+        for name, value in process_state.settings().items():
+            if value != settings[name] != entry["settings"][name]:
+                self._doubt(f"it sets {name}, as the program does before it")
+        if attribute := self._assignments.changed():
+            self._doubt(f"it assigns .{attribute}, as the program does")
+        seedings, moved, touched = entry["generators"]
+        for name in touched:
+            self._doubt(f"it draws from the generator of {name}, which the program has used")
+        for name, state in moved.items():
+            if seedings > 0 or generators.state(name) == state:  # Then it has seeded that itself.
+                generators.after_imports.setdefault(seedings, {})[name] = state
+
+    def _check_modules(self, entry: Entry) -> None:
+        theirs = entry["modules"]
+        self._by_other_threads.update(entry["by_other_threads"])
+        for name in theirs.keys() - sys.modules.keys():
+            self._doubt(f"{name} cannot be imported ahead of the program")
+        loaded = {name for name in self._loaded if name in sys.modules} - self._by_other_threads
+        for name in loaded - theirs.keys():
+            self._doubt(f"ahead of the program, it would import {name} too")
+        ours = {name: held for name, held in self._describer.modules(theirs).items() if name in loaded}
+        if differing := compare.first_difference(theirs, ours, entry["pid"]):
+            self._doubt(f"{differing} depends on what the program does before it")
+
+
+def _other_threads() -> list[str]:
+    """But for jemalloc's, which that library can do without after a fork."""
+    names = []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # It has just ended.
+            if int(task.name) != os.getpid():
+                names.append((task / "comm").read_text().strip())
+    return [name for name in names if name != "jemalloc_bg_thd"]
+
+
+def _is_mapped(path: str) -> bool:
+    return f" {path}\n" in Path("/proc/self/maps").read_text(errors="replace")

@@ -1,0 +1,76 @@
+// The Python process that has done the first worker's imports, and forks the later workers.
+// Its other half is python/startup/_relight_startup/preload/.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proto/channel/channel.h"
+#include "recovery/loop/stop_request.h"
+#include "recovery/process/output_relay.h"
+#include "recovery/process/process_tree.h"
+#include "recovery/workers/roll.h"
+
+namespace relight {
+
+// Whatever goes wrong with it, a launch stays a plain one. Its forks lie within its tree, so at
+// most one of them may live at a time. For the loop's thread.
+class Preloader {
+ public:
+  Preloader(EventLoop& loop, Console& console, const std::vector<std::string>& command)
+      : loop_(loop), console_(console), command_(command) {}
+
+  // Has a worker's launch record its imports, until a preloader has been started.
+  void Record(Launch& launch);
+  // The worker trains, so what it imports from here on is of no use to a restart.
+  void CloseRecord();
+
+  bool is_wanted() const;
+  // `launch` is the command's, as for a standby.
+  void Start(Launch launch);
+
+  // Turns a worker's launch into a fork if it can, and says so. It runs the loop while the
+  // preloader ends its imports.
+  bool Serve(Launch& launch, StopRequest& stop);
+
+  // For the rest of the command. A worker that it has forked goes on.
+  void Forbid();
+  // For when no worker lives: kills what dismissed preloaders have left, and says if all is gone.
+  bool ClearDismissed();
+
+ private:
+  absl::Status StartProcess(Launch& launch);
+  void Read();
+  void WatchMemory();
+  void Dismiss(std::string why);
+
+  EventLoop& loop_;
+  Console& console_;
+  const std::vector<std::string>& command_;
+
+  UniqueFd record_;
+  std::string record_path_;
+  int64_t empty_size_ = 0;
+  bool record_closed_ = false;
+  int64_t recording_ns_ = 0;
+  absl::Duration patience_;  // Zero until one has been started.
+  int64_t imports_to_keep_ = std::numeric_limits<int32_t>::max();
+  std::string unsaid_;  // Why a restart is slower than it could be.
+
+  std::map<int, int> descriptors_;  // Those that it has in place of ours.
+  Roll roll_;
+  std::shared_ptr<ProcessTree> tree_;
+  std::unique_ptr<OutputRelay> relay_;
+  Channel channel_;
+  bool hurried_ = false;
+  bool ready_ = false;
+  EventLoop::Watch messages_;
+  EventLoop::Watch next_look_;
+  std::vector<std::shared_ptr<ProcessTree>> dismissed_;
+};
+
+}  // namespace relight

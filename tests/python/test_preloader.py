@@ -1,0 +1,271 @@
+"""A restart forks a process that has the imports done, and nothing else may tell it from a new one."""
+
+import json
+import os
+import signal
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from commands import Command, script
+
+from relight import _abi
+
+# Each module notes the attempt that imports it. The preloader's number is 0.
+NOTE = """
+import os
+with open(os.environ["IMPORTS"], "a") as _log:
+    print(__name__, os.environ["RELIGHT_ATTEMPT"], os.getpid(), file=_log)
+del _log
+"""
+# The first attempts crash once the file `go` is there. Each shows its `result`.
+TRAIN = """
+import json, os, pathlib, time
+attempt = int(os.environ["RELIGHT_ATTEMPT"])
+print("result", json.dumps(result), flush=True)
+with relight.Run("run", options={"snapshot_every": 1}) as run:
+    for done, step in enumerate(run.steps()):
+        time.sleep(0.01)
+        if done > 2 and attempt > int(os.environ.get("CRASHES", 1)):
+            run.finish()
+        elif done > 2 and pathlib.Path("go").exists():
+            os.kill(os.getpid(), 11)
+"""
+
+
+class Job:
+    def __init__(self, dir: Path) -> None:
+        self.dir, self.site = dir, dir / "site-packages"
+        self.site.mkdir()
+        (dir / "imports").touch()
+
+    def install(self, **modules: str) -> None:
+        for name, text in modules.items():
+            (self.site / f"{name}.py").write_text(NOTE + textwrap.dedent(text))
+
+    def imports(self, module: str) -> list[list[int]]:
+        lines = (line.split() for line in (self.dir / "imports").read_text().split("\n")[:-1])
+        return [[int(word) for word in rest] for name, *rest in lines if name == module]
+
+    def attempts(self, module: str) -> list[int]:
+        return [attempt for attempt, _ in self.imports(module)]
+
+    def start(self, text: str, *command: object, train: str = TRAIN, **variables: object) -> Command:
+        script(self.dir, textwrap.dedent(text) + train)
+        return Command(
+            *(command or (_abi.command(), "run", "--", sys.executable, "train.py")),
+            cwd=self.dir,
+            PYTHONPATH=f"{self.site}:{os.environ['PYTHONPATH']}",
+            IMPORTS=self.dir / "imports",
+            **variables,
+        )
+
+    def crash(self, command: Command, preloaders: int = 1, code: int = 0) -> list[object]:
+        """Once so many preloaders have imported `first`. Gives each attempt's result."""
+        command.wait_for(lambda: self.attempts("first").count(0) >= preloaders)
+        (self.dir / "go").touch()
+        self.output = command.wait(code)
+        lines = command.stdout.splitlines()
+        return [json.loads(line[7:]) for line in lines if line.startswith("result ")]
+
+    def preloader(self, command: Command) -> int:
+        command.wait_for(lambda: 0 in self.attempts("first"))
+        return next(pid for attempt, pid in self.imports("first") if attempt == 0)
+
+
+@pytest.fixture
+def job(tmp_path: Path) -> Job:
+    made = Job(tmp_path)
+    made.install(first="VALUE = 1\nSETTINGS = {'a': 1}\ndef f(): return 1\nclass Base: pass")
+    return made
+
+
+FACTS = """
+    import multiprocessing, os, signal, sys, threading
+    import __main__, first, own
+
+    def status(*names):
+        return [line for line in open("/proc/self/status") if line.startswith(names)]
+
+    def facts():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            assert pool.map(abs, [-1]) == [1]
+        return {
+            "arguments": [sys.argv, sys.orig_argv, open("/proc/self/cmdline").read()],
+            "main": [__main__.__file__, repr(__main__.__spec__ and __main__.__spec__.name)],
+            "path": [sys.path, os.getcwd()],
+            "stack": [sys._getframe(1).f_back is None, sys.flags.optimize],
+            "input": [sys.stdin.read(), sys.stdin.name, sys.stdin.seekable(), sys.stdin.mode],
+            "signals": [status("SigBlk", "SigIgn"), repr(signal.getsignal(signal.SIGINT))],
+            "process": [status("Name", "Umask"), os.getpgrp(), os.getsid(0), os.nice(0)],
+            "priority": [os.sched_getscheduler(0), open("/proc/self/oom_score_adj").read()],
+            "parent": [open(f"/proc/{os.getppid()}/comm").read(), multiprocessing.parent_process()],
+            "thread": threading.current_thread() is threading.main_thread(),
+            "variables": sorted(name for name in os.environ if name != "_RELIGHT_WORKER"),
+        }
+
+    if __name__ == "__main__":
+        descriptors = sorted(os.listdir("/proc/self/fd"))
+        result = facts() | {"descriptors": descriptors}
+        exec(TRAIN)
+"""
+
+
+@pytest.mark.parametrize("how", [["train.py"], ["-O", "-m", "train"]])
+def test_a_forked_worker_is_like_a_new_one(job: Job, how: list[str]) -> None:
+    (job.dir / "own.py").write_text(NOTE)
+    (job.dir / "input").write_text("text\n")
+    words = [_abi.command(), "run", "--", sys.executable, *how, "a b", ""]
+    shell = ["sh", "-c", 'trap "" USR2; exec "$@" <input 7<input', "sh"]
+    text = f"TRAIN = {TRAIN!r}\n" + textwrap.dedent(FACTS)
+    results = job.crash(job.start(text, *shell, *words, train="", CRASHES=2))
+    assert len(results) == 3 and results[0] == results[1] == results[2]
+    assert results[0]["input"][0] == "text\n" and "7" in results[0]["descriptors"]
+    # The later ones are each attempt's pool.
+    assert job.attempts("first") == [1, 1, 0, 2, 3]
+    assert job.attempts("own") == [1, 1, 2, 2, 3, 3]
+    assert not [pid for _, pid in job.imports("first") if Path(f"/proc/{pid}").exists()]
+
+
+def test_modules_see_what_they_saw_and_their_changes_stay(job: Job) -> None:
+    job.install(second="SEEN = os.environ['EARLY'], os.getcwd()\nos.environ['MADE'] = 'yes'")
+    text = """
+        import os
+        had = "EARLY" in os.environ
+        os.environ["EARLY"] = "set"
+        os.chdir("site-packages")
+        import first, second
+        os.chdir("..")
+        result = [had, second.SEEN, os.environ["MADE"]]
+    """
+    assert job.crash(job.start(text)) == 2 * [[False, ["set", str(job.site)], "yes"]]
+    assert job.attempts("second") == [1, 0]
+
+
+# What the program does before the import, the module, and how the program then reads it.
+DOUBTS = {
+    "a function": ("first.f = lambda: 2", "from first import f", "second.f()"),
+    "a value": ("first.VALUE = 2", "import first\nTWICE = 2 * first.VALUE", "second.TWICE"),
+    "a default": ("first.VALUE = 2", "import first\ndef g(x=first.VALUE): return x", "second.g()"),
+    "an item": ("first.SETTINGS['a'] = 2", "import first\nS = dict(first.SETTINGS)", "second.S"),
+    "a base": ("first.Base = dict", "import first\nclass C(first.Base): pass", "str(second.C.mro())"),
+    "an overwritten patch": ("first.VALUE = 2", "import first\nfirst.VALUE = 3", "first.VALUE"),
+    "a stand-in": ("sys.modules['third'] = first", "import third", "second.third.__name__"),
+    "a variable": ("os.environ['A'] = '1'", "os.environ['A'] = '2'", "os.environ['A']"),
+    "a handler": (
+        "signal.signal(12, print)",
+        "import signal\nsignal.signal(12, signal.SIG_IGN)",
+        "repr(signal.getsignal(12))",
+    ),
+    "a draw": ("random.seed(1)", "import random\nrandom.random()", "random.random()"),
+    "a thread": (
+        "",
+        "import threading, time\nT = threading.Thread(target=time.sleep, args=[99], daemon=True)\nT.start()",
+        "second.T.is_alive()",
+    ),
+    "a process": ("", "import subprocess\nP = subprocess.Popen(['sleep', '99'])", "second.P.poll()"),
+    "a pipe": ("", "R, W = os.pipe()\nos.write(W, b'1')", "str(os.read(second.R, 9))"),
+    "a log": ("", "LOG = open('log', 'w')", "second.LOG.tell()"),
+    "the program's own module": ("", "import own", "second.own.__name__"),
+}
+
+
+@pytest.mark.parametrize("case", DOUBTS)
+def test_an_import_in_doubt_is_left_to_each_worker(job: Job, case: str) -> None:
+    before, module, result = DOUBTS[case]
+    job.install(second=module, third="")
+    (job.dir / "own.py").write_text(NOTE)
+    text = f"import os, random, signal, sys\nimport first\n{before}\nimport second\nresult = {result}"
+    first, second = job.crash(job.start(text), preloaders=2)
+    assert first == second
+    assert "each restart repeats the imports from second: " in job.output
+    assert job.attempts("first") == [1, 0, 0] and job.attempts("second")[-1] == 2
+    assert 0 not in job.attempts("own") and (case != "a log" or 0 not in job.attempts("second"))
+
+
+def test_what_differs_between_any_two_starts_is_no_doubt(job: Job) -> None:
+    job.install(
+        second="""
+        import random, time, uuid
+        PID, NOW, CLOCK, ID = os.getpid(), time.time(), time.monotonic(), uuid.uuid4().hex
+        DRAWN = random.Random().randrange(1000)
+        for last in {object(): number for number in random.Random().sample(range(99), 9)}.values():
+            pass
+        """
+    )
+    job.crash(job.start("import first, second\nresult = 0"))
+    assert job.attempts("second") == [1, 0]
+
+
+@pytest.mark.parametrize("seed", ["", "seed=None"])
+def test_generators_are_as_in_a_new_process(job: Job, seed: str) -> None:
+    job.install(second="import random, numpy.random\nrandom.random(), numpy.random.rand()")
+    text = f"""
+        relight.supervise({seed})
+        import first, second, random, numpy
+        result = [random.random(), numpy.random.rand()]
+    """
+    command = job.start(text, sys.executable, "train.py", CRASHES=2, RELIGHT_NO_CALLBACK=1)
+    draws = {number for result in job.crash(command) for number in result}
+    assert len(draws) == (6 if seed else 2)
+    assert job.attempts("second") == [1, 0]
+
+
+def test_a_fork_that_the_program_refuses_is_replaced_by_a_new_process(job: Job) -> None:
+    text = "import sys\nassert 'first' not in sys.modules\nimport first\nresult = 0"
+    assert job.crash(job.start(text, CRASHES=2)) == [0, 0]
+    assert "AssertionError" in job.output and job.attempts("first") == [1, 0, 3]
+
+
+def test_the_run_goes_on_when_the_preloader_is_killed(job: Job) -> None:
+    command = job.start("import first\nresult = 0")
+    preloader = job.preloader(command)
+    assert Path(f"/proc/{preloader}/oom_score_adj").read_text() == "1000\n"
+    os.kill(preloader, signal.SIGKILL)
+    assert job.crash(command) == [0, 0] and job.attempts("first") == [1, 0, 2]
+
+
+@pytest.mark.parametrize("victim", ["keeper", "supervisor"])
+def test_nothing_of_a_forked_worker_outlives_its_keeper_or_supervisor(job: Job, victim: str) -> None:
+    text = """
+        import first, os, subprocess
+        if os.environ["RELIGHT_ATTEMPT"] == "2":
+            child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+            with open("pids", "w") as file:
+                print(os.getppid(), os.getpid(), child.pid, file=file)
+            child.wait()
+        result = 0
+    """
+    command = job.start(text)
+    preloader, note = job.preloader(command), job.dir / "pids"
+    (job.dir / "go").touch()
+    command.wait_for(lambda: note.exists() and note.read_text())
+    pids = [*map(int, note.read_text().split()), preloader]
+    assert job.attempts("first") == [1, 0]
+    os.kill(pids[0] if victim == "keeper" else command.process.pid, signal.SIGKILL)
+    command.wait(0 if victim == "keeper" else -signal.SIGKILL)
+    gone = f"while {' || '.join(f'grep -qs State:.[RSD] /proc/{pid}/status' for pid in pids)}"
+    Command("sh", "-c", f"{gone}; do sleep 0.02; done").wait()
+
+
+def test_a_script_is_forked_with_its_resume_arguments(job: Job) -> None:
+    text = """
+        import first, json, os, pathlib, sys, time
+        print("result", json.dumps(sys.argv[1:]), flush=True)
+        pathlib.Path("last.pt").write_text("state")
+        while len(sys.argv) == 1 and not os.path.exists("go"):
+            time.sleep(0.01)
+        len(sys.argv) > 1 or os.kill(os.getpid(), 11)
+    """
+    options = ["--checkpoints", "*.pt", "--resume-args", "--resume {latest}"]
+    words = [_abi.command(), "run", *options, "--", sys.executable, "train.py"]
+    first, second = job.crash(job.start(text, *words, train=""))
+    assert first == [] and second[0] == "--resume" and job.attempts("first") == [1, 0]
+
+
+def test_a_wrapper_is_run_again(job: Job) -> None:
+    (job.dir / "train.sh").write_text(f"echo wrapper\nexec {sys.executable} train.py\n")
+    (job.dir / "go").touch()
+    command = job.start("import first\nresult = 0", _abi.command(), "run", "--", "sh", "train.sh")
+    assert command.wait().count("wrapper\n") == 2 and job.attempts("first") == [1, 2]
