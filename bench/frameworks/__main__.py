@@ -12,14 +12,19 @@ import traceback
 from pathlib import Path
 
 import parts
+import recovery
 from job import Job
 from report import Report
 
 # The first two share a process, since one takes a quarter of a minute to start.
 MEASURES = [
     (["throughput", "checkpoint"], parts.steady),
-    (["standby"], parts.standby),
-    (["torchrun"], parts.torchrun),
+    (["restart"], recovery.restart),
+    (["standby"], recovery.standby),
+    (["torchrun"], recovery.torchrun),
+    (["trainer"], recovery.trainer),
+    (["trainer-torchrun"], recovery.trainer_under_torchrun),
+    (["start"], recovery.first_start),
 ]
 PARTS = [name for names, _ in MEASURES for name in names]
 

@@ -1,7 +1,6 @@
-"""Starts the workers, and turns their records into figures."""
+"""Starts the workers, and turns the records of undisturbed training into figures."""
 
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -11,8 +10,7 @@ from job import Job
 from report import Report
 
 HERE = Path(__file__).parent
-RELIGHT_RUN = [sys.executable, "-m", "relight", "run", "--uses-library"]
-STANDBY = "Fault to first finished step: rehearsed standby"
+RELIGHT_RUN = [sys.executable, "-m", "relight", "run"]
 
 
 def work(job: Job, launcher: list[str], script: str) -> None:
@@ -26,7 +24,7 @@ def work(job: Job, launcher: list[str], script: str) -> None:
     command = [*launcher, str(HERE / script), str(job.folder)]
     with subprocess.Popen(command, env=environment, stdout=sys.stderr) as process:
         try:
-            code = process.wait(90 + 40 * job.repeats)
+            code = process.wait(180 + 40 * job.repeats)
         except subprocess.TimeoutExpired:
             process.terminate()  # Both launchers then end their workers.
             raise
@@ -92,38 +90,3 @@ def checkpoint(job: Job, report: Report) -> None:
             note = f"of which the call itself, with the GPU's part, took {1e3 * stall:.4g} ms"
             samples = [1e3 * sample for sample in samples]
             report.add(f"  {saver}", samples, "ms", note=note if field == "lost" else "")
-
-
-def recoveries(job: Job) -> tuple[list[float], list[int]]:
-    """For each fault: the seconds until a step was finished again, and the steps lost."""
-    faults, resumed = job.records("fault"), job.records("first step")[1:]
-    if not len(faults) == len(resumed) == job.repeats:
-        raise RuntimeError(f"{len(faults)} faults and {len(resumed)} recoveries, not {job.repeats}")
-    pairs = list(zip(faults, resumed))
-    return [b["time"] - a["time"] for a, b in pairs], [a["step"] - b["step"] for a, b in pairs]
-
-
-def standby(job: Job, report: Report) -> None:
-    work(job, [*RELIGHT_RUN, "--standby", "--", sys.executable], "faulty.py")
-    seconds, steps = recoveries(job)
-    takeovers = sum(launch.get("from_standby", False) for launch in job.events("launched"))
-    if takeovers != job.repeats:
-        raise RuntimeError(f"a standby took over after {takeovers} of {job.repeats} faults")
-    tiers = ", ".join(restored["tier"].lower() for restored in job.events("restored")[1:])
-    pace = statistics.median(record["seconds"] for record in job.records("step"))
-    redone = [count * pace for count in steps]
-    report.add("Work redone after a fault", redone, "s", ("<=", 0.5), f"steps: {steps}")
-    report.add(STANDBY, seconds, "s", note=f"restored from: {tiers}")
-
-
-def torchrun(job: Job, report: Report) -> None:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--max-restarts={job.repeats}"]
-    launcher += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
-    work(job, launcher, "faulty.py")
-    theirs = report.add("Fault to first finished step: torchrun", recoveries(job)[0], "s").median
-    for ours in [figure for figure in report.figures if figure.name == STANDBY]:
-        ratios = [theirs / seconds for seconds in ours.samples]
-        report.add("Recovery: torchrun / Relight", ratios, "x", (">=", 10))

@@ -90,12 +90,13 @@ FACTS = """
 
     def facts():
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            assert pool.map(abs, [-1]) == [1]
+            pooled = pool.map(abs, [-1])
         return {
+            "pool": pooled,
             "arguments": [sys.argv, sys.orig_argv, open("/proc/self/cmdline").read()],
             "main": [__main__.__file__, repr(__main__.__spec__ and __main__.__spec__.name)],
             "path": [sys.path, os.getcwd()],
-            "stack": [sys._getframe(1).f_back is None, sys.flags.optimize],
+            "stack": [sys._getframe(1).f_back is None, sys.flags.utf8_mode],
             "input": [sys.stdin.read(), sys.stdin.name, sys.stdin.seekable(), sys.stdin.mode],
             "signals": [status("SigBlk", "SigIgn"), repr(signal.getsignal(signal.SIGINT))],
             "process": [status("Name", "Umask"), os.getpgrp(), os.getsid(0), os.nice(0)],
@@ -112,7 +113,7 @@ FACTS = """
 """
 
 
-@pytest.mark.parametrize("how", [["train.py"], ["-O", "-m", "train"]])
+@pytest.mark.parametrize("how", [["train.py"], ["-Xutf8", "-m", "train"]])
 def test_a_forked_worker_is_like_a_new_one(job: Job, how: list[str]) -> None:
     (job.dir / "own.py").write_text(NOTE)
     (job.dir / "input").write_text("text\n")
