@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import random
 import time
 from collections.abc import Callable
@@ -36,8 +37,11 @@ class Faults:
         self._job, self._is_ready = job, is_ready
         self._fault: Callable[[int], None] | None = None
         self._first = self._began = self._due = 0.0
+        self._pid = os.getpid()
 
     def before(self, step: int) -> None:
+        if self._pid != os.getpid():  # Relight has restored this with the callback that uses it.
+            self._first, self._pid = 0.0, os.getpid()
         if self._fault is not None and time.monotonic() > self._due:
             self._fault(step)
         self._began = time.monotonic()
