@@ -51,7 +51,9 @@ class Job:
     def attempts(self, module: str) -> list[int]:
         return [attempt for attempt, _ in self.imports(module)]
 
-    def start(self, text: str, *command: object, train: str = TRAIN, **variables: object) -> Command:
+    def start(
+        self, text: str, *command: object, train: str = TRAIN, **variables: object
+    ) -> Command:
         script(self.dir, textwrap.dedent(text) + train)
         return Command(
             *(command or (_abi.command(), "run", "--", sys.executable, "train.py")),
@@ -150,7 +152,11 @@ DOUBTS = {
     "a value": ("first.VALUE = 2", "import first\nTWICE = 2 * first.VALUE", "second.TWICE"),
     "a default": ("first.VALUE = 2", "import first\ndef g(x=first.VALUE): return x", "second.g()"),
     "an item": ("first.SETTINGS['a'] = 2", "import first\nS = dict(first.SETTINGS)", "second.S"),
-    "a base": ("first.Base = dict", "import first\nclass C(first.Base): pass", "str(second.C.mro())"),
+    "a base": (
+        "first.Base = dict",
+        "import first\nclass C(first.Base): pass",
+        "str(second.C.mro())",
+    ),
     "an overwritten patch": ("first.VALUE = 2", "import first\nfirst.VALUE = 3", "first.VALUE"),
     "a stand-in": ("sys.modules['third'] = first", "import third", "second.third.__name__"),
     "a variable": ("os.environ['A'] = '1'", "os.environ['A'] = '2'", "os.environ['A']"),
@@ -165,7 +171,11 @@ DOUBTS = {
         "import threading, time\nT = threading.Thread(target=time.sleep, args=[99], daemon=True)\nT.start()",
         "second.T.is_alive()",
     ),
-    "a process": ("", "import subprocess\nP = subprocess.Popen(['sleep', '99'])", "second.P.poll()"),
+    "a process": (
+        "",
+        "import subprocess\nP = subprocess.Popen(['sleep', '99'])",
+        "second.P.poll()",
+    ),
     "a pipe": ("", "R, W = os.pipe()\nos.write(W, b'1')", "str(os.read(second.R, 9))"),
     "a log": ("", "LOG = open('log', 'w')", "second.LOG.tell()"),
     "the program's own module": ("", "import own", "second.own.__name__"),
@@ -177,7 +187,9 @@ def test_an_import_in_doubt_is_left_to_each_worker(job: Job, case: str) -> None:
     before, module, result = DOUBTS[case]
     job.install(second=module, third="")
     (job.dir / "own.py").write_text(NOTE)
-    text = f"import os, random, signal, sys\nimport first\n{before}\nimport second\nresult = {result}"
+    text = (
+        f"import os, random, signal, sys\nimport first\n{before}\nimport second\nresult = {result}"
+    )
     first, second = job.crash(job.start(text), preloaders=2)
     assert first == second
     assert "each restart repeats the imports from second: " in job.output
@@ -228,7 +240,9 @@ def test_the_run_goes_on_when_the_preloader_is_killed(job: Job) -> None:
 
 
 @pytest.mark.parametrize("victim", ["keeper", "supervisor"])
-def test_nothing_of_a_forked_worker_outlives_its_keeper_or_supervisor(job: Job, victim: str) -> None:
+def test_nothing_of_a_forked_worker_outlives_its_keeper_or_supervisor(
+    job: Job, victim: str
+) -> None:
     text = """
         import first, os, subprocess
         if os.environ["RELIGHT_ATTEMPT"] == "2":

@@ -61,7 +61,12 @@ class Replay:
     @contextlib.contextmanager
     def _surroundings(self, entry: Entry) -> Iterator[None]:
         """Gives the import what it saw in the worker, and afterwards keeps only its own changes."""
-        environment, folder, path, arguments = dict(os.environb), os.getcwd(), sys.path[:], sys.argv[:]
+        environment, folder, path, arguments = (
+            dict(os.environb),
+            os.getcwd(),
+            sys.path[:],
+            sys.argv[:],
+        )
         change_environment(entry["environment"])
         seen = dict(os.environb)
         os.putenv(_DEVICES, "")  # For the driver alone, so that no import can take GPU memory.
@@ -77,7 +82,9 @@ class Replay:
         kept = os.getcwd(), sys.path[: self._path_length], sys.argv
         if kept != (entry["folder"], entry["path"], entry["arguments"]):
             self._doubt("it changes the working directory, sys.path or sys.argv")
-        change_environment({n: environment.get(n) for n in [_DEVICES, *entry["environment"]]} | made)
+        change_environment(
+            {n: environment.get(n) for n in [_DEVICES, *entry["environment"]]} | made
+        )
         os.chdir(folder)
         sys.path[:], sys.argv[:] = path + sys.path[self._path_length :], arguments
 
@@ -138,7 +145,9 @@ class Replay:
         loaded = {name for name in self._loaded if name in sys.modules} - self._by_other_threads
         for name in loaded - theirs.keys():
             self._doubt(f"ahead of the program, it would import {name} too")
-        ours = {name: held for name, held in self._describer.modules(theirs).items() if name in loaded}
+        ours = {
+            name: held for name, held in self._describer.modules(theirs).items() if name in loaded
+        }
         if differing := compare.first_difference(theirs, ours, entry["pid"]):
             self._doubt(f"{differing} depends on what the program does before it")
 
