@@ -11,6 +11,7 @@ from .. import _abi
 from .._abi import process
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_PRELOADED = "_relight_startup.preload.preloaded"
 _noted: set[str] = set()
 
 
@@ -37,14 +38,23 @@ def observe(found: Callable[[ModuleSpec], None]) -> None:
 
 
 def loaded_files() -> Iterator[str]:
-    for module in list(sys.modules.values()):
+    yield from _preloaded_files()
+    last = getattr(sys.modules.get(_PRELOADED), "last_module", None)
+    # In one call of built-in functions, since another thread may import.
+    names = list(iter(reversed(sys.modules).__next__, last))
+    for module in map(sys.modules.get, ["__main__", *names]):
         if type(module) is ModuleType:  # Any question may make a lazy one load.
             yield str(vars(module).get("__file__"))
+
+
+def _preloaded_files() -> list[str]:
+    return str(getattr(sys.modules.get(_PRELOADED), "files", "")).split("\0")
 
 
 def note_modules() -> None:
     """Those that are loaded, and those to come."""
     if process.is_supervised():
+        _noted.update(_preloaded_files())  # By the first worker.
         for path in loaded_files():
             _note(path)
         observe(_note_import)

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
-from . import fork
+from . import fork, preloaded
 from .replay import Entry, Replay
 
 # An unprivileged process cannot take a nice value back, and its forks would train with it. So it
@@ -37,6 +37,7 @@ def serve(descriptor: str, limit: str, record: str) -> None:
         own = fork.replace_settings({"comm": "relight-preload", "oom_score_adj": "1000"})
         with _in_the_background():
             _Importer(supervisor).follow(Path(record), int(limit))
+        preloaded.note()
         gc.collect()
         gc.freeze()  # Or a worker's first collection would copy every page.
         supervisor.send(b"ready")
