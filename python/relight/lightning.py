@@ -38,12 +38,7 @@ class RelightCallback(adapter.Planned, Callback):  # type: ignore[misc, unused-i
         # They are set up after this, and then choose a new version_N folder in every attempt.
         self._pathless = [c for c in trainer.checkpoint_callbacks if vars(c).get("dirpath") is None]
         is_tuned = any(hasattr(each, "_early_exit") for each in trainer.callbacks)
-        if (
-            stage == "fit"
-            and _first_callback(trainer) is self
-            and _plan_of(trainer)
-            and not is_tuned
-        ):
+        if stage == "fit" and _plan_of(trainer) is self._plan and not is_tuned:
             # A module that asks for the number of steps has Lightning make its loaders early.
             trainer.fit_loop.setup_data = functools.partial(_set_up_data_early, trainer.fit_loop)
 
@@ -60,6 +55,10 @@ class RelightCallback(adapter.Planned, Callback):  # type: ignore[misc, unused-i
             Fitting(trainer, list(self._pathless)).run(self._plan)
 
         loop.run = run
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        for name in ("setup_data", "run"):  # If it came before them.
+            vars(trainer.fit_loop).pop(name, None)
 
 
 def _obstacle(trainer: Any, module: Any) -> _abi.Error | None:

@@ -1,8 +1,7 @@
 """The lowest version of each package that the callbacks work with."""
 
+import re
 import sys
-
-from packaging.version import Version  # Both frameworks depend on it.
 
 from .. import _abi
 
@@ -18,12 +17,17 @@ LOWEST = {
 }
 
 
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+
 def too_old(*packages: str) -> _abi.Error | None:
     """Names the first of these packages that is imported and too old."""
-    for name in packages:
-        if name in sys.modules and name in LOWEST:
-            found, lowest = sys.modules[name].__version__, LOWEST[name]
-            if Version(found).release < Version(lowest).release:  # A build of 2.2.0.dev0 will do.
-                message = f"Relight's callback needs {name} {lowest} or later, and this is {found}."
-                return _abi.Error(f"{message} Upgrade {name}.", _abi.ENVIRONMENT)
+    for name in filter(LOWEST.__contains__, packages):
+        found = getattr(sys.modules.get(name), "__version__", "")  # TRL 0.22.0 says "unknown".
+        if [] < _release(found) < _release(LOWEST[name]):
+            message = (
+                f"Relight's callback needs {name} {LOWEST[name]} or later, and this is {found}."
+            )
+            return _abi.Error(f"{message} Upgrade {name}.", _abi.ENVIRONMENT)
     return None
