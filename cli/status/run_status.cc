@@ -7,9 +7,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "checkpoint/directory/places.h"
 #include "checkpoint/directory/run_lock.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/history.h"
+#include "checkpoint/store/layout.h"
 #include "checkpoint/store/store.h"
 #include "cli/status/tally.h"
 #include "recovery/journal/journal.h"
@@ -118,6 +120,15 @@ void WarnIfMoved(FileSystem& fs, const std::string& dir, RunStatus& status) {
                                          ", where the run may have gone on."));
 }
 
+void MentionLaterRuns(FileSystem& fs, const std::string& dir, RunStatus& status) {
+  int last = 1;
+  while (fs.Stat(JoinPath(PlaceIn(dir, last + 1), kLineageSubdir)).ok()) ++last;
+  if (last == 1) return;
+  status.warnings.push_back(absl::StrCat("This is the first of ", last,
+                                         " runs in this directory. The last is in ",
+                                         PlaceIn(dir, last), "."));
+}
+
 // Every machine that is up records a fault, so only those that no earlier one saw are added.
 void MergeFaults(std::vector<FaultRecord> more, int machine, std::vector<FaultRecord>& faults) {
   const auto time = [](const FaultRecord& record) {
@@ -187,6 +198,7 @@ absl::StatusOr<RunStatus> StatusReader::Read() {
     if (finished.value_or(false)) status.state = RunState::kFinished;
   }
   WarnIfMoved(fs_, dir_, status);
+  MentionLaterRuns(fs_, dir_, status);
   ReconcileSteps(machines_[0]->tally.saved_step(), status);
   ReconcileTiers(status);
   EstimatePace(status);

@@ -103,6 +103,13 @@ void CappedLog::OpenIn(const std::string& folder) {
   files_.Post([file = file_, folder] { file->Open(folder); });
 }
 
+void CappedLog::GoOnIn(const std::string& folder) {
+  if (is_open() && folder != folder_) {
+    files_.Post([file = std::exchange(file_, std::make_shared<File>())] { file->Write(); });
+  }
+  OpenIn(folder);
+}
+
 void CappedLog::Append(std::string_view bytes) {
   const std::lock_guard lock(file_->mutex);
   file_->kept.Append(bytes);

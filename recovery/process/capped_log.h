@@ -24,6 +24,8 @@ class CappedLog {
   // Keeps the output, from its first byte, in the next attempt-NNNN.log of `folder`. Logs are
   // numbered on across commands, and the oldest go. Call it at any time.
   void OpenIn(const std::string& folder);
+  // The same, but a log that is open elsewhere keeps the output so far, and this gets the rest.
+  void GoOnIn(const std::string& folder);
   bool is_open() const { return !folder_.empty(); }
   void Append(std::string_view bytes);
   void Flush();

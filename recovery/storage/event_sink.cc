@@ -48,8 +48,9 @@ void EventSink::Append(const pb::Event& event, const std::function<void()>& when
   const auto append = [dir = dir_, event, durability] {
     return dir.empty() ? absl::OkStatus() : AppendToJournal(dir, event, durability);
   };
-  files_.Call(append, [this, when_durable](const absl::Status& status) {
-    if (!std::exchange(failing_, !status.ok()) && failing_) {
+  const bool may_be_gone = event.ended().provisional();  // A sweep may remove what it has read.
+  files_.Call(append, [this, when_durable, may_be_gone](const absl::Status& status) {
+    if (!may_be_gone && !std::exchange(failing_, !status.ok()) && failing_) {
       console_.Say(status.message(), ". The run goes on, with a gap in its journal.");
     }
     if (when_durable) when_durable();

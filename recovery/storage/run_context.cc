@@ -292,7 +292,7 @@ void RunContext::Begin(const Done& done) {
   StartOver(options_, [this, done](const absl::Status& status) {
     if (!status.ok()) return done(status);
     NoteBegun();
-    files_.Call(absl::OkStatus, done);  // Behind the record and the journal's first events.
+    AfterWrites(done);  // Behind the record and the journal's first events.
   });
 }
 
@@ -351,15 +351,21 @@ void RunContext::NoteFollowed(const Done& done) {
   record_.set_followed(true);
   // On a full disk, the record may still reach the mirror.
   files_.Post([directory = Directory()] { directory->NoteFollowed().IgnoreError(); });
-  files_.Call(absl::OkStatus, done);
+  AfterWrites(done);
 }
 
 void RunContext::Close() {
   next_wake_ = {};
-  files_.Post([lock = std::move(lock_)] {});
+  files_.Post([lock = std::move(lock_), held = std::move(held_)] {});
+}
+
+void RunContext::CloseAndHold() {
+  next_wake_ = {};
+  held_ = std::move(lock_);
 }
 
 void RunContext::Reopen(const Done& done) {
+  Close();
   const auto found = std::make_shared<Found>();
   const auto lock = [found, dir = options_.dir(), program = invocation_.command[0],
                      most_machines = most_machines_] {
@@ -376,6 +382,7 @@ void RunContext::Reopen(const Done& done) {
 }
 
 bool RunContext::Relock() {
+  Close();
   LockOptions options;
   options.machine = machine_;
   const auto lock = [directory = Directory(),

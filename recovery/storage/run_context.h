@@ -53,8 +53,11 @@ class RunContext {
   void CleanUp();
   // The program has gone on to another run.
   void NoteFollowed(const Done& done);
+  void AfterWrites(const Done& done) { files_.Call(absl::OkStatus, done); }
   // Lets go of the lock, behind all that has been written.
   void Close();
+  // Closes it, but keeps other commands out until Close, Reopen or Relock.
+  void CloseAndHold();
   // After Close, for a restart: locks and admits it again, whatever has become of its directory.
   void Reopen(const Done& done);
   // After Close: locks it again, unless it has been removed, taken or trained in. It runs the loop.
@@ -133,6 +136,7 @@ class RunContext {
   int machine_ = 0;
   absl::Status first_machines_lock_;
   std::shared_ptr<RunLock> lock_;
+  std::shared_ptr<RunLock> held_;
   EventLoop::Watch next_wake_;
 
   pb::History history_;

@@ -112,9 +112,9 @@ void AttemptRunner::Watch(Watched& attempt) {
 void AttemptRunner::ServeWorkers(const Watched& attempt) {
   Worker& worker = attempt.worker;
   if (workers_.PredecessorsGone()) runs_.NotePredecessorGone();
-  // Each opening writes all of the output so far, which a run that is only passed again can spare.
+  // A run that is only passed again gets no log.
   if (!busy() && run().is_open() && (!library().finished() || !worker.log().is_open())) {
-    worker.log().OpenIn(run().logs());
+    runs_.count() > 1 ? worker.log().GoOnIn(run().logs()) : worker.log().OpenIn(run().logs());
   }
   if (!busy() && !runs_.uses_library()) script_.BeginRunIfWritten();
   if (!busy() && workers_.standby() != nullptr) requests_.Serve(workers_.standby());

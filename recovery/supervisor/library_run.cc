@@ -186,6 +186,7 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
 void LibraryRun::NoteFinished(const pb::FromWorker::Finished& finished) {
   terms_.older_than.reset();
   finished_ = finished;
+  RecordProgress();
   // It got to the same end again, which an earlier command may have left out of the mirror.
   if (!finished.has_id() && finished.left_early() && !run_.options().has_resume_step())
     mirror_.Request();

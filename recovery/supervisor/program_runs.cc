@@ -147,7 +147,7 @@ void ProgramRuns::Enter(const Connection& connection, const Done& done) {
       SupervisedRun& left = runs_[other];
       if (other == number || !is_left || !left.context.is_open() || !left.context.is_admitted())
         continue;
-      steps.emplace_back([&left](const Done& next) { left.PutAway(next); });
+      steps.emplace_back([&left, other](const Done& next) { left.PutAway(other == 0, next); });
     }
     current_ = number;
     run.events.set_attempt(attempt_);

@@ -13,7 +13,7 @@
 namespace relight {
 
 // One run is current: the one that a worker resumed last. A run that the program has left is put
-// away, and holds no slot and no lock. The one that a fault cut short keeps both, while a restart
+// away. The one that a fault cut short keeps its slots and its lock, while a restart
 // passes the earlier ones again. For the loop's thread.
 class ProgramRuns {
  public:

@@ -64,20 +64,30 @@ void RequestHandler::Serve(const std::shared_ptr<Worker>& worker) {
       Answer(*worker, *connection, *message, done);
     }
   }
-  if (!busy_ && !worker->is_standby()) TellOfFinalSave(*worker);
+  if (!busy_ && !worker->is_standby()) TellOfFinalSave(worker);
 }
 
 // Not as a request, which would hold up the other ranks' word that they have finished.
-void RequestHandler::TellOfFinalSave(const Worker& worker) {
+void RequestHandler::TellOfFinalSave(const std::shared_ptr<Worker>& worker) {
   const auto is_unheard = [](Connection* one) {
     return one->connected() && !one->session().finished;
   };
-  const bool is_saving = library().saver().busy() || absl::c_any_of(worker.Trainers(), is_unheard);
-  pb::ToWorker reply;
-  reply.mutable_done();
-  for (const auto& one : worker.connections()) {
-    if (one->awaits_final_save() && !(is_saving && one->session().has_plan)) one->Send(reply);
+  std::vector<Connection*> waiting;
+  for (const auto& one : worker->connections()) {
+    if (!one->awaits_final_save()) continue;
+    const bool is_saving =
+        library().saver().busy() || absl::c_any_of(worker->Trainers(), is_unheard);
+    if (!is_saving || !one->session().has_plan) waiting.push_back(one.get());
   }
+  if (waiting.empty()) return;
+  busy_ = true;
+  // The program may go on to move or remove the directory.
+  run().AfterWrites([this, worker, waiting](const absl::Status&) {
+    busy_ = false;
+    pb::ToWorker reply;
+    reply.mutable_done();
+    for (Connection* one : waiting) one->Send(reply);
+  });
 }
 
 void RequestHandler::Answer(Worker& worker, Connection& connection, Connection::Message& message,

@@ -25,7 +25,7 @@ class RequestHandler {
   RunContext& run() const { return runs_.current().context; }
   LibraryRun& library() const { return runs_.current().library; }
   EventSink& events() const { return runs_.current().events; }
-  void TellOfFinalSave(const Worker& worker);
+  void TellOfFinalSave(const std::shared_ptr<Worker>& worker);
   void Answer(Worker& worker, Connection& connection, Connection::Message& message,
               const Done& done);
   absl::Status Greet(const Worker& worker, Connection& connection,

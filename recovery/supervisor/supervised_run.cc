@@ -10,14 +10,14 @@ using Ended = pb::Event::Ended;
 
 }  // namespace
 
-void SupervisedRun::PutAway(const Done& done) {
-  library.PutAway([this, done](const absl::Status& status) {
+void SupervisedRun::PutAway(bool is_first, const Done& done) {
+  library.PutAway([this, is_first, done](const absl::Status& status) {
     if (status.ok()) {
       Ended ended;
       ended.set_state(Ended::STOPPED);
       ended.set_provisional(true);
       RecordEnd(ended);
-      context.Close();
+      is_first ? context.CloseAndHold() : context.Close();
     }
     done(status);
   });
@@ -62,7 +62,7 @@ void SupervisedRun::End(const RunResult& program, RunResult& result) {
   // After a stop the same command goes on, and time is short.
   const bool goes_on = program.state == Ended::STOPPED && program.exit_code != 0;
   if (was_put_away && (stop_.at_once() || (goes_on && !mirror.is_behind()) || !context.Relock()))
-    return;
+    return context.Close();
   const std::optional<pb::FromWorker::Finished>& finished = library.finished();
   const bool has_result = program.state == Ended::FINISHED && finished && finished->has_id();
   if (has_result) context.NoteEnded(finished->id());

@@ -19,7 +19,8 @@ class SupervisedRun {
         stop_(stop) {}
 
   // The program has left it. Once it is on disk and mirrored, lets go of its slots and its lock.
-  void PutAway(const Done& done);
+  // The first keeps that, so that a second command is refused before it has changed anything.
+  void PutAway(bool is_first, const Done& done);
   // Locks it again, if it has been put away.
   void TakeOut(const Done& done);
 

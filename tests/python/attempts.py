@@ -76,6 +76,15 @@ def bits(value: Any) -> Any:
     return repr(value)
 
 
+def assert_goes_on_exactly(trainer: Callable[[Path, bool], Any], dir: Path, stop: int) -> Any:
+    """For two trainings, of which only the second reaches `stop`. Given True, it exits between."""
+    expected = to_the_end(lambda dir: trainer(dir, False), dir / "undisturbed")
+    assert forked(lambda dir: trainer(dir, True), dir / "stopped")[0] == 1
+    stop_at(stop, lambda dir: trainer(dir, False), dir / "stopped", seed=1)
+    assert bits(to_the_end(lambda dir: trainer(dir, False), dir / "stopped", 2)) == bits(expected)
+    return expected
+
+
 def assert_resumes_exactly(trainer: Trainer, dir: Path, stops: Iterable[int]) -> Any:
     """Later attempts are seeded differently, so whatever is not restored shows."""
     expected = to_the_end(trainer, dir / "undisturbed")

@@ -108,6 +108,15 @@ print(type(result) is Result, result.pid != os.getpid(), result.scaled())
     assert [fault["step"] for fault in status(kernel.cwd / "a")["faults"]] == [5]
 
 
+def test_a_call_or_a_cell_may_have_several_runs_and_resumes_each(kernel: Kernel) -> None:
+    kernel.succeed('def both(dir): return count(dir, 3), count(dir, 9, inject="segv@5")')
+    assert kernel.succeed('print(relight.call(both, "called"))').endswith("(3, 36)\n")
+    assert [fault["step"] for fault in status(kernel.cwd / "called/run-2")["faults"]] == [5]
+    assert kernel.succeed('print(both("cell"))').count("at 0\n") == 2
+    again = kernel.succeed('print(both("cell"))')
+    assert "at 0" not in again and "(3, 36)" in again
+
+
 def test_the_cell_magic_gives_back_what_the_cell_assigns(kernel: Kernel) -> None:
     kernel.succeed("%load_ext relight\nsteps = 10\ndef doubled(): return 2 * summed")
     text = kernel.succeed("""%%relight

@@ -84,18 +84,18 @@ def test_a_sweep_leaves_nothing_behind_in_the_supervisor(tmp_path: Path) -> None
     done = python(script(tmp_path, program), cwd=tmp_path)
     early, late = map(int, done.stdout.split())
     assert done.returncode == 0 and late < early + 10
-    assert not (tmp_path / "trial4").exists()
+    assert not (tmp_path / "trial4").exists() and "cannot" not in done.stderr
 
 
 def test_with_no_supervisor_each_has_its_own_state(tmp_path: Path) -> None:
     def folds(dir: Path) -> list[int]:
         results = []
-        for fold in (1, 2):
-            with relight.Run(dir, total=(total := [0])) as run:
-                for _ in run.steps(3):
-                    total[0] += fold
+        for fold in (1, 2, 3):
+            run = relight.Run(dir / f"fold{fold // 2}", total=(total := [0]))  # Never closed.
+            for _ in run.steps(3):
+                total[0] += fold
             results += total
         return results
 
-    assert to_the_end(folds, tmp_path) == to_the_end(folds, tmp_path) == [3, 6]
-    assert relight.load(tmp_path / "run-2")["total"] == [6]
+    assert to_the_end(folds, tmp_path) == to_the_end(folds, tmp_path) == [3, 6, 9]
+    assert relight.load(tmp_path / "fold1/run-2")["total"] == [9]

@@ -121,9 +121,9 @@ class Run:
             os._exit(error.exit_code)
 
     def _make_way_for(self, new: "Run") -> None:
-        """A Run that is not in a `with` statement stays open after an error, and would bar `new`."""
+        """A Run that is not in a `with` statement stays open after its loop, and would bar `new`."""
         is_retried = new._dir == self._dir and self._loop.phase is not Phase.SETUP
-        if new._pid == self._pid and (new._cell != self._cell or is_retried):
+        if new._pid == self._pid and (new._cell != self._cell or is_retried or self.finished):
             self._release()
 
     def _leave_loop(self) -> None:

@@ -335,11 +335,29 @@ def test_later_state_beats_the_checkpoint_that_a_fit_began_from(tmp_path):
     )
 
 
-def test_a_second_fit_does_not_restore_the_first(tmp_path):
-    def twice(dir):
-        return fit(dir, max_epochs=2)["step"], fit(dir, max_epochs=1)["step"]
+@pytest.mark.parametrize("same_trainer", [True, False])
+def test_a_second_fit_is_a_run_of_its_own(same_trainer, tmp_path):
+    def twice(dir, exits):
+        def new_trainer():
+            quiet = {"enable_progress_bar": False, "enable_model_summary": False}
+            logger = lightning.pytorch.loggers.CSVLogger(f"{dir}-logs")
+            return lightning.Trainer(
+                accelerator="cpu", callbacks=callback, logger=logger, max_epochs=1, **quiet
+            )
 
-    assert attempts.to_the_end(twice, tmp_path / "run") == (14, 7)
+        module, callback = Model(), RelightCallback(dir)
+        (trainer := new_trainer()).fit(module, shuffled(), DataLoader(Noisy(), 7))
+        trainer.validate(module, DataLoader(Noisy(), 7))
+        if exits:
+            raise SystemExit(1)
+        trainer = trainer if same_trainer else new_trainer()
+        trainer.fit_loop.max_epochs = 3
+        trainer.fit(module, shuffled(), DataLoader(Noisy(), 7))
+        return dict(module.state_dict()), module.history, trainer.logger.version
+
+    assert attempts.assert_goes_on_exactly(twice, tmp_path, 9)[-1] == (0 if same_trainer else 1)
+    assert status(tmp_path / "stopped")["step"] == 7
+    assert status(tmp_path / "stopped/run-2")["step"] == (14 if same_trainer else 21)
 
 
 def test_a_bug_is_raised_and_leaves_the_run_unfinished(tmp_path):

@@ -231,6 +231,25 @@ def test_a_caught_error_finishes_nothing_and_the_next_call_resumes(tmp_path):
     assert 12 <= updates < 21
 
 
+def test_a_second_training_is_a_run_of_its_own(tmp_path):
+    def twice(dir, exits):
+        quiet = {"report_to": "none", "disable_tqdm": True, "save_strategy": "no"}
+        arguments = transformers.TrainingArguments(
+            f"{dir}-output", use_cpu=True, num_train_epochs=1, learning_rate=0.1, **quiet
+        )
+        trainer = transformers.Trainer(
+            Model(), arguments, train_dataset=Samples(True), callbacks=[RelightCallback(dir)]
+        )
+        trainer.train()
+        if exits:
+            raise SystemExit(1)
+        arguments.num_train_epochs = 3
+        return trainer.train().global_step, dict(trainer.model.state_dict())
+
+    assert attempts.assert_goes_on_exactly(twice, tmp_path, 6)[0] == 12
+    assert status(tmp_path / "stopped")["step"] == 4
+
+
 @pytest.mark.lowest
 def test_trl_trains_an_adapter_as_without_relight_and_its_counters_go_on(tmp_path):
     def trainer(dir, protect=True):

@@ -129,6 +129,17 @@ TEST_F(Directory, TwoRunsAtOnceAreRefused) {
   EXPECT_CONTAINS(outcome.err, "one run at a time");
 }
 
+TEST_F(Directory, ASecondCommandIsRefusedAtTheFirstRun) {
+  const Outcome outcome = Bash(
+      "RELIGHT_INJECT= TRAINER_MEANWHILE='test -e job/run-3 || exit 0; relight status job; "
+      "env -u RELIGHT_SOCKET relight run --fresh --dir job -- true; test $? = 64' "
+      "relight run --dir job -- ./train",
+      kThree);
+  EXPECT_EXIT_CODE(outcome, 0);
+  EXPECT_CONTAINS(outcome.out + outcome.err, "The last is in job/run-3.");
+  EXPECT_EQ(In("job"), Steps{5});
+}
+
 TEST_F(Directory, TheCheckInterruptsEachRun) {
   const Outcome outcome = Bash("relight check -- ./train", kThree);
   EXPECT_EXIT_CODE(outcome, 0);
