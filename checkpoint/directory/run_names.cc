@@ -41,17 +41,34 @@ Parts Split(std::string_view name) {
   return parts;
 }
 
-bool IsAbout(const std::string& stamp, absl::Time now) {
+// Whether the two differ only in a date or a time, which in `asked` is `when`. A stamp may have
+// swallowed its neighbors, as in "bs32_20310314_1".
+bool DiffersByTime(std::string_view known, std::string_view asked, absl::Time when,
+                   absl::TimeZone zone) {
+  constexpr size_t kClockDigits = 4;
+  const auto written = [&](const char* format) { return absl::FormatTime(format, when, zone); };
+  const auto explains = [&](const std::string& digits, bool ends_in_clock) {
+    const size_t at = asked.find(digits);
+    if (at == asked.npos || known.substr(0, at) != asked.substr(0, at)) return false;
+    const std::string_view rest = asked.substr(at + digits.size());
+    return ends_in_clock || rest.size() >= kClockDigits ||
+           (known.size() == asked.size() && absl::EndsWith(known, rest));
+  };
+  for (const char* date : {"%y%m%d", "%d%m%y", "%m%d%y", "%d%m%Y", "%m%d%Y", "%y%m%d%H"}) {
+    if (explains(written(date), false)) return true;
+  }
+  for (const char* time : {"%m%d%H%M", "%d%m%H%M", "%d%H%M"}) {
+    if (explains(written(time), true)) return true;
+  }
+  return explains(written("%s").substr(0, 7), true) ||
+         (asked.size() == kLeastDigits && absl::StartsWith(asked, written("%H%M")));
+}
+
+bool IsSameStamp(const std::string& known, const std::string& asked, absl::Time now) {
+  if (known == asked) return true;
   for (const absl::TimeZone zone : {absl::LocalTimeZone(), absl::UTCTimeZone()}) {
     for (int minutes = 0; minutes <= kMinutesBack; ++minutes) {
-      const auto written = [&](const char* format) {
-        return absl::FormatTime(format, now - absl::Minutes(minutes), zone);
-      };
-      for (const char* format : {"%y%m%d", "%d%m%y", "%m%d%y", "%d%m%Y", "%m%d%Y", "%d%H%M"}) {
-        if (absl::StrContains(stamp, written(format))) return true;
-      }
-      if (absl::StrContains(stamp, written("%s").substr(0, 7))) return true;
-      if (stamp.size() == kLeastDigits && absl::StartsWith(stamp, written("%H%M"))) return true;
+      if (DiffersByTime(known, asked, now - absl::Minutes(minutes), zone)) return true;
     }
   }
   return false;
@@ -60,10 +77,12 @@ bool IsAbout(const std::string& stamp, absl::Time now) {
 }  // namespace
 
 bool NamesSameRun(std::string_view known, std::string_view asked, absl::Time now) {
-  if (known == asked) return true;
-  const Parts parts = Split(asked);
-  return Split(known).rest == parts.rest &&
-         absl::c_any_of(parts.stamps, [&](const std::string& one) { return IsAbout(one, now); });
+  const Parts before = Split(known);
+  const Parts after = Split(asked);
+  const auto is_same = [&](const std::string& a, const std::string& b) {
+    return IsSameStamp(a, b, now);
+  };
+  return before.rest == after.rest && absl::c_equal(before.stamps, after.stamps, is_same);
 }
 
 }  // namespace relight

@@ -7,7 +7,7 @@
 
 namespace relight {
 
-// Whether `asked` is `known`, or differs from it only in dates and times of which one is about
+// Whether `asked` is `known`, or differs from it only in dates and times that are about
 // `now`. So the runs on the data of two past days are not taken for each other.
 bool NamesSameRun(std::string_view known, std::string_view asked, absl::Time now);
 

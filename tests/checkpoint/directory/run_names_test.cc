@@ -21,6 +21,8 @@ TEST(RunNames, ThoseMadeFromTheTimeAreTheSameInEachLaunch) {
 TEST(RunNames, OtherNumbersTellRunsApart) {
   EXPECT_FALSE(NamesSameRun("fold1", "fold2", kNow));
   EXPECT_FALSE(NamesSameRun("20310314-1400/fold1", "20310314-1509/fold2", kNow));
+  EXPECT_FALSE(NamesSameRun("bs32_20310314", "bs64_20310314", kNow));
+  EXPECT_FALSE(NamesSameRun("20310314_1", "20310314_2", kNow));
   EXPECT_FALSE(NamesSameRun("day-2024-01-01", "day-2024-01-02", kNow));
   EXPECT_FALSE(NamesSameRun("lr0.000125", "lr0.000375", kNow));
 }
