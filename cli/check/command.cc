@@ -230,27 +230,25 @@ class Check {
   // Empty if the run in `dir` ended as the first did.
   absl::StatusOr<std::string> HowUnlikeFirst(const std::string& dir, int64_t steps) {
     if (steps != steps_) return absl::StrCat("It ends at step ", steps, ", not ", steps_, ".");
-    const bool has_same_runs = LaterRuns(dir) == later_runs_;
+    if (LaterRuns(dir) != later_runs_) return "Its later runs end at other steps.";
     std::set<std::string> unseen = options_.ignore;
+    std::string unlike;
     entries_ = 0;
     for (int number = 1; number <= 1 + static_cast<int>(later_runs_.size()); ++number) {
       ASSIGN_OR_RETURN(const Comparison comparison,
                        CompareRuns(PlaceIn(first_, number), PlaceIn(dir, number), options_.ignore));
-      if (!comparison.differences.empty()) {
-        return absl::StrCat(
-            number > 1 ? absl::StrCat("That shows in the program's run ", number, ". ") : "",
-            ListDifferences(comparison));
-      }
-      if (!has_same_runs) return "Its later runs end at other steps.";
       for (const std::string& name : comparison.ignored) unseen.erase(name);
       entries_ += comparison.entries;
+      if (!unlike.empty() || comparison.differences.empty()) continue;
+      if (number > 1) unlike = absl::StrCat("That shows in the program's run ", number, ". ");
+      unlike += ListDifferences(comparison);
     }
     if (!unseen.empty()) {
       return Unusable("--ignore names ", Quoted(*unseen.begin()),
                       ", which the trainer does not track.");
     }
     if (entries_ == 0) return Unusable("the trainer tracks no entry to compare.");
-    return "";
+    return unlike;
   }
 
   const CheckOptions& options_;
