@@ -20,10 +20,12 @@ from .run import LenientRun
 class Plan:
     """Takes the place of a callback's own."""
 
-    def __init__(self, dir: str, place: str, resumes: bool, training: str, state: "State") -> None:
+    def __init__(
+        self, digest: str, dir: str, place: str, resumes: bool, training: str, state: "State"
+    ) -> None:
         self.dir, self._place, self.resumes = dir, place, resumes
         self._training, self._state = training, state
-        self._options: dict[str, object] = {"unedited": Program.digest}
+        self._options: dict[str, object] = {"unedited": digest}
 
     def preview(self) -> tuple[str, bool]:
         return self._place, self.resumes

@@ -15,7 +15,6 @@ from .._launch import imports
 class Program:
     """What this process has decided so far."""
 
-    digest = ""
     is_connected = False
     is_unprotected = False
     is_training = False

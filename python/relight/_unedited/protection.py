@@ -70,9 +70,9 @@ def _take_turn(stack: contextlib.ExitStack) -> None:
 def _find_run(
     stack: contextlib.ExitStack, training: str, machines: int
 ) -> tuple[str, str, str, bool] | Exception:
-    """The program's digest, the directory that it names and that it gets, and whether it resumes."""
+    """The run's digest, the directory that it names and that it gets, and whether it resumes."""
     try:
-        digest = Program.digest or naming.of_program(training)
+        digest = naming.of_run(training)
         dir = naming.directory(digest)
         program.connect()
         _take_turn(stack)
@@ -122,8 +122,8 @@ def decide(
         program.go_unprotected(found)
         return None
     program.connect()
-    Program.digest, dir, place, resumes = found
-    return Plan(dir, place, resumes, training, state)
+    digest, dir, place, resumes = found
+    return Plan(digest, dir, place, resumes, training, state)
 
 
 def by_class(objects: list[Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import torch
 from attempts import to_the_end
 from commands import protected
 
+from relight._unedited import naming
 from relight._unedited.plan import _has_diverged
 
 LIGHTNING = Path(__file__).with_name("unedited_lightning.py")
@@ -79,3 +80,15 @@ def test_only_a_nan_that_comes_back_is_the_scripts_own(fault, code, diverged, tm
     options = f"--inject={fault} --snapshot-every=1 --max-restarts=2"
     assert "non_finite" in protected("-c", script, cwd=tmp_path, options=options).wait(code)
     assert _has_diverged(tmp_path / "run") == diverged
+
+
+@pytest.mark.quick
+def test_a_training_is_known_by_its_settings_and_its_fold():
+    model = torch.nn.Linear(1, 1)
+
+    def digests(folds, **settings):
+        return [naming.of_training(model, settings) for _fold in folds]
+
+    first, second = digests([1, 2], rate=0.1, output="12:00", num_workers=2)
+    assert digests([2], rate=0.1, output="12:01", num_workers=8) == [second] != [first]
+    assert digests([2], rate=0.2) != [second]
