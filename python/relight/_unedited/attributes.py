@@ -74,6 +74,13 @@ def _may_be_state(kind: Kind, array: Any) -> bool:
     return False
 
 
+def _is_a_handle(value: Any) -> bool:
+    """A function, or a package's object that is no data."""
+    cls = type(value)
+    is_data = cls in SCALARS or cls in _CONTAINERS or handlers.handler(cls) is not None
+    return not (is_data or is_the_scripts(cls) or issubclass(cls, Iterator))
+
+
 def _put(owner: Owner, name: str, value: Any) -> None:
     """A container is filled in place, since others may hold it too."""
     old: Any = owner.read().get(name)
@@ -158,6 +165,8 @@ class Attributes:
                     yield path, name, value
                 elif owner.is_data and type(value) not in SCALARS:
                     continue  # Such as a cache of samples.
+                elif (first is None or first[0] is None) and _is_a_handle(value):
+                    continue  # The script makes it when it first needs it, and so will a restart.
                 elif (first is None or first[1] != _signature(value)) and self._counts(value):
                     yield path, name, value
 

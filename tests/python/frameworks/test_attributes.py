@@ -4,6 +4,7 @@ import collections
 import io
 import itertools
 import random
+import re
 
 import attempts
 import pytest
@@ -77,10 +78,11 @@ def test_an_iterator_is_an_obstacle():
 
 
 @pytest.mark.quick
-def test_a_swapped_function_is_an_obstacle_and_a_new_file_is_none():
+def test_a_swapped_function_is_an_obstacle_and_a_late_handle_is_none():
     hooks = Hooks(model := torch.nn.Linear(1, 1), "")
+    hooks.loss, hooks.compiled = torch.nn.functional.mse_loss, None
     kept = Attributes({"hooks": hooks}, model, [], "", True)
-    hooks.log = io.StringIO()
+    hooks.log, hooks.compiled, hooks.pattern = io.StringIO(), lambda: 0, re.compile("")
     refuse_unstorable(kept, "kept")
     hooks.loss = torch.nn.functional.l1_loss
     with refused(MISUSE, "hooks.loss"):
