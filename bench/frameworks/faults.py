@@ -10,6 +10,8 @@ from pathlib import Path
 
 from job import Job
 
+_armed: list[Callable[[int], None]] = []
+
 
 def arm(job: Job) -> Callable[[int], None]:
     """Gives a function that makes an illegal access. Getting ready is no part of a recovery."""
@@ -35,15 +37,14 @@ class Faults:
 
     def __init__(self, job: Job, is_ready: Callable[[], bool]) -> None:
         self._job, self._is_ready = job, is_ready
-        self._fault: Callable[[int], None] | None = None
         self._first = self._began = self._due = 0.0
         self._pid = os.getpid()
 
     def before(self, step: int) -> None:
         if self._pid != os.getpid():  # Relight has restored this with the callback that uses it.
-            self._first, self._pid = 0.0, os.getpid()
-        if self._fault is not None and time.monotonic() > self._due:
-            self._fault(step)
+            self._first, self._due, self._pid = 0.0, 0.0, os.getpid()
+        if self._due and time.monotonic() > self._due:
+            _armed[0](step)
         self._began = time.monotonic()
 
     def after(self, step: int) -> bool:
@@ -55,9 +56,9 @@ class Faults:
             return len(job.records("fault")) < job.repeats
         if self._began - self._first > 90:
             raise SystemExit("nothing was ready to take over after 90 s")
-        if self._fault is None and self._is_ready():
+        if not self._due and self._is_ready():
             job.record("step", seconds=time.monotonic() - self._began)
-            self._fault = arm(job)
+            _armed.append(arm(job))
             # Once the pace has settled again, and at no fixed place between two snapshots.
             self._due = time.monotonic() + job.seconds(random.SystemRandom().uniform(2, 2.5))
         return True

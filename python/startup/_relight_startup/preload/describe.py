@@ -57,38 +57,32 @@ class Describer:
     """It looks into an object only in the import that brings it, since the program may change it."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, tuple[object, object]] = {}  # Held, so that no id comes twice.
+        self._seen: dict[int, object] = {}  # Held, so that no id comes twice.
+        self.modules(["sys", "os"])
 
     def modules(self, names: Iterable[str]) -> dict[str, dict[str, object]]:
         """Of those that are loaded."""
-        loaded = [name for name in names if name in sys.modules]
-        in_detail = len(loaded) <= _MOST_MODULES_IN_DETAIL
-        seen = self._seen
-
-        def first_look(value: object) -> object:
-            seen[id(value)] = value, (brief := briefly(value))
-            is_code = issubclass(type(value), (_Function, type))
-            contents = (in_detail or not is_code) and _contents(value)
-            return (brief, contents) if contents else brief
-
+        spaces = {name: namespace(sys.modules[name]) for name in names if name in sys.modules}
+        look = self._in_detail if len(spaces) <= _MOST_MODULES_IN_DETAIL else self._in_brief
         return {
-            name: {
-                key: value
-                if (kind := type(value)) in _PLAIN
-                else value.__code__.co_firstlineno
-                if kind is _Function and not in_detail
-                else earlier[1]
-                if (earlier := seen.get(id(value)))
-                else first_look(value)
-                for key, value in list(namespace(sys.modules[name]).items())
-                if key not in _OF_THE_LOADER
-            }
-            for name in loaded
+            name: {k: look(value) for k, value in list(space.items()) if k not in _OF_THE_LOADER}
+            for name, space in spaces.items()
         }
 
+    def _in_brief(self, value: Any) -> object:
+        if type(value) is _Function:  # Most are.
+            return value.__code__.co_firstlineno
+        self._seen[id(value)] = value
+        return briefly(value)
 
-def _contents(value: Any) -> list[object] | int:
-    """In no order that counts, or only how many there are."""
+    def _in_detail(self, value: object) -> object:
+        contents = id(value) not in self._seen and _contents(value)
+        self._seen[id(value)] = value
+        return (briefly(value), contents) if contents else briefly(value)
+
+
+def _contents(value: Any) -> list[object]:
+    """In no order that counts. None of them, if they are many."""
     kind = type(value)
     contents: Any
     if kind is _Function:
@@ -101,9 +95,9 @@ def _contents(value: Any) -> list[object] | int:
     elif kind in (list, tuple, set, frozenset):
         contents = value
     elif issubclass(kind, (_Module, _Builtin)):
-        return 0
+        return []
     elif issubclass(kind, type):
         return [briefly(member) for key, member in _members_of(value).items() if key[:2] != "__"]
     else:
         contents = (value if kind is dict else namespace(value)).values()
-    return list(map(briefly, contents)) if len(contents) <= _MOST_ITEMS else len(contents)
+    return list(map(briefly, contents)) if len(contents) <= _MOST_ITEMS else []
