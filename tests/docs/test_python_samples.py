@@ -18,7 +18,7 @@ from manual import REPOSITORY, output_of, samples
 import relight
 from relight import _abi
 
-RUN_PAGES = {"README.md", "colab.md", "format.md", "jax.md", "python.md"}
+RUN_PAGES = {"README.md", "colab.md", "format.md", "jax.md", "python.md", "restarts.md"}
 MODULES = {"jax", "relight"}
 OWNERS = {"relight": relight, "run": relight.Run}
 
