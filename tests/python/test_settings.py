@@ -142,6 +142,7 @@ def test_an_optimizer_that_an_earlier_run_has_lowered_is_no_change(tmp_path: Pat
             with relight.Run(dir, model=model, optimizer=optimizer) as run:
                 for _ in run.steps(total):
                     optimizer.param_groups[0]["lr"] /= 2
+            relight._abi.library().relight_program_ended(0)
         return optimizer.param_groups[0]["lr"]
 
     assert to_the_end(train, tmp_path) == 1 / 16
