@@ -15,6 +15,7 @@ class Interrupted(Exception):
 
 class Run(relight.Run):
     def __init__(self, dir: Path, **tracked: Any) -> None:
+        relight._abi.library().relight_program_ended(1)  # Each stands for another command.
         super().__init__(dir, options={"checkpoint-every": 1, "keep-every": 1}, **tracked)
         self._checkpoints = dir / "checkpoints"
 
