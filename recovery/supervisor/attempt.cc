@@ -38,6 +38,7 @@ absl::StatusOr<AttemptOutcome> AttemptRunner::Run(const AttemptPlan& plan) {
   AttemptOutcome outcome = attempt.worker.Outcome();
   outcome.diagnostic = plan.looks_for.has_value();
   outcome.from_standby = from_standby;
+  outcome.forked = attempt.worker.tree().is_forked() && MayRestart();
   outcome.uses_library = runs_.uses_library();
   outcome.hang = attempt.hang;
   outcome.timed_out = attempt.timed_out;

@@ -113,7 +113,6 @@ AttemptOutcome Worker::Outcome() const {
   const RankState trainer = lead.AsRank();
   const TrainerReport& report = trainer.report;
   AttemptOutcome outcome;
-  outcome.forked = tree_->is_forked();
   outcome.exit = exit();
   outcome.launch_signal = exit() ? exit()->signal : 0;
   outcome.trainer_exit_code = trainer.exit_code;

@@ -106,6 +106,23 @@ TEST_F(Judging, OnlyAWholeAndFaultlessAttemptFinishesARun) {
   EXPECT_GT(finished, 0);
 }
 
+TEST_F(Judging, AForkEarnsAFreeRestartOnlyBeforeProgressAndWithNoFault) {
+  int free = 0;
+  for (int round = 0; round < kRounds; ++round) {
+    AttemptOutcome outcome = SomeOutcome();
+    outcome.progressed = OneIn(2);
+    const Judgment::Kind as_new = Judge(outcome, false, false, {}).kind;
+    outcome.forked = true;
+    const Judgment::Kind as_fork = Judge(outcome, false, false, {}).kind;
+    if (as_fork == as_new) continue;
+    ++free;
+    ASSERT_EQ(as_fork, Judgment::kStartAgain) << round;
+    ASSERT_TRUE(MayComeFromFork(outcome)) << round;  // Which ends the forks, so there is one.
+    ASSERT_FALSE(outcome.progressed || outcome.report.fault || outcome.report.finished) << round;
+  }
+  EXPECT_GT(free, 0);
+}
+
 TEST_F(Judging, NothingIsStartedAfterAStop) {
   for (int round = 0; round < kRounds; ++round) {
     const AttemptOutcome outcome = SomeOutcome();
