@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import random
 import time
@@ -10,26 +11,24 @@ from pathlib import Path
 
 from job import Job
 
-_armed: list[Callable[[int], None]] = []
 
-
-def arm(job: Job) -> Callable[[int], None]:
+@functools.cache
+def arm(tiny: bool) -> Callable[[], object]:
     """Gives a function that makes an illegal access. Getting ready is no part of a recovery."""
-    if not job.tiny:
-        import cupy
+    if tiny:
+        return lambda: ctypes.memset(16, 0, 4)
+    import cupy
 
-        source = 'extern "C" __global__ void stray(unsigned long long to) { *(int*)to = 0; }'
-        kernel = cupy.RawKernel(source, "stray")
-        kernel.compile()
+    source = 'extern "C" __global__ void stray(unsigned long long to) { *(int*)to = 0; }'
+    kernel = cupy.RawKernel(source, "stray")
+    kernel.compile()
+    return lambda: kernel((1,), (1,), (cupy.uint64(16),))
 
-    def fault(step: int) -> None:
-        job.record("fault", step=step)
-        if job.tiny:
-            ctypes.memset(16, 0, 4)
-        else:
-            kernel((1,), (1,), (cupy.uint64(16),))
 
-    return fault
+def fault(job: Job, step: int) -> None:
+    fire = arm(job.tiny)
+    job.record("fault", step=step)
+    fire()
 
 
 class Faults:
@@ -44,7 +43,7 @@ class Faults:
         if self._pid != os.getpid():  # Relight has restored this with the callback that uses it.
             self._first, self._due, self._pid = 0.0, 0.0, os.getpid()
         if self._due and time.monotonic() > self._due:
-            _armed[0](step)
+            fault(self._job, step)
         self._began = time.monotonic()
 
     def after(self, step: int) -> bool:
@@ -58,7 +57,7 @@ class Faults:
             raise SystemExit("nothing was ready to take over after 90 s")
         if not self._due and self._is_ready():
             job.record("step", seconds=time.monotonic() - self._began)
-            _armed.append(arm(job))
+            arm(job.tiny)
             # Once the pace has settled again, and at no fixed place between two snapshots.
             self._due = time.monotonic() + job.seconds(random.SystemRandom().uniform(2, 2.5))
         return True

@@ -3,7 +3,7 @@
 import os
 
 import torch
-from faults import Faults, PreloaderIsIdle, arm
+from faults import Faults, PreloaderIsIdle, fault
 from gpt2 import Training
 from job import Job
 
@@ -24,7 +24,7 @@ def without_relight() -> None:
     if not resumed:
         model, optimizer = training.model.state_dict(), training.optimizer.state_dict()
         torch.save({"model": model, "optimizer": optimizer}, path)
-    arm(job)(1)
+    fault(job, 1)
     training.step()
     raise SystemExit("the fault did not fire")
 

@@ -74,11 +74,18 @@ def _may_be_state(kind: Kind, array: Any) -> bool:
     return False
 
 
-def _is_a_handle(value: Any) -> bool:
-    """A function, or a package's object that is no data."""
+def _is_a_handle(value: Any, depth: int = 0) -> bool:
+    """A function, a package's object that is no data, or a container with only such."""
     cls = type(value)
-    is_data = cls in SCALARS or cls in _CONTAINERS or handlers.handler(cls) is not None
+    if cls in _CONTAINERS:
+        items = _items(value) if depth <= _DEEPEST else ()
+        return bool(items) and all(_is_a_handle(item, depth + 1) for item in items)
+    is_data = cls in SCALARS or handlers.handler(cls) is not None
     return not (is_data or is_the_scripts(cls) or issubclass(cls, Iterator))
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (type(value) in _CONTAINERS and not value)
 
 
 def _put(owner: Owner, name: str, value: Any) -> None:
@@ -165,7 +172,7 @@ class Attributes:
                     yield path, name, value
                 elif owner.is_data and type(value) not in SCALARS:
                     continue  # Such as a cache of samples.
-                elif (first is None or first[0] is None) and _is_a_handle(value):
+                elif (first is None or _is_empty(first[0])) and _is_a_handle(value):
                     continue  # The script makes it when it first needs it, and so will a restart.
                 elif (first is None or first[1] != _signature(value)) and self._counts(value):
                     yield path, name, value

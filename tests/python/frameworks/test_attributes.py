@@ -83,6 +83,7 @@ def test_a_swapped_function_is_an_obstacle_and_a_late_handle_is_none():
     hooks.loss, hooks.compiled = torch.nn.functional.mse_loss, None
     kept = Attributes({"hooks": hooks}, model, [], "", True)
     hooks.log, hooks.compiled, hooks.pattern = io.StringIO(), lambda: 0, re.compile("")
+    hooks.undo = [lambda: 0, {"a": re.compile("")}]
     refuse_unstorable(kept, "kept")
     hooks.loss = torch.nn.functional.l1_loss
     with refused(MISUSE, "hooks.loss"):
