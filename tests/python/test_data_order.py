@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import random
+import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import pytest
 import torch
 import tqdm
 from attempts import assert_resumes_exactly, bits, forked, stop_at, to_the_end
-from commands import MISMATCH, MISUSE, refused
+from commands import MISMATCH, MISUSE, STOPPED, refused
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset, random_split
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -89,6 +90,46 @@ class Noisy(Dataset[torch.Tensor]):
         return index + torch.rand(())
 
 
+MODULES_OWN = np.random.default_rng(5)
+
+
+class Drawing(Dataset[torch.Tensor]):
+    """From every generator that a worker has."""
+
+    offset = 0
+
+    def __init__(self, size: int = 8) -> None:
+        self.size, self.transforms = size, [Augmenting()]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        own = [self.transforms[0][index], MODULES_OWN.random(), self.offset]
+        return torch.tensor([*own, random.random(), np.random.randn(), torch.randn(()).item()])
+
+
+class Masking:
+    """It makes its generator late, as Transformers' collators do."""
+
+    generator: torch.Generator | None = None
+
+    def __call__(self, samples: list[torch.Tensor]) -> torch.Tensor:
+        self.generator = self.generator or torch.Generator().manual_seed(7)
+        return torch.stack(samples) + torch.rand((), generator=self.generator)
+
+
+def seed_worker(_: int) -> None:
+    info: Any = torch.utils.data.get_worker_info()
+    np.random.seed(info.seed % 1000)
+    info.dataset.offset = info.seed % 1000
+
+
+def drawing(kind: Any = DataLoader, size: int = 8, **options: Any) -> Any:
+    workers = {"num_workers": 3, "worker_init_fn": seed_worker, "collate_fn": Masking()}
+    return kind(Drawing(size), 2, shuffle=True, **workers | options)
+
+
 def prepared(loader: Any, **options: bool) -> Any:
     configuration = accelerate.DataLoaderConfiguration(**options)
     return accelerate.Accelerator(cpu=True, dataloader_config=configuration).prepare(loader)
@@ -112,6 +153,12 @@ LOADERS: dict[str, Callable[[], Any]] = {
     "a sampler that remembers": lambda: DataLoader(range(8), batch_sampler=Remembering()),
     "a stream that shuffles its samples": lambda: DataLoader(ShufflingItsSamples(), 2),
     "a data set with a generator": lambda: DataLoader(Augmenting(), 2),
+    "workers that draw": drawing,
+    "persistent workers that draw": lambda: drawing(persistent_workers=True, prefetch_factor=1),
+    "stateful, workers that draw": lambda: drawing(StatefulDataLoader, persistent_workers=True),
+    "accelerate, workers that draw": lambda: prepared(drawing(persistent_workers=True)),
+    "accelerate, a data set that draws": lambda: prepared(drawing(num_workers=0)),
+    "a collator with a late generator": lambda: drawing(num_workers=0),
     "a stream that draws": lambda: DataLoader(Shuffling(), 2),
     "a stream in a persistent worker": lambda: DataLoader(Shuffling(), 2, **PERSISTENT),
     "accelerate": lambda: prepared(DataLoader(Noisy(), 2, shuffle=True)),
@@ -150,6 +197,42 @@ def test_the_order_is_that_of_a_plain_loop_through_every_stop(tmp_path: Path, na
     seen = assert_resumes_exactly(epochs_over(LOADERS[name]), tmp_path, [1, 4, 7, 10])
     assert bits(seen) == bits(to_the_end(epochs_over(LOADERS[name], protect=False), tmp_path))
     assert len(seen) == 12
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_draws_that_no_step_took_count_as_in_a_plain_loop(tmp_path: Path, workers: int) -> None:
+    def train(dir: Path, protect: bool = True, last: int = -1) -> Any:
+        loader = drawing(size=20, num_workers=workers, persistent_workers=workers > 0)
+        seen = [next(iter(loader))]
+        with contextlib.ExitStack() as stack:
+            run = stack.enter_context(relight.Run(dir, seen=seen)) if protect else None
+            for epoch in run.epochs(4) if run else range(4):
+                loader.dataset.transforms[0].generator = np.random.default_rng(epoch)
+                for index, batch in enumerate(run.batches(loader) if run else loader):
+                    seen.append(batch)
+                    if index == 2:
+                        break
+                seen += loader if epoch == 1 else []
+                if epoch == last:
+                    signal.raise_signal(signal.SIGTERM)
+        return seen
+
+    plain = bits(to_the_end(lambda dir: train(dir, protect=False), tmp_path))
+    assert forked(lambda dir: train(dir, last=0), tmp_path)[0] == STOPPED
+    stop_at(4, train, tmp_path)
+    assert forked(lambda dir: train(dir, last=1), tmp_path)[0] == STOPPED
+    stop_at(7, train, tmp_path)
+    assert bits(to_the_end(train, tmp_path)) == plain
+
+
+def test_another_number_of_workers_repeats_no_draw(tmp_path: Path) -> None:
+    def train(workers: int) -> Callable[[Path], Any]:
+        return epochs_over(lambda: drawing(num_workers=workers, persistent_workers=True))
+
+    for workers, step in ((2, 3), (1, 6)):
+        stop_at(step, train(workers), tmp_path)
+    drawn = torch.cat([row[2][:, 3] - row[2][:, 4] for row in to_the_end(train(3), tmp_path)])
+    assert len(drawn.unique()) == 24
 
 
 @pytest.mark.parametrize(

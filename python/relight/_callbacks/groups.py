@@ -51,6 +51,7 @@ class Groups(Wrapper):
         self._length, self._size, self._skip = length, size, skip
         self._reading = reading
         self._before_peek: Any = _MISSING
+        self._progress: dict[str, Any] = {}  # Before the peek too.
         self.done: int | None = None  # Once begun: the batches of the epoch that it will not give.
 
     def start(self, first: int, pass_: Pass) -> Iterator[Group]:
@@ -91,6 +92,7 @@ class Groups(Wrapper):
             group = [*following, *itertools.islice(batches, self._size - len(following))]
             if isinstance(self.inner, Stateful):
                 self._before_peek = copy.deepcopy(self.inner.state())
+            self._progress = self.inner.progress()
             following = list(itertools.islice(batches, ahead))
             if not following:
                 self._before_peek = _MISSING
@@ -99,5 +101,11 @@ class Groups(Wrapper):
     def __iter__(self) -> Iterator[Group]:
         raise TypeError("only run.batches reads these")
 
+    def leave(self) -> None:
+        self._progress = {}
+        super().leave()
+
     def state(self) -> Any:
+        if self._progress:
+            return self.inner.state() | self._progress
         return self.inner.state() if self._before_peek is _MISSING else self._before_peek

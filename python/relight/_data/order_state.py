@@ -46,20 +46,9 @@ def parts_of(data: Any, path: str = "") -> dict[str, Any]:
     return parts
 
 
-def _as_generator(value: Any) -> Node | None:
+def as_generator(value: Any) -> Node | None:
     node = handlers.handler(type(value))
     return node if isinstance(node, Node) and node.generator else None
-
-
-def generators_of_samples(dataset: Any, path: str = "") -> dict[str, tuple[Node, Any]]:
-    """Those of a map-style data set and its transform, which draw as each sample is read."""
-    found = {}
-    for name, value in getattr(dataset, "__dict__", {}).items():
-        if node := _as_generator(value):
-            found[f"{path}/{name}"] = (node, value)
-        elif name in ("dataset", "transform") and path.count("/") < _DEEPEST:
-            found |= generators_of_samples(value, f"{path}/{name}")
-    return found
 
 
 def _settings(part: Any) -> dict[str, Any]:
@@ -140,7 +129,7 @@ class OrderState:
             # These keep only caches and bookkeeping in their attributes.
             stock = type(part).__module__.startswith(("torch.", "torchdata.", "datasets."))
             for name, value in _settings(part).items():
-                if node := _as_generator(value):
+                if node := as_generator(value):
                     if type(part).__name__ == "SeedableRandomSampler":
                         continue  # It makes one late, and seeds it for each pass.
                     if not any(value is known for _, known in self.generators.values()):

@@ -22,7 +22,7 @@ class Pass:
     draws: Draws
     shared: Generators  # Those that the steps may draw from too.
     refuse: Callable[[str], None]  # Says how the data has changed. It returns if that is allowed.
-    version: int  # Of the state that it goes on from. Version 0 drew in another order.
+    version: int  # Of the state that it goes on from. Earlier ones drew otherwise.
 
 
 class Source:
@@ -51,6 +51,13 @@ class Source:
     def follow(self, earlier: "Source") -> None:
         """Takes over from the source of this loop in the epoch before."""
 
+    def leave(self) -> None:
+        """The pass is over, at its end or not. It may be told so more than once."""
+
+    def progress(self) -> dict[str, Any]:
+        """The part of `state` that must not count a batch which was only read ahead."""
+        return {}
+
 
 class Wrapper(Source):
     """Resumes as what it wraps does."""
@@ -71,6 +78,12 @@ class Wrapper(Source):
     def follow(self, earlier: Source) -> None:
         if isinstance(earlier, Wrapper):
             self.inner.follow(earlier.inner)
+
+    def leave(self) -> None:
+        self.inner.leave()
+
+    def progress(self) -> dict[str, Any]:
+        return self.inner.progress()
 
 
 def length_of(data: Any) -> int | None:

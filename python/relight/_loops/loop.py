@@ -107,6 +107,7 @@ class Loop:
             if self.phase is Phase.FINISHED:
                 return
             self._abandon_batches()
+            self._position.leave_sources()
             self._position.end_epoch()
             self.call(self._library.relight_next_epoch, limit, *self._out)
         self.phase = Phase.FINISHED
@@ -143,6 +144,7 @@ class Loop:
 
     def leave_batches(self) -> None:
         """For callers that are there at the moment of the `break`."""
+        self._position.leave_sources()
         self.call(self._library.relight_leave_batches)
 
     def _abandon_batches(self) -> None:

@@ -19,7 +19,7 @@ from .._state import rng
 from .._state.rng import Generators
 from .._state.tree import SCALARS, dumps
 
-_VERSION = 1
+_VERSION = 2
 _OF_THE_SAMPLES = ("number of samples", "checksum")
 _MOST_OUTER = 8  # Every snapshot of the epoch carries them.
 
@@ -87,6 +87,12 @@ class Position:
         self._described = {n: d for n, d in data.items() if n not in self.sources}
         self._unclaimed = {n: s for n, s in state["sources"].items() if n not in self.sources}
 
+    def leave_sources(self) -> None:
+        """Those of this epoch, once no inner loop is under way."""
+        for loop, source in self.sources.items():
+            if self._loop is not None and loop <= self._loop:
+                source.leave()
+
     def end_epoch(self) -> None:
         self._loop, self._loop_began, self._outer = None, None, []
         self._draws = Draws()
@@ -105,6 +111,8 @@ class Position:
             self._iterator_checks.setdefault(loop, IteratorCheck()).refuse_in(
                 source.data, self._generators
             )
+        if not resumed:
+            self.leave_sources()
         if (earlier := self.sources.get(loop)) is not None:
             source.follow(earlier)
         now = source.describe()

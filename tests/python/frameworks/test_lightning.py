@@ -118,23 +118,29 @@ def fit(dir, loader=shuffled, model=Model, extra=(), protect=True, ckpt_path=Non
     return {"weights": dict(module.state_dict()), "history": module.history, **ends}
 
 
-@pytest.mark.parametrize("workers", [pytest.param(0, marks=pytest.mark.lowest), 1])
+@pytest.mark.parametrize("workers", [pytest.param(0, marks=pytest.mark.lowest), 2])
 def test_a_fit_has_the_bits_of_a_plain_one(workers, tmp_path):
     class Asking(Model):  # Lightning then makes its loaders before the fit starts.
         def configure_optimizers(self):
             assert self.trainer.estimated_stepping_batches == 12
             return super().configure_optimizers()
 
-    def loader():  # Workers would draw other noise.
-        return (
-            DataLoader(range(14), 2, True, num_workers=1, collate_fn=rows)
-            if workers
-            else shuffled()
-        )
+    def loader():
+        os.environ["PL_SEED_WORKERS"] = "1"  # As by seed_everything(workers=True).
+        return DataLoader(Noisy(), 2, shuffle=True, num_workers=workers)
 
     options = {"accumulate_grad_batches": 2, "val_check_interval": 3}
     attempts.assert_plain_and_resumes(
         partial(fit, loader=loader, model=Asking, **options), tmp_path, [3]
+    )
+
+
+def test_persistent_workers_draw_as_plain_ones_though_each_epoch_is_cut_short(tmp_path):
+    def loader():
+        return DataLoader(Noisy(), 1, shuffle=True, num_workers=2, persistent_workers=True)
+
+    attempts.assert_plain_and_resumes(
+        partial(fit, loader=loader, limit_train_batches=3), tmp_path, [3, 4]
     )
 
 
@@ -193,9 +199,7 @@ CASES = {
             "a": DataLoader(
                 range(14), 2, shuffle=True, generator=torch.Generator(), collate_fn=rows
             ),
-            "b": DataLoader(
-                range(14), 2, True, num_workers=1, persistent_workers=True, collate_fn=rows
-            ),
+            "b": DataLoader(Noisy(), 2, shuffle=True, num_workers=1, persistent_workers=True),
         }
     },
     "a scaler and averaged weights": lambda: {

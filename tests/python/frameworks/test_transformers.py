@@ -109,7 +109,6 @@ class Seeing(transformers.TrainerCallback):
 CASES = {
     "evaluation and a log at each epoch's end": {"logging_strategy": "epoch", "extra": [Seeing]},
     "workers, and evaluation within epochs": {
-        "data": Samples(noise=False),  # Workers would draw other noise than plain ones.
         "dataloader_num_workers": 2,
         "eval_strategy": "steps",
         "eval_steps": 4,
@@ -126,9 +125,9 @@ def test_a_training_has_the_bits_of_a_plain_one(case, tmp_path):
     attempts.assert_plain_and_resumes(partial(train, **CASES[case]), tmp_path, [2, 7, 16])
 
 
-def test_persistent_workers_resume_exactly(tmp_path):
-    workers = {"dataloader_num_workers": 1, "dataloader_persistent_workers": True}
-    attempts.assert_resumes_exactly(partial(train, **workers), tmp_path, [2, 7, 16])
+def test_persistent_workers_draw_as_plain_ones(tmp_path):
+    workers = {"dataloader_num_workers": 2, "dataloader_persistent_workers": True}
+    attempts.assert_plain_and_resumes(partial(train, **workers), tmp_path, [2, 7, 16])
 
 
 def test_a_stop_is_at_its_step_and_the_rest_is_not_done_twice(tmp_path):

@@ -1,4 +1,4 @@
-"""A Lightning script that knows nothing of Relight, and seeds nothing.
+"""A Lightning script that knows nothing of Relight, and seeds nothing before its split.
 
 It crashes once in each of its two fits, and once after them, unless its argument is "calm".
 """
@@ -36,7 +36,7 @@ class Model(pytorch_lightning.LightningModule):
     def training_step(self, batch):
         self.calls += 1
         self.log("calls", float(self.calls))
-        return self.weight * (self.calls % 5) * self.factor
+        return self.weight * ((self.calls % 5) * self.factor + batch)
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=1)
@@ -68,10 +68,16 @@ def trainer(name):
     )
 
 
+def augmented(_):
+    return torch.randint(9, ()) + random.randrange(9) + np.random.randint(9)
+
+
 training, _ = random_split(range(24), [16, 8])
 generators = (random, random.Random(), np.random, np.random.default_rng())
 note("split", *training.indices, *(each.random() for each in generators))
-loader, model = DataLoader(training, 2, shuffle=True), Model()
+pytorch_lightning.seed_everything(0, workers=True)
+loader = DataLoader(training, 2, shuffle=True, num_workers=2, collate_fn=augmented)
+model = Model()
 Tuner(trainer("")).lr_find(Model(), loader, num_training=3, update_attr=False)
 for name in ("first", "second"):
     trainer(name).fit(model, loader)

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from ..._data.sample_generators import SampleGenerators
 from ..._state import rng
 from ..patching import replaced
 from .instances import instances_of
@@ -54,17 +55,27 @@ def through(wrapper: Any, batches: Iterator[Any], resumed: bool) -> Iterator[Any
 class ReadAhead:
     """A dataset may draw. The batch that was read ahead must be read again as it was then."""
 
-    before: Any = None  # The global generators, at the latest read.
+    def __init__(self, of_samples: SampleGenerators) -> None:
+        self._of_samples = of_samples
+        self.before: Any = None  # Those and the global generators, at the latest read.
 
     def read(self, batches: Iterator[Any], again: bool) -> Iterator[Any]:
         if again and self.before:
-            with rng.preserved():
-                rng.restore(self.before)
-                first = list(itertools.islice(batches, 1))
+            now = self._capture()
+            self._restore(self.before)
+            first = list(itertools.islice(batches, 1))
+            self._restore(now)
             yield from first
         while True:
-            self.before = rng.capture()
+            self.before = self._capture()
             if (batch := next(batches, _END)) is _END:
                 return
             yield batch
             del batch
+
+    def _capture(self) -> dict[str, Any]:
+        return rng.capture() | {"of_samples": self._of_samples.get()}
+
+    def _restore(self, states: dict[str, Any]) -> None:
+        rng.restore(states)
+        self._of_samples.set(states.get("of_samples", {}))

@@ -8,14 +8,17 @@ from typing import Any, cast
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from ..._abi.process import say
 from ..._data import hf_streams, order_state
+from ..._data.sample_generators import SamplesOfAPass
 from ..._data.sources import Pass, Reread, Source, length_of, skip
-from ..._state import nodes, rng
+from ..._state import nodes
 from ..patching import replaced
 from . import accelerate, datasets, samplers, workers
 from .generators import GENERATOR
+from .worker_draws import WorkerDraws
 
 _STOCK = ("torch.", "torchdata.", "accelerate.", "transformers.")
 
@@ -94,8 +97,26 @@ class _MapLoader(_Loader):
         self._order: list[int] = []
         # Such samplers draw from the global generators only as they begin.
         self._stock = all(map(_is_stock, order_state.parts_of(self.base._index_sampler).values()))
-        self._read_ahead = accelerate.ReadAhead()
-        self._of_samples = order_state.generators_of_samples(self.base.dataset)
+        self._of_samples = SamplesOfAPass(self.base, self.order_state.generators)
+        self._read_ahead = accelerate.ReadAhead(self._of_samples)
+        self._worker_draws = WorkerDraws(self.base)
+        self._seeding: str | None = None  # The generator, as it gave persistent workers their seed.
+
+    def follow(self, earlier: Source) -> None:
+        super().follow(earlier)
+        if isinstance(earlier, _MapLoader):
+            self._of_samples.follow(earlier._of_samples)
+            if self._persists and self._lasting:
+                self._worker_draws.follow(earlier._worker_draws)
+                self._seeding = earlier._seeding
+
+    def leave(self) -> None:
+        self._of_samples.leave()
+        self._worker_draws.exchange()
+
+    def progress(self) -> dict[str, Any]:
+        ahead = self._worker_draws.before_read if self.data is not self.base else None
+        return {"worker_draws": ahead or self._worker_draws.state()}
 
     def describe(self) -> dict[str, Any]:
         fixed = self._sizes is None or self._premade
@@ -105,21 +126,25 @@ class _MapLoader(_Loader):
         }
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {
+        mine = {
             "sizes": self._saved_sizes,
             "ahead": self.ahead,
             "shift": self._shift,
             "order": self._order,
             "read_ahead": self._read_ahead.before,
-            "of_samples": rng.states_of(self._of_samples),
+            "seeding": self._seeding,
         }
+        return super().state() | mine | self._of_samples.state() | self.progress()
 
     def adopt(self, state: Any, under_way: bool) -> None:
         if "began" in state:
             state = self._from_version_0(state)
         super().adopt(state, under_way)
-        if under_way or self._lasting is not False:
-            rng.set_states(self._of_samples, state.get("of_samples", {}))
+        if under_way or self._lasting is not False or "of_samples_history" in state:
+            self._of_samples.adopt(state, under_way)
+        if "worker_draws" in state and (under_way or self._passes):
+            self._worker_draws.adopt(state["worker_draws"], under_way)
+            self._seeding = state["seeding"]
         if under_way and "sizes" in state:
             self._saved_sizes, self.ahead = state["sizes"], state["ahead"]
             self._shift, self._order = state["shift"], state["order"]
@@ -142,7 +167,7 @@ class _MapLoader(_Loader):
         if wrapped:
             accelerate.prepare_pass(self.data)
         self._rescale(first, pass_)
-        batches = self._iterator(first + self.ahead, pass_)
+        batches = self._after_reads(self._iterator(first + self.ahead, pass_))
         if not wrapped:
             return batches
         if not self.base.num_workers:
@@ -171,7 +196,17 @@ class _MapLoader(_Loader):
         if pass_.version == 0:
             return self._iterator_of_version_0(sampler, first, pass_)
         if self._passes:
-            workers.start(base)
+            workers.start(base, self._seeding)
+        is_new = not self._persists or base._iterator is None
+        reports = base.num_workers and pass_.version > 1
+        if reports:
+            self._worker_draws.exchange()
+
+        def rest(indices: Iterator[Any]) -> Iterator[Any]:
+            indices = self._rest(indices, first, pass_)
+            if reports:
+                return self._worker_draws.requests(indices, is_new)
+            return self._to_read(indices, seeds[0] + first)
 
         # The loader may ask twice for the indices, and draws the workers' seed after the first.
         seeds: list[int] = []
@@ -180,15 +215,17 @@ class _MapLoader(_Loader):
         def make() -> Iterator[Any]:
             indices = iter(sampler)
             generator = torch.Generator().set_state(self._generator().get_state())
+            if self._persists and is_new and not seeds:
+                self._seeding = GENERATOR.split(generator)
             seeds.append(_draw_seed(generator) + (self._passes << 32))
-            latest[:] = [functools.cache(lambda: self._rest(indices, first, seeds[0], pass_))]
+            latest[:] = [functools.cache(lambda: rest(indices))]
             # It is begun only once an index is needed.
             return itertools.chain.from_iterable(begin() for begin in latest.copy())
 
         with samplers.with_sampler(base, samplers.SamplerOf(make, sampler.__len__)):
             batches: Iterator[Any] = iter(base)
         latest[0]()  # The generators are about to move on.
-        return batches
+        return self._worker_draws.batches(batches) if reports else batches
 
     def _iterator_of_version_0(self, sampler: Any, first: int, pass_: Pass) -> Iterator[Any]:
         """It drew a seed for every pass, and then all of a sampler that was not too long."""
@@ -196,21 +233,36 @@ class _MapLoader(_Loader):
         count, size = length_of(self.base), getattr(self.base.batch_sampler, "batch_size", 1) or 1
         ahead = count + 1 if count is not None and count * size <= 2_000_000 else 1
         indices = itertools.chain(list(itertools.islice(indices, ahead)), indices)
-        rest = self._rest(indices, first, seed, pass_)
+        rest = self._to_read(self._rest(indices, first, pass_), seed + first)
         with (
             replaced(self.base, generator=torch.Generator().manual_seed(seed)),
             samplers.with_sampler(self.base, samplers.SamplerOf(lambda: rest, sampler.__len__)),
         ):
             return cast(Iterator[Any], iter(self.base))
 
-    def _rest(self, indices: Iterator[Any], first: int, seed: int, pass_: Pass) -> Iterator[Any]:
+    def _rest(self, indices: Iterator[Any], first: int, pass_: Pass) -> Iterator[Any]:
         shared = {} if self._stock else pass_.shared
         indices = skip(indices, first, {**shared, **self.order_state.generators}, pass_)
         if self._stock and first == 0:
             indices = itertools.chain(list(itertools.islice(indices, 1)), indices)
+        return indices
+
+    def _to_read(self, indices: Iterator[Any], seed: int) -> Iterator[Any]:
         if not self.base.num_workers:
-            return indices
-        return map(samplers.Seeded, itertools.count(seed + first), indices)
+            return map(self._before_read, indices)
+        return map(samplers.Seeded, itertools.count(seed), indices)
+
+    def _before_read(self, indices: Any) -> Any:
+        base = self.base
+        fetcher = _MapDatasetFetcher(base.dataset, base._auto_collation, base.collate_fn, False)
+        self._of_samples.before_read(functools.partial(fetcher.fetch, indices))
+        return indices
+
+    def _after_reads(self, batches: Iterator[Any]) -> Iterator[Any]:
+        for batch in batches:
+            self._of_samples.after_read()
+            yield batch
+            del batch
 
     def _order_differs(self, pass_: Pass) -> None:
         if not self.order_state.has_weights():
@@ -315,23 +367,37 @@ class _AroundLoaders(Reread):
         self._loaders = loaders
         workers.of_sources.update(loaders.values())
         self._running = [path for path, loader in loaders.items() if loader._iterator is not None]
+        self._worker_draws = {  # As a pass begins, since it is read again from there.
+            path: WorkerDraws(loader)
+            for path, loader in loaders.items()
+            if not isinstance(loader.dataset, IterableDataset)
+        }
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"running": self._running}
+        draws = {path: each.state() for path, each in self._worker_draws.items()}
+        return super().state() | {"running": self._running, "worker_draws": draws}
 
     def adopt(self, state: Any, under_way: bool) -> None:
         super().adopt(state, under_way)
         if "running" in state:
             self._running = state["running"] if under_way else list(self._loaders)
+            for path in self._worker_draws.keys() & state.get("worker_draws", {}).keys():
+                self._worker_draws[path].adopt(state["worker_draws"][path], under_way)
 
     def follow(self, earlier: Source) -> None:
         super().follow(earlier)
         if isinstance(earlier, _AroundLoaders) and earlier._loaders == self._loaders:
-            self._running = list(self._loaders)
+            self._running, self._worker_draws = list(self._loaders), earlier._worker_draws
+
+    def leave(self) -> None:
+        for each in self._worker_draws.values():
+            each.exchange()
 
     def begin(self, first: int, pass_: Pass) -> Iterator[Any]:
         for path in self._running:
             workers.start(self._loaders[path])
+        for each in self._worker_draws.values():
+            each.exchange()
         return super().begin(first, pass_)
 
 

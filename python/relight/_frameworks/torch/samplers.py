@@ -27,7 +27,7 @@ def _seed_and_give(seed: int, indices: Any) -> Any:
 class Seeded:
     """Arrives in a worker as the bare indices, and seeds the worker's generators on arrival.
 
-    A batch's augmentation then does not depend on which batches that worker has made before.
+    Runs that began before version 2 of the position go on so.
     """
 
     def __init__(self, seed: int, indices: Any) -> None:

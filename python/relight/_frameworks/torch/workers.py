@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from ..._data.sources import length_of
 from ..patching import replaced
 from . import samplers
+from .generators import GENERATOR
 
 # The loaders of run.batches, whose sources know exactly whether their workers were running.
 of_sources: "weakref.WeakSet[Any]" = weakref.WeakSet()
@@ -19,11 +20,14 @@ def persist(loader: Any) -> bool:
     return bool(loader.persistent_workers and loader.num_workers)
 
 
-def start(loader: Any) -> None:
-    """With no draw and no batch, so that the next pass begins as a later one does."""
+def start(loader: Any, seeding: str | None = None) -> None:
+    """With no draw and no batch, so that the next pass begins as a later one does.
+
+    `seeding` is the state of the generator that gave them their seed in an earlier process.
+    """
     if loader._iterator is None:
-        state = (loader.generator or torch.default_generator).get_state()
-        generator = torch.Generator().set_state(state)
+        seeding = seeding or GENERATOR.split(loader.generator or torch.default_generator)
+        generator = GENERATOR.join(seeding, torch.Generator())
         with (
             replaced(loader, generator=generator),
             samplers.with_sampler(loader, samplers.SamplerOf(lambda: iter(()))),
