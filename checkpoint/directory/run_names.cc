@@ -18,6 +18,12 @@ struct Parts {
   std::vector<std::string> stamps;  // Their digits alone.
 };
 
+// A learning rate or a round count may read like a time of day.
+bool IsQuantity(std::string_view number) {
+  return absl::StartsWith(number, "0.") ||
+         (number.size() == kLeastDigits && absl::EndsWith(number, "000"));
+}
+
 Parts Split(std::string_view name) {
   const auto is_digit = [&](size_t at) {
     return at < name.size() && absl::ascii_isdigit(name[at]);
@@ -31,8 +37,9 @@ Parts Split(std::string_view name) {
       if (is_digit(end)) digits += name[end];
     }
     if (digits.empty()) ++end;
-    if (digits.size() < kLeastDigits) {
-      parts.rest += name.substr(start, end - start);
+    const std::string_view written = name.substr(start, end - start);
+    if (digits.size() < kLeastDigits || IsQuantity(written)) {
+      parts.rest += written;
     } else {
       parts.rest += '\0';
       parts.stamps.push_back(digits);

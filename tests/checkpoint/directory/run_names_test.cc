@@ -25,6 +25,8 @@ TEST(RunNames, OtherNumbersTellRunsApart) {
   EXPECT_FALSE(NamesSameRun("20310314_1", "20310314_2", kNow));
   EXPECT_FALSE(NamesSameRun("day-2024-01-01", "day-2024-01-02", kNow));
   EXPECT_FALSE(NamesSameRun("lr0.000125", "lr0.000375", kNow));
+  EXPECT_FALSE(NamesSameRun("lr0.00015", "lr0.00025", kNow - absl::Hours(14)));
+  EXPECT_FALSE(NamesSameRun("steps100000", "steps150000", kNow));
 }
 
 }  // namespace
