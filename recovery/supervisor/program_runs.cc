@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/places.h"
+#include "checkpoint/directory/run_names.h"
 
 namespace relight {
 namespace {
@@ -87,11 +88,17 @@ void ProgramRuns::Open(Worker& worker, Connection& connection, const pb::FromWor
     const Step take_out = [&run, &worker](const Done& next) {
       worker.is_standby() ? next(absl::OkStatus()) : run.TakeOut(next);
     };
-    InOrder({configure, take_out}, [=, &worker, &connection](const absl::Status& status) {
+    InOrder({configure, take_out}, [=, &run, &worker, &connection](const absl::Status& status) {
       if (!status.ok()) return done(status);
       order_.NoteOpened(worker.runs(), number, open, connection.number(), *asked, *place);
       connection.set_run(number);
       if (is_new) NoteOpened(number, *place);
+      if (!open.preview() && open.ranks() <= 1 && !worker.is_standby() &&
+          !NamesSameRun(order_.NameOf(number, open),
+                        AbsolutePath(open.dir(), invocation_.working_dir), absl::Now())) {
+        console_.Say("the program now names ", open.dir(), ", which continues the run in ",
+                     run.context.options().dir());
+      }
       reply();
     });
   };
