@@ -72,6 +72,16 @@ TEST_F(DeviceTier, ServesATrainerThatSupervisesItself) {
   EXPECT_EQ(LastRestore().tier(), pb::DEVICE);
 }
 
+TEST_F(DeviceTier, ServesTheThirdRunBehindTwoThatAreFinished) {
+  ExpectFinished(Run("earlier=a,b gpu_fault=60 wait_every=1"), "earlier=a,b");
+  EXPECT_EQ(Faults("run/run-3"), Words{"context_fault@60"});
+  EXPECT_EQ(Restores("run/run-3"), Words{"device@60"});
+  for (const char* earlier : {"run", "run/run-2"}) {
+    EXPECT_EQ(Faults(earlier), Words{});
+    EXPECT_EQ(Restores(earlier), Words{"disk@5"});
+  }
+}
+
 TEST_F(DeviceTier, NeverCommitsBehindAFaultUnderSkipAbortAlone) {
   ExpectFinished(Run("gpu_fault=60 reaction=ignore",
                      {{"CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1"},
