@@ -27,9 +27,11 @@ bool MustStartOver(FileSystem& fs, const pb::Options& options, const std::string
   return !records.empty() && absl::c_none_of(records, goes_on);
 }
 
-absl::StatusOr<bool> DiscardIfEnded(FileSystem& fs, const std::string& root) {
+absl::StatusOr<bool> DiscardIfEnded(FileSystem& fs, const std::string& root,
+                                    const std::string& digest) {
   const std::optional<pb::RunRecord> record = ReadRunRecord(fs, root).value_or(std::nullopt);
-  if (!record || record->unedited().empty() || !record->has_ended()) return false;
+  if (digest.empty() || !record || record->unedited() != digest || !record->has_ended())
+    return false;
   RETURN_IF_ERROR(DeleteUnlessKept(fs, root, record->run_id()));
   return true;
 }

@@ -12,8 +12,9 @@ namespace relight {
 // continue, since it has ended or is another script's. It can hang on a bad mirror.
 bool MustStartOver(FileSystem& fs, const pb::Options& options, const std::string& digest);
 
-// If `root` holds such a run and that has ended, deletes the checkpoints that no option has kept.
-// Says whether it was such a run.
-absl::StatusOr<bool> DiscardIfEnded(FileSystem& fs, const std::string& root);
+// If `root` holds a run of this digest that has ended, deletes the checkpoints that no option has
+// kept. Says whether it was such a run.
+absl::StatusOr<bool> DiscardIfEnded(FileSystem& fs, const std::string& root,
+                                    const std::string& digest);
 
 }  // namespace relight

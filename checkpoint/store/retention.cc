@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "checkpoint/format/record.h"
+#include "checkpoint/fs/files.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/safe_writes.h"
@@ -278,7 +279,9 @@ absl::Status DeleteUnlessKept(FileSystem& fs, const std::string& root, const std
   for (const Copy& copy : copies)
     kept.push_back(!is_ours(copy) || IsMilestone(rules, copy) || IsBest(rules, copy.id));
   RETURN_IF_ERROR(RemoveCopies(fs, copies, kept));
-  if (absl::c_linear_search(kept, true)) return absl::OkStatus();
+  // One that was kept by hand, under another name, needs its frozen set too.
+  ASSIGN_OR_RETURN(const auto left, ListIfPresent(fs, JoinPath(root, kCheckpointsSubdir)));
+  if (!left.empty() || absl::c_linear_search(kept, true)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::vector<Copy> sets, Survey(fs, root, kFrozenSubdir));
   return RemoveCopies(fs, sets, std::vector<bool>(sets.size(), false));
 }

@@ -35,6 +35,7 @@ struct AttemptOutcome {
   bool spans_machines = false;
   bool behind_wrapper = false;  // The trainer is not the command's main process.
   bool vanished = false;        // It ended in mid-training, with no word and no exit handler.
+  bool hides_failure = false;   // A trainer behind the wrapper has failed after its loop.
 
   // The trainer's own words and counts. Nothing in them is sure to be in range.
   TrainerReport report;

@@ -116,11 +116,15 @@ absl::Status StartOver(const pb::HelperRequest::StartOver& request,
   history.set_run_id(request.run_id());
   RunDirectory directory(RealFileSystem(), options, history);
   // Or each repetition of an unedited script would leave its checkpoints behind.
-  bool was_over = DiscardIfEnded(RealFileSystem(), options.dir()).value_or(false);
-  if (!options.mirror().empty())
-    was_over |= DiscardIfEnded(RealFileSystem(), options.mirror()).value_or(false);
+  bool was_over = false;
+  for (const std::string& root : {options.dir(), options.mirror()}) {
+    if (root.empty()) continue;
+    was_over |= DiscardIfEnded(RealFileSystem(), root, request.unedited()).value_or(false);
+  }
+  const bool keeps_some =
+      HasCheckpoints(RealFileSystem(), options.dir(), options.mirror()).value_or(true);
   ASSIGN_OR_RETURN(const std::string aside, directory.StartOver());
-  if (!was_over) prepared.set_set_aside(aside);
+  if (!was_over || keeps_some) prepared.set_set_aside(aside);
   *prepared.mutable_history() = directory.history();
   return absl::OkStatus();
 }

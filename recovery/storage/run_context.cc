@@ -238,6 +238,7 @@ void RunContext::StartOver(const pb::Options& options, const Done& done) {
   pb::HelperRequest request;
   *request.mutable_start_over()->mutable_options() = options;
   request.mutable_start_over()->set_run_id(history_.run_id());
+  request.mutable_start_over()->set_unedited(unedited_);
   const auto adopt = [this, options](const pb::HelperReply& reply) {
     if (!reply.prepared().set_aside().empty()) {
       console_.Say("starting over; the old state is now in ", reply.prepared().set_aside());
@@ -340,9 +341,11 @@ bool RunContext::is_disposable() const {
 
 void RunContext::CleanUp() {
   if (!is_unedited() || !record_.has_ended() || machine_ != 0) return;
-  files_.Post([dir = options_.dir(), discards = is_disposable() || abandoned_] {
+  files_.Post([dir = options_.dir(), first_place = Resolve({}).value_or(options_).dir(),
+               digest = unedited_, discards = is_disposable() || abandoned_] {
     RunSeed::Forget(dir);
-    if (discards) DiscardIfEnded(RealFileSystem(), dir).IgnoreError();
+    RunSeed::Forget(first_place);  // Under --dir a launch gets its seed from there.
+    if (discards) DiscardIfEnded(RealFileSystem(), dir, digest).IgnoreError();
   });
 }
 

@@ -120,7 +120,10 @@ void RequestHandler::Answer(Worker& worker, Connection& connection, Connection::
       first_launch_.NoteSourceFile(body.source_file());
       break;
     case Body::kUnprotected:
-      if (worker.is_standby()) break;
+      if (worker.is_standby()) {
+        worker.KillAfter(absl::ZeroDuration());  // Or it would train beside the worker.
+        break;
+      }
       runs_.set_unprotected(true);
       if (has_plan && !connection.session().finished) run().Abandon();
       break;

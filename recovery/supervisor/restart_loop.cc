@@ -5,6 +5,8 @@
 #include <limits>
 #include <utility>
 
+#include "absl/algorithm/container.h"
+#include "base/advice.h"
 #include "base/error.h"
 #include "proto/json.h"
 #include "recovery/classify/damaged_file.h"
@@ -66,11 +68,25 @@ std::optional<RunResult> RestartLoop::RunAttempt() {
   if (judgment.stop_signal != 0)
     stop_.Request(judgment.stop_signal, SignalName(judgment.stop_signal));
   if (judgment.kind == Judgment::kStopped) return Stopped();
-  if (judgment.kind == Judgment::kEnded) return judgment.result;
-  if (judgment.kind == Judgment::kScriptEnded) return script_.Result();
+  if (judgment.kind == Judgment::kEnded) return UnlessUnfinished(*outcome, judgment.result);
+  if (judgment.kind == Judgment::kScriptEnded) return UnlessUnfinished(*outcome, script_.Result());
   if (auto result = EndedElsewhere()) return result;
   if (!judgment.note.empty()) console_.Say(judgment.note);
   return judgment.kind == Judgment::kStartAgain ? std::nullopt : AnswerFailure(*outcome, judgment);
+}
+
+RunResult RestartLoop::UnlessUnfinished(const AttemptOutcome& outcome, RunResult result) const {
+  const auto is_unfinished = [&](const SupervisedRun& one) {
+    const RunContext& context = one.context;
+    const bool has_work = context.is_admitted() || context.had_state();
+    return context.is_unedited() && has_work && !context.is_abandoned() &&
+           (!one.library.finished() || !outcome.report.restored || outcome.hides_failure);
+  };
+  if (result.state != Ended::FINISHED || absl::c_none_of(runs_.all(), is_unfinished)) return result;
+  return {Ended::STOPPED, 0,
+          absl::StrCat("the command exited 0, but its script did not end well, so the checkpoints "
+                       "stay. The same command continues from them, and ",
+                       OptionAdvice("fresh"), " trains anew.")};
 }
 
 AttemptPlan RestartLoop::PlanAttempt() {

@@ -35,6 +35,9 @@ class RestartLoop {
   AttemptPlan PlanAttempt();
   RunResult Stopped() const { return RunResult::Stopped(stop_.cause(), stop_.interrupted()); }
 
+  // Exit 0 would delete an unedited script's runs, so it counts only if nothing belies it.
+  RunResult UnlessUnfinished(const AttemptOutcome& outcome, RunResult result) const;
+
   // Each returns the run's result, if that is what it comes to.
   std::optional<RunResult> RunAttempt();
   std::optional<RunResult> EndedElsewhere();

@@ -66,7 +66,6 @@ void SupervisedRun::End(const RunResult& program, RunResult& result) {
   const std::optional<pb::FromWorker::Finished>& finished = library.finished();
   const bool has_result = program.state == Ended::FINISHED && finished && finished->has_id();
   if (has_result) context.NoteEnded(finished->id());
-  if (program.state == Ended::FINISHED && !finished) context.Abandon();
   FinishMirror(/*uses_library=*/true, has_result, result);
   if (result.state == Ended::FINISHED) context.CleanUp();
   Ended ended;

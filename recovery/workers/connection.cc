@@ -26,6 +26,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Create() {
 }
 
 void Connection::Connect(EventLoop& loop, Channel channel, uint32_t number) {
+  failed_after_loop_ = FailedAfterLoop();
   channel_ = std::move(channel);
   number_ = number;
   run_.reset();
@@ -127,12 +128,21 @@ void Connection::NoteIfVanished() {
   session_.fault->set_error("the trainer crashed or was killed behind a wrapper, which went on");
 }
 
+bool Connection::FailedAfterLoop() const {
+  if (failed_after_loop_) return true;
+  if (!session_.finished || session_.trainer != number_) return false;
+  const std::optional<int> code = ExitCode();
+  // Forked ranks leave with no exit handler.
+  return code ? *code != 0 : !connected() && session_.ranks == 1;
+}
+
 RankState Connection::AsRank() const {
   return {session_, connected() ? std::nullopt : std::optional(closed_ns_), progress().left_ns,
           ExitCode(), progress().stop_signal != 0};
 }
 
 void Connection::ForgetTraining() {
+  failed_after_loop_ = FailedAfterLoop();
   session_ = SessionState();
   session_.greeted = true;
 }

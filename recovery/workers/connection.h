@@ -60,6 +60,8 @@ class Connection {
   std::optional<int64_t> StepsDone() const;
   // What it passed to `exit`, if it got that far.
   std::optional<int> ExitCode() const;
+  // Whether a process that it has served ended badly, though its loop was over.
+  bool FailedAfterLoop() const;
   RankState AsRank() const;
   // Whether its trainer lives, and has neither finished nor closed its run.
   bool IsTraining() const;
@@ -85,6 +87,7 @@ class Connection {
   uint32_t number_ = 0;
   std::optional<int> run_;
   bool awaits_final_save_ = false;
+  bool failed_after_loop_ = false;  // One that it has forgotten.
   pid_t pid_ = 0;
   int64_t closed_ns_ = 0;
   std::deque<Message> inbox_;

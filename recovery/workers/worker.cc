@@ -122,6 +122,9 @@ AttemptOutcome Worker::Outcome() const {
   outcome.behind_wrapper = lead.session().greeted && lead.pid() != tree_->main_pid();
   outcome.vanished = outcome.behind_wrapper && !outlived_wrapper_ && report.restored &&
                      !report.finished && !report.leaving && !trainer.exit_code;
+  outcome.hides_failure =
+      outcome.behind_wrapper &&
+      absl::c_any_of(connections_, [](const auto& one) { return one->FailedAfterLoop(); });
   if (FirstFailure()) {
     outcome.exit = Exit{trainer.exit_code.value_or(1), 0, ""};
     outcome.failed_rank = lead.session().rank;

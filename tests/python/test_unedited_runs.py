@@ -1,8 +1,12 @@
 """The life of an unedited script's run, and its seeds. These scripts stand in for a Trainer's."""
 
 import re
+import sys
 
-from commands import STOPPED, protected
+from commands import STOPPED, Command, protected
+
+import relight
+from relight import _abi
 
 TRAINER = """
 import os, random, sys, relight
@@ -61,8 +65,10 @@ def test_a_named_directory_keeps_unfinished_runs_and_the_last_result(tmp_path, m
     commands.stop("a")
     assert [commands.run("b"), commands.run("b")] == [6, 6]
     assert commands.checkpoints("run") == commands.checkpoints("mirror") == ["4", "6"]
+    assert commands.drawn[0] != commands.drawn[1]
     assert [commands.run("a"), commands.run("d")] == [2, 6]
-    assert len(commands.checkpoints("run")) == len(commands.checkpoints("mirror")) == 2
+    for root in ("run", "mirror"):  # Another script's result is not deleted.
+        assert "6" in commands.checkpoints(f"{root}/set-aside")
     commands.stop("d")
     assert commands.run("e", "--allow-changes") == 2
 
@@ -74,6 +80,68 @@ def test_a_mirror_says_on_a_new_machine_whether_the_run_has_ended(tmp_path, monk
     for steps in (2, 6):
         (tmp_path / ".relight").rename(tmp_path / f"lost-{steps}")
         assert commands.run("a") == steps
+
+
+TWO_RUNS = """
+import os, sys, numpy, relight
+
+def fail(where):
+    if sys.argv[1] == where:
+        raise ValueError
+
+if os.environ["RELIGHT_ATTEMPT"] == "2":
+    fail("restart")
+for name in sys.argv[2]:
+    with relight.Run(name, options={"unedited": name}, base=(base := numpy.ones(9))) as run:
+        run.freeze([base])
+        for _ in run.epochs():
+            print("steps", len(list(run.batches(2))), "in", name, flush=True)
+            if name == "b" and sys.argv[1] == "caught":
+                sys.exit(0)
+            run.finish()
+fail("after")
+if sys.argv[1] in ("crash", "restart"):
+    os.abort()
+"""
+
+
+def test_an_exit_0_that_hides_a_failure_deletes_nothing(tmp_path):
+    def steps(line):
+        train = f'train() {{ {sys.executable} -c "$0" "$@"; }}; {line}'
+        command = Command(_abi.command(), "run", "--", "sh", "-c", train, TWO_RUNS, cwd=tmp_path)
+        return re.findall(r"steps (\d+) in a", command.wait())
+
+    for line in (
+        "train after ab | cat",
+        "train crash ab; true",
+        "train after a; train well b",
+        "train restart ab || test $RELIGHT_ATTEMPT = 2",
+        "train caught ab",
+    ):
+        assert [steps(line), steps("train well ab")] == [["2"], []], line
+        assert not list(tmp_path.glob("?/checkpoints/*")), line
+
+    # One that is kept by hand still has its frozen entries.
+    steps("train well a; cd a/checkpoints; for one in *; do cp -r $one $one-good; done")
+    [kept] = tmp_path.glob("a/checkpoints/*")
+    assert relight.load(kept)["base"].sum() == 9
+
+
+def test_a_standby_does_not_train_without_protection(tmp_path):
+    script = """
+import os, signal, time, relight
+relight.supervise()
+if os.environ["RELIGHT_ATTEMPT"] == "2":
+    os.symlink(f"/proc/{os.getpid()}", "standby")
+    relight._abi.library().relight_go_unprotected()
+    signal.pause()
+with relight.Run("run") as run:
+    for step in run.steps(6000):
+        time.sleep(0.01)
+        if os.path.islink("standby") and not os.path.exists("standby"):
+            raise SystemExit(print("it is gone"))
+"""
+    assert "it is gone" in protected("-c", script, cwd=tmp_path, options="--standby").wait()
 
 
 DRAWS = """
