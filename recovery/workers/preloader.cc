@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -82,6 +84,7 @@ absl::Status Preloader::StartProcess(Launch& launch) {
 void Preloader::Read() {
   std::vector<UniqueFd> none;
   const std::string packet = ReceivePacket(channel_.fd(), none).value_or("");
+  if (absl::StartsWith(packet, "/")) return temporaries_.push_back(packet);
   ready_ = packet == "ready";
   if (ready_) return;
   const std::pair<std::string, std::string> parts = absl::StrSplit(packet, absl::MaxSplits(' ', 1));
@@ -109,6 +112,7 @@ bool Preloader::Serve(Launch& launch, StopRequest& stop) {
     SendPacket(channel_.fd(), "hurry").IgnoreError();
     stop.Await([&] { return ready_ || tree_ == nullptr || stop.requested(); }, patience_);
   }
+  if (stop.requested()) return false;  // Ctrl-C has ended the preloader too.
   if (!unsaid_.empty()) console_.Say(std::exchange(unsaid_, ""));
   const auto [ours, added] = absl::c_mismatch(command_, launch.argv);
   if (!ready_ || ours != command_.end()) return false;
@@ -116,6 +120,7 @@ bool Preloader::Serve(Launch& launch, StopRequest& stop) {
   launch.argv.erase(launch.argv.begin() + 1, added);
   launch.environment.erase("PYTHONPATH");  // A shim may have added to it.
   for (const auto& [target, source] : descriptors_) launch.descriptors.emplace(target, target);
+  temporaries_.clear();
   launch.preloader = tree_;
   launch.preloaders_socket = channel_.fd();
   return true;
@@ -133,6 +138,7 @@ void Preloader::Dismiss(std::string why) {
   channel_ = Channel();
   relay_ = nullptr;
   hurried_ = ready_ = false;
+  absl::c_move(std::exchange(temporaries_, {}), std::back_inserter(left_by_dismissed_));
   if (tree_ == nullptr) return;
   tree_->SignalMain(SIGKILL);
   dismissed_.push_back(std::move(tree_));
@@ -142,7 +148,12 @@ bool Preloader::ClearDismissed() {
   const auto is_gone = [](const auto& tree) { return tree->gone(); };
   dismissed_.erase(std::remove_if(dismissed_.begin(), dismissed_.end(), is_gone), dismissed_.end());
   for (const auto& tree : dismissed_) tree->Kill();
-  return dismissed_.empty();
+  if (!dismissed_.empty()) return false;
+  for (const std::string& path : std::exchange(left_by_dismissed_, {})) {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+  return true;
 }
 
 }  // namespace relight

@@ -68,9 +68,11 @@ class Preloader {
   Channel channel_;
   bool hurried_ = false;
   bool ready_ = false;
+  std::vector<std::string> temporaries_;  // That its imports made, until a worker takes them over.
   EventLoop::Watch messages_;
   EventLoop::Watch next_look_;
   std::vector<std::shared_ptr<ProcessTree>> dismissed_;
+  std::vector<std::string> left_by_dismissed_;
 };
 
 }  // namespace relight

@@ -165,6 +165,22 @@ DOUBTS = {
         "import signal\nsignal.signal(12, signal.SIG_IGN)",
         "repr(signal.getsignal(12))",
     ),
+    "a default put back": (
+        "sys.setrecursionlimit(2000)",
+        "import sys\nsys.setrecursionlimit(1000)",
+        "sys.getrecursionlimit()",
+    ),
+    "a framework's setting": (
+        "import jax\nbefore = dict(jax.config.values)",
+        "import jax\njax.config.values['jax_enable_x64'] = True",
+        "before",
+    ),
+    "a stream": (
+        "import io\nsys.stderr = io.StringIO()",
+        "import sys\nKEPT = [[sys.stderr]]",
+        "second.KEPT[0][0] is sys.stderr",
+    ),
+    "a copy of a descriptor": ("", "OUT = os.dup(1)", "os.path.sameopenfile(second.OUT, 1)"),
     "a draw": ("random.seed(1)", "import random\nrandom.random()", "random.random()"),
     "a thread": (
         "",
@@ -185,7 +201,7 @@ DOUBTS = {
 @pytest.mark.parametrize("case", DOUBTS)
 def test_an_import_in_doubt_is_left_to_each_worker(job: Job, case: str) -> None:
     before, module, result = DOUBTS[case]
-    job.install(second=module, third="")
+    job.install(second=module, third="", jax="class config: values = {'jax_enable_x64': False}")
     (job.dir / "own.py").write_text(NOTE)
     text = (
         f"import os, random, signal, sys\nimport first\n{before}\nimport second\nresult = {result}"
@@ -223,6 +239,122 @@ def test_generators_are_as_in_a_new_process(job: Job, seed: str) -> None:
     draws = {number for result in job.crash(command) for number in result}
     assert len(draws) == (6 if seed else 2)
     assert job.attempts("second") == [1, 0]
+
+
+AS_IF_UNEDITED = "os.environ['_RELIGHT_SEEDS_SCRIPTS'] = 'on'; seeds.use(1, 'train.py', 0)"
+
+
+def test_an_import_that_seeds_a_generator_does_so_for_each_fork(job: Job) -> None:
+    job.install(second="import random\nrandom.seed(5)")
+    first, second = job.crash(job.start("import first, second, random\nresult = random.random()"))
+    assert first == second and job.attempts("second") == [1, 0]
+
+
+@pytest.mark.parametrize("seed", [AS_IF_UNEDITED, "relight.supervise()"], ids=["hook", "supervise"])
+def test_what_an_import_draws_follows_the_runs_seed(job: Job, seed: str) -> None:
+    job.install(
+        second="""
+        import random, numpy.random
+        DRAWN = [random.random(), *numpy.random.rand(2)]
+        OWN = (new := lambda: numpy.random.default_rng())()
+        """
+    )
+    text = f"""
+        import os
+        from _relight_startup import seeds
+        {seed}
+        import first, second, random, numpy
+        result = [second.DRAWN, random.random(), numpy.random.rand()]
+        if {seed == AS_IF_UNEDITED}:
+            result += [second.OWN.random(), second.new().random()]
+    """
+    first, second = job.crash(job.start(text))
+    assert first == second and job.attempts("second") == [1, 0]
+
+
+def test_each_fork_has_what_an_import_made_for_its_process(job: Job) -> None:
+    job.install(
+        second="""
+        import pathlib, tempfile
+        PID, FOLDER = os.getpid(), tempfile.TemporaryDirectory()
+        pathlib.Path(FOLDER.name, "table").write_text("text")
+        """
+    )
+    text = """
+        import first, os, pathlib, second, sys
+        result = [second.PID == os.getpid(), pathlib.Path(second.FOLDER.name, "table").read_text()]
+        os.kill = lambda *_: sys.exit("CUDA error: an illegal memory access was encountered")
+    """
+    (temporary := job.dir / "temporary").mkdir()
+    assert job.crash(job.start(text, CRASHES=2, TMPDIR=temporary)) == 3 * [[True, "text"]]
+    assert job.attempts("second") == [1, 0] and not list(temporary.iterdir())
+
+
+def test_no_temporary_folder_of_an_import_under_way_is_left(job: Job) -> None:
+    job.install(
+        second="""
+        import tempfile, time
+        FOLDER = tempfile.TemporaryDirectory()
+        import first
+        time.sleep(600 * (os.environ["RELIGHT_ATTEMPT"] == "0"))
+        """
+    )
+    (temporary := job.dir / "temporary").mkdir()
+    train = TRAIN.replace("os.kill(os.getpid(), 11)", "run.finish()")
+    job.crash(job.start("import second\nresult = 0", train=train, TMPDIR=temporary))
+    assert not list(temporary.iterdir())
+
+
+def test_a_file_that_a_fork_leaves_open_is_flushed(job: Job) -> None:
+    job.install(second="def log(text):\n global FILE; FILE = open(text, 'w'); FILE.write(text)")
+    text = """
+        import first, os, second
+        def name(): return os.environ["RELIGHT_ATTEMPT"]
+        second.log("theirs" + name())
+        result, file = 0, open("ours" + name(), "w")
+        file.write("ours")
+    """
+    job.crash(job.start(text))
+    assert [(job.dir / name).read_text() for name in ("ours2", "theirs2")] == ["ours", "theirs2"]
+    assert job.attempts("second") == [1, 0]
+
+
+def test_a_program_that_trains_as_it_is_imported_is_not_run_ahead(job: Job) -> None:
+    job.install(
+        program="""
+        import pathlib, sys, time
+        pathlib.Path("last.pt").write_text("state")
+        while len(sys.argv) == 1 and not os.path.exists("go"):
+            time.sleep(0.01)
+        if len(sys.argv) == 1:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        """
+    )
+    options = ["--checkpoints", "*.pt", "--resume-args", "--resume {latest}"]
+    words = [_abi.command(), "run", *options, "--", sys.executable, "train.py"]
+    job.crash(job.start("import first, program", *words, train=""))
+    assert job.attempts("program") == [1, 2] and "it ended with an error" in job.output
+
+
+@pytest.mark.parametrize("how", [["-m", "tool.cli"], ["bin/tool"]])
+def test_the_package_that_the_command_runs_is_its_own(job: Job, how: list[str]) -> None:
+    (job.site / "tool").mkdir()
+    body = textwrap.indent("result = 0" + TRAIN, "    ")
+    main = f"import first, relight\ndef main():\n{body}\nif __name__ == '__main__': main()"
+    job.install(**{"tool/__init__": "", "tool/cli": main})
+    (job.dir / "bin").mkdir()
+    (job.dir / "bin/tool").write_text("import sys\nfrom tool.cli import main\nsys.exit(main())\n")
+    job.crash(job.start("", _abi.command(), "run", "--", sys.executable, *how))
+    assert job.attempts("tool") == [1, 2] and job.attempts("first") == [1, 0]
+
+
+def test_a_folder_named_like_site_packages_is_the_programs_own(job: Job) -> None:
+    (job.dir / "my-packages").mkdir()
+    (job.dir / "my-packages/own.py").write_text(NOTE)
+    job.crash(
+        job.start("import sys\nsys.path.append('my-packages')\nimport own, first\nresult = 0")
+    )
+    assert job.attempts("own") == [1, 2]
 
 
 def test_a_fork_that_the_program_refuses_is_replaced_by_a_new_process(job: Job) -> None:

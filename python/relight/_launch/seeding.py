@@ -36,7 +36,7 @@ def use(seed: int | Default | None) -> None:
                 _seed_module(sys.modules[name], _used)
         imports.observe(_seed_on_import)
         if generators := sys.modules.get("_relight_startup.preload.generators"):
-            generators.note_seeded()
+            generators.note_seeded("supervise", _used)
 
 
 def adopt(seed: int) -> None:

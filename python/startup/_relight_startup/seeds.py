@@ -18,6 +18,7 @@ _PRIME = 2**127 - 1
 _SPREAD = 0x5851F42D4C957F2D14057B7EF767814F  # Any large odd number would do.
 
 of_the_run: int | None = None  # If this process was seeded.
+of_the_process: int | None = None
 in_training = False
 
 
@@ -28,14 +29,14 @@ def _mixed(*parts: object) -> int:
 
 def use(seed: int, process: str, number: int) -> None:
     """For the attempt's `number`th process of that name."""
-    global of_the_run
+    global of_the_run, of_the_process
     of_the_run = seed
-    own = _mixed(seed, process, number)
+    own = of_the_process = _mixed(seed, process, number)
     imports.after("random", lambda module: _seed_python(module, own))
-    imports.after("numpy.random", lambda module: _seed_numpy(module, own))
+    imports.after("numpy.random", lambda module: seed_numpy(module, own))
     imports.after("torch", lambda module: _seed_torch(module, own))
     if generators := sys.modules.get("_relight_startup.preload.generators"):
-        generators.note_seeded()
+        generators.note_seeded("hook", own)
 
 
 class _Entropy:
@@ -43,13 +44,16 @@ class _Entropy:
 
     def __init__(self, seed: int) -> None:
         self._seed, self._pid = seed, os.getpid()
-        self._counts: dict[tuple[str, str], int] = {}
+        self._counts: dict[tuple[str, ...], int] = {}
 
     def for_caller(self, frame: Any) -> int | None:
-        """It counts by caller, since a forked worker leaves out the calls of its imports."""
+        """It counts by caller and import, since a forked worker leaves out its imports' calls."""
         if in_training or os.getpid() != self._pid:
             return None
-        caller = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        caller: tuple[str, ...] = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        while frame.f_back and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        caller += (frame.f_globals.get("__name__", ""),)
         self._counts[caller] = self._counts.get(caller, 0) + 1
         return _mixed(self._seed, caller, self._counts[caller])
 
@@ -77,7 +81,7 @@ def _seed_torch(module: Any, seed: int) -> None:
         module.manual_seed(seed % 2**53)
 
 
-def _seed_numpy(module: Any, seed: int) -> None:
+def seed_numpy(module: Any, seed: int) -> None:
     module.seed(seed % 2**32)
     draw, entropy = module.bit_generator.randbits, _Entropy(seed)
 

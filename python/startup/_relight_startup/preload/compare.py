@@ -33,11 +33,7 @@ def first_difference(theirs: Modules, ours: Modules, their_pid: int) -> str | No
 
 def _is_bookkeeping(module: str, key: str) -> bool:
     is_cache = isinstance(describe.namespace(sys.modules[module]).get(key), dict)
-    return (
-        key.startswith("__")
-        or (is_cache and module.split(".")[0] in sys.stdlib_module_names)
-        or (module, key) == ("numpy.random.bit_generator", "randbits")  # Relight's seeding.
-    )
+    return key.startswith("__") or (is_cache and module.split(".")[0] in sys.stdlib_module_names)
 
 
 def _alike(theirs: object, ours: object, their_pid: int) -> bool:

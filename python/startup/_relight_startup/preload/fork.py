@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import generators
-from .replay import change_environment
+from .replay import change_environment, pid_globals
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl = ctypes.CDLL(None).prctl
@@ -62,6 +62,8 @@ def serve(supervisor: socket.socket, settings: Mapping[str, str]) -> None:
         arguments += map(os.fsdecode, words[b"a"])
     for entry in sys.path_importer_cache.keys() - _FIRST_PATH:
         del sys.path_importer_cache[entry]
+    for module, name in pid_globals:
+        setattr(sys.modules[module], name, os.getpid())
     generators.seed_anew()
 
 

@@ -1,7 +1,8 @@
 """The global generators, from which some modules draw as they are imported.
 
-A fork has those imports behind it when Relight seeds it. So after each seeding it goes on to the
-states that the first worker had after them.
+The preloader gives such an import the states that it found in a seeded first worker. A fork has
+those imports behind it when Relight seeds it. So after each seeding it goes on to the states that
+the first worker had after them.
 """
 
 from __future__ import annotations
@@ -14,20 +15,21 @@ if TYPE_CHECKING:
 
 MODULES = ("random", "numpy.random", "torch")
 
-seedings = 0
+# Who seeded them last, and with what. The hook seeds each first worker, but not each restart.
+seeding: tuple[str, int] | None = None
 # In the first worker: each state, unless the program itself has seeded or drawn since.
 untouched: dict[str, Any] | None = None
-# In a fork: where the imports left each state, by the number of seedings before them.
-after_imports: dict[int, dict[str, Any]] = {}
+# In a fork: where the imports left each state, by the seeding before them.
+after_imports: dict[tuple[str, int] | None, dict[str, Any]] = {}
 
 
-def note_seeded() -> None:
+def note_seeded(by: str, seed: int) -> None:
     """Relight has just seeded those that are loaded."""
-    global seedings
-    seedings += 1
+    global seeding
+    seeding = by, seed
     if untouched is not None:
         untouched.update(states())
-    _catch_up()
+    restore(after_imports.get(seeding, {}))
 
 
 def seed_anew() -> None:
@@ -36,7 +38,7 @@ def seed_anew() -> None:
         numpy.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
-    _catch_up()
+    restore(after_imports.get(None, {}))
 
 
 def states() -> dict[str, Any]:
@@ -53,8 +55,8 @@ def state(name: str) -> Any:
     return kind, words.tolist(), *rest
 
 
-def _catch_up() -> None:
-    for name, saved in after_imports.get(seedings, {}).items():
+def restore(saved_states: dict[str, Any]) -> None:
+    for name, saved in saved_states.items():
         module = sys.modules[name]
         if name == "torch":
             module.set_rng_state(module.frombuffer(bytearray(saved), dtype=module.uint8))

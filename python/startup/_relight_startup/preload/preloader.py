@@ -3,11 +3,13 @@
 Its socket to the supervisor carries these packets:
 
     from it   "COUNT REASON"   Only the first COUNT imports can be kept. It exits.
+    from it   "/PATH"          An import makes this temporary file or folder.
     to it     "hurry"          A restart waits.
     from it   "ready"
     to it     A request, as in fork.py
 """
 
+import atexit
 import contextlib
 import gc
 import marshal
@@ -19,7 +21,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
-from . import fork, preloaded
+from . import fork, preloaded, temporaries
 from .replay import Entry, Replay
 
 # An unprivileged process cannot take a nice value back, and its forks would train with it. So it
@@ -35,13 +37,15 @@ def serve(descriptor: str, limit: str, record: str) -> None:
         supervisor.setblocking(True)
         supervisor.set_inheritable(False)
         own = fork.replace_settings({"comm": "relight-preload", "oom_score_adj": "1000"})
-        with _in_the_background():
+        atexit.register(gc.unfreeze)  # Or the files that a script leaves open are not flushed.
+        with _in_the_background(), temporaries.noted(lambda p: supervisor.send(os.fsencode(p))):
             _Importer(supervisor).follow(Path(record), int(limit))
+        bring_back_temporaries = temporaries.copy()
         preloaded.note()
-        gc.collect()
-        gc.freeze()  # Or a worker's first collection would copy every page.
+        gc.freeze()
         supervisor.send(b"ready")
         fork.serve(supervisor, own)
+    bring_back_temporaries()
 
 
 @contextlib.contextmanager
@@ -77,6 +81,8 @@ class _Importer:
             elif not item:
                 if is_due:
                     break
+                gc.collect()  # While no restart waits.
+                gc.freeze()  # Or a worker's first collection would copy every page.
                 is_due = self._wait(1)
         self._supervisor.recv(64)
 

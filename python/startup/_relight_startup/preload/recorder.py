@@ -13,6 +13,7 @@ import stat
 import sys
 from _thread import get_ident
 
+from .. import seeds
 from . import describe, generators, loading, process_state
 
 TYPE_CHECKING = False
@@ -64,7 +65,7 @@ class _Recorder:
         self._root: ModuleSpec | None = None  # Of the import under way.
         self._entry: dict[str, Any] = {}
         self._loaded: list[str] = []
-        self._open_before: dict[str, tuple[int, bool]] = {}
+        self._open_before: dict[tuple[str, str], tuple[int, bool]] = {}
         self._by_other_threads: list[str] = []
         self._own_files: list[str] = []
         self._generators: dict[str, Any] = {}  # As the import under way found them.
@@ -102,30 +103,41 @@ class _Recorder:
             "arguments": [str(word) for word in sys.argv],
             "processors": os.sched_getaffinity(0),
             "settings": process_state.settings(),
+            "arithmetic": process_state.arithmetic(),
+            "seed": seeds.of_the_process,
             "own_files": [getattr(sys.modules["__main__"], "__file__", ""), *self._own_files],
         }
         self._root, self._loaded, self._own_files = spec, [spec.name], []
         self._open_before, self._generators = process_state.descriptors(), generators.states()
 
-    def _end(self, _: ModuleSpec) -> None:
+    def _end(self, spec: ModuleSpec) -> None:
         moved = {n: s for n, s in generators.states().items() if s != self._generators.get(n)}
         touched = [name for name in moved if self._generators[name] != self._untouched.get(name)]
         self._untouched.update(moved)
         others, self._by_other_threads = self._by_other_threads, []
         entry = self._entry | {
             "modules": self._describer.modules(self._loaded),
-            "generators": (generators.seedings, moved, touched),
+            "settings_after": process_state.settings() | process_state.arithmetic(),
+            "seeding": generators.seeding,
+            "drawn_from": {name: self._generators[name] for name in moved},
+            "generators": (moved, touched),
             "by_other_threads": others,
-            "written": [
-                name
-                for name, how in process_state.descriptors().items()
-                if how == (stat.S_IFREG, True)
-                and name not in self._open_before
-                and not name.startswith("/memfd:")
-            ],
+            "objections": self._objections(spec),
             "pid": os.getpid(),
         }
         item = marshal.dumps(entry)
         with open(self._path, "ab") as record:
             record.write(len(item).to_bytes(8, "little") + item)
         self._root = None
+
+    def _objections(self, spec: ModuleSpec) -> list[str]:
+        """Why the preloader must not even try the import that has just ended."""
+        if spec.name not in sys.modules and not isinstance(sys.exc_info()[1], ImportError):
+            return ["it ended with an error"]  # It may be the training itself.
+        return [
+            f"it writes to {name}"
+            for (number, name), how in process_state.descriptors().items()
+            if how == (stat.S_IFREG, True)
+            and (number, name) not in self._open_before
+            and not name.startswith("/memfd:")
+        ]

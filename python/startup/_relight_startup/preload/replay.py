@@ -11,11 +11,14 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .. import seeds
 from . import compare, describe, generators, loading, process_state
 from .assignments import Assignments
 
 Entry = Mapping[str, Any]
 _DEVICES = b"CUDA_VISIBLE_DEVICES"
+
+pid_globals: list[tuple[str, str]] = []  # By module and name. Each fork puts in its own pid.
 
 
 def change_environment(changes: Mapping[bytes, bytes | None]) -> None:
@@ -38,23 +41,29 @@ class Replay:
         self._loaded: list[str] = []
         self._by_other_threads: set[str] = set()
         self._path_length = 0
-        self._is_seeded = False
+        self._entry: Entry = {}
+        self._drawn_from: dict[str, Any] = {}
 
     def repeat(self, entry: Entry) -> None:
-        if entry["written"]:
-            self._doubt(f"it writes to {entry['written'][0]}")
+        for objection in entry["objections"]:
+            self._doubt(objection)
         if (entry["python"], entry["processors"]) != (sys.executable, os.sched_getaffinity(0)):
             self._doubt("it ran with another Python or on other processors")
         self._assignments.note(entry["own_files"])
-        settings = process_state.settings()
-        self._loaded, self._is_seeded = [], entry["generators"][0] > 0
+        settings, holders = process_state.settings() | process_state.arithmetic(), _stream_holders()
+        self._loaded, self._entry = [], entry
         with self._surroundings(entry):
+            self._drawn_from = entry["drawn_from"] if _is_repeated(entry["seeding"]) else {}
+            generators.restore({n: s for n, s in self._drawn_from.items() if n in sys.modules})
             loading.observe(self._before, self._after)
             for name in [entry["name"], *entry["modules"]]:
                 with contextlib.suppress(Exception):  # It may have failed there too.
                     importlib.import_module(name)
             loading.stop_observing()
         self._check_for_fork()
+        for name, count in _stream_holders().items():
+            if count > holders[name] and entry["settings"][name] != settings[name]:
+                self._doubt(f"it keeps {name}, which the program has replaced")
         self._check_modules(entry)
         self._check_order(entry, settings)
 
@@ -97,9 +106,18 @@ class Replay:
         self._loaded.append(spec.name)
 
     def _after(self, spec: ModuleSpec) -> None:
-        if spec.name == "torch" and self._is_seeded and "torch" in sys.modules:
-            sys.modules["torch"].manual_seed(0)  # It leaves traces, and each fork is seeded again.
+        if spec.name in generators.MODULES and spec.name in sys.modules:
+            self._seed(spec.name, self._entry)
         self._pause()
+
+    def _seed(self, name: str, entry: Entry) -> None:
+        """As Relight did in the first worker. Each fork is seeded again."""
+        if name == "torch" and entry["seeding"]:
+            sys.modules[name].manual_seed(0)  # It leaves traces.
+        if name == "numpy.random" and entry["seed"] is not None:
+            seeds.seed_numpy(sys.modules[name], entry["seed"])
+        if name in self._drawn_from:
+            generators.restore({name: self._drawn_from[name]})
 
     def _check_for_fork(self) -> None:
         if _other_threads():
@@ -118,24 +136,32 @@ class Replay:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
             self._doubt("it starts a process")
-        for name, (kind, _) in process_state.descriptors().items():
-            # All forks would share its position, or what waits in it.
-            if name not in self._open and kind != stat.S_IFCHR and not _is_mapped(name):
+        for (number, name), (kind, _) in process_state.descriptors().items():
+            # All forks would share its position or what waits in it, and a terminal is ours.
+            is_device = kind == stat.S_IFCHR and not name.startswith("/dev/pts/")
+            if (number, name) not in self._open and not is_device and not _is_mapped(name):
                 self._doubt(f"it keeps {name} open")
 
     def _check_order(self, entry: Entry, settings: Mapping[str, object]) -> None:
         """In a fork, the import comes before the lines of the program that it followed."""
-        for name, value in process_state.settings().items():
-            if value != settings[name] != entry["settings"][name]:
+        ours = process_state.settings() | process_state.arithmetic()
+        for name, found in (entry["settings"] | entry["arithmetic"]).items():
+            if (found, settings.get(name)) == (entry["settings_after"][name], ours.get(name)):
+                continue
+            if name in entry["arithmetic"]:
+                self._doubt(f"it changes how the program's earlier lines compute ({name})")
+            if found != settings[name]:
                 self._doubt(f"it sets {name}, as the program does before it")
         if attribute := self._assignments.changed():
             self._doubt(f"it assigns .{attribute}, as the program does")
-        seedings, moved, touched = entry["generators"]
+        moved, touched = entry["generators"]
         for name in touched:
             self._doubt(f"it draws from the generator of {name}, which the program has used")
         for name, state in moved.items():
-            if seedings > 0 or generators.state(name) == state:  # Then it has seeded that itself.
-                generators.after_imports.setdefault(seedings, {})[name] = state
+            if entry["seeding"]:
+                generators.after_imports.setdefault(entry["seeding"], {})[name] = state
+            if not self._drawn_from and generators.state(name) == state:  # It seeds that itself.
+                generators.after_imports.setdefault(None, {})[name] = state
 
     def _check_modules(self, entry: Entry) -> None:
         theirs = entry["modules"]
@@ -150,6 +176,24 @@ class Replay:
         }
         if differing := compare.first_difference(theirs, ours, entry["pid"]):
             self._doubt(f"{differing} depends on what the program does before it")
+        pid = os.getpid()
+        pid_globals.extend(
+            (name, key)
+            for name, held in ours.items()
+            for key, value in held.items()
+            if value == pid and theirs[name].get(key) == entry["pid"]
+        )
+
+
+def _is_repeated(seeding: tuple[str, int] | None) -> bool:
+    """Whether a restart is seeded in that way too."""
+    if seeding and seeding[0] == "hook":
+        return os.environ.get("_RELIGHT_SEEDS_SCRIPTS") != "0"
+    return seeding is not None
+
+
+def _stream_holders() -> dict[str, int]:
+    return {f"sys.{name}": sys.getrefcount(getattr(sys, name)) for name in process_state.STREAMS}
 
 
 def _other_threads() -> list[str]:
