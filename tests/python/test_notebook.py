@@ -134,6 +134,34 @@ twice + 1
     assert failed.error.startswith("ZeroDivisionError") and "steps / 0" in failed.text
 
 
+def test_the_cell_magic_trains_a_model_from_an_earlier_cell(kernel: Kernel) -> None:
+    kernel.succeed("""%load_ext relight
+import copy, numpy, torch, types
+from accelerate import Accelerator
+model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+def holder(model):
+    optimizer = torch.optim.Adam(model.parameters())
+    return types.SimpleNamespace(model=model, optimizer=optimizer, accelerator=Accelerator())
+def train(held):
+    assert Accelerator().state.__dict__ is held.accelerator.state.__dict__
+    held.model(torch.eye(2)).square()[0, 0].backward()
+    held.optimizer.step()
+    held.model.eval()
+plain, trainer = holder(copy.deepcopy(model)), holder(model)
+counts, losses, data = numpy.zeros(2), [], [1, 2]
+alias, same = counts, data
+train(plain)
+""")
+    text = kernel.succeed("%%relight\ntrain(trainer); counts[0] = 1; losses.append(sum(data))")
+    assert "has not come back" not in text
+    kernel.succeed("""
+torch.testing.assert_close(model.state_dict(), plain.model.state_dict(), rtol=0, atol=0)
+assert trainer.model is model and not model.training
+assert trainer.optimizer.state[model[0].weight]["step"] == 1
+assert (alias.tolist(), losses) == ([1, 0], [3]) and data is same
+""")
+
+
 def test_a_progress_bar_shows_while_the_function_runs(kernel: Kernel) -> None:
     code = """
 from tqdm.notebook import tqdm

@@ -28,12 +28,8 @@ def call(
     raised here. An interrupt saves the run and then raises KeyboardInterrupt. Arrays in the result
     come back in host memory.
     """
-    try:
-        from . import pickling
-    except ModuleNotFoundError as missing:
-        raise Error(
-            f"call() needs {missing.name}: pip install {missing.name}", ENVIRONMENT
-        ) from None
+    require_cloudpickle()
+    from . import pickling
     from .relay import relay
 
     if is_supervised():
@@ -67,6 +63,13 @@ def call(
             raise failure from None
         # Otherwise the supervisor has overruled it, or it is an earlier attempt's.
         raise raised if its_status == status else failure
+
+
+def require_cloudpickle() -> None:
+    try:
+        import cloudpickle  # noqa: F401
+    except ModuleNotFoundError:
+        raise Error("call() needs cloudpickle: pip install cloudpickle", ENVIRONMENT) from None
 
 
 def _describe(status: int) -> str:

@@ -23,11 +23,21 @@ CALL, RESULT, ERROR = "call", "result", "error"
 # loading a copy would rebind the original's methods to stale globals.
 Definitions = list[Any]
 
+# While `%%relight` runs: objects that come back by their place too, with their changes apart.
+shared: list[Any] = []
+_shared_places: dict[int, int] = {}
 
-class Separately(dict[str, Any]):
+
+def share(objects: list[Any]) -> None:
+    shared[:] = objects
+    _shared_places.clear()
+    _shared_places.update((id(value), -1 - place) for place, value in enumerate(objects))
+
+
+class Separately(dict[Any, Any]):
     """A result whose values come back one by one. One that cannot is replaced by a `Left`."""
 
-    most_bytes = math.inf  # Of each.
+    most_bytes = math.inf  # Of each that has a name for its key.
 
 
 class Left(str):
@@ -49,11 +59,18 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _each(convert: Callable[[Any], Any], values: Separately) -> Separately:
+def _with_shared_state(cls: Any, state: dict[str, Any]) -> Any:
+    cls._shared_state.update(state)
+    value = cls.__new__(cls)
+    value.__dict__ = cls._shared_state
+    return value
+
+
+def _each(convert: Callable[[Any, Any], Any], values: Separately) -> Separately:
     converted = Separately()
     for name, value in values.items():
         try:
-            converted[name] = value if isinstance(value, Left) else convert(value)
+            converted[name] = value if isinstance(value, Left) else convert(name, value)
         except Exception as error:  # noqa: BLE001 - Any class may refuse in its own way.
             converted[name] = Left(error)
     return converted
@@ -69,6 +86,9 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.definitions.append(value)
         if isinstance(value, types.CodeType):  # cloudpickle may drop the name of its cell.
             return marshal.loads, (marshal.dumps(value),)
+        # All of Accelerate's states of one class have one dict.
+        if isinstance(state := vars(type(value)).get("_shared_state"), dict):
+            return _with_shared_state, (type(value), dict(state))
         # The worker has no widgets to draw on.
         if widgets := sys.modules.get("tqdm.notebook"):
             for name in ("tqdm", "trange"):
@@ -77,7 +97,7 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-class _OutcomePickler(cloudpickle.Pickler):  # type: ignore[misc]
+class OutcomePickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Moves arrays to the host, so that loading them gives the notebook no CUDA context."""
 
     def __init__(self, file: IO[bytes], definitions: Definitions) -> None:
@@ -85,7 +105,7 @@ class _OutcomePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._places = {id(value): place for place, value in enumerate(definitions)}
 
     def persistent_id(self, value: Any) -> int | None:
-        return self._places.get(id(value))
+        return self._places.get(id(value), _shared_places.get(id(value)))
 
     def reducer_override(self, value: Any) -> Any:
         torch, jax, cupy = (sys.modules.get(name) for name in ("torch", "jax", "cupy"))
@@ -106,7 +126,7 @@ class _OutcomeUnpickler(pickle.Unpickler):
         self._definitions = definitions
 
     def persistent_load(self, place: Any) -> Any:
-        return self._definitions[place]
+        return self._definitions[place] if place >= 0 else shared[-1 - place]
 
 
 def write_call(path: Path, call: Callable[[], Any], identity: Identity) -> Definitions:
@@ -133,14 +153,15 @@ def read_call(path: Path) -> tuple[Callable[[], Any], Definitions, Identity]:
 
 
 def write_outcome(path: Path, outcome: Any, definitions: Definitions) -> None:
-    def pack(value: Any) -> bytes:
-        _OutcomePickler(file := _Bounded(outcome.most_bytes), definitions).dump(value)
+    def pack(key: object, value: Any) -> bytes:
+        file = _Bounded(outcome.most_bytes if isinstance(key, str) else math.inf)
+        OutcomePickler(file, definitions).dump(value)
         return file.getvalue()
 
     packed = _each(pack, outcome) if isinstance(outcome, Separately) else outcome
     unfinished = path.with_suffix(".part")
     with unfinished.open("wb") as file:
-        _OutcomePickler(file, definitions).dump(packed)
+        OutcomePickler(file, definitions).dump(packed)
     unfinished.replace(path)
 
 
@@ -148,5 +169,7 @@ def read_outcome(path: Path, definitions: Definitions) -> Any:
     with path.open("rb") as file:
         outcome = _OutcomeUnpickler(file, definitions).load()
     if isinstance(outcome, Separately):
-        return _each(lambda data: _OutcomeUnpickler(io.BytesIO(data), definitions).load(), outcome)
+        return _each(
+            lambda _, data: _OutcomeUnpickler(io.BytesIO(data), definitions).load(), outcome
+        )
     return outcome
