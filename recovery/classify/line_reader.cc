@@ -49,7 +49,7 @@ struct Wordings {
   const RE2 stopped{"stopped by ", PatternOptions()};
   const RE2 going_on{
       "restarting|.*; restarting|resum(?:ed at step|ing from)|started again|skipping step|"
-      ".*run (?:in .* )?(?:has|is) already finished",
+      ".*(?:run|training) (?:in .* )?(?:has|is) already finished",
       PatternOptions()};
   const RE2 note{R"((?:no|cannot|could not|the|a|passed over|running|doctor:|warning:) )",
                  PatternOptions()};

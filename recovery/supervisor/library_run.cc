@@ -175,9 +175,12 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
     const int64_t resumed_ns = std::clamp(restored.monotonic_ns(), *seen_ns, MonotonicNanos());
     record.set_recovery_ms(static_cast<double>(resumed_ns - *seen_ns) / 1e6);
   }
-  if (const std::string text = DescribeRestore(record, run_.options().dir());
-      !text.empty() && !is_passed_again)
-    console_.Say(text);
+  std::string text = DescribeRestore(record, run_.options().dir());
+  if (run_.is_unedited() && record.finished() && !record.has_recovery_ms()) {
+    text = absl::StrCat("this training has already finished, at step ", record.id().step(),
+                        ", so the script goes on from its result");
+  }
+  if (!text.empty() && !is_passed_again) console_.Say(text);
   events_.Record(std::move(event));
   recorded_step_ = restored.id().step();
   RecordProgressAfter(kFirstProgressWait);
