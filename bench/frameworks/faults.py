@@ -37,7 +37,7 @@ class Faults:
     def __init__(self, job: Job, is_ready: Callable[[], bool]) -> None:
         self._job, self._is_ready = job, is_ready
         self._first = self._began = self._due = 0.0
-        self._pid = os.getpid()
+        self._pid = 0
 
     def before(self, step: int) -> None:
         if self._pid != os.getpid():  # Relight has restored this with the callback that uses it.

@@ -76,10 +76,18 @@ def _place() -> Iterator[object]:
                 yield name, value if type(value) is str else list(_numbers(value))
 
 
+def _published_names(model: torch.nn.Module) -> list[str]:
+    """Of its pretrained parts. A folder is left out, since the script may have just named it."""
+    names = (vars(part).get("name_or_path") for part in model.modules())
+    relative = {name for name in names if type(name) is str and name[:1].isalnum()}
+    return sorted(name for name in relative if not os.path.exists(name))
+
+
 def of_training(model: torch.nn.Module, settings: Mapping[str, Any]) -> str:
     """It notices settings that come from the environment, or from a file that nothing names."""
     made = (each for each in model.parameters() if not torch.nn.parameter.is_lazy(each))
-    return _digest(list(_numbers(settings)), [tuple(each.shape) for each in made], list(_place()))
+    shapes = [tuple(each.shape) for each in made]
+    return _digest(list(_numbers(settings)), shapes, _published_names(model), list(_place()))
 
 
 @functools.cache

@@ -92,3 +92,13 @@ def test_a_training_is_known_by_its_settings_and_its_fold():
     first, second = digests([1, 2], rate=0.1, output="12:00", num_workers=2)
     assert digests([2], rate=0.1, output="12:01", num_workers=8) == [second] != [first]
     assert digests([2], rate=0.2) != [second]
+
+
+def test_a_pretrained_model_counts_by_its_published_name_and_not_by_its_folder(tmp_path):
+    def name_with(source):
+        model = torch.nn.Sequential(torch.nn.Linear(1, 1))
+        model[0].name_or_path = source
+        return naming.of_training(model, {})
+
+    assert name_with("org/base") != name_with("org/instruct")
+    assert name_with(str(tmp_path / "a")) == name_with(str(tmp_path / "b"))
