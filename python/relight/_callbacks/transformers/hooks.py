@@ -23,7 +23,9 @@ from .training import Training
 _OF_THE_TRAINER = (
     "set_initial_training_values", "get_batch_samples", "_maybe_log_save_evaluate", "_load_rng_state"
 )  # fmt: skip
-_OF_THE_HANDLER = ("on_train_begin", "on_epoch_begin", "on_step_end", "on_epoch_end")
+_OF_THE_HANDLER = (
+    "on_train_begin", "on_epoch_begin", "on_step_end", "on_epoch_end", "on_train_end"
+)  # fmt: skip
 
 
 class Hooks:
@@ -60,6 +62,7 @@ class Hooks:
         stack.callback(log.removeFilter, self._is_worth_saying)
         self._setup = stack.enter_context(contextlib.ExitStack())
         self._setup.enter_context(replaced(trainer.args, ignore_data_skip=True))  # Training skips.
+        self._ending = stack.enter_context(contextlib.ExitStack())
         self._open = stack.enter_context(contextlib.ExitStack())
 
     def set_initial_training_values(self, args: Any, _: IdleLoader, *more: Any) -> tuple[Any, ...]:
@@ -91,17 +94,25 @@ class Hooks:
         loss: torch.Tensor = self._trainer._tr_loss if local is None else local
         return loss
 
-    def _close_run(self) -> None:
+    def _close_run(self, is_passed_again: bool = False) -> None:
         self.run = None
         self._open.close()
-        self._best.put_on_disk()
+        was_followed = is_passed_again and self._best.shares_its_folder()
+        self._best.put_on_disk(aside=was_followed)
+        if was_followed:  # The Trainer would end by deleting what a later training wrote.
+            self._ending.enter_context(replaced(self._trainer.args, save_total_limit=None))
         self._trainer.control.should_training_stop = True
+
+    def on_train_end(self, args: Any, state: Any, control: Any) -> Any:
+        self._ending.close()
+        return self._original["on_train_end"](args, state, control)
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any) -> Any:
         self._epochs, self._given = self._epochs or self._open_run(), 0
         for _ in self._epochs:
             return self._original["on_epoch_begin"](args, state, control)
-        self._close_run()  # Nothing was left to do. The Trainer's epoch passes unseen.
+        # Nothing was left to do. The Trainer's epoch passes unseen.
+        self._close_run(is_passed_again=self.run is not None and self.run.resumed)
         return control
 
     def _next_group(self) -> tuple[list[Any], bool]:
