@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from transformers import trainer_callback
+from transformers import PretrainedConfig, trainer_callback
 
+from ..._state.tree import SCALARS
 from .. import adapter
 from . import trl
 from .best import BestModel
@@ -45,6 +46,7 @@ class TrainerState:
         self._accumulation = place.accumulation
         self._planned_steps = trainer.state.max_steps
         self._history = (0, "[]")
+        self._configs = _configs(trainer.model)
         # What the Trainer still uses of an epoch's last update, when it logs and evaluates.
         self.last_update: dict[str, Any] = {
             "grad_norm": None,
@@ -64,6 +66,17 @@ class TrainerState:
                 counts[name] = counts.get(name, 0) + 1
                 yield f"{name}.{counts[name]}", callback
 
+    def _changed_settings(self) -> dict[str, dict[str, Any]]:
+        """A model's forward may write to its config, as with `problem_type`."""
+        return {
+            path: {
+                name: value
+                for name, value in vars(config).items()
+                if type(value) in SCALARS and (name, value) not in first.items()
+            }
+            for path, (config, first) in self._configs.items()
+        }
+
     def state_dict(self) -> dict[str, Any]:
         trainer = self._trainer
         history = trainer.state.log_history
@@ -80,6 +93,8 @@ class TrainerState:
             "best": self._best.state(),
             "trl": trl.state_of(trainer),
             "callbacks": {name: each.state()["attributes"] for name, each in self._callbacks()},
+            "exported": json.dumps(trainer.state.stateful_callbacks, default=_plain),
+            "configs": json.dumps(self._changed_settings()),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -99,6 +114,11 @@ class TrainerState:
         for name, callback in self._callbacks():
             for attribute, value in state["callbacks"].get(name, {}).items():
                 setattr(callback, attribute, value)
+        if "exported" in state:  # The callbacks as of the Trainer's last checkpoint.
+            trainer.state.stateful_callbacks.update(json.loads(state["exported"]))
+        for path, settings in json.loads(state.get("configs", "{}")).items():
+            if path in self._configs:
+                vars(self._configs[path][0]).update(settings)
         done = {
             "max_steps": trainer.state.global_step,
             "num_train_epochs": trainer.state.epoch or 0,
@@ -109,6 +129,15 @@ class TrainerState:
         args = self._trainer.args
         name = "max_steps" if args.max_steps > 0 else "num_train_epochs"
         return {name: getattr(args, name)}
+
+
+def _configs(model: torch.nn.Module) -> dict[str, tuple[Any, dict[str, Any]]]:
+    """Each with its present settings, by the first module that has it."""
+    found: dict[int, tuple[str, Any]] = {}
+    for path, module in model.named_modules():
+        if isinstance(config := vars(module).get("config"), PretrainedConfig):
+            found.setdefault(id(config), (path, config))
+    return {path: (config, dict(vars(config))) for path, config in found.values()}
 
 
 def _history_text(history: list[dict[str, Any]]) -> str:
