@@ -28,7 +28,7 @@ from .owners import FRAMEWORKS, Owner, Search, held, is_the_scripts, package
 _MAPPINGS = (dict, collections.defaultdict, collections.OrderedDict, collections.Counter)
 _CONTAINERS = (*_MAPPINGS, list, tuple, set, collections.deque)
 _MOST_ITEMS, _DEEPEST = 1000, 4  # Of a container whose items are compared.
-_MOST_BYTES = 16 << 20  # A larger array is data.
+MOST_BYTES = 16 << 20  # A larger array is data.
 _SHAPE_NO_STEP = frozenset({
     "PIL", "_csv", "concurrent", "csv", "datetime", "logging", "matplotlib", "mlflow", "pandas", "rich",
     "subprocess", "tensorboardX", "threading", "tqdm", "wandb",
@@ -68,7 +68,7 @@ def _may_be_state(kind: Kind, array: Any) -> bool:
     """An array that is large, read-only or of an odd sort is taken for a constant."""
     try:
         if getattr(getattr(array, "flags", None), "writeable", True):
-            return byte_size(kind.expose(array).form) <= _MOST_BYTES
+            return byte_size(kind.expose(array).form) <= MOST_BYTES
     except Unstorable:
         pass
     return False
@@ -114,7 +114,7 @@ class Attributes:
         self._held += [*model.buffers(), *walks]
         self._tracked.update(map(id, self._held))
         search = Search(roots, model)
-        self._owners, self._known = search.owners, search.met
+        self._owners, self._known, self.files = search.owners, search.met, search.files
         self._first: dict[tuple[str, str], tuple[Any, Any]] = {}  # A copy, and its signature.
         self._hidden: set[tuple[str, str]] = set()
         for path, owner in self._owners.items():

@@ -2,7 +2,10 @@
 
 import argparse
 import collections
+import csv
 import functools
+import gc
+import io
 import sys
 import types
 from collections.abc import Callable, Mapping
@@ -21,6 +24,7 @@ FRAMEWORKS = frozenset({
 })  # fmt: skip
 _MOST_ITEMS = 200  # A longer container is data, and no list of objects.
 _MOST_OWNERS = 100_000
+_CSV_WRITER = type(csv.writer(io.StringIO()))
 
 
 class Owner(NamedTuple):
@@ -75,6 +79,7 @@ class Search:
 
     def __init__(self, roots: Mapping[str, Any], model: torch.nn.Module) -> None:
         self.owners: dict[str, Owner] = {}
+        self.files: dict[str, Any] = {}
         self._assigned: set[str] = set()  # The attributes that the script's code assigns.
         self._globals: dict[int, set[str]] = {}  # That it uses, by the id of their namespace.
         self._waiting: collections.deque[tuple[str, Any]] = collections.deque()
@@ -102,6 +107,14 @@ class Search:
             if len(value) <= _MOST_ITEMS:
                 items = value.values() if isinstance(value, dict) else value
                 self._waiting += ((f"{path}.{place}", item) for place, item in enumerate(items))
+        elif cls in (io.TextIOWrapper, io.BufferedWriter, io.FileIO):
+            self.files[path] = value
+        elif cls is csv.DictWriter:
+            self._waiting.append((path, value.writer))
+        elif cls is _CSV_WRITER:  # It shows its file's `write` in no other way.
+            self._waiting += ((path, each) for each in gc.get_referents(value))
+        elif cls is types.BuiltinMethodType and isinstance(value.__self__, io.IOBase):
+            self._waiting.append((path, value.__self__))
         elif cls is types.MethodType:
             self._waiting += ((path, value.__self__), (path, value.__func__))
         elif cls is functools.partial:

@@ -13,6 +13,7 @@ from .._launch import seeding
 from .._loops.run import Run
 from . import program
 from .attributes import Attributes
+from .files import Files
 from .program import Program
 from .run import LenientRun
 
@@ -26,6 +27,8 @@ class Plan:
         self.dir, self._place, self.resumes = dir, place, resumes
         self._training, self._state = training, state
         self._options: dict[str, object] = {"unedited": digest}
+        # Set before the run opens. After it, they are those of the run's first attempt.
+        self.facts: dict[str, bool] = {}
 
     def preview(self) -> tuple[str, bool]:
         return self._place, self.resumes
@@ -44,6 +47,7 @@ class Plan:
             with run:
                 yield run
                 run.finish()
+                self.facts = vars(run.state).get("facts", self.facts)
         except BaseException:
             Program.has_failed = True
             raise
@@ -54,6 +58,9 @@ class Plan:
         model, roots = self._state()
         is_strict = not run._handle.allows_changes()
         run.state.script = Attributes(roots, model, run._tracker.walks(), self._training, is_strict)
+        contents = run._contents
+        run.state.files = Files(run.state.script.files, lambda: contents.for_digest)
+        run.state.facts = dict(self.facts)
         run.allow_non_finite("state/*")
         run.rank_local("state/*")
         if self.resumes and _has_diverged(Path(self._place)):

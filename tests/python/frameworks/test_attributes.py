@@ -1,6 +1,7 @@
 """What is kept of a script's own objects, and what happens where that cannot be done."""
 
 import collections
+import csv
 import io
 import itertools
 import random
@@ -14,6 +15,7 @@ from commands import MISUSE, refused
 import relight
 from relight._state.tree import refuse_unstorable
 from relight._unedited.attributes import Attributes
+from relight._unedited.files import Files
 from relight._unedited.run import LenientRun
 
 total = 0
@@ -67,6 +69,36 @@ def test_whatever_the_scripts_code_changes_comes_back(tmp_path):
         return [total, Hooks.made, calls, hooks.best, model.rate, *values]
 
     assert attempts.assert_resumes_exactly(train, tmp_path, [1, 3, 5])[:3] == [15, 6, 6]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_a_file_has_each_row_once(mode, tmp_path):
+    path = tmp_path / "log"
+
+    def attempt(saved, rows, snapshot_at):
+        hooks = Hooks(model := torch.nn.Linear(1, 1), "")
+        with path.open(mode) as file:
+            hooks.log = csv.DictWriter(file, ["step"])
+            hooks.log.writeheader()
+            files = Files(Attributes({"hooks": hooks}, model, [], "", True).files, bool)
+            files.load_state_dict(saved)
+            for row in rows:
+                hooks.log.writerow({"step": row})
+                if row == snapshot_at:
+                    saved = files.state_dict()
+        return saved
+
+    saved = attempt(attempt({}, range(5), 1), range(2, 4), 2)
+    saved = attempt(saved, range(3, 7), 6)
+    assert path.read_text().split() == ["step", *"0123456"]
+    path.unlink()  # As on a new machine.
+    attempt(saved, [], None)
+    assert path.read_text().split() == ["step", *"0123456"]
+    if mode == "a":
+        path.write_bytes(path.read_bytes() + b"another's\n")
+        attempt(saved, [7], 7)
+        assert path.read_text().split() == ["step", *"0123456", "another's", "7"]
 
 
 @pytest.mark.quick
