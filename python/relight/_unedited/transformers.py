@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ from ..transformers import RelightCallback, _obstacle
 from . import program, protection
 
 _FUNCTIONS = ("data_collator", "compute_metrics", "compute_loss_func", "reward_funcs")
+# What the script found to resume from only because an earlier attempt had written it.
+_leftovers: list[object] = []
 
 
 def call(train: Callable[..., Any], trainer: Any, *arguments: Any, **named: Any) -> Any:
@@ -24,6 +27,10 @@ def call(train: Callable[..., Any], trainer: Any, *arguments: Any, **named: Any)
         return trainer.model, roots | protection.by_class(handler.callbacks)
 
     given = inspect.signature(train).bind(trainer, *arguments, **named)
+    checkpoint = given.arguments.get("resume_from_checkpoint")
+    # Not an equal one: a script that looks again may mean to go on from its last training.
+    if any(checkpoint is each for each in _leftovers):
+        checkpoint = given.arguments["resume_from_checkpoint"] = None
     obstacle: object = _obstacle(trainer)
     if given.arguments.get("trial") is not None:
         obstacle = "after a restart, hyperparameter_search would go on with other trials."
@@ -31,9 +38,9 @@ def call(train: Callable[..., Any], trainer: Any, *arguments: Any, **named: Any)
         args = trainer.args
         plan = protection.decide(stack, obstacle, args.world_size, trainer.model, vars(args), state)
         if plan is not None:
-            if (
-                plan.resumes
-            ):  # Relight's state is later, and a fault may have cut that folder short.
+            plan.facts["from_scratch"] = not checkpoint
+            # Relight's state is later, and a fault may have cut that folder short.
+            if plan.resumes:
                 given.arguments["resume_from_checkpoint"] = None
                 if program.rank() == 0:
                     will_resume(plan.dir)  # Should it not after all, the program starts again.
@@ -41,7 +48,10 @@ def call(train: Callable[..., Any], trainer: Any, *arguments: Any, **named: Any)
             callback._plan = plan  # type: ignore[assignment]
             trainer.add_callback(callback)
             stack.callback(trainer.pop_callback, callback)
-        return train(*given.args, **given.kwargs)
+        output = train(*given.args, **given.kwargs)
+    if plan and plan.facts["from_scratch"] and isinstance(checkpoint, str | os.PathLike):
+        _leftovers.append(checkpoint)
+    return output
 
 
 class _Callback(RelightCallback):

@@ -17,6 +17,7 @@ from relight._unedited import naming
 from relight._unedited.plan import _has_diverged
 
 LIGHTNING = Path(__file__).with_name("unedited_lightning.py")
+FOLDS = Path(__file__).with_name("unedited_folds.py")
 OBSTACLES = Path(__file__).with_name("unedited_obstacles.py")
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "TEST_WITHOUT": drills.UNUSED["lightning"]}
 
@@ -47,6 +48,30 @@ def test_a_script_with_state_of_its_own_ends_as_without_relight(tmp_path, monkey
     assert [count for line, count in notes.items() if line.startswith("split")] == [4]
     assert [count for line, count in notes.items() if re.match(r"step \w", line)] == [1] * 48
     assert not list(tmp_path.glob(".relight/**/checkpoints/*"))
+
+
+def test_folds_that_share_a_folder_leave_the_files_of_a_plain_run(tmp_path):
+    def plain(dir):
+        dir.mkdir()
+        os.chdir(dir)
+        sys.argv[1:] = ["calm"]
+        runpy.run_path(str(FOLDS))
+
+    def content(path):
+        if path.suffix in (".bin", ".pt", ".pth"):  # Pickles of equal values may differ.
+            return None
+        return re.sub(rb".*(runtime|per_second).*", b"", path.read_bytes())
+
+    def files(dir):
+        return {str(p.relative_to(dir)): p.is_file() and content(p) for p in dir.rglob("*")}
+
+    to_the_end(plain, tmp_path / "plain")
+    variables = {"CUDA_VISIBLE_DEVICES": "", "TEST_WITHOUT": drills.UNUSED["huggingface"]}
+    protected(FOLDS, cwd=tmp_path, options="--snapshot-every=1", **variables).wait()
+    assert len(list(tmp_path.glob("*.crashed"))) == 2
+    expected = files(tmp_path / "plain/out")
+    assert b"problem_type" in expected["config.json"] and "checkpoint-12/optimizer.pt" in expected
+    assert files(tmp_path / "out") == expected
 
 
 def test_an_obstacle_costs_one_line_and_the_restarts(tmp_path):
