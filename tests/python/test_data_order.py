@@ -1,6 +1,7 @@
 """The data comes as in a plain loop, whatever stops the run or changes between its commands."""
 
 import contextlib
+import functools
 import io
 import itertools
 import random
@@ -225,6 +226,18 @@ def test_draws_that_no_step_took_count_as_in_a_plain_loop(tmp_path: Path, worker
     assert bits(to_the_end(train, tmp_path)) == plain
 
 
+def test_spawned_workers_draw_as_plain_ones(tmp_path: Path) -> None:
+    def masked() -> Any:  # A spawned worker imports what it is sent, and this module is slow.
+        augment = functools.partial(np.random.normal, scale=1.0)
+        return DataLoader(
+            range(4), collate_fn=augment, multiprocessing_context="spawn", **PERSISTENT
+        )
+
+    stop_at(6, epochs_over(masked), tmp_path)
+    plain = to_the_end(epochs_over(masked, protect=False), tmp_path)
+    assert bits(to_the_end(epochs_over(masked), tmp_path, seed=1)) == bits(plain)
+
+
 def test_another_number_of_workers_repeats_no_draw(tmp_path: Path) -> None:
     def train(workers: int) -> Callable[[Path], Any]:
         return epochs_over(lambda: drawing(num_workers=workers, persistent_workers=True))
@@ -307,10 +320,10 @@ def test_a_sampler_may_follow_the_losses(tmp_path: Path) -> None:
     assert sorted(assert_resumes_exactly(train, tmp_path, [20])) == list(range(50))
 
 
-def test_persistent_workers_of_a_validation_shift_no_shuffle(tmp_path: Path) -> None:
+def test_persistent_workers_of_a_validation_shift_no_shuffle_and_draw_on(tmp_path: Path) -> None:
     def train(dir: Path) -> Any:
         loader, seen = DataLoader(range(8), 4, shuffle=True), list[Any]()
-        validation = DataLoader(range(2), **PERSISTENT)
+        validation = DataLoader(Noisy(), 4, **PERSISTENT)
         with relight.Run(dir, seen=seen) as run:
             for _ in run.epochs(4):
                 seen += run.batches(loader)

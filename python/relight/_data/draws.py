@@ -5,7 +5,7 @@ does not run the steps, so wherever they had moved the generator, its state is n
 """
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .._state import rng
@@ -29,7 +29,10 @@ def _seed(generator: Any, number: int) -> None:
 class Draws:
     """Of one pass over the data."""
 
-    def __init__(self, saved: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, may_draw_apart: Callable[[], bool], saved: Mapping[str, Any] | None = None
+    ) -> None:
+        self._may_draw_apart = may_draw_apart  # If not, the pass is plain and cannot be read again.
         saved = saved or {}
         self._notes: dict[int, dict[str, Any]] = dict(saved.get("notes", {}))  # By read.
         self._reached: int = saved.get("reached", 0)  # The reads that any process has done.
@@ -80,6 +83,8 @@ class Draws:
     def _anew(self, items: Iterator[Any]) -> Any:
         before, noted = self._get(), {}
         if len(self._notes) >= _MOST_NOTES:
+            if not self._apart and not self._may_draw_apart():
+                return next(items, _END)
             for name in {name for note in self._notes.values() for name in note}:
                 if name not in self._apart and name in before:
                     node, generator = self._generators[name]

@@ -45,8 +45,9 @@ class Position:
         self._entered: dict[int, dict[str, Any]] = {}  # Each source's description as it began.
         self._steady: dict[int, bool] = {}  # Whether a loop has had the same samples in each epoch.
         self.checks_iterators = True
+        self.may_draw_apart: Callable[[], bool] = lambda: True
         self._iterator_checks: dict[int, IteratorCheck] = {}
-        self._draws = Draws()
+        self._draws = self._new_draws()
         self._other_loaders: Any = None
         self.version = _VERSION  # Of the code that began the run, which keeps its order.
         self._loop: int | None = None  # The latest of this epoch.
@@ -55,7 +56,7 @@ class Position:
 
     def watch_loaders(self, at_close: list[Callable[[], object]]) -> None:
         if "torch" in sys.modules:
-            from .._frameworks.torch.workers import OtherLoaders
+            from .._frameworks.torch.other_loaders import OtherLoaders
 
             self._other_loaders = OtherLoaders()
             at_close.append(self._other_loaders.close)
@@ -70,6 +71,7 @@ class Position:
             "steady": dict(sorted(self._steady.items())),
             "draws": self._draws.state(),
             "workers": self._other_loaders.state() if self._other_loaders else [],
+            "other_draws": self._other_loaders.draws() if self._other_loaders else [],
             "loop": self._loop,
             "loop_began": self._loop_began,
             "outer": self._outer[: 0 if self._loop is None else self._loop + 1],
@@ -79,9 +81,9 @@ class Position:
     def put(self, state: dict[str, Any]) -> None:
         self._loop, self._loop_began = state["loop"], state["loop_began"]
         self._outer, self.version = state["outer"], state.get("version", 0)
-        self._draws = Draws(state.get("draws"))
+        self._draws = self._new_draws(state.get("draws"))
         if self._other_loaders:
-            self._other_loaders.put(state.get("workers", []))
+            self._other_loaders.put(state.get("workers", []), state.get("other_draws", []))
         self._steady = {**state.get("steady", {}), **self._steady}
         data = state.get("data", {})
         self._described = {n: d for n, d in data.items() if n not in self.sources}
@@ -95,7 +97,7 @@ class Position:
 
     def end_epoch(self) -> None:
         self._loop, self._loop_began, self._outer = None, None, []
-        self._draws = Draws()
+        self._draws = self._new_draws()
 
     def pass_outer_code(self, loop: int, replaying: bool) -> None:
         """Before the code that leads to an inner loop. Replayed, it draws and decides as it did."""
@@ -124,7 +126,7 @@ class Position:
                 source.adopt(self._unclaimed.pop(loop), under_way=resumed)
         if not resumed:
             self._loop, self._loop_began = loop, self._capture()
-            self._draws = Draws()
+            self._draws = self._new_draws()
 
     def start(self, source: Source, first: int) -> Iterator[Any]:
         shared = {**rng.on_host(), **self._generators}
@@ -133,6 +135,9 @@ class Position:
             return source.start(0, pass_)
         with self._as_the_loop_began(), process.no_hang_timeout():
             return source.start(first, pass_)
+
+    def _new_draws(self, saved: dict[str, Any] | None = None) -> Draws:
+        return Draws(self.may_draw_apart, saved)
 
     def _compare(
         self, loop: int, then: dict[str, Any], now: dict[str, Any], resumed: bool, saved: bool

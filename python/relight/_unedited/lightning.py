@@ -38,10 +38,15 @@ def call(run: Callable[..., Any], trainer: Any, *arguments: Any, **named: Any) -
 
 
 def _inexact(trainer: Any) -> str | None:
-    """What the callback serves if it is asked to, though not with the same bits."""
+    """What the callback serves if it is asked to, though not with the bits of a plain run."""
     kinds = {cls.__name__ for cls in type(trainer.strategy).__mro__}
     if "DeepSpeedStrategy" in kinds or not kinds & {"SingleDeviceStrategy", "DDPStrategy"}:
         return f"Relight supports one device or DDP, and not {type(trainer.strategy).__name__}."
+    for each in trainer.callbacks:
+        if hasattr(each, "_early_exit"):  # It begins the first pass, under generators of its own.
+            return (
+                f"a {type(each).__name__} among the callbacks would shuffle otherwise. Use a Tuner."
+            )
     return None
 
 

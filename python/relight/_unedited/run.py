@@ -29,6 +29,7 @@ class LenientRun(Run):
         contents = self._contents
         self._before_loop, self._begin = before_loop, contents.begin
         vars(contents)["begin"] = self._begin_loop
+        contents.position.may_draw_apart = functools.partial(self._attempt, self._draw_as_plain)
         for owner, name in (
             (contents, "begin"),
             (contents, "before_step"),
@@ -55,6 +56,14 @@ class LenientRun(Run):
         if self._gave_up:
             self._library.relight_go_unprotected()  # The supervisor only now knows of this run.
         return restores
+
+    def _draw_as_plain(self) -> bool:
+        if not self._gave_up:
+            raise _abi.Error(
+                "the data keeps drawing from a generator that the steps draw from too, so a "
+                "restart could not read it again. Give it a generator of its own."
+            )
+        return False
 
     def _attempt(self, function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         if not self._gave_up:

@@ -103,6 +103,7 @@ def rows(indices):
 
 def fit(dir, loader=shuffled, model=Model, extra=(), protect=True, ckpt_path=None, **options):
     """An epoch is seven steps."""
+    validation = options.pop("validation", lambda: DataLoader(Noisy(), 7))()
     module = model()
     quiet = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
@@ -112,7 +113,7 @@ def fit(dir, loader=shuffled, model=Model, extra=(), protect=True, ckpt_path=Non
         **quiet | {"max_epochs": 3, "enable_progress_bar": False} | options,
     )
     data = loader()
-    validation = None if isinstance(data, lightning.LightningDataModule) else DataLoader(Noisy(), 7)
+    validation = None if isinstance(data, lightning.LightningDataModule) else validation
     trainer.fit(module, data, validation, ckpt_path=ckpt_path)
     ends = {"step": trainer.global_step, "epoch": trainer.current_epoch}
     return {"weights": dict(module.state_dict()), "history": module.history, **ends}
@@ -139,9 +140,8 @@ def test_persistent_workers_draw_as_plain_ones_though_each_epoch_is_cut_short(tm
     def loader():
         return DataLoader(Noisy(), 1, shuffle=True, num_workers=2, persistent_workers=True)
 
-    attempts.assert_plain_and_resumes(
-        partial(fit, loader=loader, limit_train_batches=3), tmp_path, [3, 4]
-    )
+    trainer = partial(fit, loader=loader, validation=loader, limit_train_batches=3)
+    attempts.assert_plain_and_resumes(trainer, tmp_path, [4, 6])
 
 
 class Changing(lightning.LightningDataModule):

@@ -90,6 +90,8 @@ def test_an_obstacle_costs_one_line_and_the_restarts(tmp_path):
         "validation": "",
         "old": "not protected: .* pytorch_lightning 2.2 or later.*\n",
         "thread": "not protected: .* thread .*\n",
+        "finder": "not protected: a Finder among .*\n",
+        "drawing": "no longer protected: the data keeps drawing .*\n",
         "unwritable": "not protected: .*.relight.*\n",
     }.items():
         assert re.fullmatch(f"{line}weight (0.0|-8.0)\nexit 0", said[name]), name

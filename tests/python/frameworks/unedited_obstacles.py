@@ -32,6 +32,29 @@ class Model(pytorch_lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=1)
 
 
+class Drawing(Model):
+    def on_train_start(self):
+        torch.manual_seed(0)
+        self.drawn = []
+
+    def training_step(self, batch):
+        self.drawn += [batch, torch.rand(())]
+        return self.weight * 0
+
+
+class Noise:
+    def __iter__(self):
+        return (torch.rand(()) for _ in range(80))
+
+    def __len__(self):
+        return 80
+
+
+class Finder(pytorch_lightning.callbacks.LearningRateFinder):
+    def lr_find(self, *_):
+        pass
+
+
 def train(method="fit", turns_opaque=False, **settings):
     model = Model(turns_opaque)
     trainer = pytorch_lightning.Trainer(max_epochs=2, barebones=True, **settings)
@@ -58,6 +81,18 @@ def thread():
     started.join()
 
 
+def finder():
+    train(callbacks=[Finder()])
+
+
+def drawing():
+    model = Drawing()
+    pytorch_lightning.Trainer(max_epochs=1, barebones=True).fit(model, Noise())
+    torch.manual_seed(0)
+    assert model.drawn == [torch.rand(()) for _ in range(160)]
+    print("weight", model.weight.item(), file=sys.stderr)
+
+
 def unwritable():
     Path(".relight").touch()
     train()
@@ -66,7 +101,7 @@ def unwritable():
 
 warnings.simplefilter("ignore")
 torch.optim.SGD([torch.zeros(1)])  # Its imports take seconds.
-for case in (validation, old, insisting, thread, unwritable):
+for case in (validation, old, insisting, thread, unwritable, finder, drawing):
     print("case", case.__name__, file=sys.stderr)
     if os.fork() == 0:
         case()

@@ -115,7 +115,9 @@ class WorkerDraws:
         if running and all(each.is_alive() for each in running):  # Ctrl-C ends them.
             requests = self._round(is_new=False)
             with samplers.with_sampler(loader, samplers.SamplerOf(lambda: iter(requests))):
-                self._states = self._states | {worker: states for worker, states, _ in loader}
+                loader._iterator._reset(loader)  # A subclass may do more in its `__iter__`.
+                answers = {worker: states for worker, states, _ in loader._iterator}
+            self._states = self._states | answers
 
     def requests(self, indices: Iterator[Any], is_new: bool) -> Iterator[Any]:
         """What the loader's sampler is to give, in place of `indices`."""

@@ -1,13 +1,10 @@
 """Persistent workers draw their seed only as they start, which a new process does once more."""
 
-import collections
 import weakref
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
 
-from ..._data.sources import length_of
 from ..patching import replaced
 from . import samplers
 from .generators import GENERATOR
@@ -33,38 +30,3 @@ def start(loader: Any, seeding: str | None = None) -> None:
             samplers.with_sampler(loader, samplers.SamplerOf(lambda: iter(()))),
         ):
             loader._iterator = loader._get_iterator()
-
-
-class OtherLoaders:
-    """Such as the validation's. A second draw of their seed would shift every later shuffle."""
-
-    def __init__(self) -> None:
-        self._running: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-        self._awaited: list[str] = []  # They were running in an earlier process.
-        self._original = original = DataLoader._get_iterator
-
-        def get_iterator(loader: Any) -> Any:
-            if persist(loader) and loader not in of_sources and loader not in self._running:
-                dataset = loader.dataset
-                name = f"{type(dataset).__name__} {length_of(dataset)} {loader.batch_size}"
-                self._running[loader] = name
-                if name in self._awaited:
-                    self._awaited.remove(name)
-                    start(loader)
-                    return iter(loader)
-            return original(loader)
-
-        self._replacement = get_iterator
-        DataLoader._get_iterator = get_iterator  # type: ignore[method-assign, assignment]
-
-    def state(self) -> list[str]:
-        return sorted([*self._running.values(), *self._awaited])
-
-    def put(self, state: list[str]) -> None:
-        awaited = collections.Counter(state) - collections.Counter(self._running.values())
-        self._awaited = list(awaited.elements())
-
-    def close(self) -> None:
-        self._awaited = []
-        if DataLoader._get_iterator is self._replacement:
-            DataLoader._get_iterator = self._original  # type: ignore[method-assign]
