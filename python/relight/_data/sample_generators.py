@@ -125,6 +125,7 @@ class SamplesOfAPass(SampleGenerators):
         return {"of_samples": self.get(), "of_samples_history": history}
 
     def adopt(self, state: Mapping[str, Any], under_way: bool) -> None:
+        self.search()  # The restore may have put others in their places.
         states = state.get("of_samples", {})
         if history := state.get("of_samples_history"):
             began, self._goes_on = history["began"], history["goes_on"]
