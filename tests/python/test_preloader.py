@@ -131,6 +131,26 @@ def test_a_forked_worker_is_like_a_new_one(job: Job, how: list[str]) -> None:
     assert not [pid for _, pid in job.imports("first") if Path(f"/proc/{pid}").exists()]
 
 
+def test_the_record_keeps_no_object_beyond_its_module(job: Job) -> None:
+    job.install(
+        second="""
+        import sys
+        sys.keeps_second, WORD = sys.modules[__name__], "in time"
+        def session():
+            try:
+                yield
+            finally:
+                os.write(1, f"closed {WORD}".encode())
+        """,
+        third="""
+        import second, sys
+        sys.keeps_third, SESSION = sys.modules[__name__], second.session()
+        next(SESSION)
+        """,
+    )
+    assert "closed in time" in job.start("import second, third", train="").wait()
+
+
 def test_modules_see_what_they_saw_and_their_changes_stay(job: Job) -> None:
     job.install(second="SEEN = os.environ['EARLY'], os.getcwd()\nos.environ['MADE'] = 'yes'")
     text = """

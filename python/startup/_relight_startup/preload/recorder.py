@@ -6,6 +6,7 @@ its bytes. The first is the command's words. The others are marshalled, one for 
 
 from __future__ import annotations
 
+import atexit
 import gc
 import marshal
 import os
@@ -33,6 +34,8 @@ def start(path: str) -> None:
     if is_main and _was_started_as(command):
         recorder = _Recorder(path)
         loading.observe(recorder.before, recorder.after)
+        # It holds objects of other modules, whose finalizers must run before those are torn down.
+        atexit.register(loading.stop_observing)
 
 
 def _was_started_as(command: list[str]) -> bool:
