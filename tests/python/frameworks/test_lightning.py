@@ -1,3 +1,4 @@
+import csv
 import os
 import signal
 from functools import partial
@@ -235,6 +236,52 @@ def test_a_stop_is_at_its_step_and_the_rest_is_not_done_twice(tmp_path):
     assert attempts.to_the_end(lambda dir: steps_done(dir, max_epochs=4), tmp_path / "run") == 7
 
 
+class Kill(lightning.Callback):
+    def on_train_batch_start(self, trainer, *_):
+        if str(trainer.global_step) == os.environ.get("KILL_AT"):
+            signal.raise_signal(signal.SIGKILL)
+
+
+@pytest.mark.lowest
+def test_redone_steps_leave_the_model_checkpoints_of_a_plain_fit(tmp_path):
+    class Scored(Model):
+        def validation_step(self, batch):
+            scores = os.environ.get("SCORES", "54367")
+            self.log("validation", float(scores[self.current_epoch]))
+
+    def trainer(dir, protect=True):
+        folder = Path(f"{dir}-saved")
+        folder.mkdir(exist_ok=True)
+        (folder / "epoch=2-step=21.ckpt").write_text("another's")
+        best = callbacks.ModelCheckpoint(folder, monitor="validation", save_last=True)
+        options = {"max_epochs": 5, "enable_checkpointing": True, "protect": protect}
+        fit(dir, model=Scored, extra=[Kill(), best], **options)
+        assert (folder / "epoch=2-step=21.ckpt").read_text() == "another's"
+        files = [file for file in folder.iterdir() if file.name != "epoch=2-step=21.ckpt"]
+        steps = {file.name: torch.load(file, weights_only=False)["global_step"] for file in files}
+        return steps, Path(best.best_model_path).name, best.best_model_score.item()
+
+    def kill_at(step, dir):
+        assert attempts.forked(trainer, dir, KILL_AT=step)[0] == -signal.SIGKILL
+
+    plain = attempts.to_the_end(partial(trainer, protect=False), tmp_path / "plain")
+    assert plain[1:] == ("epoch=2-step=21-v1.ckpt", 3)
+    kill_at(9, tmp_path / "run")  # With no checkpoint of Relight's.
+    attempts.stop_at(10, trainer, tmp_path / "run")
+    kill_at(23, tmp_path / "run")  # The best of step 10 is deleted by then.
+    attempts.stop_at(24, trainer, tmp_path / "run")
+    assert attempts.to_the_end(trainer, tmp_path / "run") == plain
+
+    # Redone steps that score worse leave the abandoned best in place of the deleted one.
+    attempts.stop_at(10, trainer, tmp_path / "other")
+    kill_at(23, tmp_path / "other")
+    steps, *best = attempts.to_the_end(trainer, tmp_path / "other", SCORES="59999")
+    assert (set(steps), *best) == (set(plain[0]), *plain[1:])
+
+    steps, best, _ = attempts.to_the_end(trainer, tmp_path / "run", RELIGHT_FRESH=1)
+    assert set(steps) == {*plain[0], "last-v1.ckpt", best} and best == "epoch=2-step=21-v2.ckpt"
+
+
 def test_early_stopping_and_the_best_checkpoint_are_remembered(tmp_path):
     class Worsening(Model):
         def validation_step(self, batch):
@@ -258,11 +305,6 @@ def test_a_logger_continues_one_version_and_loses_no_row(kind, version, tmp_path
     if kind == "TensorBoardLogger":
         events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
 
-    class Kill(lightning.Callback):
-        def on_train_batch_start(self, trainer, *_):
-            if str(trainer.global_step) == os.environ.get("KILL_AT"):
-                signal.raise_signal(signal.SIGKILL)
-
     def trainer(dir):
         logger = getattr(lightning.pytorch.loggers, kind)(f"{dir}-logs", "", version)
         fit(dir, extra=[Kill()], logger=logger, log_every_n_steps=1)
@@ -275,6 +317,7 @@ def test_a_logger_continues_one_version_and_loses_no_row(kind, version, tmp_path
         return {(tag, e.step, e.value) for tag in ("loss_step", "validation") for e in scalars(tag)}
 
     attempts.to_the_end(trainer, tmp_path / "undisturbed")
+    assert attempts.forked(trainer, tmp_path / "run", KILL_AT=2)[0] == -signal.SIGKILL
     attempts.stop_at(3, trainer, tmp_path / "run")
     killed = attempts.forked(trainer, tmp_path / "run", KILL_AT=16)
     assert killed[0] == -signal.SIGKILL  # After rows that will be logged again.
@@ -350,16 +393,22 @@ def test_a_second_fit_is_a_run_of_its_own(same_trainer, tmp_path):
             )
 
         module, callback = Model(), RelightCallback(dir)
-        (trainer := new_trainer()).fit(module, shuffled(), DataLoader(Noisy(), 7))
+        (trainer := new_trainer()).validate(module, DataLoader(Noisy(), 7))
+        trainer.fit(module, shuffled(), DataLoader(Noisy(), 7))
         trainer.validate(module, DataLoader(Noisy(), 7))
         if exits:
             raise SystemExit(1)
         trainer = trainer if same_trainer else new_trainer()
         trainer.fit_loop.max_epochs = 3
         trainer.fit(module, shuffled(), DataLoader(Noisy(), 7))
-        return dict(module.state_dict()), module.history, trainer.logger.version
+        trainer.validate(module, DataLoader(Noisy(), 7))
+        tables = sorted(Path(f"{dir}-logs").rglob("metrics.csv"))
+        steps = [[row["step"] for row in csv.DictReader(table.open())] for table in tables]
+        return dict(module.state_dict()), module.history, steps, trainer.logger.version
 
-    assert attempts.assert_goes_on_exactly(twice, tmp_path, 9)[-1] == (0 if same_trainer else 1)
+    *_, steps, version = attempts.assert_goes_on_exactly(twice, tmp_path, 9)
+    assert version == (0 if same_trainer else 1)
+    assert attempts.to_the_end(partial(twice, exits=False), tmp_path / "stopped")[2] == steps
     assert status(tmp_path / "stopped")["step"] == 7
     assert status(tmp_path / "stopped/run-2")["step"] == (14 if same_trainer else 21)
 

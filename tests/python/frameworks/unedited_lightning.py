@@ -38,6 +38,9 @@ class Model(pytorch_lightning.LightningModule):
         self.log("calls", float(self.calls))
         return self.weight * ((self.calls % 5) * self.factor + batch)
 
+    def test_step(self, batch):
+        self.log("tested", self.weight)
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=1)
 
@@ -80,6 +83,7 @@ loader = DataLoader(training, 2, shuffle=True, num_workers=2, collate_fn=augment
 model = Model()
 Tuner(trainer("")).lr_find(Model(), loader, num_training=3, update_attr=False)
 for name in ("first", "second"):
-    trainer(name).fit(model, loader)
+    (fitted := trainer(name)).fit(model, loader)
+    fitted.test(model, DataLoader(range(2), 2), verbose=False)
 crash_once("after")
 print("weight", model.weight.item(), "calls", model.calls)

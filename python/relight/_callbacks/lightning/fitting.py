@@ -11,6 +11,7 @@ from ..._frameworks.patching import replaced
 from .. import adapter
 from ..adapter import ENDLESS
 from .fetcher import Fetcher, epoch_begins_a_pass, substituted
+from .notes import Notes
 from .state import TrainerState
 
 
@@ -69,12 +70,22 @@ class Fitting:
         loop.on_run_start()
         if not epoch_begins_a_pass(loop):
             self._place.before_draws = loop._data_fetcher.before_draws
-        with plan.open() as self._run, self._state.logs.counting(), self._state.reloads.noting():
-            self._track()
-            with substituted(loop, self._place), replaced(loop.epoch_loop, run=self._run_batches):
-                self._run_epochs()
-        loop._restarting = False
-        loop.on_run_end()
+        dir, resumes = plan.preview() if self._trainer.is_global_zero else ("", False)
+        state, notes = self._state, Notes(dir) if dir else None
+        with state.model_checkpoints.noting(notes):
+            with plan.open() as self._run, state.logs.counting(), state.reloads.noting():
+                if notes:
+                    notes.claim(resumes)
+                self._track()
+                with (
+                    substituted(loop, self._place),
+                    replaced(loop.epoch_loop, run=self._run_batches),
+                ):
+                    self._run_epochs()
+            state.logs.expect_repeated_rows()
+            state.model_checkpoints.settle()
+            loop._restarting = False
+            loop.on_run_end()
 
     def _track(self) -> None:
         trainer, run = self._trainer, self._run

@@ -1,7 +1,7 @@
 """Lets Lightning's CSV and TensorBoard loggers go on where an earlier attempt left them.
 
 They choose a version, and delete the rows in it, before any hook of a callback runs. So a file in
-the version's folder says which run it belongs to, and two of Lightning's functions are wrapped.
+the version's folder says which run it belongs to, and three of Lightning's functions are wrapped.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from ..._abi.process import is_a_restart
 from ..._frameworks.patching import replaced
 from .. import versions
 from ..adapter import Plan
+from .notes import Notes
 
 _MARK = ".relight-run"
 
@@ -44,12 +45,18 @@ def install(plan_of: Callable[[Any], Plan | None]) -> None:
             csv_logs = sys.modules[f"{fabric}.loggers.csv_logs"]
             writer = csv_logs._ExperimentWriter
             writer.__init__ = functools.partialmethod(_begin_writer, writer.__init__, csv_logs)
+            writer.save = functools.partialmethod(_save, writer.save)
 
 
 def _prepare_and_set_up(set_up: Any, plan_of: Callable[[Any], Plan | None], trainer: Any) -> None:
-    if (plan := plan_of(trainer)) is not None:
-        for logger in _loggers(trainer, "CSVLogger", "TensorBoardLogger"):
-            _prepare(logger, plan, trainer)
+    loggers = _loggers(trainer, "CSVLogger", "TensorBoardLogger")
+    if (plan := plan_of(trainer)) is not None and loggers:
+        dir, resumes = plan.preview()
+        notes = Notes(dir)
+        for logger in loggers:
+            _prepare(logger, dir, resumes, notes.are_of_this_run(resumes), trainer)
+        if trainer.state.fn == "fit":
+            notes.claim(resumes)
     set_up(trainer)
 
 
@@ -64,21 +71,46 @@ def _begin_writer(writer: Any, begin: Callable[..., None], csv_logs: Any, log_di
     writer.metrics_file_path = os.path.join(log_dir, writer.NAME_METRICS_FILE)
     table = _table(writer)
     writer.metrics_keys, writer.earlier_rows = next(iter(table), []), len(table[1:])
+    writer.added_rows = []  # Those that are written before a restore, which it may find repeated.
 
 
-def _prepare(logger: Any, plan: Plan, trainer: Any) -> None:
+def _cells(row: dict[str, Any]) -> dict[str, str]:
+    return {name: str(value) for name, value in row.items() if value not in (None, "")}
+
+
+def _save(writer: Any, save: Callable[[Any], None]) -> None:
+    """After a finished fit, a row that is logged again takes the place that it had."""
+    if writer.metrics and "next_row" in vars(writer):
+        table = _table(writer)
+        while writer.metrics and (at := 1 + writer.next_row) < len(table):
+            old, new = (
+                _cells(dict(zip(table[0], table[at], strict=False))),
+                _cells(writer.metrics[0]),
+            )
+            if old.keys() != new.keys() or old["step"] != new["step"]:
+                break
+            table[at] = [new.get(name, "") for name in table[0]]
+            del writer.metrics[0]
+            writer.next_row += 1
+        _write(writer, table)
+        if writer.metrics:
+            del writer.next_row
+    vars(writer).get("added_rows", []).extend(map(_cells, writer.metrics))
+    save(writer)
+
+
+def _prepare(logger: Any, dir: str, resumes: bool, continues: bool, trainer: Any) -> None:
     chosen = logger.version
-    dir, resumes = plan.preview()
     if vars(logger).setdefault("_relight_run", dir) != dir:
         return  # A restart finds its version by the first run that it served.
-    if resumes or is_a_restart():
+    if continues or is_a_restart():
         _return_to_version(logger, dir)
         for callback in trainer.callbacks:  # LightningCLI's refuses to find its file there.
             if _is_a(callback, "SaveConfigCallback"):
                 callback.overwrite = True
     logger._fs.makedirs(logger.log_dir, exist_ok=True)
     logger._fs.write_text(os.path.join(logger.log_dir, _MARK), dir)
-    if logger.version != chosen and not is_a_restart():
+    if logger.version != chosen and resumes and not is_a_restart():
         logger.experiment.earlier_rows = 0  # Lightning would have left them alone.
 
 
@@ -135,6 +167,10 @@ class Logs:
             len(_table(writer)[1 + earlier :]) + len(writer.metrics)
             for writer, earlier in zip(self._writers, self._earlier, strict=True)
         ]
+        for place, writer in enumerate(self._writers):
+            if "next_row" in vars(writer):  # The rows from there on are this fit's, or later.
+                writer.save()
+                self._rows[place] = vars(writer).pop("next_row", self._rows[place])
         self._restored = self._goes_on = False
 
     @contextlib.contextmanager
@@ -167,6 +203,7 @@ class Logs:
     def drop_repeated_rows(self) -> None:
         """Call it as the training goes on: the steps since the restored one will log again."""
         for place, writer in enumerate(() if self._goes_on else self._writers):
+            vars(writer).pop("added_rows", None)
             if self._restored:
                 writer.metrics.clear()
             table = _table(writer)
@@ -174,3 +211,16 @@ class Logs:
             _write(writer, table[:1] + rows)
             self._rows[place] = len(rows) + len(writer.metrics)
         self._goes_on = True
+
+    def expect_repeated_rows(self) -> None:
+        """Call it at the fit's end. If it was restored as finished, later rows may be another's."""
+        for place, writer in enumerate(
+            self._writers if self._restored and not self._goes_on else ()
+        ):
+            writer.metrics.clear()
+            table, added = _table(writer), vars(writer).get("added_rows", [])
+            for at in range(len(table) - 1, self._rows[place], -1):
+                if added and _cells(dict(zip(table[0], table[at], strict=False))) == added[-1]:
+                    del table[at], added[-1]
+            _write(writer, table)
+            writer.next_row, writer.added_rows = self._rows[place], []

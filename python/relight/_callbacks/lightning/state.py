@@ -8,6 +8,7 @@ from torchmetrics import Metric
 
 from ..adapter import refuse_lower_limits
 from .loggers import Logs
+from .model_checkpoints import ModelCheckpoints
 from .place import Place
 from .reloads import Reloads
 
@@ -33,6 +34,7 @@ def _overrides(value: Any, method: str) -> bool:
 class TrainerState:
     def __init__(self, trainer: Any, pathless_checkpoints: list[Any]) -> None:
         self.place, self.logs, self.reloads = Place(), Logs(trainer), Reloads(trainer)
+        self.model_checkpoints = ModelCheckpoints(trainer)
         self._trainer, self._pathless = trainer, pathless_checkpoints
         self._module, self._epoch_loop = trainer.lightning_module, trainer.fit_loop.epoch_loop
         self._counters = dict(_counters(trainer.fit_loop))
@@ -54,6 +56,7 @@ class TrainerState:
             "logger_step": self._epoch_loop._batches_that_stepped,
             "reloads": self.reloads.latest,
             "rows": self.logs.state(),
+            "model_checkpoints": self.model_checkpoints.state(),
             "limits": self._limits(),
             "should_stop": bool(trainer.should_stop),
             "first_batch": connector._first_loop_iter,
@@ -95,6 +98,7 @@ class TrainerState:
                 if callback in self._pathless and "dirpath" in saved:
                     callback.dirpath = saved["dirpath"]  # Or it would forget its best so far.
                 callback.load_state_dict(saved)
+        self.model_checkpoints.put(state.get("model_checkpoints", {}))
         if state["datamodule"] and trainer.datamodule is not None:
             trainer.datamodule.load_state_dict(state["datamodule"])
         if state["added"]:
