@@ -180,6 +180,13 @@ void RestartLoop::Assess(const AttemptOutcome& outcome, Failure& failure) {
     }
     detail = diagnostics_.ReadRerun(fault_);
   }
+  if (fault_.kind() == pb::USER_ERROR && run().is_unedited() && attempt_ > 1 &&
+      !outcome.steps_done && !outcome.report.restored) {
+    fault_.set_advice(
+        "The restart failed before it reached the training, perhaps over files that the last "
+        "attempt left. The saved state is kept: remove the cause without editing the script, and "
+        "the same command continues.");
+  }
   console_.Say(DescribeFault(fault_), detail.empty() ? "" : "\n", detail);
 
   failure.kind = fault_.kind();
