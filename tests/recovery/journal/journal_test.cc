@@ -53,7 +53,7 @@ TEST(Journal, ItsJsonHasNumbersLowerCaseEnumsAndZeros) {
           R"({"unix_ms":0,"attempt":2,"metric":{"name":"","value":"-Infinity","step":0}})",
           R"({"unix_ms":0,"attempt":2,"metric":{"name":"","value":"NaN","step":0}})",
           R"({"unix_ms":0,"attempt":0,"saved":{"bytes":18446744073709551615,"seconds":0.0,"kept":[1,2]}})",
-          R"({"unix_ms":0,"attempt":0,"ended":{"state":"gave_up","exit_code":70,"message":""}})",
+          R"({"unix_ms":0,"attempt":0,"ended":{"state":"gave_up","exit_code":70,"message":"","provisional":false}})",
       }) {
     pb::Event event;
     ASSERT_OK(FromJson(line, event));
