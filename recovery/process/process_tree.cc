@@ -106,7 +106,8 @@ absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(EventLoop& loop,
   const UniqueFd keepers_end(ends[1]);
   Launch marked = launch;
   if (getpid() == 1) marked.environment[kMarkVariable] = "1";
-  if ((tree->preloader_ = launch.preloader)) {
+  tree->preloader_ = launch.preloader;
+  if (launch.preloader != nullptr) {
     AskForKeeper(marked, keepers_end.get());
   } else if (const pid_t keeper = StartKeeper(marked, keepers_end.get()); keeper > 0) {
     LiveKeepers().insert(tree->keeper_ = keeper);
