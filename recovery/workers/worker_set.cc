@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
+#include "recovery/launch/launchers.h"
 #include "recovery/launch/python_startup.h"
 
 namespace relight {
@@ -104,7 +105,10 @@ void WorkerSet::TendStandby(int next_attempt, bool may_start) {
 }
 
 void WorkerSet::TendPreloader() {
-  if (!preloader_.is_wanted() || std::exchange(preloader_coming_, true)) return;
+  if (!preloader_.is_wanted()) return;
+  // A forked launcher could be so early that it joins another machine's old rendezvous.
+  if (worker_->SpansMachines() || MostMachines(invocation_.command) > 1) return preloader_.Forbid();
+  if (std::exchange(preloader_coming_, true)) return;
   // No attempt has this number, so a module that reads it comes out differently there.
   first_launch_.Prepare(LaunchFor(invocation_.command, 0, false), FirstLaunch::kStandby, options_,
                         [this](absl::StatusOr<Launch> launch) {

@@ -436,3 +436,11 @@ def test_a_wrapper_is_run_again(job: Job) -> None:
     (job.dir / "go").touch()
     command = job.start("import first\nresult = 0", _abi.command(), "run", "--", "sh", "train.sh")
     assert command.wait().count("wrapper\n") == 2 and job.attempts("first") == [1, 2]
+
+
+def test_a_job_of_several_machines_is_not_forked(job: Job) -> None:
+    words = [_abi.command(), "run", "--", sys.executable, "train.py", "--nnodes=2"]
+    command = job.start("import first\nresult = 0", *words)
+    journal = job.dir / "run/journal.jsonl"
+    command.wait_for(lambda: journal.exists() and journal.read_text().count('"progress"') > 1)
+    assert job.crash(command, preloaders=0) == [0, 0] and job.attempts("first") == [1, 2]
