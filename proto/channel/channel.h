@@ -14,7 +14,7 @@
 
 namespace relight {
 
-inline constexpr uint32_t kProtocolVersion = 2;
+inline constexpr uint32_t kProtocolVersion = 3;
 
 // Holds the socket's name in a worker's environment. Each launch has its own.
 inline constexpr char kSocketVariable[] = "RELIGHT_SOCKET";

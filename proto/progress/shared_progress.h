@@ -32,6 +32,14 @@ struct alignas(4096) SharedProgress {
   std::atomic<int64_t> longest_gap_ns;    // The longest time between two of those.
   std::atomic<int32_t> hang_timeout_suspensions;
 
+  // As of the latest boundary: the time since this run's first, and what Relight took of it.
+  std::atomic<int64_t> trained_ns;
+  std::atomic<int64_t> cost_ns;
+  // For the next attempt: the budget that is not spent yet, and how long training waited for the
+  // last checkpoint that the worker wrote itself.
+  std::atomic<int64_t> credit_ns;
+  std::atomic<int64_t> write_ns;
+
   // Set by either side: the worker saves at its next step boundary, and leaves.
   std::atomic<int32_t> stop_signal;
   // 1 once the worker's exit handlers run. A wrapper can hide its exit code, but not this.
