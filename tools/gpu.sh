@@ -95,7 +95,7 @@ describe_machine() {
 measure() {
   local arguments
   IFS=, read -ra arguments <<<"$1"
-  timeout -k 5 900 "${@:2}" "${arguments[@]}" </dev/null >>"$OUT/bench.txt" 2>>"$OUT/bench.log"
+  timeout -k 5 1800 "${@:2}" "${arguments[@]}" </dev/null >>"$OUT/bench.txt" 2>>"$OUT/bench.log"
 }
 
 run() (

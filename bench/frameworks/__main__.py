@@ -11,9 +11,10 @@ import time
 import traceback
 from pathlib import Path
 
+import full_card
 import parts
 import recovery
-from job import Job
+from job import FULL_LAYERS, Job
 from report import Report
 
 # The first two share a process, since one takes a quarter of a minute to start.
@@ -25,6 +26,7 @@ MEASURES = [
     (["trainer"], recovery.trainer),
     (["trainer-torchrun"], recovery.trainer_under_torchrun),
     (["start"], recovery.first_start),
+    *(([name], full_card.measure) for name in full_card.WINDOWS),
 ]
 PARTS = [name for names, _ in MEASURES for name in names]
 
@@ -36,12 +38,20 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--scratch", type=Path, default=".", help="a folder on the disk to time")
     parser.add_argument("--repeats", type=int, default=2, help="of each fault and checkpoint")
     parser.add_argument("--batch", type=int, default=16, help="sequences in a step")
+    parser.add_argument(
+        "--seconds", type=float, default=0, help="of timed training in each full-card part"
+    )
+    parser.add_argument(
+        "--layers", type=int, default=FULL_LAYERS, help="on the full card; ballast fills the rest"
+    )
     parser.add_argument("--tiny", action="store_true", help="try every part on the CPU")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no part is named {unknown.pop()}; there are {', '.join(PARTS)}")
-    if min(arguments.repeats, arguments.batch) < 1:
-        parser.error("--repeats and --batch must be at least 1")
+    if min(arguments.repeats, arguments.batch, arguments.layers) < 1:
+        parser.error("--repeats, --batch and --layers must be at least 1")
+    if not arguments.seconds >= 0:
+        parser.error("--seconds must not be negative")
     if not arguments.scratch.is_dir():
         parser.error(f"--scratch {arguments.scratch} is no folder")
     return arguments
@@ -57,15 +67,20 @@ def main() -> int:
         began = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="relight-bench-", dir=arguments.scratch) as folder:
             job = Job(
-                Path(folder).resolve(), chosen, arguments.tiny, arguments.batch, arguments.repeats
+                Path(folder).resolve(),
+                chosen,
+                arguments.tiny,
+                arguments.batch,
+                arguments.repeats,
+                arguments.layers,
+                arguments.seconds,
             )
             try:
                 measure(job, report)
             except Exception as error:  # noqa: BLE001 - The other parts go on.
                 traceback.print_exc()
                 report.errors.append(f"{', '.join(chosen)}: {error}")
-            for log in [*job.folder.glob("records.jsonl"), *job.folder.glob("run/journal.jsonl")]:
-                print(log.read_text(), file=sys.stderr)
+            job.show_logs()
         # After each part, in case the benchmark is cut short.
         print(
             report.table(),

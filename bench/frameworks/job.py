@@ -8,6 +8,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+FULL_LAYERS = 54
+_bytes_shown: dict[Path, int] = {}
+
 
 @dataclasses.dataclass
 class Job:
@@ -16,6 +19,8 @@ class Job:
     tiny: bool
     batch: int
     repeats: int
+    layers: int
+    window: float  # Seconds of timed training on a full card; 0 for the part's own.
 
     @staticmethod
     def of_this_worker() -> "Job":
@@ -42,6 +47,13 @@ class Job:
         """Events of one kind from Relight's journal, each with its `unix_ms`."""
         journal = _lines(self.folder / "run/journal.jsonl")
         return [{"unix_ms": int(line["unix_ms"]), **line[kind]} for line in journal if kind in line]
+
+    def show_logs(self) -> None:
+        """Prints the lines of the records and of the journal that it has not printed yet."""
+        for log in [*self.folder.glob("records.jsonl"), *self.folder.glob("run/journal.jsonl")]:
+            text, shown = log.read_bytes(), _bytes_shown.get(log, 0)
+            _bytes_shown[log] = whole = text.rfind(b"\n") + 1
+            print(text[shown:whole].decode(), end="", file=sys.stderr, flush=True)
 
 
 def _lines(path: Path) -> list[dict[str, Any]]:

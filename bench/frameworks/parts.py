@@ -13,16 +13,19 @@ HERE = Path(__file__).parent
 RELIGHT_RUN = [sys.executable, "-m", "relight", "run"]
 
 
-def work(job: Job, launcher: list[str], script: str) -> None:
-    job.write()
-    # Relight is measured at its defaults, whatever the caller's environment sets.
-    environment = {
+def default_environment() -> dict[str, str]:
+    """Relight is measured at its defaults, whatever the caller's environment sets."""
+    return {
         name: value
         for name, value in os.environ.items()
         if not name.startswith("RELIGHT_") or name == "RELIGHT_PREFIX"
     }
+
+
+def work(job: Job, launcher: list[str], script: str) -> None:
+    job.write()
     command = [*launcher, str(HERE / script), str(job.folder)]
-    with subprocess.Popen(command, env=environment, stdout=sys.stderr) as process:
+    with subprocess.Popen(command, env=default_environment(), stdout=sys.stderr) as process:
         try:
             code = process.wait(180 + 40 * job.repeats)
         except subprocess.TimeoutExpired:
