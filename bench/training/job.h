@@ -39,7 +39,7 @@ struct Job {
 
   int faults = 0;
   int64_t first_fault_step = 0;
-  double fault_seconds = 0;
+  double fault_seconds = 0;  // Between two, on average.
 
   // At this step it takes `ballast_bytes` of GPU memory for good; if that is 0, nearly all there
   // is.
@@ -50,9 +50,10 @@ struct Job {
 struct Record {
   enum Kind : int64_t {
     kFirstKernel,  // A process's first kernel of a step has run.
+    kFirstStep,    // value: the seconds of that step, by the GPU's clock.
     kStep,         // value: seconds since the end of the step before, by the GPU's clock.
     kBoundary,     // value: the seconds of that which passed before the step's first kernel.
-    kFault,        // The trainer queued an illegal access.
+    kFault,        // An illegal access begins. value: the share of its step that is done.
     kFaultSeen,    // Missing if Relight saw it first.
     kStandbyReady,
     kBallast,     // value: bytes.

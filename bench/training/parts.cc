@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "bench/training/analysis.h"
+#include "bench/training/rounds.h"
 
 namespace relight::bench {
 namespace {
@@ -177,26 +178,27 @@ void AddTakeover(Bench& bench, const Trial& trial, const Job& job, double most) 
 }
 
 void Standby(Bench& bench) {
-  const Job job = Faulty(bench.quick ? 2 : 5, kSetUp, 10);
-  // A GPU slows down as it warms up, so the bare runs last about as long as a round between faults.
-  constexpr int64_t kSteps = 150;
-  Samples bare = {BareStep(bench, kSteps)};
+  const Job job = Faulty(bench.quick ? 3 : 13, kSetUp, 10);
   const Trial trial = WithStandby(bench, job);
-  bare.push_back(BareStep(bench, kSteps));
+  // A GPU slows down as it warms up, so the bare run comes when it is as warm as in the rounds.
+  const double bare = BareStep(bench, 150);
   AddTakeover(bench, trial, job, 50);
 
-  const std::vector<Record>& faults = trial.records(Record::kFault);
-  Samples paces, useful;
-  for (size_t i = 1; i < faults.size(); ++i) {
-    paces.push_back((faults[i].time - faults[i - 1].time) / (faults[i].step - faults[i - 1].step));
-    useful.push_back(100 - PercentLost(paces.back(), Mean(bare)));
+  const Rounds rounds = RoundsOf(trial, job.faults, bare);
+  const double pace = Mean(rounds.seconds) / Mean(rounds.steps);
+  bench.figures.push_back(
+      {"Useful steps with a fault every 10 s",
+       {{100 - PercentLost(pace, bare)}, "%"},
+       AtLeast(97),
+       Milliseconds({pace}),
+       Milliseconds({bare}),
+       absl::StrFormat("with a standby, over %d rounds of %.2f s; %s. The mean "
+                       "losses of a round follow",
+                       rounds.seconds.size(), Mean(rounds.seconds), TiersUsed(trial))});
+  for (const auto& [cause, seconds] : rounds.losses) {
+    bench.figures.push_back(
+        {"  " + cause, Milliseconds({Mean(seconds)}), {}, Milliseconds(seconds), {}});
   }
-  bench.figures.push_back({"Useful steps with a fault every 10 s",
-                           {useful, "%"},
-                           AtLeast(97),
-                           Milliseconds(paces),
-                           Milliseconds(bare),
-                           "with a standby"});
 }
 
 void LargeStandby(Bench& bench) {

@@ -73,6 +73,8 @@ void Model::Forward(int layers) {
     Multiply(CUBLAS_OP_T, layers_[i].weight.values, CUBLAS_OP_N, activation(i), size_.batch,
              size_.width, activation(i + 1));
     AddBiasAndTanh(stream_, activation(i + 1), layers_[i].bias.values, size_.width, size_.batch);
+    after_layer_((i + 1) /
+                 (3.0 * layers));  // A layer has one product here, and two on the way back.
   }
 }
 
@@ -97,6 +99,7 @@ void Model::BackwardAndUpdate(int64_t step, Run* run, int layers) {
              below);
     std::swap(gradient, below);
     if (size_.update_early) Update(layer, step);
+    after_layer_(1 - 2 * i / (3.0 * layers));
   }
   if (size_.update_early) return;
   if (run != nullptr) run->BeforeUpdate();

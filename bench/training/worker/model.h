@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <utility>
 #include <vector>
 
 #include "bench/training/job.h"
@@ -21,6 +23,9 @@ class Model {
   void LoadBatch(int64_t step);
   void Forward(int layers = ModelSize::kLayers);
   void BackwardAndUpdate(int64_t step, Run* run, int layers = ModelSize::kLayers);
+
+  // `hook` is called after each layer of both passes, with the share of the step that is queued.
+  void AfterEachLayer(std::function<void(double)> hook) { after_layer_ = std::move(hook); }
 
   // All tensors of the state lie in one allocation, with gaps between them.
   const float* state() const { return state_; }
@@ -45,6 +50,7 @@ class Model {
   float* activations_ = nullptr;  // The input, each layer's output, and two gradients.
   float* ones_ = nullptr;
   std::vector<Layer> layers_;
+  std::function<void(double)> after_layer_ = [](double /*share*/) {};
 };
 
 }  // namespace relight::bench

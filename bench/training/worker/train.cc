@@ -1,5 +1,6 @@
 #include <array>
 #include <optional>
+#include <random>
 
 #include "bench/training/worker/model.h"
 #include "bench/training/worker/worker.h"
@@ -10,8 +11,12 @@ namespace {
 constexpr int64_t kLeftFreeByBallast = 768 << 20;
 constexpr int kStepsAfterLastFault = 3;
 constexpr double kMostWaitForStandby = 10;
-// Each fault comes this much sooner than the last, to land elsewhere between two snapshots.
-constexpr double kFaultStagger = 0.06;
+constexpr double kFaultJitterSeconds = 1;  // Spans several snapshots.
+
+double RandomShare() {
+  std::random_device device;
+  return std::uniform_real_distribution<>()(device);
+}
 
 class Event {
  public:
@@ -105,16 +110,18 @@ class Trainer {
     if (count == job_.faults || step < first_step_ + kStepsAfterLastFault) return false;
     if (count == 0 && step < job_.first_fault_step) return false;
     const double last = count == 0 ? began_ : faults_.back().time;
-    const double late =
-        Now() - last - (count == 0 ? 0 : job_.fault_seconds - count * kFaultStagger);
+    const double due =
+        count == 0 ? began_ : faults_.front().time + count * job_.fault_seconds + jitter_seconds_;
+    const double late = Now() - due;
     if (late < 0) return false;
     if (!job_.standby || late > kMostWaitForStandby) return true;
     const std::vector<Record> ready = ReadRecords(folder_, Record::kStandbyReady);
     return !ready.empty() && ready.back().time > last && ready.back().time < Now() - 0.1;
   }
 
-  void Fault(int64_t step) {
-    Log(Record::kFault, step);
+  void Fault(int64_t step, double share) {
+    stream_.Synchronize();  // So that it fires when it is recorded.
+    Log(Record::kFault, step, share);
     WriteToWildAddress(stream_);
     const cudaError_t status = cudaStreamSynchronize(stream_);
     Log(Record::kFaultSeen, step);
@@ -122,8 +129,11 @@ class Trainer {
   }
 
   void LogFinished(int64_t step) {
-    if (step <= first_step_) return;
+    if (step < first_step_) return;
     const StepEvents& events = EventsOf(step);
+    if (step == first_step_) {
+      return Log(Record::kFirstStep, step, events.end.SecondsSince(events.begin));
+    }
     const Event& previous_end = EventsOf(step - 1).end;
     Log(Record::kStep, step, events.end.SecondsSince(previous_end));
     Log(Record::kBoundary, step, events.begin.SecondsSince(previous_end));
@@ -142,8 +152,12 @@ class Trainer {
       faults_ = ReadRecords(folder_, Record::kFault);
     }
     if (job_.ballast_at != kNever && step >= job_.ballast_at && !ballast_) TakeBallast(step);
+    if (FaultIsDue(step)) {
+      model_.AfterEachLayer([this, step, at = RandomShare()](double share) {
+        if (share >= at) Fault(step, share);
+      });
+    }
     model_.Forward();
-    if (FaultIsDue(step)) Fault(step);
     model_.BackwardAndUpdate(step, run_ ? &*run_ : nullptr);
     if (copy_ != nullptr) {
       // Here it meets the same clocks and caches as the snapshot that follows it.
@@ -168,6 +182,7 @@ class Trainer {
   float* ballast_ = nullptr;
   int64_t first_step_ = kNever;  // Of this process.
   double began_ = 0;
+  const double jitter_seconds_ = kFaultJitterSeconds * (RandomShare() - 0.5);
   std::vector<Record> faults_;  // Of earlier processes.
 };
 
