@@ -60,6 +60,7 @@ std::string Overview(const RunStatus& status) {
   tile("running time", TimeWords(status.timeline.now()));
   if (status.steps_per_second) tile("speed", SpeedWords(*status.steps_per_second));
   if (status.seconds_left) tile("time left", TimeWords(*status.seconds_left));
+  if (status.overhead_percent) tile("overhead", PercentWords(*status.overhead_percent));
   tile("faults", status.faults.size());
   if (status.timeline.has_steps()) tile("work lost", LossWords(status.timeline));
   if (!status.checkpoints.empty()) tile("newest checkpoint", "step ", status.checkpoints.back());

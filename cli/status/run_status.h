@@ -87,6 +87,7 @@ struct RunStatus {
   std::optional<pb::Event::Started> started;
   std::optional<pb::Event::Restored> first_restored;
   std::optional<pb::Event::Ended> ended;
+  std::optional<double> overhead_percent;  // Nothing until it has trained long enough to tell.
 };
 
 // Follows a run directory, reading each event once. Writes nothing. Not thread-safe.

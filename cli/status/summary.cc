@@ -25,6 +25,10 @@ std::string Outcome(const RunStatus& status, const pb::Event::Ended& ended, bool
   if (const auto speed = status.timeline.MeanSpeed()) {
     absl::StrAppend(&text, ", ", SpeedWords(*speed));
   }
+  if (status.overhead_percent) {
+    absl::StrAppend(&text, "; Relight took ", PercentWords(*status.overhead_percent),
+                    " of the training time");
+  }
   return text;
 }
 

@@ -4,6 +4,12 @@
 #include <utility>
 
 namespace relight {
+namespace {
+
+constexpr double kLeastTrainedSeconds = 10;  // In less, the share is mostly that of setting up.
+constexpr double kMostTrainedSeconds = 1e10;
+
+}  // namespace
 
 void Tally::Add(const pb::Event& event) {
   status_.timeline.Add(event);
@@ -28,6 +34,7 @@ void Tally::Add(const pb::Event& event) {
       if (const int64_t total = event.progress().total_steps(); total > 0) {
         status_.total_steps = total;
       }
+      AddCost(event);
       return AddSnapshots(event);
     case pb::Event::kSaved:
       return AddSaved(event);
@@ -66,6 +73,8 @@ void Tally::BeginCommand() {
   status_.started.reset();
   status_.first_restored.reset();
   status_.ended.reset();
+  status_.overhead_percent.reset();
+  earlier_cost_ = attempt_cost_ = {};
   status_.tiers.erase(pb::DEVICE);
   status_.tiers.erase(pb::HOST);
   injecting_ = recovering_ = false;
@@ -86,6 +95,7 @@ void Tally::AddStarted(const pb::Event::Started& started) {
 
 void Tally::AddRestored(const pb::Event::Restored& restored) {
   status_.step = restored.id().step();
+  EndCostOfAttempt();  // A run that is opened again in one attempt counts from 0 too.
   if (!status_.first_restored) status_.first_restored = restored;
   if (!std::exchange(recovering_, false)) return;
   status_.faults.back().restored = restored;
@@ -101,6 +111,24 @@ void Tally::AddSnapshots(const pb::Event& event) {
     tier.unix_ms = event.unix_ms() - snapshot.age_ms();
     tier.age_seconds = static_cast<double>(snapshot.age_ms()) / 1000;
   }
+}
+
+void Tally::AddCost(const pb::Event& event) {
+  const Cost cost = {event.progress().trained_seconds(), event.progress().cost_seconds()};
+  const bool credible = cost.trained_seconds > 0 && cost.trained_seconds < kMostTrainedSeconds &&
+                        cost.seconds >= 0 && cost.seconds <= cost.trained_seconds;
+  if (!credible) return;
+  if (std::exchange(costed_attempt_, event.attempt()) != event.attempt()) EndCostOfAttempt();
+  attempt_cost_ = cost;
+  const double trained = earlier_cost_.trained_seconds + cost.trained_seconds;
+  if (trained < kLeastTrainedSeconds) return;
+  status_.overhead_percent = 100 * (earlier_cost_.seconds + cost.seconds) / trained;
+}
+
+void Tally::EndCostOfAttempt() {
+  earlier_cost_.trained_seconds += attempt_cost_.trained_seconds;
+  earlier_cost_.seconds += attempt_cost_.seconds;
+  attempt_cost_ = {};
 }
 
 void Tally::AddSaved(const pb::Event& event) {

@@ -23,10 +23,17 @@ class Tally {
   const std::string& save_error() const { return save_error_; }
 
  private:
+  struct Cost {
+    double trained_seconds = 0;
+    double seconds = 0;
+  };
+
   void BeginCommand();
   void AddStarted(const pb::Event::Started& started);
   void AddRestored(const pb::Event::Restored& restored);
   void AddSnapshots(const pb::Event& event);
+  void AddCost(const pb::Event& event);
+  void EndCostOfAttempt();
   void AddSaved(const pb::Event& event);
   void AddFailed(const pb::Event& event);
   void AddMirrored(const pb::Event& event);
@@ -37,6 +44,9 @@ class Tally {
   bool recovering_ = false;  // The last fault has yet to be resumed from.
   std::optional<int64_t> saved_step_;
   std::string save_error_;
+  Cost earlier_cost_;  // Of the command's attempts before `costed_attempt_`.
+  Cost attempt_cost_;
+  int costed_attempt_ = 0;
 };
 
 }  // namespace relight

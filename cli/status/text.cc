@@ -129,6 +129,9 @@ std::string StatusText(const RunStatus& status, absl::Time now) {
   for (const MachineStatus& machine : status.machines) {
     row(absl::StrCat("machine ", machine.number), MachineLine(machine, now));
   }
+  if (status.overhead_percent) {
+    row("overhead", PercentWords(*status.overhead_percent), " of the training time");
+  }
   if (status.timeline.has_steps()) row("work lost", LossWords(status.timeline));
   row("restarts", status.restarts);
 

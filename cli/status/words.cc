@@ -21,6 +21,10 @@ std::string Counted(int64_t count, std::string_view singular) {
   return absl::StrCat(count, " ", singular, count == 1 ? "" : "s");
 }
 
+std::string PercentWords(double percent) {
+  return percent < 0.1 ? "under 0.1%" : absl::StrFormat("%.1f%%", percent);
+}
+
 std::string TierName(pb::Tier tier) { return absl::AsciiStrToLower(pb::Tier_Name(tier)); }
 
 std::string Clipped(std::string_view text, size_t most_bytes) {
@@ -70,8 +74,9 @@ std::string RecoveryWords(const FaultRecord& record) {
   const pb::Event::Restored& restored = *record.restored;
   std::string text = "started over";
   if (restored.tier() != pb::NO_TIER) {
-    text =
-        absl::StrCat("resumed at step ", restored.id().step(), " from ", TierName(restored.tier()));
+    text = absl::StrCat(
+        "resumed at step ", restored.id().step(), " from ",
+        restored.rescued() ? "the dead worker's own GPU memory" : TierName(restored.tier()));
   }
   if (restored.has_recovery_ms()) {
     absl::StrAppend(&text, " in ", TimeWords(restored.recovery_ms() / 1000));

@@ -13,6 +13,7 @@ namespace relight {
 
 std::string SpeedWords(double steps_per_second);                // "41.2 steps/s", "3.1 s/step"
 std::string Counted(int64_t count, std::string_view singular);  // "2 faults"
+std::string PercentWords(double percent);                       // "0.6%", "under 0.1%"
 std::string TierName(pb::Tier tier);                            // "host"
 
 // The start of a long text, cut between characters.

@@ -8,8 +8,9 @@
 namespace relight {
 namespace {
 
-std::string_view Source(pb::Tier tier) {
-  switch (tier) {
+std::string_view Source(const pb::Event::Restored& restored) {
+  if (restored.rescued()) return "the dead worker's own GPU memory";
+  switch (restored.tier()) {
     case pb::DEVICE:
       return "the device snapshot";
     case pb::HOST:
@@ -46,8 +47,7 @@ std::string DescribeRestore(const pb::Event::Restored& restored, std::string_vie
                         OptionAdvice("fresh"), " to start over.");
   }
   if (restored.tier() != pb::NO_TIER) {
-    absl::StrAppend(&text, "resumed at step ", restored.id().step(), " from ",
-                    Source(restored.tier()));
+    absl::StrAppend(&text, "resumed at step ", restored.id().step(), " from ", Source(restored));
   } else if (restored.has_recovery_ms() || !text.empty()) {
     absl::StrAppend(&text, "started again from the beginning");
   }

@@ -23,6 +23,7 @@ pb::FromWorker::Restored Merged(const std::vector<Connection*>& trainers) {
   for (size_t i = 1; i < trainers.size(); ++i) {
     const pb::FromWorker::Restored& one = *trainers[i]->session().restored;
     all.set_tier(std::max(all.tier(), one.tier()));
+    all.set_rescued(all.rescued() || one.rescued());
     all.set_monotonic_ns(std::max(all.monotonic_ns(), one.monotonic_ns()));
     all.set_state_bytes(all.state_bytes() + one.state_bytes());
     for (const std::string& line : one.passed_over()) {
@@ -30,6 +31,21 @@ pb::FromWorker::Restored Merged(const std::vector<Connection*>& trainers) {
     }
   }
   return all;
+}
+
+// A job loses what its costliest rank does.
+void DescribeCost(const std::vector<Connection*>& trainers, pb::Event::Progress& into) {
+  const double uptime = static_cast<double>(MonotonicNanos()) / 1e9;
+  double largest_share = -1;
+  for (const Connection* trainer : trainers) {
+    const double trained = static_cast<double>(trainer->progress().trained_ns) / 1e9;
+    const double cost = static_cast<double>(trainer->progress().cost_ns) / 1e9;
+    const bool credible = trained > 0 && trained <= uptime && cost >= 0;
+    if (!credible || cost / trained <= largest_share) continue;
+    largest_share = cost / trained;
+    into.set_trained_seconds(trained);
+    into.set_cost_seconds(std::min(cost, trained));
+  }
 }
 
 }  // namespace
@@ -155,6 +171,7 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   pb::Event event;
   pb::Event::Restored& record = *event.mutable_restored();
   record.set_tier(restored.tier());
+  record.set_rescued(restored.rescued() && restored.tier() == pb::DEVICE);
   *record.mutable_id() = restored.id();
   record.set_finished(restored.finished());
   *record.mutable_passed_over() = restored.passed_over();
@@ -280,6 +297,7 @@ void LibraryRun::RecordProgress() {
   event.mutable_progress()->set_step(*step);
   event.mutable_progress()->set_total_steps(std::max<int64_t>(worker_->progress().total_steps, 0));
   slots_.DescribeNewest(run_.history(), *event.mutable_progress());
+  DescribeCost(worker_->Trainers(), *event.mutable_progress());
   events_.Record(std::move(event));
 }
 

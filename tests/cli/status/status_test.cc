@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "checkpoint/directory/run_lock.h"
+#include "cli/status/summary.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
@@ -223,6 +224,51 @@ TEST_F(Status, SpeedTimeLeftAndLostWorkFollowFromTheJournal) {
   EXPECT_TRUE(
       Has(status, R"({"steps_per_second":10,"seconds_left":24,"lost_steps":20,"lost_seconds":2})"));
   EXPECT_EQ(status["faults"].at(0)["lost_steps"], 20);
+}
+
+// Relight takes 0.5 s of 8 and then 0.1 s of 32, after a command in which it took half.
+constexpr char kCostedJournal[] = R"({"unix_ms":1,"started":{}}
+{"unix_ms":2,"attempt":1,"progress":{"step":9,"trained_seconds":60,"cost_seconds":30}}
+{"unix_ms":3,"started":{}}
+{"unix_ms":4,"attempt":1,"restored":{"tier":"disk","id":{"step":9}}}
+{"unix_ms":5,"attempt":1,"progress":{"step":10,"trained_seconds":1,"cost_seconds":0.4}}
+{"unix_ms":6,"attempt":1,"progress":{"step":17,"trained_seconds":8,"cost_seconds":0.5}}
+{"unix_ms":7,"attempt":1,"failed":{"fault":{"kind":"context_fault","step":17},"answer":"restart"}}
+)";
+constexpr char kRescue[] =
+    R"({"unix_ms":8,"attempt":2,"restored":{"tier":"device","id":{"step":17},"rescued":true}}
+)";
+constexpr char kLaterCost[] =
+    R"({"unix_ms":9,"attempt":2,"progress":{"step":49,"trained_seconds":32,"cost_seconds":0.1}}
+{"unix_ms":10,"attempt":2,"progress":{"step":50,"trained_seconds":"NaN","cost_seconds":1}}
+{"unix_ms":11,"attempt":2,"progress":{"step":51,"trained_seconds":33,"cost_seconds":-1}}
+{"unix_ms":12,"attempt":2,"progress":{"step":52,"trained_seconds":34,"cost_seconds":35}}
+)";
+
+TEST_F(Status, TheOverheadIsThatOfAllAttemptsOfTheLastCommand) {
+  for (const char* restore : {kRescue, ""}) {  // Its line may be lost.
+    const Json status = ReadWith(absl::StrCat(kCostedJournal, restore, kLaterCost));
+    EXPECT_DOUBLE_EQ(status["overhead_percent"].get<double>(), 1.5);
+  }
+  EXPECT_CONTAINS(Text(), "overhead     1.5% of the training time");
+  EXPECT_CONTAINS(Relight({"report", "run", "-o", "-"}).Wait().out, "<b>1.5%</b>");
+  EXPECT_CONTAINS(ClosingSummary(home_ / "run", "run", {}), "; Relight took 1.5% of the training");
+}
+
+TEST_F(Status, NoOverheadIsShownAfterLittleTrainingOrWithoutAMeasure) {
+  for (const char* journal : {kCostedJournal, kTimedJournal}) {
+    EXPECT_TRUE(Has(ReadWith(journal), R"({"overhead_percent":null})"));
+    EXPECT_LACKS(Text(), "overhead");
+    EXPECT_LACKS(ClosingSummary(home_ / "run", "run", {}), "%");
+  }
+}
+
+TEST_F(Status, ARescueIsToldFromASnapshot) {
+  EXPECT_TRUE(Has(ReadWith(kJournal)["faults"].at(0), R"({"tier":"device","rescued":false})"));
+  EXPECT_TRUE(Has(ReadWith(absl::StrCat(kCostedJournal, kRescue))["faults"].at(0),
+                  R"({"tier":"device","rescued":true})"));
+  EXPECT_CONTAINS(Text(), "resumed at step 17 from the dead worker's own GPU memory");
+  EXPECT_CONTAINS(Relight({"report", "run", "-o", "-"}).Wait().out, "own GPU memory");
 }
 
 TEST_F(Status, WatchingShowsEachTiersAgeAndEndsWithTheRun) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "recovery/policy/hang.h"
+#include "recovery/policy/messages.h"
 #include "tests/support/testing.h"
 
 namespace relight {
@@ -186,6 +187,15 @@ TEST(HangLimits, YieldToTheUsersTimeout) {
   const Pace pace{Pace::kInStep, 100, absl::Hours(1)};
   EXPECT_EQ(LimitsFor(pace, absl::Seconds(2)).busy, absl::Seconds(2));
   EXPECT_EQ(LimitsFor(pace, absl::ZeroDuration()).quiet, absl::InfiniteDuration());
+}
+
+TEST(Messages, ARescueIsNotCalledASnapshot) {
+  pb::Event::Restored restored;
+  restored.set_tier(pb::DEVICE);
+  EXPECT_EQ(DescribeRestore(restored, "run"), "resumed at step 0 from the device snapshot");
+  restored.set_rescued(true);
+  EXPECT_EQ(DescribeRestore(restored, "run"),
+            "resumed at step 0 from the dead worker's own GPU memory");
 }
 
 }  // namespace

@@ -127,8 +127,10 @@ TEST_F(Library, AWildWriteOverTheSharedProgressIsNotBelieved) {
   EXPECT_CONTAINS(outcome.out, "planted wild_write");
   EXPECT_TRUE(HasUndisturbedBits(outcome));
   EXPECT_LE(LastFault().step(), 20);
-  for (const pb::Event& event : Events(pb::Event::kProgress))
+  for (const pb::Event& event : Events(pb::Event::kProgress)) {
     EXPECT_LE(event.progress().step(), 40);
+    EXPECT_LT(event.progress().trained_seconds(), 1e6);
+  }
 }
 
 TEST_F(Library, AFaultThatHidesFromTheDiagnosticRerunStillEndsTheRun) {
