@@ -1,6 +1,7 @@
 """GPT-2 124M with AdamW, from random weights, on random tokens."""
 
 import torch
+from device import OnDevice
 from job import Job
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
@@ -43,12 +44,9 @@ class Gpt2(nn.Module):
         return self.layers(hidden) @ self.tokens.T
 
 
-class Training:
+class Training(OnDevice):
     def __init__(self, job: Job) -> None:
-        self.on_gpu = not job.tiny
-        self.device = torch.device("cuda" if self.on_gpu else "cpu")
-        if job.tiny:
-            torch.set_num_threads(1)
+        super().__init__(job)
         # The vocabulary is padded from 50257, as is usual, since that makes a step faster.
         self.vocabulary, length, width, depth = (
             (64, 16, 64, 1) if job.tiny else (50304, 1024, 768, 12)
@@ -68,10 +66,6 @@ class Training:
         self.optimizer.step()
         self.optimizer.zero_grad()
         loss.item()
-
-    def wait(self) -> None:
-        if self.on_gpu:
-            torch.cuda.current_stream().synchronize()
 
     def tensors(self) -> dict[str, Tensor]:
         """All of the state, flat."""

@@ -5,16 +5,14 @@ import time
 from collections.abc import Callable
 
 import torch
+from device import OnDevice
 from job import Job
 from torch import nn
 
 
-class Training:
+class Training(OnDevice):
     def __init__(self, job: Job) -> None:
-        self.on_gpu = not job.tiny
-        self.device = torch.device("cuda" if self.on_gpu else "cpu")
-        if job.tiny:
-            torch.set_num_threads(1)
+        super().__init__(job)
         self.width, self.batch, layers = (128, 256, 4) if job.tiny else (8192, 4096, job.layers)
         self.micro_batches = 1 if job.parts == ["full"] else 8
         torch.zeros(1, device=self.device)
@@ -57,10 +55,6 @@ class Training:
         self.optimizer.zero_grad()
         return total.item().hex()
 
-    def wait(self) -> None:
-        if self.on_gpu:
-            torch.cuda.current_stream().synchronize()
-
     def write_wildly(self) -> None:
         self.model[len(self.model) // 2].weight.data[3, 5].fill_(1.0)
 
@@ -95,6 +89,3 @@ class Training:
             "free": torch.cuda.mem_get_info()[0],
             "retries": torch.cuda.memory_stats().get("num_alloc_retries", 0),
         }
-
-    def device_name(self) -> str:
-        return torch.cuda.get_device_name() if self.on_gpu else "CPU, tiny model"

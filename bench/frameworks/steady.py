@@ -159,7 +159,7 @@ training.step()
 mean_step(training.step, 2)
 job.record(
     "state",
-    device=torch.cuda.get_device_name() if training.on_gpu else "CPU, tiny model",
+    device=training.device_name(),
     parameters=sum(parameter.numel() for parameter in training.model.parameters()),
     bytes=sum(tensor.nbytes for tensor in training.tensors().values()),
     shapes=[tensor.shape for tensor in training.tensors().values()],
