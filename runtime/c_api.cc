@@ -373,6 +373,17 @@ int relight_saved_read(relight_run* run, const char* name, void* data, size_t le
   });
 }
 
+int relight_saved_move(relight_run* run, const char* name) {
+  return WithRun(run, {name}, [&] { return run->run->MoveSaved(name); });
+}
+
+int relight_on_trim_cache(relight_run* run, relight_hook_fn hook, void* user) {
+  return WithRun(run, {reinterpret_cast<void*>(hook)}, [&] {
+    run->run->trainer().OnTrimCache(relight::HookOf(hook, user));
+    return absl::OkStatus();
+  });
+}
+
 int relight_on_restore(relight_run* run, relight_hook_fn hook, void* user) {
   return WithRun(run, {reinterpret_cast<void*>(hook)}, [&] {
     run->run->trainer().OnRestore(relight::HookOf(hook, user));
@@ -459,6 +470,11 @@ int64_t relight_step(const relight_run* run) { return run == nullptr ? 0 : run->
 
 int relight_before_update(relight_run* run) {
   return WithRun(run, {}, [&] { return run->run->trainer().BeforeUpdate(); });
+}
+
+int relight_still_reads(const relight_run* run) {
+  return run != nullptr && !run->inherited() &&
+         run->run->trainer().device()->ReadsUnguardedMemory();
 }
 
 int relight_save(relight_run* run) {

@@ -6,9 +6,24 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <utility>
 
 namespace relight {
+namespace {
+
+constexpr size_t kAlignment = 2 << 20;  // Only such a mapping can have huge pages.
+
+void* MapAligned(int fd, size_t size) {
+  void* room = mmap(nullptr, size + kAlignment, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) return room;
+  munmap(room, size + kAlignment);
+  // A hint, so that nothing is replaced if another thread has taken the place meanwhile.
+  char* place = static_cast<char*>(room) + -reinterpret_cast<uintptr_t>(room) % kAlignment;
+  return mmap(place, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+}
+
+}  // namespace
 
 absl::StatusOr<SharedMemory> SharedMemory::Create(const char* name, size_t size) {
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
@@ -26,7 +41,7 @@ absl::StatusOr<SharedMemory> SharedMemory::Create(const char* name, size_t size)
 absl::StatusOr<SharedMemory> SharedMemory::Map(UniqueFd fd) {
   struct stat info{};
   if (fstat(fd.get(), &info) != 0) return absl::ErrnoToStatus(errno, "bad shared memory");
-  void* data = mmap(nullptr, info.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd.get(), 0);
+  void* data = MapAligned(fd.get(), info.st_size);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map shared memory");
   madvise(data, info.st_size, MADV_DONTFORK);
   madvise(data, info.st_size, MADV_DONTDUMP);

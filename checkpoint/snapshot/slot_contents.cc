@@ -49,11 +49,15 @@ absl::StatusOr<SlotContents> ReadSlot(std::string_view memory, std::optional<uin
     }
     EntryRecord record{};
     std::memcpy(&record, memory.data() + kRecordsOffset + index * sizeof record, sizeof record);
-    const bool in_gpu_memory = record.on_device != 0 && gpu_bytes.has_value();
-    uint64_t area = record.on_device != 0 ? label.device_area : label.host_area;
+    const bool left = record.area == EntryRecord::kLeftOnGpu;
+    if (left && !gpu_bytes) return Damaged();
+    const bool from_gpu = record.area != EntryRecord::kHost;
+    const bool in_gpu_memory =
+        left || (from_gpu && gpu_bytes && label.device_area == label.state_offset);
+    uint64_t area = from_gpu ? label.device_area : label.host_area;
     if (in_gpu_memory) area = 0;
     const uint64_t size = in_gpu_memory ? *gpu_bytes : memory.size();
-    if (area > size || record.offset % 8 != 0 ||
+    if (area > size || (!left && record.offset % 8 != 0) ||
         !Within(record.offset, ByteSize(entry), size - area)) {
       return Damaged();
     }

@@ -6,6 +6,9 @@
 // the exported GPU memory instead, and takes no room here. The GPU needs access to all that comes
 // before the pb::State. Entries are aligned, not packed as in a checkpoint, since the copy kernel
 // is fastest on aligned memory and a checkpoint is gathered through a buffer anyway.
+//
+// A boundary record is laid out like a host slot. Its device area ends before the late entries, and
+// its host area ends with the allocations that hold them.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +19,7 @@
 namespace relight {
 
 inline constexpr uint64_t kPageBytes = 4096;
+inline constexpr uint64_t kHugePageBytes = 2 << 20;
 inline constexpr uint64_t kRecordsOffset = 256;
 static_assert(sizeof(SlotHeader) <= kRecordsOffset);
 

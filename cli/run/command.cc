@@ -16,6 +16,7 @@
 #include "recovery/process/helper.h"
 #include "recovery/storage/helper_main.h"
 #include "recovery/supervisor/supervisor.h"
+#include "runtime/save/rescue_job.h"
 #include "runtime/save/save_job.h"
 
 namespace relight {
@@ -88,7 +89,7 @@ void AddRun(CLI::App& app, int& exit_code) {
 
 void AddHelper(CLI::App& app, int& exit_code) {
   app.add_subcommand(kHelperCommand)->group("")->callback([&exit_code] {
-    exit_code = ServeHelperRequest(RunSaveJob);
+    exit_code = ServeHelperRequest({RunSaveJob, RunRescueJob});
   });
 }
 

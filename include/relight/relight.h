@@ -179,6 +179,10 @@ int relight_saved_count(relight_run* run, size_t* count);
 int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry);
 /* Copies a saved entry into host memory. `length` must be its size. */
 int relight_saved_read(relight_run* run, const char* name, void* data, size_t length);
+/* Optional, once an entry's destination is tracked and before the next is allocated. A rescued
+ * state and its destinations may not fit in GPU memory together, so this moves the entry there at
+ * once. Leave the destination alone until the loop's first step. */
+int relight_saved_move(relight_run* run, const char* name);
 
 /* Called with the step after each restore of saved state, or in place of a step that is skipped.
  * Returns 0 on success. */
@@ -190,6 +194,10 @@ int relight_on_skip(relight_run* run, relight_hook_fn hook, void* user);
  * It may track and untrack, so that state which moves in every step is followed only when that
  * matters. Returns 0 on success. */
 int relight_on_refresh(relight_run* run, relight_hook_fn hook, void* user);
+
+/* For a trainer whose allocator caches GPU memory. Called with a number of bytes in place of the
+ * step. If that many are spare even at the trainer's peak, it should free its cache. */
+int relight_on_trim_cache(relight_run* run, relight_hook_fn hook, void* user);
 
 /* A checksum over the names and bytes of all tracked state. Waits for the stream. */
 int relight_digest(relight_run* run, uint64_t* digest);
@@ -232,10 +240,13 @@ int64_t relight_loop_to_reenter(const relight_run* run);
 /* The step under way, which is also the number of steps done. */
 int64_t relight_step(const relight_run* run);
 
-/* Optional: says that tracked GPU state is unchanged since the step began, and is about to change.
- * Where no device slot fits, a snapshot can then overlap the forward and backward pass. Once used,
- * call it in every step. */
+/* Optional: says that most tracked GPU state is about to change, as in an optimizer's step. Where
+ * no device slot fits, a snapshot can then overlap the forward and backward pass, and a fault there
+ * can be rescued. An entry that changes earlier is noticed, and is copied first from then on. */
 int relight_before_update(relight_run* run);
+/* Nonzero while a snapshot reads tracked memory that does not come from cudaMalloc. It must stay
+ * mapped until this gives 0, as it does after relight_before_update. */
+int relight_still_reads(const relight_run* run);
 
 /* Asks for a checkpoint at the next step boundary. */
 int relight_save(relight_run* run);

@@ -326,6 +326,9 @@ class Run {
     Check(relight_saved_read(run_, name.c_str(), host_memory, length));
   }
 
+  // Optional, after tracking each destination that is made from Saved(). See relight_saved_move.
+  void MoveSaved(const std::string& name) { Check(relight_saved_move(run_, name.c_str())); }
+
   // Runs after saved state is restored, to rebuild what derives from it. When an epoch loop resumes
   // mid-epoch it runs twice: before the epoch's first line, and before the batch.
   void OnRestore(std::function<void(int64_t step)> hook) {

@@ -165,6 +165,10 @@ Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_dia
   if (!std::exchange(free_restarts.for_seed, needs_seed) && needs_seed) {
     return judged(Judgment::kStartAgain, "starting the program again, with this run's seed");
   }
+  const bool found_damage = Left(outcome, Leaving::FOUND_DAMAGE);
+  if (!std::exchange(free_restarts.for_damage, found_damage) && found_damage) {
+    return judged(Judgment::kStartAgain, "the newest state could not be restored; starting again");
+  }
   // The worker discarded its damaged snapshots, so retry once.
   const bool needs_cold_start = Left(outcome, Leaving::NEEDS_COLD_START);
   if (!std::exchange(free_restarts.for_cold_start, needs_cold_start) && needs_cold_start) {

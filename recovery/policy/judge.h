@@ -13,6 +13,7 @@ namespace relight {
 struct FreeRestarts {
   bool for_seed = false;
   bool for_cold_start = false;
+  bool for_damage = false;
 };
 
 struct Judgment {

@@ -39,8 +39,9 @@ std::string Helper::Capture::Finish() {
   return kept.Text();
 }
 
-absl::Status HelperResult::Reply(google::protobuf::MessageLite& reply) const {
-  if (channel.Receive(reply).ok()) return absl::OkStatus();
+absl::Status HelperResult::Reply(google::protobuf::MessageLite& reply,
+                                 std::vector<UniqueFd>* descriptors) const {
+  if (channel.Receive(reply, descriptors).ok()) return absl::OkStatus();
   return status.ok() ? absl::InternalError("exited without a reply") : status;
 }
 

@@ -47,7 +47,8 @@ struct HelperResult {
   Channel channel;
 
   // Reads the reply, once. Without one, the error says how the helper ended.
-  absl::Status Reply(google::protobuf::MessageLite& reply) const;
+  absl::Status Reply(google::protobuf::MessageLite& reply,
+                     std::vector<UniqueFd>* descriptors = nullptr) const;
 };
 
 // Out of the terminal's reach. Destroying it, or the death of this process, kills its whole tree.

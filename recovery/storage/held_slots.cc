@@ -9,6 +9,7 @@
 #include "base/monotonic.h"
 #include "checkpoint/snapshot/slot_header.h"
 #include "checkpoint/store/lineage.h"
+#include "proto/rescue.h"
 
 namespace relight {
 namespace {
@@ -25,8 +26,7 @@ std::optional<pb::StateId> UsableState(const SlotHeader& header, const pb::Histo
 
 absl::Status HeldSlots::Hold(const pb::Slot& slot, int rank, std::vector<UniqueFd> descriptors) {
   if (slot.id() == 0 || (slot.tier() != pb::DEVICE && slot.tier() != pb::HOST) ||
-      descriptors.size() != (slot.device_bytes() > 0 ? 2 : 1) ||
-      slot.device_uuid().size() > kMaxUuidBytes) {
+      descriptors.size() != DescriptorCount(slot) || slot.device_uuid().size() > kMaxUuidBytes) {
     return absl::InvalidArgumentError("the worker's description of it makes no sense");
   }
   if (Of(rank).size() == kMaxSlots && held_.count(slot.id()) == 0) {
@@ -41,6 +41,13 @@ void HeldSlots::DropTier(pb::Tier tier) {
   for (auto it = held_.begin(); it != held_.end();) {
     it = it->second.slot.tier() == tier ? held_.erase(it) : std::next(it);
   }
+}
+
+std::optional<uint64_t> HeldSlots::Rescued() const {
+  for (const auto& [id, held] : held_) {
+    if (IsRescued(held.slot)) return id;
+  }
+  return std::nullopt;
 }
 
 void HeldSlots::KeepRanks(const std::vector<int>& ranks) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -23,6 +24,7 @@ class HeldSlots {
   void KeepRanks(const std::vector<int>& ranks);
 
   std::vector<uint64_t> Of(int rank) const;
+  std::optional<uint64_t> Rescued() const;
   // The states that the slots' marks vouch for, by slot, without those that `history` abandons.
   std::map<uint64_t, pb::StateId> Committed(const pb::History& history) const;
   // Whether the worker meant this slot's state for a checkpoint, and has had no answer.

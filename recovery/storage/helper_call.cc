@@ -28,7 +28,8 @@ void HelperCall::Start(const pb::HelperRequest& request, const std::vector<int>&
   auto helper = Helper::Start(loop_, job, [this, on_reply](const HelperResult& result) {
     helper_.reset();
     pb::HelperReply reply;
-    if (const absl::Status status = result.Reply(reply); !status.ok()) reply = ErrorReply(status);
+    if (const absl::Status status = result.Reply(reply, &returned_); !status.ok())
+      reply = ErrorReply(status);
     for (const std::string& note : reply.notes()) console_.Say(note);
     on_reply(reply);
   });

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -34,6 +35,8 @@ class HelperCall {
   absl::StatusOr<pb::HelperReply> Wait(const pb::HelperRequest& request, absl::Duration limit,
                                        const StopRequest& stop);
 
+  // Those that came with the last reply.
+  std::vector<UniqueFd> TakeDescriptors() { return std::exchange(returned_, {}); }
   bool running() const { return helper_ != nullptr || failed_start_.active(); }
   absl::Duration elapsed() const { return Since(started_ns_); }
 
@@ -43,6 +46,7 @@ class HelperCall {
   std::unique_ptr<Helper> helper_;
   EventLoop::Watch failed_start_;
   EventLoop::Watch give_up_;
+  std::vector<UniqueFd> returned_;
   int64_t started_ns_ = 0;
 };
 

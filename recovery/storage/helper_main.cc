@@ -167,7 +167,7 @@ void PlanRerun(const pb::HelperRequest::PlanRerun& request, pb::HelperReply::Rer
 
 }  // namespace
 
-int ServeHelperRequest(SaveFunction save) {
+int ServeHelperRequest(const GpuJobs& jobs) {
   std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, a write fails with an error to report.
   const Channel channel{UniqueFd(kHelperChannelFd)};
   pb::HelperRequest request;
@@ -179,10 +179,12 @@ int ServeHelperRequest(SaveFunction save) {
   pb::HelperReply reply;
   absl::Status status;
   if (request.has_save()) {
-    *reply.mutable_saved() = save(request.save(), std::move(descriptors));
+    *reply.mutable_saved() = jobs.save(request.save(), std::exchange(descriptors, {}));
     reply.set_error(reply.saved().error());
     for (const std::string& warning : reply.saved().warnings()) reply.add_notes(warning);
     ListKeptSteps(request.save(), reply);
+  } else if (request.has_rescue()) {
+    *reply.mutable_rescued() = jobs.rescue(request.rescue(), descriptors);
   } else if (request.has_prepare()) {
     status = Prepare(request.prepare(), reply);
   } else if (request.has_find_place()) {
@@ -204,7 +206,10 @@ int ServeHelperRequest(SaveFunction save) {
     reply.set_error(std::string(status.message()));
     reply.set_error_kind(static_cast<int>(ErrorKindOf(status)));
   }
-  return channel.Send(reply).ok() ? 0 : 1;
+  std::vector<int> returned;
+  returned.reserve(descriptors.size());
+  for (const UniqueFd& descriptor : descriptors) returned.push_back(descriptor.get());
+  return channel.Send(reply, returned).ok() ? 0 : 1;
 }
 
 }  // namespace relight

@@ -8,10 +8,13 @@
 
 namespace relight {
 
-// Saving can need CUDA, which nothing in this folder links.
-using SaveFunction = pb::SaveResult (*)(const pb::SaveJob&, std::vector<UniqueFd>);
+// These can need CUDA, which nothing in this folder links.
+struct GpuJobs {
+  pb::SaveResult (*save)(const pb::SaveJob&, std::vector<UniqueFd>);
+  pb::RescueResult (*rescue)(const pb::RescueJob&, std::vector<UniqueFd>&);
+};
 
 // Does what the supervisor asks on kHelperChannelFd, replies, and returns the exit code.
-int ServeHelperRequest(SaveFunction save);
+int ServeHelperRequest(const GpuJobs& jobs);
 
 }  // namespace relight

@@ -142,6 +142,10 @@ std::optional<pb::StateId> Saver::on_disk() const {
   return on_disk_;
 }
 
+absl::Duration Saver::time_limit() const {
+  return kBaseLimit + absl::Seconds(state_bytes_ / kSlowestBytesPerSecond);
+}
+
 void Saver::Add(Job job) {
   jobs_.push_back(std::move(job));
   if (jobs_.size() == 1) StartFirst();
@@ -159,8 +163,7 @@ void Saver::StartFirst() {
   job.mutable_options()->set_grace(absl::ToDoubleSeconds(grace));
   job.set_flush(jobs_.front().kind == Job::kWriteNewest);
   const std::vector<int> descriptors = slots_.Describe(jobs_.front().slots, *job.mutable_slots());
-  helper_.Start(request, descriptors,
-                kBaseLimit + absl::Seconds(state_bytes_ / kSlowestBytesPerSecond),
+  helper_.Start(request, descriptors, time_limit(),
                 [this](const pb::HelperReply& reply) { Finish(reply); });
 }
 

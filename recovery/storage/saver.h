@@ -65,6 +65,8 @@ class Saver {
   // The newest checkpoint that this command knows of.
   std::optional<pb::StateId> on_disk() const;
   absl::Duration last_duration() const { return last_duration_; }
+  // For a helper that may write a checkpoint.
+  absl::Duration time_limit() const;
   void set_state_bytes(uint64_t bytes) { state_bytes_ = bytes; }
 
  private:

@@ -106,6 +106,7 @@ void AttemptRunner::Watch(Watched& attempt) {
     FollowOtherMachines(attempt);
     if (busy()) return false;  // What the worker has said since is not known yet.
     EndRanksTogether(attempt);
+    if (library().rescuer().running() && !stop_.at_once()) return false;
     return worker.gone() || StandbyCanTakeOverNow(worker);
   });
 }
@@ -190,7 +191,10 @@ void AttemptRunner::PassStopOn(Watched& attempt) {
 void AttemptRunner::BoundWhatIsLeft(const Watched& attempt) {
   Worker& worker = attempt.worker;
   const bool faulted = worker.session().fault.has_value();
-  if (faulted) worker.KillAfter(attempt.plan.looks_for ? kTimeToDump : kTimeToLeave);
+  if (faulted) library().rescuer().Start(*worker.session().fault);
+  if (faulted && !library().rescuer().running()) {
+    worker.KillAfter(attempt.plan.looks_for ? kTimeToDump : kTimeToLeave);
+  }
   if (!worker.exit()) return;
   if (!stop_.requested()) return worker.KillAfter(faulted ? kNow : kLinger);
 

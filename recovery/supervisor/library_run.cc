@@ -64,7 +64,8 @@ LibraryRun::LibraryRun(EventLoop& loop, Console& console, StopRequest& stop, Run
               [this] {
                 run_.NoteBegun();
                 mirror_.Request(saver_.on_disk());
-              }}) {}
+              }}),
+      rescuer_(loop, console, run, slots_, saver_) {}
 
 void LibraryRun::BeginAttempt(Worker& worker, const Terms& terms) {
   worker_ = &worker;
@@ -76,6 +77,12 @@ bool LibraryRun::EndAttempt() {
   next_look_ = {};
   const auto& leaving = worker_->session().leaving;
   nothing_to_resume_ |= leaving && leaving->reason() == pb::FromWorker::Leaving::NEEDS_COLD_START;
+  verify_first_ |= leaving && leaving->reason() == pb::FromWorker::Leaving::FOUND_DAMAGE;
+  rescuer_.Forget();
+  if (worker_->session().restored) {
+    credit_ns_ = worker_->progress().credit_ns;
+    write_ns_ = worker_->progress().write_ns;
+  }
   // What a diagnostic rerun does is not kept.
   const bool progressed =
       !terms_.diagnose_until && worker_->StepsDone().value_or(0) > furthest_step_;
@@ -120,6 +127,10 @@ void LibraryRun::SendPlan(Connection& connection) {
   if (FaultIsAhead()) plan.set_furthest_step(furthest_step_);
   if (terms_.older_than) plan.set_older_than(*terms_.older_than);
   if (terms_.diagnose_until) plan.set_diagnose_until(*terms_.diagnose_until);
+  plan.set_verify_first(verify_first_);
+  plan.set_no_rescue(gpu_distrusted_);
+  plan.set_credit_ns(credit_ns_);
+  plan.set_write_ns(write_ns_);
   plan.set_predecessor_alive(terms_.predecessor_alive);
   if (run_.RepeatsResumeStep() && !std::exchange(resume_step_done_, true)) {
     console_.Say("the last command carried out ",
@@ -159,7 +170,7 @@ void LibraryRun::RecordRestore(const pb::FromWorker::Restored& restored) {
   saver_.set_state_bytes(restored.state_bytes());
   if (restored.tier() == pb::DISK || restored.tier() == pb::MIRROR)
     saver_.NoteOnDisk(restored.id());
-  nothing_to_resume_ = false;
+  nothing_to_resume_ = verify_first_ = false;
   const bool is_passed_again =
       finished_ && restored.finished() && !fault_seen_ns_ && restored.passed_over().empty();
   finished_.reset();
@@ -264,8 +275,13 @@ void LibraryRun::GiveUpMemory(pb::FailureKind kind) {
   slots_.DropTier(pb::HOST);
 }
 
+void LibraryRun::PutRescuedOnDisk() {
+  const std::optional<uint64_t> rescued = slots_.Rescued();
+  if (rescued && saver_.FlushToDisk().ok()) slots_.Drop(*rescued);
+}
+
 void LibraryRun::DistrustGpu() {
-  no_device_slots_ = true;
+  no_device_slots_ = gpu_distrusted_ = true;
   slots_.DropTier(pb::DEVICE);
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "recovery/storage/mirror_scheduler.h"
+#include "recovery/storage/rescuer.h"
 #include "recovery/storage/saver.h"
 #include "recovery/workers/worker.h"
 
@@ -48,6 +49,8 @@ class LibraryRun {
   // Leaves the state on disk, and takes no more memory of that kind. Needs every worker gone, and
   // runs the loop.
   void GiveUpMemory(pb::FailureKind kind);
+  // For a next worker that may not go on from the rescued state, and would lose it. Runs the loop.
+  void PutRescuedOnDisk();
   void DistrustGpu();
   // It runs the loop.
   absl::Status SkipStep(int64_t step);
@@ -61,6 +64,7 @@ class LibraryRun {
   const std::optional<pb::FromWorker::Finished>& finished() const { return finished_; }
   HeldSlots& slots() { return slots_; }
   Saver& saver() { return saver_; }
+  Rescuer& rescuer() { return rescuer_; }
 
  private:
   bool FaultIsAhead() const;
@@ -78,6 +82,7 @@ class LibraryRun {
   MirrorScheduler& mirror_;
   HeldSlots slots_;
   Saver saver_;
+  Rescuer rescuer_;
 
   Worker* worker_ = nullptr;
   Terms terms_;
@@ -90,6 +95,11 @@ class LibraryRun {
   bool trained_on_gpu_ = false;
   bool no_device_slots_ = false;
   bool no_host_slots_ = false;
+  bool gpu_distrusted_ = false;
+  // For the next Plan, from the last attempt.
+  bool verify_first_ = false;
+  int64_t credit_ns_ = 0;
+  int64_t write_ns_ = 0;
   std::optional<int64_t> recorded_step_;
   EventLoop::Watch next_progress_;
   EventLoop::Watch next_look_;

@@ -116,6 +116,14 @@ void RequestHandler::Answer(Worker& worker, Connection& connection, Connection::
         connection.Send(reply);
         done(absl::OkStatus());
       });
+    case Body::kTakeSlot: {
+      if (!has_plan) return done(OutOfTurn());
+      library().slots().Drop(body.take_slot());
+      pb::ToWorker reply;
+      reply.mutable_done();
+      connection.Send(reply);
+      break;
+    }
     case Body::kSourceFile:
       first_launch_.NoteSourceFile(body.source_file());
       break;
@@ -246,6 +254,8 @@ void RequestHandler::TakeNote(const Worker& worker, Connection& connection,
       return;
     case Body::kDropSlot:
       return library().slots().Drop(body.drop_slot());
+    case Body::kHoldRecords:
+      return library().rescuer().Hold(body.hold_records(), std::move(message.descriptors));
     case Body::kSave:
       return library().saver().Save(body.save().slot(), session.rank);
     case Body::kWrote:

@@ -264,6 +264,7 @@ std::optional<RunResult> RestartLoop::PrepareRetry(const Decision& decision, pb:
       if (one.context.is_open()) one.library.GiveUpMemory(kind);
     }
   }
+  if (decision.action != Decision::kRestart) library().PutRescuedOnDisk();
   if (decision.action == Decision::kSkipStep) {
     if (auto skipped = library().SkipStep(fault_.step()); !skipped.ok())
       return RunResult::Failed(skipped);

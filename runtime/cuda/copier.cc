@@ -68,7 +68,7 @@ absl::Status Copier::SetSpans(std::vector<Span> spans, CUstream stream) {
   // From pageable memory, the call has taken its own copy by the time it returns.
   RETURN_IF_ERROR(CU(cuMemcpyAsync(Address(table_.spans), Address(spans.data()),
                                    spans.size() * sizeof(Span), stream)));
-  return QueueDiscard(stream);
+  return CU(cuMemsetD8Async(Address(table_.totals), 0, table_.count * sizeof(Scan), stream));
 }
 
 absl::Status Copier::QueueCopy(CUdeviceptr base, CUdeviceptr outdated, CUstream stream) {
@@ -77,13 +77,9 @@ absl::Status Copier::QueueCopy(CUdeviceptr base, CUdeviceptr outdated, CUstream 
 }
 
 absl::Status Copier::QueueCommit(CUdeviceptr records, CUdeviceptr commit, uint64_t ticket,
-                                 CUstream stream) {
-  return Launch(kernels_.commit, 1, kCommitThreads, stream, table_, records, commit, ticket);
-}
-
-absl::Status Copier::QueueDiscard(CUstream stream) {
-  if (table_.count == 0) return absl::OkStatus();
-  return CU(cuMemsetD8Async(Address(table_.totals), 0, table_.count * sizeof(Scan), stream));
+                                 Closing closing, CUstream stream) {
+  return Launch(kernels_.commit, 1, kCommitThreads, stream, table_, records, commit, ticket,
+                closing);
 }
 
 absl::StatusOr<std::vector<Scan>> Copier::ReadTotals(CUstream stream) {

@@ -31,11 +31,10 @@ class Copier {
   // Fills in first_tile. Later copies use these spans.
   absl::Status SetSpans(std::vector<Span> spans, CUstream stream);
 
-  // `outdated` is a mark to clear first, or 0. Follow each copy with one of the three below.
+  // `outdated` is a mark to clear first, or 0. Follow each copy with one of the two below.
   absl::Status QueueCopy(CUdeviceptr base, CUdeviceptr outdated, CUstream stream);
   absl::Status QueueCommit(CUdeviceptr records, CUdeviceptr commit, uint64_t ticket,
-                           CUstream stream);
-  absl::Status QueueDiscard(CUstream stream);
+                           Closing closing, CUstream stream);
   // Waits. Set the spans again before another copy.
   absl::StatusOr<std::vector<Scan>> ReadTotals(CUstream stream);
 

@@ -27,6 +27,9 @@ namespace relight {
   X(cuGetErrorName)                 \
   X(cuGetErrorString)               \
   X(cuInit)                         \
+  X(cuIpcCloseMemHandle)            \
+  X(cuIpcGetMemHandle)              \
+  X(cuIpcOpenMemHandle)             \
   X(cuLaunchKernel)                 \
   X(cuMemAddressFree)               \
   X(cuMemAddressReserve)            \
@@ -45,6 +48,7 @@ namespace relight {
   X(cuMemSetAccess)                 \
   X(cuMemUnmap)                     \
   X(cuMemcpyAsync)                  \
+  X(cuMemcpyDtoHAsync)              \
   X(cuMemsetD32Async)               \
   X(cuMemsetD8Async)                \
   X(cuModuleGetFunction)            \

@@ -32,6 +32,13 @@ struct Control {
   uint64_t began_ns;
 };
 
+// What the kernel after a copy does with its totals.
+enum class Closing : uint32_t {
+  kMark,     // Publishes them, and then the mark.
+  kPublish,  // Only that. The late entries are still being copied.
+  kCheck,    // Writes the mark if they equal those that were published.
+};
+
 struct SpanTable {
   Control* control;
   const Span* spans;

@@ -105,6 +105,30 @@ __device__ uint32_t SpanOfTile(const SpanTable& table, uint32_t tile) {
   return low;
 }
 
+__device__ void Check(const SpanTable& table, EntryRecord* records, Commit* commit,
+                      uint64_t ticket) {
+  bool torn = false;
+  for (uint32_t i = threadIdx.x; i < table.count; i += kCommitThreads) {
+    EntryRecord& record = records[table.spans[i].record];
+    if (record.scan.sum != table.totals[i].sum) {
+      record.changed = 1;
+      torn = true;
+    }
+    table.totals[i] = {};
+  }
+  __threadfence_system();
+  torn = __syncthreads_or(torn) != 0;
+  if (threadIdx.x != 0) return;
+
+  commit->checked_ns = Now();
+  // With no end, the first half was halted.
+  if (!torn && commit->ended_ns != 0 && commit->rejected != ticket) {
+    *static_cast<volatile uint64_t*>(&commit->mark) = ticket;
+  }
+  __threadfence_system();
+  *static_cast<volatile uint64_t*>(&commit->checked) = ticket;
+}
+
 }  // namespace
 
 // A block for each tile. `outdated` is the mark of the snapshot that this one overwrites, or null.
@@ -137,9 +161,11 @@ extern "C" __global__ void __launch_bounds__(kCopyThreads)
   if (non_finite != 0) table.totals[index].non_finite = 1;
 }
 
-// One block. Publishes the totals, and then the mark.
+// One block.
 extern "C" __global__ void __launch_bounds__(kCommitThreads)
-    RelightCommit(SpanTable table, EntryRecord* records, Commit* commit, uint64_t ticket) {
+    RelightCommit(SpanTable table, EntryRecord* records, Commit* commit, uint64_t ticket,
+                  Closing closing) {
+  if (closing == Closing::kCheck) return Check(table, records, commit, ticket);
   if (table.control->halted == Control::kHalted) return;
   bool rejected = false;
   for (uint32_t i = threadIdx.x; i < table.count; i += kCommitThreads) {
@@ -156,6 +182,7 @@ extern "C" __global__ void __launch_bounds__(kCommitThreads)
   commit->began_ns = table.count > 0 ? table.control->began_ns : now;
   commit->ended_ns = now;
   if (rejected) table.control->halted = Control::kHalted;
+  if (!rejected && closing == Closing::kPublish) return;
   __threadfence_system();
   *static_cast<volatile uint64_t*>(rejected ? &commit->rejected : &commit->mark) = ticket;
 }

@@ -43,8 +43,6 @@ class CpuDevice final : public Device {
     __atomic_store_n(&order.commit->mark, order.ticket, __ATOMIC_RELEASE);
     return absl::OkStatus();
   }
-  absl::Status BeforeUpdate() override { return absl::OkStatus(); }
-  absl::StatusOr<bool> AbandonOverlap() override { return false; }
 
   absl::Status Inject(std::string_view kind) override {
     if (kind == "illegal_address") WriteToUnmappedMemory();

@@ -9,6 +9,7 @@
 #include "runtime/cuda/scopes.h"
 #include "runtime/device/core_dumps.h"
 #include "runtime/device/device.h"
+#include "runtime/device/overlap.h"
 #include "runtime/device/watchdog.h"
 #include "runtime/link/leave.h"
 
@@ -18,12 +19,8 @@ extern const unsigned char kFaultKernels[];
 
 namespace {
 
-// On the way to the host, the copy engine takes entries from this size on, and leaves the
-// multiprocessors to training. For smaller ones a call each would cost more than it saves.
-constexpr uint64_t kCopyEngineBytes = 256 << 10;
-
 bool ByCopyEngine(const Region& region, const SnapshotOrder& order) {
-  return !order.device_area_on_gpu && region.bytes >= kCopyEngineBytes;
+  return !order.device_area_on_gpu && region.bytes >= kLargeEntryBytes;
 }
 
 // An injected hang ends by itself, so that it cannot hold a shared GPU for good.
@@ -56,12 +53,17 @@ absl::Status QueueFault(std::string_view kind, CUstream stream) {
 class CudaDevice final : public Device {
  public:
   CudaDevice(Gpu& gpu, CUstream stream)
-      : gpu_(gpu), stream_(stream), copier_(gpu.kernels()), watchdog_(gpu.context()) {}
+      : gpu_(gpu),
+        stream_(stream),
+        copier_(gpu.kernels()),
+        checker_(gpu.kernels()),
+        watchdog_(gpu.context()) {}
 
   ~CudaDevice() override {
     if (!gpu_.exists()) return;
     const auto use = gpu_.Use();
     copier_.Release();
+    checker_.Release();
     if (event_ != nullptr) cu().cuEventDestroy(event_);
   }
 
@@ -73,6 +75,7 @@ class CudaDevice final : public Device {
       return absl::UnavailableError("the GPU cannot map host memory, where it must write marks");
     }
     RETURN_IF_ERROR(CU(cuEventCreate(&event_, CU_EVENT_DISABLE_TIMING)));
+    RETURN_IF_ERROR(checker_.Reserve(0));
     return copier_.Reserve(0);
   }
 
@@ -108,36 +111,54 @@ class CudaDevice final : public Device {
 
   absl::Status QueueSnapshot(const SnapshotOrder& order) override {
     const auto use = gpu_.Use();
-    CUstream on = order.device_area_on_gpu ? stream_ : gpu_.side_stream();
-    RETURN_IF_ERROR(JoinInto(on));
-    RETURN_IF_ERROR(SetSpans(order, on));
+    RETURN_IF_ERROR(Join());
+    RETURN_IF_ERROR(SetSpans(order));
+    const bool overlapped = order.late == SnapshotOrder::kOverlapped;
+    if (overlapped) RETURN_IF_ERROR(Order(stream_, gpu_.side_stream()));
+
+    // Training waits for the sums, so they are those of the boundary whatever it writes next.
     const CUdeviceptr area =
         order.device_area_on_gpu ? Address(order.device_area) : order.pin.ForGpu(order.device_area);
-    RETURN_IF_ERROR(copier_.QueueCopy(area, order.outdated_mark, on));
-    if (!order.device_area_on_gpu) RETURN_IF_ERROR(QueueLargeEntries(order, on));
-
-    const PendingCommit pending = {order.pin.ForGpu(order.records), order.pin.ForGpu(order.commit),
-                                   order.ticket};
-    if (!order.overlap || order.device_area_on_gpu) return CommitAndRelease(pending, on);
-    overlapped_ = pending;
-    return absl::OkStatus();
+    RETURN_IF_ERROR(copier_.QueueCopy(area, order.outdated_mark, stream_));
+    if (!order.device_area_on_gpu) RETURN_IF_ERROR(QueueLargeEntries(order));
+    RETURN_IF_ERROR(copier_.QueueCommit(order.pin.ForGpu(order.records),
+                                        order.pin.ForGpu(order.commit), order.ticket,
+                                        overlapped ? Closing::kPublish : Closing::kMark, stream_));
+    if (order.awaits_update()) overlap_.emplace(gpu_, order);
+    return Release();
   }
 
   absl::Status BeforeUpdate() override {
-    if (!overlapped_ || Capturing()) return absl::OkStatus();
+    if (!overlap_ || Capturing()) return absl::OkStatus();
     const auto use = gpu_.Use();
-    const PendingCommit pending = *std::exchange(overlapped_, std::nullopt);
-    RETURN_IF_ERROR(copier_.QueueStamp(pending.commit + offsetof(Commit, awaited_ns), stream_));
-    return CommitAndRelease(pending, gpu_.side_stream());
+    if (!overlap_->AreAllocated()) return AbandonOverlap();
+    RETURN_IF_ERROR(Join());
+    RETURN_IF_ERROR(checker_.QueueStamp(overlap_->commit + offsetof(Commit, awaited_ns), stream_));
+    RETURN_IF_ERROR(checker_.SetSpans(overlap_->spans(), stream_));
+    RETURN_IF_ERROR(checker_.QueueCopy(0, 0, stream_));
+    if (!overlap_->AwaitQueued()) return AbandonOverlap();
+    RETURN_IF_ERROR(Order(gpu_.side_stream(), stream_));
+    RETURN_IF_ERROR(checker_.QueueCommit(overlap_->records, overlap_->commit, overlap_->ticket,
+                                         Closing::kCheck, stream_));
+    overlap_.reset();
+    return Release();
   }
 
-  absl::StatusOr<bool> AbandonOverlap() override {
-    if (!std::exchange(overlapped_, std::nullopt)) return false;
+  absl::Status AbandonOverlap() override {
+    if (!overlap_) return absl::OkStatus();
     const auto use = gpu_.Use();
-    RETURN_IF_ERROR(copier_.QueueDiscard(gpu_.side_stream()));
-    RETURN_IF_ERROR(CU(cuStreamSynchronize(gpu_.side_stream())));
-    return true;
+    const CUdeviceptr checked = overlap_->commit + offsetof(Commit, checked);
+    const uint64_t ticket = overlap_->ticket;
+    overlap_.reset();
+    RETURN_IF_ERROR(Order(gpu_.side_stream(), stream_));
+    RETURN_IF_ERROR(
+        CU(cuStreamWriteValue64(stream_, checked, ticket, CU_STREAM_WRITE_VALUE_DEFAULT)));
+    return Release();
   }
+
+  void ForgetOverlap() override { overlap_.reset(); }
+  bool AwaitsUpdate() const override { return overlap_.has_value(); }
+  bool ReadsUnguardedMemory() const override { return overlap_ && overlap_->unguarded(); }
 
   absl::Status Inject(std::string_view kind) override {
     const auto use = gpu_.Use();
@@ -150,12 +171,6 @@ class CudaDevice final : public Device {
   void LoopEnded() override { watchdog_.Relax(); }
 
  private:
-  struct PendingCommit {
-    CUdeviceptr records;
-    CUdeviceptr commit;
-    uint64_t ticket;
-  };
-
   // What `later` does from now on follows all that `earlier` has queued.
   absl::Status Order(CUstream earlier, CUstream later) {
     if (earlier == later) return absl::OkStatus();
@@ -163,18 +178,18 @@ class CudaDevice final : public Device {
     return CU(cuStreamWaitEvent(later, event_, 0));
   }
 
-  absl::Status JoinInto(CUstream on) {
-    for (CUstream other : others_) RETURN_IF_ERROR(Order(other, on));
-    return Order(stream_, on);
+  // Between these two, the trainer's other streams wait for the training stream.
+  absl::Status Join() {
+    for (CUstream other : others_) RETURN_IF_ERROR(Order(other, stream_));
+    return absl::OkStatus();
   }
 
-  absl::Status CommitAndRelease(const PendingCommit& pending, CUstream on) {
-    RETURN_IF_ERROR(copier_.QueueCommit(pending.records, pending.commit, pending.ticket, on));
-    for (CUstream other : others_) RETURN_IF_ERROR(Order(on, other));
-    return Order(on, stream_);
+  absl::Status Release() {
+    for (CUstream other : others_) RETURN_IF_ERROR(Order(stream_, other));
+    return absl::OkStatus();
   }
 
-  absl::Status SetSpans(const SnapshotOrder& order, CUstream on) {
+  absl::Status SetSpans(const SnapshotOrder& order) {
     const std::pair wanted(order.version, order.device_area_on_gpu);
     if (spans_for_ == wanted) return absl::OkStatus();
     std::vector<Span> spans;
@@ -184,17 +199,18 @@ class CudaDevice final : public Device {
       spans.push_back({Address(region.data), region.offset, region.bytes, region.mask, 0,
                        static_cast<uint32_t>(i), !ByCopyEngine(region, order), region.watched});
     }
-    RETURN_IF_ERROR(copier_.SetSpans(std::move(spans), on));
+    RETURN_IF_ERROR(copier_.SetSpans(std::move(spans), stream_));
     spans_for_ = wanted;
     return absl::OkStatus();
   }
 
-  static absl::Status QueueLargeEntries(const SnapshotOrder& order, CUstream on) {
+  absl::Status QueueLargeEntries(const SnapshotOrder& order) const {
     for (int i = 0; i < order.state.size(); ++i) {
       const Region& region = order.state.regions[i];
       if (!region.on_gpu || order.state.IsAlias(i) || !ByCopyEngine(region, order)) continue;
+      if (region.late && order.late != SnapshotOrder::kCopied) continue;
       RETURN_IF_ERROR(
-          QueueToHost(order.device_area + region.offset, region.data, region.bytes, on));
+          QueueToHost(order.device_area + region.offset, region.data, region.bytes, stream_));
     }
     return absl::OkStatus();
   }
@@ -205,8 +221,9 @@ class CudaDevice final : public Device {
   CUevent event_ = nullptr;
   CUdeviceptr steps_done_ = 0;
   Copier copier_;
+  Copier checker_;  // Of the late entries.
   std::optional<std::pair<uint64_t, bool>> spans_for_;
-  std::optional<PendingCommit> overlapped_;
+  std::optional<Overlap> overlap_;
   Watchdog watchdog_;
 };
 

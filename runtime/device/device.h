@@ -28,8 +28,18 @@ struct SnapshotOrder {
   char* device_area;
   bool device_area_on_gpu;
   CUdeviceptr outdated_mark;  // Of the snapshot that `device_area` held; or 0.
-  // Lets training go on beside a copy to the host. Only BeforeUpdate commits it then.
-  bool overlap;
+
+  // What becomes of the late entries. Unless they are copied at once, the slot is in host memory.
+  enum Late {
+    kCopied,
+    // Beside training. BeforeUpdate commits the snapshot if they have not changed by then.
+    kOverlapped,
+    kSummed,   // They stay where they are, for a boundary record.
+    kChecked,  // Likewise, and BeforeUpdate finds those that have changed.
+  };
+  Late late;
+
+  bool awaits_update() const { return late == kOverlapped || late == kChecked; }
 };
 
 // For the training thread. No method returns once it has found the context dead.
@@ -49,11 +59,16 @@ class Device {
   // Sets the SharedProgress's steps_done once the work queued so far is done.
   virtual absl::Status MarkStepsDone(int64_t steps) = 0;
 
+  // Not while another awaits the update.
   virtual absl::Status QueueSnapshot(const SnapshotOrder& order) = 0;
-  // Commits an overlapped snapshot, and holds training until it is done.
-  virtual absl::Status BeforeUpdate() = 0;
-  // Gives up an overlapped snapshot that BeforeUpdate has not committed. Says if there was one.
-  virtual absl::StatusOr<bool> AbandonOverlap() = 0;
+  // Each ends the snapshot that awaits the update, if any, and holds training until then.
+  virtual absl::Status BeforeUpdate() { return absl::OkStatus(); }
+  virtual absl::Status AbandonOverlap() { return absl::OkStatus(); }
+  // For the end, when the trainer's streams may be gone: queues no more for it.
+  virtual void ForgetOverlap() {}
+  virtual bool AwaitsUpdate() const { return false; }
+  // Whether it reads memory that the trainer could unmap with no wait for the GPU.
+  virtual bool ReadsUnguardedMemory() const { return false; }
 
   // Causes the real thing: illegal_address, illegal_instruction, misaligned_address, device_assert,
   // oom or hang.

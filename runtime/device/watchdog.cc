@@ -11,6 +11,7 @@
 #include "base/thread.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/health.h"
+#include "runtime/link/leave.h"
 
 namespace relight {
 namespace {
@@ -32,7 +33,10 @@ void ProbeAtExit() {
 // CUDA cannot be called here, so this only gives the watchdog time to report.
 void DelayAbort(int number) {
   const timespec delay = absl::ToTimespec(5 * kInterval);
-  if (getpid() == watched_process) nanosleep(&delay, nullptr);
+  if (getpid() == watched_process) {
+    nanosleep(&delay, nullptr);
+    BlockIfAwaitingRescue();
+  }
   std::signal(number, SIG_DFL);
   raise(number);
 }

@@ -1,8 +1,10 @@
 #include "runtime/link/leave.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -12,6 +14,7 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/monotonic.h"
+#include "proto/rescue.h"
 #include "runtime/link/link.h"
 
 namespace relight {
@@ -21,6 +24,17 @@ void BlockUnlessFirstToExit() {
   static std::atomic<bool> ending = false;
   if (!ending.exchange(true)) return;
   while (true) pause();
+}
+
+std::atomic<int> rescue_release = -1;
+std::atomic<bool> awaits_rescue = false;
+
+void AwaitRescue() {
+  constexpr int kMostMilliseconds = 60'000;
+  pollfd release = {rescue_release, POLLIN, 0};
+  if (release.fd < 0) return;
+  awaits_rescue = true;
+  while (poll(&release, 1, kMostMilliseconds) < 0 && errno == EINTR) continue;
 }
 
 int stop_code = 0;
@@ -64,10 +78,17 @@ void ReportFault(pb::Fault fault) {
     pb::FromWorker note;
     *note.mutable_fault() = std::move(fault);
     link->Note(note);
+    if (link->supervised() && AllowsRescue(note.fault().kind())) AwaitRescue();
   } else {
     Say(fault.error());
   }
   FlushAndExit(kExitGaveUp);
+}
+
+void AwaitRescueAfterFault(int release) { rescue_release = release; }
+
+void BlockIfAwaitingRescue() {
+  while (awaits_rescue) pause();
 }
 
 void Leave(pb::FromWorker::Leaving::Reason reason) {

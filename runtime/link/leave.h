@@ -11,6 +11,12 @@ namespace relight {
 // the first reports and the rest wait for the end.
 [[noreturn]] void ReportFault(pb::Fault fault);
 
+// From now on, a worker that reports a dead context lives on until this eventfd can be read, so
+// that its memory can be opened for a rescue. -1 ends that.
+void AwaitRescueAfterFault(int release);
+// For a signal handler that would end the process.
+void BlockIfAwaitingRescue();
+
 // A fault of `kind` whose step is the one under way.
 pb::Fault MakeFault(pb::FailureKind kind, std::string error);
 

@@ -11,6 +11,7 @@
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/match.h"
 #include "checkpoint/store/parts.h"
+#include "runtime/link/leave.h"
 #include "runtime/restore/agreement.h"
 
 namespace relight {
@@ -18,6 +19,7 @@ namespace {
 
 constexpr std::array<absl::Duration, 3> kRetryWaits = {absl::Milliseconds(100),
                                                        absl::Milliseconds(500), absl::Seconds(2)};
+constexpr uint64_t kWorthReadingOnce = 64 << 20;
 
 void AppendEntries(const pb::State& from, pb::State& to) {
   to.mutable_entries()->MergeFrom(from.entries());
@@ -51,10 +53,12 @@ std::vector<RestoreCandidate> SnapshotsIn(const Slots& slots, const pb::History&
 }  // namespace
 
 Restorer::Restorer(const pb::Options& options, const pb::ToWorker::Plan& plan, const Slots& slots,
-                   Store& store, const Group& group)
+                   Store& store, const Group& group, bool can_restart)
     : options_(options),
       store_(store),
       group_(group),
+      may_defer_(can_restart && !plan.verify_first() && !group.several() &&
+                 !options.allow_partial()),
       search_(options.dir(), plan, SnapshotsIn(slots, plan.history()),
               [&] { return store.List(plan.history()); }) {}
 
@@ -142,10 +146,30 @@ absl::Status Restorer::Verify() {
   return absl::OkStatus();
 }
 
+bool Restorer::DefersVerify() const {
+  return may_defer_ && source()->tier != pb::DEVICE && StoredBytes(state()) >= kWorthReadingOnce;
+}
+
+absl::Status Restorer::LeaveIfUnusable(const absl::Status& status) const {
+  if (ConcernsOneCopy(status)) Leave(pb::FromWorker::Leaving::FOUND_DAMAGE);
+  return status;
+}
+
+void Restorer::MoveEntry(std::string_view name, const Region& to, Gpu* gpu) {
+  for (int i = peeked_index_.empty() ? 0 : state().entries_size(); i < state().entries_size();
+       ++i) {
+    peeked_index_[peeked_->entries(i).name()] = i;
+  }
+  const auto found = peeked_index_.find(name);
+  if (found == peeked_index_.end() || ByteSize(state().entries(found->second)) != to.bytes) return;
+  touched_trainer_ = true;
+  if (saved_->Load({{found->second, to}}, gpu).ok()) saved_->ReleaseLoaded();
+}
+
 absl::StatusOr<const pb::State*> Restorer::Peek() {
   if (peeked_) return &*peeked_;
   RETURN_IF_ERROR(WithChosen([&] {
-    RETURN_IF_ERROR(Verify());
+    if (!DefersVerify()) RETURN_IF_ERROR(Verify());
     return OpenFrozen();
   }));
   peeked_.emplace();
@@ -165,6 +189,7 @@ absl::Status Restorer::ReadEntry(std::string_view name, absl::Span<char> into) {
                                         ", or ", ByteSize(entry), " bytes, not ", into.size()));
       }
       const absl::Status read = part->Load({{i, {into.data(), into.size()}}}, nullptr);
+      if (!verified_) RETURN_IF_ERROR(LeaveIfUnusable(read));
       return read.ok() ? read : NoGoodStateError(read.message());
     }
   }
@@ -173,6 +198,10 @@ absl::Status Restorer::ReadEntry(std::string_view name, absl::Span<char> into) {
 
 absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen,
                                const std::string& fingerprint, Gpu* gpu) {
+  if (peeked_ && source() && (!verified_ || is_rescued())) {
+    return LeaveIfUnusable(
+        OpenAnd(*source(), [&] { return Load(tracked, frozen, fingerprint, gpu); }));
+  }
   return WithChosen([&] {
     // An older state might not overwrite all that a damaged one left behind.
     if (options_.allow_partial()) RETURN_IF_ERROR(Verify());
@@ -182,7 +211,8 @@ absl::Status Restorer::Restore(TrackedState& tracked, FrozenSet& frozen,
 
 absl::Status Restorer::RestoreAgain(TrackedState& tracked, FrozenSet& frozen,
                                     const std::string& fingerprint, Gpu* gpu) {
-  return NoOtherWillDo(Load(tracked, frozen, fingerprint, gpu));
+  const absl::Status loaded = Load(tracked, frozen, fingerprint, gpu);
+  return is_rescued() ? LeaveIfUnusable(loaded) : NoOtherWillDo(loaded);
 }
 
 absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen,

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/types/span.h"
 #include "runtime/ranks/group.h"
 #include "runtime/restore/saved_state.h"
@@ -19,13 +20,18 @@ namespace relight {
 // copy. For the training thread.
 class Restorer {
  public:
+  // With `can_restart`, Peek leaves a large state for Restore to verify, so that it is read only
+  // once. If it then proves damaged, the process leaves, and the next one verifies first.
   Restorer(const pb::Options& options, const pb::ToWorker::Plan& plan, const Slots& slots,
-           Store& store, const Group& group);
+           Store& store, const Group& group, bool can_restart);
 
   // Settles on a state without touching the trainer, and gives all its entries, frozen ones too.
   // Empty if the run starts from its beginning.
   absl::StatusOr<const pb::State*> Peek();
   absl::Status ReadEntry(std::string_view name, absl::Span<char> into);
+  // After Peek has chosen a rescued snapshot: loads one entry now, and frees the memory that it
+  // had. Whatever that leaves undone, Restore does or reports. The trainer's streams must be idle.
+  void MoveEntry(std::string_view name, const Region& to, Gpu* gpu);
 
   // Leaves the frozen entries alone if they are the saved ones already, and otherwise has `frozen`
   // forget their bytes. The trainer's streams must be idle.
@@ -40,6 +46,9 @@ class Restorer {
   const std::optional<RestoreCandidate>& source() const { return search_.chosen(); }
   const pb::State& state() const {
     return saved_ != nullptr ? saved_->state() : pb::State::default_instance();
+  }
+  bool is_rescued() const {
+    return source() && source()->slot != nullptr && source()->slot->rescued();
   }
   // Whether --allow-partial has left some of a checkpoint out.
   bool loaded_partly() const { return loaded_partly_; }
@@ -60,11 +69,15 @@ class Restorer {
   absl::Status Verify();
   absl::Status Load(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint,
                     Gpu* gpu);
+  bool DefersVerify() const;
+  // For an error of a state that the trainer is arranged for, and that is not known to be whole.
+  absl::Status LeaveIfUnusable(const absl::Status& status) const;
   absl::Status NoOtherWillDo(const absl::Status& status) const;
 
   const pb::Options& options_;
   Store& store_;
   const Group& group_;
+  const bool may_defer_;
   StateSearch search_;
   std::optional<absl::Status> agreement_;
 
@@ -72,6 +85,7 @@ class Restorer {
   std::unique_ptr<SavedState> frozen_;
   bool verified_ = false;
   std::optional<pb::State> peeked_;
+  absl::flat_hash_map<std::string_view, int> peeked_index_;  // For MoveEntry.
 
   bool loaded_partly_ = false;
   bool touched_trainer_ = false;

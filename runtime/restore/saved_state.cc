@@ -13,7 +13,13 @@ namespace {
 
 class SavedSnapshot final : public SavedState {
  public:
-  SavedSnapshot(StateView view, Gpu* holder) : view_(std::move(view)), holder_(holder) {}
+  SavedSnapshot(StateView view, const Slot& slot)
+      : view_(std::move(view)), holder_(slot.gpu()), loaded_(view_.size()) {
+    if (!slot.rescued()) return;
+    pieces_ = slot.buffer()->memory->get();
+    unloaded_.resize(pieces_->size() / pieces_->piece_bytes());
+    for (int i = 0; i < view_.size(); ++i) ForPieces(i, [&](size_t piece) { ++unloaded_[piece]; });
+  }
 
   const pb::State& state() const override { return view_.state; }
 
@@ -21,15 +27,66 @@ class SavedSnapshot final : public SavedState {
     std::vector<Target> nowhere;
     nowhere.reserve(view_.size());
     for (int i = 0; i < view_.size(); ++i) nowhere.push_back({i, {}});
-    return Load(nowhere, nullptr);
+    return Copy(nowhere, holder_);
   }
 
   absl::Status Load(const std::vector<Target>& targets, Gpu* gpu) override {
+    ASSIGN_OR_RETURN(const std::vector<Target> rest, NotInPlace(targets, gpu));
+    RETURN_IF_ERROR(Copy(rest, gpu != nullptr ? gpu : holder_));
+    for (const Target& target : rest) {
+      if (!target.to.on_gpu || loaded_[target.entry]) continue;
+      loaded_[target.entry] = true;
+      ForPieces(target.entry, [&](size_t piece) { --unloaded_[piece]; });
+    }
+    return absl::OkStatus();
+  }
+
+  void ReleaseLoaded() override {
+    for (size_t piece = 0; piece < unloaded_.size(); ++piece) {
+      if (unloaded_[piece] == 0) pieces_->Release(piece);
+    }
+  }
+
+ private:
+  void ForPieces(int entry, absl::FunctionRef<void(size_t)> visit) const {
+    const Region& region = view_.regions[entry];
+    if (pieces_ == nullptr || !region.on_gpu || region.bytes == 0) return;
+    const uint64_t begin = region.data - pieces_->data();
+    const uint64_t last = (begin + region.bytes - 1) / pieces_->piece_bytes();
+    for (uint64_t piece = begin / pieces_->piece_bytes(); piece <= last; ++piece) visit(piece);
+  }
+
+  // A second restore finds most of the state as the first left it, and a sum is quicker than a
+  // copy.
+  absl::StatusOr<std::vector<Target>> NotInPlace(const std::vector<Target>& targets,
+                                                 Gpu* gpu) const {
+    std::vector<Target> rest;
+    std::vector<Target> again;
+    std::vector<Move> looks;
+    for (const Target& target : targets) {
+      const bool was_loaded = loaded_[target.entry] && target.to.on_gpu;
+      (was_loaded ? again : rest).push_back(target);
+      if (was_loaded) looks.push_back({target.to, {}});
+    }
+    if (looks.empty()) return rest;
+    ASSIGN_OR_RETURN(const std::vector<Scan> scans, CopyAndScan(gpu, looks));
+    for (size_t i = 0; i < again.size(); ++i) {
+      if (scans[i].sum != view_.regions[again[i].entry].sum) rest.push_back(again[i]);
+    }
+    return rest;
+  }
+
+  absl::Status Copy(const std::vector<Target>& targets, Gpu* gpu) const {
     std::vector<Move> moves;
     moves.reserve(targets.size());
-    for (const Target& target : targets) moves.push_back({view_.regions[target.entry], target.to});
-    ASSIGN_OR_RETURN(const std::vector<Scan> scans,
-                     CopyAndScan(gpu != nullptr ? gpu : holder_, moves));
+    bool released = false;
+    for (const Target& target : targets) {
+      moves.push_back({view_.regions[target.entry], target.to});
+      ForPieces(target.entry, [&](size_t piece) { released |= !pieces_->Has(piece); });
+    }
+    if (released)
+      return absl::DataLossError("its memory was released, and the trainer has changed it");
+    ASSIGN_OR_RETURN(const std::vector<Scan> scans, CopyAndScan(gpu, moves));
     for (size_t i = 0; i < moves.size(); ++i) {
       if (scans[i].sum != moves[i].from.sum)
         return ChecksumError(state().entries(targets[i].entry));
@@ -37,9 +94,11 @@ class SavedSnapshot final : public SavedState {
     return absl::OkStatus();
   }
 
- private:
   StateView view_;
   Gpu* holder_;
+  std::vector<bool> loaded_;  // By entry: into GPU memory.
+  ExportedMemory* pieces_ = nullptr;
+  std::vector<int> unloaded_;  // By piece: the entries in it that have not been.
 };
 
 absl::Status LoadFrom(Reader& reader, const std::vector<SavedState::Target>& targets, Gpu* gpu) {
@@ -117,8 +176,7 @@ class SavedCheckpoint final : public SavedState {
 
 absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot) {
   ASSIGN_OR_RETURN(StateView view, slot.View());
-  Gpu* holder = slot.gpu();
-  return std::make_unique<SavedSnapshot>(std::move(view), holder);
+  return std::make_unique<SavedSnapshot>(std::move(view), slot);
 }
 
 std::unique_ptr<SavedState> OpenCheckpoint(Reader own, std::optional<Reader> first) {

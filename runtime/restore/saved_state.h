@@ -23,6 +23,9 @@ class SavedState {
   virtual absl::Status Verify() = 0;
   // Copies, and verifies what it copied. `gpu` may be null if no target is on one.
   virtual absl::Status Load(const std::vector<Target>& targets, Gpu* gpu) = 0;
+  // For a rescued snapshot: frees the GPU memory of what has been loaded. From then on such an
+  // entry loads only into memory that still has its bytes.
+  virtual void ReleaseLoaded() {}
 };
 
 // The slot must outlive the result.

@@ -18,6 +18,7 @@
 #include "runtime/cuda/health.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/link/leave.h"
+#include "runtime/slots/room.h"
 #include "runtime/tiers/multi_rank_tiers.h"
 #include "runtime/tiers/single_rank_tiers.h"
 
@@ -105,7 +106,24 @@ absl::Status Run::MakeRestorer() {
   if (restorer_) return absl::OkStatus();
   RETURN_IF_ERROR(trainer_.device()->Synchronize());
   RETURN_IF_ERROR(plan_.Fetch(spec_.program.ToOrigin(), trainer_.gpu()));
-  restorer_.emplace(options(), *plan_, plan_.slots(), store_, group_);
+  restorer_.emplace(options(), *plan_, plan_.slots(), store_, group_, link_.supervised());
+  rescued_.Find(plan_.slots());
+  if (const Gpu* gpu = trainer_.gpu()) {
+    const Slot* rescued = rescued_.get();
+    gpu_bytes_at_start_ = UsedGpuBytes(*gpu, rescued != nullptr ? rescued->buffer()->bytes : 0);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Run::MoveSaved(std::string_view name) {
+  if (tiers_ || rescued_.get() == nullptr) return absl::OkStatus();
+  RETURN_IF_ERROR(restorer_->Peek().status());
+  if (!restorer_->is_rescued()) return rescued_.Free();
+  const Region* to = tracked().Find(name);
+  if (to == nullptr || !to->on_gpu || to->bytes < kLargeEntryBytes) return absl::OkStatus();
+  RETURN_IF_ERROR(rescued_.Claim());
+  RETURN_IF_ERROR(trainer_.device()->Synchronize());
+  restorer_->MoveEntry(name, *to, trainer_.gpu());
   return absl::OkStatus();
 }
 
@@ -165,7 +183,13 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   start.damaged = restorer_->search().damaged_slots();
   start.rolled_back = hold_.rolled_back();
   start.from_disk = source && !source->is_snapshot();
-  if (source) start.slot = source->slot;
+  const Slot* slot = source ? source->slot : nullptr;
+  start.last_checkpoint_ns = slot != nullptr ? slot->label().last_checkpoint_ns : MonotonicNanos();
+  start.rescued = restorer_->is_rescued();
+  if (source && !start.rescued) start.slot = source->slot;
+  start.memory = {gpu_bytes_at_start_, trainer_.trim_cache()};
+  if (start.rescued) trainer_.Announce();  // As before the boundary that it was recorded at.
+  rescued_.TakeOutOf(plan_.slots());
   start.adopted = std::move(plan_.slots());
   tiers_ = group_.several() ? MakeTiers<MultiRankTiers>(std::move(start))
                             : MakeTiers<SingleRankTiers>(std::move(start));
@@ -202,6 +226,9 @@ absl::Status Run::CheckMayStartAnew() {
 
 void Run::ReportRestored(bool done) {
   SharedProgress& progress = link_.progress();
+  progress.trained_ns = progress.cost_ns = 0;
+  progress.credit_ns = plan_->credit_ns();
+  progress.write_ns = plan_->write_ns();
   progress.first_step = progress.host_step = progress.steps_done = last_boundary_.step();
   Beat(progress, done ? SharedProgress::kAfterLoop : SharedProgress::kBetweenLoops);
   if (!done) stop_signals_.emplace();
@@ -213,6 +240,7 @@ void Run::ReportRestored(bool done) {
   if (search.chosen()) restored.set_tier(search.chosen()->tier);
   *restored.mutable_id() = last_boundary_;
   restored.set_finished(done);
+  restored.set_rescued(restorer_->is_rescued());
   restored.set_passed_left_early(search.left_early().has_value());
   restored.set_job_id(heading_.job_id());
   restored.set_uses_gpu(trainer_.gpu() != nullptr);
@@ -278,12 +306,14 @@ absl::Status Run::Boundary(bool step_follows) {
   heading_.set_finished(false);
   has_final_state_ = false;
   restorer_.reset();  // It holds its checkpoint open.
+  RETURN_IF_ERROR(rescued_.Free());
   if (trainer_.device()->Capturing()) return absl::OkStatus();
   RETURN_IF_ERROR(trainer_.checks().AtBoundary(heading_));
   metrics_->WarnIfLate(progress.last_boundary_ns);
 
   BoundaryRequest request;
-  request.overlap = step_follows && trainer_.TakeAnnouncement() && skipped_steps_.count(step) == 0;
+  request.after_update = trainer_.TakeAnnouncement();
+  request.step_follows = step_follows && skipped_steps_.count(step) == 0;
   ASSIGN_OR_RETURN(request.may_commit, NumberState());
   request.save = request.may_commit && std::exchange(save_wanted_, false);
   request.is_best = metrics_->is_best();

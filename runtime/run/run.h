@@ -12,6 +12,7 @@
 #include "runtime/run/attempt_plan.h"
 #include "runtime/run/commit_hold.h"
 #include "runtime/run/metrics.h"
+#include "runtime/run/rescued_slot.h"
 #include "runtime/run/trainer.h"
 #include "runtime/tiers/tiers.h"
 
@@ -48,6 +49,8 @@ class Run {
 
   // Before Restore. A standby waits here until it takes over.
   absl::StatusOr<Restorer*> Saved();
+  // After Saved, for an entry that is tracked where it will be restored. See relight_saved_move.
+  absl::Status MoveSaved(std::string_view name);
   // After Saved. Does not return unless the program began with the run's seed: the one in its saved
   // state, or for a new run the supervisor's. An error if an earlier run needs another.
   absl::Status SettleSeed(uint32_t launched, std::optional<uint32_t> saved);
@@ -98,7 +101,9 @@ class Run {
   pb::State heading_;
   Trainer trainer_{spec_.stream, store_, group_, link_.progress(), heading_};
   AttemptPlan plan_{link_, opened_, group_, heading_};
+  RescuedSlot rescued_{link_};
   std::optional<Restorer> restorer_;  // Until the first boundary.
+  uint64_t gpu_bytes_at_start_ = 0;
 
   // From the restore on.
   CommitHold hold_;

@@ -29,9 +29,12 @@ class Trainer {
   absl::Status TrackBlob(std::string_view name, const BlobCallbacks& callbacks);
   void OnRestore(Hook hook) { on_restore_.push_back(std::move(hook)); }
   void OnSkip(Hook hook) { on_skip_.push_back(std::move(hook)); }
+  void OnTrimCache(Hook hook) { trim_cache_ = std::move(hook); }
+  const Hook& trim_cache() const { return trim_cache_; }
   absl::StatusOr<uint64_t> Digest();
 
   absl::Status BeforeUpdate();
+  void Announce() { announces_updates_ = true; }
   // Whether BeforeUpdate was called since the last time that this was.
   bool TakeAnnouncement() { return std::exchange(announces_updates_, false); }
 
@@ -66,6 +69,7 @@ class Trainer {
   std::vector<void*> other_streams_;
   std::vector<Hook> on_restore_;
   std::vector<Hook> on_skip_;
+  Hook trim_cache_;
   bool announces_updates_ = false;
 };
 

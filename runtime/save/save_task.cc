@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
+#include "proto/rescue.h"
 #include "runtime/save/write_checkpoint.h"
 #include "runtime/slots/slot.h"
 
@@ -32,7 +33,7 @@ SaveTask::SaveTask(const pb::SaveJob& asked, std::vector<UniqueFd> descriptors)
   size_t next = 0;
   for (const pb::Slot& described : job.slots()) {
     JobSlot slot{described, {}, {}};
-    for (int i = 0; i < (described.device_bytes() != 0 ? 2 : 1) && next < descriptors.size(); ++i) {
+    for (size_t i = 0; i < DescriptorCount(described) && next < descriptors.size(); ++i) {
       slot.descriptors.push_back(std::move(descriptors[next++]));
     }
     if (slot.descriptors.empty()) break;

@@ -16,12 +16,21 @@ uint64_t Less(uint64_t amount, uint64_t taken) { return amount - std::min(amount
 
 }  // namespace
 
-uint64_t GpuRoom(const Gpu& gpu) {
-  const Gpu::Memory memory = gpu.memory().value_or(Gpu::Memory());
-  return Less(memory.free, std::max<uint64_t>(kLeastGpuHeadroom, memory.total / 20));
+uint64_t GpuHeadroom(const Gpu& gpu) {
+  return std::max<uint64_t>(kLeastGpuHeadroom, gpu.memory().value_or(Gpu::Memory()).total / 20);
 }
 
-uint64_t StandbyGpuBytes(const Gpu& gpu, uint64_t our_bytes) {
+uint64_t GpuRoom(const Gpu& gpu) {
+  return Less(gpu.memory().value_or(Gpu::Memory()).free, GpuHeadroom(gpu));
+}
+
+// Most of it is its threads' stacks. An H200's context takes 530 MB.
+uint64_t ContextBytes(const Gpu& gpu) {
+  const uint64_t processors = gpu.Attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  return (128 + 4 * processors) << 20;
+}
+
+uint64_t UsedGpuBytes(const Gpu& gpu, uint64_t our_bytes) {
   const Gpu::Memory memory = gpu.memory().value_or(Gpu::Memory());
   return Less(memory.total - memory.free, our_bytes);
 }
@@ -39,7 +48,7 @@ std::string StandbyObstacle(const Gpu* gpu, uint64_t our_gpu_bytes) {
     if (gpu->Attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) != CU_COMPUTEMODE_DEFAULT) {
       return "the GPU is in exclusive compute mode";
     }
-    std::string obstacle = lack("GPU", StandbyGpuBytes(*gpu, our_gpu_bytes), GpuRoom(*gpu));
+    std::string obstacle = lack("GPU", UsedGpuBytes(*gpu, our_gpu_bytes), GpuRoom(*gpu));
     if (!obstacle.empty()) return obstacle;
   }
   return lack("host", OwnHostBytes(), HostRoom());

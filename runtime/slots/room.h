@@ -9,11 +9,16 @@
 
 namespace relight {
 
-// What is free, less headroom.
+// What Relight leaves unused.
+uint64_t GpuHeadroom(const Gpu& gpu);
+// What is free, less that.
 uint64_t GpuRoom(const Gpu& gpu);
 
-// The GPU memory that a second worker would take, going by all that is in use but `our_bytes`.
-uint64_t StandbyGpuBytes(const Gpu& gpu, uint64_t our_bytes);
+// About what another process needs for its context.
+uint64_t ContextBytes(const Gpu& gpu);
+
+// All that is in use but `our_bytes`, which is what a second worker would take.
+uint64_t UsedGpuBytes(const Gpu& gpu, uint64_t our_bytes);
 
 // Why no standby can run beside this process; empty if one can. `gpu` may be null.
 std::string StandbyObstacle(const Gpu* gpu, uint64_t our_gpu_bytes);

@@ -10,35 +10,41 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "checkpoint/snapshot/slot_contents.h"
 #include "checkpoint/store/lineage.h"
+#include "proto/rescue.h"
 #include "runtime/cuda/health.h"
 
 namespace relight {
 namespace {
 
-constexpr uint64_t kTouchBytes = 2 << 20;  // The trainer's own mmap calls wait for each piece.
+constexpr uint64_t kTouchBytes =
+    kHugePageBytes;  // The trainer's own mmap calls wait for each piece.
 constexpr uint64_t kPinSlack = 64 << 10;
 constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, from Linux 5.14 on.
+constexpr int kCollapse = 25;       // MADV_COLLAPSE, from Linux 6.1 on.
 
 void Touch(char* pages, uint64_t bytes) {
+  // A huge page is quicker to touch, pin, read and let go of. One of its small ones must exist.
+  if (bytes == kHugePageBytes && madvise(pages, kPageBytes, kPopulateWrite) == 0) {
+    madvise(pages, bytes, kCollapse);
+  }
   if (madvise(pages, bytes, kPopulateWrite) == 0) return;
   for (uint64_t at = 0; at < bytes; at += kPageBytes) {
     __atomic_fetch_add(pages + at, 0, __ATOMIC_RELAXED);
   }
 }
 
-// Polling, where the driver's own wait would spin on a core that the trainer needs.
-void Pause() { std::this_thread::sleep_for(std::chrono::microseconds(200)); }
-
-absl::StatusOr<std::unique_ptr<ExportedMemory>> Import(const pb::Slot& slot, int descriptor,
+absl::StatusOr<std::unique_ptr<ExportedMemory>> Import(const pb::Slot& slot,
+                                                       absl::Span<const UniqueFd> descriptors,
                                                        Gpu* gpu) {
   if (gpu == nullptr) {
     ASSIGN_OR_RETURN(gpu, Gpu::WithUuid(slot.device_uuid()));
   }
   if (gpu->uuid() != slot.device_uuid()) return absl::NotFoundError("it is on another GPU");
-  return ExportedMemory::Import(*gpu, descriptor, slot.device_bytes());
+  return ExportedMemory::Import(*gpu, descriptors, slot.device_bytes());
 }
 
 }  // namespace
@@ -63,7 +69,8 @@ bool Slot::IsPrepared(const SnapshotSize& size, const Gpu* gpu) const {
   return touched_bytes_ > 0 && (gpu == nullptr || pin_.bytes() >= LayoutFor(size).state);
 }
 
-absl::Status Slot::Prepare(const SnapshotSize& size, Gpu* gpu, const std::function<bool()>& go_on) {
+absl::Status Slot::Prepare(const SnapshotSize& size, Gpu* gpu, const std::function<bool()>& go_on,
+                           const std::function<void(double seconds)>& pause) {
   if (IsPrepared(size, gpu)) return absl::OkStatus();
   const SlotLayout layout = LayoutFor(size);
   const uint64_t end = RoundUp(layout.end, kPageBytes);
@@ -73,11 +80,18 @@ absl::Status Slot::Prepare(const SnapshotSize& size, Gpu* gpu, const std::functi
   }
   touched_bytes_ = end;
   if (gpu == nullptr) return absl::OkStatus();
-  RETURN_IF_ERROR(pin_.Cover(*gpu, data(),
-                             std::min<uint64_t>(memory_.size(), layout.state + kPinSlack), go_on));
+  int64_t began_ns = MonotonicNanos();
+  const auto between_pieces = [&] {
+    if (pause) pause((MonotonicNanos() - began_ns) * 1e-9);
+    began_ns = MonotonicNanos();
+    return go_on();
+  };
+  RETURN_IF_ERROR(pin_.Cover(
+      *gpu, data(), std::min<uint64_t>(memory_.size(), layout.state + kPinSlack), between_pieces));
   // Only the GPU uses the device area. The pages stay, but a dying worker has no page tables for
   // them to take down while its successor waits.
-  for (uint64_t at = layout.device_area; at < layout.state; at += kTouchBytes) {
+  for (uint64_t at = RoundUp(layout.device_area, kTouchBytes); at < layout.state;
+       at += kTouchBytes) {
     madvise(data() + at, std::min(kTouchBytes, layout.state - at), MADV_DONTNEED);
   }
   return absl::OkStatus();
@@ -103,7 +117,7 @@ absl::Status Slot::AwaitMark(const std::function<bool()>& go_on) const {
     const bool ended = ended_ticket_ == label_.ticket;
     if (IsMarked()) return absl::OkStatus();
     if (ended || !go_on()) return absl::AbortedError("the snapshot was not committed");
-    Pause();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
 }
 
@@ -114,14 +128,16 @@ absl::Status Slot::CopyFrom(const Slot& from, Gpu& gpu) {
 
   const auto use = gpu.Use();
   CUstream stream = gpu.background_stream();
-  RETURN_IF_ERROR(QueueToHost(data() + label_.device_area, (*from.buffer()->memory)->data(),
-                              source.device_bytes, stream));
+  const auto always = [] { return true; };
+  RETURN_IF_ERROR(FeedToHost(
+      {{data() + label_.device_area, (*from.buffer()->memory)->data(), source.device_bytes}},
+      stream, always));
   std::memcpy(RecordsOf(data()), RecordsOf(from.data()), source.entries * sizeof(EntryRecord));
   std::memcpy(data() + label_.state_offset, from.data() + source.state_offset, source.state_bytes);
   std::memcpy(data() + label_.host_area, from.data() + source.host_area, source.host_bytes);
   RETURN_IF_ERROR(CU(cuStreamWriteValue64(stream, pin_.ForGpu(&header().commit.mark), label_.ticket,
                                           CU_STREAM_WRITE_VALUE_DEFAULT)));
-  while (cu().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) Pause();
+  AwaitIdle(stream, always);
   // The trainer's own check says more of a dead context, so the report is left to it.
   if (!IsMarked()) return absl::AbortedError("the copy to host memory was not committed");
   return absl::OkStatus();
@@ -161,8 +177,8 @@ absl::StatusOr<StateView> Slot::View() const {
 }
 
 std::string Slot::Name() const {
-  return absl::StrCat("the ", buffer_ != nullptr ? "device" : "host", " snapshot of step ",
-                      label_.step);
+  const char* kind = buffer_ != nullptr ? "device" : "host";
+  return absl::StrCat("the ", rescued() ? "rescued" : kind, " snapshot of step ", label_.step);
 }
 
 pb::FromWorker Slot::Timing(double seconds, int64_t every_steps) const {
@@ -174,22 +190,31 @@ pb::FromWorker Slot::Timing(double seconds, int64_t every_steps) const {
   return note;
 }
 
+absl::StatusOr<SharedMemory> MakeSlotMemory(const SlotLayout& layout) {
+  // Pages that stay untouched cost nothing.
+  const uint64_t slack = (1 << 20) + (layout.end - layout.state) / 4;
+  return SharedMemory::Create("relight-slot", RoundUp(layout.end + slack, kPageBytes));
+}
+
 absl::StatusOr<Slots> AdoptSlots(const google::protobuf::RepeatedPtrField<pb::Slot>& described,
                                  std::vector<UniqueFd> descriptors, Gpu* gpu) {
   Slots slots;
   std::map<uint64_t, std::shared_ptr<DeviceBuffer>> buffers;
   size_t next = 0;
   for (const pb::Slot& slot : described) {
-    const bool on_gpu = slot.device_bytes() != 0;
-    if (next + on_gpu >= descriptors.size()) return absl::InternalError("a slot has no descriptor");
+    const size_t pieces = DescriptorCount(slot) - 1;
+    if (next + pieces >= descriptors.size()) return absl::InternalError("a slot has no descriptor");
     ASSIGN_OR_RETURN(SharedMemory memory, SharedMemory::Map(std::move(descriptors[next++])));
     if (memory.size() < kRecordsOffset) return absl::InternalError("a slot is too small");
     std::shared_ptr<DeviceBuffer> buffer;
-    if (on_gpu) {
-      const int descriptor = descriptors[next++].get();
+    if (pieces > 0) {
       std::shared_ptr<DeviceBuffer>& known = buffers[slot.device_buffer()];
-      if (!known)
-        known = std::make_shared<DeviceBuffer>(slot.device_buffer(), Import(slot, descriptor, gpu));
+      if (!known) {
+        known = std::make_shared<DeviceBuffer>(slot.device_buffer(),
+                                               Import(slot, {&descriptors[next], pieces}, gpu));
+        known->rescued = IsRescued(slot);
+      }
+      next += pieces;
       buffer = known;
     }
     slots.push_back(std::make_unique<Slot>(slot.id(), std::move(memory), std::move(buffer)));

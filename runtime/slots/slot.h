@@ -26,6 +26,7 @@ struct DeviceBuffer {
   uint64_t number;
   absl::StatusOr<std::unique_ptr<ExportedMemory>> memory;
   uint64_t bytes;  // 0 if it could not be mapped.
+  bool rescued = false;
 };
 
 // For the training thread. The background thread may use one that is leased for it.
@@ -46,6 +47,7 @@ class Slot {
 
   uint64_t id() const { return id_; }
   pb::Tier tier() const { return buffer_ != nullptr ? pb::DEVICE : pb::HOST; }
+  bool rescued() const { return buffer_ != nullptr && buffer_->rescued; }
   DeviceBuffer* buffer() const { return buffer_.get(); }
   // The GPU that the buffer is on, if it is mapped.
   Gpu* gpu() const { return buffer_ && buffer_->bytes > 0 ? &(*buffer_->memory)->gpu() : nullptr; }
@@ -61,9 +63,11 @@ class Slot {
   bool Fits(const SnapshotSize& size) const;
   void Retire() { retired_ = true; }
 
-  // Touches the pages, and pins them if there is a GPU. Slow, and keeps the contents.
+  // Touches the pages, and pins them if there is a GPU. Slow, and keeps the contents. Between two
+  // pieces of the pin, `pause` is told how long the first took.
   bool IsPrepared(const SnapshotSize& size, const Gpu* gpu) const;
-  absl::Status Prepare(const SnapshotSize& size, Gpu* gpu, const std::function<bool()>& go_on);
+  absl::Status Prepare(const SnapshotSize& size, Gpu* gpu, const std::function<bool()>& go_on,
+                       const std::function<void(double seconds)>& pause = nullptr);
 
   // Takes the mark away, and then writes a new label. Fills in the label's offsets and checksum.
   void Relabel(SlotHeader::Label label);
@@ -81,7 +85,9 @@ class Slot {
   const SlotHeader::Label& label() const { return label_; }
   pb::StateId state() const { return StateOf(label_); }
   SnapshotSize size() const;
-  uint64_t bytes() const { return label_.device_bytes + label_.host_bytes; }
+  uint64_t bytes() const {
+    return label_.device_bytes + label_.host_bytes + (rescued() ? buffer_->bytes : 0);
+  }
 
   // The committed snapshot, with the sums that its bytes must have. DataLoss if there is none.
   absl::StatusOr<StateView> View() const;
@@ -107,6 +113,9 @@ class Slot {
 };
 
 using Slots = std::vector<std::unique_ptr<Slot>>;
+
+// Shared memory for a slot, with room for blobs to grow.
+absl::StatusOr<SharedMemory> MakeSlotMemory(const SlotLayout& layout);
 
 // Maps the slots of a Plan or a SaveJob. `gpu` is the one that trains, or null.
 absl::StatusOr<Slots> AdoptSlots(const google::protobuf::RepeatedPtrField<pb::Slot>& described,

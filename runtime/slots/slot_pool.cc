@@ -67,7 +67,7 @@ void SlotPool::ProvideDevice(const SnapshotSize& size, Gpu& gpu, DeviceNeeds nee
   for (; count < most_buffers_ && !device_full_; count += !device_full_) {
     // A standby is worth more than a second buffer.
     const uint64_t kept_free =
-        count > 0 && needs.room_for_standby ? StandbyGpuBytes(gpu, DeviceBytes()) : 0;
+        count > 0 && needs.room_for_standby ? UsedGpuBytes(gpu, DeviceBytes()) : 0;
     const uint64_t room = GpuRoom(gpu);
     const uint64_t needed = size.device_bytes + (kept_free <= room ? kept_free : 0);
     const absl::Status added =
@@ -102,11 +102,7 @@ absl::Status SlotPool::AddBuffer(const SnapshotSize& size, Gpu& gpu) {
 absl::StatusOr<Slot*> SlotPool::AddSlot(const SnapshotSize& size,
                                         std::shared_ptr<DeviceBuffer> buffer,
                                         int buffer_descriptor) {
-  // Pages that stay untouched cost nothing, and let blobs grow.
-  const SlotLayout layout(size, buffer != nullptr);
-  const uint64_t slack = (1 << 20) + (layout.end - layout.state) / 4;
-  ASSIGN_OR_RETURN(SharedMemory memory,
-                   SharedMemory::Create("relight-slot", RoundUp(layout.end + slack, kPageBytes)));
+  ASSIGN_OR_RETURN(SharedMemory memory, MakeSlotMemory({size, buffer != nullptr}));
 
   pb::FromWorker note;
   pb::Slot& described = *note.mutable_hold_slot();

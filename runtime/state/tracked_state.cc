@@ -187,6 +187,8 @@ void TrackedState::Rebuild() {
         entry.set_sharing(view.state.entries(holder->second).sharing());
       }
     }
+    item.region.late = item.region.on_gpu && item.region.bytes >= kLargeEntryBytes &&
+                       early_.count(entry.name()) == 0;
     view.regions.push_back(item.region);
     if (item.frozen) continue;
     changing_items_.push_back(&item);
@@ -235,18 +237,38 @@ absl::Status TrackedState::GatherScanned() {
 }
 
 absl::Status TrackedState::Gather() {
+  if (std::exchange(early_laid_out_, early_.size()) != early_.size()) {
+    stale_ = true;
+    ++version_;
+  }
   Rebuild();
   were_watched_.clear();
   size_ = {changing_.regions.size()};
   for (int i = 0; i < changing_.size(); ++i) {
     RETURN_IF_ERROR(AskBlob(i));
     Region& region = changing_.regions[i];
-    if (changing_.IsAlias(i)) continue;
+    if (changing_.IsAlias(i) || region.late) continue;
     uint64_t& area_bytes = region.on_gpu ? size_.device_bytes : size_.host_bytes;
     region.offset = area_bytes;
     area_bytes += PaddedSize(region.bytes);
   }
+  late_offset_ = size_.device_bytes;
+  for (int i = 0; i < changing_.size(); ++i) {
+    Region& region = changing_.regions[i];
+    if (changing_.IsAlias(i) || !region.late) continue;
+    region.offset = size_.device_bytes;
+    size_.device_bytes += PaddedSize(region.bytes);
+  }
   return absl::OkStatus();
+}
+
+void TrackedState::NoteEarlyChange(int entry) {
+  early_.insert(changing().state.entries(entry).name());
+}
+
+const Region* TrackedState::Find(std::string_view name) const {
+  const auto known = by_name_.find(name);
+  return known == by_name_.end() ? nullptr : &known->second->region;
 }
 
 absl::Status TrackedState::LoadBlob(std::string_view name, std::string_view bytes) {

@@ -34,6 +34,7 @@ class TrackedState {
   absl::Status ScanAs(std::string_view name, pb::DType dtype);
 
   bool Has(std::string_view name) const { return by_name_.contains(name); }
+  const Region* Find(std::string_view name) const;  // Null if it is not tracked.
   size_t count() const { return items_.size(); }
 
   // Makes a frozen entry an ordinary one for good, however it is tracked later.
@@ -55,6 +56,10 @@ class TrackedState {
   // Asks only the blobs that are scanned.
   absl::Status GatherScanned();
   const SnapshotSize& size() const { return size_; }  // Without state_bytes.
+  // The late entries come last in the device area, and begin here.
+  uint64_t late_offset() const { return late_offset_; }
+  // From the next Gather on, an entry of `changing` is never late again.
+  void NoteEarlyChange(int entry);
 
   absl::Status LoadBlob(std::string_view name, std::string_view bytes);
 
@@ -99,6 +104,8 @@ class TrackedState {
   std::list<Item> items_;  // In the order of tracking.
   absl::flat_hash_map<std::string, std::list<Item>::iterator> by_name_;
   std::set<std::string> thawed_;
+  std::set<std::string> early_;
+  size_t early_laid_out_ = 0;  // How many of them the last Gather knew.
   // Untracked since the last Gather. Tracking one again goes on watching it.
   std::set<std::string> were_watched_;
   std::list<std::function<absl::Status()>> on_refresh_;
@@ -111,6 +118,7 @@ class TrackedState {
   std::vector<Item*> changing_items_;
   StateView frozen_;
   SnapshotSize size_;
+  uint64_t late_offset_ = 0;
   bool shares_memory_ = false;
 };
 

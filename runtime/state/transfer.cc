@@ -8,7 +8,7 @@
 #include "checkpoint/format/entries.h"
 #include "checkpoint/snapshot/checksum.h"
 #include "runtime/cuda/health.h"
-#include "runtime/cuda/memory/pin.h"
+#include "runtime/cuda/memory/upload.h"
 
 namespace relight {
 namespace {
@@ -20,19 +20,21 @@ absl::Status RunOnGpu(Gpu& gpu, const std::vector<Move>& moves, std::vector<Scan
   const auto use = gpu.Use();
   CUstream stream = gpu.side_stream();
   std::vector<Span> spans;
+  std::vector<ByteCopy> uploads;
   for (uint32_t i = 0; i < moves.size(); ++i) {
     const auto& [from, to] = moves[i];
     const Region& arrival = ArrivalOf(moves[i]);
     if (from.bytes == 0) continue;
-    if (from.on_gpu != arrival.on_gpu) {
-      RETURN_IF_ERROR(
-          (to.on_gpu ? QueueToGpu : QueueToHost)(to.data, from.data, from.bytes, stream));
+    if (!from.on_gpu && arrival.on_gpu) uploads.push_back({to.data, from.data, from.bytes});
+    if (from.on_gpu && !arrival.on_gpu) {
+      RETURN_IF_ERROR(QueueToHost(to.data, from.data, from.bytes, stream));
     }
     if (!arrival.on_gpu) continue;
     const bool copied = from.on_gpu && to.data != nullptr;
     spans.push_back({Address(from.on_gpu ? from.data : to.data), Address(to.data), from.bytes,
                      from.mask, 0, i, copied, 0});
   }
+  RETURN_IF_ERROR(Upload(gpu, uploads));
   RETURN_IF_ERROR(gpu.copier().SetSpans(spans, stream));
   RETURN_IF_ERROR(gpu.copier().QueueCopy(0, 0, stream));
   ASSIGN_OR_RETURN(const std::vector<Scan> totals, gpu.copier().ReadTotals(stream));

@@ -7,8 +7,9 @@
 namespace relight {
 namespace {
 
-// The rest of the budget is for what cannot be timed: marks, and the lower tiers' traffic.
+// The rest of the budget is for the lower tiers.
 constexpr double kSnapshotShare = 0.7;
+constexpr double kSkippedShare = 0.2;  // Of that.
 constexpr size_t kSamples = 3;
 constexpr int64_t kRestSteps = 1000;
 
@@ -22,6 +23,7 @@ Interval::Interval(int64_t fixed_every, double budget, int64_t first_step)
 
 bool Interval::Due(int64_t step, int64_t now_ns) const {
   if (fixed_) return step / every_ > last_step_ / every_;
+  if (now_ns < retry_ns_) return false;
   if (step - last_step_ >= every_) return true;
   // Steps have become slower, or this boundary follows a long validation.
   return last_ns_ && period_seconds_ > 0 && (now_ns - *last_ns_) * 1e-9 > 3 * period_seconds_;
@@ -37,6 +39,15 @@ void Interval::Rest(int64_t step) {
   last_ns_.reset();
 }
 
+void Interval::Skipped(int64_t now_ns, double seconds) {
+  constexpr double kLongestSeconds = 1;
+  retry_ns_ = now_ns + 1e9 * std::min(seconds / (budget_ * kSkippedShare), kLongestSeconds);
+}
+
+bool Interval::IsOverdue(int64_t now_ns) const {
+  return !last_ns_ || (now_ns - *last_ns_) * 1e-9 * budget_ >= 2 * cost_.value_or(0);
+}
+
 void Interval::Measured(const Sample& sample) {
   if (fixed_) return;
   samples_.push_back(sample);
@@ -48,7 +59,7 @@ void Interval::Measured(const Sample& sample) {
   costs.reserve(samples_.size());
   for (const Sample& kept : samples_) costs.push_back(kept.seconds);
   std::sort(costs.begin(), costs.end());
-  const double period = costs[(costs.size() - 1) / 2] / budget_;
+  const double period = cost_.emplace(costs[(costs.size() - 1) / 2]) / budget_;
 
   const Sample& before = samples_[samples_.size() - 2];
   if (sample.step <= before.step || sample.began_ns <= before.began_ns) return;
@@ -62,6 +73,7 @@ void Interval::Measured(const Sample& sample) {
 void Interval::Forget() {
   if (fixed_) return;
   samples_.clear();
+  cost_.reset();
   every_ = 1;
 }
 

@@ -16,6 +16,8 @@ class Interval {
   void Taken(int64_t step, int64_t now_ns);
   // There is no slot to take one in. It is worth asking again only much later.
   void Rest(int64_t step);
+  // A busy tier has skipped one, after its host state was gathered in `seconds`.
+  void Skipped(int64_t now_ns, double seconds);
 
   struct Sample {
     int64_t step;
@@ -27,12 +29,19 @@ class Interval {
   void Forget();
 
   int64_t every() const { return every_; }
+  // Of one snapshot, once it is known.
+  const std::optional<double>& cost() const { return cost_; }
+  // These two need that. Whether twice the interval has passed; whether it is at most `seconds`.
+  bool IsOverdue(int64_t now_ns) const;
+  bool FitsIn(double seconds) const { return cost_.value_or(0) <= budget_ * seconds; }
 
  private:
   bool fixed_;
   double budget_;
   int64_t every_;
   double period_seconds_ = 0;
+  std::optional<double> cost_;
+  int64_t retry_ns_ = 0;
   int64_t last_step_;
   std::optional<int64_t> last_ns_;
   std::deque<Sample> samples_;

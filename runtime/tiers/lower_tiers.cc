@@ -1,5 +1,6 @@
 #include "runtime/tiers/lower_tiers.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -13,6 +14,9 @@ namespace relight {
 namespace {
 
 constexpr uint64_t kQuickToPrepare = 16 << 20;
+// Pieces that are pinned back to back keep all of the trainer's launches out of the driver.
+constexpr absl::Duration kPinPause = absl::Milliseconds(4);
+constexpr double kLongestPinSeconds = 0.005;  // Beyond that, it was the pin that waited.
 
 // While the result lives, the supervisor starts no save of its own.
 auto LockDiskWriter(std::atomic<uint32_t>& writer) {
@@ -39,13 +43,36 @@ LowerTiers::LowerTiers(Link& link, const std::unique_ptr<Device>& device, SlotTa
       history_(history),
       disk_is_good_(disk_is_good),
       awaits_disk_idle_(plan.disk_busy()) {
-  for (int i = 0; i < plan.slots_size(); ++i) {
-    if (plan.slots(i).being_saved()) HandOver(absl::OkStatus(), table.slots()[i].get());
+  for (const pb::Slot& described : plan.slots()) {
+    if (!described.being_saved()) continue;
+    for (Slot* slot : table.Select([&](const Slot& one) { return one.id() == described.id(); })) {
+      HandOver(absl::OkStatus(), slot);
+    }
+  }
+}
+
+void LowerTiers::AwaitBackground() {
+  awaited_ = true;
+  background_.Collect(true);
+  awaited_ = false;
+}
+
+void LowerTiers::Report(Budget& budget, int64_t now_ns) {
+  budget.AtBoundary(now_ns, {!idle(), intruded_ns_ * 1e-9});
+  pin_share_ = budget.background_is_felt() && budget.credit() < 0 ? budget.rate() : 1;
+}
+
+void LowerTiers::PauseAfterPin(double seconds) {
+  seconds = std::min(seconds, kLongestPinSeconds);
+  intruded_ns_ += seconds * 1e9;
+  const int64_t began_ns = MonotonicNanos();
+  while (!awaited_ && go_on_() && (MonotonicNanos() - began_ns) * 1e-9 * pin_share_ < seconds) {
+    absl::SleepFor(kPinPause);
   }
 }
 
 void LowerTiers::Collect(bool wait) {
-  background_.Collect(wait);
+  wait ? AwaitBackground() : background_.Collect(false);
   while (awaits_supervisor()) {
     const std::optional<pb::ToWorker> answer = link_.TakeSaveAnswer(wait);
     if (!answer) return;
@@ -75,7 +102,9 @@ bool LowerTiers::MakeReady(Slot& slot, const SnapshotSize& size) {
 
 void LowerTiers::PrepareInBackground(Slot& slot, const SnapshotSize& size) {
   background_.Queue(
-      [this, &slot, size, gpu = device_->gpu()] { return slot.Prepare(size, gpu, go_on_); },
+      [this, &slot, size, gpu = device_->gpu()] {
+        return slot.Prepare(size, gpu, go_on_, [this](double seconds) { PauseAfterPin(seconds); });
+      },
       [this, lease = table_.Lease(&slot)](const absl::Status& prepared) {
         RetireIfUnprepared(*lease, prepared);
       });
@@ -97,6 +126,7 @@ void LowerTiers::CopyToHost(Slot& from, Slot& to, bool and_save) {
     RETURN_IF_ERROR(from->AwaitMark(go_on_));
     const int64_t began_ns = MonotonicNanos();
     RETURN_IF_ERROR(to.CopyFrom(*from, *gpu));
+    intruded_ns_ += MonotonicNanos() - began_ns;
     if (++host_copies_; (host_copies_ & (host_copies_ - 1)) == 0) {
       link_.Note(to.Timing((MonotonicNanos() - began_ns) * 1e-9, /*every_steps=*/0));
     }
@@ -190,6 +220,7 @@ void LowerTiers::Answered(const pb::ToWorker& answer) {
     ended(answer.disk_idle().ok(), answer.disk_idle().seconds() + own_write_seconds_);
   } else if (const auto read = read_by_supervisor_.extract(answer.saved().slot())) {
     read.mapped()->SetAwaitsSave(false);
+    found_damage_ |= answer.saved().damaged();
     if (answer.saved().damaged()) table_.Discard(*read.mapped());
     ended(answer.saved().ok(), answer.saved().seconds());
   }

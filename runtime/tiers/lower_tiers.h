@@ -1,6 +1,7 @@
 // Carries snapshots down to host memory and to disk, beside training.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 
@@ -8,6 +9,7 @@
 #include "runtime/device/device.h"
 #include "runtime/slots/slot_pool.h"
 #include "runtime/tiers/background.h"
+#include "runtime/tiers/budget.h"
 #include "runtime/tiers/schedule.h"
 
 namespace relight {
@@ -22,12 +24,16 @@ class LowerTiers {
 
   // Takes note of what has finished. To wait, no snapshot may be queued.
   void Collect(bool wait);
-  void AwaitBackground() { background_.Collect(true); }
+  void AwaitBackground();
+  // At each boundary. Tells `budget` what the background thread does, and has that follow it.
+  void Report(Budget& budget, int64_t now_ns);
 
   bool idle() const { return background_.idle(); }
   // While it is, start no save.
   bool disk_busy() const { return source_ != nullptr || awaits_supervisor(); }
   bool disk_is_good() const { return disk_is_good_; }
+  // Whether a snapshot has proved damaged on its way to disk.
+  bool found_damage() const { return found_damage_; }
   // The next flagged snapshot whose save has not begun, or null.
   Slot* NextToSave() const;
 
@@ -45,6 +51,7 @@ class LowerTiers {
  private:
   bool awaits_supervisor() const { return awaits_disk_idle_ || !read_by_supervisor_.empty(); }
   void PrepareInBackground(Slot& slot, const SnapshotSize& size);
+  void PauseAfterPin(double seconds);
   void RetireIfUnprepared(Slot& slot, const absl::Status& prepared);
   void BeginSave(Slot& slot);
   // These two are this process's share of a save, on either thread.
@@ -68,6 +75,11 @@ class LowerTiers {
   bool awaits_disk_idle_;
   double own_write_seconds_ = 0;  // Of the last checkpoint that this process wrote itself.
   uint64_t host_copies_ = 0;      // The background thread's.
+  bool found_damage_ = false;
+  // For how long the background thread has used the driver or the link.
+  std::atomic<int64_t> intruded_ns_ = 0;
+  std::atomic<double> pin_share_ = 1;  // Of the time, at most. Less while the budget is spent.
+  std::atomic<bool> awaited_ = false;
   const std::function<bool()> go_on_ = [this] { return background_.go_on(); };
   Background background_;  // Last, so that its thread ends first.
 };

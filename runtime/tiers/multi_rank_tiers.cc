@@ -7,12 +7,17 @@
 #include "checkpoint/store/lineage.h"
 
 namespace relight {
+namespace {
+
+constexpr int64_t kNotYet = int64_t{1} << 50;  // The next vote asks again.
+
+}  // namespace
 
 absl::StatusOr<std::optional<int>> MultiRankTiers::AtBoundary(pb::State& heading,
                                                               const BoundaryRequest& request) {
   if (!request.may_commit) return std::nullopt;
   const int64_t step = heading.id().step();
-  RETURN_IF_ERROR(Poll(step));
+  RETURN_IF_ERROR(Poll(step, request));
   if (request.save) schedule_.Ask(Schedule::kNow);
   if (consensus_.Due(step)) {
     ASSIGN_OR_RETURN(const RankVote all, Vote(step, /*finishing=*/false));
@@ -21,12 +26,13 @@ absl::StatusOr<std::optional<int>> MultiRankTiers::AtBoundary(pb::State& heading
       RETURN_IF_ERROR(group_.AllOk(SnapshotFinalState(heading)));
       return std::optional(all.stop_signal);
     }
-    RETURN_IF_ERROR(CarryOut(heading, all, request.overlap && !request.is_best));
+    RETURN_IF_ERROR(CarryOut(heading, all, !request.is_best));
   }
   if (request.is_best) {  // With no vote: it counts if all ranks write their parts.
     RETURN_IF_ERROR(Gather(heading));
     RETURN_IF_ERROR(SaveBlocking(heading).status());
   }
+  PrepareHost();
   return std::nullopt;
 }
 
@@ -56,9 +62,14 @@ absl::StatusOr<RankVote> MultiRankTiers::Vote(int64_t step, bool finishing) {
   if (latest_ != nullptr && latest_->content() != Slot::kEmpty) {
     own.latest = latest_->good() ? RankVote::kCommitted : RankVote::kComing;
   }
-  own.snapshot_every = interval_.every();
+  // Ranks vote at few boundaries, so none waits for the one after an update.
+  Pacing::Boundary at = Present();
+  at.follows_update = true;
+  const bool may_snapshot = NeedsPlace() || pacing_.Affords(at);
+  own.snapshot_every = may_snapshot ? pacing_.interval.every() : kNotYet;
   own.disk_free = !lower_.disk_busy();
-  own.wants_checkpoint = need != Schedule::kNone;
+  own.wants_checkpoint =
+      need == Schedule::kNow || (need != Schedule::kNone && pacing_.AllowsCheckpoint(at));
   own.needs_checkpoint = need == Schedule::kNow;
   own.wants_host_copy = common_ && common_->tier() == pb::DEVICE && WantsHostCopy(*common_);
   own.stop_signal = link_.progress().stop_signal;
@@ -69,7 +80,7 @@ absl::StatusOr<RankVote> MultiRankTiers::Vote(int64_t step, bool finishing) {
   return all;
 }
 
-absl::Status MultiRankTiers::CarryOut(pb::State& heading, const RankVote& all, bool overlap) {
+absl::Status MultiRankTiers::CarryOut(pb::State& heading, const RankVote& all, bool may_overlap) {
   if (owes_standby_room_) ReportStandbyRoom("the job has several ranks");
   if (all.latest == RankVote::kComing) return absl::OkStatus();
   const bool checkpoint = all.needs_checkpoint || (all.wants_checkpoint && all.disk_free);
@@ -80,9 +91,9 @@ absl::Status MultiRankTiers::CarryOut(pb::State& heading, const RankVote& all, b
   if (!checkpoint && !all.snapshot_turn) return absl::OkStatus();
 
   RETURN_IF_ERROR(Gather(heading));
-  const Snapshotter::Manner manner = overlap ? Snapshotter::kOverlapped : Snapshotter::kPlain;
   // The other ranks' parts would be worthless without this one, so a checkpoint is never skipped.
-  ASSIGN_OR_RETURN(Slot * taken, checkpoint ? SaveBlocking(heading) : Take(manner));
+  ASSIGN_OR_RETURN(Slot * taken,
+                   checkpoint ? SaveBlocking(heading) : Take({may_overlap && Overlaps()}));
   latest_ = table_.Lease(taken);
   return absl::OkStatus();
 }

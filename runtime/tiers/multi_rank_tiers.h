@@ -20,7 +20,7 @@ class MultiRankTiers final : public Tiers {
   Slot* NewestWhole() const override { return common_.get(); }
 
   absl::StatusOr<RankVote> Vote(int64_t step, bool finishing);
-  absl::Status CarryOut(pb::State& heading, const RankVote& all, bool overlap);
+  absl::Status CarryOut(pb::State& heading, const RankVote& all, bool may_overlap);
 
   Consensus consensus_{group_, options_, start_.id.step()};
   SlotLease common_ = table_.Lease(start_.slot);  // What all are known to have.

@@ -1,7 +1,10 @@
 #include "runtime/tiers/single_rank_tiers.h"
 
+#include <cmath>
 #include <utility>
 
+#include "base/advice.h"
+#include "base/message.h"
 #include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
@@ -21,7 +24,7 @@ absl::StatusOr<std::optional<int>> SingleRankTiers::AtBoundary(pb::State& headin
   }
   if (!request.may_commit) return std::nullopt;
   if (request.save || request.is_best) schedule_.Ask(Schedule::kNow);
-  RETURN_IF_ERROR(TakeWhatIsDue(heading, request.overlap));
+  RETURN_IF_ERROR(Advance(heading, request));
   return std::nullopt;
 }
 
@@ -33,10 +36,10 @@ absl::StatusOr<int> SingleRankTiers::AtEnd(pb::State& heading, bool may_commit) 
   return link_.progress().stop_signal.load();
 }
 
-absl::Status SingleRankTiers::TakeWhatIsDue(pb::State& heading, bool overlap) {
+absl::Status SingleRankTiers::Advance(pb::State& heading, const BoundaryRequest& request) {
   const int64_t step = heading.id().step();
   const int64_t now_ns = MonotonicNanos();
-  RETURN_IF_ERROR(Poll(step));
+  RETURN_IF_ERROR(Poll(step, request));
   const Schedule::Need need = schedule_.At(step, now_ns, lower_.disk_busy());
   if (!table_.writable()) {
     if (!TakeOver(/*wait=*/need == Schedule::kNow)) return absl::OkStatus();
@@ -48,27 +51,61 @@ absl::Status SingleRankTiers::TakeWhatIsDue(pb::State& heading, bool overlap) {
     pinned_.reset();
   }
 
-  const bool measure_room = owes_standby_room_ && warm_;
-  if (need != Schedule::kNone || interval_.Due(step, now_ns) || measure_room) {
-    RETURN_IF_ERROR(Gather(heading, /*may_skip=*/need != Schedule::kNow));
-    if (measure_room) ReportStandbyRoom(StandbyObstacle(device_->gpu(), pool_.DeviceBytes()));
-    if (need == Schedule::kNow) return SaveBlocking(heading).status();
-
-    const bool checkpoint = need == Schedule::kWhenFree && !lower_.disk_busy();
-    if (!pool_.HasDevice(snapshots_.size()) && !pool_.HostPossible(snapshots_.size())) {
-      if (warm_) interval_.Rest(step);
-      if (checkpoint) {
-        RETURN_IF_ERROR(Gather(heading));
-        return SaveBlocking(heading).status();
-      }
-    } else if (checkpoint) {
-      RETURN_IF_ERROR(Take(Snapshotter::kForCheckpoint).status());
-    } else if (interval_.Due(step, now_ns)) {
-      RETURN_IF_ERROR(Take(overlap ? Snapshotter::kOverlapped : Snapshotter::kPlain).status());
-    }
+  if (need == Schedule::kNow || !device_->AwaitsUpdate()) {
+    RETURN_IF_ERROR(TakeWhatIsDue(heading, need));
   }
+  PrepareHost();
   KeepHostFresh();
   return absl::OkStatus();
+}
+
+SingleRankTiers::Due SingleRankTiers::WhatIsDue(Schedule::Need need) const {
+  const Pacing::Boundary at = Present();
+  return {need == Schedule::kWhenFree && !lower_.disk_busy() && pacing_.AllowsCheckpoint(at),
+          pacing_.SnapshotIsDue(at), pacing_.RecordIsDue(at), pacing_.LacksMeasures(at)};
+}
+
+absl::Status SingleRankTiers::TakeWhatIsDue(pb::State& heading, Schedule::Need need) {
+  const bool measure_room = owes_standby_room_ && warm_;
+  const bool is_rescued_state = start_.rescued && heading.id().step() == start_.id.step();
+  Due due = WhatIsDue(need);
+  if (need != Schedule::kNow && !due.checkpoint && !due.snapshot && !due.record && !due.measures &&
+      !measure_room && !is_rescued_state && !NeedsPlace()) {
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(Gather(heading, /*may_skip=*/need != Schedule::kNow));
+  if (measure_room) ReportStandbyRoom(StandbyObstacle(device_->gpu(), pool_.DeviceBytes()));
+  if (need == Schedule::kNow) return SaveBlocking(heading).status();
+
+  due = WhatIsDue(need);  // Now that the size is known.
+  const bool has_slots = Present().tier != pb::DISK;
+  if (!has_slots) {
+    if (warm_ && due.snapshot) pacing_.interval.Rest(heading.id().step());
+    TellOfRareCheckpoints();
+    if (due.checkpoint) {
+      RETURN_IF_ERROR(Gather(heading));
+      return SaveBlocking(heading).status();
+    }
+  }
+  // Also beside a snapshot, which does not count until the update.
+  const bool takes_snapshot = has_slots && (due.checkpoint || (due.snapshot && !due.measures));
+  if (due.record || (due.measures && !takes_snapshot)) {
+    RETURN_IF_ERROR(records_.Take(
+        *device_->gpu(),
+        {due.record, !takes_snapshot, pool_.DeviceAllowed(), schedule_.last_checkpoint_ns()}));
+  }
+  return takes_snapshot ? Take({Overlaps(), due.checkpoint}).status() : absl::OkStatus();
+}
+
+void SingleRankTiers::TellOfRareCheckpoints() {
+  constexpr double kRareSeconds = 300;
+  if (options_.checkpoint_every() > 0 || options_.checkpoint_seconds() > 0) return;
+  const double seconds = pacing_.WriteSeconds(snapshots_.size());
+  const double apart = seconds / pacing_.budget.rate();
+  if (apart < kRareSeconds || std::exchange(told_of_rare_checkpoints_, true)) return;
+  Say("training waits about ", std::lround(seconds), " s for a checkpoint, so they come at least ",
+      std::lround(apart / 60), " minutes apart. ", OptionAdvice("checkpoint-seconds", "SECONDS"),
+      " sets another interval.");
 }
 
 void SingleRankTiers::KeepHostFresh() {

@@ -19,11 +19,21 @@ class SingleRankTiers final : public Tiers {
   void OnNoHostSlot() override { SaveIfDiskIsEmpty(table_.Latest(pb::HOST)); }
   void OnWroteLive(const pb::StateId& id) override;
 
-  absl::Status TakeWhatIsDue(pb::State& heading, bool overlap);
+  struct Due {
+    bool checkpoint;
+    bool snapshot;
+    bool record;
+    bool measures;
+  };
+  Due WhatIsDue(Schedule::Need need) const;
+  absl::Status Advance(pb::State& heading, const BoundaryRequest& request);
+  absl::Status TakeWhatIsDue(pb::State& heading, Schedule::Need need);
+  void TellOfRareCheckpoints();
   void KeepHostFresh();
   void SaveIfDiskIsEmpty(Slot* slot);
 
   bool at_first_boundary_ = true;
+  bool told_of_rare_checkpoints_ = false;
   SlotLease pinned_;  // The older state for a fault that comes back.
 };
 

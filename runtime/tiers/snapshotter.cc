@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <limits>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
@@ -17,9 +18,17 @@
 namespace relight {
 namespace {
 
-// Even a copy that hides behind the step takes some of the GPU, for its scan.
-constexpr double kLeastShareOfOverlap = 0.03;
 constexpr double kLaunchSeconds = 10e-6;
+constexpr double kMostRise = 1.02;
+constexpr int64_t kUntilUpdate = std::numeric_limits<int64_t>::max();
+
+bool IsRecord(SnapshotOrder::Late late) {
+  return late == SnapshotOrder::kSummed || late == SnapshotOrder::kChecked;
+}
+
+bool IsChecked(SnapshotOrder::Late late) {
+  return late == SnapshotOrder::kOverlapped || late == SnapshotOrder::kChecked;
+}
 
 // Counted for the process, since a later run in it adopts an earlier one's slots.
 uint64_t NewTicket(const Link& link) {
@@ -55,13 +64,16 @@ absl::Status Snapshotter::CheckFrozen() {
         std::min(Seconds(began_ns, idle_ns), Seconds(last_check_ns_, began_ns) / steps) +
         Seconds(idle_ns, MonotonicNanos());
   }
+  const int64_t checked_ns = MonotonicNanos();
   frozen_.Save(device_->gpu(), link_.progress());
   last_check_ns_ = MonotonicNanos();
+  pacing_.budget.Spend(frozen_seconds_ + Seconds(checked_ns, last_check_ns_));
   last_check_step_ = id_.step();
   return absl::OkStatus();
 }
 
 absl::Status Snapshotter::Gather(pb::State& heading, bool may_skip) {
+  RETURN_IF_ERROR(device_->AbandonOverlap());
   heading.set_taken_unix_ms(absl::ToUnixMillis(absl::Now()));
   int64_t began_ns = MonotonicNanos();
   RETURN_IF_ERROR(tracked_.Refresh());
@@ -78,7 +90,8 @@ absl::Status Snapshotter::Gather(pb::State& heading, bool may_skip) {
   tracked_.changing().state.AppendToString(&description_);
   size_ = tracked_.size();
   size_.state_bytes = description_.size();
-  gather_ns_ = MonotonicNanos() - began_ns;
+  gather_seconds_ = Seconds(began_ns, MonotonicNanos());
+  pacing_.budget.Spend(gather_seconds_);
   return absl::OkStatus();
 }
 
@@ -103,12 +116,33 @@ absl::Status Snapshotter::SaveFrozenAsItIs(pb::State& heading) {
 }
 
 absl::StatusOr<Slot*> Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner) {
+  const bool overlapped = manner.overlapped && slot.tier() == pb::HOST;
+  return Queue(table_, slot, size_, last_checkpoint_ns,
+               overlapped ? SnapshotOrder::kOverlapped : SnapshotOrder::kCopied,
+               manner.for_checkpoint, "");
+}
+
+SnapshotSize Snapshotter::RecordSize(std::string_view ending) const {
+  return {size_.entries, tracked_.late_offset(), size_.host_bytes + ending.size(),
+          size_.state_bytes};
+}
+
+absl::StatusOr<Slot*> Snapshotter::TakeRecord(SlotTable& records, Slot& slot,
+                                              int64_t last_checkpoint_ns, std::string_view ending,
+                                              bool checked) {
+  return Queue(records, slot, RecordSize(ending), last_checkpoint_ns,
+               checked ? SnapshotOrder::kChecked : SnapshotOrder::kSummed, false, ending);
+}
+
+absl::StatusOr<Slot*> Snapshotter::Queue(SlotTable& table, Slot& slot, const SnapshotSize& size,
+                                         int64_t last_checkpoint_ns, SnapshotOrder::Late late,
+                                         bool for_checkpoint, std::string_view ending) {
   const uint64_t frozen_id = frozen_.id();
   if (!frozen_checked_) RETURN_IF_ERROR(CheckFrozen());
   if (frozen_.id() != frozen_id) return nullptr;
 
   const int64_t began_ns = MonotonicNanos();
-  const Slot* outdated = table_.Occupant(slot);
+  const Slot* outdated = table.Occupant(slot);
   if (outdated == &slot) outdated = nullptr;
 
   SlotHeader::Label label{};
@@ -118,43 +152,46 @@ absl::StatusOr<Slot*> Snapshotter::Take(Slot& slot, int64_t last_checkpoint_ns, 
   label.revision = id_.revision();
   label.taken_ns = began_ns;
   label.last_checkpoint_ns = last_checkpoint_ns;
-  label.entries = size_.entries;
-  label.device_bytes = size_.device_bytes;
-  label.host_bytes = size_.host_bytes;
-  label.state_bytes = size_.state_bytes;
+  label.entries = size.entries;
+  label.device_bytes = size.device_bytes;
+  label.host_bytes = size.host_bytes;
+  label.state_bytes = size.state_bytes;
   label.state_crc = static_cast<uint32_t>(absl::ComputeCrc32c(description_));
-  table_.Discard(slot);
+  table.Discard(slot);
   slot.Relabel(label);
-  if (manner == kForCheckpoint) slot.SetAwaitsSave(true);
-  FillHostPart(slot);
+  if (for_checkpoint) slot.SetAwaitsSave(true);
+  FillHostPart(slot, IsRecord(late));
+  ending.copy(slot.data() + slot.label().host_area + size_.host_bytes, ending.size());
   // Not the launches: a host that runs ahead waits there for the GPU, which is no cost of ours.
-  const double host_seconds = Seconds(began_ns - gather_ns_, MonotonicNanos()) + frozen_seconds_;
+  const double fill_seconds = Seconds(began_ns, MonotonicNanos());
+  pacing_.budget.Spend(fill_seconds);
 
   const bool on_gpu = slot.buffer() != nullptr;
-  const bool overlap =
-      manner == kOverlapped && !on_gpu && device_->gpu() != nullptr && !tracked_.shares_memory();
   RETURN_IF_ERROR(device_->QueueSnapshot(
       {tracked_.changing(), tracked_.version(), label.ticket, slot.pin(), &slot.header().commit,
        RecordsOf(slot.data()),
        on_gpu ? (*slot.buffer()->memory)->data() : slot.data() + slot.label().device_area, on_gpu,
-       outdated != nullptr ? outdated->pin().ForGpu(&outdated->header().commit.mark) : 0,
-       overlap}));
-  table_.Begin(slot, Slot::kQueued);
-  queued_.push_back({&slot, tracked_.entries_version(), began_ns, host_seconds, overlap});
-  interval_.Taken(label.step, MonotonicNanos());
+       outdated != nullptr ? outdated->pin().ForGpu(&outdated->header().commit.mark) : 0, late}));
+  table.Begin(slot, Slot::kQueued);
+  queued_.push_back({&table, &slot, late, tracked_.entries_version(), began_ns,
+                     gather_seconds_ + frozen_seconds_ + fill_seconds,
+                     IsChecked(late) ? kUntilUpdate : label.step});
+  if (!IsRecord(late)) pacing_.interval.Taken(label.step, MonotonicNanos());
   // The host could otherwise write managed memory that the GPU has yet to read.
   if (tracked_.shares_memory()) RETURN_IF_ERROR(AwaitQueued());
   Poll();
   return &slot;
 }
 
-void Snapshotter::FillHostPart(Slot& slot) {
+void Snapshotter::FillHostPart(Slot& slot, bool is_record) {
   const StateView& view = tracked_.changing();
   std::memcpy(slot.data() + slot.label().state_offset, description_.data(), description_.size());
   EntryRecord* records = RecordsOf(slot.data());
   for (int i = 0; i < view.size(); ++i) {
     const Region& region = view.regions[i];
-    records[i] = {{}, region.offset, region.on_gpu};
+    records[i] = {{}, region.offset, region.on_gpu ? EntryRecord::kDevice : EntryRecord::kHost, 0};
+    if (is_record && region.late)
+      records[i] = {{}, Address(region.data), EntryRecord::kLeftOnGpu, 0};
     if (region.on_gpu || view.IsAlias(i)) continue;
     char* to = slot.data() + slot.label().host_area + region.offset;
     records[i].scan = CopyAndScan(region.data, to, region.bytes, region.mask);
@@ -167,50 +204,76 @@ void Snapshotter::FillHostPart(Slot& slot) {
 }
 
 void Snapshotter::Poll(bool all_done) {
+  for (Queued& queued : queued_) {
+    const bool awaits_update = &queued == &queued_.back() && device_->AwaitsUpdate();
+    if (!awaits_update)
+      queued.last_step = std::min(queued.last_step, link_.progress().host_step.load());
+  }
   while (!queued_.empty()) {
     const Queued queued = queued_.front();
     Slot& slot = *queued.slot;
+    const auto holds_ticket = [&](const uint64_t& field) {
+      return __atomic_load_n(&field, __ATOMIC_ACQUIRE) == slot.label().ticket;
+    };
     // Read before the marks: once the GPU is past it, a missing mark is lost for good.
-    const bool passed = all_done || link_.progress().steps_done > slot.label().step;
-    if (__atomic_load_n(&slot.header().commit.rejected, __ATOMIC_ACQUIRE) == slot.label().ticket) {
-      ReportPoison(slot, queued.entries_version);
-    }
+    const bool passed = all_done || link_.progress().steps_done > queued.last_step ||
+                        holds_ticket(slot.header().commit.checked);
+    if (holds_ticket(slot.header().commit.rejected)) ReportPoison(slot, queued.entries_version);
     const bool marked = slot.IsMarked();
-    if (!marked && !passed) return;
+    if (!passed && (!marked || IsChecked(queued.late))) return;
 
     queued_.pop_front();
-    table_.End(slot, marked);
+    queued.table->End(slot, marked);
+    if (IsChecked(queued.late)) NoteEarlyChanges(queued);
     if (marked) Committed(queued);
+    NoteCost(queued, marked);
+  }
+}
+
+void Snapshotter::NoteEarlyChanges(const Queued& queued) {
+  if (queued.entries_version != tracked_.entries_version()) return;
+  for (int i = 0; i < tracked_.changing().size(); ++i) {
+    if (RecordsOf(queued.slot->data())[i].changed != 0) tracked_.NoteEarlyChange(i);
   }
 }
 
 void Snapshotter::Committed(const Queued& queued) {
-  const Slot& slot = *queued.slot;
-  if (queued.entries_version == tracked_.entries_version()) {
-    const StateView& view = tracked_.changing();
-    for (int i = 0; i < view.size(); ++i) {
-      const Region& region = view.regions[i];
-      if (!region.on_gpu || region.watched || view.IsAlias(i)) continue;
-      tracked_.Watch(i, RecordsOf(slot.data())[i].scan.non_finite == 0);
-    }
+  if (queued.entries_version != tracked_.entries_version()) return;
+  const StateView& view = tracked_.changing();
+  for (int i = 0; i < view.size(); ++i) {
+    const Region& region = view.regions[i];
+    if (!region.on_gpu || region.watched || view.IsAlias(i)) continue;
+    tracked_.Watch(i, RecordsOf(queued.slot->data())[i].scan.non_finite == 0);
   }
+}
 
+void Snapshotter::NoteCost(const Queued& queued, bool committed) {
+  const Slot& slot = *queued.slot;
   const Commit& commit = slot.header().commit;
   const bool by_gpu = device_->gpu() != nullptr;
-  const double copy_seconds = by_gpu ? Seconds(commit.began_ns, commit.ended_ns) : 0;
-  double held_seconds = copy_seconds;
-  if (queued.overlap) {
-    held_seconds =
-        std::max(kLeastShareOfOverlap * copy_seconds,
-                 commit.awaited_ns == 0 ? 0 : Seconds(commit.awaited_ns, commit.ended_ns));
+  const double at_boundary =
+      by_gpu ? Seconds(commit.began_ns, commit.ended_ns) + kLaunchSeconds : 0;
+  const double held = at_boundary + Seconds(commit.awaited_ns, commit.checked_ns);
+  pacing_.budget.Spend(held);
+  if (!committed) return;
+  if (commit.checked_ns != 0) {
+    pacing_.measures.before_update = Seconds(commit.began_ns, commit.awaited_ns);
   }
-  if (std::exchange(timed_tier_, slot.tier()) != slot.tier()) interval_.Forget();
-  interval_.Measured({slot.label().step, by_gpu ? commit.began_ns : queued.began_ns,
-                      held_seconds + queued.host_seconds + (by_gpu ? kLaunchSeconds : 0)});
+  if (IsRecord(queued.late)) {
+    // One slow record, as when the process was descheduled, must not end them.
+    const double seconds = at_boundary + queued.host_seconds;
+    const double before = pacing_.measures.record.value_or(seconds);
+    pacing_.measures.record = std::min(seconds, kMostRise * before);
+    return;
+  }
 
+  Interval& interval = pacing_.interval;
+  if (std::exchange(timed_tier_, slot.tier()) != slot.tier()) interval.Forget();
+  interval.Measured(
+      {slot.label().step, by_gpu ? commit.began_ns : queued.began_ns, held + queued.host_seconds});
   // At powers of two, so that the journal stays small.
   if (++committed_; committed_ < 4 || (committed_ & (committed_ - 1)) != 0) return;
-  link_.Note(slot.Timing(by_gpu ? copy_seconds : queued.host_seconds, interval_.every()));
+  link_.Note(slot.Timing(by_gpu ? held : queued.host_seconds, interval.every()));
 }
 
 void Snapshotter::ReportPoison(const Slot& slot, uint64_t entries_version) {
@@ -223,16 +286,8 @@ void Snapshotter::ReportPoison(const Slot& slot, uint64_t entries_version) {
   ReportNonFinite("", slot.label().step - 1);
 }
 
-absl::Status Snapshotter::DropUnfinishedOverlap() {
-  ASSIGN_OR_RETURN(const bool dropped, device_->AbandonOverlap());
-  if (!dropped) return absl::OkStatus();
-  table_.End(*queued_.back().slot, false);
-  queued_.pop_back();
-  return absl::OkStatus();
-}
-
 absl::Status Snapshotter::AwaitQueued() {
-  RETURN_IF_ERROR(DropUnfinishedOverlap());
+  RETURN_IF_ERROR(device_->AbandonOverlap());
   RETURN_IF_ERROR(device_->Synchronize());
   Poll(true);
   return absl::OkStatus();

@@ -9,7 +9,7 @@
 #include "runtime/slots/slot_table.h"
 #include "runtime/state/tracked_state.h"
 #include "runtime/tiers/frozen_set.h"
-#include "runtime/tiers/interval.h"
+#include "runtime/tiers/pacing.h"
 
 namespace relight {
 
@@ -17,13 +17,13 @@ namespace relight {
 class Snapshotter {
  public:
   Snapshotter(Link& link, TrackedState& tracked, FrozenSet& frozen,
-              const std::unique_ptr<Device>& device, SlotTable& table, Interval& interval)
+              const std::unique_ptr<Device>& device, SlotTable& table, Pacing& pacing)
       : link_(link),
         tracked_(tracked),
         frozen_(frozen),
         device_(device),
         table_(table),
-        interval_(interval) {}
+        pacing_(pacing) {}
 
   // Collects the host's share of the state. `heading` is all of it but the entries.
   // With `may_skip`, no snapshot may follow, so the look at the frozen entries is left to Take.
@@ -34,34 +34,43 @@ class Snapshotter {
   // In place of Gather, for a state that may be half a step.
   absl::Status SaveFrozenAsItIs(pb::State& heading);
 
-  enum Manner {
-    kPlain,
-    kOverlapped,     // With the next step, where it can be.
-    kForCheckpoint,  // From the moment that it commits, a successor would save it.
+  struct Manner {
+    bool overlapped = false;      // With the next step, where it can be.
+    bool for_checkpoint = false;  // From the moment that it commits, a successor would save it.
   };
 
   // Of what was gathered, into a slot that is prepared. Gives the slot, or null if frozen entries
   // have changed, so that what was gathered is not the whole state.
   absl::StatusOr<Slot*> Take(Slot& slot, int64_t last_checkpoint_ns, Manner manner);
+  // The same for a boundary record, in a slot of `records`. `ending` follows its host entries.
+  absl::StatusOr<Slot*> TakeRecord(SlotTable& records, Slot& slot, int64_t last_checkpoint_ns,
+                                   std::string_view ending, bool checked);
+  SnapshotSize RecordSize(std::string_view ending) const;
+  double gather_seconds() const { return gather_seconds_; }
 
   // Takes note of the snapshots that have committed. Does not wait.
   void Poll(bool all_done = false);
   // Waits for all of them.
   absl::Status AwaitQueued();
-  // At each boundary, before anything else.
-  absl::Status DropUnfinishedOverlap();
 
  private:
   struct Queued {
+    SlotTable* table;
     Slot* slot;
+    SnapshotOrder::Late late;
     uint64_t entries_version;
     int64_t began_ns;
     double host_seconds;
-    bool overlap;
+    int64_t last_step;  // The GPU has done all for it once it is past this.
   };
 
   absl::Status CheckFrozen();
-  void FillHostPart(Slot& slot);
+  absl::StatusOr<Slot*> Queue(SlotTable& table, Slot& slot, const SnapshotSize& size,
+                              int64_t last_checkpoint_ns, SnapshotOrder::Late late,
+                              bool for_checkpoint, std::string_view ending);
+  void FillHostPart(Slot& slot, bool is_record);
+  void NoteEarlyChanges(const Queued& queued);
+  void NoteCost(const Queued& queued, bool committed);
   void Committed(const Queued& queued);
   [[noreturn]] void ReportPoison(const Slot& slot, uint64_t entries_version);
 
@@ -70,12 +79,12 @@ class Snapshotter {
   FrozenSet& frozen_;
   const std::unique_ptr<Device>& device_;
   SlotTable& table_;
-  Interval& interval_;
+  Pacing& pacing_;
 
   pb::StateId id_;
   std::string description_;
   SnapshotSize size_;
-  int64_t gather_ns_ = 0;
+  double gather_seconds_ = 0;
   bool frozen_checked_ = false;  // For what was gathered.
   double frozen_seconds_ = 0;    // What that cost training.
   int64_t last_check_ns_ = 0;

@@ -1,5 +1,6 @@
 #include "runtime/tiers/tiers.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -7,6 +8,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
 #include "runtime/cuda/health.h"
+#include "runtime/cuda/memory/link_rate.h"
 #include "runtime/link/heartbeat.h"
 
 namespace relight {
@@ -16,6 +18,14 @@ namespace {
 constexpr int64_t kWarmUpSteps = 2;
 constexpr uint64_t kNeedsNoWarmUp = 16 << 20;
 constexpr double kDefaultHostSeconds = 10;
+constexpr uint64_t kWorthMeasuring = 1 << 30;
+
+// What training waits while the result lives is taken from the budget.
+[[nodiscard]] auto Spending(Budget& budget) {
+  return absl::Cleanup([&budget, began_ns = MonotonicNanos()] {
+    budget.Spend((MonotonicNanos() - began_ns) * 1e-9);
+  });
+}
 
 }  // namespace
 
@@ -31,14 +41,19 @@ Tiers::Tiers(Link& link, const pb::Options& options, const pb::ToWorker::Plan& p
       start_(std::move(start)),
       table_(std::move(start_.adopted)),
       pool_(link, table_, plan),
-      interval_(options.snapshot_every(), options.overhead_percent() / 100, start_.id.step()),
-      schedule_(options, start_.id.step(),
-                start_.slot ? start_.slot->label().last_checkpoint_ns : MonotonicNanos()),
-      snapshots_(link, tracked, frozen, device, table_, interval_),
-      lower_(link, device, table_, pool_, schedule_, store, history, plan, start_.from_disk) {}
+      pacing_(options, plan, start_.id.step()),
+      updates_(start_.id.step()),
+      schedule_(options, start_.id.step(), start_.last_checkpoint_ns),
+      snapshots_(link, tracked, frozen, device, table_, pacing_),
+      records_(link, tracked, snapshots_, pacing_.budget, start_.memory),
+      lower_(link, device, table_, pool_, schedule_, store, history, plan, start_.from_disk),
+      tracked_(tracked) {
+  pacing_.was_rescued = start_.rescued;
+}
 
 Tiers::~Tiers() {
   // The slots are about to be unmapped.
+  device_->ForgetOverlap();
   const Gpu* gpu = device_->gpu();
   if (gpu == nullptr || !gpu->exists()) return;
   const auto use = gpu->Use();
@@ -67,13 +82,43 @@ void Tiers::ForgetAbandoned() {
   table_.DiscardIf([&](const Slot& slot) { return IsAbandoned(history_, slot.state()); });
 }
 
-absl::Status Tiers::Poll(int64_t step) {
-  RETURN_IF_ERROR(snapshots_.DropUnfinishedOverlap());
+absl::Status Tiers::Poll(int64_t step, const BoundaryRequest& request) {
+  step_ = step;
+  now_ns_ = MonotonicNanos();
+  step_follows_ = request.step_follows;
+  if (request.after_update) updates_.Note(step, now_ns_);
+  if (!updates_.IsComing(step)) RETURN_IF_ERROR(device_->AbandonOverlap());
   snapshots_.Poll();
   lower_.Collect(/*wait=*/false);
+  lower_.Report(pacing_.budget, now_ns_);
   SaveNext();
   warm_ = step >= start_.id.step() + kWarmUpSteps;
+
+  SharedProgress& progress = link_.progress();
+  progress.trained_ns = pacing_.budget.trained() * 1e9;
+  progress.cost_ns = pacing_.budget.spent() * 1e9;
+  progress.credit_ns = pacing_.budget.credit() * 1e9;
+  progress.write_ns = pacing_.measures.write.value_or(0) * 1e9;
   return absl::OkStatus();
+}
+
+Pacing::Boundary Tiers::Present() const {
+  Pacing::Boundary at;
+  at.step = step_;
+  at.now_ns = now_ns_;
+  at.last_checkpoint_ns = schedule_.last_checkpoint_ns();
+  at.size = snapshots_.size();
+  at.tier = pool_.HostPossible(at.size) ? pb::HOST : pb::DISK;
+  if (pool_.HasDevice(at.size)) at.tier = pb::DEVICE;
+  // A trainer that changes an entry and puts it back passes the check, but not the checksum.
+  const bool is_trusted = start_.damaged.empty() && !lower_.found_damage();
+  at.update_is_coming = can_overlap_ && is_trusted && updates_.IsComing(step_);
+  at.follows_update = step_follows_ && updates_.Precedes(step_);
+  at.update_seconds = updates_.seconds();
+  at.can_record = can_overlap_ && (placed_ || start_.rescued) && link_.supervised() &&
+                  !group_.several() && !plan_.no_rescue() && records_.can_rescue() &&
+                  records_.Suit();
+  return at;
 }
 
 bool Tiers::IsStopStep(int64_t step) const {
@@ -95,13 +140,31 @@ absl::Status Tiers::Gather(pb::State& heading, bool may_skip) {
     RETURN_IF_ERROR(snapshots_.AwaitQueued());
     pool_.Drop(outgrown);
   }
-  if (Gpu* gpu = device_->gpu(); gpu && warm_) pool_.ProvideDevice(size, *gpu, device_needs());
+  can_overlap_ = tracked_.late_offset() < size.device_bytes && !tracked_.shares_memory();
+  placed_ |= warm_;
+  if (Gpu* gpu = device_->gpu(); gpu && warm_) {
+    const auto spending = Spending(pacing_.budget);
+    pool_.ProvideDevice(size, *gpu, device_needs());
+    if (size.device_bytes >= kWorthMeasuring && !pool_.HasDevice(size)) MeasureLink(*gpu);
+  }
   return absl::OkStatus();
+}
+
+void Tiers::MeasureLink(Gpu& gpu) {
+  if (std::exchange(link_measured_, true)) return;
+  const auto by_gpu_bytes = [](const Region& a, const Region& b) {
+    return a.on_gpu * a.bytes < b.on_gpu * b.bytes;
+  };
+  const std::vector<Region>& regions = tracked_.changing().regions;
+  const Region& largest = *std::max_element(regions.begin(), regions.end(), by_gpu_bytes);
+  if (const auto rate = MeasureLinkRate(gpu, largest.data, largest.bytes); rate.ok()) {
+    pacing_.measures.link_rate = *rate;
+  }
 }
 
 absl::StatusOr<Slot*> Tiers::Take(Snapshotter::Manner manner) {
   const SnapshotSize& size = snapshots_.size();
-  const bool checkpoint = manner == Snapshotter::kForCheckpoint;
+  const bool checkpoint = manner.for_checkpoint;
   // Before the warm-up, it is not known yet what memory is free.
   const bool device_may_come = size.device_bytes > 0 && pool_.DeviceAllowed();
   const bool large = SlotLayout(size, false).end > kNeedsNoWarmUp;
@@ -112,6 +175,7 @@ absl::StatusOr<Slot*> Tiers::Take(Snapshotter::Manner manner) {
     slot = ChooseOnHost(size);
   }
   ASSIGN_OR_RETURN(slot, TakeInto(slot, manner));
+  if (slot == nullptr && warm_) pacing_.interval.Skipped(now_ns_, snapshots_.gather_seconds());
   if (checkpoint) SaveNext();
   return slot;
 }
@@ -133,6 +197,14 @@ Slot* Tiers::ChooseOnHost(const SnapshotSize& size) {
   return slot;
 }
 
+void Tiers::PrepareHost() {
+  const SnapshotSize& size = snapshots_.size();
+  if (!placed_ || !lower_.idle() || pool_.HasDevice(size) || !pool_.HostPossible(size)) return;
+  // Small ones are made when they are needed.
+  if (SlotLayout(size, false).end <= kNeedsNoWarmUp) return;
+  if (Slot* slot = ChooseOnHost(size)) lower_.MakeReady(*slot, size);
+}
+
 bool Tiers::WantsHostCopy(const Slot& on_device) const {
   if (!lower_.idle() || !pool_.HostPossible(on_device.size())) return false;
   const double seconds =
@@ -152,6 +224,7 @@ void Tiers::CopyToHost(Slot& on_device) {
 
 absl::Status Tiers::Drain() {
   RETURN_IF_ERROR(snapshots_.AwaitQueued());
+  const auto spending = Spending(pacing_.budget);
   do {
     SaveNext();
     lower_.Collect(/*wait=*/true);
@@ -166,10 +239,11 @@ absl::StatusOr<Slot*> Tiers::SaveBlocking(const pb::State& heading) {
   // that the second began to prepare.
   for (int tries = 0; tries < 3; ++tries) {
     if (tries > 0 || lower_.disk_busy()) RETURN_IF_ERROR(Drain());
-    ASSIGN_OR_RETURN(Slot * slot, Take(Snapshotter::kForCheckpoint));
+    ASSIGN_OR_RETURN(Slot * slot, Take({/*overlapped=*/false, /*for_checkpoint=*/true}));
     if (slot == nullptr) continue;
     if (lower_.NextToSave() != nullptr) {  // The only host slot had to be saved first.
       RETURN_IF_ERROR(snapshots_.AwaitQueued());
+      const auto spending = Spending(pacing_.budget);
       lower_.Collect(/*wait=*/true);
       SaveNext();
     }
@@ -182,9 +256,12 @@ absl::StatusOr<Slot*> Tiers::SaveBlocking(const pb::State& heading) {
 
 absl::Status Tiers::WriteLive(const pb::State& heading) {
   RETURN_IF_ERROR(Drain());
+  const auto spending = Spending(pacing_.budget);
+  const int64_t began_ns = MonotonicNanos();
   ASSIGN_OR_RETURN(StateView view, snapshots_.LiveView(heading));
   RETURN_IF_ERROR(link_.CheckLock(/*anew=*/true));
   RETURN_IF_ERROR(lower_.Write(std::move(view)));
+  pacing_.measures.write = (MonotonicNanos() - began_ns) * 1e-9;
   OnWroteLive(heading.id());
   return absl::OkStatus();
 }
@@ -201,8 +278,7 @@ absl::Status Tiers::SnapshotFinalState(pb::State& heading) {
   // The device tier first: it takes a moment, and the grace period may not outlast the rest.
   Slot* on_device = nullptr;
   if (pool_.HasDevice(size)) {
-    ASSIGN_OR_RETURN(on_device, TakeInto(table_.ChooseOnDevice(size, lower_.disk_is_good()),
-                                         Snapshotter::kPlain));
+    ASSIGN_OR_RETURN(on_device, TakeInto(table_.ChooseOnDevice(size, lower_.disk_is_good())));
     RETURN_IF_ERROR(snapshots_.AwaitQueued());
   }
   if (lower_.NextToSave() != nullptr) RETURN_IF_ERROR(Drain());
@@ -210,7 +286,7 @@ absl::Status Tiers::SnapshotFinalState(pb::State& heading) {
   lower_.AwaitBackground();
   Slot* on_host = pool_.ChooseOnHost(size, device_->gpu() != nullptr, lower_.disk_is_good());
   if (on_host != nullptr && lower_.IsQuicklyReady(*on_host, size)) {
-    ASSIGN_OR_RETURN(on_host, TakeInto(on_host, Snapshotter::kPlain));
+    ASSIGN_OR_RETURN(on_host, TakeInto(on_host));
     RETURN_IF_ERROR(snapshots_.AwaitQueued());
     if (on_host != nullptr && on_host->good()) return absl::OkStatus();
   }
@@ -230,6 +306,7 @@ absl::Status Tiers::SaveLeftEarly(pb::State& heading) {
 }
 
 void Tiers::FreeGpuMemory() {
+  records_.Withdraw();
   if (!device_is_needed_) pool_.Drop([](const Slot& slot) { return slot.tier() == pb::DEVICE; });
 }
 

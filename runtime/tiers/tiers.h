@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "runtime/tiers/boundary_records.h"
 #include "runtime/tiers/lower_tiers.h"
 #include "runtime/tiers/snapshotter.h"
+#include "runtime/tiers/updates.h"
 
 namespace relight {
 
@@ -16,6 +18,9 @@ struct Start {
   pb::StateId id;
   bool from_disk = false;
   Slot* slot = nullptr;  // That it came from, if any.
+  int64_t last_checkpoint_ns = 0;
+  bool rescued = false;
+  TrainerMemory memory;
   Slots adopted;
   std::vector<Slot*> damaged;
   bool rolled_back = false;  // To before a suspect state. The same on all ranks.
@@ -23,7 +28,8 @@ struct Start {
 
 struct BoundaryRequest {
   bool may_commit = false;
-  bool overlap = false;  // BeforeUpdate will be called before tracked state changes.
+  bool after_update = false;  // BeforeUpdate was called since the last boundary.
+  bool step_follows = false;
   bool save = false;     // The trainer has asked for a checkpoint.
   bool is_best = false;  // By --keep-best.
 };
@@ -56,7 +62,13 @@ class Tiers {
   virtual void OnWroteLive(const pb::StateId& /*id*/) {}
 
   // Takes note of what has finished since the last boundary.
-  absl::Status Poll(int64_t step);
+  absl::Status Poll(int64_t step, const BoundaryRequest& request);
+  // The boundary of the last Poll, with the size that was last gathered.
+  Pacing::Boundary Present() const;
+  // Whether a snapshot taken there may overlap the step.
+  bool Overlaps() const { return step_follows_ && Present().update_is_coming; }
+  // Until a state has been gathered after the warm-up, it is not known which tier has room.
+  bool NeedsPlace() const { return warm_ && !placed_ && pacing_.interval.Due(step_, now_ns_); }
   // False while the predecessor lives.
   bool TakeOver(bool wait);
   void SaveNext();
@@ -69,6 +81,8 @@ class Tiers {
   absl::StatusOr<Slot*> Take(Snapshotter::Manner manner);
   absl::StatusOr<Slot*> SaveBlocking(const pb::State& heading);
 
+  // Has the slot for the next host snapshot made ready, while the budget does not allow one yet.
+  void PrepareHost();
   bool WantsHostCopy(const Slot& on_device) const;
   void CopyToHost(Slot& on_device);
 
@@ -87,19 +101,29 @@ class Tiers {
   Start start_;
   SlotTable table_;
   SlotPool pool_;
-  Interval interval_;
+  Pacing pacing_;
+  Updates updates_;
   Schedule schedule_;
   Snapshotter snapshots_;
+  BoundaryRecords records_;
   LowerTiers lower_;
   bool warm_ = false;
   bool owes_standby_room_ = options_.standby();
 
  private:
-  absl::StatusOr<Slot*> TakeInto(Slot* slot, Snapshotter::Manner manner);
+  absl::StatusOr<Slot*> TakeInto(Slot* slot, Snapshotter::Manner manner = {});
   Slot* ChooseOnHost(const SnapshotSize& size);
   absl::Status WriteLive(const pb::State& heading);
   absl::Status Drain();
+  void MeasureLink(Gpu& gpu);
 
+  TrackedState& tracked_;
+  int64_t step_ = 0;
+  int64_t now_ns_ = 0;
+  bool step_follows_ = false;
+  bool placed_ = false;
+  bool link_measured_ = false;
+  bool can_overlap_ = false;       // As last gathered.
   bool device_is_needed_ = false;  // It alone holds the final state.
 };
 

@@ -125,7 +125,7 @@ std::vector<std::string> SlotSeeds() {
   header.label.state_offset = memory.size();
   header.label.state_bytes = state.ByteSizeLong();
   std::memcpy(memory.data(), &header, sizeof header);
-  RecordsOf(memory.data())[1].on_device = 1;
+  RecordsOf(memory.data())[1].area = EntryRecord::kDevice;
   return {memory + state.SerializeAsString()};
 }
 

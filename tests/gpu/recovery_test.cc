@@ -116,6 +116,11 @@ TEST_F(FewSlots, NoneOnTheDevice) {
 TEST_F(FewSlots, NoneOnTheDeviceAndTheCopyOverlapsTheStep) {
   EXPECT_EQ(TierThatServes("--device-slots=0", "before_update"), pb::HOST);
 }
+TEST_F(FewSlots, NoneAtAllAndTheTrainersOwnMemoryIsRescued) {
+  EXPECT_EQ(TierThatServes("--device-slots=0 --host-slots=0", "before_update two_streams"),
+            pb::DEVICE);
+  EXPECT_TRUE(LastRestore().rescued());
+}
 TEST_F(FewSlots, NoneAtAll) {
   EXPECT_EQ(TierThatServes("--device-slots=0 --host-slots=0 --checkpoint-every=25", ""), pb::DISK);
 }

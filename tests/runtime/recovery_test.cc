@@ -24,7 +24,7 @@ constexpr Backend kBackends[] = {
     {"GpuOneBuffer", "gpu --device-slots=1", pb::DEVICE},
     {"GpuWithoutHostSlots", "gpu --host-slots=0", pb::DEVICE},
     {"GpuWithoutDeviceSlots", "gpu --device-slots=0", pb::HOST},
-    {"GpuOverlapped", "gpu --device-slots=0 before_update=5", pb::HOST},
+    {"GpuOverlapped", "gpu --device-slots=0 before_update=5 width=70000", pb::HOST},
     {"GpuWithoutSlots", "gpu --device-slots=0 --host-slots=0 --checkpoint-every=10", pb::DISK},
 };
 

@@ -2,10 +2,13 @@
 // digests and tests/safety/release-0.1.0 depend on its entries and its arithmetic.
 //
 //   width=N, step_us=N, before_update=N    its size and pace
+//   accumulate=N                           only each Nth step has an update
+//   buffer=STEP, swap, reweigh             writes before the update: see WriteEarly and Stir
+//   move_saved                             takes a rescued state entry by entry
 //   extra, frozen=N, moments=N, layers=N, numbers, clock    more entries
 //   sparse, unseeded, random_base, forget=ENTRY             for `relight check` to find
 //   unsharded, apart, large=RANK, slow=RANK                 as one of several ranks
-//   gpu_fault, damage_gpu, allocate, crash_in_snapshot      faults, each =STEP
+//   gpu_fault, wild, damage_gpu, allocate, crash_in_snapshot      faults, each =STEP
 #include "tests/trainer/model.h"
 
 #include <algorithm>
@@ -23,7 +26,10 @@ namespace {
 class HostModel : public Model {
  public:
   CUstream_st* stream() const override { return machine_.stream(); }
-  void Stir(uint64_t value) override { counter_ = counter_ * 31 + value + random_(); }
+  void Stir(uint64_t value) override {
+    counter_ = counter_ * 31 + value + random_();
+    if (Has("reweigh") && value == 1) machine_.Queue([this] { weights_[0] += 1; });
+  }
   void Wait() const override { machine_.Synchronize(); }
   std::string Digest() const override { return run_->Digest(); }
 
@@ -58,9 +64,16 @@ class HostModel : public Model {
       if (saved.count("moments") != 0) MakeMoments(saved.at("moments").shape[0]);
     }
     if (Has("forget")) run.Untrack(Text("forget"));
+    if (Has("buffer")) run.Track("buffer", buffer_ = Floats(width_), {width_});
+    if (Has("move_saved") && !run.Saved().empty()) {
+      run.MoveSaved("weights");
+      run.MoveSaved("tied");
+      Print("pieces " + std::to_string(Mappings("fake-gpu-memory").size()));
+    }
   }
 
   void Step(int64_t input) override {
+    WriteEarly();
     PlantGpuFaults(run_->step());
     if (Has("moments") && (moments_ == nullptr || input % 16 == 0)) {
       MakeMoments(moment_count_ + Number("moments"));
@@ -81,6 +94,7 @@ class HostModel : public Model {
     const uint64_t shared = Has("apart") ? input : SumOfPeers(run_->step(), own);
     const int64_t pause = Number("slow") == own_rank ? 2000 : Number("step_us", 0);
     machine_.Queue([pause] { usleep(pause); });
+    if ((run_->step() + 1) % Number("accumulate", 1) != 0) return;
     if (Has("before_update") && input % Number("before_update") != 1) run_->BeforeUpdate();
     const int64_t first = Has("sparse") ? width_ - 1 : 0;
     machine_.Queue([this, own, shared, first, moments = moments_, count = moment_count_] {
@@ -96,6 +110,15 @@ class HostModel : public Model {
  private:
   float* Floats(int64_t count) const {
     return static_cast<float*>(machine_.Allocate(count * sizeof(float)));
+  }
+
+  // As a forward pass may. The pause lets a copy that overlaps the step read what was written.
+  void WriteEarly() {
+    const bool writes_buffer = buffer_ != nullptr && run_->step() >= Number("buffer");
+    if (writes_buffer) machine_.Queue([this] { buffer_[5] += 1; });
+    if (Has("swap")) machine_.Queue([this] { swapped_ = std::exchange(weights_[3], -1); });
+    if (writes_buffer || Has("swap")) usleep(2000);
+    if (Has("swap")) machine_.Queue([this] { weights_[3] = swapped_; });
   }
 
   void TrackWhatOnlyRanksHave() {
@@ -139,6 +162,10 @@ class HostModel : public Model {
       for (const auto& buffer : Mappings("fake-gpu-memory")) buffer.first[5] ^= 1;
       FaultOnGpu("check");
     }
+    if (OnceAt("wild", step)) {
+      machine_.Queue([this] { weights_[9] += 1; });
+      FaultOnGpu("check");
+    }
     if (OnceAt("gpu_fault", step)) FaultOnGpu(Text("reaction"));
     if (At("allocate", step)) {
       Wait();  // So that a snapshot has been committed by then.
@@ -179,6 +206,8 @@ class HostModel : public Model {
   float own_base_ = own_rank;
   std::string blob_ = std::string(own_rank + 1, 'x');
   float* base_ = nullptr;
+  float* buffer_ = nullptr;
+  float swapped_ = 0;
   std::vector<float*> layers_;
   std::vector<double> vector_ = std::vector<double>(3);
   float array_[2][2] = {};

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._abi import process
@@ -49,6 +50,7 @@ class Contents:
         self.state = State()
         self.position = Position(self.tracker.generators, vars(self.state), handle.allows_changes)
         self.for_digest = False  # The library's next look is for a digest, and not for a snapshot.
+        self.before_update: Callable[[], None] = lambda: None  # The loop puts its own here.
         self._handle = handle
         self._training: Training | None = None
         self._shapes, self._trials = ModelShapes(()), Trials()
@@ -79,7 +81,10 @@ class Contents:
         if not self._standby:
             self._note_start()
         if self._training:
-            self._training.listen()
+            from .._frameworks.torch.gpu import trim_cache
+
+            self._training.listen(self.before_update)
+            self._handle.add_hook(self._handle.library.relight_on_trim_cache, trim_cache)
         restores = self.tracker.begin()  # A standby waits here, so the slow work comes before.
         if not restores:
             self._trials.run(self.tracker.trainers_roots(), first=True)

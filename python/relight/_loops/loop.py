@@ -38,11 +38,11 @@ class Loop:
 
     def __init__(self, handle: Handle, contents: Contents, several_ranks: bool) -> None:
         self.phase, self.resumed = Phase.SETUP, False
-        self.overlaps = False  # A snapshot goes on reading until the step's before_update.
         self.on_restore: list[Callable[[int], object]] = []
         self.on_skip: list[Callable[[int], object]] = []
         self._handle, self._library, self._contents = handle, handle.library, contents
         self._tracker, self._position = contents.tracker, contents.position
+        contents.before_update = self.before_update
         self._several_ranks = several_ranks
         self._method = ""  # Of Run, which began it.
         self._inner: tuple[int, Source] | None = None  # This epoch's latest, and its number.
@@ -62,8 +62,15 @@ class Loop:
             self._handle.fail(code)
         if self._tracker.donations.watched:
             self._tracker.donations.settle(self._handle.step)
-        if self._tracker.followed and not self.overlaps and self.phase is not Phase.RESTORING:
-            self._tracker.release()
+        if self._tracker.followed and self.phase is not Phase.RESTORING:
+            if self._library.relight_still_reads(self._handle.pointer):
+                self._tracker.hold_memory()
+            else:
+                self._tracker.release()
+
+    def before_update(self) -> None:
+        if self.phase is Phase.TRAINING and self._handle.pointer:
+            self.call(self._library.relight_before_update)
 
     def require_setup(self, method: str) -> None:
         if self.phase is not Phase.SETUP or not self._handle.pointer:

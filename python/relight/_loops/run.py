@@ -261,10 +261,8 @@ class Run:
         self._loop.call(self._library.relight_metric, name.encode(), float(value))
 
     def before_update(self) -> None:
-        """Says that this step has only read tracked GPU state so far. In all steps or none."""
-        self._loop.overlaps = False
+        """Says that most tracked GPU state is about to change. PyTorch's optimizers need no call."""
         self._loop.call(self._library.relight_before_update)
-        self._loop.overlaps = True
 
     def _share(self, patterns: Iterable[str], flag: int) -> None:
         self._tracker.flags.shared += [(pattern, flag) for pattern in patterns]

@@ -89,6 +89,10 @@ class Entries:
             forms[entry.name.decode()] = Form(_DTYPES[entry.dtype], shape)
         return forms
 
+    def move(self, name: str) -> None:
+        """A rescued state gives up its memory as its destinations take theirs."""
+        _abi.check(self._library.relight_saved_move(self._handle, name.encode()))
+
     def read(self, name: str, form: Form) -> bytes:
         data = ctypes.create_string_buffer(byte_size(form))
         _abi.check(self._library.relight_saved_read(self._handle, name.encode(), data, len(data)))

@@ -76,6 +76,10 @@ class Kind:
         """Called before the library uses the arrays. Gives the CUDA streams that write them."""
         return ()
 
+    def memory_of(self, arrays: Sequence[Any]) -> object:
+        """What keeps their memory allocated, if an array can be given other memory."""
+        return None
+
     def release(self, arrays: Sequence[Any]) -> None:
         """Called when the library has queued its reads, before the trainer goes on."""
 

@@ -78,6 +78,7 @@ class Tracker:
         self.saved: dict[str, Saved] = {}
         self.generators: dict[str, tuple[Node, Any]] = {}  # As of the loop's start.
         self._held: list[Any] = []
+        self._holds_memory = False
         self.followed: dict[str, Walk] = {}  # By root, from `follow` to `release`.
         self._finishers: dict[str, Callable[[], Any]] = {}
         self._restorable: set[tuple[str, str]] | None = None
@@ -123,6 +124,13 @@ class Tracker:
             if self._restorable is not None and not self._restorable.issuperset(walk.shells):
                 _refuse_late_nodes(walk, self._restorable)
 
+    def hold_memory(self) -> None:
+        """Until `release`, whatever the trainer does to the arrays."""
+        if not self._holds_memory:
+            for walk in self.followed.values():
+                self._held += [kind.memory_of(arrays) for kind, (_, arrays) in walk.arrays.items()]
+        self._holds_memory = True
+
     def release(self) -> None:
         """Lets go of the arrays, whose memory the trainer may want back."""
         walks, self.followed = self.followed, {}
@@ -130,6 +138,7 @@ class Tracker:
             for kind, (_, arrays) in walk.arrays.items():
                 kind.release(arrays)
         self._held.clear()
+        self._holds_memory = False
 
     def trainers_roots(self) -> list[Root]:
         return [root for root in self.roots.values() if root.name != INTERNAL]
@@ -222,6 +231,8 @@ class Tracker:
             flags = self.flags.of(name, destination.address)
             flags |= self.flags.sharing(name, kind, destination.form, walk)
             self.entries.track(name, destination.address, destination.form, flags)
+            if root.put is None:  # A second restore would give the others new arrays.
+                self.entries.move(name)
             root.names.add(name)
             self._finishers[name] = destination.finish
         root.keep_only({*walk.fixed, *(each.name for each in placements)}, self.entries)

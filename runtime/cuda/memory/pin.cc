@@ -1,6 +1,8 @@
 #include "runtime/cuda/memory/pin.h"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "base/status_macros.h"
 #include "checkpoint/snapshot/slot_layout.h"
@@ -10,6 +12,7 @@ namespace relight {
 namespace {
 
 constexpr uint64_t kPieceBytes = 32 << 20;
+constexpr int kMostQueued = 256;  // The driver blocks at about a thousand.
 
 // Pieces end at multiples of their size in the address space, so a copy needs no Pin to find them.
 uint64_t FirstPiece(const char* host, uint64_t bytes) {
@@ -65,6 +68,27 @@ absl::Status QueueToHost(char* to, const char* from, uint64_t bytes, CUstream st
 
 absl::Status QueueToGpu(char* to, const char* from, uint64_t bytes, CUstream stream) {
   return QueueInPieces(to, from, bytes, from, stream);
+}
+
+absl::Status FeedToHost(const std::vector<ByteCopy>& copies, CUstream stream,
+                        const std::function<bool()>& go_on) {
+  int queued = 0;
+  for (const auto& [to, from, bytes] : copies) {
+    for (uint64_t at = 0; at < bytes;) {
+      if (++queued % kMostQueued == 0) AwaitIdle(stream, go_on);
+      if (!go_on()) return absl::AbortedError("the copy was given up");
+      const uint64_t size = FirstPiece(to + at, bytes - at);
+      RETURN_IF_ERROR(CU(cuMemcpyDtoHAsync(to + at, Address(from + at), size, stream)));
+      at += size;
+    }
+  }
+  return absl::OkStatus();
+}
+
+void AwaitIdle(CUstream stream, const std::function<bool()>& go_on) {
+  while (cu().cuStreamQuery(stream) == CUDA_ERROR_NOT_READY && go_on()) {
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
 }
 
 }  // namespace relight

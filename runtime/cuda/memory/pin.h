@@ -41,4 +41,18 @@ class Pin {
 absl::Status QueueToHost(char* to, const char* from, uint64_t bytes, CUstream stream);
 absl::Status QueueToGpu(char* to, const char* from, uint64_t bytes, CUstream stream);
 
+struct ByteCopy {
+  char* to;
+  const char* from;
+  uint64_t bytes;
+};
+
+// Like QueueToHost, for a thread beside training. It waits whenever much is queued, since a full
+// queue would hold up the trainer's calls too. An error if the GPU memory has been freed.
+absl::Status FeedToHost(const std::vector<ByteCopy>& copies, CUstream stream,
+                        const std::function<bool()>& go_on);
+
+// Polls, where the driver's own wait would spin on a core that the trainer needs.
+void AwaitIdle(CUstream stream, const std::function<bool()>& go_on);
+
 }  // namespace relight

@@ -35,6 +35,7 @@ absl::StatusOr<PointerInfo> Locate(const void* pointer) {
   // Memory without a context is mapped from pieces, which a tensor may span.
   if (info.on_gpu() && info.context != nullptr && Address(pointer) - start < size) {
     info.bytes_left = size - (Address(pointer) - start);
+    info.allocation = start;
   }
   return info;
 }

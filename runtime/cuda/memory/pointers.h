@@ -14,6 +14,7 @@ struct PointerInfo {
   int ordinal = 0;
   CUcontext context = nullptr;       // Null for memory that belongs to none.
   uint64_t bytes_left = UINT64_MAX;  // To the end of its allocation, where that is known.
+  CUdeviceptr allocation = 0;        // Where that begins.
 
   bool on_gpu() const { return kind == kManaged || kind == kDevice; }
 };

@@ -45,26 +45,61 @@ CUresult Give(T* out, Value value) {
   return kOk;
 }
 
-CUresult Allocate(CUdeviceptr* address, size_t bytes) {
-  if (const CUresult room = Room(bytes)) return room;
-  *address = reinterpret_cast<CUdeviceptr>(std::calloc(1, bytes));
+// An allocation is an in-memory file, which another process can open only while this one lives.
+struct Allocation {
+  pid_t process;
+  int file;
+  size_t bytes;
+};
+
+Allocation& AllocationAt(CUdeviceptr address) {
+  static auto& allocations = *new std::map<CUdeviceptr, Allocation>;
+  return allocations[address];
+}
+
+CUresult MapAllocation(CUdeviceptr* address, int file, size_t bytes) {
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (data == MAP_FAILED) return CUDA_ERROR_INVALID_VALUE;
+  *address = reinterpret_cast<CUdeviceptr>(data);
+  AllocationAt(*address) = {getpid(), file, bytes};
   Gpu().Add(*address, bytes, Memory::kDevice);
   return kOk;
+}
+
+CUresult Allocate(CUdeviceptr* address, size_t bytes) {
+  if (const CUresult room = Room(bytes)) return room;
+  const int file = memfd_create("fake-gpu-allocation", MFD_CLOEXEC);
+  return ftruncate(file, bytes) == 0 ? MapAllocation(address, file, bytes)
+                                     : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult Free(CUdeviceptr address) {
   Gpu().SynchronizeAll();
   Gpu().Remove(address);
-  std::free(Pointer(address));
+  munmap(Pointer(address), AllocationAt(address).bytes);
+  close(AllocationAt(address).file);
   return kOk;
+}
+
+CUresult GetHandle(CUipcMemHandle* handle, CUdeviceptr address) {
+  std::memcpy(handle, &AllocationAt(address), sizeof(Allocation));
+  return Gpu().error();
+}
+
+CUresult OpenHandle(CUdeviceptr* address, CUipcMemHandle handle) {
+  Allocation theirs{};
+  std::memcpy(&theirs, &handle, sizeof theirs);
+  const std::string path =
+      "/proc/" + std::to_string(theirs.process) + "/fd/" + std::to_string(theirs.file);
+  return MapAllocation(address, open(path.c_str(), O_RDWR | O_CLOEXEC), theirs.bytes);
 }
 
 CUresult CopyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   for (const CUdeviceptr end : {to, from}) {
     CUdeviceptr start = 0;
     size_t size = 0;
-    const bool pageable = Gpu().KindOf(end, &start, &size) == Memory::kPageable;
-    if (!pageable && end + bytes > start + size) return CUDA_ERROR_INVALID_VALUE;
+    if (Gpu().KindOf(end, &start, &size) == Memory::kPinned && end + bytes > start + size)
+      return CUDA_ERROR_INVALID_VALUE;
   }
   if (Gpu().KindOf(from) == Memory::kPageable) {
     return Gpu().Queue(stream,
@@ -72,9 +107,15 @@ CUresult CopyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stre
                          staged.copy(static_cast<char*>(Pointer(to)), staged.size());
                        });
   }
-  const CUresult queued =
-      Gpu().Queue(stream, [=] { std::memcpy(Pointer(to), Pointer(from), bytes); });
+  const CUresult queued = Gpu().Queue(stream, [=] {
+    if (Gpu().Reach(from, bytes)) std::memcpy(Pointer(to), Pointer(from), bytes);
+  });
   return Gpu().KindOf(to) == Memory::kPageable ? Gpu().Synchronize(stream) : queued;
+}
+
+CUresult CopyToHost(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return Gpu().KindOf(from) == Memory::kDevice ? CopyAsync(to, from, bytes, stream)
+                                               : CUDA_ERROR_INVALID_VALUE;
 }
 
 template <typename Word>
@@ -173,6 +214,12 @@ CUresult Forget(CUdeviceptr address) {
   return kOk;
 }
 
+CUresult Unmap(CUdeviceptr address, size_t bytes) {
+  const void* left =
+      mmap(Pointer(address), bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  return left == MAP_FAILED ? CUDA_ERROR_INVALID_VALUE : Forget(address);
+}
+
 CUresult Succeed() { return kOk; }
 CUresult SucceedIfAlive() { return Gpu().error(); }
 
@@ -206,6 +253,9 @@ const std::map<std::string, void*>& Functions() {
       {"cuGetErrorName", Entry([] { return CUDA_ERROR_INVALID_VALUE; })},
       {"cuGetErrorString", Entry([] { return CUDA_ERROR_INVALID_VALUE; })},
       {"cuInit", Entry(Succeed)},
+      {"cuIpcCloseMemHandle", Entry(Free)},
+      {"cuIpcGetMemHandle", Entry(GetHandle)},
+      {"cuIpcOpenMemHandle", Entry(OpenHandle)},
       {"cuLaunchHostFunc", Entry([](CUstream stream, void (*function)(void*), void* user) {
          return Gpu().Queue(stream, [=] { function(user); });
        })},
@@ -240,8 +290,9 @@ const std::map<std::string, void*>& Functions() {
       {"cuMemRelease",
        Entry([](int handle) { return close(handle) == 0 ? kOk : CUDA_ERROR_INVALID_VALUE; })},
       {"cuMemSetAccess", Entry(SucceedIfAlive)},
-      {"cuMemUnmap", Entry(Forget)},
+      {"cuMemUnmap", Entry(Unmap)},
       {"cuMemcpyAsync", Entry(CopyAsync)},
+      {"cuMemcpyDtoHAsync", Entry(CopyToHost)},
       {"cuMemsetD32Async", Entry([](CUdeviceptr to, uint32_t value, size_t, CUstream stream) {
          return WriteValue(stream, to, value, 0);
        })},

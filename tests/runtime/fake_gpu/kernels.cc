@@ -34,7 +34,24 @@ void Copy(SpanTable table, uint64_t base, uint64_t* outdated) {
   }
 }
 
-void Publish(SpanTable table, EntryRecord* records, Commit* commit, uint64_t ticket) {
+void Check(SpanTable table, EntryRecord* records, Commit* commit, uint64_t ticket) {
+  bool torn = false;
+  for (uint32_t i = 0; i < table.count; ++i) {
+    EntryRecord& record = records[table.spans[i].record];
+    if (!Reach(&record, sizeof record)) return;
+    record.changed = std::exchange(table.totals[i], {}).sum != record.scan.sum;
+    torn |= record.changed != 0;
+  }
+  commit->checked_ns = MonotonicNanos();
+  if (!torn && commit->ended_ns != 0 && commit->rejected != ticket) {
+    __atomic_store_n(&commit->mark, ticket, __ATOMIC_RELEASE);
+  }
+  __atomic_store_n(&commit->checked, ticket, __ATOMIC_RELEASE);
+}
+
+void Publish(SpanTable table, EntryRecord* records, Commit* commit, uint64_t ticket,
+             Closing closing) {
+  if (closing == Closing::kCheck) return Check(table, records, commit, ticket);
   if (table.control->halted == Control::kHalted || !Reach(commit, sizeof *commit)) return;
   bool rejected = false;
   for (uint32_t i = 0; i < table.count; ++i) {
@@ -46,6 +63,7 @@ void Publish(SpanTable table, EntryRecord* records, Commit* commit, uint64_t tic
   commit->ended_ns = MonotonicNanos();
   commit->began_ns = table.count > 0 ? table.control->began_ns : commit->ended_ns;
   if (rejected) table.control->halted = Control::kHalted;
+  if (!rejected && closing == Closing::kPublish) return;
   __atomic_store_n(rejected ? &commit->rejected : &commit->mark, ticket, __ATOMIC_RELEASE);
 }
 
@@ -60,8 +78,10 @@ std::function<void()> BindKernel(const char* name, void** arguments) {
   if (kernel == "RelightCommit") {
     return
         [table = Argument<SpanTable>(arguments, 0), records = Argument<EntryRecord*>(arguments, 1),
-         commit = Argument<Commit*>(arguments, 2),
-         ticket = Argument<uint64_t>(arguments, 3)] { Publish(table, records, commit, ticket); };
+         commit = Argument<Commit*>(arguments, 2), ticket = Argument<uint64_t>(arguments, 3),
+         closing = Argument<Closing>(arguments, 4)] {
+          Publish(table, records, commit, ticket, closing);
+        };
   }
   if (kernel == "RelightStamp") {
     return [time = Argument<uint64_t*>(arguments, 0)] {

@@ -20,3 +20,12 @@ def for_restore(saved: int | None) -> torch.device:
     if _seen is None and saved is not None and saved < torch.cuda.device_count():
         note(saved)
     return torch.device("cuda", torch.cuda.current_device() if _seen is None else _seen)
+
+
+def trim_cache(wanted: int) -> None:
+    """Frees PyTorch's cache, if even its peak leaves `wanted` bytes of the GPU unused."""
+    if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return
+    usable = torch.cuda.mem_get_info(_seen)[0] + torch.cuda.memory_reserved(_seen)
+    if usable - torch.cuda.max_memory_allocated(_seen) >= wanted:
+        torch.cuda.empty_cache()

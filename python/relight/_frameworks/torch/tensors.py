@@ -177,6 +177,9 @@ class _Tensor(Kind):
         except (RuntimeError, ValueError):
             return None  # `expose` will say what is odd about one.
 
+    def memory_of(self, arrays: Sequence[torch.Tensor]) -> object:
+        return [dtensors.piece(array).untyped_storage() for array in arrays]
+
     def scratch_copy(self, array: torch.Tensor) -> torch.Tensor | None:
         if dtensors.is_one(array):
             return None

@@ -12,6 +12,7 @@ from .groups import Groups
 from .optimizer import innermost
 from .settings import Settings
 from .untracked import UntrackedOptimizers
+from .updates import UpdateHooks
 
 
 def _tracked_objects(walks: list[Walk]) -> Iterator[tuple[str, Any]]:
@@ -39,8 +40,14 @@ class Training:
         self._settings, self._groups = Settings(*by_path), Groups(*by_path, walks)
         self._untracked = UntrackedOptimizers(walks)
         self._saved: dict[str, Any] = {}
-        self.listen, self.after_restore = self._untracked.listen, self._settings.apply_changes
+        self._optimizers = list(by_path[0].values())
+        self._updates: UpdateHooks | None = None
+        self.after_restore = self._settings.apply_changes
         self.regrouped, self.check_snapshot = self._groups.record, self._groups.check
+
+    def listen(self, before_update: Callable[[], None]) -> None:
+        self._untracked.listen()
+        self._updates = UpdateHooks(self._optimizers, before_update)
 
     def at_boundary(self) -> None:
         self._untracked.at_boundary()
@@ -49,6 +56,8 @@ class Training:
 
     def close(self) -> None:
         self._untracked.close()
+        if self._updates:
+            self._updates.close()
         for start in self._settings.starts:
             start.close()
 

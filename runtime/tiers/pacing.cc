@@ -1,0 +1,107 @@
+#include "runtime/tiers/pacing.h"
+
+#include <algorithm>
+
+namespace relight {
+namespace {
+
+// In bytes a second, until they are measured.
+constexpr double kGpuRate = 1e12;
+constexpr double kLinkRate = 25e9;
+constexpr double kHostRate = 5e9;
+constexpr double kDiskRate = 1e9;
+constexpr double kSlowestDiskRate = 1e7;
+
+constexpr double kBriefSeconds = 0.05;  // So little is not worth leaving a run unprotected for.
+constexpr double kRecordShare = 0.9;
+// With nothing else in memory, a record before half of the updates is better than none.
+constexpr double kLoneRecordShare = 2 * kRecordShare;
+constexpr double kRecordsOnDebt = 8;
+// After this long without a checkpoint, the next has the first claim on the budget.
+constexpr double kCheckpointClaimSeconds = 3600;
+
+double SecondsSinceCheckpoint(const Pacing::Boundary& at) {
+  return (at.now_ns - at.last_checkpoint_ns) * 1e-9;
+}
+
+}  // namespace
+
+Pacing::Pacing(const pb::Options& options, const pb::ToWorker::Plan& plan, int64_t first_step)
+    : interval(options.snapshot_every(), options.overhead_percent() / 100, first_step),
+      budget(options.overhead_percent() / 100, plan.credit_ns() * 1e-9),
+      fixed_every_(options.snapshot_every()),
+      fixed_checkpoints_(options.checkpoint_every() > 0 || options.checkpoint_seconds() > 0),
+      share_(options.overhead_percent() / 100) {
+  if (plan.write_ns() > 0) measures.write = plan.write_ns() * 1e-9;
+}
+
+double Pacing::WriteSeconds(const SnapshotSize& size) const {
+  const double bytes = size.device_bytes + size.host_bytes;
+  return std::min(measures.write.value_or(bytes / kDiskRate), 1 + bytes / kSlowestDiskRate);
+}
+
+double Pacing::SnapshotSeconds(const Boundary& at, bool overlapped) const {
+  const double on_host = at.size.host_bytes / kHostRate;
+  if (at.tier == pb::DEVICE) return on_host + at.size.device_bytes / kGpuRate;
+  const double copy = at.size.device_bytes / measures.link_rate.value_or(kLinkRate);
+  if (!overlapped || !measures.record) return on_host + copy;
+  // It is summed at both ends.
+  return 2 * *measures.record + std::max(copy - measures.before_update.value_or(0), 0.0);
+}
+
+// Right after an update the state has no gradients, and a copy has longest to hide.
+bool Pacing::WaitsForUpdate(const Boundary& at) const {
+  return at.tier == pb::HOST && at.update_is_coming && !at.follows_update &&
+         SnapshotSeconds(at, false) > kBriefSeconds;
+}
+
+bool Pacing::Affords(const Boundary& at) const {
+  const double seconds = interval.cost().value_or(SnapshotSeconds(at, at.update_is_coming));
+  if (budget.credit() >= seconds) return true;
+  if (RecordsPay(at)) return false;  // They take nearly all.
+  // Whatever else has spent the credit, snapshots go on at half their rate.
+  return interval.cost() ? interval.IsOverdue(at.now_ns) : seconds <= kBriefSeconds;
+}
+
+bool Pacing::SnapshotIsDue(const Boundary& at) const {
+  if (!interval.Due(at.step, at.now_ns)) return false;
+  return fixed_every_ > 0 || at.tier == pb::DISK || (!WaitsForUpdate(at) && Affords(at));
+}
+
+bool Pacing::AllowsCheckpoint(const Boundary& at) const {
+  if (fixed_checkpoints_) return true;
+  if (at.tier == pb::DISK) {
+    const double seconds = WriteSeconds(at.size);
+    return seconds <= std::max(kBriefSeconds, budget.credit()) ||
+           SecondsSinceCheckpoint(at) > kCheckpointClaimSeconds + seconds / budget.rate();
+  }
+  return fixed_every_ > 0 || SecondsSinceCheckpoint(at) > kCheckpointClaimSeconds ||
+         (!WaitsForUpdate(at) && Affords(at));
+}
+
+bool Pacing::RecordsPay(const Boundary& at) const {
+  if (!at.can_record || at.tier == pb::DEVICE) return false;
+  if (fixed_every_ > 0) return at.tier == pb::DISK && at.step % fixed_every_ == 0;
+  if (!measures.record || at.update_seconds == 0) return was_rescued;
+  const double allowed = share_ * at.update_seconds;
+  if (at.tier == pb::DISK) return *measures.record <= kLoneRecordShare * allowed;
+  // A host snapshot after each update is better still: it also outlives a crash or a kill.
+  return *measures.record <= kRecordShare * allowed &&
+         (!interval.cost() || !interval.FitsIn(at.update_seconds));
+}
+
+bool Pacing::RecordIsDue(const Boundary& at) const {
+  if (!at.follows_update || !RecordsPay(at)) return false;
+  if (fixed_every_ > 0 || !measures.record) return true;
+  const bool checkpoint_claims = at.tier == pb::DISK && !fixed_checkpoints_ &&
+                                 SecondsSinceCheckpoint(at) > kCheckpointClaimSeconds;
+  return !checkpoint_claims &&
+         budget.credit() > -std::max(kBriefSeconds, kRecordsOnDebt * *measures.record);
+}
+
+bool Pacing::LacksMeasures(const Boundary& at) const {
+  return at.can_record && at.follows_update && at.tier != pb::DEVICE && fixed_every_ == 0 &&
+         !measures.before_update;
+}
+
+}  // namespace relight
