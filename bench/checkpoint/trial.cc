@@ -13,7 +13,9 @@
 #include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "base/unique_fd.h"
+#include "checkpoint/snapshot/checksum.h"
 #include "checkpoint/store/store.h"
+#include "runtime/save/write_checkpoint.h"
 
 namespace relight {
 namespace {
@@ -31,28 +33,20 @@ uint64_t PeakResidentBytes() {
   return kilobytes * 1024;
 }
 
-class MemorySource final : public Source {
- public:
-  MemorySource(const char* data, Shape shape) : data_(data), shape_(shape) {}
-  absl::Status Read(int entry, uint64_t offset, absl::Span<char> into) override {
-    std::memcpy(into.data(), data_ + entry * shape_.tensor_bytes + offset, into.size());
-    return absl::OkStatus();
-  }
-
- private:
-  const char* data_;
-  Shape shape_;
-};
-
-pb::State StateOf(Shape shape) {
-  pb::State state;
+// A snapshot of the state, with the sums that a save checks.
+StateView ViewOf(char* data, Shape shape) {
+  StateView view;
   for (int i = 0; i < shape.tensors; ++i) {
-    pb::Entry& entry = *state.add_entries();
+    pb::Entry& entry = *view.state.add_entries();
     entry.set_name(absl::StrCat("model.layers.", i, ".mlp.weight"));
     entry.set_dtype(pb::F32);
     entry.add_shape(shape.tensor_bytes / 4);
+    Region& region = view.regions.emplace_back();
+    region.data = data + i * shape.tensor_bytes;
+    region.bytes = shape.tensor_bytes;
+    region.sum = Checksum({region.data, region.bytes});
   }
-  return state;
+  return view;
 }
 
 // Moves the whole pages among `bytes`. Without O_DIRECT on this file system, goes through the
@@ -129,13 +123,12 @@ class Runner {
   }
 
   absl::Status Save() {
-    const pb::State state = StateOf(shape_);
-    MemorySource source(memory_.data(), shape_);
-    return Measure(trial_.save, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const std::string folder, store_.Save(state, {}, source));
-      tensor_path_ = folder + "/rank-0.safetensors";
-      return absl::OkStatus();
-    });
+    StateView view = ViewOf(memory_.data(), shape_);
+    RETURN_IF_ERROR(Measure(trial_.save,
+                            [&] { return WriteCheckpoint(store_, {}, std::move(view), nullptr); }));
+    ASSIGN_OR_RETURN(const Listing listing, store_.List({}));
+    tensor_path_ = listing.candidates.at(0).tensor_path;
+    return absl::OkStatus();
   }
 
   absl::Status Resume(const std::function<absl::Status(Checkpoint&)>& load) {

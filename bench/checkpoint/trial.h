@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "checkpoint/fs/block_io.h"
+#include "checkpoint/fs/staging.h"
 
 namespace relight {
 

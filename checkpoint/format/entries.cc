@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/hash/hash.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -46,6 +47,22 @@ absl::Status CheckTie(const pb::Entry& alias, const pb::Entry* target) {
   return Invalid(Quoted(alias.name()), " is tied to ", Quoted(alias.alias_of()),
                  ", which is not an earlier, untied entry of ", ByteSize(alias), " bytes");
 }
+
+// For a set of entries. A map from their names is three times as large, and misses the cache.
+struct ByName {
+  using is_transparent = void;
+  static std::string_view NameOf(std::string_view name) { return name; }
+  static std::string_view NameOf(const pb::Entry* entry) { return entry->name(); }
+
+  template <typename Key>
+  size_t operator()(const Key& key) const {
+    return absl::HashOf(NameOf(key));
+  }
+  template <typename A, typename B>
+  bool operator()(const A& a, const B& b) const {
+    return NameOf(a) == NameOf(b);
+  }
+};
 
 }  // namespace
 
@@ -122,7 +139,7 @@ absl::Status CheckState(const pb::State& state) {
   if (state.id().step() < 0) return Invalid("the step ", state.id().step(), " is negative");
   RETURN_IF_ERROR(CheckTexts(state));
 
-  absl::flat_hash_map<std::string_view, const pb::Entry*> earlier;
+  absl::flat_hash_set<const pb::Entry*, ByName, ByName> earlier;
   earlier.reserve(state.entries_size());
   uint64_t total = 0;
   for (const pb::Entry& entry : state.entries()) {
@@ -131,13 +148,13 @@ absl::Status CheckState(const pb::State& state) {
       total += bytes;
     } else {
       const auto target = earlier.find(entry.alias_of());
-      RETURN_IF_ERROR(CheckTie(entry, target == earlier.end() ? nullptr : target->second));
+      RETURN_IF_ERROR(CheckTie(entry, target == earlier.end() ? nullptr : *target));
     }
     if (total > kMaxStateBytes) {
       return Invalid("with ", Quoted(entry.name()), " the state is beyond the limit of ",
                      FormatBytes(kMaxStateBytes));
     }
-    if (!earlier.emplace(entry.name(), &entry).second) {
+    if (!earlier.insert(&entry).second) {
       return Invalid("two entries are named ", Quoted(entry.name()));
     }
   }

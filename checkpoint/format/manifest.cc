@@ -23,30 +23,6 @@ bool Suits(const pb::Location& location, const pb::Entry& entry) {
   return location.has_offset() && Covers(location.crc32c(), ByteSize(entry));
 }
 
-absl::Status CheckLocations(const pb::Manifest& manifest, uint64_t data_bytes) {
-  const auto& entries = manifest.state().entries();
-  if (manifest.locations_size() != entries.size()) {
-    return absl::DataLossError(absl::StrCat("it has ", entries.size(), " entries but ",
-                                            manifest.locations_size(), " locations"));
-  }
-  std::vector<std::pair<uint64_t, uint64_t>> extents;
-  for (int i = 0; i < entries.size(); ++i) {
-    const pb::Location& location = manifest.locations(i);
-    if (!Suits(location, entries[i])) {
-      return absl::DataLossError("the location of " + Quoted(entries[i].name()) + " is invalid");
-    }
-    if (location.has_offset()) extents.emplace_back(location.offset(), ByteSize(entries[i]));
-  }
-  std::sort(extents.begin(), extents.end());
-  uint64_t end = 0;
-  for (const auto& [offset, bytes] : extents) {
-    if (offset != end) return absl::DataLossError("its entries overlap or leave a gap");
-    end += bytes;
-  }
-  if (end != data_bytes) return absl::DataLossError("its entries do not fill the tensor file");
-  return absl::OkStatus();
-}
-
 absl::Status CheckRanks(const pb::Manifest& manifest) {
   const pb::State& state = manifest.state();
   if (state.rank() < 0 || state.ranks() < 0 || state.rank() >= std::max(state.ranks(), 1) ||
@@ -61,7 +37,7 @@ absl::Status CheckRanks(const pb::Manifest& manifest) {
   return absl::OkStatus();
 }
 
-absl::Status CheckManifest(const pb::Manifest& manifest) {
+absl::Status CheckAllButLocations(const pb::Manifest& manifest) {
   RETURN_IF_ERROR(CheckState(manifest.state()));
   if (manifest.chunk_bytes() != kChunkBytes) {
     return absl::DataLossError(
@@ -73,7 +49,12 @@ absl::Status CheckManifest(const pb::Manifest& manifest) {
       !Covers(file.header_crc32c(), file.header_bytes())) {
     return absl::DataLossError("its description of the tensor file's header is invalid");
   }
-  return CheckLocations(manifest, file.bytes() - file.header_bytes());
+  return absl::OkStatus();
+}
+
+absl::Status AsDamage(std::string_view path, const absl::Status& checked) {
+  if (checked.ok()) return checked;
+  return absl::DataLossError(absl::StrCat(path, " is damaged: ", checked.message()));
 }
 
 }  // namespace
@@ -90,13 +71,54 @@ std::optional<int> RankOfFile(std::string_view name) {
   return rank;
 }
 
+absl::Status CheckLocations(const pb::Manifest& manifest) {
+  const auto& entries = manifest.state().entries();
+  if (manifest.locations_size() != entries.size()) {
+    return absl::DataLossError(absl::StrCat("it has ", entries.size(), " entries but ",
+                                            manifest.locations_size(), " locations"));
+  }
+  std::vector<std::pair<uint64_t, uint64_t>> extents;
+  extents.reserve(entries.size());
+  for (int i = 0; i < entries.size(); ++i) {
+    const pb::Location& location = manifest.locations(i);
+    if (!Suits(location, entries[i])) {
+      return absl::DataLossError("the location of " + Quoted(entries[i].name()) + " is invalid");
+    }
+    if (location.has_offset()) extents.emplace_back(location.offset(), ByteSize(entries[i]));
+  }
+  if (!std::is_sorted(extents.begin(), extents.end())) std::sort(extents.begin(), extents.end());
+  uint64_t end = 0;
+  for (const auto& [offset, bytes] : extents) {
+    if (offset != end) return absl::DataLossError("its entries overlap or leave a gap");
+    end += bytes;
+  }
+  const pb::TensorFile& file = manifest.tensor_files(0);
+  if (end != file.bytes() - file.header_bytes()) {
+    return absl::DataLossError("its entries do not fill the tensor file");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DecodeManifest(std::string_view bytes, std::string_view path, pb::Manifest& into) {
+  RETURN_IF_ERROR(DecodeRecord(bytes, path, into));
+  RETURN_IF_ERROR(AsDamage(path, CheckAllButLocations(into)));
+  return AsDamage(path, CheckLocations(into));
+}
+
 absl::StatusOr<pb::Manifest> DecodeManifest(std::string_view bytes, std::string_view path) {
   pb::Manifest manifest;
-  RETURN_IF_ERROR(DecodeRecord(bytes, path, manifest));
-  if (const absl::Status checked = CheckManifest(manifest); !checked.ok()) {
-    return absl::DataLossError(absl::StrCat(path, " is damaged: ", checked.message()));
-  }
+  RETURN_IF_ERROR(DecodeManifest(bytes, path, manifest));
   return manifest;
+}
+
+absl::StatusOr<pb::Manifest> DecodeSummary(std::string_view bytes, std::string_view path) {
+  pb::Manifest summary;
+  RETURN_IF_ERROR(DecodeRecord(
+      bytes, path, summary,
+      {pb::State::descriptor()->FindFieldByNumber(pb::State::kEntriesFieldNumber),
+       pb::Manifest::descriptor()->FindFieldByNumber(pb::Manifest::kLocationsFieldNumber)}));
+  RETURN_IF_ERROR(AsDamage(path, CheckAllButLocations(summary)));
+  return summary;
 }
 
 absl::StatusOr<pb::Manifest> ReadManifest(FileSystem& fs, const std::string& path) {

@@ -26,10 +26,17 @@ inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 
 constexpr uint64_t ChunkCount(uint64_t bytes) { return (bytes + kChunkBytes - 1) / kChunkBytes; }
 
-// Both fail as DecodeRecord does, also unless the state is valid and the checksums cover every byte
-// of the tensor file exactly once.
+// These fail as DecodeRecord does, also unless the state is valid and the checksums cover every
+// byte of the tensor file exactly once.
 absl::StatusOr<pb::Manifest> DecodeManifest(std::string_view bytes, std::string_view path);
 absl::StatusOr<pb::Manifest> ReadManifest(FileSystem& fs, const std::string& path);
+absl::Status DecodeManifest(std::string_view bytes, std::string_view path, pb::Manifest& into);
+
+// The manifest without its entries and locations, which only its checksum vouches for.
+absl::StatusOr<pb::Manifest> DecodeSummary(std::string_view bytes, std::string_view path);
+
+// DataLoss unless the locations suit the entries and fill the manifest's tensor file.
+absl::Status CheckLocations(const pb::Manifest& manifest);
 
 // DataLoss unless the tensor file at `path`, of `size` bytes, is as long as the manifest says.
 absl::Status CheckTensorFileSize(const pb::Manifest& manifest, std::string_view path,

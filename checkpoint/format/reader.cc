@@ -10,6 +10,7 @@
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/block_io.h"
 #include "checkpoint/fs/files.h"
+#include "google/protobuf/arena.h"
 
 namespace relight {
 namespace {
@@ -30,23 +31,44 @@ struct Reader::Chunk {
 
 absl::StatusOr<Reader> Reader::Open(FileSystem& fs, const std::string& manifest_path,
                                     const std::string& tensor_path) {
-  ASSIGN_OR_RETURN(pb::Manifest manifest, ReadManifest(fs, manifest_path));
-  return Open(fs, std::move(manifest), tensor_path);
+  // Each entry has several small objects, which an arena makes and frees much faster.
+  const auto arena = std::make_shared<google::protobuf::Arena>();
+  auto* manifest = google::protobuf::Arena::CreateMessage<pb::Manifest>(arena.get());
+  ASSIGN_OR_RETURN(const std::string bytes,
+                   relight::ReadWholeFile(fs, manifest_path, kMaxRecordBytes));
+  RETURN_IF_ERROR(DecodeManifest(bytes, manifest_path, *manifest));
+  return OpenTensors(fs, SharedManifest(arena, manifest), tensor_path);
 }
 
 absl::StatusOr<Reader> Reader::Open(FileSystem& fs, pb::Manifest manifest,
                                     const std::string& tensor_path) {
+  return OpenTensors(fs, std::make_shared<pb::Manifest>(std::move(manifest)), tensor_path);
+}
+
+absl::StatusOr<Reader> Reader::OpenTensors(FileSystem& fs, SharedManifest manifest,
+                                           const std::string& tensor_path) {
   ASSIGN_OR_RETURN(auto file, fs.Open(tensor_path));
-  RETURN_IF_ERROR(CheckTensorFileSize(manifest, tensor_path, file->size()));
+  RETURN_IF_ERROR(CheckTensorFileSize(*manifest, tensor_path, file->size()));
   return Reader(std::move(manifest), std::move(file), tensor_path);
 }
 
-Reader::Reader(pb::Manifest manifest, std::unique_ptr<ReadableFile> file, std::string tensor_path)
-    : manifest_(std::move(manifest)), file_(std::move(file)), tensor_path_(std::move(tensor_path)) {
-  absl::flat_hash_map<std::string_view, int> index_of;
-  for (const pb::Entry& entry : state().entries()) {
-    index_of[entry.name()] = static_cast<int>(holders_.size());
-    holders_.push_back(index_of[entry.alias_of().empty() ? entry.name() : entry.alias_of()]);
+Reader::Reader(SharedManifest manifest, std::unique_ptr<ReadableFile> file, std::string tensor_path)
+    : manifest_(std::move(manifest)),
+      file_(std::move(file)),
+      tensor_path_(std::move(tensor_path)),
+      holders_(state().entries_size()) {
+  // Backwards, since an alias follows its target. Few entries are aliases.
+  absl::flat_hash_map<std::string_view, std::vector<int>> aliases_of;
+  for (int i = state().entries_size() - 1; i >= 0; --i) {
+    const pb::Entry& entry = state().entries(i);
+    holders_[i] = i;
+    if (!entry.alias_of().empty()) {
+      aliases_of[entry.alias_of()].push_back(i);
+    } else if (!aliases_of.empty()) {
+      const auto aliases = aliases_of.extract(entry.name());
+      if (aliases.empty()) continue;
+      for (const int alias : aliases.mapped()) holders_[alias] = i;
+    }
   }
 }
 
@@ -63,18 +85,25 @@ absl::Status Reader::ReadAll(Sink sink) {
 }
 
 absl::Status Reader::ReadAll(absl::Span<const int> entries, Sink sink) {
+  Staging staging;
+  return ReadAll(entries, sink, staging);
+}
+
+absl::Status Reader::ReadAll(absl::Span<const int> entries, Sink sink, Staging& staging) {
   std::vector<Chunk> chunks;
+  chunks.reserve(entries.size());
   for (const int entry : entries) {
     if (entry < 0 || entry >= state().entries_size()) {
       return absl::InvalidArgumentError(absl::StrCat(path(), " has no entry number ", entry));
     }
     AddChunks(entry, chunks);
-    const std::string_view value = manifest_.locations(holders_[entry]).value();
+    const std::string_view value = manifest_->locations(holders_[entry]).value();
     for (size_t offset = 0; offset < value.size(); offset += kChunkBytes) {
       RETURN_IF_ERROR(sink(entry, offset, value.substr(offset, kChunkBytes)));
     }
   }
-  return ReadChunks(std::move(chunks), [&](const Chunk& chunk, std::string_view bytes) {
+  RETURN_IF_ERROR(staging.Await());
+  return ReadChunks(std::move(chunks), staging, [&](const Chunk& chunk, std::string_view bytes) {
     return sink(chunk.entry, chunk.offset, bytes);
   });
 }
@@ -93,14 +122,15 @@ absl::Status Reader::ReadEntry(int entry, absl::Span<char> into) {
 }
 
 absl::Status Reader::CopyTensorFile(WritableFile& to) {
-  BlockWriter blocks(to, file_->size());
+  Staging staging;
+  BlockWriter blocks(to, file_->size(), staging);
   RETURN_IF_ERROR(
       ReadWholeFile([&](const Chunk&, std::string_view bytes) { return blocks.Append(bytes); }));
   return blocks.Finish();
 }
 
 void Reader::AddChunks(int entry, std::vector<Chunk>& chunks) const {
-  const pb::TensorFile& file = manifest_.tensor_files(0);
+  const pb::TensorFile& file = manifest_->tensor_files(0);
   const auto add = [&](const auto& checksums, uint64_t begin, uint64_t size) {
     for (uint64_t offset = 0; offset < size; offset += kChunkBytes) {
       const Extent extent{begin + offset, std::min<uint64_t>(kChunkBytes, size - offset)};
@@ -109,7 +139,7 @@ void Reader::AddChunks(int entry, std::vector<Chunk>& chunks) const {
   };
   if (entry == kHeader) {
     add(file.header_crc32c(), 0, file.header_bytes());
-  } else if (const auto& location = manifest_.locations(holders_[entry]); location.has_offset()) {
+  } else if (const auto& location = manifest_->locations(holders_[entry]); location.has_offset()) {
     add(location.crc32c(), file.header_bytes() + location.offset(),
         ByteSize(state().entries(entry)));
   }
@@ -121,13 +151,17 @@ absl::Status Reader::ReadWholeFile(Visit visit) {
   for (int entry = 0; entry < state().entries_size(); ++entry) {
     if (holders_[entry] == entry) AddChunks(entry, chunks);
   }
-  return ReadChunks(std::move(chunks), visit);
+  Staging staging;
+  return ReadChunks(std::move(chunks), staging, visit);
 }
 
-absl::Status Reader::ReadChunks(std::vector<Chunk> chunks, Visit visit) {
-  std::stable_sort(chunks.begin(), chunks.end(), [](const Chunk& a, const Chunk& b) {
+absl::Status Reader::ReadChunks(std::vector<Chunk> chunks, Staging& staging, Visit visit) {
+  const auto earlier = [](const Chunk& a, const Chunk& b) {
     return a.extent.offset < b.extent.offset;
-  });
+  };
+  if (!std::is_sorted(chunks.begin(), chunks.end(), earlier)) {
+    std::stable_sort(chunks.begin(), chunks.end(), earlier);
+  }
   std::vector<Extent> blocks;
   std::vector<size_t> ends;  // For each block, the index after its last chunk.
   for (size_t i = 0; i < chunks.size(); ++i) {
@@ -141,26 +175,32 @@ absl::Status Reader::ReadChunks(std::vector<Chunk> chunks, Visit visit) {
     ends.back() = i + 1;
   }
 
+  const auto bytes_of = [&](size_t chunk, size_t block, std::string_view data) {
+    const Extent& extent = chunks[chunk].extent;
+    return data.substr(extent.offset - blocks[block].offset, extent.bytes);
+  };
+  std::vector<uint32_t> found(chunks.size());
+  const auto sum = [&](size_t block, std::string_view data) {
+    for (size_t i = block == 0 ? 0 : ends[block - 1]; i < ends[block]; ++i) {
+      found[i] = Crc32c(bytes_of(i, block, data));
+    }
+  };
   size_t next = 0;
-  return ReadExtents(*file_, blocks, [&](size_t block, std::string_view data) -> absl::Status {
+  return ReadExtents(*file_, blocks, staging, sum, [&](size_t block, std::string_view data) {
     for (; next < ends[block]; ++next) {
-      const Chunk& chunk = chunks[next];
-      const auto bytes =
-          data.substr(chunk.extent.offset - blocks[block].offset, chunk.extent.bytes);
-      RETURN_IF_ERROR(Check(chunk, bytes));
-      RETURN_IF_ERROR(visit(chunk, bytes));
+      if (found[next] != chunks[next].crc) return DamageError(chunks[next]);
+      RETURN_IF_ERROR(visit(chunks[next], bytes_of(next, block, data)));
     }
     return absl::OkStatus();
   });
 }
 
-absl::Status Reader::Check(const Chunk& chunk, std::string_view bytes) const {
-  if (Crc32c(bytes) == chunk.crc) return absl::OkStatus();
+absl::Status Reader::DamageError(const Chunk& chunk) const {
   return absl::DataLossError(absl::StrCat(
       tensor_path_, ": ",
       chunk.entry == kHeader ? "the header" : Quoted(state().entries(chunk.entry).name()),
       " is damaged: the checksum of its bytes ", chunk.offset, " to ",
-      chunk.offset + bytes.size() - 1, " does not match"));
+      chunk.offset + chunk.extent.bytes - 1, " does not match"));
 }
 
 }  // namespace relight

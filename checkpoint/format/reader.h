@@ -24,8 +24,8 @@ class Reader {
   static absl::StatusOr<Reader> Open(FileSystem& fs, pb::Manifest manifest,
                                      const std::string& tensor_path);
 
-  const pb::State& state() const { return manifest_.state(); }
-  const pb::Manifest& manifest() const { return manifest_; }
+  const pb::State& state() const { return manifest_->state(); }
+  const pb::Manifest& manifest() const { return *manifest_; }
   // The checkpoint's directory.
   std::string path() const;
 
@@ -37,6 +37,8 @@ class Reader {
   absl::Status ReadAll(Sink sink);
   // The same for the entries with these indices.
   absl::Status ReadAll(absl::Span<const int> entries, Sink sink);
+  // The same for a sink whose copies last until `staging` has awaited them.
+  absl::Status ReadAll(absl::Span<const int> entries, Sink sink, Staging& staging);
 
   // `into` must have the entry's size.
   absl::Status ReadEntry(int entry, absl::Span<char> into);
@@ -48,14 +50,18 @@ class Reader {
   struct Chunk;
   using Visit = absl::FunctionRef<absl::Status(const Chunk&, std::string_view bytes)>;
 
-  Reader(pb::Manifest manifest, std::unique_ptr<ReadableFile> file, std::string tensor_path);
+  using SharedManifest = std::shared_ptr<const pb::Manifest>;
+
+  static absl::StatusOr<Reader> OpenTensors(FileSystem& fs, SharedManifest manifest,
+                                            const std::string& tensor_path);
+  Reader(SharedManifest manifest, std::unique_ptr<ReadableFile> file, std::string tensor_path);
   void AddChunks(int entry, std::vector<Chunk>& chunks) const;
   absl::Status ReadWholeFile(Visit visit);
   // Visits them in the file's order.
-  absl::Status ReadChunks(std::vector<Chunk> chunks, Visit visit);
-  absl::Status Check(const Chunk& chunk, std::string_view bytes) const;
+  absl::Status ReadChunks(std::vector<Chunk> chunks, Staging& staging, Visit visit);
+  absl::Status DamageError(const Chunk& chunk) const;
 
-  pb::Manifest manifest_;
+  SharedManifest manifest_;
   std::unique_ptr<ReadableFile> file_;
   std::string tensor_path_;
   std::vector<int> holders_;  // For each entry, the one that holds its bytes.

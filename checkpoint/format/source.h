@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "checkpoint/fs/staging.h"
 
 namespace relight {
 
@@ -15,16 +16,14 @@ inline constexpr uint32_t kChunkBytes = 1 << 20;
 
 // Gives a save its bytes. Called on the saving thread. An error ends the save and is returned as
 // it is.
-class Source {
+class Source : public Staging {
  public:
-  virtual ~Source() = default;
-
-  // Fills `into` from `offset` of the state's entry number `entry`. Each entry is read once, whole,
-  // at rising offsets, before the next one; the entries come in any order. Aliases and empty
-  // entries are not read.
+  // Fills `into` from `offset` of the state's entry number `entry`, by the end of the next Await.
+  // Each entry is read once, whole, at rising offsets, before the next one; the entries come in any
+  // order. Aliases and empty entries are not read.
   virtual absl::Status Read(int entry, uint64_t offset, absl::Span<char> into) = 0;
 
-  // Called after the last Read. An error vetoes the commit.
+  // Called after the last Read and Await. An error vetoes the commit.
   virtual absl::Status Finish() { return absl::OkStatus(); }
 };
 

@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/message.h"
 #include "base/version.h"
@@ -23,12 +22,13 @@ constexpr char kReservedKey[] = "__metadata__";
 
 void AppendJsonString(std::string_view text, std::string& json) {
   json += '"';
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || static_cast<unsigned char>(c) < 0x20) {
-      absl::StrAppendFormat(&json, "\\u%04x", c);
-    } else {
-      json += c;
-    }
+  const auto is_special = [](unsigned char c) { return c == '"' || c == '\\' || c < 0x20; };
+  while (!text.empty()) {
+    const size_t plain = std::find_if(text.begin(), text.end(), is_special) - text.begin();
+    json += text.substr(0, plain);
+    if (plain == text.size()) break;
+    absl::StrAppendFormat(&json, "\\u%04x", text[plain]);
+    text.remove_prefix(plain + 1);
   }
   json += '"';
 }
@@ -46,6 +46,7 @@ std::string SpareKey(const pb::State& state) {
 std::string Header(const pb::Manifest& manifest, const std::vector<int>& in_file) {
   constexpr size_t kLengthBytes = 8;
   std::string header(kLengthBytes, '\0');
+  header.reserve(in_file.size() * 160);  // Enough for usual names. What stays unused costs nothing.
   absl::StrAppend(&header, "{\"", kReservedKey, R"(":{"relight_format":")", kFormatVersion,
                   R"(","step":")", manifest.state().id().step(), "\"}");
   for (const int index : in_file) {
@@ -53,9 +54,12 @@ std::string Header(const pb::Manifest& manifest, const std::vector<int>& in_file
     const pb::Location& location = manifest.locations(index);
     header += ',';
     AppendJsonString(location.key().empty() ? entry.name() : location.key(), header);
-    absl::StrAppend(&header, R"(:{"dtype":")", DTypeName(entry.dtype()), R"(","shape":[)",
-                    absl::StrJoin(entry.shape(), ","), R"(],"data_offsets":[)", location.offset(),
-                    ",", location.offset() + ByteSize(entry), "]}");
+    absl::StrAppend(&header, R"(:{"dtype":")", pb::DType_Name(entry.dtype()), R"(","shape":[)");
+    for (int i = 0; i < entry.shape_size(); ++i) {
+      absl::StrAppend(&header, i > 0 ? "," : "", entry.shape(i));
+    }
+    absl::StrAppend(&header, R"(],"data_offsets":[)", location.offset(), ",",
+                    location.offset() + ByteSize(entry), "]}");
     if (header.size() > kMaxHeaderBytes) break;
   }
   header += '}';
@@ -104,9 +108,12 @@ void Writer::PlaceEntries() {
     }
   }
   // Safetensors allows no gaps. With the widest elements first, every tensor is aligned anyway.
-  std::stable_sort(in_file_.begin(), in_file_.end(), [&](int a, int b) {
+  const auto wider = [&](int a, int b) {
     return DTypeSize(entries[a].dtype()) > DTypeSize(entries[b].dtype());
-  });
+  };
+  if (!std::is_sorted(in_file_.begin(), in_file_.end(), wider)) {
+    std::stable_sort(in_file_.begin(), in_file_.end(), wider);
+  }
   uint64_t end = 0;
   for (const int index : in_file_) {
     manifest_.mutable_locations(index)->set_offset(end);
@@ -124,15 +131,18 @@ void Writer::PlaceEntries() {
 }
 
 absl::StatusOr<std::string> Writer::Write(Source& source, WritableFile& file) && {
-  BlockWriter blocks(file, tensor_file_bytes());
+  BlockWriter blocks(file, tensor_file_bytes(), source);
   RETURN_IF_ERROR(blocks.Append(std::exchange(header_, "")));
   for (const int index : in_file_) {
     const uint64_t size = ByteSize(manifest_.state().entries(index));
-    for (uint64_t offset = 0; offset < size; offset += kChunkBytes) {
+    auto& checksums = *manifest_.mutable_locations(index)->mutable_crc32c();
+    checksums.Resize(static_cast<int>(ChunkCount(size)), 0);
+    uint64_t offset = 0;
+    for (uint32_t& checksum : checksums) {
       ASSIGN_OR_RETURN(const auto room,
-                       blocks.Next(std::min<uint64_t>(kChunkBytes, size - offset)));
+                       blocks.Next(std::min<uint64_t>(kChunkBytes, size - offset), &checksum));
       RETURN_IF_ERROR(source.Read(index, offset, room));
-      manifest_.mutable_locations(index)->add_crc32c(Crc32c({room.data(), room.size()}));
+      offset += room.size();
     }
   }
   for (int i = 0; i < manifest_.locations_size(); ++i) {
@@ -140,13 +150,13 @@ absl::StatusOr<std::string> Writer::Write(Source& source, WritableFile& file) &&
     if (location.value().empty()) continue;
     RETURN_IF_ERROR(source.Read(i, 0, absl::MakeSpan(*location.mutable_value())));
   }
-  RETURN_IF_ERROR(source.Finish());
   RETURN_IF_ERROR(blocks.Finish());
+  RETURN_IF_ERROR(source.Finish());
 
-  // Never commit what a reader would refuse.
+  // Never commit what a reader would refuse. Plan has checked the entries.
   std::string bytes = EncodeRecord(manifest_);
-  manifest_ = pb::Manifest();
-  RETURN_IF_ERROR(DecodeManifest(bytes, "the new manifest").status());
+  RETURN_IF_ERROR(DecodeSummary(bytes, "the new manifest").status());
+  RETURN_IF_ERROR(CheckLocations(manifest_));
   return bytes;
 }
 

@@ -1,22 +1,20 @@
 #include "checkpoint/fs/block_io.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <condition_variable>
-#include <cstring>
 #include <deque>
 #include <functional>
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
-#include "base/message.h"
 #include "base/status_macros.h"
+#include "checkpoint/fs/crc32c.h"
 
 namespace relight {
 
-// Runs transfers in order, and none after the first that fails.
+// Runs transfers, or their checksums, in order, and none after the first that fails.
 class IoQueue {
  public:
   using Transfer = std::function<absl::Status()>;
@@ -85,37 +83,29 @@ class IoQueue {
 
 namespace {
 
-// One for the disk and one for the caller. A third measured slower.
-constexpr size_t kBuffers = 2;
+// One each for the disk, the checksums and the caller.
+constexpr size_t kBuffers = 3;
 
 uint64_t AlignDown(uint64_t offset) { return offset - offset % kDirectAlignment; }
 uint64_t AlignUp(uint64_t offset) { return AlignDown(offset + kDirectAlignment - 1); }
 
 }  // namespace
 
-absl::StatusOr<AlignedBuffer> AllocateAligned(size_t bytes) {
-  // Huge pages make a direct transfer a few large requests instead of many small ones.
-  constexpr size_t kHugePage = 2 << 20;
-  const size_t alignment = bytes >= kHugePage ? kHugePage : kDirectAlignment;
-  bytes = (std::max<size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
-  AlignedBuffer buffer(static_cast<char*>(std::aligned_alloc(alignment, bytes)), std::free);
-  if (!buffer)
-    return absl::ResourceExhaustedError("no memory for a buffer of " + FormatBytes(bytes));
-  if (alignment == kHugePage) madvise(buffer.get(), bytes, MADV_HUGEPAGE);
-  return buffer;
-}
-
-BlockWriter::BlockWriter(WritableFile& file, uint64_t total_bytes)
+BlockWriter::BlockWriter(WritableFile& file, uint64_t total_bytes, Staging& staging)
     : file_(file),
+      staging_(staging),
       capacity_(std::min<uint64_t>(total_bytes, kBlockBytes + kMaxPieceBytes)),
-      queue_(std::make_unique<IoQueue>(total_bytes > kBlockBytes)) {}
+      disk_(std::make_unique<IoQueue>(total_bytes > kBlockBytes)),
+      checksums_(std::make_unique<IoQueue>(total_bytes > kBlockBytes)) {}
 
 BlockWriter::~BlockWriter() = default;
 
-absl::StatusOr<absl::Span<char>> BlockWriter::Next(size_t bytes) {
+absl::StatusOr<absl::Span<char>> BlockWriter::Next(size_t bytes, uint32_t* crc32c) {
   if (block_ == nullptr || filled_ >= kBlockBytes) RETURN_IF_ERROR(StartBlock());
   if (bytes > capacity_ - filled_) return absl::InternalError("a piece overflows its block");
-  return absl::MakeSpan(block_ + std::exchange(filled_, filled_ + bytes), bytes);
+  char* room = block_ + std::exchange(filled_, filled_ + bytes);
+  if (crc32c != nullptr) to_sum_.push_back({{room, bytes}, crc32c});
+  return absl::MakeSpan(room, bytes);
 }
 
 absl::Status BlockWriter::Append(std::string_view bytes) {
@@ -127,54 +117,77 @@ absl::Status BlockWriter::Append(std::string_view bytes) {
 }
 
 absl::Status BlockWriter::Finish() {
-  if (block_ != nullptr) Submit({block_, filled_});
-  return queue_->Await(started_);
+  if (block_ != nullptr) RETURN_IF_ERROR(Submit(filled_));
+  return AwaitBlocks(started_);
 }
 
 absl::Status BlockWriter::StartBlock() {
-  // What lies beyond the block moves on to the next, which keeps every write aligned.
+  // What lies beyond the block moves on to the next. Writes that are aligned only to a page
+  // measured 30% slower.
   std::string_view carried;
   if (block_ != nullptr) {
-    Submit({block_, AlignDown(filled_)});
-    carried = std::string_view(block_, filled_).substr(AlignDown(filled_));
+    RETURN_IF_ERROR(Submit(kBlockBytes));
+    carried = std::string_view(block_, filled_).substr(kBlockBytes);
   }
   if (started_ < kBuffers) {
-    ASSIGN_OR_RETURN(AlignedBuffer buffer, AllocateAligned(capacity_));
+    ASSIGN_OR_RETURN(AlignedBuffer buffer, staging_.Allocate(capacity_));
     buffers_.push_back(std::move(buffer));
   } else {
-    RETURN_IF_ERROR(queue_->Await(started_ - kBuffers + 1));
+    RETURN_IF_ERROR(AwaitBlocks(started_ - kBuffers + 1));
   }
   block_ = buffers_[started_++ % kBuffers].get();
   filled_ = carried.copy(block_, carried.size());
   return absl::OkStatus();
 }
 
-void BlockWriter::Submit(std::string_view bytes) {
-  queue_->Add([this, bytes] { return file_.Append(bytes); });
+absl::Status BlockWriter::Submit(size_t bytes) {
+  RETURN_IF_ERROR(staging_.Await());
+  disk_->Add([this, block = std::string_view(block_, bytes)] { return file_.Append(block); });
+  checksums_->Add([pieces = std::exchange(to_sum_, {})] {
+    for (const Piece& piece : pieces) *piece.crc32c = Crc32c(piece.bytes);
+    return absl::OkStatus();
+  });
+  return absl::OkStatus();
 }
 
-absl::Status ReadExtents(ReadableFile& file, absl::Span<const Extent> extents,
+absl::Status BlockWriter::AwaitBlocks(size_t count) {
+  RETURN_IF_ERROR(disk_->Await(count));
+  return checksums_->Await(count);
+}
+
+absl::Status ReadExtents(ReadableFile& file, absl::Span<const Extent> extents, Staging& staging,
+                         absl::FunctionRef<void(size_t, std::string_view)> sum,
                          absl::FunctionRef<absl::Status(size_t, std::string_view)> visit) {
   uint64_t largest = 0;
   for (const Extent& extent : extents) largest = std::max(largest, extent.bytes);
   std::vector<AlignedBuffer> buffers;
   while (buffers.size() < std::min(kBuffers, extents.size())) {
-    ASSIGN_OR_RETURN(AlignedBuffer buffer, AllocateAligned(largest + 2 * kDirectAlignment));
+    ASSIGN_OR_RETURN(AlignedBuffer buffer, staging.Allocate(largest + 2 * kDirectAlignment));
     buffers.push_back(std::move(buffer));
   }
+  const auto bytes_of = [&](size_t i) {
+    return std::string_view(buffers[i % kBuffers].get() + extents[i].offset % kDirectAlignment,
+                            extents[i].bytes);
+  };
 
-  IoQueue queue(extents.size() > 1);
+  IoQueue disk(extents.size() > 1);
+  IoQueue checksums(extents.size() > 1);  // It waits for `disk`, so it must end first.
   for (size_t i = 0, queued = 0; i < extents.size(); ++i) {
     for (; queued < std::min(i + kBuffers, extents.size()); ++queued) {
       const uint64_t begin = AlignDown(extents[queued].offset);
       const uint64_t end =
           std::min(AlignUp(extents[queued].offset + extents[queued].bytes), file.size());
       const absl::Span<char> into(buffers[queued % kBuffers].get(), end - begin);
-      queue.Add([&file, begin, into] { return file.Read(begin, into); });
+      disk.Add([&file, begin, into] { return file.Read(begin, into); });
+      checksums.Add([&, queued] {
+        absl::Status read = disk.Await(queued + 1);
+        if (read.ok()) sum(queued, bytes_of(queued));
+        return read;
+      });
     }
-    RETURN_IF_ERROR(queue.Await(i + 1));
-    const char* bytes = buffers[i % kBuffers].get() + extents[i].offset % kDirectAlignment;
-    RETURN_IF_ERROR(visit(i, {bytes, extents[i].bytes}));
+    RETURN_IF_ERROR(checksums.Await(i + 1));
+    RETURN_IF_ERROR(visit(i, bytes_of(i)));
+    RETURN_IF_ERROR(staging.Await());
   }
   return absl::OkStatus();
 }

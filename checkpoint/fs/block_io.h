@@ -1,23 +1,19 @@
-// Moves large files in aligned blocks on a second thread, so that the disk stays busy while the
-// caller copies and checksums. Each transfer holds about 20 MB.
+// Moves large files in aligned blocks. One thread keeps the disk busy and another takes checksums,
+// while the caller copies. Each transfer holds about 30 MB.
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 #include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "checkpoint/fs/file_system.h"
+#include "checkpoint/fs/staging.h"
 
 namespace relight {
 
 inline constexpr size_t kBlockBytes = 8 << 20;
-
-// Uninitialized memory that direct I/O can use.
-using AlignedBuffer = std::unique_ptr<char, void (*)(void*)>;
-absl::StatusOr<AlignedBuffer> AllocateAligned(size_t bytes);
 
 class IoQueue;
 
@@ -27,27 +23,38 @@ class BlockWriter {
   static constexpr size_t kMaxPieceBytes = 1 << 20;
 
   // The pieces must add up to no more than `total_bytes`.
-  BlockWriter(WritableFile& file, uint64_t total_bytes);
+  BlockWriter(WritableFile& file, uint64_t total_bytes, Staging& staging);
   ~BlockWriter();
 
-  // Room for the next piece, to be filled before the next call.
-  absl::StatusOr<absl::Span<char>> Next(size_t bytes);
+  // Room for the next piece, whose copy must have begun before the next call. Its checksum is in
+  // `crc32c`, which must outlive the writer, once Finish has succeeded.
+  absl::StatusOr<absl::Span<char>> Next(size_t bytes, uint32_t* crc32c = nullptr);
   // Appends a copy of `bytes`, which may have any length.
   absl::Status Append(std::string_view bytes);
   // Returns once all is appended. Does not sync.
   absl::Status Finish();
 
  private:
+  struct Piece {
+    std::string_view bytes;
+    uint32_t* crc32c;
+  };
+
   absl::Status StartBlock();
-  void Submit(std::string_view bytes);
+  absl::Status Submit(size_t bytes);
+  absl::Status AwaitBlocks(size_t count);
 
   WritableFile& file_;
+  Staging& staging_;
   size_t capacity_;
   std::vector<AlignedBuffer> buffers_;
   size_t started_ = 0;
   char* block_ = nullptr;
   size_t filled_ = 0;
-  std::unique_ptr<IoQueue> queue_;  // Last, so that its thread ends before the buffers go.
+  std::vector<Piece> to_sum_;  // In this block.
+  // Last, so that their threads end before the buffers go.
+  std::unique_ptr<IoQueue> disk_;
+  std::unique_ptr<IoQueue> checksums_;
 };
 
 struct Extent {
@@ -55,9 +62,10 @@ struct Extent {
   uint64_t bytes;
 };
 
-// Reads ahead of `visit`, which gets each extent's index and bytes in turn, on the calling thread.
-// Extents lie within the file, and should hold about kBlockBytes at most.
-absl::Status ReadExtents(ReadableFile& file, absl::Span<const Extent> extents,
+// Gives each extent's index and bytes in turn to `sum`, on another thread, and then to `visit`, on
+// the calling one. Extents lie within the file, and should hold about kBlockBytes at most.
+absl::Status ReadExtents(ReadableFile& file, absl::Span<const Extent> extents, Staging& staging,
+                         absl::FunctionRef<void(size_t, std::string_view)> sum,
                          absl::FunctionRef<absl::Status(size_t, std::string_view)> visit);
 
 }  // namespace relight

@@ -32,10 +32,11 @@ class SummingFile final : public WritableFile {
       blocks.push_back({offset, std::min<uint64_t>(kBlockBytes, written->size() - offset)});
     }
     absl::crc32c_t crc{0};
-    RETURN_IF_ERROR(ReadExtents(*written, blocks, [&](size_t, std::string_view bytes) {
-      crc = absl::ExtendCrc32c(crc, bytes);
-      return absl::OkStatus();
-    }));
+    Staging staging;
+    RETURN_IF_ERROR(ReadExtents(
+        *written, blocks, staging,
+        [&](size_t, std::string_view bytes) { crc = absl::ExtendCrc32c(crc, bytes); },
+        [](size_t, std::string_view) { return absl::OkStatus(); }));
     if (written->size() == size_ && crc == crc_) return absl::OkStatus();
     return absl::DataLossError(path + " does not read back as it was written");
   }

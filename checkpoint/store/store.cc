@@ -32,6 +32,8 @@ class WatchedSource final : public Source {
   absl::Status Read(int entry, uint64_t offset, absl::Span<char> into) override {
     return status_ = source_.Read(entry, offset, into);
   }
+  absl::StatusOr<AlignedBuffer> Allocate(size_t bytes) override { return source_.Allocate(bytes); }
+  absl::Status Await() override { return status_ = source_.Await(); }
   absl::Status Finish() override { return status_ = source_.Finish(); }
   const absl::Status& status() const { return status_; }
 

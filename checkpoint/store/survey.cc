@@ -107,7 +107,8 @@ absl::Status FindParts(FileSystem& fs, const Folder& folder, const pb::Manifest&
 // its folder.
 void AddCopies(FileSystem& fs, const Folder& folder, const std::string& manifest_path,
                const std::vector<std::string>& spares, std::vector<Copy>& copies) {
-  auto manifest = ReadManifest(fs, manifest_path);
+  const auto bytes = ReadWholeFile(fs, manifest_path, kMaxRecordBytes);
+  const auto manifest = bytes.ok() ? DecodeSummary(*bytes, manifest_path) : bytes.status();
   Copy copy = Unread(folder, manifest_path, manifest.status());
   if (!manifest.ok()) {
     if (folder.stage == Folder::kPublished || !IsDamage(copy.problem)) copies.push_back(copy);
@@ -121,8 +122,12 @@ void AddCopies(FileSystem& fs, const Folder& folder, const std::string& manifest
     if (!pairs.empty()) break;
     for (const std::string& path : *paths) {
       const auto info = fs.Stat(path);
-      const auto fits =
-          info.ok() ? CheckTensorFileSize(*manifest, path, info->size) : info.status();
+      absl::Status fits = info.status();
+      if (info.ok() && info->size != manifest->tensor_files(0).bytes()) {
+        // Only the entries can tell where it is cut off.
+        const auto whole = DecodeManifest(*bytes, manifest_path);
+        fits = whole.ok() ? CheckTensorFileSize(*whole, path, info->size) : whole.status();
+      }
       if (!fits.ok()) {
         if (IsDamage(copy.problem)) copy.problem = fits;
         continue;
@@ -135,8 +140,6 @@ void AddCopies(FileSystem& fs, const Folder& folder, const std::string& manifest
   }
   if (pairs.empty()) pairs.push_back(std::move(copy));
 
-  manifest->clear_locations();
-  manifest->mutable_state()->clear_entries();
   for (Copy& pair : pairs) {
     pair.summary = *manifest;
     copies.push_back(std::move(pair));

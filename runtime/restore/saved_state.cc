@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "base/status_macros.h"
 #include "runtime/cuda/health.h"
+#include "runtime/state/gpu_staging.h"
 #include "runtime/state/transfer.h"
 
 namespace relight {
@@ -109,19 +110,18 @@ absl::Status LoadFrom(Reader& reader, const std::vector<SavedState::Target>& tar
     entries.push_back(target.entry);
     places[target.entry] = &target.to;
   }
-  std::optional<InContext> in_context;
-  if (gpu != nullptr) in_context.emplace(gpu->context());
-  absl::Status read =
-      reader.ReadAll(entries, [&](int entry, uint64_t offset, std::string_view bytes) {
-        char* to = places[entry]->data + offset;
-        // From pageable memory, the driver has taken its own copy by the time this returns.
-        if (places[entry]->on_gpu) {
-          return QueueToGpu(to, bytes.data(), bytes.size(), gpu->side_stream());
-        }
-        std::memcpy(to, bytes.data(), bytes.size());
-        return absl::OkStatus();
-      });
-  if (gpu != nullptr) RETURN_IF_ERROR(CU(cuStreamSynchronize(gpu->side_stream())));
+  const auto sink = [&](int entry, uint64_t offset, std::string_view bytes) {
+    char* to = places[entry]->data + offset;
+    if (places[entry]->on_gpu)
+      return QueueToGpu(to, bytes.data(), bytes.size(), gpu->side_stream());
+    std::memcpy(to, bytes.data(), bytes.size());
+    return absl::OkStatus();
+  };
+  if (gpu == nullptr) return reader.ReadAll(entries, sink);
+  const auto use = gpu->Use();
+  GpuStaging staging(*gpu, gpu->side_stream());
+  absl::Status read = reader.ReadAll(entries, sink, staging);
+  RETURN_IF_ERROR(staging.Await());
   return read;
 }
 

@@ -3,14 +3,16 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/snapshot/checksum.h"
-#include "runtime/cuda/health.h"
 #include "runtime/cuda/memory/pin.h"
+#include "runtime/state/gpu_staging.h"
 #include "runtime/state/transfer.h"
 
 namespace relight {
@@ -21,31 +23,59 @@ namespace {
 class ViewSource final : public Source {
  public:
   // `gpu` may be null if no region is on one.
-  ViewSource(const StateView& view, Gpu* gpu) : view_(view), gpu_(gpu) {}
+  ViewSource(const StateView& view, Gpu* gpu) : view_(view), gpu_(gpu), sums_(view.size()) {
+    if (gpu != nullptr) staging_.emplace(*gpu, gpu->background_stream());
+  }
+
+  absl::StatusOr<AlignedBuffer> Allocate(size_t bytes) override {
+    return staging_ ? staging_->Allocate(bytes) : AllocateAligned(bytes);
+  }
 
   absl::Status Read(int entry, uint64_t offset, absl::Span<char> into) override {
     const Region& region = view_.regions[entry];
-    if (offset == 0) sum_ = 0;
-    if (region.on_gpu) {
-      const auto use = gpu_->Use();
-      CUstream stream = gpu_->background_stream();
-      RETURN_IF_ERROR(QueueToHost(into.data(), region.data + offset, into.size(), stream));
-      RETURN_IF_ERROR(CU(cuStreamSynchronize(stream)));
-      sum_ += Checksum({into.data(), into.size()}, offset);
-    } else {
-      sum_ += CopyAndScan(region.data + offset, into.data(), into.size(), 0, offset).sum;
+    const Piece piece{entry, offset, {into.data(), into.size()}};
+    if (!region.on_gpu) {
+      return Add(piece, CopyAndScan(region.data + offset, into.data(), into.size(), 0, offset).sum);
     }
-    if (offset + into.size() < region.bytes || sum_ == region.sum) return absl::OkStatus();
-    found_damage_ = true;
-    return ChecksumError(view_.state.entries(entry));
+    const auto use = gpu_->Use();
+    queued_.push_back(piece);
+    return QueueToHost(into.data(), region.data + offset, into.size(), gpu_->background_stream());
+  }
+
+  absl::Status Await() override {
+    const std::vector<Piece> pieces = std::exchange(queued_, {});
+    if (!pieces.empty()) RETURN_IF_ERROR(staging_->Await());
+    for (const Piece& piece : pieces)
+      RETURN_IF_ERROR(Add(piece, Checksum(piece.bytes, piece.offset)));
+    return absl::OkStatus();
   }
 
   bool found_damage() const { return found_damage_; }
 
  private:
+  struct Piece {
+    int entry;
+    uint64_t offset;
+    std::string_view bytes;
+  };
+
+  absl::Status Add(const Piece& piece, uint64_t sum) {
+    const Region& region = view_.regions[piece.entry];
+    uint64_t& total = sums_[piece.entry];
+    total = piece.offset == 0 ? sum : total + sum;
+    if (piece.offset + piece.bytes.size() < region.bytes || total == region.sum) {
+      return absl::OkStatus();
+    }
+    found_damage_ = true;
+    queued_.clear();  // Their buffers go with the save.
+    return ChecksumError(view_.state.entries(piece.entry));
+  }
+
   const StateView& view_;
   Gpu* gpu_;
-  uint64_t sum_ = 0;
+  std::optional<GpuStaging> staging_;
+  std::vector<Piece> queued_;   // On their way from the GPU.
+  std::vector<uint64_t> sums_;  // By entry, so far.
   bool found_damage_ = false;
 };
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "absl/crc/crc32c.h"
 #include "base/error.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/manifest.h"
@@ -45,7 +46,68 @@ std::string Framed(std::string body) {
   return body.append(1, '\x7d').append(reinterpret_cast<const char*>(&crc), sizeof crc);
 }
 
-TEST_F(Format, TheChecksumIsStandardCrc32c) { EXPECT_EQ(Crc32c("123456789"), 0xe3069283); }
+TEST_F(Format, TheChecksumIsStandardCrc32c) {
+  EXPECT_EQ(Crc32c("123456789"), 0xe3069283);
+  Sample sample;
+  sample.Add("noise", pb::U8, {40'000});
+  for (const size_t size : {0, 1024, 1025, 4000, 32'767, 32'768}) {
+    const std::string_view bytes(sample.bytes[0].data(), size);
+    EXPECT_EQ(absl::crc32c_t{Crc32c(bytes)}, absl::ComputeCrc32c(bytes)) << size;
+  }
+}
+
+// Like a GPU at its slowest, it copies nothing until it is awaited.
+struct LateCopies : Source {
+  explicit LateCopies(const Sample& sample) : sample(sample) {}
+
+  absl::Status Read(int entry, uint64_t offset, absl::Span<char> into) override {
+    queued.emplace_back(into.data(),
+                        std::string_view(sample.bytes[entry]).substr(offset, into.size()));
+    return absl::OkStatus();
+  }
+  absl::Status Await() override {
+    for (const auto& [to, from] : std::exchange(queued, {})) from.copy(to, from.size());
+    return absl::OkStatus();
+  }
+
+  const Sample& sample;
+  std::vector<std::pair<char*, std::string_view>> queued;
+};
+
+TEST_F(Format, CopiesThatAreOnlyQueuedAreAwaitedBeforeTheirBufferIsUsed) {
+  Sample sample = SmallSample(Id(5));
+  sample.Add("more than all buffers", pb::U8, {(34 << 20) + 1});
+  LateCopies late(sample);
+  const std::string folder = Must(run_.store.Save(sample.state, run_.history, late));
+  Reader reader =
+      Must(Reader::Open(fs_, JoinPath(folder, kManifestName), JoinPath(folder, kTensorFileName)));
+
+  std::vector<int> entries;
+  std::vector<std::string> loaded;
+  for (const std::string& bytes : sample.bytes) {
+    entries.push_back(static_cast<int>(loaded.size()));
+    loaded.emplace_back(bytes.size(), '?');
+  }
+  const auto sink = [&](int entry, uint64_t offset, std::string_view bytes) {
+    late.queued.emplace_back(loaded[entry].data() + offset, bytes);
+    return absl::OkStatus();
+  };
+  EXPECT_OK(reader.ReadAll(entries, sink, late));
+  EXPECT_TRUE(loaded == sample.bytes);
+}
+
+TEST_F(Format, ASummaryIsAllButTheEntriesAndStillSeesEveryFlippedBit) {
+  pb::Manifest expected = Saved(SmallSample(Id(5))).manifest();
+  expected.clear_locations();
+  expected.mutable_state()->clear_entries();
+  std::string& bytes = fs_.Bytes(manifest_);
+  EXPECT_EQ(Must(DecodeSummary(bytes, "m")).DebugString(), expected.DebugString());
+  for (size_t bit = 0; bit < bytes.size() * 8; ++bit) {
+    bytes[bit / 8] ^= 1 << bit % 8;
+    ASSERT_TRUE(absl::IsDataLoss(DecodeSummary(bytes, "m").status())) << bit;
+    bytes[bit / 8] ^= 1 << bit % 8;
+  }
+}
 
 TEST_F(Format, EverySortOfEntryComesBack) {
   Sample sample = SmallSample(Id(5));
@@ -206,6 +268,7 @@ TEST_F(Format, AManifestThatWouldSwellIsRefusedBeforeItIsParsed) {
                   "limit of 1000000 locations");
   const std::string nested = Framed("\x08\x01" + std::string(100'000, '\x73'));
   EXPECT_CONTAINS(DecodeManifest(nested, "m").status().message(), "not a Protobuf message");
+  EXPECT_CONTAINS(DecodeSummary(nested, "m").status().message(), "not a Protobuf message");
 }
 
 TEST_F(Format, UnknownFieldsAreIgnored) {

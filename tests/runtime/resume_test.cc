@@ -214,6 +214,14 @@ TEST(Resume, AGpuCheckpointLoadsOnTheCpuAndBack) {
   EXPECT_EQ(trained.digest, training.Undisturbed());
 }
 
+TEST(Resume, AGpuStateOfManyBlocksGoesStraightToDiskAndBack) {
+  const Training training("gpu width=4300000 steps=4 --device-slots=0 --host-slots=0");
+  ASSERT_EQ(training.Run("steps=2").exit_code, 0);
+  const Trained trained = training.Run();
+  EXPECT_CONTAINS(trained.out, "restored 2\n");
+  EXPECT_EQ(trained.digest, training.Undisturbed());
+}
+
 TEST(Resume, FrozenEntriesAreWrittenOnceAndRestoredIfTheyDiffer) {
   const Training training("width=100000 --keep-every=10");
   ASSERT_EQ(training.Run("frozen=2 steps=30").exit_code, 0);
