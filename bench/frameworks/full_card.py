@@ -12,7 +12,7 @@ from job import Job
 from parts import HERE, RELIGHT_RUN, default_environment
 from report import Report
 
-WINDOWS = {"full": 130, "full-accumulated": 75, "full-capped": 30}
+WINDOWS = {"full": 130, "full-accumulated": 90, "full-capped": 30}
 
 
 def measure(job: Job, report: Report) -> None:

@@ -59,7 +59,8 @@ def _throughput(job: Job, report: Report) -> None:
     # A first step also makes the optimizer's state, so it is compared with a first step.
     first, *bare = (record["seconds"] for record in job.records("bare"))
     timed = [record["seconds"] for record in job.records("timed")]
-    pace, state = statistics.mean(bare), job.records("state")[0]
+    again = [record["seconds"] for record in job.records("bare again")] or bare
+    pace, state = (statistics.mean(bare) + statistics.mean(again)) / 2, job.records("state")[0]
     lost = 100 * (1 - (first + pace * (len(timed) - 1)) / sum(timed))
     error = 100 * statistics.stdev(bare) / math.sqrt(len(bare)) / pace
     note = (
@@ -68,14 +69,17 @@ def _throughput(job: Job, report: Report) -> None:
     )
     report.add(f"{job.parts[0]}: throughput lost from step 1", [lost], "%", ("<=", 1), note)
 
-    faults = job.records("fault")
-    end = faults[0]["time"] if faults else math.inf
+    end = job.records("window")[0]["time"]
     if own := [one for one in _events(job, "progress", 0, end) if one.get("trained_seconds")]:
         trained = own[-1]["trained_seconds"]
         share = 100 * own[-1].get("cost_seconds", 0) / trained
         report.add("  By Relight's own measure", [share], "%", note=f"over {trained:.1f} s")
     note = f"the first took {1e3 * first:.0f} ms"
     report.add("  A later step without Relight", [1e3 * step for step in bare], "ms", note=note)
+    report.add("  The same after the window", [1e3 * step for step in again], "ms")
+    report.add(
+        "  Entering the loop, before step 1", [1e3 * job.records("window")[0]["entry"]], "ms"
+    )
     longest = sorted(range(1, len(timed)), key=timed.__getitem__, reverse=True)[:5]
     note = f"the first took {1e3 * timed[0]:.0f} ms; the longest: " + ", ".join(
         f"step {step}, {1e3 * timed[step]:.0f} ms" for step in longest

@@ -4,6 +4,8 @@ import time
 
 marks = {"first line": time.monotonic()}
 
+import itertools
+import math
 import os
 import random
 from collections.abc import Iterator
@@ -16,13 +18,14 @@ import relight
 
 job = Job.of_this_worker()
 faults_met = len(job.records("fault"))
+last_timed = job.records("window")[0]["last"] if faults_met else None
 while not job.records("ballast"):
     time.sleep(0.05)
 training = Training(job)
 marks |= {"context made": training.context_made, "model built": time.monotonic()}
 
 
-def timed_steps(kind: str, numbers: Iterator[int], seconds: float, least: int) -> None:
+def timed_steps(kind: str, numbers: Iterator[int], seconds: float, least: int) -> int:
     """Each step's time runs from the end of the one before, so that nothing is left out."""
     began = last = time.monotonic()
     for count, step in enumerate(numbers, 1):
@@ -31,7 +34,8 @@ def timed_steps(kind: str, numbers: Iterator[int], seconds: float, least: int) -
         job.record(kind, step=step, seconds=now - last, loss=loss)
         last = now
         if now - began >= seconds and count >= least:
-            return
+            break
+    return step
 
 
 def measure_bare() -> None:
@@ -47,16 +51,33 @@ def measure_bare() -> None:
 
 
 def measure_relight(steps: Iterator[int]) -> None:
+    entered = time.monotonic()
+    first = next(steps)
     began = time.monotonic()
-    timed_steps("timed", steps, job.window, least=5)
+    last = timed_steps("timed", itertools.chain([first], steps), job.window, least=5)
     on_disk = sorted(path.name for path in job.folder.glob("run/checkpoints/*"))
-    job.record("window", began=began, on_disk=on_disk, **training.memory())
+    job.record(
+        "window",
+        began=began,
+        entry=began - entered,
+        last=last,
+        on_disk=on_disk,
+        **training.memory(),
+    )
+    bare_again("bare again")
+
+
+def bare_again(kind: str) -> None:
+    """The GPU slows as it warms. Relight sees these as a part of the window's last step."""
+    timed_steps(kind, iter(range(32 // training.micro_batches + 1)), math.inf, least=0)
 
 
 def plain_step(step: int) -> None:
     began = time.monotonic()
     loss = training.step()
     job.record("step", step=step, seconds=time.monotonic() - began, loss=loss, pid=os.getpid())
+    if step == last_timed:
+        bare_again("redone")
 
 
 def resume(steps: Iterator[int]) -> None:

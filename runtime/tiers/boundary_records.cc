@@ -133,8 +133,8 @@ absl::Status BoundaryRecords::Take(Gpu& gpu, const Order& order) {
   }
   if (slot == nullptr) return absl::OkStatus();
 
-  const bool checked = order.may_check && (!order.for_rescue || taken_ >= next_check_ ||
-                                           checked_version_ != tracked_.entries_version());
+  const bool checked =
+      order.may_check && (taken_ >= next_check_ || checked_version_ != tracked_.entries_version());
   ++taken_;
   if (checked) {
     checked_version_ = tracked_.entries_version();

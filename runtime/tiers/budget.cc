@@ -6,7 +6,7 @@
 namespace relight {
 namespace {
 
-constexpr double kTimedShare = 0.95;  // The rest is for marks, and the calls of each step.
+constexpr double kTimedShare = 0.93;  // The rest is for marks, and the calls of each step.
 // One stall, as of a suspended process, must not leave the run unprotected for days.
 constexpr double kLongestDebtSeconds = 300;
 constexpr size_t kQuietSteps = 64;

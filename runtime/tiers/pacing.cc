@@ -16,9 +16,15 @@ constexpr double kBriefSeconds = 0.05;  // So little is not worth leaving a run 
 constexpr double kRecordShare = 0.9;
 // With nothing else in memory, a record before half of the updates is better than none.
 constexpr double kLoneRecordShare = 2 * kRecordShare;
-constexpr double kRecordsOnDebt = 8;
-// After this long without a checkpoint, the next has the first claim on the budget.
-constexpr double kCheckpointClaimSeconds = 3600;
+constexpr size_t kRecordSamples = 3;
+constexpr size_t kLeastRecordSamples = 2;
+constexpr int64_t kMeasureAgainNs = 600'000'000'000;
+constexpr double kRecordsInReserve = 2;  // So that a snapshot takes no record's turn.
+constexpr double kRescuedDebtSeconds = 0.3;
+// After this long without a checkpoint, the next has the first claim on the budget. One with no
+// slot takes so long that a run would otherwise have few records.
+constexpr double kClaimSeconds = 300;
+constexpr double kSlotlessClaimSeconds = 3600;
 
 double SecondsSinceCheckpoint(const Pacing::Boundary& at) {
   return (at.now_ns - at.last_checkpoint_ns) * 1e-9;
@@ -44,9 +50,9 @@ double Pacing::SnapshotSeconds(const Boundary& at, bool overlapped) const {
   const double on_host = at.size.host_bytes / kHostRate;
   if (at.tier == pb::DEVICE) return on_host + at.size.device_bytes / kGpuRate;
   const double copy = at.size.device_bytes / measures.link_rate.value_or(kLinkRate);
-  if (!overlapped || !measures.record) return on_host + copy;
+  if (!overlapped || record_seconds_.empty()) return on_host + copy;
   // It is summed at both ends.
-  return 2 * *measures.record + std::max(copy - measures.before_update.value_or(0), 0.0);
+  return 2 * RecordSeconds() + std::max(copy - measures.before_update.value_or(0), 0.0);
 }
 
 // Right after an update the state has no gradients, and a copy has longest to hide.
@@ -55,10 +61,14 @@ bool Pacing::WaitsForUpdate(const Boundary& at) const {
          SnapshotSeconds(at, false) > kBriefSeconds;
 }
 
+double Pacing::NextSnapshotSeconds(const Boundary& at) const {
+  return interval.cost().value_or(SnapshotSeconds(at, at.update_is_coming));
+}
+
 bool Pacing::Affords(const Boundary& at) const {
-  const double seconds = interval.cost().value_or(SnapshotSeconds(at, at.update_is_coming));
+  const double seconds = NextSnapshotSeconds(at);
+  if (RecordsPay(at)) return budget.credit() >= seconds + kRecordsInReserve * RecordSeconds();
   if (budget.credit() >= seconds) return true;
-  if (RecordsPay(at)) return false;  // They take nearly all.
   // Whatever else has spent the credit, snapshots go on at half their rate.
   return interval.cost() ? interval.IsOverdue(at.now_ns) : seconds <= kBriefSeconds;
 }
@@ -73,35 +83,49 @@ bool Pacing::AllowsCheckpoint(const Boundary& at) const {
   if (at.tier == pb::DISK) {
     const double seconds = WriteSeconds(at.size);
     return seconds <= std::max(kBriefSeconds, budget.credit()) ||
-           SecondsSinceCheckpoint(at) > kCheckpointClaimSeconds + seconds / budget.rate();
+           SecondsSinceCheckpoint(at) > kSlotlessClaimSeconds + seconds / budget.rate();
   }
-  return fixed_every_ > 0 || SecondsSinceCheckpoint(at) > kCheckpointClaimSeconds ||
+  return fixed_every_ > 0 ||
+         SecondsSinceCheckpoint(at) > kClaimSeconds + NextSnapshotSeconds(at) / budget.rate() ||
          (!WaitsForUpdate(at) && Affords(at));
 }
 
 bool Pacing::RecordsPay(const Boundary& at) const {
   if (!at.can_record || at.tier == pb::DEVICE) return false;
   if (fixed_every_ > 0) return at.tier == pb::DISK && at.step % fixed_every_ == 0;
-  if (!measures.record || at.update_seconds == 0) return was_rescued;
+  if (record_seconds_.size() < kLeastRecordSamples || at.update_seconds == 0) return was_rescued;
   const double allowed = share_ * at.update_seconds;
-  if (at.tier == pb::DISK) return *measures.record <= kLoneRecordShare * allowed;
+  if (at.tier == pb::DISK) return RecordSeconds() <= kLoneRecordShare * allowed;
   // A host snapshot after each update is better still: it also outlives a crash or a kill.
-  return *measures.record <= kRecordShare * allowed &&
+  return RecordSeconds() <= kRecordShare * allowed &&
          (!interval.cost() || !interval.FitsIn(at.update_seconds));
 }
 
 bool Pacing::RecordIsDue(const Boundary& at) const {
   if (!at.follows_update || !RecordsPay(at)) return false;
-  if (fixed_every_ > 0 || !measures.record) return true;
+  if (fixed_every_ > 0) return true;
   const bool checkpoint_claims = at.tier == pb::DISK && !fixed_checkpoints_ &&
-                                 SecondsSinceCheckpoint(at) > kCheckpointClaimSeconds;
-  return !checkpoint_claims &&
-         budget.credit() > -std::max(kBriefSeconds, kRecordsOnDebt * *measures.record);
+                                 SecondsSinceCheckpoint(at) > kSlotlessClaimSeconds;
+  return !checkpoint_claims && budget.credit() >= (was_rescued ? -kRescuedDebtSeconds : 0);
 }
 
 bool Pacing::LacksMeasures(const Boundary& at) const {
-  return at.can_record && at.follows_update && at.tier != pb::DEVICE && fixed_every_ == 0 &&
-         !measures.before_update;
+  if (!at.can_record || !at.follows_update || at.tier == pb::DEVICE || fixed_every_ > 0)
+    return false;
+  return record_seconds_.size() < kLeastRecordSamples ||
+         at.now_ns - last_record_ns_ > kMeasureAgainNs;
+}
+
+void Pacing::NoteRecord(int64_t now_ns, double seconds) {
+  last_record_ns_ = now_ns;
+  record_seconds_.push_back(seconds);
+  if (record_seconds_.size() > kRecordSamples) record_seconds_.pop_front();
+}
+
+double Pacing::RecordSeconds() const {
+  return record_seconds_.empty()
+             ? 0
+             : *std::min_element(record_seconds_.begin(), record_seconds_.end());
 }
 
 }  // namespace relight

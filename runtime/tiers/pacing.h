@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 
 #include "checkpoint/snapshot/slot_layout.h"
@@ -43,10 +44,10 @@ class Pacing {
   // In seconds, as they were last seen. Before that, the size gives an estimate.
   struct Measures {
     std::optional<double> link_rate;
-    std::optional<double> record;
     std::optional<double> before_update;  // The part of a step that a copy can hide behind.
     std::optional<double> write;
   };
+  void NoteRecord(int64_t now_ns, double seconds);
   Measures measures;
   Interval interval;
   Budget budget;
@@ -55,9 +56,15 @@ class Pacing {
 
  private:
   double SnapshotSeconds(const Boundary& at, bool overlapped) const;
+  double NextSnapshotSeconds(const Boundary& at) const;
   bool WaitsForUpdate(const Boundary& at) const;
   bool RecordsPay(const Boundary& at) const;
 
+  // One slow record, as a process's first is, must not end them.
+  double RecordSeconds() const;
+
+  std::deque<double> record_seconds_;
+  int64_t last_record_ns_ = 0;
   const int64_t fixed_every_;
   const bool fixed_checkpoints_;
   const double share_;

@@ -19,7 +19,6 @@ namespace relight {
 namespace {
 
 constexpr double kLaunchSeconds = 10e-6;
-constexpr double kMostRise = 1.02;
 constexpr int64_t kUntilUpdate = std::numeric_limits<int64_t>::max();
 
 bool IsRecord(SnapshotOrder::Late late) {
@@ -259,13 +258,8 @@ void Snapshotter::NoteCost(const Queued& queued, bool committed) {
   if (commit.checked_ns != 0) {
     pacing_.measures.before_update = Seconds(commit.began_ns, commit.awaited_ns);
   }
-  if (IsRecord(queued.late)) {
-    // One slow record, as when the process was descheduled, must not end them.
-    const double seconds = at_boundary + queued.host_seconds;
-    const double before = pacing_.measures.record.value_or(seconds);
-    pacing_.measures.record = std::min(seconds, kMostRise * before);
-    return;
-  }
+  if (IsRecord(queued.late))
+    return pacing_.NoteRecord(queued.began_ns, at_boundary + queued.host_seconds);
 
   Interval& interval = pacing_.interval;
   if (std::exchange(timed_tier_, slot.tier()) != slot.tier()) interval.Forget();

@@ -116,13 +116,17 @@ TEST_F(FewSlots, NoneOnTheDevice) {
 TEST_F(FewSlots, NoneOnTheDeviceAndTheCopyOverlapsTheStep) {
   EXPECT_EQ(TierThatServes("--device-slots=0", "before_update"), pb::HOST);
 }
-TEST_F(FewSlots, NoneAtAllAndTheTrainersOwnMemoryIsRescued) {
-  EXPECT_EQ(TierThatServes("--device-slots=0 --host-slots=0", "before_update two_streams"),
-            pb::DEVICE);
-  EXPECT_TRUE(LastRestore().rescued());
-}
 TEST_F(FewSlots, NoneAtAll) {
   EXPECT_EQ(TierThatServes("--device-slots=0 --host-slots=0 --checkpoint-every=25", ""), pb::DISK);
+}
+
+TEST_F(Gpu, WithNoSlotsTheTrainersOwnMemoryIsRescued) {
+  const std::string settings = "weights=4000003 steps=70 odd tied two_streams before_update";
+  ExpectFinished(
+      Run("--device-slots=0 --host-slots=0 --inject=illegal_address@60 wait_every=1 " + settings),
+      settings);
+  EXPECT_TRUE(LastRestore().rescued());
+  EXPECT_EQ(LastRestore().id().step(), 60);
 }
 
 class Injection : public Gpu {

@@ -36,7 +36,8 @@ Played Play(const Machine& machine, double seconds, const pb::ToWorker::Plan& pl
   Pacing pacing(OnePercent(), plan, 0);
   const double window = 0.9 * machine.step_seconds;
   pacing.measures.link_rate = 43.5e9 / machine.copy_seconds;
-  pacing.measures.record = machine.scan_seconds;
+  pacing.NoteRecord(0, 3 * machine.scan_seconds);
+  pacing.NoteRecord(0, machine.scan_seconds);
   pacing.measures.before_update = window;
   Pacing::Boundary at{
       0, 0, 0, {162, 43'500'000'000}, machine.tier, true, true, machine.step_seconds, true};
