@@ -262,10 +262,6 @@ absl::Status TrackedState::Gather() {
   return absl::OkStatus();
 }
 
-void TrackedState::NoteEarlyChange(int entry) {
-  early_.insert(changing().state.entries(entry).name());
-}
-
 const Region* TrackedState::Find(std::string_view name) const {
   const auto known = by_name_.find(name);
   return known == by_name_.end() ? nullptr : &known->second->region;

@@ -58,8 +58,8 @@ class TrackedState {
   const SnapshotSize& size() const { return size_; }  // Without state_bytes.
   // The late entries come last in the device area, and begin here.
   uint64_t late_offset() const { return late_offset_; }
-  // From the next Gather on, an entry of `changing` is never late again.
-  void NoteEarlyChange(int entry);
+  // From the next Gather on, an entry of this name is never late again.
+  void NoteEarlyChange(const std::string& name) { early_.insert(name); }
 
   absl::Status LoadBlob(std::string_view name, std::string_view bytes);
 

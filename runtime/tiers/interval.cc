@@ -44,8 +44,8 @@ void Interval::Skipped(int64_t now_ns, double seconds) {
   retry_ns_ = now_ns + 1e9 * std::min(seconds / (budget_ * kSkippedShare), kLongestSeconds);
 }
 
-bool Interval::IsOverdue(int64_t now_ns) const {
-  return !last_ns_ || (now_ns - *last_ns_) * 1e-9 * budget_ >= 2 * cost_.value_or(0);
+bool Interval::IsOverdue(int64_t now_ns, double seconds) const {
+  return !last_ns_ || (now_ns - *last_ns_) * 1e-9 * budget_ >= 2 * seconds;
 }
 
 void Interval::Measured(const Sample& sample) {

@@ -31,8 +31,9 @@ class Interval {
   int64_t every() const { return every_; }
   // Of one snapshot, once it is known.
   const std::optional<double>& cost() const { return cost_; }
-  // These two need that. Whether twice the interval has passed; whether it is at most `seconds`.
-  bool IsOverdue(int64_t now_ns) const;
+  // Whether twice the interval has passed, for a snapshot that costs `seconds`.
+  bool IsOverdue(int64_t now_ns, double seconds) const;
+  // Whether the interval is at most `seconds`.
   bool FitsIn(double seconds) const { return cost_.value_or(0) <= budget_ * seconds; }
 
  private:

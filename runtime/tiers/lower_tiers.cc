@@ -59,7 +59,9 @@ void LowerTiers::AwaitBackground() {
 
 void LowerTiers::Report(Budget& budget, int64_t now_ns) {
   budget.AtBoundary(now_ns, {!idle(), intruded_ns_ * 1e-9});
-  pin_share_ = budget.background_is_felt() && budget.credit() < 0 ? budget.rate() : 1;
+  // A save that waits for the pin holds a device buffer.
+  pin_share_ =
+      source_ == nullptr && budget.background_is_felt() && budget.credit() < 0 ? budget.rate() : 1;
 }
 
 void LowerTiers::PauseAfterPin(double seconds) {

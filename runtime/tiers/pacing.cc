@@ -20,11 +20,10 @@ constexpr size_t kRecordSamples = 3;
 constexpr size_t kLeastRecordSamples = 2;
 constexpr int64_t kMeasureAgainNs = 600'000'000'000;
 constexpr double kRecordsInReserve = 2;  // So that a snapshot takes no record's turn.
-constexpr double kRescuedDebtSeconds = 0.3;
-// After this long without a checkpoint, the next has the first claim on the budget. One with no
-// slot takes so long that a run would otherwise have few records.
+constexpr double kSmallDebtSeconds = 0.3;
+// After so long without a checkpoint, the next has the first claim on the budget.
 constexpr double kClaimSeconds = 300;
-constexpr double kSlotlessClaimSeconds = 3600;
+constexpr double kLongestClaimSeconds = 3600;
 
 double SecondsSinceCheckpoint(const Pacing::Boundary& at) {
   return (at.now_ns - at.last_checkpoint_ns) * 1e-9;
@@ -62,15 +61,19 @@ bool Pacing::WaitsForUpdate(const Boundary& at) const {
 }
 
 double Pacing::NextSnapshotSeconds(const Boundary& at) const {
-  return interval.cost().value_or(SnapshotSeconds(at, at.update_is_coming));
+  const double estimate = SnapshotSeconds(at, at.update_is_coming && at.step_follows);
+  const double usual = interval.cost().value_or(estimate);
+  return at.update_is_coming && !at.step_follows ? std::max(usual, estimate) : usual;
 }
 
 bool Pacing::Affords(const Boundary& at) const {
   const double seconds = NextSnapshotSeconds(at);
-  if (RecordsPay(at)) return budget.credit() >= seconds + kRecordsInReserve * RecordSeconds();
+  if (RecordsPay(at) && budget.credit() > -kSmallDebtSeconds) {
+    return budget.credit() >= seconds + kRecordsInReserve * RecordSeconds();
+  }
   if (budget.credit() >= seconds) return true;
   // Whatever else has spent the credit, snapshots go on at half their rate.
-  return interval.cost() ? interval.IsOverdue(at.now_ns) : seconds <= kBriefSeconds;
+  return interval.cost() ? interval.IsOverdue(at.now_ns, seconds) : seconds <= kBriefSeconds;
 }
 
 bool Pacing::SnapshotIsDue(const Boundary& at) const {
@@ -83,7 +86,7 @@ bool Pacing::AllowsCheckpoint(const Boundary& at) const {
   if (at.tier == pb::DISK) {
     const double seconds = WriteSeconds(at.size);
     return seconds <= std::max(kBriefSeconds, budget.credit()) ||
-           SecondsSinceCheckpoint(at) > kSlotlessClaimSeconds + seconds / budget.rate();
+           SecondsSinceCheckpoint(at) > kLongestClaimSeconds + seconds / budget.rate();
   }
   return fixed_every_ > 0 ||
          SecondsSinceCheckpoint(at) > kClaimSeconds + NextSnapshotSeconds(at) / budget.rate() ||
@@ -101,12 +104,17 @@ bool Pacing::RecordsPay(const Boundary& at) const {
          (!interval.cost() || !interval.FitsIn(at.update_seconds));
 }
 
+// Records have had as long as it will take to pay for it.
+bool Pacing::CheckpointClaims(const Boundary& at) const {
+  const double to_pay = WriteSeconds(at.size) / budget.rate();
+  return at.tier == pb::DISK && !fixed_checkpoints_ &&
+         SecondsSinceCheckpoint(at) > std::clamp(to_pay, kClaimSeconds, kLongestClaimSeconds);
+}
+
 bool Pacing::RecordIsDue(const Boundary& at) const {
   if (!at.follows_update || !RecordsPay(at)) return false;
   if (fixed_every_ > 0) return true;
-  const bool checkpoint_claims = at.tier == pb::DISK && !fixed_checkpoints_ &&
-                                 SecondsSinceCheckpoint(at) > kSlotlessClaimSeconds;
-  return !checkpoint_claims && budget.credit() >= (was_rescued ? -kRescuedDebtSeconds : 0);
+  return !CheckpointClaims(at) && budget.credit() >= (was_rescued ? -kSmallDebtSeconds : 0);
 }
 
 bool Pacing::LacksMeasures(const Boundary& at) const {

@@ -26,8 +26,9 @@ class Pacing {
     SnapshotSize size;
     pb::Tier tier = pb::HOST;  // The first that has room.
     bool update_is_coming = false;
-    bool follows_update = false;  // And a step follows it.
-    double update_seconds = 0;    // From one to the next; 0 if unknown.
+    bool follows_update = false;
+    bool step_follows = false;  // So a snapshot can overlap it.
+    double update_seconds = 0;  // From one to the next; 0 if unknown.
     bool can_record = false;
   };
   // Whether the budget allows a snapshot, and whether the interval asks for one too.
@@ -57,6 +58,7 @@ class Pacing {
  private:
   double SnapshotSeconds(const Boundary& at, bool overlapped) const;
   double NextSnapshotSeconds(const Boundary& at) const;
+  bool CheckpointClaims(const Boundary& at) const;
   bool WaitsForUpdate(const Boundary& at) const;
   bool RecordsPay(const Boundary& at) const;
 

@@ -90,9 +90,9 @@ absl::Status SingleRankTiers::TakeWhatIsDue(pb::State& heading, Schedule::Need n
   // Also beside a snapshot, which does not count until the update.
   const bool takes_snapshot = has_slots && (due.checkpoint || (due.snapshot && !due.measures));
   if (due.record || (due.measures && !takes_snapshot)) {
-    RETURN_IF_ERROR(records_.Take(
-        *device_->gpu(),
-        {due.record, !takes_snapshot, pool_.DeviceAllowed(), schedule_.last_checkpoint_ns()}));
+    RETURN_IF_ERROR(
+        records_.Take(*device_->gpu(), {due.record, !takes_snapshot && Present().step_follows,
+                                        pool_.DeviceAllowed(), schedule_.last_checkpoint_ns()}));
   }
   return takes_snapshot ? Take({Overlaps(), due.checkpoint}).status() : absl::OkStatus();
 }

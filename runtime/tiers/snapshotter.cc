@@ -223,16 +223,25 @@ void Snapshotter::Poll(bool all_done) {
 
     queued_.pop_front();
     queued.table->End(slot, marked);
-    if (IsChecked(queued.late)) NoteEarlyChanges(queued);
+    if (IsChecked(queued.late)) NoteEarlyChanges(slot);
+    if (!IsRecord(queued.late)) failed_overlaps_ = marked ? 0 : failed_overlaps_ + 1;
     if (marked) Committed(queued);
     NoteCost(queued, marked);
   }
 }
 
-void Snapshotter::NoteEarlyChanges(const Queued& queued) {
-  if (queued.entries_version != tracked_.entries_version()) return;
-  for (int i = 0; i < tracked_.changing().size(); ++i) {
-    if (RecordsOf(queued.slot->data())[i].changed != 0) tracked_.NoteEarlyChange(i);
+// By the slot's own names, since what is tracked may have changed meanwhile.
+void Snapshotter::NoteEarlyChanges(const Slot& slot) {
+  const SlotHeader::Label& label = slot.label();
+  const EntryRecord* records = RecordsOf(slot.data());
+  const auto changed = [](const EntryRecord& record) { return record.changed != 0; };
+  pb::State state;
+  if (std::none_of(records, records + label.entries, changed) ||
+      !state.ParseFromArray(slot.data() + label.state_offset, label.state_bytes)) {
+    return;
+  }
+  for (int i = 0; i < std::min<int>(state.entries_size(), label.entries); ++i) {
+    if (changed(records[i])) tracked_.NoteEarlyChange(state.entries(i).name());
   }
 }
 

@@ -46,6 +46,8 @@ class Snapshotter {
   absl::StatusOr<Slot*> TakeRecord(SlotTable& records, Slot& slot, int64_t last_checkpoint_ns,
                                    std::string_view ending, bool checked);
   SnapshotSize RecordSize(std::string_view ending) const;
+  // The last two did not count, so the next snapshot must not overlap.
+  bool overlaps_keep_failing() const { return failed_overlaps_ >= 2; }
   double gather_seconds() const { return gather_seconds_; }
 
   // Takes note of the snapshots that have committed. Does not wait.
@@ -69,7 +71,7 @@ class Snapshotter {
                               int64_t last_checkpoint_ns, SnapshotOrder::Late late,
                               bool for_checkpoint, std::string_view ending);
   void FillHostPart(Slot& slot, bool is_record);
-  void NoteEarlyChanges(const Queued& queued);
+  void NoteEarlyChanges(const Slot& slot);
   void NoteCost(const Queued& queued, bool committed);
   void Committed(const Queued& queued);
   [[noreturn]] void ReportPoison(const Slot& slot, uint64_t entries_version);
@@ -90,6 +92,7 @@ class Snapshotter {
   int64_t last_check_ns_ = 0;
   int64_t last_check_step_ = 0;
   uint64_t committed_ = 0;
+  int failed_overlaps_ = 0;  // Since the last snapshot that counted.
   pb::Tier timed_tier_ = pb::NO_TIER;
   std::deque<Queued> queued_;
 };

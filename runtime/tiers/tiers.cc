@@ -111,9 +111,11 @@ Pacing::Boundary Tiers::Present() const {
   at.tier = pool_.HostPossible(at.size) ? pb::HOST : pb::DISK;
   if (pool_.HasDevice(at.size)) at.tier = pb::DEVICE;
   // A trainer that changes an entry and puts it back passes the check, but not the checksum.
-  const bool is_trusted = start_.damaged.empty() && !lower_.found_damage();
+  const bool is_trusted =
+      start_.damaged.empty() && !lower_.found_damage() && !snapshots_.overlaps_keep_failing();
   at.update_is_coming = can_overlap_ && is_trusted && updates_.IsComing(step_);
-  at.follows_update = step_follows_ && updates_.Precedes(step_);
+  at.follows_update = updates_.Precedes(step_);
+  at.step_follows = step_follows_;
   at.update_seconds = updates_.seconds();
   at.can_record = can_overlap_ && (placed_ || start_.rescued) && link_.supervised() &&
                   !group_.several() && !plan_.no_rescue() && records_.can_rescue() &&

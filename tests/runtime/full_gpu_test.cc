@@ -23,6 +23,12 @@ TEST_F(Overlap, AnEntryThatChangesBeforeTheUpdateIsCopiedFirst) {
   EXPECT_EQ(LastRestore().passed_over_size(), 0);
 }
 
+TEST_F(Overlap, ThatEntryIsFoundAlsoWhileOthersKeepGrowing) {
+  const std::string settings = "buffer=0 moments=1 grow_every=1";
+  EXPECT_TRUE(HasUndisturbedBits(Run(settings + " step_us=8000 gpu_fault=40"), settings));
+  EXPECT_GT(LastRestore().id().step(), 30);
+}
+
 TEST_F(Overlap, ASnapshotThatMayBeTornIsNeverCommitted) {
   // The host waits for the GPU in each step, so that step 10 has a snapshot.
   EXPECT_TRUE(HasUndisturbedBits(Run("buffer=10 host_us=3000 gpu_fault=11"), "buffer=10"));
@@ -70,6 +76,11 @@ TEST_F(Rescue, KeepsAnEntryThatTheForwardPassHasChanged) {
 TEST_F(Rescue, GoesBackToTheLastUpdateOfAnAccumulation) {
   EXPECT_TRUE(HasUndisturbedBits(Run("accumulate=4 gpu_fault=30"), "accumulate=4"));
   ExpectRescued(28);
+}
+
+TEST_F(Rescue, AFaultInValidationCostsNoTraining) {
+  EXPECT_TRUE(HasUndisturbedBits(Run("loop=epochs fault_validating=1"), "loop=epochs"));
+  ExpectRescued(17);
 }
 
 TEST_F(Rescue, AWildWriteMakesTheNextTierServe) {

@@ -16,6 +16,7 @@ struct Machine {
   double scan_seconds = 0.01;
   double copy_seconds = 0.87;
   double write_seconds = 43.5;
+  bool epochs_are_steps = false;
 };
 
 struct Played {
@@ -34,13 +35,17 @@ pb::Options OnePercent() {
 
 Played Play(const Machine& machine, double seconds, const pb::ToWorker::Plan& plan = {}) {
   Pacing pacing(OnePercent(), plan, 0);
-  const double window = 0.9 * machine.step_seconds;
+  const double window = machine.epochs_are_steps ? 0 : 0.9 * machine.step_seconds;
   pacing.measures.link_rate = 43.5e9 / machine.copy_seconds;
   pacing.NoteRecord(0, 3 * machine.scan_seconds);
   pacing.NoteRecord(0, machine.scan_seconds);
   pacing.measures.before_update = window;
-  Pacing::Boundary at{
-      0, 0, 0, {162, 43'500'000'000}, machine.tier, true, true, machine.step_seconds, true};
+  Pacing::Boundary at;
+  at.size = {162, 43'500'000'000};
+  at.tier = machine.tier;
+  at.update_is_coming = at.follows_update = at.can_record = true;
+  at.step_follows = !machine.epochs_are_steps;
+  at.update_seconds = machine.step_seconds;
   Played played;
   double now = 0;
   const auto spend = [&](double held) {
@@ -104,6 +109,21 @@ TEST(Pacing, RecordsDoNotKeepCheckpointsFromComing) {
     EXPECT_GE(played.checkpoints, 10) << scan_seconds;
     EXPECT_GT(played.records, played.steps / 3) << scan_seconds;
   }
+}
+
+TEST(Pacing, EpochsThatAreStepsGetSnapshots) {
+  Machine machine{pb::HOST, 30};
+  machine.epochs_are_steps = true;
+  const Played played = Play(machine, 3600);
+  EXPECT_LE(played.worst_share, 0.01);
+  EXPECT_GT(played.snapshots, 25);
+}
+
+TEST(Pacing, ALargeDebtDoesNotEndAllProtection) {
+  pb::ToWorker::Plan plan;
+  plan.set_credit_ns(-14'000'000'000);
+  Machine machine{pb::HOST, 1.3};
+  EXPECT_GT(Play(machine, 60, plan).snapshots, 5);
 }
 
 TEST(Pacing, CreditOutlivesAnAttempt) {

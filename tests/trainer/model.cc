@@ -4,8 +4,9 @@
 //   width=N, step_us=N, before_update=N    its size and pace
 //   accumulate=N                           only each Nth step has an update
 //   buffer=STEP, swap, reweigh             writes before the update: see WriteEarly and Stir
+//   fault_validating=EPOCH                 between its inner loops
 //   move_saved                             takes a rescued state entry by entry
-//   extra, frozen=N, moments=N, layers=N, numbers, clock    more entries
+//   extra, frozen=N, moments=N, grow_every=N, layers=N, numbers, clock    more entries
 //   sparse, unseeded, random_base, forget=ENTRY             for `relight check` to find
 //   unsharded, apart, large=RANK, slow=RANK                 as one of several ranks
 //   gpu_fault, wild, damage_gpu, allocate, crash_in_snapshot      faults, each =STEP
@@ -28,6 +29,7 @@ class HostModel : public Model {
   CUstream_st* stream() const override { return machine_.stream(); }
   void Stir(uint64_t value) override {
     counter_ = counter_ * 31 + value + random_();
+    if (value == 2 && OnceAt("fault_validating", run_->step() / 10)) FaultOnGpu("check");
     if (Has("reweigh") && value == 1) machine_.Queue([this] { weights_[0] += 1; });
   }
   void Wait() const override { machine_.Synchronize(); }
@@ -75,7 +77,7 @@ class HostModel : public Model {
   void Step(int64_t input) override {
     WriteEarly();
     PlantGpuFaults(run_->step());
-    if (Has("moments") && (moments_ == nullptr || input % 16 == 0)) {
+    if (Has("moments") && (moments_ == nullptr || input % Number("grow_every", 16) == 0)) {
       MakeMoments(moment_count_ + Number("moments"));
     }
     Stir(input);
