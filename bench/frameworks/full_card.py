@@ -12,7 +12,7 @@ from job import Job
 from parts import HERE, RELIGHT_RUN, default_environment
 from report import Report
 
-WINDOWS = {"full": 130, "full-accumulated": 90, "full-capped": 30}
+WINDOWS = {"full": 115, "full-accumulated": 90, "full-capped": 30}
 
 
 def measure(job: Job, report: Report) -> None:
@@ -59,7 +59,7 @@ def _holds_memory(process: psutil.Process) -> bool:
 def _wait_until_done(
     job: Job, ballast: subprocess.Popen[bytes], supervisor: subprocess.Popen[bytes]
 ) -> None:
-    limit = 90 + job.window + 25 * job.repeats
+    limit = 130 + job.window + 25 * job.repeats
     deadline = time.monotonic() + limit
     while not job.records("done"):
         job.show_logs()

@@ -11,7 +11,7 @@ import random
 from collections.abc import Iterator
 
 from faults import PreloaderIsIdle, arm, fault
-from job import Job
+from job import FULL_LAYERS, Job
 from perceptron import Training
 
 import relight
@@ -39,14 +39,14 @@ def timed_steps(kind: str, numbers: Iterator[int], seconds: float, least: int) -
 
 
 def measure_bare() -> None:
-    seconds = min(12, 0.4 * job.window)
+    warm_up = job.seconds(35) * job.layers / FULL_LAYERS  # The GPU slows by 1% as it warms.
     rate = training.link_rate()
     training.fingerprint()  # Loads its kernels while there is room.
-    timed_steps("warm-up", iter(range(10**9)), 0.4 * seconds, least=1)
+    timed_steps("warm-up", iter(range(10**9)), warm_up, least=1)
     size = sum(tensor.nbytes for tensor in training.tensors())
     job.record("state", device=training.device_name(), bytes=size, link=rate, **training.memory())
     training.reset()
-    timed_steps("bare", iter(range(10**9)), 0.6 * seconds, least=5)
+    timed_steps("bare", iter(range(10**9)), min(7, job.window / 4), least=5)
     training.reset()
 
 
@@ -68,7 +68,7 @@ def measure_relight(steps: Iterator[int]) -> None:
 
 
 def bare_again(kind: str) -> None:
-    """The GPU slows as it warms. Relight sees these as a part of the window's last step."""
+    """For what drift is left. Relight sees these as a part of the window's last step."""
     timed_steps(kind, iter(range(32 // training.micro_batches + 1)), math.inf, least=0)
 
 

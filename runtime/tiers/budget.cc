@@ -41,7 +41,13 @@ void Budget::SpendSlowdown(double step_seconds, const Background& background) {
     quiet_seconds_ -= quiet_steps_.front();
     return quiet_steps_.pop_front();
   }
-  if (!quiet_steps_.empty()) excess_ += step_seconds - quiet_seconds_ / quiet_steps_.size();
+  const double in_step =
+      background.most_seconds - std::exchange(last_most_seconds_, background.most_seconds);
+  if (!quiet_steps_.empty()) {
+    const double usual = quiet_seconds_ / quiet_steps_.size();
+    // A step that is longer than the background thread could make it has had a validation.
+    if (step_seconds <= 2 * usual + in_step) excess_ += step_seconds - usual;
+  }
   // Quick steps count as well as slow ones, so that chance adds nothing up.
   const double total = std::max(slowdown_before_ + std::clamp(excess_, -most, most), 0.0);
   Spend(total - std::exchange(slowdown_, total));

@@ -43,6 +43,7 @@ class Budget {
 
   std::deque<double> quiet_steps_;
   double quiet_seconds_ = 0;  // Their sum.
+  double last_most_seconds_ = 0;
   // Since the background thread was last idle:
   double most_seconds_before_ = 0;
   double slowdown_before_ = 0;

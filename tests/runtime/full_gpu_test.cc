@@ -132,6 +132,14 @@ TEST_F(Rescue, AStepThatAlwaysFaultsLosesNoStepBeforeIt) {
   EXPECT_THAT(Checkpoints(), ElementsAre(30));
 }
 
+TEST(Cost, IsMeasuredAndRecorded) {
+  const Training training("--checkpoint-every=20 --host-slots=0 host_us=1000");
+  EXPECT_EXIT_CODE(training.Run(), 0);
+  const pb::Event::Progress progress = training.Last(pb::Event::kProgress).progress();
+  EXPECT_GT(progress.cost_seconds(), 0);
+  EXPECT_GT(progress.trained_seconds(), progress.cost_seconds());
+}
+
 TEST(LargeState, IsReadOnceAndADamagedOneIsStillPassedOver) {
   const std::string settings = "gpu width=17000000 move_saved steps=3 --keep-every=1";
   const Training training(settings);

@@ -155,9 +155,8 @@ TEST(Budget, CountsHowMuchTheBackgroundThreadHasSlowedTheSteps) {
   EXPECT_NEAR(budget.spent(), 0.3, 1e-6);
   EXPECT_TRUE(budget.background_is_felt());
   steps(1, 0.1, {false, 3});
-  // A validation beside a short copy is not the copy's doing.
-  steps(1, 60, {false, 3.05});
-  EXPECT_NEAR(budget.spent(), 0.35, 1e-6);
+  steps(1, 60, {false, 13});
+  EXPECT_NEAR(budget.spent(), 0.3, 1e-6) << "a validation is not its doing";
 }
 
 TEST(Updates, AreExpectedThroughAnAccumulationAndNotForEver) {
