@@ -302,6 +302,15 @@ int relight_settle_seed(relight_run* run, uint32_t launched, int64_t saved) {
   });
 }
 
+int relight_ranks(relight_run* run, int32_t* rank, int32_t* ranks, int32_t* saved_ranks) {
+  return WithRun(run, {rank, ranks, saved_ranks}, [&] {
+    *rank = run->run->group().rank();
+    *ranks = run->run->group().size();
+    *saved_ranks = run->run->saved_ranks();
+    return absl::OkStatus();
+  });
+}
+
 int relight_allows_changes(const relight_run* run) {
   return run != nullptr && run->run->options().allow_changes();
 }
@@ -353,6 +362,11 @@ int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry) {
       return relight::MisuseError(absl::StrCat("there is no saved entry number ", index));
     }
     const relight::pb::Entry& found = saved->entries(index);
+    const auto of_place = [&](const auto& numbers) -> const int64_t* {
+      static constexpr int64_t kOfAScalar = 0;  // An empty list may have no address.
+      if (!found.has_place()) return nullptr;
+      return numbers.empty() ? &kOfAScalar : reinterpret_cast<const int64_t*>(numbers.data());
+    };
     const relight_tensor described = {
         entry->size,
         found.name().c_str(),
@@ -360,7 +374,9 @@ int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry) {
         found.dtype(),
         found.kind() == relight::pb::Entry::VALUE ? uint32_t{RELIGHT_PLAIN_VALUE} : 0U,
         reinterpret_cast<const int64_t*>(found.shape().data()),
-        static_cast<size_t>(found.shape_size())};
+        static_cast<size_t>(found.shape_size()),
+        of_place(found.place().whole_shape()),
+        of_place(found.place().offset())};
     std::memcpy(entry, &described, std::min(entry->size, sizeof described));
     return absl::OkStatus();
   });

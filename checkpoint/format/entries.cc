@@ -48,6 +48,35 @@ absl::Status CheckTie(const pb::Entry& alias, const pb::Entry* target) {
                  ", which is not an earlier, untied entry of ", ByteSize(alias), " bytes");
 }
 
+std::string Listed(const google::protobuf::RepeatedField<uint64_t>& numbers) {
+  return absl::StrCat("[", absl::StrJoin(numbers, ","), "]");
+}
+
+absl::Status CheckSize(const pb::Entry& entry,
+                       const google::protobuf::RepeatedField<uint64_t>& shape) {
+  uint64_t bytes = DTypeSize(entry.dtype());
+  for (const uint64_t length : shape) {
+    if (length > kMaxStateBytes / bytes) {
+      return Invalid(Quoted(entry.name()), " is ", DTypeName(entry.dtype()), Listed(shape),
+                     ", beyond the limit of ", FormatBytes(kMaxStateBytes));
+    }
+    bytes *= std::max<uint64_t>(length, 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckPlace(const pb::Entry& entry) {
+  const pb::Entry::Place& place = entry.place();
+  bool fits = entry.kind() == pb::Entry::TENSOR && place.whole_shape_size() == entry.shape_size() &&
+              place.offset_size() == entry.shape_size();
+  for (int i = 0; fits && i < entry.shape_size(); ++i) {
+    fits = place.offset(i) <= place.whole_shape(i) &&
+           entry.shape(i) <= place.whole_shape(i) - place.offset(i);
+  }
+  if (fits) return CheckSize(entry, place.whole_shape());
+  return Invalid(Quoted(entry.name()), " is ", Describe(entry), ", which is not within that whole");
+}
+
 // For a set of entries. A map from their names is three times as large, and misses the cache.
 struct ByName {
   using is_transparent = void;
@@ -108,20 +137,15 @@ absl::StatusOr<uint64_t> CheckEntry(const pb::Entry& entry) {
   if (!pb::Entry::Kind_IsValid(entry.kind())) {
     return Invalid(Quoted(name), " has the unknown kind ", static_cast<int>(entry.kind()));
   }
-  uint64_t bytes = DTypeSize(entry.dtype());
-  if (bytes == 0) return Invalid(Quoted(name), " has the unknown ", DTypeName(entry.dtype()));
+  if (DTypeSize(entry.dtype()) == 0) {
+    return Invalid(Quoted(name), " has the unknown ", DTypeName(entry.dtype()));
+  }
   if (entry.shape_size() > kMaxDimensions) {
     return Invalid(Quoted(name), " has ", entry.shape_size(), " dimensions, and the limit is ",
                    kMaxDimensions);
   }
-  for (const uint64_t length : entry.shape()) {
-    if (length > kMaxStateBytes / bytes) {
-      return Invalid(Quoted(name), " is ", DTypeName(entry.dtype()), "[",
-                     absl::StrJoin(entry.shape(), ","), "], beyond the limit of ",
-                     FormatBytes(kMaxStateBytes));
-    }
-    bytes *= std::max<uint64_t>(length, 1);
-  }
+  RETURN_IF_ERROR(CheckSize(entry, entry.shape()));
+  if (entry.has_place()) RETURN_IF_ERROR(CheckPlace(entry));
   return ByteSize(entry);
 }
 
@@ -171,8 +195,12 @@ uint64_t StoredBytes(const pb::State& state) {
 
 std::string Describe(const pb::Entry& entry) {
   if (entry.kind() == pb::Entry::BLOB) return "blob of " + FormatBytes(ByteSize(entry));
+  const std::string place = entry.has_place()
+                                ? absl::StrCat(" at ", Listed(entry.place().offset()), " of ",
+                                               Listed(entry.place().whole_shape()))
+                                : "";
   return absl::StrCat(entry.kind() == pb::Entry::VALUE ? "value " : "", DTypeName(entry.dtype()),
-                      "[", absl::StrJoin(entry.shape(), ","), "]");
+                      Listed(entry.shape()), place);
 }
 
 std::string Quoted(std::string_view name) {

@@ -2,22 +2,34 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "base/advice.h"
 #include "base/error.h"
 #include "checkpoint/format/entries.h"
+#include "checkpoint/format/shards.h"
 
 namespace relight {
 namespace {
 
-bool Fits(const pb::Entry& saved, const pb::Entry& tracked) {
-  if (saved.kind() != tracked.kind()) return false;
-  if (saved.kind() == pb::Entry::BLOB) return true;
-  return saved.dtype() == tracked.dtype() &&
-         std::equal(saved.shape().begin(), saved.shape().end(), tracked.shape().begin(),
-                    tracked.shape().end());
+enum class Fit : uint8_t { kNone, kSame, kResharded };
+
+Fit FitOf(const pb::Entry& saved, int saved_ranks, const pb::Entry& tracked, int ranks) {
+  if (saved.kind() != tracked.kind()) return Fit::kNone;
+  if (saved.kind() == pb::Entry::BLOB) return Fit::kSame;
+  const bool same_form =
+      saved.dtype() == tracked.dtype() && absl::c_equal(saved.shape(), tracked.shape());
+  // Between as many ranks, a shard may gain or lose its place.
+  const bool may_lack_place = saved_ranks == ranks && saved.has_place() != tracked.has_place();
+  if (same_form && may_lack_place) return Fit::kSame;
+  if (!saved.has_place() && !tracked.has_place()) return same_form ? Fit::kSame : Fit::kNone;
+
+  const std::optional<Shard> from = ShardOf(saved, saved_ranks);
+  const std::optional<Shard> to = ShardOf(tracked, ranks);
+  if (!from || !to || !from->IsOfSameWhole(*to)) return Fit::kNone;
+  return from->box == to->box ? Fit::kSame : Fit::kResharded;
 }
 
 // Long fingerprints, such as a whole configuration, are shown from near their first difference.
@@ -64,13 +76,16 @@ absl::StatusOr<LoadPlan> MatchEntries(const pb::State& saved, const pb::State& t
   for (int i = 0; i < tracked.entries_size(); ++i) {
     const pb::Entry& entry = tracked.entries(i);
     const auto pair = unpaired.extract(entry.name());
-    if (pair.empty() || !Fits(saved.entries(pair.mapped()), entry)) {
+    const Fit fit = pair.empty() ? Fit::kNone
+                                 : FitOf(saved.entries(pair.mapped()), std::max(saved.ranks(), 1),
+                                         entry, std::max(tracked.ranks(), 1));
+    if (fit == Fit::kNone) {
       plan.left_out.push_back(
           absl::StrCat(Quoted(entry.name()), " is ",
                        pair.empty() ? "missing" : Describe(saved.entries(pair.mapped())),
                        " but the trainer tracks ", Describe(entry)));
     } else if (loaded.insert(entry.alias_of().empty() ? entry.name() : entry.alias_of()).second) {
-      plan.loads.push_back({pair.mapped(), i});
+      plan.loads.push_back({pair.mapped(), i, fit == Fit::kResharded});
     }
   }
   for (const pb::Entry& entry : saved.entries()) {

@@ -15,6 +15,7 @@ struct LoadPlan {
   struct Load {
     int saved;
     int tracked;
+    bool resharded = false;  // They are different shards of one whole.
   };
   // In the tracked order. A tracked alias is left out if its target is loaded.
   std::vector<Load> loads;
@@ -22,9 +23,10 @@ struct LoadPlan {
   std::vector<std::string> left_out;
 };
 
-// Pairs entries by name. Blobs may differ in length, and either side may tie its entries
-// differently. Any other difference, or another fingerprint, is an error with kind kMismatched that
-// begins with `where` and names both sides; with `allow_partial` it goes into `left_out` instead.
+// Pairs entries by name. Blobs may differ in length, shards in their place, and either side may tie
+// its entries differently. Any other difference, or another fingerprint, is an error with kind
+// kMismatched that begins with `where` and names both sides; with `allow_partial` it goes into
+// `left_out` instead.
 absl::StatusOr<LoadPlan> MatchEntries(const pb::State& saved, const pb::State& tracked,
                                       std::string_view where, bool allow_partial);
 

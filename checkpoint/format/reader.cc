@@ -90,6 +90,12 @@ absl::Status Reader::ReadAll(absl::Span<const int> entries, Sink sink) {
 }
 
 absl::Status Reader::ReadAll(absl::Span<const int> entries, Sink sink, Staging& staging) {
+  return ReadSome(entries, [](int, uint64_t) { return true; }, sink, staging);
+}
+
+absl::Status Reader::ReadSome(absl::Span<const int> entries,
+                              absl::FunctionRef<bool(int entry, uint64_t offset)> wanted, Sink sink,
+                              Staging& staging) {
   std::vector<Chunk> chunks;
   chunks.reserve(entries.size());
   for (const int entry : entries) {
@@ -99,9 +105,12 @@ absl::Status Reader::ReadAll(absl::Span<const int> entries, Sink sink, Staging& 
     AddChunks(entry, chunks);
     const std::string_view value = manifest_->locations(holders_[entry]).value();
     for (size_t offset = 0; offset < value.size(); offset += kChunkBytes) {
+      if (!wanted(entry, offset)) continue;
       RETURN_IF_ERROR(sink(entry, offset, value.substr(offset, kChunkBytes)));
     }
   }
+  const auto unwanted = [&](const Chunk& chunk) { return !wanted(chunk.entry, chunk.offset); };
+  chunks.erase(std::remove_if(chunks.begin(), chunks.end(), unwanted), chunks.end());
   RETURN_IF_ERROR(staging.Await());
   return ReadChunks(std::move(chunks), staging, [&](const Chunk& chunk, std::string_view bytes) {
     return sink(chunk.entry, chunk.offset, bytes);

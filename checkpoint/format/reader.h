@@ -39,6 +39,10 @@ class Reader {
   absl::Status ReadAll(absl::Span<const int> entries, Sink sink);
   // The same for a sink whose copies last until `staging` has awaited them.
   absl::Status ReadAll(absl::Span<const int> entries, Sink sink, Staging& staging);
+  // The same for only those chunks that `wanted` accepts, by their entry and their offset in it.
+  absl::Status ReadSome(absl::Span<const int> entries,
+                        absl::FunctionRef<bool(int entry, uint64_t offset)> wanted, Sink sink,
+                        Staging& staging);
 
   // `into` must have the entry's size.
   absl::Status ReadEntry(int entry, absl::Span<char> into);

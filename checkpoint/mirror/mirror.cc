@@ -129,8 +129,7 @@ class Pass {
   absl::Status SendCheckpoint(const Copy& copy) {
     const std::string& mirror = options_.mirror();
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
-    Transferred sent =
-        TransferFrozen(fs_, copy.summary->state().frozen_id(), options_.dir(), mirror);
+    Transferred sent = TransferFrozen(fs_, FrozenIdsOf(*copy.summary), options_.dir(), mirror);
     if (sent.status.ok()) {
       RETURN_IF_ERROR(SetStateAside(fs_, mirror, mirrored_, copy.id, history_));
       RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));

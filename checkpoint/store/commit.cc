@@ -115,7 +115,9 @@ absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteT
   const std::string subdir = JoinPath(to.root, to.subdir);
   RETURN_IF_ERROR(EnsureDir(fs, subdir));
   const auto through = to.in_mirror ? ParseCheckpointName(to.name) : std::nullopt;
-  Sweep(fs, to.root, to.subdir, through).IgnoreError();
+  // Other ranks may be writing their frozen sets beside this one.
+  const std::string only = to.subdir == kFrozenSubdir && !to.in_mirror ? to.name : "";
+  Sweep(fs, to.root, to.subdir, through, only).IgnoreError();
   ASSIGN_OR_RETURN(const Folder target, Target(fs, subdir, to));
   ASSIGN_OR_RETURN(const std::string staging, UnusedPath(fs, subdir, to.name, kPartialEnding));
   const bool replacing = target.problem.ok();
@@ -131,15 +133,17 @@ absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteT
     return status;
   }
   RETURN_IF_ERROR(fs.SyncDir(subdir));  // Until this returns, power loss can undo the rename.
-  if (replacing) Sweep(fs, to.root, to.subdir, through).IgnoreError();
+  if (replacing) Sweep(fs, to.root, to.subdir, through, only).IgnoreError();
   return target.path;
 }
 
 absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view subdir,
-                   const std::optional<pb::StateId>& through) {
+                   const std::optional<pb::StateId>& through, std::string_view only) {
   ASSIGN_OR_RETURN(std::vector<Folder> folders, ReadUnsettledFolders(fs, root, subdir));
-  const auto too_new = [&](const Folder& f) { return through && f.id && Newer(*f.id, *through); };
-  folders.erase(std::remove_if(folders.begin(), folders.end(), too_new), folders.end());
+  const auto spared = [&](const Folder& f) {
+    return (through && f.id && Newer(*f.id, *through)) || (!only.empty() && f.name != only);
+  };
+  folders.erase(std::remove_if(folders.begin(), folders.end(), spared), folders.end());
   const std::vector<Copy> copies = FindCopies(fs, folders);
   std::set<std::string> in_use;
   for (const Copy& copy : copies) {

@@ -28,9 +28,10 @@ using WriteTensors = absl::FunctionRef<absl::StatusOr<std::string>(const std::st
 absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteTensors write);
 
 // Completes or removes what interrupted commits and removals left, but for checkpoints newer than
-// `through`. For whoever may call Commit.
+// `through`. With `only`, it looks at no folder of another name. For whoever may call Commit.
 absl::Status Sweep(FileSystem& fs, const std::string& root, std::string_view subdir,
-                   const std::optional<pb::StateId>& through = std::nullopt);
+                   const std::optional<pb::StateId>& through = std::nullopt,
+                   std::string_view only = "");
 
 // A path in `subdir` that nothing has: `name` or a twin of it, and then `ending`.
 absl::StatusOr<std::string> UnusedPath(FileSystem& fs, const std::string& subdir,

@@ -95,6 +95,7 @@ absl::Status CommitSet(FileSystem& fs, const std::string& root, const PartSet& s
     part.set_manifest_crc32c(manifest.crc32c());
     part.set_manifest_bytes(record.size());
     part.set_tensor_file_bytes(manifest.tensor_files(0).bytes());
+    part.set_own_frozen_id(manifest.state().own_frozen_id());
     bytes += part.tensor_file_bytes();
     if (!warning) warning = Disagreement(whole.state(), manifest.state());
     others.insert(others.end(), {PartManifestName(rank), TensorFileName(rank)});

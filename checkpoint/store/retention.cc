@@ -145,24 +145,28 @@ Disposition DispositionOf(const Copy& copy, const pb::Kept& kept, const Retentio
                                                               : Disposition::kDeleted;
 }
 
-// A set that is newer than the saved checkpoint's may belong to a state that is still in memory.
-absl::Status RemoveUnusedFrozenSets(FileSystem& fs, const std::string& root, uint64_t current) {
+// A set that is newer than one of the saved checkpoint's may belong to a state still in memory.
+absl::Status RemoveUnusedFrozenSets(FileSystem& fs, const std::string& root,
+                                    const std::set<uint64_t>& current) {
   ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs, root, kCheckpointsSubdir));
   std::set<uint64_t> used;
   for (const Copy& copy : copies) {
     if (!copy.summary) return absl::OkStatus();
-    used.insert(copy.summary->state().frozen_id());
+    used.merge(FrozenIdsOf(*copy.summary));
   }
   ASSIGN_OR_RETURN(const std::vector<Copy> sets, Survey(fs, root, kFrozenSubdir));
-  const auto newest = std::find_if(sets.begin(), sets.end(), [&](const Copy& set) {
-    return set.whole() && set.folder.name == FrozenName(current);
-  });
-  if (newest == sets.end()) return absl::OkStatus();
+  int64_t oldest_ms = INT64_MAX;
+  for (const uint64_t id : current) {
+    const auto found = absl::c_find_if(
+        sets, [&](const Copy& set) { return set.whole() && set.folder.name == FrozenName(id); });
+    if (found == sets.end()) return absl::OkStatus();
+    oldest_ms = std::min(oldest_ms, found->summary->written_unix_ms());
+  }
   std::vector<bool> kept;
   kept.reserve(sets.size());
   for (const Copy& set : sets) {
     kept.push_back(!set.summary || used.count(*ParseFrozenName(set.folder.name)) != 0 ||
-                   set.summary->written_unix_ms() >= newest->summary->written_unix_ms());
+                   set.summary->written_unix_ms() >= oldest_ms);
   }
   return RemoveCopies(fs, sets, kept);
 }
@@ -176,7 +180,7 @@ absl::Status SetCopyAside(FileSystem& fs, const std::string& root, const Copy& c
       JoinPath(JoinPath(root, kSetAsideSubdir),
                absl::StrFormat("%08x-l%d", Crc32c(state.run_id()), copy.id.lineage()));
   RETURN_IF_ERROR(EnsureDirsBelow(fs, root, aside));
-  const Transferred frozen = TransferFrozen(fs, state.frozen_id(), root, aside);
+  const Transferred frozen = TransferFrozen(fs, FrozenIdsOf(*copy.summary), root, aside);
   if (!frozen.original_is_damaged) RETURN_IF_ERROR(frozen.status);
 
   const std::string subdir = JoinPath(aside, kCheckpointsSubdir);
@@ -246,7 +250,7 @@ absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
   const pb::Kept rules = KeptBy(retention, copies);
   absl::Status status;
   std::set<uint64_t> frozen_before;
-  uint64_t current_frozen = 0;
+  std::set<uint64_t> current_frozen;
   for (size_t i = 0; i < copies.size(); ++i) {
     const Copy& copy = copies[i];
     const Disposition disposition =
@@ -254,15 +258,15 @@ absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
     kept[i] = disposition != Disposition::kDeleted;
     if (disposition == Disposition::kSetAside) status.Update(SetCopyAside(fs, root, copy));
     if (!copy.summary) continue;
-    const uint64_t frozen_id = copy.summary->state().frozen_id();
-    if (disposition != Disposition::kStays) frozen_before.insert(frozen_id);
-    if (SameState(copy.id, retention.saved)) current_frozen = frozen_id;
+    if (disposition != Disposition::kStays) frozen_before.merge(FrozenIdsOf(*copy.summary));
+    if (SameState(copy.id, retention.saved)) current_frozen = FrozenIdsOf(*copy.summary);
   }
   RETURN_IF_ERROR(RemoveCopies(fs, copies, kept));
   RETURN_IF_ERROR(Sweep(fs, root, kCheckpointsSubdir, retention.saved));
   RETURN_IF_ERROR(status);
-  frozen_before.erase(current_frozen);
-  if (frozen_before.empty() || current_frozen == 0) return absl::OkStatus();
+  if (current_frozen.empty() || absl::c_includes(current_frozen, frozen_before)) {
+    return absl::OkStatus();
+  }
   return RemoveUnusedFrozenSets(fs, root, current_frozen);
 }
 

@@ -98,9 +98,16 @@ absl::Status CheckReallyEmpty(FileSystem& fs, const std::string& dir, const pb::
 
 }  // namespace
 
+std::vector<Reader*> Checkpoint::readers() {
+  std::vector<Reader*> all = {&reader};
+  if (frozen) all.push_back(&*frozen);
+  if (own_frozen) all.push_back(&*own_frozen);
+  return all;
+}
+
 absl::Status Checkpoint::Verify() {
-  RETURN_IF_ERROR(reader.Verify());
-  return frozen ? frozen->Verify() : absl::OkStatus();
+  for (Reader* each : readers()) RETURN_IF_ERROR(each->Verify());
+  return absl::OkStatus();
 }
 
 Store::Store(FileSystem& fs, std::string dir, std::string mirror)
@@ -114,8 +121,8 @@ absl::StatusOr<std::string> Store::Save(const pb::State& state, const pb::Histor
                                                    " cannot be saved in run ",
                                                    Quoted(history.run_id())));
   }
-  if (state.frozen_id() != 0) {
-    const absl::Status frozen = OpenFrozen(state.frozen_id()).status();
+  for (const uint64_t frozen_id : {state.frozen_id(), state.own_frozen_id()}) {
+    const absl::Status frozen = frozen_id != 0 ? OpenFrozen(frozen_id).status() : absl::OkStatus();
     if (!frozen.ok()) return StorageError(frozen.message());
   }
   if (state.ranks() > 1) {
@@ -176,7 +183,7 @@ absl::StatusOr<std::string> Store::SaveToMirror(const pb::State& state, const pb
   RETURN_IF_ERROR(PrepareMirror(fs_, dir_, mirror_));
   ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs_, mirror_, kCheckpointsSubdir));
   RETURN_IF_ERROR(CheckOwnership(copies, history));
-  RETURN_IF_ERROR(TransferFrozen(fs_, state.frozen_id(), dir_, mirror_).status);
+  RETURN_IF_ERROR(TransferFrozen(fs_, {state.frozen_id()}, dir_, mirror_).status);
   RETURN_IF_ERROR(SetStateAside(fs_, mirror_, copies, state.id(), history));
   const Destination to{mirror_, kCheckpointsSubdir, CheckpointName(state.id()), history.run_id(),
                        true};
@@ -241,13 +248,27 @@ absl::StatusOr<Listing> Store::List(const pb::History& history) {
 absl::StatusOr<Checkpoint> Store::Open(const Candidate& candidate) {
   ASSIGN_OR_RETURN(Reader reader, OpenFiles(fs_, candidate));
   if (reader.state().ranks() > 1) RETURN_IF_ERROR(candidate.problem);  // A part may be missing.
-  const uint64_t frozen_id = reader.state().frozen_id();
-  if (frozen_id == 0) return Checkpoint{std::move(reader), std::nullopt};
-  // The mirror's checkpoint is tried because the local one failed, perhaps for its frozen set.
-  auto frozen =
-      candidate.in_mirror ? OpenFrozenIn({mirror_, dir_}, frozen_id) : OpenFrozen(frozen_id);
-  if (!frozen.ok()) return WithContext(candidate.path, frozen.status());
-  return Checkpoint{std::move(reader), *std::move(frozen)};
+  return WithFrozen(candidate, std::move(reader));
+}
+
+absl::StatusOr<Checkpoint> Store::OpenRank(const Candidate& candidate, const pb::Manifest& whole,
+                                           int rank) {
+  ASSIGN_OR_RETURN(OpenedPart part, OpenPart(fs_, candidate.path, whole, rank));
+  return WithFrozen(candidate, std::move(part.reader));
+}
+
+absl::StatusOr<Checkpoint> Store::WithFrozen(const Candidate& candidate, Reader reader) {
+  Checkpoint opened{std::move(reader), std::nullopt, std::nullopt};
+  const pb::State& state = opened.reader.state();
+  for (const auto& [id, set] : {std::pair(state.frozen_id(), &opened.frozen),
+                                std::pair(state.own_frozen_id(), &opened.own_frozen)}) {
+    if (id == 0) continue;
+    // The mirror's checkpoint is tried because the local one failed, perhaps for its frozen set.
+    auto found = candidate.in_mirror ? OpenFrozenIn({mirror_, dir_}, id) : OpenFrozen(id);
+    if (!found.ok()) return WithContext(candidate.path, found.status());
+    *set = *std::move(found);
+  }
+  return opened;
 }
 
 absl::Status Store::SaveFrozen(uint64_t frozen_id, const pb::State& entries, Source& source) {
@@ -256,7 +277,8 @@ absl::Status Store::SaveFrozen(uint64_t frozen_id, const pb::State& entries, Sou
   state.set_frozen_id(frozen_id);
   Destination to{dir_, kFrozenSubdir, FrozenName(frozen_id), ""};
   absl::Status written = Write(fs_, to, state, pb::History(), source).status();
-  if (!IsFullDisk(written) || mirror_.empty()) return written;
+  // The mirror has one writer, so it takes no rank's own set.
+  if (!IsFullDisk(written) || mirror_.empty() || state.own_frozen_id() != 0) return written;
   RETURN_IF_ERROR(PrepareMirror(fs_, dir_, mirror_));
   to.root = mirror_;
   to.in_mirror = true;
@@ -271,13 +293,15 @@ absl::StatusOr<Reader> Store::OpenFrozen(uint64_t frozen_id) {
 
 absl::StatusOr<Reader> Store::OpenFrozenIn(const std::vector<std::string>& roots,
                                            uint64_t frozen_id) {
+  const auto is_another = [&](const Folder& folder) {
+    return folder.name != FrozenName(frozen_id);
+  };
   absl::Status why;
   for (const std::string& root : roots) {
     if (root.empty()) continue;
-    const auto sets = Survey(fs_, root, kFrozenSubdir);
+    const auto sets = Survey(fs_, root, kFrozenSubdir, is_another);
     why.Update(sets.status());
     for (const Copy& set : sets.value_or(std::vector<Copy>())) {
-      if (set.folder.name != FrozenName(frozen_id)) continue;
       auto reader = OpenFiles(fs_, CandidateOf(set, false));
       if (reader.ok() && reader->state().frozen_id() == frozen_id) return reader;
       why.Update(reader.status());

@@ -35,16 +35,19 @@ struct Listing {
   absl::Status mirror_problem;
 };
 
-// An open checkpoint.
+// An open checkpoint, or one rank's part of it.
 struct Checkpoint {
   Reader reader;
-  std::optional<Reader> frozen;  // Its frozen entries, if it has any.
+  std::optional<Reader> frozen;      // Its frozen entries, if it has any.
+  std::optional<Reader> own_frozen;  // With several ranks, those that are not replicated.
+
+  std::vector<Reader*> readers();
 
   absl::Status Verify();
 };
 
-// Holds no state of its own. One process at a time may Save and Prune, and one SaveFrozen; any
-// number may read meanwhile.
+// Holds no state of its own. One process at a time may Save and Prune, and one SaveFrozen
+// for each number; any number may read meanwhile.
 class Store {
  public:
   // `dir` must exist for a save. `mirror` may be empty.
@@ -75,6 +78,9 @@ class Store {
 
   // A damaged or unavailable copy is a reason to pass the candidate over, and names its path.
   absl::StatusOr<Checkpoint> Open(const Candidate& candidate);
+  // The same for the part of a rank from 1 up. `whole` is the manifest that Open has read.
+  absl::StatusOr<Checkpoint> OpenRank(const Candidate& candidate, const pb::Manifest& whole,
+                                      int rank);
 
   // The entries that states with this `frozen_id` share. Saved like a checkpoint.
   absl::Status SaveFrozen(uint64_t frozen_id, const pb::State& entries, Source& source);
@@ -88,6 +94,7 @@ class Store {
   absl::StatusOr<bool> MakeRoom(const pb::State& state, const pb::History& history);
   absl::StatusOr<std::string> SaveToMirror(const pb::State& state, const pb::History& history,
                                            Source& source);
+  absl::StatusOr<Checkpoint> WithFrozen(const Candidate& candidate, Reader reader);
   absl::StatusOr<Reader> OpenFrozenIn(const std::vector<std::string>& roots, uint64_t frozen_id);
 
   FileSystem& fs_;

@@ -70,14 +70,28 @@ Transferred Transfer(FileSystem& fs, const Copy& copy, const std::string& to_roo
   return {IsDamage(original) ? original : sent.status(), IsDamage(original)};
 }
 
-Transferred TransferFrozen(FileSystem& fs, uint64_t frozen_id, const std::string& from_root,
-                           const std::string& to_root) {
-  if (frozen_id == 0) return {};
-  const absl::Status there = FindFrozen(fs, to_root, frozen_id).status();
-  if (!absl::IsDataLoss(there)) return {there};
-  const absl::StatusOr<Copy> set = FindFrozen(fs, from_root, frozen_id);
-  if (!set.ok()) return {set.status(), absl::IsDataLoss(set.status())};
-  return Transfer(fs, *set, to_root, kFrozenSubdir, FrozenName(frozen_id));
+std::set<uint64_t> FrozenIdsOf(const pb::Manifest& checkpoint) {
+  std::set<uint64_t> ids = {checkpoint.state().frozen_id(), checkpoint.state().own_frozen_id()};
+  for (const pb::Part& part : checkpoint.parts()) ids.insert(part.own_frozen_id());
+  ids.erase(0);
+  return ids;
+}
+
+Transferred TransferFrozen(FileSystem& fs, const std::set<uint64_t>& frozen_ids,
+                           const std::string& from_root, const std::string& to_root) {
+  Transferred all;
+  for (const uint64_t id : frozen_ids) {
+    if (id == 0) continue;
+    const absl::Status there = FindFrozen(fs, to_root, id).status();
+    if (there.ok()) continue;
+    if (!absl::IsDataLoss(there)) return {there};
+    const absl::StatusOr<Copy> set = FindFrozen(fs, from_root, id);
+    Transferred one = set.ok() ? Transfer(fs, *set, to_root, kFrozenSubdir, FrozenName(id))
+                               : Transferred{set.status(), absl::IsDataLoss(set.status())};
+    if (!one.status.ok() && !one.original_is_damaged) return one;
+    if (all.status.ok()) all = std::move(one);
+  }
+  return all;
 }
 
 }  // namespace relight

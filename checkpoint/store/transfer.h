@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -19,8 +20,11 @@ struct Transferred {
 Transferred Transfer(FileSystem& fs, const Copy& copy, const std::string& to_root,
                      std::string_view subdir, const std::string& name);
 
-// Does nothing for the number 0, or if `to_root` has the set.
-Transferred TransferFrozen(FileSystem& fs, uint64_t frozen_id, const std::string& from_root,
-                           const std::string& to_root);
+// The numbers of the frozen sets that a checkpoint's ranks refer to.
+std::set<uint64_t> FrozenIdsOf(const pb::Manifest& checkpoint);
+
+// Leaves out those that `to_root` has. A damaged one does not hold up the others.
+Transferred TransferFrozen(FileSystem& fs, const std::set<uint64_t>& frozen_ids,
+                           const std::string& from_root, const std::string& to_root);
 
 }  // namespace relight

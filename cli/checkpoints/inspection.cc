@@ -47,6 +47,12 @@ Json JsonOf(const Inspection::Row& row) {
   json["kind"] = absl::AsciiStrToLower(pb::Entry::Kind_Name(entry.kind()));
   json["dtype"] = DTypeName(entry.dtype());
   json["shape"] = std::vector<uint64_t>(entry.shape().begin(), entry.shape().end());
+  if (entry.has_place()) {
+    const pb::Entry::Place& place = entry.place();
+    json["offset"] = std::vector<uint64_t>(place.offset().begin(), place.offset().end());
+    json["whole_shape"] =
+        std::vector<uint64_t>(place.whole_shape().begin(), place.whole_shape().end());
+  }
   json["bytes"] = ByteSize(entry);
   json["frozen"] = row.frozen;
   if (!entry.alias_of().empty()) json["alias_of"] = entry.alias_of();

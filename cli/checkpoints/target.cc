@@ -85,13 +85,17 @@ absl::StatusOr<Target> FindTarget(const std::string& path) {
   return RunTarget(fs, is_subdir ? Above(path) : path);
 }
 
-absl::StatusOr<std::optional<Reader>> OpenFrozenOf(const Target& target, const Candidate& candidate,
-                                                   const pb::State& state) {
+absl::StatusOr<std::vector<Reader>> OpenFrozenOf(const Target& target, const Candidate& candidate,
+                                                 const pb::State& state) {
   const std::string name = WithoutTwinMark(NameOf(RealFileSystem().Resolve(candidate.path)));
-  if (state.frozen_id() == 0 || name == FrozenName(state.frozen_id())) return std::nullopt;
-  auto frozen = Store(RealFileSystem(), target.run_dir).OpenFrozen(state.frozen_id());
-  if (!frozen.ok()) return WithContext(candidate.path, frozen.status());
-  return *std::move(frozen);
+  std::vector<Reader> sets;
+  for (const uint64_t id : {state.frozen_id(), state.own_frozen_id()}) {
+    if (id == 0 || name == FrozenName(id)) continue;
+    auto frozen = Store(RealFileSystem(), target.run_dir).OpenFrozen(id);
+    if (!frozen.ok()) return WithContext(candidate.path, frozen.status());
+    sets.push_back(*std::move(frozen));
+  }
+  return sets;
 }
 
 int Complain(const absl::Status& status) {

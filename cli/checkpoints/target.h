@@ -19,9 +19,9 @@ struct Target {
 // Exit code 64 if the path does not exist, and 65 if it holds no checkpoint.
 absl::StatusOr<Target> FindTarget(const std::string& path);
 
-// The frozen entries of a checkpoint. Nothing if it has none, or is a frozen set itself.
-absl::StatusOr<std::optional<Reader>> OpenFrozenOf(const Target& target, const Candidate& candidate,
-                                                   const pb::State& state);
+// The frozen sets of one rank's state. None for a frozen set itself.
+absl::StatusOr<std::vector<Reader>> OpenFrozenOf(const Target& target, const Candidate& candidate,
+                                                 const pb::State& state);
 
 // Says what is wrong, and gives the exit code: 65 unless the error has one.
 int Complain(const absl::Status& status);

@@ -1,6 +1,5 @@
 #include "cli/checkpoints/verified.h"
 
-#include <optional>
 #include <utility>
 
 #include "base/message.h"
@@ -13,10 +12,8 @@ namespace {
 
 absl::StatusOr<RankReaders> Verified(const Target& target, const Candidate& candidate,
                                      Reader reader) {
-  RankReaders readers;
-  ASSIGN_OR_RETURN(std::optional<Reader> frozen, OpenFrozenOf(target, candidate, reader.state()));
-  readers.push_back(std::move(reader));
-  if (frozen) readers.push_back(*std::move(frozen));
+  ASSIGN_OR_RETURN(RankReaders readers, OpenFrozenOf(target, candidate, reader.state()));
+  readers.insert(readers.begin(), std::move(reader));
   for (Reader& one : readers) RETURN_IF_ERROR(one.Verify());
   return readers;
 }

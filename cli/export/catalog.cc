@@ -139,7 +139,8 @@ void ReadLibTorchs(const Blobs& blobs, Catalog& catalog) {
 
 }  // namespace
 
-absl::StatusOr<Catalog> ReadCatalog(RankReaders& readers) {
+absl::StatusOr<Catalog> ReadCatalog(RankReaders& readers,
+                                    const std::map<std::string, JoinedTensor>& joined) {
   Catalog catalog;
   Blobs blobs;
   for (Reader& reader : readers) {
@@ -149,6 +150,7 @@ absl::StatusOr<Catalog> ReadCatalog(RankReaders& readers) {
         StoredTensor& tensor = catalog.tensors[entry.name()];
         tensor.reader = &reader;
         tensor.index = i;
+        if (joined.count(entry.name()) > 0) tensor.joined = &joined.at(entry.name());
         tensor.is_shard = IsShard(readers, entry);
       } else if (entry.kind() == pb::Entry::BLOB) {
         std::string& bytes = blobs[entry.name()] = std::string(ByteSize(entry), '\0');

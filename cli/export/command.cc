@@ -167,9 +167,10 @@ absl::Status Export(const Arguments& arguments) {
   std::string selection(absl::StripSuffix(select, "/"));
   RETURN_IF_ERROR(RefuseIfTaken(out));
   ASSIGN_OR_RETURN(std::vector<RankReaders> readers, OpenNewestVerified(path));
+  const std::map<std::string, JoinedTensor> joined = JoinShards(readers);
   std::vector<Catalog> ranks;
   for (RankReaders& rank : readers) {
-    ASSIGN_OR_RETURN(ranks.emplace_back(), ReadCatalog(rank));
+    ASSIGN_OR_RETURN(ranks.emplace_back(), ReadCatalog(rank, joined));
   }
   if (selection.empty()) {
     ASSIGN_OR_RETURN(selection, DefaultSelection(ranks[0]));

@@ -57,10 +57,12 @@ class Pieces {
 
   absl::StatusOr<WholeTensor> Whole() const {
     const StoredTensor& first = ranks_[0].tensors.at(name_);
+    if (first.joined != nullptr) return Piece(0);
     if (!first.mesh.empty()) {
       if (first.placements.size() > kMaxDimensions) return Unplaced();
       return Joined(nlohmann::json::parse(first.mesh, nullptr, false), first.placements);
     }
+    if (first.entry().has_place()) return Unplaced();
     ASSIGN_OR_RETURN(WholeTensor whole, Piece(0));
     // What nobody has marked counts as a shard, even if every rank has the same.
     for (size_t rank = 1; first.is_shard && rank < ranks_.size(); ++rank) {
@@ -96,7 +98,9 @@ class Pieces {
       piece.element_bytes = 8;
       piece.shape.pop_back();
     }
-    if (with_bytes_ == WithBytes::kYes) {
+    if (with_bytes_ == WithBytes::kYes && stored.joined != nullptr) {
+      ASSIGN_OR_RETURN(piece.bytes, stored.joined->Read());
+    } else if (with_bytes_ == WithBytes::kYes) {
       piece.bytes.resize(ByteSize(entry));
       RETURN_IF_ERROR(stored.reader->ReadEntry(stored.index, absl::MakeSpan(piece.bytes)));
     }

@@ -50,9 +50,9 @@ absl::Status ReadRows(const Target& target, const Candidate& candidate, Inspecti
   absl::Status status = reader.ok() ? ReadValues(*reader, inspection) : reader.status();
   auto frozen = OpenFrozenOf(target, candidate, state);
   status.Update(frozen.status());
-  if (frozen.ok() && frozen->has_value()) {
-    AddRows((*frozen)->state(), true, inspection);
-    status.Update(ReadValues(**frozen, inspection));
+  for (size_t i = 0; frozen.ok() && i < frozen->size(); ++i) {
+    AddRows((*frozen)[i].state(), true, inspection);
+    status.Update(ReadValues((*frozen)[i], inspection));
   }
   return status;
 }

@@ -39,24 +39,28 @@ absl::StatusOr<std::string> VerifyOne(const Target& target, const Candidate& can
                                       std::map<std::string, absl::Status>& frozen_sets) {
   ASSIGN_OR_RETURN(Reader reader,
                    Reader::Open(RealFileSystem(), candidate.manifest_path, candidate.tensor_path));
-  RETURN_IF_ERROR(VerifyEntries(reader));
-  int entries = reader.state().entries_size();
-  uint64_t bytes = StoredBytes(reader.state());
+  int entries = 0;
+  uint64_t bytes = 0;
+  const auto verify = [&](Reader& part) -> absl::Status {
+    RETURN_IF_ERROR(VerifyEntries(part));
+    entries += part.state().entries_size();
+    bytes += StoredBytes(part.state());
+    ASSIGN_OR_RETURN(std::vector<Reader> sets, OpenFrozenOf(target, candidate, part.state()));
+    for (Reader& frozen : sets) {
+      const auto [verdict, is_new] = frozen_sets.try_emplace(frozen.path());
+      if (is_new) verdict->second = VerifyEntries(frozen);
+      if (!verdict->second.ok()) return WithContext(candidate.path, verdict->second);
+      entries += frozen.state().entries_size();
+      bytes += StoredBytes(frozen.state());
+    }
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(verify(reader));
   const int ranks = reader.state().ranks();
   for (int rank = 1; rank < ranks; ++rank) {
     ASSIGN_OR_RETURN(OpenedPart part,
                      OpenPart(RealFileSystem(), candidate.path, reader.manifest(), rank));
-    RETURN_IF_ERROR(VerifyEntries(part.reader));
-    entries += part.reader.state().entries_size();
-    bytes += StoredBytes(part.reader.state());
-  }
-  ASSIGN_OR_RETURN(std::optional<Reader> frozen, OpenFrozenOf(target, candidate, reader.state()));
-  if (frozen) {
-    const auto [verdict, is_new] = frozen_sets.try_emplace(frozen->path());
-    if (is_new) verdict->second = VerifyEntries(*frozen);
-    if (!verdict->second.ok()) return WithContext(candidate.path, verdict->second);
-    entries += frozen->state().entries_size();
-    bytes += StoredBytes(frozen->state());
+    RETURN_IF_ERROR(verify(part.reader));
   }
   return absl::StrCat("step ", candidate.id.step(),
                       ranks > 1 ? absl::StrCat(", ", ranks, " ranks") : "", ", ", entries,

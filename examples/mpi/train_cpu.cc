@@ -43,7 +43,7 @@ int main(int argc, char** argv) {
   };
   relight::Run run(argv[1], options);
   run.Track("weights", weights.data(), {kWidth}, RELIGHT_REPLICATED);  // Written once.
-  run.Track("momentum", momentum.data(), {slice});                     // A shard.
+  run.TrackShard("momentum", momentum.data(), {{slice}, {int64_t{rank} * slice}, {kWidth}});
   run.Track("random", random);
 
   std::vector<float> input(kWidth);

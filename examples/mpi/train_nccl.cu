@@ -90,7 +90,7 @@ int main(int argc, char** argv) {
   };
   relight::Run run(argv[1], stream, options);
   run.Track("weights", weights, {kWidth}, RELIGHT_REPLICATED);  // Written once.
-  run.Track("momentum", momentum, {slice});                     // A shard.
+  run.TrackShard("momentum", momentum, {{slice}, {int64_t{rank} * slice}, {kWidth}});
   run.Track("random", random);
 
   for (const int64_t step : run.Steps(steps)) {

@@ -107,6 +107,11 @@ void relight_return_stop(relight_run* run);
  * not return, and the program is started again. Call it before the restore. */
 int relight_settle_seed(relight_run* run, uint32_t launched, int64_t saved);
 
+/* This process's rank, the number of ranks, and how many ranks saved the restored state: 0 before
+ * the restore hooks run, and in a new run. A rank from that number up has the values of rank
+ * `rank % saved_ranks`, and should seed its own generators anew in a restore hook. */
+int relight_ranks(relight_run* run, int32_t* rank, int32_t* ranks, int32_t* saved_ranks);
+
 /* Nonzero if the user has allowed the run to go on under changed settings. */
 int relight_allows_changes(const relight_run* run);
 
@@ -137,7 +142,7 @@ enum {
   RELIGHT_ALLOW_NON_FINITE = 1, /* NaN and infinity in it are no fault. */
   RELIGHT_PLAIN_VALUE = 2,      /* A variable, not a tensor. It may hold anything. */
   RELIGHT_FROZEN = 4,           /* It should not change in the loop, and is then saved only once. */
-  /* With several ranks, a tensor is a shard, which only as many ranks can load, unless it is: */
+  /* With several ranks, a tensor is a shard, unless it is: */
   RELIGHT_REPLICATED = 8,  /* the same on every rank, and so written once; or */
   RELIGHT_RANK_LOCAL = 16, /* the rank's own, but another's would do. So are values and blobs. */
   /* A guess that it is frozen. There is no warning if it changes. */
@@ -152,6 +157,11 @@ typedef struct relight_tensor {
   uint32_t flags;
   const int64_t* shape;
   size_t rank;
+  /* For a shard: the shape of the whole tensor, and the index there of the shard's first element.
+   * Each has `rank` numbers. With them any number of ranks can load it, and otherwise only as many
+   * as saved it. A rank that has none of the elements tracks an empty shard. */
+  const int64_t* whole_shape;
+  const int64_t* offset;
 } relight_tensor;
 
 /* Tracks a tensor. In the loop, tracking a name again gives it a new address or shape; before the
@@ -174,7 +184,8 @@ int relight_untrack(relight_run* run, const char* name);
 
 /* Before the restore: describes the entries of the state that will be restored, so that their
  * destinations can be made. `data` is NULL; the rest is valid until the restore. Only a
- * trainer that asks may add, drop or reshape entries in the loop. */
+ * trainer that asks may add, drop or reshape entries in the loop. Of a shard that another number of
+ * ranks saved, only the dtype and the whole shape apply. */
 int relight_saved_count(relight_run* run, size_t* count);
 int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry);
 /* Copies a saved entry into host memory. `length` must be its size. */

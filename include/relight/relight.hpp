@@ -25,6 +25,7 @@
 #include <vector>
 
 #include "relight/addresses.hpp"
+#include "relight/engines.hpp"
 #include "relight/relight.h"
 #include "relight/unwind.hpp"
 
@@ -218,9 +219,20 @@ struct Options {
   }
 };
 
+// One rank's piece of a tensor. `offset` is the index of its first element in the whole.
+struct Shard {
+  Shard(std::vector<int64_t> shape, std::vector<int64_t> offset, std::vector<int64_t> whole_shape)
+      : shape(std::move(shape)), offset(std::move(offset)), whole_shape(std::move(whole_shape)) {}
+
+  std::vector<int64_t> shape;
+  std::vector<int64_t> offset;
+  std::vector<int64_t> whole_shape;
+};
+
 struct SavedEntry {
   relight_dtype dtype;
   std::vector<int64_t> shape;
+  std::vector<int64_t> whole_shape = {};  // Of a shard that has a place.
 };
 
 // A training run that resumes by itself. Methods throw Error. Tracked memory is borrowed, and must
@@ -258,8 +270,8 @@ class Run {
   }
   void Track(const std::string& name, void* data, relight_dtype dtype,
              const std::vector<int64_t>& shape, uint32_t flags = 0) {
-    const relight_tensor tensor{sizeof tensor, name.c_str(), data,        dtype,
-                                flags,         shape.data(), shape.size()};
+    const relight_tensor tensor{sizeof tensor, name.c_str(), data,    dtype,  flags,
+                                shape.data(),  shape.size(), nullptr, nullptr};
     Check(relight_track(run_, &tensor));
   }
   template <typename T>
@@ -268,6 +280,39 @@ class Run {
   }
   void Track(const std::string&, void*, relight_dtype, const std::vector<int64_t>&,
              relight_dtype) = delete;
+
+  // A shard that says where it lies, so that any number of ranks can load it.
+  template <typename T>
+  void TrackShard(const std::string& name, T* data, Shard shard, uint32_t flags = 0) {
+    if constexpr (internal::DTypeOf<T>() >= 0) {
+      TrackShard(name, data, static_cast<relight_dtype>(internal::DTypeOf<T>()), shard, flags);
+    } else {
+      internal::CheckStorable<T>();
+      shard.shape.push_back(sizeof(T));
+      shard.offset.push_back(0);
+      shard.whole_shape.push_back(sizeof(T));
+      TrackShard(name, data, RELIGHT_U8, shard, flags);
+      ScanFloats<T>(name, flags);
+    }
+  }
+  void TrackShard(const std::string& name, void* data, relight_dtype dtype, const Shard& shard,
+                  uint32_t flags = 0) {
+    const size_t rank = shard.shape.size();
+    if (rank == 0 || shard.offset.size() != rank || shard.whole_shape.size() != rank) {
+      throw Error(64, "cannot track '" + name +
+                          "': its shape, offset and whole shape need a number for each dimension");
+    }
+    const relight_tensor tensor{sizeof tensor,
+                                name.c_str(),
+                                data,
+                                dtype,
+                                flags,
+                                shard.shape.data(),
+                                rank,
+                                shard.whole_shape.data(),
+                                shard.offset.data()};
+    Check(relight_track(run_, &tensor));
+  }
 
   // A plain variable, such as a counter, a struct or a random engine; or a vector or string, whose
   // length may change. Vectors and arrays of floating-point numbers are scanned for NaN.
@@ -295,7 +340,10 @@ class Run {
     TrackBlob(name, std::move(keep_and_view), std::move(load));
   }
 
-  void Untrack(const std::string& name) { Check(relight_untrack(run_, name.c_str())); }
+  void Untrack(const std::string& name) {
+    Check(relight_untrack(run_, name.c_str()));
+    engines_.Remove(name);
+  }
 
   // For adapters, before Track. It lets `object` have a name again that it had before, or whose
   // last object has said by `is_gone` that the trainer no longer has it.
@@ -319,6 +367,8 @@ class Run {
       Check(relight_saved_entry(run_, i, &entry));
       entries[entry.name] = {static_cast<relight_dtype>(entry.dtype),
                              {entry.shape, entry.shape + entry.rank}};
+      if (entry.whole_shape == nullptr) continue;
+      entries[entry.name].whole_shape.assign(entry.whole_shape, entry.whole_shape + entry.rank);
     }
     return entries;
   }
@@ -334,6 +384,12 @@ class Run {
   void OnRestore(std::function<void(int64_t step)> hook) {
     Check(relight_on_restore(run_, CallHook, &hooks_.emplace_back(Hook{this, std::move(hook)})));
   }
+  // From the restore hooks on: whether the saved job lacked this rank, which is then a copy of
+  // another. Tracked engines of <random> are seeded anew by themselves; seed other generators here.
+  bool IsNewRank() {
+    const Ranks now = GetRanks();
+    return now.saved > 0 && now.own >= now.saved;
+  }
   // Runs in place of a step that --skip-budget leaves out, to move the data on.
   void OnSkip(std::function<void(int64_t step)> hook) {
     Check(relight_on_skip(run_, CallHook, &hooks_.emplace_back(Hook{this, std::move(hook)})));
@@ -344,6 +400,7 @@ class Run {
   internal::Loop Steps(int64_t total) {
     auto advance = [this, total, first = true](int64_t& step) mutable {
       int more = 0;
+      BeforeRestore();
       Check(std::exchange(first, false) ? relight_restore(run_, total, &step, &more)
                                         : relight_step_done(run_, &step, &more));
       if (total == 0 && step > 0)
@@ -372,6 +429,7 @@ class Run {
   int64_t Restore(int64_t total = 0) {
     int64_t step = 0;
     int more = 0;
+    BeforeRestore();
     Check(relight_restore(run_, total, &step, &more));
     finished_ = more == 0;
     return finished_ && step < total ? total : step;
@@ -426,6 +484,18 @@ class Run {
     std::function<void(int64_t)> call;
   };
 
+  struct Ranks {
+    int32_t own = 0;
+    int32_t count = 0;
+    int32_t saved = 0;
+  };
+
+  Ranks GetRanks() {
+    Ranks ranks;
+    Check(relight_ranks(run_, &ranks.own, &ranks.count, &ranks.saved));
+    return ranks;
+  }
+
   void Open(const std::string& dir, void* stream, bool uses_cuda, const Options& options) {
     std::vector<std::string> settings;
     std::vector<const char*> pointers;
@@ -452,6 +522,15 @@ class Run {
     internal::ExitPlainlyOnUncaughtError();
     Check(relight_run_open(&c_options, &run_));
     relight_return_stop(run_);
+    if (!minimum_) return;
+    OnRestore([this](int64_t) {
+      const Ranks now = GetRanks();
+      if (now.count > now.saved) engines_.SetApart(now.own, now.saved, minimum_);
+    });
+  }
+
+  void BeforeRestore() {
+    if (!std::exchange(loop_has_begun_, true)) engines_.NoteSeeds();
   }
 
   void Check(int code) {
@@ -495,6 +574,7 @@ class Run {
                                     int64_t total) {
     return [this, next, total](int64_t& index) {
       int more = 0;
+      BeforeRestore();
       Check(next(run_, total, &index, &more));
       return more != 0;
     };
@@ -512,6 +592,9 @@ class Run {
   void TrackVariable(const std::string& name, T& value, uint32_t flags) {
     static_assert(!std::is_const_v<T>, "a restore must be able to write it");
     Track(name, &value, {}, RELIGHT_PLAIN_VALUE);
+    if constexpr (internal::kIsEngine<T>) {
+      if (minimum_) engines_.Add(name, value);
+    }
     // One number may well be infinite, as the best loss so far is.
     if constexpr (internal::DTypeOf<T>() < 0) ScanFloats<T>(name, flags);
   }
@@ -566,8 +649,10 @@ class Run {
   std::map<std::string, Blob> blobs_;
   std::map<std::string, Owner> owners_;
   std::list<Hook> hooks_;
+  internal::Engines engines_;
   std::function<void(int64_t*, size_t)> minimum_;
   std::exception_ptr thrown_;
+  bool loop_has_begun_ = false;
   bool finished_ = false;
 };
 

@@ -4,13 +4,13 @@
 #include <list>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/match.h"
-#include "checkpoint/store/parts.h"
 #include "runtime/link/leave.h"
 #include "runtime/restore/agreement.h"
 
@@ -34,10 +34,14 @@ absl::Status CheckShards(const pb::State& saved, const pb::State& live, int rank
                          std::string_view where) {
   if (std::max(saved.ranks(), 1) == ranks) return absl::OkStatus();
   for (const pb::Entry& entry : (saved.ranks() > 1 ? saved : live).entries()) {
-    if (entry.kind() != pb::Entry::TENSOR || entry.sharing() != pb::Entry::SHARD) continue;
+    if (entry.kind() != pb::Entry::TENSOR || entry.sharing() != pb::Entry::SHARD ||
+        entry.has_place()) {
+      continue;
+    }
     return MismatchError(absl::StrCat(
         where, " was saved by ", Ranks(saved.ranks()), ", but this job has ", Ranks(ranks),
-        ", and ", Quoted(entry.name()), " is sharded. Run it with ", Ranks(saved.ranks()), "."));
+        ", and ", Quoted(entry.name()),
+        " is a shard with no known place in its whole. Run it with ", Ranks(saved.ranks()), "."));
   }
   return absl::OkStatus();
 }
@@ -75,14 +79,17 @@ absl::Status Restorer::AgreeWithOtherRanks() {
   const auto open = [this](const RestoreCandidate& candidate) -> absl::StatusOr<uint64_t> {
     Close();
     RETURN_IF_ERROR(OpenAnd(candidate, absl::OkStatus));
-    return state().job_id();
+    // Ranks that verify for each other must read the same copy.
+    return state().job_id() + (is_resized() && candidate.checkpoint.in_mirror ? 1 : 0);
   };
   // All of it, since no rank can pass the state over once all have agreed.
   const auto verify = [this](const RestoreCandidate& candidate) {
-    return OpenAnd(candidate, [&] {
+    return OpenAnd(candidate, [&]() -> absl::Status {
       RETURN_IF_ERROR(Verify());
       RETURN_IF_ERROR(OpenFrozen());
-      return frozen_ != nullptr && !candidate.is_snapshot() ? frozen_->Verify() : absl::OkStatus();
+      if (candidate.is_snapshot() || is_resized()) return absl::OkStatus();
+      for (const auto& set : frozen_) RETURN_IF_ERROR(set->Verify());
+      return absl::OkStatus();
     });
   };
   absl::Status agreed = AgreeOnState(group_, search_, open, verify);
@@ -110,38 +117,60 @@ absl::Status Restorer::OpenAnd(const RestoreCandidate& candidate, Action action)
 
 void Restorer::Close() {
   saved_.reset();
-  frozen_.reset();
+  frozen_.clear();
+  parts_.reset();
   verified_ = false;
 }
 
 absl::Status Restorer::Open(const RestoreCandidate& candidate) {
   if (candidate.is_snapshot()) {
     ASSIGN_OR_RETURN(saved_, OpenSnapshot(*candidate.slot));
-    return CheckShards(state(), {}, group_.size(), candidate.name);
+    RETURN_IF_ERROR(CheckShards(state(), {}, group_.size(), candidate.name));
+    // Only a checkpoint has the other ranks' shards.
+    const auto is_placed = [](const pb::Entry& entry) { return entry.has_place(); };
+    if (!is_resized() || absl::c_none_of(state().entries(), is_placed)) return absl::OkStatus();
+    return absl::DataLossError("it has the shards of " + Ranks(state().ranks()));
   }
   ASSIGN_OR_RETURN(Checkpoint checkpoint, store_.Open(candidate.checkpoint));
   if (checkpoint.reader.state().left_early()) return absl::DataLossError("it is no whole step");
+  parts_.emplace(store_, candidate.checkpoint, checkpoint.reader.manifest(), group_);
   // With more ranks than were saved, the new ones begin as copies.
   if (const int rank = group_.rank() % std::max(checkpoint.reader.state().ranks(), 1); rank > 0) {
-    ASSIGN_OR_RETURN(OpenedPart part, OpenPart(RealFileSystem(), candidate.checkpoint.path,
-                                               checkpoint.reader.manifest(), rank));
+    ASSIGN_OR_RETURN(Checkpoint part,
+                     store_.OpenRank(candidate.checkpoint, checkpoint.reader.manifest(), rank));
     saved_ = OpenCheckpoint(std::move(part.reader), std::move(checkpoint.reader));
+    checkpoint.own_frozen = std::move(part.own_frozen);
   } else {
     saved_ = OpenCheckpoint(std::move(checkpoint.reader));
   }
-  if (checkpoint.frozen) frozen_ = OpenCheckpoint(*std::move(checkpoint.frozen));
+  for (std::optional<Reader>* set : {&checkpoint.frozen, &checkpoint.own_frozen}) {
+    if (*set) frozen_.push_back(OpenCheckpoint(std::move(**set)));
+  }
   return CheckShards(state(), {}, group_.size(), candidate.name);
 }
 
 absl::Status Restorer::OpenFrozen() {
-  if (frozen_ != nullptr || state().frozen_id() == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Reader reader, store_.OpenFrozen(state().frozen_id()));
-  frozen_ = OpenCheckpoint(std::move(reader));
+  if (!frozen_.empty()) return absl::OkStatus();
+  std::vector<std::unique_ptr<SavedState>> sets;
+  for (const uint64_t id : {state().frozen_id(), state().own_frozen_id()}) {
+    if (id == 0) continue;
+    ASSIGN_OR_RETURN(Reader reader, store_.OpenFrozen(id));
+    sets.push_back(OpenCheckpoint(std::move(reader)));
+  }
+  frozen_ = std::move(sets);
   return absl::OkStatus();
 }
 
+std::vector<SavedState*> Restorer::Opened() const {
+  std::vector<SavedState*> all;
+  if (saved_ != nullptr) all.push_back(saved_.get());
+  for (const auto& set : frozen_) all.push_back(set.get());
+  return all;
+}
+
 absl::Status Restorer::Verify() {
-  if (!verified_) RETURN_IF_ERROR(saved_->Verify());
+  if (!verified_)
+    RETURN_IF_ERROR(parts_ && is_resized() ? parts_->VerifyShare() : saved_->Verify());
   verified_ = true;
   return absl::OkStatus();
 }
@@ -173,15 +202,14 @@ absl::StatusOr<const pb::State*> Restorer::Peek() {
     return OpenFrozen();
   }));
   peeked_.emplace();
-  AppendEntries(state(), *peeked_);
-  if (frozen_ != nullptr) AppendEntries(frozen_->state(), *peeked_);
+  for (const SavedState* part : Opened()) AppendEntries(part->state(), *peeked_);
   return &*peeked_;
 }
 
 absl::Status Restorer::ReadEntry(std::string_view name, absl::Span<char> into) {
   RETURN_IF_ERROR(Peek().status());
-  for (SavedState* part : {saved_.get(), frozen_.get()}) {
-    for (int i = 0; part != nullptr && i < part->state().entries_size(); ++i) {
+  for (SavedState* part : Opened()) {
+    for (int i = 0; i < part->state().entries_size(); ++i) {
       const pb::Entry& entry = part->state().entries(i);
       if (entry.name() != name) continue;
       if (ByteSize(entry) != into.size()) {
@@ -222,16 +250,16 @@ absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen,
   const bool has_frozen_bytes = frozen.Matches(saved);
   StateView live = tracked.changing();
   live.state.set_fingerprint(fingerprint);
-  const int first_frozen = saved.entries_size();
+  live.state.set_ranks(group_.size());
   if (!has_frozen_bytes) {
     RETURN_IF_ERROR(OpenFrozen());
-    if (frozen_ != nullptr) AppendEntries(frozen_->state(), saved);
+    for (const auto& set : frozen_) AppendEntries(set->state(), saved);
     const StateView& rest = tracked.frozen();
     AppendEntries(rest.state, live.state);
     live.regions.insert(live.regions.end(), rest.regions.begin(), rest.regions.end());
   }
   RETURN_IF_ERROR(CheckShards(saved, live.state, group_.size(), name));
-  const bool resized = std::max(saved.ranks(), 1) != group_.size();
+  const bool resized = is_resized();
   const std::string sizes =
       absl::StrCat("saved by ", Ranks(saved.ranks()), ", for a job of ", Ranks(group_.size()));
   ASSIGN_OR_RETURN(
@@ -241,8 +269,9 @@ absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen,
 
   // Blobs reach the trainer only once everything has verified.
   std::list<std::pair<std::string, std::string>> blobs;
-  std::vector<SavedState::Target> targets;
-  std::vector<SavedState::Target> frozen_targets;
+  const std::vector<SavedState*> opened = Opened();
+  std::vector<std::vector<SavedState::Target>> targets(opened.size());
+  std::vector<AllParts::Target> resharded;
   for (const LoadPlan::Load& load : plan.loads) {
     const pb::Entry& entry = saved.entries(load.saved);
     Region to = live.regions[load.tracked];
@@ -250,16 +279,28 @@ absl::Status Restorer::Load(TrackedState& tracked, FrozenSet& frozen,
       std::string& bytes = blobs.emplace_back(entry.name(), std::string(ByteSize(entry), 0)).second;
       to = {bytes.data(), bytes.size()};
     }
-    if (load.saved < first_frozen) {
-      targets.push_back({load.saved, to});
+    if (load.resharded) {
+      const Shard wanted = *ShardOf(live.state.entries(load.tracked), group_.size());
+      resharded.push_back({entry.name(), Assembly(wanted), to});
     } else {
-      frozen_targets.push_back({load.saved - first_frozen, to});
+      size_t holder = 0;
+      int index = load.saved;
+      while (index >= opened[holder]->state().entries_size()) {
+        index -= opened[holder++]->state().entries_size();
+      }
+      targets[holder].push_back({index, to});
     }
     if (load.tracked >= tracked.changing().size()) frozen.Forget();
   }
+  if (!resharded.empty() && !parts_) {
+    return MismatchError(absl::StrCat(name, " has another shard of ", Quoted(resharded[0].name),
+                                      " than the trainer tracks now. Run the command again."));
+  }
   touched_trainer_ = true;
-  RETURN_IF_ERROR(saved_->Load(targets, gpu));
-  if (!frozen_targets.empty()) RETURN_IF_ERROR(frozen_->Load(frozen_targets, gpu));
+  for (size_t i = 0; i < opened.size(); ++i) {
+    if (!targets[i].empty()) RETURN_IF_ERROR(opened[i]->Load(targets[i], gpu));
+  }
+  if (parts_) RETURN_IF_ERROR(parts_->Load(std::move(resharded), gpu));
   for (const auto& [blob, bytes] : blobs) RETURN_IF_ERROR(tracked.LoadBlob(blob, bytes));
 
   loaded_partly_ = !source()->is_snapshot() && !plan.left_out.empty();

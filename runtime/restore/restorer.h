@@ -2,13 +2,16 @@
 // memory.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/types/span.h"
 #include "runtime/ranks/group.h"
+#include "runtime/restore/all_parts.h"
 #include "runtime/restore/saved_state.h"
 #include "runtime/restore/state_search.h"
 #include "runtime/state/tracked_state.h"
@@ -66,6 +69,9 @@ class Restorer {
   absl::Status Open(const RestoreCandidate& candidate);
   void Close();
   absl::Status OpenFrozen();
+  // The state, and then those of its frozen sets that are open.
+  std::vector<SavedState*> Opened() const;
+  bool is_resized() const { return std::max(state().ranks(), 1) != group_.size(); }
   absl::Status Verify();
   absl::Status Load(TrackedState& tracked, FrozenSet& frozen, const std::string& fingerprint,
                     Gpu* gpu);
@@ -82,7 +88,8 @@ class Restorer {
   std::optional<absl::Status> agreement_;
 
   std::unique_ptr<SavedState> saved_;
-  std::unique_ptr<SavedState> frozen_;
+  std::vector<std::unique_ptr<SavedState>> frozen_;
+  std::optional<AllParts> parts_;  // Of a checkpoint.
   bool verified_ = false;
   std::optional<pb::State> peeked_;
   absl::flat_hash_map<std::string_view, int> peeked_index_;  // For MoveEntry.

@@ -110,19 +110,9 @@ absl::Status LoadFrom(Reader& reader, const std::vector<SavedState::Target>& tar
     entries.push_back(target.entry);
     places[target.entry] = &target.to;
   }
-  const auto sink = [&](int entry, uint64_t offset, std::string_view bytes) {
-    char* to = places[entry]->data + offset;
-    if (places[entry]->on_gpu)
-      return QueueToGpu(to, bytes.data(), bytes.size(), gpu->side_stream());
-    std::memcpy(to, bytes.data(), bytes.size());
-    return absl::OkStatus();
-  };
-  if (gpu == nullptr) return reader.ReadAll(entries, sink);
-  const auto use = gpu->Use();
-  GpuStaging staging(*gpu, gpu->side_stream());
-  absl::Status read = reader.ReadAll(entries, sink, staging);
-  RETURN_IF_ERROR(staging.Await());
-  return read;
+  return ReadInto(places, gpu, [&](Sink sink, Staging& staging) {
+    return reader.ReadAll(entries, sink, staging);
+  });
 }
 
 class SavedCheckpoint final : public SavedState {
@@ -173,6 +163,26 @@ class SavedCheckpoint final : public SavedState {
 };
 
 }  // namespace
+
+absl::Status ReadInto(const std::vector<const Region*>& places, Gpu* gpu,
+                      absl::FunctionRef<absl::Status(Sink, Staging&)> read) {
+  const auto sink = [&](int entry, uint64_t offset, std::string_view bytes) {
+    char* to = places[entry]->data + offset;
+    if (places[entry]->on_gpu)
+      return QueueToGpu(to, bytes.data(), bytes.size(), gpu->side_stream());
+    std::memcpy(to, bytes.data(), bytes.size());
+    return absl::OkStatus();
+  };
+  if (gpu == nullptr) {
+    Staging staging;
+    return read(sink, staging);
+  }
+  const auto use = gpu->Use();
+  GpuStaging staging(*gpu, gpu->side_stream());
+  absl::Status status = read(sink, staging);
+  RETURN_IF_ERROR(staging.Await());
+  return status;
+}
 
 absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot) {
   ASSIGN_OR_RETURN(StateView view, slot.View());

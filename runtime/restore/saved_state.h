@@ -28,6 +28,10 @@ class SavedState {
   virtual void ReleaseLoaded() {}
 };
 
+// Has `read` put bytes of its entries into `places`, which are by entry, and waits for them.
+absl::Status ReadInto(const std::vector<const Region*>& places, Gpu* gpu,
+                      absl::FunctionRef<absl::Status(Sink, Staging&)> read);
+
 // The slot must outlive the result.
 absl::StatusOr<std::unique_ptr<SavedState>> OpenSnapshot(const Slot& slot);
 // A rank's own entries, and with `first` the replicated ones that rank 0 wrote.

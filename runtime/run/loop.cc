@@ -81,7 +81,7 @@ Loop::Next Loop::StartStep() {
     RETURN_IF_ERROR(run_.Boundary(true));
     ASSIGN_OR_RETURN(const bool begun, run_.BeginStep());
     if (!begun) continue;
-    if (total_ == 0 && !run_.several_ranks() && !is_interpreted_) {
+    if (total_ == 0 && !run_.group().several() && !is_interpreted_) {
       RETURN_IF_ERROR(liveness_.Note(run_.tracked()));
       open_step_ = step();
     }

@@ -169,6 +169,7 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   const pb::State& saved = restorer_->state();
   *heading_.mutable_id() = last_boundary_ = saved.id();
   if (source) *heading_.mutable_position() = saved.position();
+  if (source) saved_ranks_ = std::max(saved.ranks(), 1);
   heading_.set_finished(saved.finished());
   heading_.set_goal(saved.goal());
   heading_.set_fingerprint(spec_.fingerprint);

@@ -43,7 +43,9 @@ class Run {
   absl::StatusOr<bool> WillResume(const std::string& dir) const;
 
   const pb::Options& options() const { return opened_.options(); }
-  bool several_ranks() const { return group_.several(); }
+  const Group& group() const { return group_; }
+  // Of the restored state. 0 if there is none.
+  int saved_ranks() const { return saved_ranks_; }
   Trainer& trainer() { return trainer_; }
   TrackedState& tracked() { return trainer_.tracked(); }
 
@@ -106,6 +108,7 @@ class Run {
   uint64_t gpu_bytes_at_start_ = 0;
 
   // From the restore on.
+  int saved_ranks_ = 0;
   CommitHold hold_;
   std::optional<Metrics> metrics_;
   std::unique_ptr<Tiers> tiers_;

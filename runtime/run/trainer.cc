@@ -69,13 +69,8 @@ absl::Status Trainer::Track(const relight_tensor& tensor) {
                                     where.ordinal, ", but this run trains on GPU ",
                                     gpu()->device()));
   }
-  // The ranks have one frozen set between them.
-  relight_tensor known = tensor;
-  if (group_.several() && (known.flags & RELIGHT_REPLICATED) == 0) {
-    known.flags &= ~uint32_t{RELIGHT_FROZEN | RELIGHT_MAYBE_FROZEN};
-  }
-  RETURN_IF_ERROR(checks_.BeforeTrack(known.name, known.data));
-  return tracked_.Track(known, where);
+  RETURN_IF_ERROR(checks_.BeforeTrack(tensor.name, tensor.data));
+  return tracked_.Track(tensor, where);
 }
 
 absl::Status Trainer::TrackBlob(std::string_view name, const BlobCallbacks& callbacks) {

@@ -28,6 +28,29 @@ absl::StatusOr<uint64_t> CheckedSize(const pb::Entry& entry) {
   return bytes;
 }
 
+absl::Status SetPlace(const relight_tensor& tensor, pb::Entry::Place& place) {
+  if (tensor.whole_shape == nullptr || tensor.offset == nullptr) {
+    return Misuse(tensor.name, "a shard's place needs both the whole shape and the offset");
+  }
+  if ((tensor.flags & (kSharingFlags | RELIGHT_PLAIN_VALUE)) != 0) {
+    return Misuse(tensor.name, "only a shard has a place, and its flags say that it is none");
+  }
+  for (size_t i = 0; i < tensor.rank; ++i) {
+    if (tensor.whole_shape[i] < 0 || tensor.offset[i] < 0) {
+      return Misuse(tensor.name, "in dimension ", i, " it lies at ", tensor.offset[i], " of ",
+                    tensor.whole_shape[i]);
+    }
+    place.add_whole_shape(tensor.whole_shape[i]);
+    place.add_offset(tensor.offset[i]);
+  }
+  return absl::OkStatus();
+}
+
+bool SamePlace(const pb::Entry& a, const pb::Entry& b) {
+  return a.has_place() == b.has_place() && absl::c_equal(a.place().offset(), b.place().offset()) &&
+         absl::c_equal(a.place().whole_shape(), b.place().whole_shape());
+}
+
 absl::StatusOr<pb::Entry> EntryOf(const relight_tensor& tensor) {
   pb::Entry entry;
   entry.set_name(tensor.name);
@@ -46,6 +69,9 @@ absl::StatusOr<pb::Entry> EntryOf(const relight_tensor& tensor) {
   for (size_t i = 0; i < tensor.rank; ++i) {
     if (tensor.shape[i] < 0) return Misuse(tensor.name, "dimension ", i, " is ", tensor.shape[i]);
     entry.add_shape(tensor.shape[i]);
+  }
+  if (tensor.whole_shape != nullptr || tensor.offset != nullptr) {
+    RETURN_IF_ERROR(SetPlace(tensor, *entry.mutable_place()));
   }
   return entry;
 }
@@ -96,10 +122,10 @@ absl::Status TrackedState::Put(Item item) {
   }
 
   Item& old = *known->second;
-  const bool same_entry = old.entry.kind() == item.entry.kind() &&
-                          old.entry.dtype() == item.entry.dtype() && old.frozen == item.frozen &&
-                          old.entry.sharing() == item.entry.sharing() &&
-                          absl::c_equal(old.entry.shape(), item.entry.shape());
+  const bool same_entry =
+      old.entry.kind() == item.entry.kind() && old.entry.dtype() == item.entry.dtype() &&
+      old.frozen == item.frozen && old.entry.sharing() == item.entry.sharing() &&
+      absl::c_equal(old.entry.shape(), item.entry.shape()) && SamePlace(old.entry, item.entry);
   if (same_entry && old.given_mask) item.region.mask = item.given_mask.emplace(*old.given_mask);
   old.declared_frozen = item.declared_frozen;
   // A trainer may track all of its tensors again in every step.

@@ -29,6 +29,10 @@ std::vector<std::string> NamesOf(const pb::State& state) {
 
 }  // namespace
 
+bool FrozenSet::IsOwn(const pb::Entry& entry) const {
+  return group_.several() && entry.sharing() != pb::Entry::REPLICATED;
+}
+
 absl::StatusOr<absl::flat_hash_map<std::string, FrozenSet::Content>> FrozenSet::Read(Gpu* gpu) {
   absl::flat_hash_map<std::string, Content> contents;
   const StateView& view = tracked_.frozen();
@@ -36,7 +40,14 @@ absl::StatusOr<absl::flat_hash_map<std::string, FrozenSet::Content>> FrozenSet::
   ASSIGN_OR_RETURN(const std::vector<Scan> scans, ScanView(gpu, view));
   for (int i = 0; i < view.size(); ++i) {
     const pb::Entry& entry = view.state.entries(i);
-    contents[entry.name()] = {DigestOf(entry, scans[i].sum), scans[i]};
+    uint64_t digest = DigestOf(entry, scans[i].sum);
+    if (IsOwn(entry) || entry.has_place()) {
+      // So that no two ranks write one folder, and equal bytes at another place make another set.
+      pb::Entry owner;
+      owner.set_name(absl::StrCat(group_.rank(), "/", group_.size(), "/", Describe(entry)));
+      digest = DigestOf(owner, digest);
+    }
+    contents[entry.name()] = {digest, scans[i]};
   }
   return contents;
 }
@@ -48,10 +59,22 @@ absl::Status FrozenSet::Learn(Gpu* gpu) {
   return absl::OkStatus();
 }
 
-uint64_t FrozenSet::Digest() {
+StateView FrozenSet::ViewOf(const Set& set) {
+  const StateView& all = tracked_.frozen();
+  StateView view;
+  for (int i = 0; i < all.size(); ++i) {
+    const pb::Entry& entry = all.state.entries(i);
+    if (IsOwn(entry) != set.is_own) continue;
+    *view.state.add_entries() = entry;
+    view.regions.emplace_back(all.regions[i]).sum = contents_[entry.name()].scan.sum;
+  }
+  return view;
+}
+
+uint64_t FrozenSet::Digest(const Set& set) {
   uint64_t digest = 0;
   for (const pb::Entry& entry : tracked_.frozen().state.entries()) {
-    digest += contents_[entry.name()].digest;
+    if (IsOwn(entry) == set.is_own) digest += contents_[entry.name()].digest;
   }
   return digest;
 }
@@ -65,8 +88,8 @@ void FrozenSet::Thaw(const std::vector<std::string>& names) {
 
 bool FrozenSet::Matches(const pb::State& saved) {
   Thaw(NamesOf(saved));
-  if (tracked_.frozen().size() == 0) return saved.frozen_id() == 0;
-  return learned_ && saved.frozen_id() == Digest();
+  if (tracked_.frozen().size() > 0 && !learned_) return false;
+  return saved.frozen_id() == Digest(common_) && saved.own_frozen_id() == Digest(own_);
 }
 
 absl::Status FrozenSet::Check(Gpu* gpu) {
@@ -89,49 +112,57 @@ absl::Status FrozenSet::Check(Gpu* gpu) {
   return absl::OkStatus();
 }
 
-bool FrozenSet::IsWorthWriting() {
-  const pb::State& frozen = tracked_.frozen().state;
+bool FrozenSet::IsWorthWriting(const Set& set) {
+  const pb::State frozen = ViewOf(set).state;
   const auto declared = [&](const pb::Entry& entry) {
     return tracked_.IsDeclaredFrozen(entry.name());
   };
-  // All ranks must decide alike, and the rest of their states differ in size.
-  const uint64_t rest = group_.several() ? 0 : StoredBytes(tracked_.changing().state);
+  // All ranks must decide alike on the common set, and the rest of their states differ in size.
+  const uint64_t rest =
+      group_.several() && !set.is_own ? 0 : StoredBytes(tracked_.changing().state);
   return absl::c_any_of(frozen.entries(), declared) ||
          StoredBytes(frozen) >= std::max<uint64_t>(kLeastBytes, kLeastShare * rest);
 }
 
 // Not in the background: until it is on disk, no later state could be saved.
-absl::Status FrozenSet::Write(uint64_t id, Gpu* gpu, SharedProgress& progress) {
-  if (group_.rank() != 0 || store_.HasFrozen(id)) return absl::OkStatus();
-  const auto saving = SavingPhase(progress);
-  StateView view = tracked_.frozen();
-  for (int i = 0; i < view.size(); ++i) {
-    view.regions[i].sum = contents_[view.state.entries(i).name()].scan.sum;
+absl::Status FrozenSet::Write(const Set& set, uint64_t id, Gpu* gpu, SharedProgress& progress) {
+  if (id == 0 || (!set.is_own && group_.rank() != 0) || store_.HasFrozen(id)) {
+    return absl::OkStatus();
   }
+  const auto saving = SavingPhase(progress);
+  StateView view = ViewOf(set);
+  if (set.is_own) view.state.set_own_frozen_id(id);
   return WriteFrozenSet(store_, id, view, gpu);
 }
 
-void FrozenSet::Save(Gpu* gpu, SharedProgress& progress) {
-  const uint64_t id = Digest();
-  bool on_disk = id == 0 || id == saved_id_;
-  if (!on_disk && ++sets_ <= kMostSets && IsWorthWriting()) {
-    const absl::Status written = Write(id, gpu, progress);
+void FrozenSet::Save(Set& set, Gpu* gpu, SharedProgress& progress) {
+  const uint64_t id = Digest(set);
+  bool on_disk = id == 0 || id == set.saved_id;
+  if (!on_disk && ++set.versions <= kMostSets && IsWorthWriting(set)) {
+    const absl::Status written = Write(set, id, gpu, progress);
     on_disk = written.ok();
     if (!on_disk) {
       Say("warning: could not write the frozen entries, so each checkpoint holds them: ",
           written.message());
     }
   }
-  if (!on_disk) Thaw(NamesOf(tracked_.frozen().state));
-  saved_id_ = on_disk ? id : 0;
+  if (!on_disk) Thaw(NamesOf(ViewOf(set).state));
+  set.saved_id = on_disk ? id : 0;
+}
+
+void FrozenSet::Save(Gpu* gpu, SharedProgress& progress) {
+  Save(common_, gpu, progress);
+  Save(own_, gpu, progress);
   saved_version_ = tracked_.frozen_version();
 }
 
-absl::StatusOr<uint64_t> FrozenSet::SaveAsItIs(Gpu* gpu, SharedProgress& progress) {
+absl::Status FrozenSet::SaveAsItIs(Gpu* gpu, SharedProgress& progress, pb::State& heading) {
   ASSIGN_OR_RETURN(contents_, Read(gpu));
-  const uint64_t id = Digest();
-  if (id != 0) RETURN_IF_ERROR(Write(id, gpu, progress));
-  return id;
+  for (const Set* set : {&common_, &own_})
+    RETURN_IF_ERROR(Write(*set, Digest(*set), gpu, progress));
+  heading.set_frozen_id(Digest(common_));
+  heading.set_own_frozen_id(Digest(own_));
+  return absl::OkStatus();
 }
 
 }  // namespace relight

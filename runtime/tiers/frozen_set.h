@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -17,8 +18,8 @@ namespace relight {
 // For the training thread. Tracked memory must be up to date, with nothing queued on it.
 class FrozenSet {
  public:
-  // With several ranks, only replicated entries may be frozen. Rank 0 writes the set, and the
-  // others come to the same number by themselves.
+  // With several ranks there are two sets. Rank 0 writes the replicated entries, and the others
+  // come to the same number by themselves. Each rank writes the rest of its own.
   FrozenSet(TrackedState& tracked, Store& store, const Group& group)
       : tracked_(tracked), store_(store), group_(group) {}
 
@@ -32,15 +33,15 @@ class FrozenSet {
 
   // Thaws what has changed.
   absl::Status Check(Gpu* gpu);
-  // After Check, writes the set unless the disk has it. It thaws a set that it does not write.
+  // After Check, writes each set unless the disk has it. It thaws a set that it does not write.
   void Save(Gpu* gpu, SharedProgress& progress);
 
-  // For a state whose other entries are gathered already: writes the set with the bytes that it has
-  // now, thaws nothing, and gives its number.
-  absl::StatusOr<uint64_t> SaveAsItIs(Gpu* gpu, SharedProgress& progress);
+  // For a state whose other entries are gathered already: writes the sets with the bytes that they
+  // have now, thaws nothing, and puts their numbers into `heading`.
+  absl::Status SaveAsItIs(Gpu* gpu, SharedProgress& progress, pb::State& heading);
 
-  // Of the set as Save left it; 0 if nothing is frozen.
-  uint64_t id() const { return saved_id_; }
+  // Of the sets as Save left them: the common one and this rank's own. 0 for one that is empty.
+  std::pair<uint64_t, uint64_t> ids() const { return {common_.saved_id, own_.saved_id}; }
   // Whether Save has seen the entries that are frozen now.
   bool settled() const { return saved_version_ == tracked_.frozen_version(); }
 
@@ -50,10 +51,19 @@ class FrozenSet {
     Scan scan;
   };
 
+  struct Set {
+    bool is_own;
+    uint64_t saved_id = 0;
+    int versions = 0;  // That this process has had.
+  };
+
+  bool IsOwn(const pb::Entry& entry) const;
   absl::StatusOr<absl::flat_hash_map<std::string, Content>> Read(Gpu* gpu);
-  uint64_t Digest();
-  bool IsWorthWriting();
-  absl::Status Write(uint64_t id, Gpu* gpu, SharedProgress& progress);
+  StateView ViewOf(const Set& set);
+  uint64_t Digest(const Set& set);
+  bool IsWorthWriting(const Set& set);
+  absl::Status Write(const Set& set, uint64_t id, Gpu* gpu, SharedProgress& progress);
+  void Save(Set& set, Gpu* gpu, SharedProgress& progress);
   void Thaw(const std::vector<std::string>& names);
 
   TrackedState& tracked_;
@@ -61,9 +71,9 @@ class FrozenSet {
   const Group& group_;
   absl::flat_hash_map<std::string, Content> contents_;
   bool learned_ = false;
-  uint64_t saved_id_ = 0;
+  Set common_{false};
+  Set own_{true};
   uint64_t saved_version_ = 0;
-  int sets_ = 0;  // That this process has had.
 };
 
 }  // namespace relight

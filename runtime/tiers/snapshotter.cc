@@ -80,7 +80,8 @@ absl::Status Snapshotter::Gather(pb::State& heading, bool may_skip) {
   const int64_t spent_ns = MonotonicNanos() - began_ns;
   frozen_checked_ = false;
   if (!may_skip || !frozen_.settled()) RETURN_IF_ERROR(CheckFrozen());
-  heading.set_frozen_id(frozen_.id());
+  heading.set_frozen_id(frozen_.ids().first);
+  heading.set_own_frozen_id(frozen_.ids().second);
   if (tracked_.shares_memory()) RETURN_IF_ERROR(AwaitQueued());  // That is the step's own time.
   began_ns = MonotonicNanos() - spent_ns;
   RETURN_IF_ERROR(tracked_.Gather());
@@ -108,8 +109,7 @@ absl::StatusOr<StateView> Snapshotter::LiveView(const pb::State& heading) {
 }
 
 absl::Status Snapshotter::SaveFrozenAsItIs(pb::State& heading) {
-  ASSIGN_OR_RETURN(const uint64_t id, frozen_.SaveAsItIs(device_->gpu(), link_.progress()));
-  heading.set_frozen_id(id);
+  RETURN_IF_ERROR(frozen_.SaveAsItIs(device_->gpu(), link_.progress(), heading));
   heading.set_taken_unix_ms(absl::ToUnixMillis(absl::Now()));
   return absl::OkStatus();
 }
@@ -136,9 +136,9 @@ absl::StatusOr<Slot*> Snapshotter::TakeRecord(SlotTable& records, Slot& slot,
 absl::StatusOr<Slot*> Snapshotter::Queue(SlotTable& table, Slot& slot, const SnapshotSize& size,
                                          int64_t last_checkpoint_ns, SnapshotOrder::Late late,
                                          bool for_checkpoint, std::string_view ending) {
-  const uint64_t frozen_id = frozen_.id();
+  const auto frozen_ids = frozen_.ids();
   if (!frozen_checked_) RETURN_IF_ERROR(CheckFrozen());
-  if (frozen_.id() != frozen_id) return nullptr;
+  if (frozen_.ids() != frozen_ids) return nullptr;
 
   const int64_t began_ns = MonotonicNanos();
   const Slot* outdated = table.Occupant(slot);

@@ -47,6 +47,7 @@ int relight_restore(relight_run*, int64_t, int64_t*, int*);
 int relight_step_done(relight_run*, int64_t*, int*);
 int relight_finish(relight_run*, int);
 int relight_leave_loop(relight_run*, int);
+int relight_ranks(relight_run*, int32_t*, int32_t*, int32_t*);
 int relight_allows_changes(const relight_run*);
 int relight_next_epoch(relight_run*, int64_t, int64_t*, int*);
 int relight_next_batch(relight_run*, int64_t, int64_t*, int*);
@@ -89,7 +90,9 @@ FIELD(relight_tensor, 24, int32_t, dtype);
 FIELD(relight_tensor, 28, uint32_t, flags);
 FIELD(relight_tensor, 32, const int64_t*, shape);
 FIELD(relight_tensor, 40, size_t, rank);
-SIZE(relight_tensor, 48);
+FIELD(relight_tensor, 48, const int64_t*, whole_shape);
+FIELD(relight_tensor, 56, const int64_t*, offset);
+SIZE(relight_tensor, 64);
 
 VALUE(RELIGHT_U8, 0);
 VALUE(RELIGHT_I8, 1);

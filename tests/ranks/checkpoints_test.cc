@@ -164,41 +164,5 @@ TEST(Resuming, TheMirrorStandsInForOneRanksDamagedPart) {
   EXPECT_EQ(Printed(outcome.out, "restored"), Words(4, "30"));
 }
 
-TEST(OtherSizes, LoadReplicatedStateAndTakeTheOldRanksInTurn) {
-  for (const int ranks : {1, 2, 6}) {
-    const Job job("unsharded");
-    const Words before = Printed(job.Run().out, "digest");
-    ASSERT_EQ(before.size(), 4U);
-    const std::string size = "ranks=" + std::to_string(ranks);
-    const Outcome loaded = job.Run(size + " --allow-changes=1");
-    EXPECT_EQ(Printed(loaded.out, "restored"), Words(ranks, "60")) << loaded;
-    const Words after = Printed(loaded.out, "digest");
-    for (int rank = 0; rank < ranks; ++rank) EXPECT_EQ(after.at(rank), before[rank % 4]);
-    EXPECT_EQ(job.Run(size + " steps=80 --inject=kill@70").exit_code, 0);
-    EXPECT_EQ(Relight("verify", job.dir()).exit_code, 0);
-  }
-}
-
-TEST(OtherSizes, ALoneProcessHandsOnAllButShards) {
-  const Job job;
-  ASSERT_EQ(job.Run("ranks=1 --stop-at-step=30").exit_code, 75);
-  const Outcome refused = job.Run();
-  EXPECT_EQ(refused.exit_code, 65) << refused;
-  EXPECT_CONTAINS(refused.err, "saved by 1 rank, but this job has 4");
-  EXPECT_EQ(Printed(job.Run("unsharded").out, "restored"), Words(4, "30"));
-}
-
-TEST(OtherSizes, RefuseShardsAndNameBothSizes) {
-  const Job job("patient");
-  ASSERT_EQ(job.Run("--stop-at-step=30").exit_code, 75);
-  for (const int ranks : {1, 3, 6}) {
-    const Outcome outcome = job.Run("ranks=" + std::to_string(ranks));
-    EXPECT_EQ(outcome.exit_code, 65) << outcome;
-    EXPECT_CONTAINS(outcome.err, "4 ranks");
-    EXPECT_CONTAINS(outcome.err, "has " + std::to_string(ranks));
-  }
-  EXPECT_TRUE(job.HasUndisturbedBits(job.Run()));
-}
-
 }  // namespace
 }  // namespace relight::test

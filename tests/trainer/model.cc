@@ -9,6 +9,7 @@
 //   extra, frozen=N, moments=N, grow_every=N, layers=N, numbers, clock    more entries
 //   sparse, unseeded, random_base, forget=ENTRY             for `relight check` to find
 //   unsharded, apart, large=RANK, slow=RANK                 as one of several ranks
+//   table=rows|columns, table_rows=N, table_gap             shards with a place: see TrackTable
 //   gpu_fault, wild, damage_gpu, allocate, crash_in_snapshot      faults, each =STEP
 #include "tests/trainer/model.h"
 
@@ -61,6 +62,7 @@ class HostModel : public Model {
                 (Has("maybe") ? RELIGHT_MAYBE_FROZEN : RELIGHT_FROZEN) | replicated_);
     }
     if (Has("numbers")) TrackNumbers();
+    if (Has("table")) TrackTable();
     if (Has("moments") && !Has("never_ask")) {
       const auto saved = run.Saved();
       if (saved.count("moments") != 0) MakeMoments(saved.at("moments").shape[0]);
@@ -83,6 +85,9 @@ class HostModel : public Model {
     Stir(input);
     clock_ = getpid();
     if (Has("numbers")) ChangeNumbers(input);
+    if (Has("table")) {
+      machine_.Queue([this] { std::for_each_n(table_, table_size_, [](auto& cell) { ++cell; }); });
+    }
     for (int64_t i = 0; i < Number("thawing", 0); ++i) {
       if (input < Number("thaw_from", 0) + i * Number("thaw_every", 0)) break;
       machine_.Queue(
@@ -131,6 +136,38 @@ class HostModel : public Model {
       return blob_;
     };
     run_->Track("blob", save, [this](std::string_view bytes) { blob_ = bytes; });
+  }
+
+  // Each cell holds its number in the whole plus the steps done, and in "frozen_table" only that
+  // number. After a restore it prints how many are wrong, and what its engines draw next.
+  void TrackTable() {
+    const std::vector<int64_t> whole = {Number("table_rows", 7), 3};
+    Shard shard(whole, {0, 0}, whole);
+    const size_t cut = Text("table") == "columns" ? 1 : 0;
+    const int64_t each = (whole[cut] + Number("ranks") - 1) / Number("ranks");
+    shard.offset[cut] = std::min(own_rank * each, whole[cut]);
+    shard.shape[cut] = std::min(each - (Has("table_gap") ? 1 : 0), whole[cut] - shard.offset[cut]);
+    table_size_ = shard.shape[0] * shard.shape[1];
+    table_ = static_cast<int64_t*>(machine_.Allocate(2 * table_size_ * sizeof(int64_t) + 1));
+    int64_t* const frozen = table_ + table_size_;
+    run_->TrackShard("table", table_, shard);
+    run_->TrackShard("frozen_table", frozen, shard, RELIGHT_FROZEN);
+    run_->Track("common_random", common_random_);
+
+    const auto number = [shard](int64_t i) {
+      return (shard.offset[0] + i / shard.shape[1]) * 3 + shard.offset[1] + i % shard.shape[1];
+    };
+    const bool is_new = run_->Saved().empty();
+    for (int64_t i = 0; i < table_size_; ++i) table_[i] = frozen[i] = is_new ? number(i) : -1;
+    run_->OnRestore([this, frozen, number](int64_t step) {
+      int64_t wrong = 0;
+      for (int64_t i = 0; i < table_size_; ++i) {
+        wrong += table_[i] != number(i) + step || frozen[i] != number(i) ? 1 : 0;
+      }
+      Print("wrong " + std::to_string(wrong));
+      Print("own_draw " + std::to_string(std::mt19937_64(random_)()));
+      Print("common_draw " + std::to_string(std::minstd_rand(common_random_)()));
+    });
   }
 
   void TrackNumbers() {
@@ -216,6 +253,9 @@ class HostModel : public Model {
   float best_ = 0;
   float* moments_ = nullptr;
   int64_t moment_count_ = 0;
+  int64_t* table_ = nullptr;
+  int64_t table_size_ = 0;
+  std::minstd_rand common_random_{5};  // NOLINT(*-random-generator-seed)
 };
 
 }  // namespace

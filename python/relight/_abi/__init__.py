@@ -95,6 +95,8 @@ class Tensor(ctypes.Structure):
         ("flags", ctypes.c_uint32),
         ("shape", POINTER(c_int64)),
         ("rank", c_size_t),
+        ("whole_shape", POINTER(c_int64)),
+        ("offset", POINTER(c_int64)),
     )
 
 
@@ -142,6 +144,7 @@ _SIGNATURES = {
     "step_done": (c_int, _RUN, c_void_p, c_void_p),
     "finish": (c_int, _RUN, c_int),
     "leave_loop": (c_int, _RUN, c_int),
+    "ranks": (c_int, _RUN, POINTER(c_int32), POINTER(c_int32), POINTER(c_int32)),
     "allows_changes": (c_int, _RUN),
     "next_epoch": (c_int, _RUN, c_int64, c_void_p, c_void_p),
     "next_batch": (c_int, _RUN, c_int64, c_void_p, c_void_p),

@@ -16,16 +16,6 @@ _FOREVER = 2**63 - 1
 _END = object()
 
 
-def _seed(generator: Any, number: int) -> None:
-    if hasattr(generator, "manual_seed"):
-        generator.manual_seed(number)
-    elif hasattr(generator, "seed"):
-        generator.seed(number)
-    else:
-        bits = getattr(generator, "bit_generator", generator)
-        bits.state = type(bits)(number).state
-
-
 class Draws:
     """Of one pass over the data."""
 
@@ -88,7 +78,7 @@ class Draws:
             for name in {name for note in self._notes.values() for name in note}:
                 if name not in self._apart and name in before:
                     node, generator = self._generators[name]
-                    _seed(generator, zlib.crc32(repr(before[name]).encode()))
+                    rng.seed(generator, zlib.crc32(repr(before[name]).encode()))
                     noted[name] = self._left[name] = node.split(generator)
             self._apart += sorted(noted)
         apart = [name for name in self._apart if name in before]

@@ -184,6 +184,10 @@ class OrderState:
                 if path not in self.generators:
                     self._orders_now[path] = now
 
+    def begin_here(self, paths: list[str]) -> None:
+        """Takes the present states of these generators for those at the start of the pass."""
+        self._began |= rng.states_of({p: g for p, g in self.generators.items() if p in paths})
+
     def rewind(self) -> dict[str, Any]:
         """To the start of the pass. Gives where the generators stood that had moved."""
         now = rng.states_of(self.generators)

@@ -80,6 +80,12 @@ class SampleGenerators:
         self._generators = {path: pair for path, pair in found if id(pair[1]) not in self._others}
         self._awaited = {p: s for p, s in self._awaited.items() if p not in self._generators}
 
+    def found(self) -> rng.Generators:
+        return self._generators
+
+    def forget_awaited(self) -> None:
+        self._awaited = {}
+
     def get(self) -> dict[str, Any]:
         return rng.states_of(self._generators) | self._awaited
 

@@ -48,6 +48,13 @@ class Source:
     def adopt(self, state: Any, under_way: bool) -> None:
         """Takes what `state` gave in an earlier process, during this very loop or before it."""
 
+    def generators(self) -> Generators:
+        """Those of the data's own that `adopt` sets."""
+        return {}
+
+    def forget_copied_draws(self, seeded_anew: list[str]) -> None:
+        """For a new rank, which has adopted another's state, and must not draw as that one does."""
+
     def follow(self, earlier: "Source") -> None:
         """Takes over from the source of this loop in the epoch before."""
 
@@ -74,6 +81,12 @@ class Wrapper(Source):
 
     def adopt(self, state: Any, under_way: bool) -> None:
         self.inner.adopt(state, under_way)
+
+    def generators(self) -> Generators:
+        return self.inner.generators()
+
+    def forget_copied_draws(self, seeded_anew: list[str]) -> None:
+        self.inner.forget_copied_draws(seeded_anew)
 
     def follow(self, earlier: Source) -> None:
         if isinstance(earlier, Wrapper):
@@ -141,6 +154,13 @@ class Reread(Source):
         if isinstance(state, Mapping) and "carried" in state:
             self.order_state.adopt(state["carried"], under_way)
             self._head = state["head"] if under_way else None
+
+    def generators(self) -> Generators:
+        return self.order_state.generators
+
+    def forget_copied_draws(self, seeded_anew: list[str]) -> None:
+        self.order_state.begin_here(seeded_anew)
+        self._head = None
 
     def follow(self, earlier: Source) -> None:
         if isinstance(earlier, Reread):

@@ -49,6 +49,12 @@ class Handle:
     def step(self) -> int:
         return int(self.library.relight_step(self.pointer)) if self.pointer else self._last_step
 
+    def saved_ranks(self) -> int:
+        """How many wrote the restored state."""
+        rank, ranks, saved = ctypes.c_int32(), ctypes.c_int32(), ctypes.c_int32()
+        _abi.check(self.library.relight_ranks(self.pointer, rank, ranks, saved))
+        return saved.value
+
     def allows_changes(self) -> bool:
         return bool(self.library.relight_allows_changes(self.pointer))
 

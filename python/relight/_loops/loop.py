@@ -8,6 +8,7 @@ from typing import Any
 
 from .._abi import Error
 from .._data.sources import UNKNOWN, Source, length_of
+from .._state.growth import Job
 from . import counters
 from .batches import source_of
 from .contents import Contents
@@ -36,14 +37,14 @@ class Loop:
     trainer's own may go on from FINISHED. After a restore that fails, it stays RESTORING.
     """
 
-    def __init__(self, handle: Handle, contents: Contents, several_ranks: bool) -> None:
+    def __init__(self, handle: Handle, contents: Contents, job: Job | None) -> None:
         self.phase, self.resumed = Phase.SETUP, False
         self.on_restore: list[Callable[[int], object]] = []
         self.on_skip: list[Callable[[int], object]] = []
         self._handle, self._library, self._contents = handle, handle.library, contents
         self._tracker, self._position = contents.tracker, contents.position
         contents.before_update = self.before_update
-        self._several_ranks = several_ranks
+        self._position.job = job
         self._method = ""  # Of Run, which began it.
         self._inner: tuple[int, Source] | None = None  # This epoch's latest, and its number.
         self._index, self._more = ctypes.c_int64(), ctypes.c_int()
@@ -163,7 +164,7 @@ class Loop:
         total = 0 if total is None else _count(total, "step")
         self.phase, self._method = Phase.TRAINING, method
         self._position.watch_loaders(self._tracker.context.at_close)
-        if self._several_ranks:
+        if self._position.job:
             from .._frameworks.torch.ddp import Replicas
 
             self._tracker.context.replicas = Replicas(self._tracker.walks())
@@ -171,6 +172,7 @@ class Loop:
             self.phase = Phase.RESTORING
         self._contents.compare_with_saved()
         if self.phase is Phase.RESTORING:
+            self._position.note_seeds()
             self._contents.prepare_restore()
         else:
             self._tracker.watch_donations()
@@ -231,6 +233,7 @@ class Loop:
     def _restored(self, step: int) -> None:
         self.phase, self.resumed = Phase.TRAINING, True
         self._contents.finish_restore()
+        self._position.set_new_ranks_apart(self._handle.saved_ranks())
         if self._inner is not None:  # It is re-entered. This must precede the next snapshot.
             self._position.enter(*self._inner, resumed=True)
         for hook in self.on_restore:

@@ -16,6 +16,7 @@ from .._data.iterators import IteratorCheck
 from .._data.sources import Pass, Reread, Source
 from .._launch.supervise import has_called_supervise
 from .._state import rng
+from .._state.growth import Growth, Job
 from .._state.rng import Generators
 from .._state.tree import SCALARS, dumps
 
@@ -53,6 +54,9 @@ class Position:
         self._loop: int | None = None  # The latest of this epoch.
         self._loop_began: str | None = None  # The generators at that moment.
         self._outer: list[list[str]] = []  # What the code before each inner loop found.
+        self.job: Job | None = None  # With several ranks.
+        self._seeded: dict[str, Any] = {}  # The generators, before the restore.
+        self._copied: dict[int, int] = {}  # Of those unclaimed: by how few ranks each was saved.
 
     def watch_loaders(self, at_close: list[Callable[[], object]]) -> None:
         if "torch" in sys.modules:
@@ -64,7 +68,7 @@ class Position:
     def state(self) -> dict[str, Any]:
         sources = {loop: source.state() for loop, source in self.sources.items()}
         sources.update(self._unclaimed)
-        data = {loop: source.describe() for loop, source in self.sources.items()}
+        data = {loop: self._describe(source) for loop, source in self.sources.items()}
         return {
             "version": self.version,
             "data": dict(sorted((data | self._described).items())),
@@ -76,6 +80,7 @@ class Position:
             "loop_began": self._loop_began,
             "outer": self._outer[: 0 if self._loop is None else self._loop + 1],
             "sources": {loop: sources[loop] for loop in sorted(sources) if sources[loop]},
+            **({"copied": self._copied} if self._copied else {}),
         }
 
     def put(self, state: dict[str, Any]) -> None:
@@ -88,6 +93,30 @@ class Position:
         data = state.get("data", {})
         self._described = {n: d for n, d in data.items() if n not in self.sources}
         self._unclaimed = {n: s for n, s in state["sources"].items() if n not in self.sources}
+        self._copied = {n: r for n, r in state.get("copied", {}).items() if n in self._unclaimed}
+
+    def note_seeds(self) -> None:
+        if self.job:
+            self._seeded = rng.states_of({**rng.of_process(), **self._generators})
+
+    def set_new_ranks_apart(self, saved_ranks: int) -> None:
+        """On every rank, after a restore. The data's own generators follow as each loop begins."""
+        if not self.job or self.job.size <= saved_ranks:
+            return
+        growth = Growth(self.job, saved_ranks)
+
+        def apart(captured: str) -> str:
+            self._restore(captured)
+            growth.set_apart({**rng.of_process(), **self._generators}, self._seeded)
+            return self._capture()
+
+        now = self._capture()
+        self._loop_began = self._loop_began and apart(self._loop_began)
+        self._outer = [[apart(captured), values] for captured, values in self._outer]
+        apart(now)
+        self._copied = dict.fromkeys(self._unclaimed, saved_ranks) | self._copied
+        if growth.is_new and self._other_loaders:
+            self._other_loaders.put(self._other_loaders.state(), [])
 
     def leave_sources(self) -> None:
         """Those of this epoch, once no inner loop is under way."""
@@ -117,13 +146,12 @@ class Position:
             self.leave_sources()
         if (earlier := self.sources.get(loop)) is not None:
             source.follow(earlier)
-        now = source.describe()
+        now = self._describe(source)
         if (then := self._entered.get(loop) or self._described.pop(loop, None)) is not None:
             self._compare(loop, then, now, resumed, saved=earlier is None)
         self.sources[loop], self._entered[loop] = source, now
         if loop in self._unclaimed:
-            with self._as_the_loop_began():
-                source.adopt(self._unclaimed.pop(loop), under_way=resumed)
+            self._adopt(loop, source, resumed)
         if not resumed:
             self._loop, self._loop_began = loop, self._capture()
             self._draws = self._new_draws()
@@ -135,6 +163,24 @@ class Position:
             return source.start(0, pass_)
         with self._as_the_loop_began(), process.no_hang_timeout():
             return source.start(first, pass_)
+
+    def _describe(self, source: Source) -> dict[str, Any]:
+        described = source.describe()
+        if described.get("number of batches") is not None:
+            return described
+        # Unless the source knows better, the ranks may have divided the stream among them.
+        return {"number of ranks": self.job.size if self.job else 1} | described
+
+    def _adopt(self, loop: int, source: Source, under_way: bool) -> None:
+        saved_ranks = self._copied.pop(loop, 0)
+        seeded = rng.states_of(source.generators()) if saved_ranks else {}
+        with self._as_the_loop_began():
+            source.adopt(self._unclaimed.pop(loop), under_way)
+        if saved_ranks and self.job:
+            growth = Growth(self.job, saved_ranks)
+            apart = growth.set_apart(source.generators(), seeded)
+            if growth.is_new:
+                source.forget_copied_draws(apart)
 
     def _new_draws(self, saved: dict[str, Any] | None = None) -> Draws:
         return Draws(self.may_draw_apart, saved)

@@ -74,7 +74,7 @@ class Run:
         self._handle = Handle(given)
         self._contents = Contents(self._handle)
         self._tracker = self._contents.tracker
-        self._loop = Loop(self._handle, self._contents, several_ranks=ranks is not None)
+        self._loop = Loop(self._handle, self._contents, ranks)
         atexit.register(self._close_at_exit)
         _open_runs.append(self)
         kinds_opened.add(type(self))

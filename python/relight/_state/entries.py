@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from .. import _abi
-from .protocol import Form
+from .protocol import Form, Place
 
 _DTYPES = list(_abi.DTYPES)
 _TENSOR_SIZE = ctypes.sizeof(_abi.Tensor)
@@ -35,9 +35,11 @@ class Entries:
             tensor.data = address
         else:
             rank = len(form.shape)
-            shape = (ctypes.c_int64 * rank)(*form.shape)
+            shape, *place = ((ctypes.c_int64 * rank)(*n) for n in (form.shape, *(form.place or ())))
             code = _DTYPES.index(form.dtype)
-            tensor = _abi.Tensor(_TENSOR_SIZE, name.encode(), address, code, flags, shape, rank)
+            tensor = _abi.Tensor(
+                _TENSOR_SIZE, name.encode(), address, code, flags, shape, rank, *place
+            )
         _abi.check(self._library.relight_track(self._handle, tensor))
         self._tensors[name] = (form, flags, tensor)
         self.addresses[name] = address
@@ -85,8 +87,11 @@ class Entries:
         forms = {}
         for index in range(count.value):
             _abi.check(self._library.relight_saved_entry(self._handle, index, entry))
-            shape = tuple(entry.shape[: entry.rank]) if entry.rank else ()
-            forms[entry.name.decode()] = Form(_DTYPES[entry.dtype], shape)
+            rank, place = entry.rank, None
+            if entry.offset:
+                place = Place(tuple(entry.whole_shape[:rank]), tuple(entry.offset[:rank]))
+            shape = tuple(entry.shape[:rank]) if rank else ()
+            forms[entry.name.decode()] = Form(_DTYPES[entry.dtype], shape, None, place)
         return forms
 
     def move(self, name: str) -> None:

@@ -29,6 +29,7 @@ class _Part(NamedTuple):
     forms: dict[str, Form]
     data: dict[str, bytearray]
     shards: set[str]
+    joined: set[str]  # Whole, from every rank's shards.
 
 
 _Kinds = dict[str, tuple[Kind, Form]]
@@ -67,6 +68,8 @@ def _whole(name: str, parts: list[_Part], kinds: list[_Kinds]) -> Any:
     holders = [rank for rank, part in enumerate(parts) if name in part.data and name in kinds[rank]]
     kind, form = kinds[holders[0]][name]
     contents = [(kinds[rank][name][1], parts[rank].data[name]) for rank in holders]
+    if name in parts[0].joined:
+        return kind.on_host(*contents[0])
     # What nobody has marked is stored as a shard, even if every rank has the same.
     if not kind.is_shard(form) and (
         name not in parts[holders[0]].shards or contents == contents[:1] * len(parts)
@@ -96,8 +99,8 @@ def _read(path: str) -> list[_Part]:
 
 def _parse(stream: IO[bytes]) -> _Part | None:
     """cli/dump/command.cc describes the stream."""
-    heading, shards = stream.readline(), stream.readline()
-    if not shards.endswith(b"\n"):
+    heading, names = stream.readline(), stream.readline()
+    if not names.endswith(b"\n"):
         return None
     entries = json.loads(heading)["entries"]
     forms = {entry["name"]: Form(entry["dtype"], tuple(entry["shape"])) for entry in entries}
@@ -109,4 +112,5 @@ def _parse(stream: IO[bytes]) -> _Part | None:
         index, offset, length = map(int, line.split())
         piece = memoryview(data[entries[index]["name"]])[offset : offset + length]
         stream.readinto(piece)  # type: ignore[attr-defined]
-    return _Part(forms, data, set(json.loads(shards)))
+    lists = json.loads(names)
+    return _Part(forms, data, set(lists["shards"]), set(lists["joined"]))

@@ -10,10 +10,17 @@ framework has been, and has:
     HANDLERS                                    all that it can give, to find one by its tag
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 SMALL_ARRAY = 2**14  # The most elements that `scratch_copy` copies.
+
+
+class Place(NamedTuple):
+    """Where a shard lies in its whole array, by the dimensions of its Form."""
+
+    whole_shape: tuple[int, ...]
+    offset: tuple[int, ...]
 
 
 class Form(NamedTuple):
@@ -22,6 +29,7 @@ class Form(NamedTuple):
     dtype: str  # One of _abi.DTYPES.
     shape: tuple[int, ...]  # As it lies in memory, row-major.
     details: Any = None  # JSON: whatever else the kind needs to make such an array again.
+    place: Place | None = None
 
 
 class Memory(NamedTuple):
@@ -38,6 +46,14 @@ class Destination(NamedTuple):
     address: int
     form: Form  # The saved one, or else the library reports a mismatch.
     finish: Callable[[], Any]  # Called once, when the bytes are there. Gives the array.
+
+
+class Live(NamedTuple):
+    """The trainer's arrays before a restore."""
+
+    arrays: Mapping[str, Any]  # By name.
+    fixed: Collection[str]  # The names of those that a restore can only fill.
+    owners: Mapping[str, Any]  # What `Node.owners` gives.
 
 
 class Unstorable(Exception):
@@ -91,8 +107,12 @@ class Kind:
         """Whether it is by its nature one rank's piece of a larger array."""
         return False
 
+    def resharded(self, forms: Mapping[str, Form], live: Live) -> dict[str, Form]:
+        """Other forms for those saved arrays that the trainer now divides otherwise among ranks."""
+        return {}
+
     def joined(self, form: Form, pieces: dict[int, Any]) -> Any:
-        """The whole array from what `on_host` gave for each rank. None if there is no telling."""
+        """For shards with no place: the whole from what `on_host` gave for each rank, or None."""
         return None
 
     def was_donated(self, array: Any) -> bool:
@@ -126,6 +146,10 @@ class Node:
     def value(self, shell: Any) -> Any:
         """The live object, if it is mutable."""
         return shell
+
+    def owners(self, shell: Any, path: str) -> dict[str, Any]:
+        """By path: the array that those at or below it belong to, even before they are made."""
+        return {}
 
     def loads_by_own_code(self, shell: Any) -> bool:
         """Whether `join` calls code of the object's, which is then tried early in a run."""

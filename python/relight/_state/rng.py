@@ -51,6 +51,22 @@ def on_host() -> Generators:
     return found
 
 
+def of_process() -> Generators:
+    """The global generators, with those of the GPUs in use."""
+    gpus = plugin("torch").on_gpus() if "torch" in sys.modules else {}
+    return {**on_host(), **{f"/{name}": each for name, each in gpus.items()}}
+
+
+def seed(generator: Any, number: int) -> None:
+    if hasattr(generator, "manual_seed"):
+        generator.manual_seed(number)
+    elif hasattr(generator, "seed"):
+        generator.seed(number)
+    else:
+        bits = getattr(generator, "bit_generator", generator)
+        bits.state = type(bits)(number).state
+
+
 def states_of(generators: Generators) -> dict[str, Any]:
     return {path: node.split(generator) for path, (node, generator) in generators.items()}
 

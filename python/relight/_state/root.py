@@ -71,7 +71,9 @@ class Flags:
                 return flag
         while name and name not in walk.sharing:
             name = name.rpartition("/")[0]
-        return walk.sharing.get(name, _abi.RANK_LOCAL if math.prod(form.shape) == 1 else _abi.SHARD)
+        if (known := walk.sharing.get(name)) is not None:
+            return known
+        return _abi.RANK_LOCAL if math.prod(form.shape) == 1 else _abi.SHARD
 
 
 class Root:

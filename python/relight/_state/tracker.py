@@ -9,7 +9,7 @@ from .. import _abi
 from . import handlers
 from .donations import Donations
 from .entries import Entries
-from .protocol import Destination, Kind, Node
+from .protocol import Destination, Form, Kind, Live, Node
 from .root import Flags, Root, Saved, blob_name
 from .tree import SCALARS, Context, Walk, dumps, rebuild, unstorable
 
@@ -176,9 +176,28 @@ class Tracker:
         """Gives the library a place for each saved array. What has none, it reports."""
         self.follow()
         self.forget()
+        self._reshard()
         by_group: dict[str, tuple[Kind, Destination]] = {}
         for root, placements in self._decide(ties):
             self._place(root, placements, by_group)
+
+    def _reshard(self) -> None:
+        """Makes the saved forms those that this rank needs. The library finds their elements."""
+        walks = self.followed.values()
+        nodes = [each for walk in walks for each in walk.nodes()]
+        live = Live(
+            {name: array for walk in walks for name, _, array in walk.each_array()},
+            {name for walk in walks for name in walk.fixed},
+            {p: a for path, node, shell in nodes for p, a in node.owners(shell, path).items()},
+        )
+        by_kind: dict[Kind, dict[str, Form]] = {}
+        for saved in self.saved.values():
+            for name, (kind, form) in saved.arrays.items():
+                by_kind.setdefault(kind, {})[name] = form
+        for kind, forms in by_kind.items():
+            changed = kind.resharded(forms, live)
+            for saved in self.saved.values():
+                saved.arrays.update({n: (kind, changed[n]) for n in changed.keys() & saved.arrays})
 
     def _decide(self, ties: dict[str, str]) -> list[tuple[Root, list[_Placement]]]:
         """Changes nothing, and gives nothing that would keep an old array alive."""

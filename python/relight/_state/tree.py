@@ -63,7 +63,8 @@ class Walk:
         self.fixed: list[str] = []  # Arrays that the saved state must have in this very shape.
         self.closed: dict[str, frozenset[str]] = {}  # The only arrays there can be below a path.
         self.unwatched: list[str] = []  # Arrays in which NaN is no fault.
-        self.sharing: dict[str, int] = {}  # How the ranks share the arrays at or below a path.
+        # How the ranks share the arrays at or below a path. None leaves it to their size.
+        self.sharing: dict[str, int | None] = {}
         self._in_place = in_place
         self._node_path: str | None = None
         self._depth = 0

@@ -93,7 +93,7 @@ def test_a_bug_in_one_rank_is_not_restarted_and_fewer_ranks_load_what_it_left(tm
 
 
 @pytest.mark.parametrize("kind", ["fsdp", "zero"])
-def test_shards_resume_exactly_and_only_into_as_many_ranks(tmp_path, kind):
+def test_shards_resume_exactly_and_with_no_place_only_into_as_many_ranks(tmp_path, kind):
     def job(name, options="", ranks=2):
         return one_machine(tmp_path / name, options, f"kind={kind} {whole}", ranks, module=module)
 
@@ -103,9 +103,10 @@ def test_shards_resume_exactly_and_only_into_as_many_ranks(tmp_path, kind):
     assert len(expected) == 2
     assert digests(job("run", "--inject=kill@11").wait()) == expected
     assert faults(tmp_path / "run") == [(11, 1, "host", 10)]
-    refusal = job("run", ranks=3).wait(65)
-    assert "2 ranks" in refusal
-    assert "has 3" in refusal
+    if kind == "zero":
+        refusal = job("run", ranks=3).wait(65)
+        assert "2 ranks" in refusal
+        assert "has 3" in refusal
 
     def read(dir):
         loaded = relight.load(dir)

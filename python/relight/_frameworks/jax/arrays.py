@@ -48,7 +48,7 @@ def _refuse_odd(array: Any) -> None:
 
 
 def _form(array: Any) -> Form:
-    code, shape, odd_dtype = form_of(array)
+    code, shape, odd_dtype, _ = form_of(array)
     # A jitted step is compiled for each of these, and the weak type changes its arithmetic too.
     details = {
         "device": _device_of(array).platform,

@@ -6,12 +6,12 @@ import torch
 
 from ..._state.nodes import Value
 from ..._state.protocol import Kind, Node
-from .generators import GENERATOR, global_state, set_global_state
+from .generators import GENERATOR, global_state, on_gpus, set_global_state
 from .module import MODULE
 from .optimizer import OPTIMIZER, SCALER
 from .tensors import TENSOR, dtype_named
 
-__all__ = ["GENERATOR", "HANDLERS", "global_state", "handler", "set_global_state"]
+__all__ = ["GENERATOR", "HANDLERS", "global_state", "handler", "on_gpus", "set_global_state"]
 
 _BY_CLASS: dict[Any, Kind | Node] = {
     torch.Tensor: TENSOR,

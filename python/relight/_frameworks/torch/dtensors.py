@@ -1,10 +1,12 @@
 """A DTensor is stored as this rank's piece, with what it takes to make the whole of it again."""
 
 import json
+import math
 import re
 import sys
 import weakref
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,6 +17,13 @@ _MOST_DIMENSIONS = 8
 # What this process has met, by its text. A restore must not make a mesh: that is a collective.
 _meshes: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 _placements: dict[str, Any] = {}
+
+
+class Layout(NamedTuple):
+    """How a tensor is divided among the ranks, in the words that a checkpoint has for it."""
+
+    mesh: str
+    placements: tuple[str, ...]
 
 
 def _package() -> Any:
@@ -42,8 +51,45 @@ def describe(tensor: Any) -> dict[str, Any]:
     }
 
 
+def layout_of(described: dict[str, Any] | None) -> Layout | None:
+    return Layout(described["mesh"], tuple(described["placements"])) if described else None
+
+
+def mesh_named(text: str) -> Any:
+    """None unless this process has met it."""
+    return next((mesh for mesh, known in _meshes.items() if known == text), None)
+
+
+def own_elements(layout: Layout, shape: Sequence[int]) -> list[range] | None:
+    """This rank's indices in each dimension. None if its piece is no such block of the whole."""
+    mesh = mesh_named(layout.mesh)
+    if mesh is None or mesh.ndim != len(layout.placements):
+        return None
+    if (coordinate := mesh.get_coordinate()) is None:
+        return [range(0)] * len(shape) if shape else None
+    cuts: list[
+        tuple[int, int, int]
+    ] = []  # Each with its dimension, its count and this rank's turn.
+    for text, count, turn in reversed(list(zip(layout.placements, mesh.shape, coordinate))):
+        if text == "Replicate()":
+            continue
+        if not (found := re.fullmatch(r"(?:_Strided)?Shard\(dim=(\d+)(?:, sf=(\d+))?\)", text)):
+            return None
+        dimension, factor = int(found[1]), int(found[2] or 1)
+        # FSDP over tensor parallelism cuts what the mesh's later dimensions have left.
+        later = math.prod(each[1] for each in cuts if each[0] == dimension)
+        if factor not in (1, later) or dimension >= len(shape):
+            return None
+        cuts.insert(0 if factor == 1 else len(cuts), (dimension, count, turn))
+    elements = list(map(range, shape))
+    for dimension, count, turn in cuts:
+        length = -(-len(elements[dimension]) // count)
+        elements[dimension] = elements[dimension][turn * length : (turn + 1) * length]
+    return elements
+
+
 def joined(pieces: dict[int, torch.Tensor], described: dict[str, Any]) -> torch.Tensor | None:
-    """The plain tensor that these ranks' pieces make up, if they do so side by side."""
+    """The plain tensor of pieces that an earlier release saved, if they lie side by side."""
 
     def join(mesh: Any, placements: list[str]) -> torch.Tensor:
         if not placements:
@@ -63,8 +109,7 @@ def joined(pieces: dict[int, torch.Tensor], described: dict[str, Any]) -> torch.
 
 def assemble(local: torch.Tensor, described: dict[str, Any]) -> Any:
     package = _package()
-    mesh = next((mesh for mesh, text in _meshes.items() if text == described["mesh"]), None)
-    if mesh is not None:
+    if (mesh := mesh_named(described["mesh"])) is not None:
         usual = [package.Replicate(), package.Partial(), package.Partial("avg")]
         usual += map(package.Shard, range(_MOST_DIMENSIONS))
         known = {repr(each): each for each in usual} | _placements

@@ -34,13 +34,18 @@ def _cuda_generator(index: int | None = None) -> torch.Generator:
     return torch.cuda.default_generators[current if index is None else index]
 
 
-def global_state() -> dict[str, str]:
-    states = {"cpu": GENERATOR.split(torch.default_generator)}
+def on_gpus() -> dict[str, tuple[Node, Any]]:
+    found: dict[str, tuple[Node, Any]] = {}
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        states["cuda"] = GENERATOR.split(_cuda_generator())
+        found["cuda"] = (GENERATOR, _cuda_generator())
         if (other := gpu.other()) is not None:
-            states["other_cuda"] = GENERATOR.split(_cuda_generator(other))
-    return states
+            found["other_cuda"] = (GENERATOR, _cuda_generator(other))
+    return found
+
+
+def global_state() -> dict[str, str]:
+    gpus = {name: GENERATOR.split(generator) for name, (_, generator) in on_gpus().items()}
+    return {"cpu": GENERATOR.split(torch.default_generator), **gpus}
 
 
 def set_global_state(states: dict[str, str]) -> None:

@@ -15,6 +15,7 @@ from ..._data import hf_streams, order_state
 from ..._data.sample_generators import SamplesOfAPass
 from ..._data.sources import Pass, Reread, Source, length_of, skip
 from ..._state import nodes
+from ..._state.rng import Generators
 from ..patching import replaced
 from . import accelerate, datasets, samplers, workers
 from .generators import GENERATOR
@@ -149,6 +150,16 @@ class _MapLoader(_Loader):
             self._saved_sizes, self.ahead = state["sizes"], state["ahead"]
             self._shift, self._order = state["shift"], state["order"]
             self._read_ahead.before = state["read_ahead"]
+
+    def generators(self) -> Generators:
+        of_samples = {f"samples:{path}": each for path, each in self._of_samples.found().items()}
+        return {**super().generators(), **of_samples}
+
+    def forget_copied_draws(self, seeded_anew: list[str]) -> None:
+        super().forget_copied_draws(seeded_anew)
+        self._of_samples.forget_awaited()
+        self._worker_draws, self._seeding = WorkerDraws(self.base), None
+        self._order, self._read_ahead.before = [], None
 
     def _from_version_0(self, state: Mapping[str, Any]) -> dict[str, Any]:
         paths = [path for path in self.order_state.generators if path.endswith("/generator")]
@@ -309,6 +320,11 @@ class _StreamLoader(_Loader):
             self._earlier_passes = state["earlier_passes"] + [state["taken"]] * (not under_way)
             self._first_generator, self._behind = state["first_generator"], True
 
+    def forget_copied_draws(self, seeded_anew: list[str]) -> None:
+        super().forget_copied_draws(seeded_anew)
+        if self._persists:
+            self._earlier_passes, self._first_generator = [], GENERATOR.split(self._generator())
+
     def follow(self, earlier: Source) -> None:
         super().follow(earlier)
         if isinstance(earlier, _StreamLoader) and self._passes and self._lasting:
@@ -383,6 +399,10 @@ class _AroundLoaders(Reread):
             self._running = state["running"] if under_way else list(self._loaders)
             for path in self._worker_draws.keys() & state.get("worker_draws", {}).keys():
                 self._worker_draws[path].adopt(state["worker_draws"][path], under_way)
+
+    def forget_copied_draws(self, seeded_anew: list[str]) -> None:
+        super().forget_copied_draws(seeded_anew)
+        self._worker_draws = {path: WorkerDraws(self._loaders[path]) for path in self._worker_draws}
 
     def follow(self, earlier: Source) -> None:
         super().follow(earlier)

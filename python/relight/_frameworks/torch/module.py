@@ -16,7 +16,7 @@ from ..._abi import RANK_LOCAL, REPLICATED, SHARD
 from ..._state.protocol import Node, Unstorable
 from ..._state.tree import MISSING, Walk, array_text, child, dict_text, dumps
 from ..patching import replaced
-from . import bnb
+from . import bnb, dtensors
 from .tensors import TENSOR
 
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
@@ -48,6 +48,8 @@ def _plain_key(key: str) -> str:
 
 
 def _is_detached(item: Any, parameter: torch.Tensor) -> bool:
+    if dtensors.is_one(item) and dtensors.is_one(parameter):
+        return bool(dtensors.piece(item).is_set_to(dtensors.piece(parameter)))
     return (
         type(item) is torch.Tensor
         and type(parameter) is torch.nn.Parameter

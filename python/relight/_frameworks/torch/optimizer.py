@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from ..._abi import RANK_LOCAL, REPLICATED, SHARD, mismatch
 from ..._state.protocol import Node, Unstorable
 from ..._state.tree import MISSING, Context, Walk, dumps
-from . import bnb
+from . import bnb, dtensors
 from .tensors import TENSOR
 
 _HOOKS = ("state_dict_pre", "state_dict_post", "load_state_dict_pre", "load_state_dict_post")
@@ -122,6 +122,8 @@ class _Optimizer(Node):
             for number, identity in enumerate(identities):
                 if alike and identity in replicas.parameters:
                     walk.sharing[f"{path}/state/{number}"] = REPLICATED
+                elif dtensors.is_one(parameters[number]):  # Its count of steps is no shard.
+                    walk.sharing[f"{path}/state/{number}"] = None
         if _is_ordinary(value):
             state = self._state(walk, watch, parameters, f"{path}/state")
             groups = walk.visit(self._groups(value), f"{path}/param_groups")
@@ -192,6 +194,10 @@ class _Optimizer(Node):
 
     def value(self, shell: Any) -> Any:
         return shell.optimizer
+
+    def owners(self, shell: Any, path: str) -> dict[str, Any]:
+        numbered = list(enumerate(_parameters(shell.optimizer)))
+        return {f"{path}/{part}/{n}": each for part in ("state", "grads") for n, each in numbered}
 
     def loads_by_own_code(self, shell: Any) -> bool:
         return _loaded_here(shell.optimizer) is None

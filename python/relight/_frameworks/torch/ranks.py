@@ -48,6 +48,11 @@ class Ranks:
             return 1
         return 0
 
+    def gather(self, value: Any) -> list[Any]:
+        values = [None] * self.size
+        dist.all_gather_object(values, value, self._group)
+        return values
+
     def close(self) -> None:
         """The group itself ends with the trainer's, since a slower rank may still be reading."""
         self._group = None

@@ -5,14 +5,15 @@ dimensions, as for channels-last. Any other goes through a copy, in stream order
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ..._abi import DTYPES
-from ..._state.protocol import SMALL_ARRAY, Destination, Form, Kind, Memory, Unstorable
+from ..._state.protocol import SMALL_ARRAY, Destination, Form, Kind, Live, Memory, Place, Unstorable
 from . import bnb, dtensors, gpu
+from .resharding import Moves, Whole
 
 _CODES = {getattr(torch, name): code for code, name in DTYPES.items() if hasattr(torch, name)}
 _PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
@@ -91,6 +92,59 @@ def _empty(form: Form, device: str | torch.device) -> torch.Tensor:
         )
 
 
+def _whole(form: Form) -> Whole:
+    described = form.details.get("dtensor")
+    shape = described["shape"] if described else _unpermuted(_layout(form)[0], form)
+    return Whole(dtensors.layout_of(described), tuple(shape))
+
+
+def _as_piece(form: Form, whole: Whole) -> Form | None:
+    """The form, with the shape and the place of this rank's piece. None if it has no place."""
+    own = [*map(range, whole.shape)]
+    elements = dtensors.own_elements(whole.layout, whole.shape) if whole.layout else own
+    if elements is None:
+        return None
+    order = form.details.get("order") or range(len(elements))
+    parts = form.shape[-1:] if "dtype" in form.details else ()  # Of one element.
+    stored = [*(elements[dimension] for dimension in order), *map(range, parts)]
+    whole_shape = (*(whole.shape[dimension] for dimension in order), *parts)
+    place = Place(whole_shape, tuple(each.start for each in stored)) if whole.layout else None
+    return form._replace(shape=tuple(map(len, stored)), place=place)
+
+
+def _placed(form: Form, dtensor: Any) -> Form:
+    """Every rank must give its dimensions in one order, which a thin piece does not show."""
+    strides = dtensor.stride()
+    order = sorted(range(len(strides)), key=strides.__getitem__, reverse=True)
+    order = [] if dtensor.is_contiguous() else order
+    piece = dtensors.piece(dtensor)
+    details = {key: item for key, item in form.details.items() if key != "order"}
+    alike = form._replace(details=details | ({"order": order} if order else {}))
+    if (placed := _as_piece(alike, _whole(form))) is None:
+        return form
+    if not piece.numel():  # It may have any shape.
+        return placed if 0 in placed.shape else form
+    if piece.dim() != dtensor.dim() or list(piece.shape) != _unpermuted(_layout(placed)[0], placed):
+        return form
+    is_in_order = piece.permute(order).is_contiguous() if order else "order" not in form.details
+    return placed if is_in_order else form
+
+
+def _moved(form: Form, now: Whole) -> Form | None:
+    details = {key: item for key, item in form.details.items() if key != "dtensor"}
+    if now.layout:
+        then = form.details.get("dtensor")
+        stride = then["stride"] if then else list(_empty(form, "meta").stride())
+        mesh, placements = now.layout
+        details["dtensor"] = {
+            "mesh": mesh,
+            "placements": list(placements),
+            "shape": list(now.shape),
+            "stride": stride,
+        }
+    return _as_piece(form._replace(details=details), now)
+
+
 def _new(form: Form) -> torch.Tensor:
     paged = form.details.get("paged")
     if (form.details["device"] != "cuda" and not paged) or not torch.cuda.is_available():
@@ -122,7 +176,7 @@ class _Tensor(Kind):
         if type(array) not in _PLAIN and dtensors.is_one(array):
             memory = self.expose(dtensors.piece(array).detach())
             memory.form.details["dtensor"] = dtensors.describe(array)
-            return memory
+            return memory._replace(form=_placed(memory.form, array))
         _refuse_odd(array)
         if (order := _order(array)) is not None:
             return Memory(array.data_ptr(), _form(array, order))
@@ -131,6 +185,8 @@ class _Tensor(Kind):
 
     def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
         piece = dtensors.piece(old)
+        if reuse and piece is not old and not piece.numel() and self.expose(old).form == form:
+            return Destination(0, form, lambda: old)  # Its shape need not be the form's.
         destination = self._receive_plain(form, piece, reuse, fixed)
 
         def finish() -> Any:
@@ -189,6 +245,25 @@ class _Tensor(Kind):
 
     def is_shard(self, form: Form) -> bool:
         return "dtensor" in form.details
+
+    def resharded(self, forms: Mapping[str, Form], live: Live) -> dict[str, Form]:
+        if not any(map(self.is_shard, forms.values())) and not any(
+            map(dtensors.is_one, live.arrays.values())
+        ):
+            return {}
+        saved = {
+            n: _whole(form) for n, form in forms.items() if form.place or not self.is_shard(form)
+        }
+        moves, changed = Moves(saved, live), {}
+        for name, then in saved.items():
+            now = moves.now(name)
+            if not now.layout and not then.layout:
+                continue
+            if now.shape == then.shape and (moved := _moved(forms[name], now)):
+                changed[name] = moved
+            elif name in live.fixed:  # The library then names the difference.
+                changed[name] = self.expose(live.arrays[name]).form
+        return changed
 
     def joined(self, form: Form, pieces: dict[int, torch.Tensor]) -> torch.Tensor | None:
         return dtensors.joined(pieces, form.details["dtensor"]) if self.is_shard(form) else None
