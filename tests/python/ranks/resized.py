@@ -47,7 +47,8 @@ def train():
     # Rows that the ranks do not divide, and fewer rows than ranks.
     layers = [nn.Linear(6, 9001).requires_grad_(False), nn.AdaptiveAvgPool1d(10)]
     model = nn.Sequential(*layers, nn.Linear(10, 7), nn.Tanh(), nn.Linear(7, 3))
-    for part in (model[0], model[2], model):
+    # A lone rank leaves the last layer plain.
+    for part in (model[0], model[2], model)[: 2 if size == 1 else 3]:
         fully_shard(part, mesh=mesh)
     optimizer = torch.optim.Adam(model.parameters())
     columns = distribute_tensor(torch.randn(3, 5), mesh, [Shard(1)])
@@ -68,6 +69,7 @@ def train():
                 seen["samples"] += indices.tolist()
                 seen["noise"] += inputs[:, 0].tolist()
                 model(inputs).square().mean().backward()
+                assert [p.grad is not None for p in model.parameters()] == [False] * 2 + [True] * 4
                 optimizer.step()
                 optimizer.zero_grad()
                 run.state.average = model[2].weight.detach() * 0.5

@@ -49,7 +49,8 @@ def _plain_key(key: str) -> str:
 
 def _is_detached(item: Any, parameter: torch.Tensor) -> bool:
     if dtensors.is_one(item) and dtensors.is_one(parameter):
-        return bool(dtensors.piece(item).is_set_to(dtensors.piece(parameter)))
+        own, others = dtensors.piece(item), dtensors.piece(parameter)
+        return bool(own.is_set_to(others) or own.numel() == others.numel() == 0)
     return (
         type(item) is torch.Tensor
         and type(parameter) is torch.nn.Parameter

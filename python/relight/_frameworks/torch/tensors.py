@@ -176,6 +176,8 @@ class _Tensor(Kind):
         if type(array) not in _PLAIN and dtensors.is_one(array):
             memory = self.expose(dtensors.piece(array).detach())
             memory.form.details["dtensor"] = dtensors.describe(array)
+            if array.requires_grad and array.is_leaf:
+                memory.form.details["requires_grad"] = True
             return memory._replace(form=_placed(memory.form, array))
         _refuse_odd(array)
         if (order := _order(array)) is not None:
@@ -190,10 +192,13 @@ class _Tensor(Kind):
         destination = self._receive_plain(form, piece, reuse, fixed)
 
         def finish() -> Any:
+            trained = form.details.get("requires_grad", False)
             if (filled := destination.finish()) is piece:
-                return old
-            described = form.details.get("dtensor")
-            return dtensors.assemble(filled, described) if described else filled
+                # An earlier release recorded neither a DTensor's place nor whether it is trained.
+                return _as_saved(old, trained) if form.place else old
+            if described := form.details.get("dtensor"):
+                return dtensors.assemble(filled.detach(), described).requires_grad_(trained)
+            return filled
 
         return destination._replace(finish=finish)
 
