@@ -3,69 +3,31 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <tuple>
-#include <vector>
+#include <utility>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/message.h"
+#include "base/status_macros.h"
 #include "base/thread.h"
+#include "checkpoint/directory/lock_holder.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/fs/mounts.h"
 #include "checkpoint/store/layout.h"
-#include "proto/json.h"
 
 namespace relight {
 namespace {
 
 constexpr absl::Duration kPause = absl::Milliseconds(50);
+constexpr absl::Duration kFirstRefreshInterval = absl::Seconds(1);
+constexpr absl::Duration kLookInterval = absl::Milliseconds(250);
 
 std::string LockPath(const std::string& dir, const LockOptions& options) {
   return JoinPath(dir,
                   options.machine == 0 ? kLockName : absl::StrCat(kLockName, "-", options.machine));
-}
-
-// Nothing unless the process is alive.
-std::optional<uint64_t> StartTicks(int64_t pid) {
-  std::string stat;
-  std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), stat, '\0');
-  const std::vector<std::string> fields =
-      absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ', absl::SkipEmpty());
-  constexpr size_t kStartTime = 19;
-  uint64_t ticks = 0;
-  if (fields.size() <= kStartTime || fields[0] == "Z" ||
-      !absl::SimpleAtoi(fields[kStartTime], &ticks)) {
-    return std::nullopt;
-  }
-  return ticks;
-}
-
-pb::LockHolder Self(FileSystem& fs, const std::string& dir, const LockOptions& options) {
-  char host[256] = {};
-  gethostname(host, sizeof host - 1);
-  std::string boot;
-  std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), boot);
-  pb::LockHolder self;
-  self.set_format_version(kFormatVersion);
-  self.set_host(ValidUtf8(host));
-  self.set_pid(getpid());
-  self.set_command(ValidUtf8(options.command.substr(0, 1000)));
-  self.set_since_unix_ms(absl::ToUnixMillis(absl::Now()));
-  self.set_pid_space(absl::StrCat(boot, " ", self.host(), " ",
-                                  NameOf(RealFileSystem().Resolve("/proc/self/ns/pid"))));
-  self.set_start_ticks(StartTicks(getpid()).value_or(0));
-  self.set_dir(fs.Resolve(dir));
-  return self;
-}
-
-bool Same(const pb::LockHolder& a, const pb::LockHolder& b) {
-  return a.pid_space() == b.pid_space() && a.pid() == b.pid() &&
-         a.since_unix_ms() == b.since_unix_ms();
 }
 
 // The record is rewritten in place, since Drive can undo a rename, so a read may get half of one.
@@ -83,44 +45,6 @@ bool LocksAreShared(FileSystem& fs, const std::string& dir) {
   return !mount.is_fuse() && !mount.local_locks;
 }
 
-// As far as one look at its record tells.
-bool SeemsAlive(const pb::LockHolder& holder, const pb::LockHolder& self, absl::Duration silence) {
-  if (holder.pid_space() == self.pid_space()) {
-    return holder.dir() == self.dir() && StartTicks(holder.pid()) == holder.start_ticks();
-  }
-  return absl::Now() - absl::FromUnixMillis(holder.heartbeat_unix_ms()) < silence;
-}
-
-// The live holder, by its record alone. One on another machine proves itself by a heartbeat.
-std::optional<pb::LockHolder> AwaitHolder(FileSystem& fs, const std::string& path,
-                                          const pb::LockHolder& self, absl::Duration silence) {
-  const absl::Time deadline = absl::Now() + silence;  // Its clock may be ahead of ours.
-  const std::optional<pb::LockHolder> first = ReadHolder(fs, path, 5);
-  for (auto holder = first; holder && SeemsAlive(*holder, self, silence) && absl::Now() <= deadline;
-       holder = ReadHolder(fs, path, 5)) {
-    if (holder->pid_space() == self.pid_space() ||
-        holder->heartbeat_unix_ms() != first->heartbeat_unix_ms()) {
-      return holder;
-    }
-    absl::SleepFor(std::min(silence / 20, absl::Seconds(1)));
-  }
-  return std::nullopt;
-}
-
-absl::Status InUse(const std::string& dir, const std::optional<pb::LockHolder>& holder) {
-  std::string who = "another run";
-  if (holder) {
-    who = absl::StrCat(
-        "process ", holder->pid(), " on ", Printable(holder->host()),
-        holder->command().empty() ? "" : " (" + Printable(holder->command()) + ")",
-        absl::FormatTime(", since %Y-%m-%d %H:%M:%S UTC",
-                         absl::FromUnixMillis(holder->since_unix_ms()), absl::UTCTimeZone()));
-  }
-  return MakeError(
-      ErrorKind::kInUse,
-      absl::StrCat(dir, " is in use by ", who, ". Stop that run, or use another run directory."));
-}
-
 absl::Status WriteHeartbeat(FileSystem& fs, const std::string& path, pb::LockHolder self) {
   self.set_heartbeat_unix_ms(absl::ToUnixMillis(absl::Now()));
   return WriteWholeFile(fs, path, EncodeRecord(self));
@@ -132,6 +56,115 @@ absl::Status Unusable(ErrorKind kind, const std::string& dir, const absl::Status
 
 }  // namespace
 
+// One try for a lock.
+class RunLock::Claim {
+ public:
+  Claim(FileSystem& fs, const std::string& dir, const LockOptions& options)
+      : fs_(fs),
+        dir_(dir),
+        path_(LockPath(dir, options)),
+        record_(path_ + ".pb"),
+        silence_(options.silence),
+        self_(DescribeSelf(fs, dir, options.command)),
+        is_local_(IsOnLocalDisk(fs, dir)),
+        locks_are_shared_(LocksAreShared(fs, dir)),
+        lock_(fs.TryLock(path_)) {}
+
+  absl::StatusOr<std::unique_ptr<RunLock>> Make() && {
+    if (is_held() && is_local_) {
+      if (!fs_.Stat(record_).ok()) absl::SleepFor(4 * kPause);  // The holder has only just begun.
+      return InUse();
+    }
+    if (!lock_.ok() && !is_held() && !absl::IsUnimplemented(lock_.status())) {
+      return Unusable(ErrorKind::kStorage, dir_, lock_.status());
+    }
+    const bool needs_refresh = !is_local_ || !lock_.ok();
+    if (needs_refresh) RETURN_IF_ERROR(EndLastHolder());
+
+    // With a lock that all can see, a full disk need not stop the run.
+    if (const auto written = WriteHeartbeat(fs_, record_, self_); !written.ok() && !is_alone()) {
+      return Unusable(ErrorKind::kStorage, dir_, written);
+    }
+    if (!is_alone()) {
+      absl::SleepFor(kPause);  // Of two that start together, the later writer wins.
+      const auto holder = ReadHolder(fs_, record_, 5);
+      if (holder && !IsSameHolder(*holder, self_)) return InUseError(dir_, *holder);
+    }
+    if (is_held()) RETURN_IF_ERROR(ReplaceLockFile());
+    return std::unique_ptr<RunLock>(
+        new RunLock(fs_, record_, self_, lock_.ok() ? *std::move(lock_) : nullptr, needs_refresh));
+  }
+
+ private:
+  bool is_held() const { return absl::IsUnavailable(lock_.status()); }
+  bool is_alone() const { return lock_.ok() && locks_are_shared_; }
+  absl::Status InUse() const {
+    return InUseError(dir_, ReadHolder(fs_, record_, 5).value_or(pb::LockHolder()));
+  }
+
+  // On OK, whoever had the lock last is dead or can write no more.
+  absl::Status EndLastHolder() {
+    for (const bool has_rival : {false, true}) {
+      ASSIGN_OR_RETURN(const std::optional<pb::LockHolder> last, AwaitSilence(has_rival));
+      if (!is_held() && (!last || IsOnSameMachine(*last, self_))) break;
+      // Of those who have waited together, one can create this. The others then see its heartbeat.
+      const absl::Status taken = fs_.MakeDir(TakenPath(dir_, last.value_or(pb::LockHolder())));
+      if (taken.ok() || is_alone()) break;
+      if (!absl::IsAlreadyExists(taken)) return Unusable(ErrorKind::kStorage, dir_, taken);
+    }
+    fs_.Remove(TakenPath(dir_, self_)).IgnoreError();  // This process may have lost it before.
+    return absl::OkStatus();
+  }
+
+  // Gives the last holder's record, or kInUse as soon as it shows a sign of life.
+  absl::StatusOr<std::optional<pb::LockHolder>> AwaitSilence(bool has_rival) {
+    const absl::Time began = absl::Now();
+    const std::optional<pb::LockHolder> first = ReadHolder(fs_, record_, 5);
+    bool told = false;
+    for (auto holder = first;; holder = ReadHolder(fs_, record_, 5)) {
+      if (is_alone()) return holder;
+      if (holder && IsAlive(*holder, first)) return InUseError(dir_, *holder);
+      // Its clock may be ahead of ours, or behind: against a file lock, ours must see a beat
+      // missed.
+      const absl::Duration watched = absl::Now() - began;
+      const bool is_silent = !holder || !SeemsAlive(*holder, self_, silence_) || watched > silence_;
+      if (is_silent && (watched > silence_ / 3 || !(is_held() || has_rival))) return holder;
+      if (holder && watched > kRefreshInterval / 3 && !std::exchange(told, true)) {
+        Say("waiting up to ", TimeWords(silence_), " to learn whether the run on ",
+            Printable(holder->host()), " is still alive in ", dir_);
+      }
+      absl::SleepFor(std::min(silence_ / 20, kLookInterval));
+      if (!is_held()) continue;
+      if (auto freed = fs_.TryLock(path_); freed.ok()) lock_ = std::move(freed);
+    }
+  }
+
+  bool IsAlive(const pb::LockHolder& holder, const std::optional<pb::LockHolder>& before) const {
+    if (IsOnSameMachine(holder, self_)) return SeemsAlive(holder, self_, silence_);
+    if (is_held() && locks_are_shared_ && !KeepsHeartbeat(holder)) return true;
+    return !before || holder.heartbeat_unix_ms() != before->heartbeat_unix_ms();
+  }
+
+  // A file server may keep a dead machine's lock for a day, but only on the old file.
+  absl::Status ReplaceLockFile() {
+    const absl::Status removed = fs_.Remove(path_);
+    lock_ = fs_.TryLock(path_);
+    if (lock_.ok()) return absl::OkStatus();
+    if (is_held() && removed.ok()) return InUse();
+    return Unusable(ErrorKind::kStorage, dir_, removed.ok() ? lock_.status() : removed);
+  }
+
+  FileSystem& fs_;
+  const std::string dir_;
+  const std::string path_;
+  const std::string record_;
+  const absl::Duration silence_;
+  const pb::LockHolder self_;
+  const bool is_local_;
+  const bool locks_are_shared_;
+  absl::StatusOr<std::unique_ptr<FileLock>> lock_;
+};
+
 absl::StatusOr<std::unique_ptr<RunLock>> RunLock::Acquire(FileSystem& fs, const std::string& dir,
                                                           const LockOptions& options) {
   if (const auto mounted = CheckMounted(fs, dir); !mounted.ok()) {
@@ -139,43 +172,20 @@ absl::StatusOr<std::unique_ptr<RunLock>> RunLock::Acquire(FileSystem& fs, const 
   }
   if (const auto made = EnsureDirs(fs, dir); !made.ok())
     return Unusable(ErrorKind::kStorage, dir, made);
-  const std::string record = LockPath(dir, options) + ".pb";
-  const pb::LockHolder self = Self(fs, dir, options);
-
-  auto lock = fs.TryLock(LockPath(dir, options));
-  if (absl::IsUnavailable(lock.status())) {
-    if (!fs.Stat(record).ok()) absl::SleepFor(4 * kPause);  // The holder has only just begun.
-    return InUse(dir, ReadHolder(fs, record, 5));
-  }
-  if (!lock.ok() && !absl::IsUnimplemented(lock.status())) {
-    return Unusable(ErrorKind::kStorage, dir, lock.status());
-  }
-
-  const bool needs_refresh = !lock.ok() || !LocksAreShared(fs, dir);
-  if (needs_refresh) {
-    if (const auto holder = AwaitHolder(fs, record, self, options.silence))
-      return InUse(dir, holder);
-  }
-  // With a real lock the record only names us, and a full disk need not stop the run.
-  if (const auto written = WriteHeartbeat(fs, record, self); !written.ok() && needs_refresh) {
-    return Unusable(ErrorKind::kStorage, dir, written);
-  }
-  if (needs_refresh) {
-    absl::SleepFor(kPause);  // Of two that start together, the later writer wins.
-    const auto holder = ReadHolder(fs, record, 5);
-    if (holder && !Same(*holder, self)) return InUse(dir, holder);
-  }
-  return std::unique_ptr<RunLock>(
-      new RunLock(fs, record, self, lock.ok() ? *std::move(lock) : nullptr, needs_refresh));
+  return Claim(fs, dir, options).Make();
 }
 
 std::optional<pb::LockHolder> RunLock::Holder(FileSystem& fs, const std::string& dir,
                                               const LockOptions& options) {
   const auto locked = fs.IsLocked(LockPath(dir, options));
   auto holder = ReadHolder(fs, LockPath(dir, options) + ".pb", 1);
-  if (locked.value_or(false)) return holder.value_or(pb::LockHolder());
-  if (locked.ok() && LocksAreShared(fs, dir)) return std::nullopt;
-  if (holder && SeemsAlive(*holder, Self(fs, dir, options), options.silence)) return holder;
+  if (locked.value_or(false)) {
+    if (!holder || !KeepsHeartbeat(*holder) || IsOnLocalDisk(fs, dir))
+      return holder.value_or(pb::LockHolder());
+  } else if (locked.ok() && LocksAreShared(fs, dir)) {
+    return std::nullopt;
+  }
+  if (holder && SeemsAlive(*holder, DescribeSelf(fs, dir, ""), options.silence)) return holder;
   return std::nullopt;
 }
 
@@ -184,11 +194,16 @@ RunLock::RunLock(FileSystem& fs, std::string record_path, pb::LockHolder self,
     : fs_(fs),
       record_path_(std::move(record_path)),
       self_(std::move(self)),
-      lock_(std::move(lock)),
-      needs_refresh_(needs_refresh) {
-  if (!needs_refresh_) return;
+      lock_(std::move(lock)) {
+  if (!needs_refresh) return;
+  guard_.emplace(TakenPath(ParentOf(record_path_), self_));
   refresher_ = std::make_unique<std::thread>(StartThread("relight-lock", [this] {
-    while (!closing_.WaitForNotificationWithTimeout(kRefreshInterval)) Refresh().IgnoreError();
+    // Often at first, while the job's other machines are waiting for a sign of life.
+    for (absl::Duration wait = kFirstRefreshInterval;
+         !closing_.WaitForNotificationWithTimeout(wait);
+         wait = std::min(wait * 1.25, kRefreshInterval)) {
+      Refresh().IgnoreError();
+    }
   }));
 }
 
@@ -201,15 +216,24 @@ RunLock::~RunLock() {
   closing_.Notify();
   if (refresher_ != nullptr) refresher_->join();
   const auto holder = ReadHolder(fs_, record_path_, 1);
-  if (holder && Same(*holder, self_)) fs_.Remove(record_path_).IgnoreError();
+  if (holder && IsSameHolder(*holder, self_)) fs_.Remove(record_path_).IgnoreError();
 }
 
 absl::Status RunLock::Refresh() {
   const std::lock_guard lock(refreshing_);
-  if (!needs_refresh_ || lost_) return ownership();
+  if (!needs_refresh() || lost_) return ownership();
+  const std::string dir = ParentOf(record_path_);
   const auto holder = ReadRecord<pb::LockHolder>(fs_, record_path_);
-  if (holder.ok() && !Same(*holder, self_)) {
-    loss_ = InUse(ParentOf(record_path_), *holder);
+  // A predecessor that was paused in the middle of a heartbeat may have finished it since.
+  const bool has_successor =
+      holder.ok() && !IsSameHolder(*holder, self_) && !fs_.Stat(TakenPath(dir, *holder)).ok();
+  if (has_successor) fs_.MakeDir(TakenPath(dir, self_)).IgnoreError();  // For our helpers.
+  if (has_successor || fs_.Stat(TakenPath(dir, self_)).ok()) {
+    loss_ = has_successor
+                ? InUseError(dir, *holder)
+                : MakeError(ErrorKind::kInUse,
+                            absl::StrCat("another run has taken ", dir,
+                                         " over, since this one was silent for too long"));
     lost_ = true;
   } else if (holder.ok() || IsDamage(holder.status())) {
     WriteHeartbeat(fs_, record_path_, self_).IgnoreError();  // The next one may succeed.

@@ -11,6 +11,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "checkpoint/fs/file_system.h"
+#include "checkpoint/fs/write_guard.h"
 #include "proto/manifest/manifest.pb.h"
 
 namespace relight {
@@ -19,18 +20,19 @@ struct LockOptions {
   std::string command;  // Shown to whoever is refused.
   // A run that spans machines takes one lock on each, by the machine's number.
   int machine = 0;
-  // Without file locks, another machine's holder is dead once it has been silent this long.
+  // Another machine's holder is taken for dead once it has been silent this long.
   absl::Duration silence = absl::Seconds(60);
 };
 
-// Released when destroyed, or when the process ends in any way. Where other machines cannot see
-// file locks, a thread of its own refreshes it every kRefreshInterval. Thread-safe.
+// Released when destroyed, or when the process ends in any way. Except on a local disk with file
+// locks, a thread of its own refreshes it, at least every kRefreshInterval. If that stops, another
+// machine may take it over, and this process can then write nothing. Thread-safe.
 class RunLock {
  public:
   static constexpr absl::Duration kRefreshInterval = absl::Seconds(15);
 
   // Creates `dir` if need be, but not in an unmounted mount point (kEnvironment). If a live run
-  // holds it, the error names that run and has kind kInUse. Without file locks it may wait up to
+  // holds it, the error names that run and has kind kInUse. It may wait up to
   // `silence` to learn whether a holder on another machine is alive.
   static absl::StatusOr<std::unique_ptr<RunLock>> Acquire(FileSystem& fs, const std::string& dir,
                                                           const LockOptions& options = {});
@@ -41,13 +43,15 @@ class RunLock {
 
   ~RunLock();
 
-  bool needs_refresh() const { return needs_refresh_; }
+  bool needs_refresh() const { return guard_.has_value(); }
   // kInUse once a refresh has found that another run took the directory over. Never blocks.
   absl::Status ownership() const { return lost_ ? loss_ : absl::OkStatus(); }
   // Refreshes now, and gives the ownership.
   absl::Status Refresh();
 
  private:
+  class Claim;
+
   RunLock(FileSystem& fs, std::string record_path, pb::LockHolder self,
           std::unique_ptr<FileLock> lock, bool needs_refresh);
 
@@ -55,7 +59,7 @@ class RunLock {
   std::string record_path_;
   pb::LockHolder self_;
   std::unique_ptr<FileLock> lock_;
-  bool needs_refresh_;
+  std::optional<WriteGuard> guard_;
 
   std::mutex refreshing_;
   absl::Status loss_;  // Set once, before `lost_`.

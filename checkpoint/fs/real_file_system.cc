@@ -10,10 +10,12 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "base/unique_fd.h"
 #include "checkpoint/fs/file_system.h"
 #include "checkpoint/fs/posix_files.h"
 #include "checkpoint/fs/posix_locks.h"
+#include "checkpoint/fs/write_guard.h"
 
 namespace relight {
 namespace {
@@ -32,11 +34,12 @@ class PosixFileSystem final : public FileSystem {
 
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path,
                                                        uint64_t expected_bytes) override {
+    RETURN_IF_ERROR(WriteGuard::CheckAll());
     return CreatePosixFile(path, expected_bytes);
   }
 
   absl::StatusOr<FileInfo> Stat(const std::string& path) override {
-    struct stat info{};
+    struct stat info {};
     if (lstat(path.c_str(), &info) != 0) return ErrnoError("find", path);
     const bool is_link = S_ISLNK(info.st_mode);
     if (is_link && stat(path.c_str(), &info) != 0) return ErrnoError("follow the link", path);
@@ -65,15 +68,18 @@ class PosixFileSystem final : public FileSystem {
   }
 
   absl::Status MakeDir(const std::string& dir) override {
+    RETURN_IF_ERROR(WriteGuard::CheckAll());
     return mkdir(dir.c_str(), 0777) == 0 ? absl::OkStatus() : ErrnoError("create", dir);
   }
 
   absl::Status Rename(const std::string& from, const std::string& to) override {
+    RETURN_IF_ERROR(WriteGuard::CheckAll());
     const std::string both = absl::StrCat(from, " to ", to);
     return rename(from.c_str(), to.c_str()) == 0 ? absl::OkStatus() : ErrnoError("rename", both);
   }
 
   absl::Status Remove(const std::string& path) override {
+    RETURN_IF_ERROR(WriteGuard::CheckAll());
     return remove(path.c_str()) == 0 ? absl::OkStatus() : ErrnoError("remove", path);
   }
 
@@ -85,8 +91,8 @@ class PosixFileSystem final : public FileSystem {
   }
 
   void CopyMode(const std::string& from, const std::string& to) override {
-    struct stat original{};
-    struct stat copy{};
+    struct stat original {};
+    struct stat copy {};
     if (stat(from.c_str(), &original) != 0 || stat(to.c_str(), &copy) != 0) return;
     const mode_t kept = S_ISDIR(copy.st_mode) ? (copy.st_mode & S_ISGID) | S_IRWXU : 0;
     chmod(to.c_str(), (original.st_mode & ACCESSPERMS) | kept);

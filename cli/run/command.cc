@@ -12,6 +12,7 @@
 #include "base/advice.h"
 #include "base/exit_code.h"
 #include "base/message.h"
+#include "checkpoint/directory/lock_holder.h"
 #include "cli/status/summary.h"
 #include "recovery/process/helper.h"
 #include "recovery/storage/helper_main.h"
@@ -40,6 +41,7 @@ int Run(Invocation& invocation) {
   } else {
     setenv(kTakesFlagsVariable, "1", 1);
   }
+  NameSupervisorToChildren();
   std::vector<std::string> warnings;
   invocation.settings.environment = SettingsFromEnvironment(environ, warnings);
   for (const std::string& warning : warnings) Say(warning);

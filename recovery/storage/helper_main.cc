@@ -9,6 +9,7 @@
 #include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
+#include "checkpoint/directory/lock_holder.h"
 #include "checkpoint/directory/places.h"
 #include "checkpoint/directory/run_directory.h"
 #include "checkpoint/directory/unedited_runs.h"
@@ -165,6 +166,16 @@ void PlanRerun(const pb::HelperRequest::PlanRerun& request, pb::HelperReply::Rer
   reply.set_means(rerun.means);
 }
 
+// Empty for a request that writes nothing there.
+std::string RunDirectoryOf(const pb::HelperRequest& request) {
+  for (const pb::Options* options :
+       {&request.save().options(), &request.prepare().options(), &request.start_over().options(),
+        &request.mirror().options(), &request.back_up().options()}) {
+    if (!options->dir().empty()) return options->dir();
+  }
+  return "";
+}
+
 }  // namespace
 
 int ServeHelperRequest(const GpuJobs& jobs) {
@@ -176,6 +187,7 @@ int ServeHelperRequest(const GpuJobs& jobs) {
     Say("only `relight run` starts this subcommand");
     return kExitUsage;
   }
+  const auto guard = GuardForSupervisor(RunDirectoryOf(request));
   pb::HelperReply reply;
   absl::Status status;
   if (request.has_save()) {

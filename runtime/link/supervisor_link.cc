@@ -12,6 +12,7 @@
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "base/thread.h"
+#include "checkpoint/directory/lock_holder.h"
 #include "checkpoint/snapshot/shared_memory.h"
 #include "proto/channel/channel.h"
 #include "runtime/link/heartbeat.h"
@@ -55,6 +56,10 @@ class SupervisorLink final : public Link {
     if (descriptors != nullptr) *descriptors = std::move(reply_descriptors_);
     RETURN_IF_ERROR(Denial(reply));
     if (reply.has_plan()) standby_ = false;
+    if (reply.has_opened() && !request.open().preview()) {
+      lock.unlock();  // It looks at the disk.
+      guard_ = GuardForSupervisor(reply.opened().options().dir());
+    }
     return reply;
   }
 
@@ -114,6 +119,7 @@ class SupervisorLink final : public Link {
   SharedMemory progress_;
   const uint32_t launch_;
   std::atomic<bool> standby_;
+  std::unique_ptr<WriteGuard> guard_;  // Of the run that is open.
 
   std::mutex mutex_;
   std::condition_variable received_;
