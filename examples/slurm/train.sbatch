@@ -16,6 +16,10 @@ set -u
 run_dir=${1:?usage: sbatch train.sbatch RUN_DIR SCRIPT [ARGUMENT...]}
 shift
 
+# A machine that cannot see the directory has no way to tell the others, so look first.
+mkdir -p "$run_dir"
+srun ls -d "$run_dir" >/dev/null || exit 78
+
 # A cancelled job also saves and exits 75, and must stay cancelled.
 ended_by_slurm=false
 trap 'ended_by_slurm=true' TERM

@@ -31,6 +31,7 @@ std::optional<uint32_t> GivenSeed() {
       variable("WORLD_SIZE") == variable("LOCAL_WORLD_SIZE")) {
     job += file.substr(0, file.rfind("/attempt_"));
   }
+  if (job.empty()) return std::nullopt;  // MPICH names no job, and runs must not share a seed.
   return Crc32c(job) >> 1;
 }
 

@@ -23,6 +23,7 @@ EarlierCommands EarlierCommands::Read(const std::string& dir) {
             [&](const pb::Event& event) {
               if (event.has_failed() || event.has_ended()) earlier.interrupted_job.reset();
               if (event.ended().provisional()) return;
+              earlier.vanished = !event.has_ended() && (earlier.vanished || event.has_started());
               if (event.has_started()) accepted = earlier.last;
               if (event.has_saved() || event.has_progress()) accepted = earlier.last;
               if (event.ended().exit_code() == kExitBadCheckpoint) earlier.last = accepted;

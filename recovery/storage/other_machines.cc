@@ -1,10 +1,14 @@
 #include "recovery/storage/other_machines.h"
 
+#include <algorithm>
 #include <random>
 #include <utility>
 
+#include "base/error.h"
+#include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "proto/json.h"
+#include "recovery/launch/launchers.h"
 
 namespace relight {
 namespace {
@@ -13,6 +17,12 @@ constexpr char kNoticeName[] = "last-fault.json";
 constexpr uint64_t kMaxNoticeBytes = 64 << 10;
 constexpr absl::Duration kLookInterval = absl::Milliseconds(250);
 constexpr absl::Duration kTimeToHearCause = absl::Seconds(2);
+constexpr absl::Duration kTimeForAllToLook = absl::Seconds(3);  // From this machine's start.
+constexpr size_t kMaxMessageBytes = 4000;
+
+// Ranks agree on a job's number only once all have met. Until then a notice has this upper half,
+// which no job has, and a random lower half that tells it from any earlier notice.
+uint64_t StartTag() { return Crc32c(SlurmStep()) | uint32_t{1} << 31; }
 
 int Weight(const pb::FaultNotice& notice) {
   if (notice.exit_code() != 0) return 2;
@@ -21,10 +31,17 @@ int Weight(const pb::FaultNotice& notice) {
 
 }  // namespace
 
+void OtherMachines::Expect(const std::string& dir) {
+  path_ = JoinPath(dir, kNoticeName);
+  expecting_since_ns_ = MonotonicNanos();
+  Look([this](const absl::Status&) { KeepLooking(); });
+}
+
 void OtherMachines::Follow(const std::string& dir, uint64_t job_id) {
-  if (following() && job_id == job_id_) return;
+  if (job_id == job_id_) return;
   path_ = JoinPath(dir, kNoticeName);
   job_id_ = job_id;
+  job_has_failed_ = false;
   notice_.reset();
   KeepLooking();
 }
@@ -36,17 +53,29 @@ void OtherMachines::KeepLooking() {
 
 void OtherMachines::Look(const Done& done) {
   const auto read = [path = path_] {
-    return ReadWholeFile(RealFileSystem(), path, kMaxNoticeBytes);
+    auto text = ReadWholeFile(RealFileSystem(), path, kMaxNoticeBytes);
+    return absl::IsNotFound(text.status()) ? std::string() : text;
   };
   files_.Call(read, WithValue(done, [this, own = announced_](const std::string& text) {
-                pb::FaultNotice found;
-                if (text == own || !FromJson(text, found).ok() || found.job_id() != job_id_) return;
-                if (!notice_ || Weight(found) > Weight(*notice_)) notice_ = found;
+                if (text != own) Hear(text);
+                last_text_ = text;
               }));
 }
 
+void OtherMachines::Hear(const std::string& text) {
+  pb::FaultNotice found;
+  if (!FromJson(text, found).ok()) return;
+  // What was there before is of an earlier start. While a job trains, all its machines are there.
+  const bool is_of_this_start = expected() && found.job_id() >> 32 == StartTag() &&
+                                last_text_.value_or(text) != text &&
+                                (!following() || job_has_failed_);
+  if (found.job_id() != job_id_ && !is_of_this_start) return;
+  job_has_failed_ = true;
+  if (!notice_ || Weight(found) > Weight(*notice_)) notice_ = found;
+}
+
 const std::optional<pb::FaultNotice>& OtherMachines::Ask(bool lost_peer) {
-  if (following()) RunToEnd(loop_, [this](const Done& done) { Look(done); }).IgnoreError();
+  if (!path_.empty()) RunToEnd(loop_, [this](const Done& done) { Look(done); }).IgnoreError();
   if (following() && lost_peer) {
     stop_.Await([&] { return (notice_ && Weight(*notice_) > 0) || stop_.requested(); },
                 kTimeToHearCause);
@@ -55,12 +84,28 @@ const std::optional<pb::FaultNotice>& OtherMachines::Ask(bool lost_peer) {
 }
 
 void OtherMachines::Announce(pb::FaultNotice notice) {
-  if (!following() || (Ask(false) && Weight(*notice_) >= Weight(notice))) return;
-  notice.set_job_id(job_id_);
-  notice.set_message(redactor_.Redact(notice.message()));
+  if (path_.empty()) return;
+  if (!following()) {
+    loop_.RunUntil(
+        [this] { return notice_ || stop_.requested(); },
+        std::max(kTimeForAllToLook - Since(expecting_since_ns_.value_or(0)), absl::ZeroDuration()));
+  }
+  job_has_failed_ = true;
+  if (Ask(false) && Weight(*notice_) >= Weight(notice)) return;
+  notice.set_job_id(job_id_.value_or(StartTag() << 32 | std::random_device()()));
+  notice.set_message(ValidUtf8(redactor_.Redact(notice.message()).substr(0, kMaxMessageBytes)));
   if (notice.has_fault())
     notice.mutable_fault()->set_error(redactor_.Redact(notice.fault().error()));
   Write(path_, notice);
+}
+
+void OtherMachines::AnnounceRefusal(const absl::Status& why, int exit_code) {
+  // Unless Slurm says that it is part of the job, this may be a second command beside a good one.
+  if (ErrorKindOf(why) == ErrorKind::kInUse && SlurmStep().empty()) return;
+  pb::FaultNotice notice;
+  notice.set_exit_code(exit_code);
+  notice.set_message(ValidUtf8(why.message()));
+  Announce(notice);
 }
 
 void OtherMachines::AnnounceLoss(const std::string& dir, uint64_t job_id) {

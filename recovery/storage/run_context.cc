@@ -182,6 +182,11 @@ void RunContext::Enter(const pb::Options& options, const Found& found, const Don
       WakeForLostLock();
     }
     earlier_ = fresh ? EarlierCommands() : found.earlier;
+    if (MustSpareMemory()) {
+      console_.Say(
+          "the last pod was killed, perhaps for want of memory, so this one keeps no snapshots in "
+          "host memory, no standby and no preloader");
+    }
     arguments_changed_ = earlier_.last && changed;
     if (arguments_changed_) {
       const auto& before = earlier_.last->command();
@@ -419,6 +424,8 @@ bool RunContext::ArgumentsChanged(const EarlierCommands& earlier) const {
   const auto same = [](const std::string& a, const std::string& b) { return a == ValidUtf8(b); };
   return !std::equal(before.begin() + 1, before.end(), now.begin() + 1, now.end(), same);
 }
+
+bool RunContext::MustSpareMemory() const { return earlier_.vanished && RunsInPod(); }
 
 bool RunContext::RepeatsResumeStep() const {
   return options_.has_resume_step() && !options_.diagnose() &&

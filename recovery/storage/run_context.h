@@ -97,6 +97,8 @@ class RunContext {
   // Lets the journal have the events of a command that never got to start over.
   void AttachJournal();
   const EarlierCommands& earlier() const { return earlier_; }
+  // Whether an out-of-memory kill may have taken the last command, supervisor and all.
+  bool MustSpareMemory() const;
   // Whether the last command went back to this --resume-step already, and was then interrupted.
   bool RepeatsResumeStep() const;
   // The same for all commands that have the directory open by the time that they ask.

@@ -84,6 +84,7 @@ absl::Status AttemptRunner::Start(const AttemptPlan& plan, bool from_standby) {
 void AttemptRunner::Watch(Watched& attempt) {
   Worker& worker = attempt.worker;
   const auto tell = [&] {
+    if (machines_.expected()) return;  // Its launcher may wait for them for any time.
     if (!MayRestart() && !attempt.plan.looks_for && !worker.connected() && !worker.exit() &&
         !worker.roll().HasFramework()) {
       console_.Say(kWillOnlyExplain);
@@ -117,6 +118,10 @@ void AttemptRunner::ServeWorkers(const Watched& attempt) {
   // A run that is only passed again gets no log.
   if (!busy() && run().is_open() && (!library().finished() || !worker.log().is_open())) {
     runs_.count() > 1 ? worker.log().GoOnIn(run().logs()) : worker.log().OpenIn(run().logs());
+  }
+  if (run().MustSpareMemory()) {
+    workers_.ForbidStandby();
+    workers_.preloader().Forbid();
   }
   if (!busy() && !runs_.uses_library()) script_.BeginRunIfWritten();
   if (!busy() && workers_.standby() != nullptr) requests_.Serve(workers_.standby());

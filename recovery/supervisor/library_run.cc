@@ -145,6 +145,7 @@ void LibraryRun::SendPlan(Connection& connection) {
   if (no_device_slots_ || options.has_device_slots()) {
     plan.set_device_slots(no_device_slots_ ? 0 : options.device_slots());
   }
+  no_host_slots_ |= run_.MustSpareMemory();
   if (no_host_slots_ || options.has_host_slots()) {
     plan.set_host_slots(no_host_slots_ ? 0 : options.host_slots());
   }

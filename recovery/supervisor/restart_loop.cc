@@ -22,7 +22,6 @@ using Failed = pb::Event::Failed;
 // A diagnostic rerun gets this long, plus a multiple of what the failed attempt took.
 constexpr absl::Duration kRerunBaseLimit = absl::Minutes(5);
 constexpr int kRerunSlowdown = 10;
-constexpr size_t kMaxNoticeText = 4000;
 
 Failed::Answer AnswerFor(Decision::Action action) {
   switch (action) {
@@ -45,11 +44,11 @@ RunResult RestartLoop::Run() {
   if (run().options().diagnose()) next_ = Decision::kDiagnose;
   std::optional<RunResult> result;
   while (!result) result = stop_.requested() ? Stopped() : RunAttempt();
-  if (result->exit_code != 0) {
+  if (result->exit_code != 0 && run().ownership().ok()) {
     pb::FaultNotice notice;
     if (next_ >= Decision::kPassOn) *notice.mutable_fault() = fault_;
     notice.set_exit_code(result->exit_code);
-    notice.set_message(ValidUtf8(result->message.substr(0, kMaxNoticeText)));
+    notice.set_message(ValidUtf8(result->message));
     machines_.Announce(notice);
   }
   return *result;

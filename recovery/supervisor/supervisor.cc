@@ -47,7 +47,11 @@ class Supervisor {
                                                  [this] { files_.set_stall_limit(kTimeToQuit); });
 
     const absl::Status started = Start();
-    if (!started.ok()) return End(stop_.requested() ? Stopped() : RunResult::Failed(started));
+    if (!started.ok()) {
+      const RunResult result = stop_.requested() ? Stopped() : RunResult::Failed(started);
+      machines_.AnnounceRefusal(started, result.exit_code);
+      return End(result);
+    }
     return End(RestartLoop(loop_, console_, stop_, invocation_, runs_, workers_, script_, machines_,
                            diagnostics_, attempts_)
                    .Run());
@@ -71,9 +75,11 @@ class Supervisor {
     // Mistakes in the options are caught before anything is written.
     ASSIGN_OR_RETURN(const pb::Options asked,
                      ResolveOptions(invocation_.settings, invocation_.working_dir));
+    const bool has_peers = MostMachines(invocation_.command) > 1;
+    if (has_peers && !asked.dir().empty() && !RunsInsideRank()) machines_.Expect(asked.dir());
     RETURN_IF_ERROR(script_.Create(asked));
     RETURN_IF_ERROR(RunToEnd(loop_, [this](const Done& done) { run().Configure({}, done); }));
-    if (asked.dir().empty() && !invocation_.uses_library && MostMachines(invocation_.command) > 1) {
+    if (asked.dir().empty() && !invocation_.uses_library && has_peers) {
       console_.Say(
           "warning: in a job of several machines, give --dir. Without it, the others "
           "notice a lost machine only at the hang timeout.");

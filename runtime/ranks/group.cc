@@ -30,11 +30,12 @@ std::optional<int> Number(const char* variable) {
   return text != nullptr && absl::SimpleAtoi(text, &number) ? std::optional(number) : std::nullopt;
 }
 
-// The innermost launcher first: Slurm may have started either of the others.
+// The innermost launcher first: Slurm may have started any of the others.
 std::optional<Place> PlaceByLauncher() {
   constexpr const char* kVariables[][3] = {
       {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
       {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+      {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
       {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""},
       {"SLURM_PROCID", "SLURM_NTASKS", ""}};
   for (const auto& names : kVariables) {

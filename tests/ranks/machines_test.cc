@@ -19,8 +19,8 @@ class Machines : public ::testing::Test {
   }
 
   // As tasks of srun.
-  void Start(int machine, const std::string& arguments) {
-    Environment variables = TestTrainer().variables;
+  void Start(int machine, const std::string& arguments, Environment variables = {}) {
+    variables.merge(TestTrainer().variables);
     variables["SLURM_PROCID"] = std::to_string(machine);
     variables["SLURM_NTASKS"] = variables["SLURM_STEP_NUM_TASKS"] = "2";
     const char* ranks = machine == 0 ? " first=0 last=1" : " first=2 last=3";
@@ -42,6 +42,12 @@ class Machines : public ::testing::Test {
   }
   void AwaitCheckpoint() {
     ASSERT_TRUE(Eventually([&] { return machines_[0]->Ended() || !job_.Checkpoints().empty(); }));
+  }
+  void LoseOnceStalled(int machine) {
+    AwaitStall(2);
+    AwaitCheckpoint();
+    machines_[machine]->SignalGroup(SIGKILL);
+    machines_[machine]->Wait();
   }
   std::string Journal() const {
     const std::string path = job_.dir() + "/journal.jsonl";
@@ -86,14 +92,44 @@ INSTANTIATE_TEST_SUITE_P(Machines, Either, ::testing::Values(0, 1));
 TEST_P(Either, OneThatIsReplacedSendsAllBackToTheCheckpoint) {
   const std::string arguments = "save=12:0 stall=33:2";
   StartBoth(arguments);
-  AwaitStall(2);
-  AwaitCheckpoint();
-  machines_[GetParam()]->SignalGroup(SIGKILL);
-  machines_[GetParam()]->Wait();
+  LoseOnceStalled(GetParam());
   Start(GetParam(), arguments);
   const Outcome outcome = Wait();
   EXPECT_TRUE(job_.HasUndisturbedBits(outcome));
   EXPECT_EQ(Printed(outcome.out, "restored"), Words(4, "15"));
+}
+
+TEST_P(Either, APodThatReplacesAKilledOneTakesNoHostSlotsAndKeepsStep) {
+  const std::string arguments = "save=12:0 stall=33:2";
+  StartBoth(arguments);
+  LoseOnceStalled(GetParam());
+  Start(GetParam(), arguments + " --inject=kill@42:" + std::to_string(2 * GetParam()),
+        {{"KUBERNETES_SERVICE_HOST", "unused"}});
+  const Outcome outcome = Wait();
+  EXPECT_TRUE(job_.HasUndisturbedBits(outcome));
+  EXPECT_EQ(job_.Restores(HomeOf("run", GetParam())), (Words{"disk@15", "disk@15"})) << outcome;
+}
+
+TEST_F(Machines, OneThatCannotStartEndsTheOtherButNotTheNextStart) {
+  Environment step{{"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_JOB_ID", "7"}, {"SLURM_STEP_ID", "0"}};
+  const Words relight{Built("bin/relight"), "run", "--dir", job_.dir()};
+  const Words waits{"--", "sh", "-c", "echo waiting; exec sleep 1000"};
+  machines_[0].emplace(With(relight, waits), step);
+  ASSERT_TRUE(machines_[0]->WaitForOutput("waiting"));
+  machines_[1].emplace(With(relight, {"--", "/no/such/launcher"}), step);
+  const Outcome missing = Wait();
+  EXPECT_EQ(missing.exit_code, 127) << missing;
+  EXPECT_CONTAINS(machines_[0]->err(), "another machine ended the run");
+  EXPECT_LACKS(missing.err, "not restarted");
+
+  // Both locks are taken, so a third is refused before it starts anything.
+  for (auto& machine : machines_) {
+    machine.emplace(With(relight, waits), step);
+    ASSERT_TRUE(machine->WaitForOutput("waiting"));
+  }
+  EXPECT_EQ(job_.Execute(With(relight, waits), step).exit_code, 64);
+  const Outcome refused = Wait();
+  EXPECT_EQ(refused.exit_code, 64) << refused;
 }
 
 TEST_P(Either, ASignalToOneStopsBothAtOneStep) {
@@ -153,10 +189,7 @@ TEST_F(Machines, OneThatIsASnapshotAheadSavesTheOneBefore) {
 
 TEST_F(Machines, AStopWithOneGoneSaysWhatIsMissingAndIsNotRetried) {
   StartBoth("save=12:0 stall=33:2 --grace=1");
-  AwaitStall(2);
-  AwaitCheckpoint();
-  machines_[1]->SignalGroup(SIGKILL);
-  machines_[1]->Wait();
+  LoseOnceStalled(1);
   machines_[0]->Signal(SIGTERM);
   const Outcome outcome = machines_[0]->Wait();
   EXPECT_EQ(outcome.exit_code, 74) << outcome;

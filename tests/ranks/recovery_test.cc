@@ -209,10 +209,12 @@ TEST(Tiers, OneSlotInEachRankNeverMixesSteps) {
   EXPECT_EQ(job.Restores().size(), 1U);
 }
 
-TEST(Ranks, ComeFromSlurmsVariables) {
-  const Job job("--snapshot-every=5");
-  EXPECT_TRUE(job.HasUndisturbedBits(job.Run("slurm --inject=kill@22:1")));
-  EXPECT_EQ(job.Faults(), Words{"crash@22:1"});
+TEST(Ranks, ComeFromSlurmsOrMpichsVariables) {
+  for (const std::string launcher : {"slurm", "mpich"}) {
+    const Job job("--snapshot-every=5");
+    EXPECT_TRUE(job.HasUndisturbedBits(job.Run(launcher + " --inject=kill@22:1")));
+    EXPECT_EQ(job.Faults(), Words{"crash@22:1"});
+  }
 }
 
 }  // namespace

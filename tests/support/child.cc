@@ -53,6 +53,7 @@ Child::Child(const std::vector<std::string>& command, const Environment& environ
   Redirect(STDIN_FILENO, "/dev/null", O_RDONLY);
   Redirect(STDOUT_FILENO, files_ / "out", O_WRONLY | O_APPEND);
   Redirect(STDERR_FILENO, files_ / "err", O_WRONLY | O_APPEND);
+  unsetenv("KUBERNETES_SERVICE_HOST");  // The tests may themselves run in a pod.
   for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
   if (directory.empty() || chdir(directory.c_str()) == 0) execvp(argv[0], argv.data());
   std::perror(argv[0]);

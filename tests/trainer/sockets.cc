@@ -67,8 +67,11 @@ Packet Receive(int fd) {
 
 int JoinPeers() {
   const int rank = ForkRanks(Number("first", 0), Number("last", Number("ranks") - 1));
-  setenv(Has("slurm") ? "SLURM_PROCID" : "RANK", std::to_string(rank).c_str(), 1);
-  setenv(Has("slurm") ? "SLURM_NTASKS" : "WORLD_SIZE", Text("ranks").c_str(), 1);
+  const auto [rank_name, size_name] = Has("slurm")   ? std::pair("SLURM_PROCID", "SLURM_NTASKS")
+                                      : Has("mpich") ? std::pair("PMI_RANK", "PMI_SIZE")
+                                                     : std::pair("RANK", "WORLD_SIZE");
+  setenv(rank_name, std::to_string(rank).c_str(), 1);
+  setenv(size_name, Text("ranks").c_str(), 1);
   if (Has("slurm")) setenv("SLURM_STEP_NUM_TASKS", Text("ranks").c_str(), 1);
   Connect(rank, Number("ranks"), Text("dir") + Text("job"));
   return rank;
