@@ -1,6 +1,6 @@
 # A short front for Bazel. Each target does its own set-up, into ~/.cache/relight.
 MAKEFLAGS += --no-print-directory
-.PHONY: demo quick test lint format dist install-check soak sanitize fuzz gpu
+.PHONY: demo quick test lint format dist install-check cluster-check soak sanitize fuzz gpu
 
 demo:
 	@tools/demo.sh
@@ -16,6 +16,8 @@ dist:
 	@tools/dist.sh
 install-check:
 	@tests/dist/check.sh --all
+cluster-check:
+	@tests/cluster/run.sh
 soak:
 	@tools/soak.sh
 sanitize:
