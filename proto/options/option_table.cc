@@ -47,7 +47,7 @@ constexpr OptionSpec kOptions[] = {
     {"host-seconds", "SECONDS", kSaving, "Copy a snapshot to host memory this often", 0,
      kMostSeconds},
     {"overhead-percent", "PERCENT", kSaving,
-     "The share of time that snapshots may take. Default: 1", 0.001, 100},
+     "The share of training time that Relight may take. Default: 1", 0.001, 100},
     {"device-slots", "N", kSaving, "Keep at most N snapshots in GPU memory", 0, 8},
     {"host-slots", "N", kSaving, "Keep at most N snapshots in host memory", 0, 8},
     {"keep-last", "N", kSaving, "Keep the newest N checkpoints. Default: 3", 1, kMostCount},
