@@ -151,8 +151,7 @@ absl::Status RunDirectory::WriteCommand() {
 
 absl::Status RunDirectory::Prune() { return Store(fs_, options_.dir()).Prune(options_, history_); }
 
-MirrorResult RunDirectory::UpdateMirror(bool thorough, const std::optional<pb::StateId>& saved) {
-  MirrorHints hints{thorough, saved};
+MirrorResult RunDirectory::UpdateMirror(MirrorHints hints) {
   if (!command_.run_id().empty()) hints.record = command_;
   return MirrorPass(fs_, options_, history_, hints);
 }

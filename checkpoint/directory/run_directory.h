@@ -59,8 +59,8 @@ class RunDirectory {
 
   // Removes the checkpoints that nothing keeps.
   absl::Status Prune();
-  // One MirrorPass. The arguments are as in MirrorHints.
-  MirrorResult UpdateMirror(bool thorough, const std::optional<pb::StateId>& saved);
+  // One MirrorPass. It fills in `hints.record`.
+  MirrorResult UpdateMirror(MirrorHints hints);
 
   const pb::Options& options() const { return options_; }
   const pb::History& history() const { return history_; }

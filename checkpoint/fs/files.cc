@@ -3,8 +3,10 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/address.h"
 #include "base/message.h"
 #include "base/status_macros.h"
+#include "checkpoint/fs/traits.h"
 
 namespace relight {
 namespace {
@@ -86,12 +88,19 @@ absl::Status WriteWholeFile(FileSystem& fs, const std::string& path, std::string
 }
 
 absl::Status ReplaceFile(FileSystem& fs, const std::string& path, std::string_view bytes) {
+  if (IsAddress(path)) return WriteWholeFile(fs, path, bytes);
   const std::string partial = path + ".partial";
   absl::Status status = WriteWholeFile(fs, partial, bytes);
   if (status.ok()) status = fs.Rename(partial, path);
   if (status.ok()) return fs.SyncDir(ParentOf(path));
-  TruncateAndRemove(fs, partial).IgnoreError();
-  return status;
+  (HoldsObjects(fs.MountOf(path)) ? fs.Remove(partial) : TruncateAndRemove(fs, partial))
+      .IgnoreError();
+  if (!absl::IsUnimplemented(status)) return status;
+  // A mount that cannot rename a file is one of a bucket, where a file appears whole. Mountpoint
+  // overwrites only if it was told that it may.
+  status = WriteWholeFile(fs, path, bytes);
+  if (!absl::IsPermissionDenied(status) || !fs.Remove(path).ok()) return status;
+  return WriteWholeFile(fs, path, bytes);
 }
 
 absl::Status TruncateAndRemove(FileSystem& fs, const std::string& path) {

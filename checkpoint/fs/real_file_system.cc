@@ -1,6 +1,5 @@
 #include <dirent.h>
 #include <fcntl.h>
-#include <mntent.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -8,23 +7,18 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "base/unique_fd.h"
 #include "checkpoint/fs/file_system.h"
+#include "checkpoint/fs/mount_table.h"
 #include "checkpoint/fs/posix_files.h"
 #include "checkpoint/fs/posix_locks.h"
+#include "checkpoint/fs/rclone/stores.h"
 #include "checkpoint/fs/write_guard.h"
 
 namespace relight {
 namespace {
-
-bool HasLocalLocks(const mntent& entry) {
-  const auto options = {"nolock", "local_lock=all", "local_lock=posix", "localflock", "nobrl"};
-  return std::any_of(options.begin(), options.end(),
-                     [&](const char* option) { return hasmntopt(&entry, option) != nullptr; });
-}
 
 class PosixFileSystem final : public FileSystem {
  public:
@@ -39,7 +33,7 @@ class PosixFileSystem final : public FileSystem {
   }
 
   absl::StatusOr<FileInfo> Stat(const std::string& path) override {
-    struct stat info {};
+    struct stat info{};
     if (lstat(path.c_str(), &info) != 0) return ErrnoError("find", path);
     const bool is_link = S_ISLNK(info.st_mode);
     if (is_link && stat(path.c_str(), &info) != 0) return ErrnoError("follow the link", path);
@@ -75,7 +69,9 @@ class PosixFileSystem final : public FileSystem {
   absl::Status Rename(const std::string& from, const std::string& to) override {
     RETURN_IF_ERROR(WriteGuard::CheckAll());
     const std::string both = absl::StrCat(from, " to ", to);
-    return rename(from.c_str(), to.c_str()) == 0 ? absl::OkStatus() : ErrnoError("rename", both);
+    if (rename(from.c_str(), to.c_str()) == 0) return absl::OkStatus();
+    if (errno == EMFILE) errno = ENOTSUP;  // So gcsfuse refuses a folder.
+    return ErrnoError("rename", both);
   }
 
   absl::Status Remove(const std::string& path) override {
@@ -91,8 +87,8 @@ class PosixFileSystem final : public FileSystem {
   }
 
   void CopyMode(const std::string& from, const std::string& to) override {
-    struct stat original {};
-    struct stat copy {};
+    struct stat original{};
+    struct stat copy{};
     if (stat(from.c_str(), &original) != 0 || stat(to.c_str(), &copy) != 0) return;
     const mode_t kept = S_ISDIR(copy.st_mode) ? (copy.st_mode & S_ISGID) | S_IRWXU : 0;
     chmod(to.c_str(), (original.st_mode & ACCESSPERMS) | kept);
@@ -114,28 +110,13 @@ class PosixFileSystem final : public FileSystem {
     return resolved;
   }
 
-  Mount MountOf(const std::string& path) override {
-    const std::string resolved = Resolve(path) + "/";
-    Mount mount{"/", ""};
-    const std::unique_ptr<FILE, int (*)(FILE*)> table(setmntent("/proc/self/mounts", "r"),
-                                                      endmntent);
-    std::vector<char> line(1 << 16);  // An overlay's options name all of its layers.
-    mntent entry{};
-    while (table && getmntent_r(table.get(), &entry, line.data(), line.size()) != nullptr) {
-      const std::string point = entry.mnt_dir;
-      const bool holds = point == "/" || absl::StartsWith(resolved, point + "/");
-      if (holds && point.size() >= mount.point.size()) {
-        mount = {point, entry.mnt_type, HasLocalLocks(entry)};
-      }
-    }
-    return mount;
-  }
+  Mount MountOf(const std::string& path) override { return MountHolding(Resolve(path)); }
 };
 
 }  // namespace
 
 FileSystem& RealFileSystem() {
-  static auto* const fs = new PosixFileSystem;
+  static auto* const fs = WithAddresses(*new PosixFileSystem).release();
   return *fs;
 }
 

@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "base/address.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror_folder.h"
@@ -22,6 +23,12 @@ bool HasCopyOf(const std::vector<Copy>& copies, const Copy& original) {
     return copy.whole() && SameState(copy.id, original.id) &&
            copy.summary->crc32c() == original.summary->crc32c();
   });
+}
+
+uint64_t BytesOf(const pb::Manifest& summary) {
+  uint64_t bytes = summary.tensor_files(0).bytes();
+  for (const pb::Part& part : summary.parts()) bytes += part.tensor_file_bytes();
+  return bytes;
 }
 
 class Pass {
@@ -65,7 +72,7 @@ class Pass {
     }
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
     return ApplyRetention(fs_, options_.mirror(), mirrored_,
-                          {options_, history_, anchor->id, true});
+                          {options_, history_, anchor->id, HasSpares()});
   }
 
   absl::Status FindWhatIsSettled() {
@@ -92,6 +99,9 @@ class Pass {
     return WriteRunRecord(fs_, options_.mirror(), *record);
   }
 
+  // What a store has confirmed cannot fail to arrive.
+  bool HasSpares() const { return !IsAddress(options_.mirror()); }
+
   bool Usable(const Copy& copy) const { return copy.whole() && Counts(copy, history_); }
 
   void NoteUnreadable(const std::vector<Copy>& copies) {
@@ -115,7 +125,10 @@ class Pass {
     all.insert(all.end(), mirrored_.begin(), mirrored_.end());
     std::stable_sort(all.begin(), all.end(),
                      [](const Copy& a, const Copy& b) { return Newer(a.id, b.id); });
-    const std::vector<bool> wanted = Wanted(all, {options_, history_, local_.front().id, true});
+    pb::Options options = options_;
+    if (hints_.paced) options.set_keep_last(1);
+    const std::vector<bool> wanted =
+        Wanted(all, {options, history_, local_.front().id, HasSpares() && !hints_.paced});
     std::vector<Copy> copies;
     for (size_t i = 0; i < all.size(); ++i) {
       const bool repeated = !copies.empty() && SameState(copies.back().id, all[i].id);
@@ -134,6 +147,7 @@ class Pass {
       RETURN_IF_ERROR(SetStateAside(fs_, mirror, mirrored_, copy.id, history_));
       RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
       sent = Transfer(fs_, copy, mirror, kCheckpointsSubdir, CheckpointName(copy.id));
+      result_.sent_bytes += BytesOf(*copy.summary);
     }
     if (sent.status.ok()) {
       ++result_.copied;

@@ -1,4 +1,4 @@
-// Copies a run directory's checkpoints to a slow, unreliable folder.
+// Copies a run directory's checkpoints to a slow, unreliable folder or address.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +22,7 @@ struct MirrorResult {
   int64_t lag_steps = 0;
   bool has_newest = false;  // Whatever else failed, it holds the newest state that there is.
   int copied = 0;
+  uint64_t sent_bytes = 0;  // With those of a copy that failed.
   std::vector<std::string> warnings;
 };
 
@@ -31,11 +32,13 @@ struct MirrorHints {
   // The newest that the command has saved. A full disk may have sent it straight to the mirror.
   std::optional<pb::StateId> saved;
   std::optional<pb::RunRecord> record = std::nullopt;  // This command's, which that disk may lack.
+  // The pass had to wait for its turn. It sends only the newest, and those that stay for good.
+  bool paced = false;
 };
 
 // Brings `options.mirror` up to date with `options.dir`: lineages first, then checkpoints from the
-// newest down, each read back before it counts. Then applies retention there, with spare older
-// copies. One pass at a time; it may run beside a save, and be killed at any moment.
+// newest down, each confirmed before it counts. Then applies retention there, with spare older
+// copies in a folder. One pass at a time; it may run beside a save, and be killed at any moment.
 MirrorResult MirrorPass(FileSystem& fs, const pb::Options& options, const pb::History& history,
                         const MirrorHints& hints = {});
 

@@ -9,10 +9,12 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/address.h"
 #include "base/error.h"
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/store/layout.h"
+#include "checkpoint/store/move.h"
 #include "checkpoint/store/safe_writes.h"
 
 namespace relight {
@@ -102,7 +104,7 @@ absl::Status FillCopy(FileSystem& fs, const ScriptCheckpoint& checkpoint,
     file.set_size(original.bytes);
     file.set_modified_unix_ns(original.modified_ns);
     file.set_mode(original.mode);
-    const auto crc = CopyFile(fs, checkpoint.path, copy.stored(), file, read_back);
+    const auto crc = CopyFile(fs, AsLocalPath(checkpoint.path), copy.stored(), file, read_back);
     if (!crc.ok() && list_files(checkpoint.path) != originals) break;
     RETURN_IF_ERROR(crc.status());
     file.set_crc32c(*crc);
@@ -114,22 +116,6 @@ absl::Status FillCopy(FileSystem& fs, const ScriptCheckpoint& checkpoint,
   }
   return WriteManifest(fs, JoinPath(copy.dir, kManifestName), manifest.SerializeAsString(),
                        read_back);
-}
-
-// Never follows a link.
-absl::Status RemoveTree(FileSystem& fs, const std::string& path, const Mount& mount) {
-  const absl::StatusOr<FileInfo> info = fs.Stat(path);
-  if (info.ok() && info->is_directory && !info->has_other_names) {
-    ASSIGN_OR_RETURN(const auto names, fs.List(path));
-    for (const auto& name : names) RETURN_IF_ERROR(RemoveTree(fs, JoinPath(path, name), mount));
-  }
-  return RemoveFile(fs, path, mount);
-}
-
-absl::Status RemoveCopy(FileSystem& fs, const std::string& dir) {
-  const Mount mount = fs.MountOf(dir);
-  RETURN_IF_ERROR(RemoveFile(fs, JoinPath(dir, kManifestName), mount));
-  return RemoveTree(fs, dir, mount);
 }
 
 }  // namespace
@@ -176,7 +162,7 @@ absl::Status AddScriptCopy(FileSystem& fs, const ScriptCheckpoint& checkpoint,
   if (filled.ok()) {
     copies.finished.insert(copies.finished.begin(), std::move(copy));
   } else {
-    RemoveCopy(fs, copy.dir).IgnoreError();
+    RemoveTree(fs, copy.dir).IgnoreError();
   }
   return filled;
 }
@@ -197,7 +183,7 @@ absl::StatusOr<bool> HoldsTheSame(FileSystem& fs, const ScriptCopy& copy,
   if (copy.original() == local) return true;
   if (copy.manifest.size() != local.bytes) return false;
   for (const pb::ScriptCopy::File& file : copy.manifest.files()) {
-    const std::string path = local.path + file.suffix();
+    const std::string path = AsLocalPath(local.path) + file.suffix();
     const FileInfo info = fs.Stat(path).value_or(FileInfo());
     if (info.is_directory || info.size != file.size()) return false;
     if (file.size() == 0) continue;
@@ -209,9 +195,9 @@ absl::StatusOr<bool> HoldsTheSame(FileSystem& fs, const ScriptCopy& copy,
 
 absl::Status PruneScriptCopies(FileSystem& fs, const ScriptCopies& copies,
                                absl::FunctionRef<bool(const ScriptCopy&)> stays) {
-  for (const std::string& dir : copies.unfinished) RETURN_IF_ERROR(RemoveCopy(fs, dir));
+  for (const std::string& dir : copies.unfinished) RETURN_IF_ERROR(RemoveTree(fs, dir));
   for (const ScriptCopy& copy : copies.finished) {
-    if (!stays(copy)) RETURN_IF_ERROR(RemoveCopy(fs, copy.dir));
+    if (!stays(copy)) RETURN_IF_ERROR(RemoveTree(fs, copy.dir));
   }
   return absl::OkStatus();
 }

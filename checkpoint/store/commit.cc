@@ -7,7 +7,9 @@
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/fs/traits.h"
 #include "checkpoint/store/lineage.h"
+#include "checkpoint/store/move.h"
 #include "checkpoint/store/safe_writes.h"
 
 namespace relight {
@@ -29,13 +31,14 @@ absl::Status Erase(FileSystem& fs, const std::string& path) {
   }
   for (const std::string& file : folder.tensor_files) RETURN_IF_ERROR(remove(file));
   for (const auto& [name, file] : folder.part_files) RETURN_IF_ERROR(remove(file));
-  return folder.has_other_files ? absl::OkStatus() : fs.Remove(path);
+  return folder.has_other_files ? absl::OkStatus() : remove(path);
 }
 
 // Takes a folder out of the listing at once, and then erases it.
 absl::Status RemoveFolder(FileSystem& fs, const Folder& folder) {
   if (folder.is_link) return absl::OkStatus();
-  if (folder.has_other_files) return Erase(fs, folder.path);
+  if (folder.has_other_files || HoldsObjects(fs.MountOf(folder.path)))
+    return Erase(fs, folder.path);
   const std::string subdir = ParentOf(folder.path);
   ASSIGN_OR_RETURN(const std::string trash, UnusedPath(fs, subdir, folder.name, kTrashEnding));
   // A rename needs room, and removing is how a full disk gets some.
@@ -79,10 +82,28 @@ absl::Status Replace(FileSystem& fs, const std::string& staging, const Folder& o
   const std::string subdir = ParentOf(staging);
   ASSIGN_OR_RETURN(const std::string trash, UnusedPath(fs, subdir, old.name, kTrashEnding));
   RETURN_IF_ERROR(fs.SyncDir(subdir));  // Between the two renames, the staged copy is the only one.
-  RETURN_IF_ERROR(fs.Rename(old.path, trash));
-  absl::Status renamed = fs.Rename(staging, old.path);
-  if (!renamed.ok()) fs.Rename(trash, old.path).IgnoreError();
-  return renamed;
+  RETURN_IF_ERROR(Move(fs, old.path, trash));
+  absl::Status moved = Move(fs, staging, old.path);
+  if (!moved.ok()) Move(fs, trash, old.path).IgnoreError();
+  return moved;
+}
+
+// For a store of objects, where the manifest alone commits. A copy that has one is not touched
+// until the new one, under a twin's name, has its own.
+absl::StatusOr<std::string> CommitInPlace(FileSystem& fs, const Folder& target,
+                                          const Destination& to, WriteTensors write) {
+  std::string path = target.path;
+  if (target.manifests.empty()) {
+    RETURN_IF_ERROR(Erase(fs, path));
+  } else {
+    ASSIGN_OR_RETURN(path, UnusedPath(fs, ParentOf(path), to.name, ""));
+  }
+  if (absl::Status staged = Stage(fs, path, to.in_mirror, write); !staged.ok()) {
+    Erase(fs, path).IgnoreError();
+    return staged;
+  }
+  if (path != target.path) Erase(fs, target.path).IgnoreError();
+  return path;
 }
 
 // Gives a whole copy the name that an interruption kept from it, unless another has that.
@@ -91,7 +112,7 @@ absl::Status Publish(FileSystem& fs, const Folder& folder) {
   const std::string published = JoinPath(subdir, folder.name);
   if (!absl::IsNotFound(fs.Stat(published).status())) return absl::OkStatus();
   RETURN_IF_ERROR(fs.SyncDir(folder.path));
-  RETURN_IF_ERROR(fs.Rename(folder.path, published));
+  RETURN_IF_ERROR(Move(fs, folder.path, published));
   return fs.SyncDir(subdir);
 }
 
@@ -119,12 +140,13 @@ absl::StatusOr<std::string> Commit(FileSystem& fs, const Destination& to, WriteT
   const std::string only = to.subdir == kFrozenSubdir && !to.in_mirror ? to.name : "";
   Sweep(fs, to.root, to.subdir, through, only).IgnoreError();
   ASSIGN_OR_RETURN(const Folder target, Target(fs, subdir, to));
+  if (HoldsObjects(fs.MountOf(subdir))) return CommitInPlace(fs, target, to, write);
   ASSIGN_OR_RETURN(const std::string staging, UnusedPath(fs, subdir, to.name, kPartialEnding));
   const bool replacing = target.problem.ok();
 
   absl::Status status = Stage(fs, staging, to.in_mirror, write);
   const bool staged = status.ok();
-  if (staged) status = replacing ? Replace(fs, staging, target) : fs.Rename(staging, target.path);
+  if (staged) status = replacing ? Replace(fs, staging, target) : Move(fs, staging, target.path);
   if (!status.ok()) {
     // If the old copy could not be put back, the staged one stands in for it.
     const bool stands_in =

@@ -12,6 +12,7 @@
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/move.h"
 #include "checkpoint/store/records.h"
 #include "checkpoint/store/safe_writes.h"
 #include "checkpoint/store/survey.h"

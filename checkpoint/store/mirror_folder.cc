@@ -1,10 +1,13 @@
 #include "checkpoint/store/mirror_folder.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/address.h"
 #include "base/error.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/fs/mount_table.h"
 #include "checkpoint/fs/mounts.h"
+#include "checkpoint/fs/traits.h"
 #include "checkpoint/store/layout.h"
 #include "proto/manifest/manifest.pb.h"
 
@@ -43,7 +46,10 @@ absl::Status CheckMirror(FileSystem& fs, const std::string& dir, const std::stri
     return Unreachable(mirror, mounted.message());
   }
   const auto is_set_up = IsSetUp(fs, mirror);
+  if (!is_set_up.ok() && !ConcernsOneCopy(is_set_up.status())) return is_set_up.status();
   if (!is_set_up.ok()) return Unreachable(mirror, is_set_up.status().message());
+  // A store that has answered is there, unlike the folder that a mount leaves behind.
+  if (IsAddress(mirror)) return absl::OkStatus();
   if (*is_set_up) return absl::OkStatus();
 
   const Mount mount = fs.MountOf(path);
@@ -71,7 +77,9 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
   const std::string record_path = JoinPath(dir, kMirrorRecordName);
   if (!is_set_up) {
     std::vector<std::string> missing;
-    for (std::string above = path; above != "/" && !fs.Stat(above).ok(); above = ParentOf(above)) {
+    // At an address, the first file brings its folders.
+    for (std::string above = path; !IsAddress(above) && above != "/" && !fs.Stat(above).ok();
+         above = ParentOf(above)) {
       missing.insert(missing.begin(), above);
     }
     // If the mount dropped before this check, it fails. If after, so does making a folder, since
@@ -95,6 +103,13 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
 std::string RecordedMirror(FileSystem& fs, const std::string& dir) {
   const auto record = ReadRecord<pb::MirrorRecord>(fs, JoinPath(dir, kMirrorRecordName));
   return record.ok() ? record->path() : "";
+}
+
+bool MirrorMayUploadLate(FileSystem& fs, const std::string& dir) {
+  const auto record = ReadRecord<pb::MirrorRecord>(fs, JoinPath(dir, kMirrorRecordName));
+  if (!record.ok() || IsAddress(record->path())) return false;
+  const Mount mount = MountHolding(record->path());
+  return mount.point != record->mount_point() || UploadsLate(mount);
 }
 
 absl::Status UnreachableMirrorError(const std::string& dir, const absl::Status& why) {

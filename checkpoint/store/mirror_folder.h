@@ -23,6 +23,10 @@ absl::Status PrepareMirror(FileSystem& fs, const std::string& dir, const std::st
 // The mirror that `dir` last had, or "".
 std::string RecordedMirror(FileSystem& fs, const std::string& dir);
 
+// Whether that mirror is on a mount that may not have uploaded what it was given, or on one that
+// this machine does not have now. Does not touch the mirror.
+bool MirrorMayUploadLate(FileSystem& fs, const std::string& dir);
+
 // The error, with kind kEnvironment, for a run that has no checkpoint in `dir` and cannot tell
 // whether the mirror has one.
 absl::Status UnreachableMirrorError(const std::string& dir, const absl::Status& why);

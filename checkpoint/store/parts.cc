@@ -15,6 +15,7 @@
 #include "checkpoint/format/writer.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/lineage.h"
+#include "checkpoint/store/move.h"
 
 namespace relight {
 namespace {
@@ -106,9 +107,9 @@ absl::Status CommitSet(FileSystem& fs, const std::string& root, const PartSet& s
   const auto move_in = [&](const std::string& tensor_path) -> absl::StatusOr<std::string> {
     // Whatever interrupts the move, the set no longer passes for complete, and can be written anew.
     RETURN_IF_ERROR(fs.Remove(JoinPath(set.path, PartManifestName(0))));
-    RETURN_IF_ERROR(fs.Rename(JoinPath(set.path, kTensorFileName), tensor_path));
+    RETURN_IF_ERROR(Move(fs, JoinPath(set.path, kTensorFileName), tensor_path));
     for (const std::string& name : others) {
-      RETURN_IF_ERROR(fs.Rename(JoinPath(set.path, name), JoinPath(ParentOf(tensor_path), name)));
+      RETURN_IF_ERROR(Move(fs, JoinPath(set.path, name), JoinPath(ParentOf(tensor_path), name)));
     }
     return EncodeRecord(whole);
   };

@@ -11,6 +11,7 @@
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/lineage.h"
+#include "checkpoint/store/move.h"
 #include "checkpoint/store/safe_writes.h"
 #include "checkpoint/store/transfer.h"
 
@@ -127,7 +128,9 @@ Disposition DispositionOf(const Copy& copy, const pb::Kept& kept, const Retentio
   const bool not_ours =
       Replaces(history, state.run_id()) || CheckpointName(copy.id) != copy.folder.name;
   const bool unreadable = !copy.whole() && !IsDamage(copy.problem);
-  const bool lost_milestone = IsMilestone(kept, copy) && (!copy.whole() || fork != nullptr);
+  const bool is_unfinished = copy.folder.stage == Folder::kPartial && !copy.summary;
+  const bool lost_milestone =
+      IsMilestone(kept, copy) && !is_unfinished && (!copy.whole() || fork != nullptr);
   if (not_ours || unreadable || lost_milestone || !Newer(retention.saved, copy.id))
     return Disposition::kStays;
 

@@ -8,6 +8,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/fs/block_io.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/fs/traits.h"
 #include "checkpoint/store/layout.h"
 
 namespace relight {
@@ -52,6 +53,7 @@ class SummingFile final : public WritableFile {
 absl::Status WriteAndSync(FileSystem& fs, const std::string& path, uint64_t bytes, bool read_back,
                           absl::FunctionRef<absl::Status(WritableFile&)> fill) {
   ASSIGN_OR_RETURN(const auto file, fs.Create(path, bytes));
+  read_back = read_back && !ConfirmsChecksums(path);
   SummingFile summing(*file);
   RETURN_IF_ERROR(fill(read_back ? summing : *file));
   RETURN_IF_ERROR(file->SyncAndClose());
@@ -81,17 +83,10 @@ absl::StatusOr<std::string> UnusedSetAsidePath(FileSystem& fs, const std::string
   return JoinPath(dir, absl::StrCat(prefix, number));
 }
 
-absl::Status MoveDurably(FileSystem& fs, const std::string& root, const std::string& from,
-                         const std::string& to) {
-  RETURN_IF_ERROR(EnsureDirsBelow(fs, root, ParentOf(to)));
-  RETURN_IF_ERROR(fs.Rename(from, to));
-  RETURN_IF_ERROR(fs.SyncDir(ParentOf(to)));
-  return fs.SyncDir(ParentOf(from));
-}
-
 absl::Status RemoveFile(FileSystem& fs, const std::string& path, const Mount& mount) {
-  // Elsewhere, emptying it would only disturb a reader.
-  const absl::Status removed = mount.is_fuse() ? TruncateAndRemove(fs, path) : fs.Remove(path);
+  // Elsewhere, emptying it would disturb a reader, or start an upload that brings the file back.
+  const bool empties = mount.is_fuse() && !HoldsObjects(mount);
+  const absl::Status removed = empties ? TruncateAndRemove(fs, path) : fs.Remove(path);
   return absl::IsNotFound(removed) ? absl::OkStatus() : removed;
 }
 

@@ -12,7 +12,8 @@
 namespace relight {
 
 // Creates the file, has `fill` append about `bytes` to it, and syncs it, but not its folder. With
-// `read_back`, DataLoss unless the file then holds what was appended.
+// `read_back`, DataLoss unless the file then holds what was appended. A store that
+// confirms checksums is taken at its word.
 absl::Status WriteAndSync(FileSystem& fs, const std::string& path, uint64_t bytes, bool read_back,
                           absl::FunctionRef<absl::Status(WritableFile&)> fill);
 
@@ -28,10 +29,6 @@ absl::Status EnsureDirsBelow(FileSystem& fs, const std::string& root, const std:
 // The first path in `root`'s set-aside/ that is `prefix` and a number, and that nothing has.
 absl::StatusOr<std::string> UnusedSetAsidePath(FileSystem& fs, const std::string& root,
                                                std::string_view prefix);
-
-// Durably renames `from` to `to`, and makes the folders between `root` and `to`.
-absl::Status MoveDurably(FileSystem& fs, const std::string& root, const std::string& from,
-                         const std::string& to);
 
 // OK if the file is gone. It is emptied first where deleted files count against a quota.
 absl::Status RemoveFile(FileSystem& fs, const std::string& path, const Mount& mount);

@@ -13,6 +13,7 @@
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/fs/traits.h"
 #include "checkpoint/store/lineage.h"
 
 namespace relight {
@@ -214,7 +215,10 @@ std::vector<Copy> FindCopies(FileSystem& fs, const std::vector<Folder>& folders)
     if (!IsDamage(folder.problem) && !folder.problem.ok()) {
       copies.push_back(Unread(folder, path, folder.problem));
     } else if (folder.manifests.empty() && folder.stage == Folder::kPublished && !only_others) {
-      copies.push_back(Unread(folder, path, absl::NotFoundError(path + " is missing")));
+      Copy& copy =
+          copies.emplace_back(Unread(folder, path, absl::NotFoundError(path + " is missing")));
+      // There it is written under its own name, and was cut short.
+      if (HoldsObjects(fs.MountOf(folder.path))) copy.folder.stage = Folder::kPartial;
     }
   }
   std::stable_sort(copies.begin(), copies.end(), [](const Copy& a, const Copy& b) {
@@ -256,6 +260,8 @@ std::optional<Copy> NewestCopy(FileSystem& fs, const std::vector<Folder>& named,
 }
 
 bool Counts(const Copy& copy, const pb::History& history) {
+  if (copy.folder.stage == Folder::kPartial && !copy.summary && IsDamage(copy.problem))
+    return false;
   if (copy.summary && Replaces(history, copy.summary->state().run_id())) return false;
   return !IsAbandoned(history, copy.id);
 }

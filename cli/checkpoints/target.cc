@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "base/address.h"
 #include "base/error.h"
 #include "base/exit_code.h"
 #include "base/message.h"
@@ -58,11 +59,22 @@ Target FolderTarget(FileSystem& fs, Folder folder) {
   return target;
 }
 
+// What exists here under that name wins.
+absl::StatusOr<std::string> LocalPathOrAddress(FileSystem& fs, const std::string& given) {
+  if (!IsAddress(given) || fs.Stat(AsLocalPath(given)).ok()) return AsLocalPath(given);
+  if (const absl::Status status = CheckNoCredentials(given); !status.ok()) {
+    return MisuseError(status.message());
+  }
+  return PlainAddress(given);
+}
+
 }  // namespace
 
-absl::StatusOr<Target> FindTarget(const std::string& path) {
+absl::StatusOr<Target> FindTarget(const std::string& given) {
   FileSystem& fs = RealFileSystem();
+  ASSIGN_OR_RETURN(const std::string path, LocalPathOrAddress(fs, given));
   const auto info = fs.Stat(path);
+  if (IsAddress(path) && !absl::IsNotFound(info.status())) RETURN_IF_ERROR(info.status());
   if (!info.ok()) return MisuseError(info.status().message());
   const std::string name = WithoutTwinMark(NameOf(path));
   if (!info->is_directory) {
@@ -100,7 +112,7 @@ absl::StatusOr<std::vector<Reader>> OpenFrozenOf(const Target& target, const Can
 
 int Complain(const absl::Status& status) {
   Say(status.message());
-  return ExitCodeFor(status, kExitBadCheckpoint);
+  return ExitCodeFor(status, absl::IsUnavailable(status) ? kExitEnvironment : kExitBadCheckpoint);
 }
 
 int Flushed(int exit_code) {

@@ -51,6 +51,7 @@ absl::StatusOr<std::vector<RankReaders>> OpenNewestVerified(const std::string& p
     auto ranks = OpenRanks(target, candidate);
     if (ranks.ok()) return ranks;
     problem = ranks.status();
+    if (absl::IsUnavailable(problem)) break;  // It may be whole, so an older one is no answer.
   }
   return problem;
 }

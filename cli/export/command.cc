@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "base/address.h"
 #include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -163,7 +164,8 @@ absl::Status WriteAndName(const std::vector<Catalog>& ranks, const std::vector<P
 }
 
 absl::Status Export(const Arguments& arguments) {
-  const auto& [path, out, select] = arguments;
+  const auto& [path, given_out, select] = arguments;
+  const std::string out = AsLocalPath(given_out);
   std::string selection(absl::StripSuffix(select, "/"));
   RETURN_IF_ERROR(RefuseIfTaken(out));
   ASSIGN_OR_RETURN(std::vector<RankReaders> readers, OpenNewestVerified(path));

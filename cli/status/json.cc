@@ -46,7 +46,7 @@ Json MirrorJson(const MirrorStatus& mirror) {
   return {
       {"path", OrNull(mirror.path)},           {"step", OrNull(mirror.step)},
       {"lag_steps", OrNull(mirror.lag_steps)}, {"synced_unix_ms", OrNull(mirror.synced_unix_ms)},
-      {"error", OrNull(mirror.error)},
+      {"error", OrNull(mirror.error)},         {"may_upload_late", mirror.may_upload_late},
   };
 }
 

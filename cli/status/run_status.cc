@@ -6,12 +6,14 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/address.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/places.h"
 #include "checkpoint/directory/run_lock.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/layout.h"
+#include "checkpoint/store/mirror_folder.h"
 #include "checkpoint/store/store.h"
 #include "cli/status/tally.h"
 #include "recovery/journal/journal.h"
@@ -178,8 +180,8 @@ struct StatusReader::Machine {
   Tally tally{from_journal};
 };
 
-StatusReader::StatusReader(std::string dir, Observer observer)
-    : dir_(std::move(dir)), observer_(std::move(observer)) {}
+StatusReader::StatusReader(const std::string& dir, Observer observer)
+    : dir_(AsLocalPath(dir)), observer_(std::move(observer)) {}
 
 StatusReader::~StatusReader() = default;
 
@@ -200,6 +202,7 @@ absl::StatusOr<RunStatus> StatusReader::Read() {
   WarnIfMoved(fs_, dir_, status);
   MentionLaterRuns(fs_, dir_, status);
   ReconcileSteps(machines_[0]->tally.saved_step(), status);
+  if (status.mirror) status.mirror->may_upload_late = MirrorMayUploadLate(fs_, dir_);
   ReconcileTiers(status);
   EstimatePace(status);
   return status;

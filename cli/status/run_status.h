@@ -41,6 +41,7 @@ struct MirrorStatus {
   std::optional<int64_t> lag_steps;  // Nothing without a checkpoint to mirror.
   std::optional<int64_t> synced_unix_ms;
   std::string error;  // Of the last pass.
+  bool may_upload_late = false;
 };
 
 // The newest state in the device, host or disk tier.
@@ -96,7 +97,7 @@ class StatusReader {
   // Sees each of machine 0's events, once the timeline has it.
   using Observer = std::function<void(const pb::Event&, const Timeline&)>;
 
-  explicit StatusReader(std::string dir, Observer observer = nullptr);
+  explicit StatusReader(const std::string& dir, Observer observer = nullptr);
   ~StatusReader();
 
   // Damage becomes a warning; an error means that `dir` is no run directory, or that its journal

@@ -81,7 +81,12 @@ std::string MirrorLine(const MirrorStatus& mirror, absl::Time now) {
   if (mirror.step) {
     const int64_t lag = mirror.lag_steps.value_or(0);
     parts.push_back(absl::StrCat("holds step ", *mirror.step));
-    parts.push_back(lag == 0 ? "up to date" : absl::StrCat(lag, " steps behind"));
+    if (lag > 0) parts.push_back(absl::StrCat(lag, " steps behind"));
+    if (mirror.may_upload_late) {
+      parts.emplace_back("its mount may still have to upload it");
+    } else if (lag == 0) {
+      parts.emplace_back("up to date");
+    }
   } else if (mirror.lag_steps) {
     parts.emplace_back("holds no checkpoint yet");
   }

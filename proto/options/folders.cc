@@ -6,17 +6,10 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "base/address.h"
 
 namespace relight {
 namespace {
-
-// Whether its first colon stands in a time, as in "2026-03-01T12:30:00".
-bool HoldsTime(std::string_view part) {
-  const size_t colon = part.find(':');
-  const auto digit = [&](size_t at) { return at < part.size() && absl::ascii_isdigit(part[at]); };
-  return colon >= 2 && digit(colon - 2) && digit(colon - 1) && digit(colon + 1) &&
-         digit(colon + 2) && !digit(colon + 3);
-}
 
 // What is left of "s3://" once a program has made the address an absolute path.
 bool IsScheme(std::string_view part) {
@@ -30,7 +23,7 @@ bool IsVariable(std::string_view part) {
 
 }  // namespace
 
-absl::Status CheckFolderName(std::string_view text) {
+absl::Status CheckFolderName(std::string_view text, bool may_be_address) {
   if (absl::StripAsciiWhitespace(text).empty()) {
     return absl::InvalidArgumentError("it is empty, as from a variable that is not set");
   }
@@ -44,11 +37,21 @@ absl::Status CheckFolderName(std::string_view text) {
   if (absl::c_any_of(parts, IsVariable)) {
     return absl::InvalidArgumentError("no shell has expanded its variable. Give the whole path");
   }
-  const bool has_host = parts[0].find(':') != std::string_view::npos && !HoldsTime(parts[0]);
-  if (has_host || absl::c_any_of(parts, IsScheme)) {
+  if (IsAddress(text) && !may_be_address) {
     return absl::InvalidArgumentError(
-        "that is an address, and Relight writes only to folders. Mount the storage. For a local "
-        "folder of that name, put ./ before it");
+        "that is an address, which only a mirror can be. For a local folder of that name, put ./ "
+        "before it");
+  }
+  if (IsAddress(text)) {
+    const size_t path = text.find_first_not_of("/.", text.find(':', 1) + 1);
+    if (text.find(':', 1) != text.npos && path != text.npos && !absl::c_linear_search(parts, ".."))
+      return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        "an address names a bucket or a folder, with no .., as in s3://bucket/run or gdrive:run");
+  }
+  if (absl::c_any_of(parts, IsScheme)) {
+    return absl::InvalidArgumentError(
+        "that is an address that was taken for a path. Give it as plain text");
   }
   return absl::OkStatus();
 }

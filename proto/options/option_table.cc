@@ -13,7 +13,7 @@ constexpr double kMostSeconds = 1e9;
 
 constexpr OptionSpec kOptions[] = {
     {"dir", "DIR", kRun, "The run directory. Default: the program's own, or .relight/NAME"},
-    {"mirror", "DIR", kRun, "Copy checkpoints here too, and resume from here on a new machine"},
+    {"mirror", "DIR", kRun, "Copy checkpoints here too, or to s3://..., and resume from there"},
     {"fresh", "", kRun, "Set the old state aside and start over"},
     {"resume-step", "STEP", kRun, "Resume from this step's checkpoint, abandoning later ones"},
     {"allow-partial", "", kRun, "Load a checkpoint whose entries differ from the trainer's"},

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
+#include "base/address.h"
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
@@ -89,7 +90,7 @@ bool NamesFolder(std::string_view option) { return option == "dir" || option == 
 
 absl::Status CheckText(std::string_view name, const std::string& text) {
   if (ValidUtf8(text) != text) return Invalid("it must be UTF-8 text");
-  if (NamesFolder(name)) return CheckFolderName(text);
+  if (NamesFolder(name)) return CheckFolderName(text, /*may_be_address=*/name == "mirror");
   if (name == "inject") return ParseInjections(text).status();
   if (name == "keep-best" && !text.empty() &&
       (text.size() <= 4 || !(absl::EndsWith(text, ":min") || absl::EndsWith(text, ":max")))) {
@@ -145,6 +146,10 @@ absl::Status ApplyLayer(const Settings& settings, Spelling spell, pb::Options& o
       return Invalid(spell(written), " is not an option. ",
                      similar != nullptr ? absl::StrCat("Did you mean ", similar->name, "?")
                                         : "See `relight run --help`.");
+    }
+    if (NamesFolder(name) && IsAddress(text)) {
+      const absl::Status status = CheckNoCredentials(text);
+      if (!status.ok()) return Invalid(spell(written), " is refused: ", status.message(), ".");
     }
     if (const absl::Status status = SetOption(*spec, text, options); !status.ok()) {
       return Invalid(spell(written), " cannot be '", text, "': ", status.message(), ".");
@@ -217,7 +222,10 @@ absl::StatusOr<pb::Options> ResolveOptions(const SettingLayers& layers,
 
   if (options.mirror() == kNoMirror) options.clear_mirror();
   if (!options.dir().empty()) options.set_dir(AbsolutePath(options.dir(), working_dir));
-  if (!options.mirror().empty()) options.set_mirror(AbsolutePath(options.mirror(), working_dir));
+  if (const std::string& mirror = options.mirror(); !mirror.empty()) {
+    options.set_mirror(IsAddress(mirror) ? PlainAddress(mirror)
+                                         : AbsolutePath(mirror, working_dir));
+  }
   RETURN_IF_ERROR(CheckTogether(options));
   return options;
 }

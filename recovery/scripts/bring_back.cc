@@ -11,6 +11,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/address.h"
 #include "base/advice.h"
 #include "base/error.h"
 #include "base/status_macros.h"
@@ -107,7 +108,7 @@ absl::Status BringBack(FileSystem& fs, const ScriptCopy& copy, const std::string
                                         "; this machine's is kept as ",
                                         others.finished.front().stored()));
   }
-  RETURN_IF_ERROR(RestoreScriptCopy(fs, copy, local.path));
+  RETURN_IF_ERROR(RestoreScriptCopy(fs, copy, AsLocalPath(local.path)));
   report.copied.push_back(local.path);
   return absl::OkStatus();
 }
@@ -154,7 +155,7 @@ absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(FileSystem& fs,
                                                               const pb::Options& options) {
   ScriptMirrorReport report;
   ASSIGN_OR_RETURN(const Versions disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
-  ASSIGN_OR_RETURN(ScriptCopies all, ListScriptCopies(fs, options.mirror()));
+  absl::StatusOr<ScriptCopies> all = ListScriptCopies(fs, options.mirror());
   // A mount that dropped meanwhile looked empty, and the script would start over.
   const absl::Status reached = CheckMirror(fs, options.dir(), options.mirror(), /*starting=*/true);
   if (!reached.ok()) {
@@ -162,8 +163,9 @@ absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(FileSystem& fs,
     if (HasCheckpoints(fs, options.dir(), "").value_or(false)) return report;
     return UnreachableMirrorError(options.dir(), reached);
   }
+  RETURN_IF_ERROR(all.status());
   const std::vector<ScriptCopy> copies =
-      CopiesThatCount(options.checkpoints(), disowned, std::move(all), report);
+      CopiesThatCount(options.checkpoints(), disowned, *std::move(all), report);
   ASSIGN_OR_RETURN(Plan plan, Compare(fs, options, disowned, copies));
   if (plan.conflict != nullptr && options.allow_changes()) {
     RETURN_IF_ERROR(SetScriptCopiesAside(fs, options.mirror()));

@@ -1,6 +1,7 @@
 #include "recovery/scripts/script_origin.h"
 
 #include "absl/strings/match.h"
+#include "base/address.h"
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
@@ -23,7 +24,8 @@ pb::Origin ScriptOrigin(const std::vector<std::string>& command) {
   const std::string& script = command[PlaceOfScript(command)];
   std::vector<std::string> words = command;
   words[0] = NameOf(script);
-  const std::string text = ReadWholeFile(RealFileSystem(), script, kMaxRecordBytes).value_or("");
+  const std::string text =
+      ReadWholeFile(RealFileSystem(), AsLocalPath(script), kMaxRecordBytes).value_or("");
   return MakeOrigin(Crc32c(text), words);
 }
 

@@ -50,7 +50,7 @@ absl::Status NoteAsMirrored(const std::string& run_dir, const ScriptCopies& copi
 
 absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
                                                            const pb::Options& options,
-                                                           absl::Duration settle) {
+                                                           absl::Duration settle, bool paced) {
   ASSIGN_OR_RETURN(const auto disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
   const auto found = FindScriptCheckpoints(options.checkpoints(), disowned);
   // After the listing, which may be slow: a file written meanwhile would seem to be far ahead.
@@ -63,7 +63,7 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
     if (absl::AbsDuration(now - absl::FromUnixNanos(checkpoint.modified_ns)) < settle) {
       changing.push_back(checkpoint.path);
     } else if (int& count = in_series[NumberedName(checkpoint.path).series];
-               count < std::max(options.keep_last(), 1) ||
+               count < (paced ? 1 : std::max(options.keep_last(), 1)) ||
                &HighestLike(checkpoint, found) == &checkpoint) {
       ++count;
       wanted.push_back(checkpoint);
@@ -84,6 +84,7 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
     absl::Status written = PrepareMirror(fs, options.dir(), options.mirror());
     if (written.ok()) {
       written = AddScriptCopy(fs, checkpoint, FilesOfScriptCheckpoint, /*read_back=*/true, copies);
+      report.sent_bytes += checkpoint.bytes;
     }
     if (written.ok()) {
       report.copied.insert(report.copied.begin(), checkpoint.path);

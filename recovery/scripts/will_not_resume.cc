@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/address.h"
 #include "checkpoint/fs/files.h"
 #include "re2/re2.h"
 #include "recovery/scripts/find.h"
@@ -28,7 +29,7 @@ bool ReadsArguments(const std::string& text) {
 
 std::string WhyFileLosesThem(const std::string& path, bool needs_shebang) {
   static const LazyRE2 kShebang = {R"(^#!.*\b(?:ba|da|z|k|a)?sh\b)", RE2::Latin1};
-  const auto text = ReadWholeFile(RealFileSystem(), path, kLargestShellScript);
+  const auto text = ReadWholeFile(RealFileSystem(), AsLocalPath(path), kLargestShellScript);
   if (!text.ok() || (needs_shebang && !RE2::PartialMatch(*text, *kShebang)) ||
       ReadsArguments(*text)) {
     return "";

@@ -13,6 +13,7 @@
 #include "checkpoint/directory/places.h"
 #include "checkpoint/directory/run_directory.h"
 #include "checkpoint/directory/unedited_runs.h"
+#include "checkpoint/mirror/pace.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/survey.h"
@@ -134,8 +135,16 @@ absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& r
   pb::HelperReply::Mirrored& mirrored = *reply.mutable_mirrored();
   RunDirectory directory(RealFileSystem(), request.options(), request.history(), request.record());
   // For a script too: it checks the mount, and carries the run's name over.
-  const MirrorResult result = directory.UpdateMirror(
-      request.thorough(), request.has_saved() ? std::optional(request.saved()) : std::nullopt);
+  MirrorHints hints;
+  hints.thorough = request.thorough();
+  hints.paced = request.paced();
+  if (request.has_saved()) hints.saved = request.saved();
+  const MirrorResult result = directory.UpdateMirror(hints);
+  const auto pace = [&](uint64_t bytes) {
+    mirrored.set_seconds_to_next_pass(
+        absl::ToDoubleSeconds(TimeToNextPass(RealFileSystem(), request.options().mirror(), bytes)));
+  };
+  pace(result.sent_bytes);
   mirrored.set_has_newest(result.has_newest);
   for (const std::string& warning : result.warnings) reply.add_notes(warning);
   if (result.newest_mirrored) mirrored.set_step(result.newest_mirrored->step());
@@ -143,8 +152,10 @@ absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& r
   if (!result.status.ok() || request.options().checkpoints().empty()) return result.status;
 
   const absl::Duration settle = request.last() ? absl::ZeroDuration() : kSettleTime;
-  ASSIGN_OR_RETURN(const ScriptMirrorReport report,
-                   MirrorScriptCheckpoints(RealFileSystem(), request.options(), settle));
+  ASSIGN_OR_RETURN(
+      const ScriptMirrorReport report,
+      MirrorScriptCheckpoints(RealFileSystem(), request.options(), settle, request.paced()));
+  pace(result.sent_bytes + report.sent_bytes);
   mirrored.set_files(static_cast<int64_t>(report.copied.size()));
   mirrored.set_matches(report.matches);
   mirrored.set_waiting(report.waiting);

@@ -30,7 +30,12 @@ void MirrorScheduler::Request(const std::optional<pb::StateId>& saved) {
   if (!enabled() || !run_.is_open() || run_.starts_over()) return;
   if (saved) saved_ = saved;
   wanted_ = true;
-  if (!helper_.running() && !finishing_) StartPass(/*last=*/false);
+  if (!helper_.running() && !finishing_) StartPassInItsTurn();
+}
+
+void MirrorScheduler::StartPassInItsTurn() {
+  paced_ |= awaits_turn_;
+  if (!awaits_turn_ || hurries_) StartPass(/*last=*/false);
 }
 
 void MirrorScheduler::NoteScriptFiles(uint64_t signature) {
@@ -38,13 +43,16 @@ void MirrorScheduler::NoteScriptFiles(uint64_t signature) {
 }
 
 void MirrorScheduler::StartPass(bool last) {
-  wanted_ = false;
+  wanted_ = awaits_turn_ = false;
   retry_ = {};
+  turn_ = {};
   pb::HelperRequest request;
   *request.mutable_mirror()->mutable_options() = run_.options();
   *request.mutable_mirror()->mutable_history() = run_.history();
   request.mutable_mirror()->set_last(last);
-  request.mutable_mirror()->set_thorough(!has_passed_);
+  // A copy that was cut short may have the name of a whole one.
+  request.mutable_mirror()->set_thorough(!has_passed_ || !error_.empty());
+  request.mutable_mirror()->set_paced(std::exchange(paced_, false));
   if (run_.record() != nullptr) *request.mutable_mirror()->mutable_record() = *run_.record();
   if (saved_ && !IsAbandoned(run_.history(), *saved_))
     *request.mutable_mirror()->mutable_saved() = *saved_;
@@ -78,15 +86,25 @@ void MirrorScheduler::EndPass(const pb::HelperReply& reply) {
     }
     retry_ = loop_.After(kRetryWait, [this] { Request(); });
   }
-  if (wanted_) StartPass(/*last=*/false);
+  const absl::Duration pause = absl::Seconds(latest_.seconds_to_next_pass()) - helper_.elapsed();
+  awaits_turn_ = pause > absl::ZeroDuration();
+  if (awaits_turn_) {
+    turn_ = loop_.After(pause, [this] {
+      awaits_turn_ = false;
+      if (wanted_) StartPass(/*last=*/false);
+    });
+  }
+  if (wanted_) StartPassInItsTurn();
 }
 
 void MirrorScheduler::CatchUp(const Done& done) {
+  hurries_ = true;
   Request();
   caught_up_ = loop_.When(
       [this] { return !helper_.running() || stop_.requested(); },
       [this, done] {
         retry_ = {};
+        hurries_ = false;
         done(helper_.running() ? absl::CancelledError("the run was stopped") : absl::OkStatus());
       });
 }
@@ -95,6 +113,7 @@ absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl
   if (!enabled() || run_.starts_over()) return absl::OkStatus();
   finishing_ = true;
   retry_ = {};
+  turn_ = {};
   const bool has_glob = !run_.options().checkpoints().empty();
   const auto idle = [this] { return !helper_.running(); };
   if (run_.is_open() && (has_glob || is_behind())) {

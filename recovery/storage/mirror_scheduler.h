@@ -36,6 +36,7 @@ class MirrorScheduler {
 
  private:
   bool enabled() const;
+  void StartPassInItsTurn();
   void StartPass(bool last);
   void EndPass(const pb::HelperReply& reply);
 
@@ -47,6 +48,10 @@ class MirrorScheduler {
   HelperCall helper_;
   EventLoop::Watch retry_;
   EventLoop::Watch caught_up_;
+  EventLoop::Watch turn_;
+  bool awaits_turn_ = false;  // The last pass sent so much that the next must wait.
+  bool paced_ = false;        // The next pass has had to.
+  bool hurries_ = false;      // The program waits for it.
   uint64_t script_signature_ = 0;
   bool wanted_ = false;  // A pass that has yet to start.
   std::optional<pb::StateId> saved_;

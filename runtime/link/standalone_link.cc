@@ -17,6 +17,7 @@
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/store/history.h"
 #include "proto/options/options.h"
+#include "runtime/link/background_mirror.h"
 #include "runtime/link/link.h"
 
 namespace relight {
@@ -70,9 +71,11 @@ class StandaloneLink final : public Link {
     return directory_ ? directory_->CheckLock(anew) : absl::OkStatus();
   }
   void RunClosed() override {
+    mirror_.Finish();
     if (directory_) directory_->Unlock();
   }
   absl::Status ProgramEnded(bool well) override {
+    mirror_.Finish();
     bool mirrored = true;
     for (auto& [dir, ended] : std::exchange(ended_, {})) {
       if (!well) continue;
@@ -136,6 +139,7 @@ class StandaloneLink final : public Link {
     } else if (*training_ != opened_) {
       NoteFollowed();
     }
+    mirror_.Finish();
     auto directory = std::make_unique<RunDirectory>(fs_, options_);
     RETURN_IF_ERROR(directory->Lock({program_invocation_name}));
     pb::RunRecord command = DescribeCommand(options_, WorkingDir(), resume.origin());
@@ -160,8 +164,10 @@ class StandaloneLink final : public Link {
     if (const auto ended = ended_.find(directory_->options().dir()); ended != ended_.end()) {
       ended->second.followed = true;
     }
+    mirror_.Finish();
     if (!directory_->Relock()) return;
-    if (directory_->NoteFollowed().ok() && has_mirrored_) directory_->UpdateMirror(false, {});
+    if (directory_->NoteFollowed().ok() && has_mirrored_)
+      directory_->UpdateMirror({/*thorough=*/false, {}});
     directory_->Unlock();
   }
 
@@ -184,14 +190,17 @@ class StandaloneLink final : public Link {
     const absl::Status pruned = directory_->Prune();
     if (!pruned.ok()) Say("could not remove old checkpoints: ", pruned.message());
     if (directory_->options().mirror().empty()) return;
-    const MirrorResult mirrored = directory_->UpdateMirror(!has_mirrored_, written);
-    has_mirrored_ |= mirrored.status.ok();
-    for (const std::string& warning : mirrored.warnings) Say(warning);
-    if (!mirrored.status.ok()) Say("could not update the mirror: ", mirrored.status.message());
+    has_mirrored_ = true;
+    WatchExit();
+    mirror_.Request(*directory_, written);
+  }
+
+  void WatchExit() {
+    if (!std::exchange(watches_exit_, true)) on_exit(AtExit, this);
   }
 
   void AwaitExit(const pb::StateId& state) {
-    if (ended_.empty()) on_exit(AtExit, this);
+    WatchExit();
     const pb::Options& options = directory_->options();
     ended_.erase(options.dir());
     ended_.emplace(options.dir(),
@@ -199,9 +208,9 @@ class StandaloneLink final : public Link {
   }
 
   static void AtExit(int exit_code, void* link) {
-    if (exit_code != 0 || link != Current()) return;  // A forked child has no link.
+    if (link != Current()) return;  // A forked child has no link.
     // The handlers that are left still run.
-    if (!Current()->ProgramEnded(/*well=*/true).ok()) std::exit(kExitCouldNotSave);
+    if (!Current()->ProgramEnded(/*well=*/exit_code == 0).ok()) std::exit(kExitCouldNotSave);
   }
 
   // False if the mirror lacks the final state.
@@ -211,7 +220,7 @@ class StandaloneLink final : public Link {
     if (ended.followed) directory.NoteFollowed().IgnoreError();
     directory.End(ended.state).IgnoreError();  // The mirror may still have room.
     if (directory.options().mirror().empty()) return true;
-    const MirrorResult mirrored = directory.UpdateMirror(/*thorough=*/true, ended.state);
+    const MirrorResult mirrored = directory.UpdateMirror({/*thorough=*/true, ended.state});
     if (!mirrored.has_newest) {
       Say("the mirror lacks the final state: ", mirrored.status.message(),
           "\nthe same command on this machine brings it up to date");
@@ -229,7 +238,9 @@ class StandaloneLink final : public Link {
   std::string called_;
   std::optional<int> training_;  // The run in `directory_`, if it is this program's.
   std::unique_ptr<RunDirectory> directory_;
+  BackgroundMirror mirror_{fs_};
   bool has_mirrored_ = false;
+  bool watches_exit_ = false;
   std::map<std::string, Ended> ended_;  // By directory.
 };
 

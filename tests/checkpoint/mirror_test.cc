@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "checkpoint/directory/run_lock.h"
 #include "checkpoint/fs/mounts.h"
+#include "checkpoint/mirror/pace.h"
 #include "checkpoint/store/mirror_folder.h"
 #include "tests/checkpoint/support/colab.h"
 #include "tests/checkpoint/support/run.h"
@@ -40,6 +41,20 @@ TEST_F(Mirror, ANewMachineResumesFromIt) {
   EXPECT_EQ(Must(next.Resume()).path, ParentOf(File(kOnDrive, 3, "x")));
   EXPECT_OK(next.Mirror().status);
   EXPECT_EQ(next.MirroredSteps(), (StepList{3, 2, 1}));
+}
+
+TEST_F(Mirror, StaysWithinDrivesDailyLimit) {
+  constexpr uint64_t kBytes = 1'500'000'000;
+  EXPECT_LT(kBytes * (absl::Hours(24) / TimeToNextPass(colab_, kOnDrive, kBytes)), 750e9);
+  EXPECT_EQ(TimeToNextPass(colab_, "/content/disk", kBytes), absl::ZeroDuration());
+
+  run_.options.set_keep_every(2);
+  for (int step = 1; step <= 5; ++step) run_.Advance(step);
+  MirrorHints hints;
+  hints.paced = true;
+  const MirrorResult result = MirrorPass(colab_, run_.options, run_.history, hints);
+  EXPECT_EQ(run_.MirroredSteps(), (StepList{5, 4, 2}));
+  EXPECT_EQ(result.sent_bytes, 3 * colab_.disk.Bytes(File(kDir, 5, "rank-0.safetensors")).size());
 }
 
 TEST_F(Mirror, StandsInForADamagedLocalCopy) {

@@ -348,6 +348,9 @@ def test_colab_warns_unless_the_state_reaches_drive(
     (tmp_path / "hostname").touch()
     assert "nothing is mirrored" in warning()
     assert "not on a mounted Drive" in warning(mirror=on_drive)
+    with monkeypatch.context() as patch:
+        patch.setattr(colab.process, "preview", lambda _: ("/run", "gdrive:gpt", False))
+        assert not warning()
 
     mounts.write_text(f"overlay / overlay rw 0 0\ndrive {tmp_path}/drive fuse.drive rw 0 0\n")
     assert not warning(mirror=on_drive) and not warning(on_drive)

@@ -24,7 +24,8 @@ def warn_unless_mirrored(options: RunOptions) -> None:
     if not _COLAB.exists() or process.is_a_restart():
         return
     dir, mirror, _ = process.preview(options)
-    if _is_lasting(dir) or (mirror and _is_lasting(mirror)):
+    is_address = mirror and not os.path.isabs(mirror)  # A folder's path is absolute by now.
+    if is_address or _is_lasting(dir) or (mirror and _is_lasting(mirror)):
         return
     lack = f"the mirror {mirror} is not on a mounted Drive" if mirror else "nothing is mirrored"
     process.say(

@@ -30,7 +30,7 @@ class Directory : public ::testing::Test {
     Store store(fs_, options_.dir());
     Must(SaveStep(store, directory.history(), 7));
     Must(directory.End(Id(7)));
-    Must(directory.UpdateMirror(/*thorough=*/true, Id(7)).status);
+    Must(directory.UpdateMirror({/*thorough=*/true, Id(7)}).status);
     directory.Unlock();
     return directory;
   }

@@ -47,11 +47,27 @@ TEST(Options, AMistakeIsNamedAsItWasSpelled) {
   }
 }
 
+TEST(Options, OnlyAMirrorIsAnAddressAndThatHoldsNoCredentials) {
+  const auto resolve = [](const char* name, const char* text) {
+    return ResolveOptions({{{name, text}}, {}, {}}, "/work");
+  };
+  for (const char* text : {"s3://b", "gs://b/run", "gdrive:gpt", "me@host:/runs", ":s3:b/run"}) {
+    EXPECT_EQ(resolve("mirror", text)->mirror(), text);
+    EXPECT_EQ(ErrorKindOf(resolve("dir", text).status()), ErrorKind::kMisuse) << text;
+  }
+  EXPECT_EQ(resolve("mirror", "s3://b//./run/")->mirror(), "s3://b/run");
+  for (const char* text : {":s3,secret_access_key=hush:b/run", "s3://id:hush/x@b/run",
+                           "https://host/b?sig=hush", "r2,token='a:hush':b"}) {
+    const absl::Status status = resolve("mirror", text).status();
+    EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMisuse) << text;
+    EXPECT_EQ(status.message().find("hush"), std::string::npos) << text;
+  }
+}
+
 TEST(Options, OnlyTheNameOfALocalFolderBecomesOne) {
   for (const char* name : {"dir", "mirror"}) {
-    for (const char* text :
-         {"", " ", "--", "~", "~/runs", "~me/runs", "/work/~/runs", "s3://b/run", "$SCRATCH/run",
-          "/work/s3:/b/run", "gdrive:", "me@host:runs", "10.0.0.12:2026/run"}) {
+    for (const char* text : {"", " ", "--", "~", "~/runs", "~me/runs", "/work/~/runs", "s3://",
+                             "$SCRATCH/run", "/work/s3:/b/run", "gdrive:", "gs://b/../run"}) {
       const std::string variable = VariableName(name) + "=" + text;
       const char* environment[] = {variable.c_str(), nullptr};
       std::vector<std::string> warnings;

@@ -1,0 +1,92 @@
+#include "checkpoint/store/move.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "base/address.h"
+#include "base/status_macros.h"
+#include "checkpoint/format/manifest.h"
+#include "checkpoint/fs/block_io.h"
+#include "checkpoint/fs/files.h"
+#include "checkpoint/fs/rclone/stores.h"
+#include "checkpoint/store/layout.h"
+#include "checkpoint/store/safe_writes.h"
+
+namespace relight {
+namespace {
+
+absl::StatusOr<std::vector<std::string>> ListManifestsLast(FileSystem& fs, const std::string& dir) {
+  ASSIGN_OR_RETURN(std::vector<std::string> names, ListIfPresent(fs, dir));
+  absl::c_stable_partition(
+      names, [](const std::string& name) { return WithoutTwinMark(name) != kManifestName; });
+  return names;
+}
+
+absl::Status CopyBytes(FileSystem& fs, const std::string& from, const std::string& to) {
+  ASSIGN_OR_RETURN(const auto source, fs.Open(from));
+  return WriteAndSync(fs, to, source->size(), /*read_back=*/false, [&](WritableFile& target) {
+    fs.CopyMode(from, to);
+    std::string block;
+    for (uint64_t offset = 0; offset < source->size(); offset += block.size()) {
+      block.resize(std::min<uint64_t>(kBlockBytes, source->size() - offset));
+      RETURN_IF_ERROR(source->Read(offset, absl::MakeSpan(block)));
+      RETURN_IF_ERROR(target.Append(block));
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status CopyTree(FileSystem& fs, const std::string& from, const std::string& to) {
+  ASSIGN_OR_RETURN(const FileInfo info, fs.Stat(from));
+  if (info.is_directory) {
+    RETURN_IF_ERROR(fs.MakeDir(to));
+    fs.CopyMode(from, to);
+    ASSIGN_OR_RETURN(const auto names, ListManifestsLast(fs, from));
+    for (const std::string& name : names) {
+      RETURN_IF_ERROR(CopyTree(fs, JoinPath(from, name), JoinPath(to, name)));
+    }
+  } else {
+    RETURN_IF_ERROR(IsAddress(from) ? CopyObject(from, to) : CopyBytes(fs, from, to));
+  }
+  return fs.SyncDir(ParentOf(to));
+}
+
+absl::Status RemoveTreeOn(const Mount& mount, FileSystem& fs, const std::string& path) {
+  const absl::StatusOr<FileInfo> info = fs.Stat(path);
+  if (info.ok() && info->is_directory && !info->has_other_names) {
+    ASSIGN_OR_RETURN(const auto names, ListManifestsLast(fs, path));
+    for (auto name = names.rbegin(); name != names.rend(); ++name) {
+      RETURN_IF_ERROR(RemoveTreeOn(mount, fs, JoinPath(path, *name)));
+    }
+  }
+  return RemoveFile(fs, path, mount);
+}
+
+}  // namespace
+
+absl::Status Move(FileSystem& fs, const std::string& from, const std::string& to) {
+  absl::Status renamed = fs.Rename(from, to);
+  if (!absl::IsUnimplemented(renamed)) return renamed;
+  const absl::Status taken = fs.Stat(to).status();
+  if (!absl::IsNotFound(taken))
+    return taken.ok() ? absl::AlreadyExistsError(to + " exists") : taken;
+  absl::Status copied = CopyTree(fs, from, to);
+  if (copied.ok()) return RemoveTree(fs, from);
+  RemoveTree(fs, to).IgnoreError();
+  return copied;
+}
+
+absl::Status MoveDurably(FileSystem& fs, const std::string& root, const std::string& from,
+                         const std::string& to) {
+  RETURN_IF_ERROR(EnsureDirsBelow(fs, root, ParentOf(to)));
+  RETURN_IF_ERROR(Move(fs, from, to));
+  RETURN_IF_ERROR(fs.SyncDir(ParentOf(to)));
+  return fs.SyncDir(ParentOf(from));
+}
+
+absl::Status RemoveTree(FileSystem& fs, const std::string& path) {
+  return RemoveTreeOn(fs.MountOf(path), fs, path);
+}
+
+}  // namespace relight

@@ -1,0 +1,83 @@
+// Mounts of buckets, as a run directory and as a mirror.
+#include <cerrno>
+
+#include "tests/checkpoint/support/memory_file_system.h"
+#include "tests/checkpoint/support/run.h"
+
+namespace relight::test {
+namespace {
+
+struct Kind {
+  const char* type;
+  bool renames_files;
+};
+
+class BucketMount final : public MemoryFileSystem {
+ public:
+  explicit BucketMount(Kind kind) : kind_(kind) {}
+
+  absl::Status Rename(const std::string& from, const std::string& to) override {
+    const bool is_file = !Stat(from).value_or(FileInfo()).is_directory;
+    if (is_file && kind_.renames_files) return MemoryFileSystem::Rename(from, to);
+    return absl::ErrnoToStatus(ENOSYS, "cannot rename " + from);
+  }
+  Mount MountOf(const std::string&) override { return {"/", kind_.type}; }
+
+ private:
+  Kind kind_;
+};
+
+class NoRename : public ::testing::TestWithParam<Kind> {};
+
+TEST_P(NoRename, SavesPrunesMirrorsAndSetsAside) {
+  BucketMount fs(GetParam());
+  RunDir run(fs, "/run", "/mirror");
+  for (const int step : {1, 2, 3, 4, 5, 6, 7, 7}) {
+    run.Advance(step);
+    Must(run.Mirror().status);
+  }
+  EXPECT_EQ(run.LocalSteps().front(), 7);
+  EXPECT_LE(run.LocalSteps().size(), 4);
+  const StepList mirrored = run.MirroredSteps();
+  EXPECT_LE(mirrored.size(), 4);
+  EXPECT_EQ(RunDir(fs, "/new", "/mirror").ResumedStep(), 7);
+
+  const std::string aside = Must(SetAside(fs, "/run", "/mirror"));
+  EXPECT_EQ(RunDir(fs, aside).ResumedStep(), 7);
+  EXPECT_EQ(RunDir(fs, "/run", "/mirror").ResumedStep(), -1);
+}
+
+TEST_P(NoRename, PowerLossAtAnyOperationLeavesOldOrNew) {
+  std::mt19937_64 random(Seed());
+  // The first save, a later one, and one of the same state again.
+  for (const auto& [old, next] : {std::pair(-1, 1), std::pair(1, 2), std::pair(1, 1)}) {
+    bool fired = true;
+    for (int allowed = 0; fired; ++allowed) {
+      BucketMount fs(GetParam());
+      RunDir run(fs, "/run");
+      if (old > 0) run.Advance(old);
+      int left = allowed;
+      fs.before = [&](std::string_view, const std::string&) {
+        return --left < 0 ? absl::UnavailableError("no power") : absl::OkStatus();
+      };
+      const bool saved = Save(run.store, run.history, SmallSample(Id(next))).ok();
+      fired = left < 0;
+      ASSERT_TRUE(fired || (saved && allowed > 0));
+      fs.before = nullptr;
+      fs.LosePower(Luck::kRandom, random);
+
+      RunDir after(fs, "/run");
+      const int64_t step = after.ResumedStep();
+      EXPECT_TRUE(step == next || (step == old && !saved)) << allowed << " operations: " << step;
+      after.Advance(3);
+      EXPECT_EQ(after.ResumedStep(), 3);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Mounts, NoRename,
+                         ::testing::Values(Kind{"fuse.gcsfuse", true}, Kind{"fuse.unknown", true}));
+INSTANTIATE_TEST_SUITE_P(NorFiles, NoRename, ::testing::Values(Kind{"fuse.mountpoint-s3", false}));
+
+}  // namespace
+}  // namespace relight::test
