@@ -42,6 +42,12 @@ lowest() {
     tests/python/frameworks/test_{versions,lightning,transformers}.py
 }
 
+# bucket: runs the tests that need an S3 server.
+bucket() {
+  unshare --map-root-user --net true || { echo "SKIP bucket: no network namespaces" && return; }
+  tools/beside_s3.sh tests/python/run.sh -n 0 tests/python/bucket
+}
+
 if [[ ${1:-} == quick ]]; then
   part build tools/bazel build --noshow_progress --show_result=0 //:bin/relight //:lib/librelight.so
   RELIGHT_PREFIX=$(realpath bazel-bin) part python tests/python/run.sh -m quick -n 0 &
@@ -57,6 +63,7 @@ else
   part soak tools/soak.sh --faults 40 --seed 1
   PACKAGES=$work/packages part dist tests/dist/check.sh
   RELIGHT_PREFIX=$work/tree part lowest lowest
+  RELIGHT_PREFIX=$work/tree part bucket bucket
   part docs tests/docs/run.sh
   part fuzz tools/fuzz.sh 3
 fi

@@ -1,0 +1,174 @@
+"""A mirror at an address, against a real S3 server. tools/beside_s3.sh supplies that."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from commands import ENVIRONMENT, STOPPED, Command, protected, script, start, status
+from safetensors.numpy import load_file
+from wire import Wire, after, at_manifest
+
+import relight
+from relight import _abi
+
+COULD_NOT_SAVE = 74
+MB = 1 << 20
+# Each weight ends as the sum of the steps' numbers.
+TRAINER = """
+    import sys, time, pathlib, numpy
+    weights = numpy.zeros(int(sys.argv[1]) // 8)
+    with relight.Run("run", weights=weights) as run:
+        for count, step in enumerate(run.steps(6)):
+            if count == 0:
+                print("first step", step, flush=True)
+            while step == 4 and pathlib.Path("wait").exists():
+                time.sleep(0.02)
+            weights += step
+        pathlib.Path("trained").write_text(f"{weights.min()} {weights.max()}")
+"""
+RESULT = "15.0 15.0"
+
+
+@pytest.fixture(autouse=True)
+def only_loopback() -> None:
+    routes = Path("/proc/net/route").read_text().splitlines()[1:]
+    if routes or "S3_FOLDER" not in os.environ:
+        pytest.exit("run these tests through tools/beside_s3.sh")
+
+
+@pytest.fixture
+def wire(monkeypatch: pytest.MonkeyPatch) -> Iterator[Wire]:
+    wire = Wire()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", wire.url)
+    yield wire
+    wire.mend()
+
+
+def train(dir: Path, options: str, size: int = 800, **variables: object) -> Command:
+    program = script(dir, TRAINER)
+    return protected(program, size, cwd=dir, options=f"--dir run {options}", **variables)
+
+
+def cli(*words: object, cwd: Path) -> Command:
+    return start(_abi.command(), *words, cwd=cwd)
+
+
+def objects(prefix: str) -> list[str]:
+    """As the server keeps them."""
+    top = Path(os.environ["S3_FOLDER"], "bucket", prefix)
+    return sorted(str(path.relative_to(top)) for path in top.rglob("*") if path.is_file())
+
+
+def checkpoint(step: int) -> list[str]:
+    return [f"step-{step:09}/{name}" for name in ("manifest.pb", "rank-0.safetensors")]
+
+
+def test_a_new_machine_resumes_after_kills_in_mid_upload(tmp_path: Path, wire: Wire) -> None:
+    address, size = "s3://bucket/killed", 12 * MB
+    mirror = f"--mirror {address}/ --keep-last 1"
+    for trigger, stop in ((at_manifest, 1), (None, 2), (after(5 * MB), 3), (at_manifest, 4)):
+        wire.stall(trigger) if trigger else wire.mend()
+        command = train(tmp_path, f"{mirror} --stop-at-step {stop}", size)
+        if trigger:
+            command.wait_for(lambda: wire.fired)
+        output = command.kill_everything() if trigger else command.wait(STOPPED)
+        assert f"first step {2 if stop > 2 else 0}" in output
+        shutil.rmtree(tmp_path / "run")
+    wire.mend()
+    assert objects("killed/checkpoints") == checkpoint(2) + checkpoint(4)[1:]
+    assert "step 2" in cli("verify", address, cwd=tmp_path).wait()
+
+    assert "first step 2" in train(tmp_path, mirror, size).wait()
+    assert (tmp_path / "trained").read_text() == RESULT
+    assert objects("killed/checkpoints") == checkpoint(6)
+    assert "up to date" in cli("status", "run", cwd=tmp_path).wait()
+
+    assert "weights" in cli("inspect", f"{address}/checkpoints/step-000000006", cwd=tmp_path).wait()
+    cli("export", "local-s3:bucket/killed", "out", "--select", "weights", cwd=tmp_path).wait()
+    [exported] = load_file(tmp_path / "out").values()
+    assert (exported == 15).all() and (relight.load(address)["weights"] == exported).all()
+
+
+@pytest.mark.parametrize("supervised", [True, False])
+def test_training_goes_on_through_an_outage_in_mid_upload(
+    tmp_path: Path, wire: Wire, supervised: bool
+) -> None:
+    address = f"s3://bucket/outage-{supervised}"
+    front = [_abi.command(), "run", "--"] if supervised else []
+    words = [*front, sys.executable, script(tmp_path, TRAINER), 6 * MB]
+    options = {"RELIGHT_MIRROR": address, "RELIGHT_KEEP_EVERY": 3, "RCLONE_LOW_LEVEL_RETRIES": 1}
+    (tmp_path / "wait").touch()
+    wire.stall(after(MB))
+    command = Command(*words, cwd=tmp_path, **options)
+    command.wait_for(lambda: wire.fired)
+    (tmp_path / "wait").unlink()
+    command.wait_for((tmp_path / "trained").exists)
+    wire.cut()
+    assert "brings it up to date" in command.wait(COULD_NOT_SAVE)
+
+    wire.mend()
+    Command(*words, cwd=tmp_path, **options).wait()
+    assert objects(f"outage-{supervised}/checkpoints") == checkpoint(3) + checkpoint(6)
+
+
+def test_a_copy_that_is_damaged_on_its_way_does_not_count(tmp_path: Path, wire: Wire) -> None:
+    wire.damage(after(MB))
+    command = train(tmp_path, "--mirror s3://bucket/damaged", 6 * MB, RCLONE_LOW_LEVEL_RETRIES=1)
+    command.wait(COULD_NOT_SAVE)
+    assert wire.fired and checkpoint(6)[0] not in objects("damaged/checkpoints")
+
+
+def test_a_store_out_of_reach_is_not_taken_for_an_empty_one(tmp_path: Path, wire: Wire) -> None:
+    wire.cut()
+    direct = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9000"}
+    for address, variables, cause in (
+        ("s3://bucket/run", {"RCLONE_LOW_LEVEL_RETRIES": 1}, "cannot be reached"),
+        ("s3://bucket/run", direct | {"AWS_SECRET_ACCESS_KEY": "made-up-wrong"}, "403"),
+        ("s3://bukcet/run", direct, "does not exist"),
+        ("unknown:run", {}, "config file"),
+        ("gs://bucket/run", {"PATH": "/nowhere"}, "conda install"),
+    ):
+        output = train(tmp_path, f"--mirror {address}", **variables).wait(ENVIRONMENT)
+        assert cause in output and "first step" not in output and "made-up" not in output
+        start(_abi.command(), "verify", address, cwd=tmp_path, **variables).wait(ENVIRONMENT)
+
+    # With a checkpoint of its own, the run goes on.
+    train(tmp_path, "--stop-at-step 2").wait(STOPPED)
+    refused = direct | {"AWS_ACCESS_KEY_ID": "made-up-wrong"}
+    train(tmp_path, "--mirror s3://bucket/run", **refused).wait(COULD_NOT_SAVE)
+    assert (tmp_path / "trained").read_text() == RESULT
+    assert "403" in status(tmp_path / "run")["mirror"]["error"]
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"made-up" in path.read_bytes()]
+
+
+def test_a_scripts_files_come_back_and_are_set_aside(tmp_path: Path) -> None:
+    (tmp_path / "count.sh").write_text("echo x >>epoch:last.pt; wc -l <epoch:last.pt")
+    words = ["run", "--dir", "run", "--mirror", "local-s3:bucket/script", "--checkpoints", "*.pt"]
+    for more, lines in (([], "1"), ([], "2"), (["--fresh"], "1")):
+        done = cli(*words, *more, "--", "sh", "count.sh", cwd=tmp_path)
+        assert done.returncode == 0 and done.stdout.strip() == lines
+        shutil.rmtree(tmp_path / "run")
+        (tmp_path / "epoch:last.pt").unlink()
+    assert len(objects("script/set-aside/scripts-1")) == 4 and len(objects("script/scripts")) == 2
+
+
+def test_a_mount_is_pruned_and_not_called_up_to_date(tmp_path: Path) -> None:
+    (tmp_path / "mount").mkdir()
+    mount = ["rclone", "mount", "local-s3:bucket", "mount", "--cache-dir", "cache", "--daemon"]
+    if start(*mount, cwd=tmp_path).returncode != 0:
+        pytest.skip("no FUSE")
+    try:
+        mirror = "--mirror mount/mounted --keep-last 1"
+        for stop in (1, 2, 3):
+            assert "cannot" not in train(tmp_path, f"{mirror} --stop-at-step {stop}").wait(STOPPED)
+        # The oldest stays as a spare, since it has had the most time to arrive.
+        assert "cannot" not in train(tmp_path, mirror).wait()
+        assert objects("mounted/checkpoints") == checkpoint(1) + checkpoint(3) + checkpoint(6)
+        assert "up to date" not in cli("status", "run", cwd=tmp_path).wait()
+        assert status(tmp_path / "run")["mirror"]["may_upload_late"]
+    finally:
+        start("umount", "-l", "mount", cwd=tmp_path)
