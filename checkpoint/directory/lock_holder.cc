@@ -103,7 +103,7 @@ bool SeemsAlive(const pb::LockHolder& holder, const pb::LockHolder& self, absl::
 
 absl::Status InUseError(const std::string& dir, const pb::LockHolder& holder) {
   std::string who = "another run";
-  if (!holder.pid_space().empty()) {
+  if (!holder.host().empty()) {
     who = absl::StrCat(
         "process ", holder.pid(), " on ", Printable(holder.host()),
         holder.command().empty() ? "" : " (" + Printable(holder.command()) + ")",
