@@ -61,6 +61,7 @@ absl::Status AttemptRunner::Start(const AttemptPlan& plan, bool from_standby) {
     terms.predecessor_alive = !workers_.PredecessorsGone();
   } else {
     workers_.Clear();
+    barrier_.Pass();
     ASSIGN_OR_RETURN(const ScriptResumer::Launch resume,
                      script_.BeginAttempt(plan.number, plan.from_older));
     event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
@@ -213,9 +214,12 @@ void AttemptRunner::FollowOtherMachines(Watched& attempt) {
   }
   if (attempt.worker.SpansMachines()) {
     attempt.spans_machines = true;
-    for (const Connection* trainer : attempt.worker.Trainers()) {
+    const std::vector<Connection*> trainers = attempt.worker.Trainers();
+    for (const Connection* trainer : trainers) {
       if (const auto& restored = trainer->session().restored) {
         machines_.Follow(run().options().dir(), restored->job_id());
+        barrier_.Note({run().options().dir(), restored->job_id(), trainers[0]->session().rank,
+                       static_cast<int>(trainers.size()), trainer->session().ranks});
       }
     }
   }

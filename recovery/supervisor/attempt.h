@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "recovery/storage/other_machines.h"
+#include "recovery/storage/restart_barrier.h"
 #include "recovery/supervisor/diagnostics.h"
 #include "recovery/supervisor/request_handler.h"
 #include "recovery/supervisor/supervised_script.h"
@@ -25,9 +26,9 @@ struct AttemptPlan {
 // No request is left unanswered when an attempt ends. For the loop's thread.
 class AttemptRunner {
  public:
-  AttemptRunner(EventLoop& loop, Console& console, StopRequest& stop, ProgramRuns& runs,
-                WorkerSet& workers, SupervisedScript& script, RequestHandler& requests,
-                OtherMachines& machines, Diagnostics& diagnostics)
+  AttemptRunner(EventLoop& loop, Console& console, FileThread& files, StopRequest& stop,
+                ProgramRuns& runs, WorkerSet& workers, SupervisedScript& script,
+                RequestHandler& requests, OtherMachines& machines, Diagnostics& diagnostics)
       : loop_(loop),
         console_(console),
         stop_(stop),
@@ -37,7 +38,8 @@ class AttemptRunner {
         requests_(requests),
         machines_(machines),
         diagnostics_(diagnostics),
-        hang_watch_(loop) {}
+        hang_watch_(loop),
+        barrier_(files, stop) {}
 
   // Runs the loop until the worker is gone; or until it reports a dead context, if a standby is
   // there to take over.
@@ -85,6 +87,7 @@ class AttemptRunner {
   OtherMachines& machines_;
   Diagnostics& diagnostics_;
   HangWatch hang_watch_;
+  RestartBarrier barrier_;
 };
 
 }  // namespace relight

@@ -231,8 +231,8 @@ class Supervisor {
                            invocation_, first_.context, first_.mirror};
   RequestHandler requests_{console_, stop_, runs_, first_launch_};
   Diagnostics diagnostics_{loop_, console_, files_, stop_, invocation_, runs_};
-  AttemptRunner attempts_{loop_,   console_,  stop_,     runs_,       workers_,
-                          script_, requests_, machines_, diagnostics_};
+  AttemptRunner attempts_{loop_,    console_, files_,    stop_,     runs_,
+                          workers_, script_,  requests_, machines_, diagnostics_};
 };
 
 }  // namespace

@@ -69,6 +69,20 @@ TEST_F(Machines, SurvivorsResumeFromMemoryWhicheverHadTheFault) {
   EXPECT_EQ(job_.Checkpoints(), Steps{60});
 }
 
+// Or it could join the other's old rendezvous. A failure is recorded once its processes are gone.
+TEST_F(Machines, NeitherStartsAgainWhileTheOthersOldLauncherLives) {
+  StartBoth("--inject=kill@12:3,kill@22:0,kill@32:2");
+  const Outcome outcome = Wait();
+  for (const int machine : {0, 1}) {
+    const auto launches = job_.Events(pb::Event::kLaunched, HomeOf("run", machine));
+    const auto failures = job_.Events(pb::Event::kFailed, HomeOf("run", 1 - machine));
+    ASSERT_EQ(launches.size(), 4) << outcome;
+    ASSERT_EQ(failures.size(), 3) << outcome;
+    for (size_t i = 0; i < failures.size(); ++i)
+      EXPECT_GE(launches[i + 1].unix_ms(), failures[i].unix_ms()) << outcome;
+  }
+}
+
 TEST_F(Machines, BothComeBackToTheSecondRun) {
   StartBoth("earlier=a --inject=kill@22:3");
   const Outcome outcome = Wait();
