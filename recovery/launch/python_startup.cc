@@ -26,6 +26,7 @@ const std::string& Folder() {
 void AddPythonStartup(Launch& launch) {
   const std::string_view users = absl::NullSafeStringView(std::getenv("PYTHONPATH"));
   launch.environment["PYTHONPATH"] = absl::StrCat(Folder(), users.empty() ? "" : ":", users);
+  launch.environment[kRanksVariable] = "";  // An outer command may have set it.
 }
 
 bool PythonStartupExists() { return access((Folder() + "/sitecustomize.py").c_str(), R_OK) == 0; }

@@ -5,6 +5,10 @@
 
 namespace relight {
 
+// Where a launcher's ranks record their imports, or the name of the socket at which they are
+// forked.
+inline constexpr char kRanksVariable[] = "_RELIGHT_RANKS";
+
 void AddPythonStartup(Launch& launch);
 
 // False once Relight has been removed.

@@ -38,7 +38,7 @@ absl::StatusOr<AttemptOutcome> AttemptRunner::Run(const AttemptPlan& plan) {
   AttemptOutcome outcome = attempt.worker.Outcome();
   outcome.diagnostic = plan.looks_for.has_value();
   outcome.from_standby = from_standby;
-  outcome.forked = attempt.worker.tree().is_forked() && MayRestart();
+  outcome.forked = attempt.worker.is_forked() && MayRestart();
   outcome.uses_library = runs_.uses_library();
   outcome.hang = attempt.hang;
   outcome.timed_out = attempt.timed_out;
@@ -49,7 +49,7 @@ absl::StatusOr<AttemptOutcome> AttemptRunner::Run(const AttemptPlan& plan) {
   outcome.doubtful = outcome.progressed && attempt.worker.runs().began_anew();
   if (!runs_.uses_library())
     RETURN_IF_ERROR(Escalate(script_.EndAttempt(outcome), ErrorKind::kStorage));
-  if (MayComeFromFork(outcome)) workers_.preloader().Forbid();
+  if (MayComeFromFork(outcome)) workers_.ForbidForks();
   return outcome;
 }
 
@@ -67,13 +67,14 @@ absl::Status AttemptRunner::Start(const AttemptPlan& plan, bool from_standby) {
     event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
     ASSIGN_OR_RETURN(Launch launch,
                      workers_.PrepareWorker(resume.command, plan.number, runs_.uses_library()));
+    std::optional<Launch> rank_server;
     if (plan.looks_for) {
       RETURN_IF_ERROR(diagnostics_.PrepareRerun(*plan.looks_for, launch));
-    } else if (!plan.may_fork || !workers_.preloader().Serve(launch, stop_)) {
-      workers_.preloader().Record(launch);
+    } else {
+      rank_server = workers_.UsePreloaders(launch, plan.may_fork, stop_);
     }
     if (stop_.requested()) return absl::CancelledError("the run was stopped");
-    RETURN_IF_ERROR(workers_.StartWorker(launch));
+    RETURN_IF_ERROR(workers_.StartWorker(launch, std::move(rank_server)));
   }
   RETURN_IF_ERROR(runs_.BeginAttempt(*workers_.worker(), plan.number, terms));
   event.mutable_launched()->set_diagnostic(plan.looks_for.has_value());
@@ -122,7 +123,7 @@ void AttemptRunner::ServeWorkers(const Watched& attempt) {
   }
   if (run().MustSpareMemory()) {
     workers_.ForbidStandby();
-    workers_.preloader().Forbid();
+    workers_.ForbidForks();
   }
   if (!busy() && !runs_.uses_library()) script_.BeginRunIfWritten();
   if (!busy() && workers_.standby() != nullptr) requests_.Serve(workers_.standby());
@@ -137,11 +138,11 @@ void AttemptRunner::TendPreloader(const Watched& attempt) {
   if (runs_.uses_library()) {
     const auto& restored = attempt.worker.session().restored;
     if (!restored || attempt.worker.StepsDone() <= restored->id().step()) return;
-    workers_.preloader().CloseRecord();
+    workers_.CloseRecords();
   } else if (!MayRestart() || Since(attempt.started_ns) < kTimeToSayHello) {
     return;
   }
-  workers_.TendPreloader();
+  workers_.TendPreloaders();
 }
 
 void AttemptRunner::LookForHang(Watched& attempt) {

@@ -257,7 +257,7 @@ std::optional<RunResult> RestartLoop::PrepareRetry(const Decision& decision, pb:
   console_.Say(DescribeRetry(decision, fault_));
   if (kind == pb::DEVICE_OOM || kind == pb::HOST_OOM) {
     workers_.ForbidStandby();
-    if (kind == pb::HOST_OOM) workers_.preloader().Forbid();
+    if (kind == pb::HOST_OOM) workers_.ForbidForks();
     workers_.Clear();
     for (SupervisedRun& one : runs_.all()) {
       if (one.context.is_open()) one.library.GiveUpMemory(kind);

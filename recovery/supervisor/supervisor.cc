@@ -114,7 +114,7 @@ class Supervisor {
   // With the state on disk, the mirror up to date and the last words said. Gives the exit code.
   int End(RunResult result) {
     script_.StopFollowing();
-    workers_.preloader().Forbid();
+    workers_.ForbidForks();
     workers_.Clear();
     const bool ours = run().ownership().ok();
     if (ours) FlushToDisk(result);

@@ -99,7 +99,7 @@ std::optional<std::string> HangWatch::CheckLibrary(const Worker& worker,
 }
 
 void HangWatch::NoteActivity(const Worker& worker) {
-  const TreeUsage usage = worker.tree().Usage();
+  const TreeUsage usage = worker.Usage();
   if (usage_ && (usage.cpu - usage_->cpu > Since(usage_ns_) * kBusyCpuShare ||
                  usage.io_bytes > usage_->io_bytes + kBusyIoBytes)) {
     active_ns_ = MonotonicNanos();

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <utility>
 
@@ -13,6 +15,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/host_memory.h"
 #include "base/message.h"
 #include "base/status_macros.h"
@@ -25,6 +28,7 @@ namespace {
 constexpr uint64_t kRoomToStart = 1 << 30;  // PyTorch with Transformers takes half of it.
 constexpr absl::Duration kMemoryLookInterval = absl::Seconds(2);
 constexpr absl::Duration kLeastPatience = absl::Seconds(30);
+constexpr uint64_t kMostWordBytes = 4 << 20;
 constexpr char kShortOfMemory[] = "memory is too short to keep the imports ready";
 
 }  // namespace
@@ -33,14 +37,15 @@ void Preloader::Record(Launch& launch) {
   if (patience_ != absl::ZeroDuration() || imports_to_keep_ == 0) return;
   const std::string words = absl::StrJoin(command_, std::string_view("\0", 1));
   const uint64_t size = words.size();
-  const std::string item = std::string(reinterpret_cast<const char*>(&size), sizeof size) + words;
+  const std::string item =
+      of_ranks_ ? "" : std::string(reinterpret_cast<const char*>(&size), sizeof size) + words;
   record_.reset(memfd_create("relight-imports", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   record_closed_ = false;
   empty_size_ = static_cast<int64_t>(item.size());
   if (write(record_.get(), item.data(), item.size()) != empty_size_) return Forbid();
   recording_ns_ = MonotonicNanos();
   record_path_ = absl::StrCat(OwnProcFolder(), "/fd/", record_.get());
-  launch.environment["_RELIGHT_RECORD"] = record_path_;
+  launch.environment[of_ranks_ ? kRanksVariable : "_RELIGHT_RECORD"] = record_path_;
 }
 
 void Preloader::CloseRecord() {
@@ -58,9 +63,39 @@ void Preloader::Start(Launch launch) {
   if (HostRoom() < kRoomToStart) {
     Forbid();
     unsaid_ = kShortOfMemory;
-  } else if (!PythonStartupExists() || !StartProcess(launch).ok()) {
+  } else if (!PythonStartupExists() || (of_ranks_ && !MakeLikeRank(launch)) ||
+             !StartProcess(launch).ok()) {
     Forbid();  // Without that file, the command would run the program a second time.
   }
+}
+
+// The record begins with a rank's words: `a` and an argument, or `e` and NAME=VALUE. Those leave
+// out Relight's own variables, and the ones in which ranks or attempts differ.
+bool Preloader::MakeLikeRank(Launch& launch) {
+  uint64_t size = 0;
+  if (pread(record_.get(), &size, sizeof size, 0) < 0 || size > kMostWordBytes) return false;
+  std::string words(size, '\0');
+  if (pread(record_.get(), words.data(), size, sizeof size) != static_cast<ssize_t>(size)) {
+    return false;
+  }
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const std::string name(*variable, std::strcspn(*variable, "="));
+    if (!absl::StartsWith(name, "_RELIGHT")) launch.environment.emplace(name, std::nullopt);
+  }
+  command_.clear();
+  for (std::string_view word : absl::StrSplit(words, '\0')) {
+    if (absl::ConsumePrefix(&word, "a")) {
+      command_.emplace_back(word);
+    } else if (absl::ConsumePrefix(&word, "e")) {
+      const std::pair<std::string, std::string> parts =
+          absl::StrSplit(word, absl::MaxSplits('=', 1));
+      launch.environment[parts.first] = parts.second;
+    }
+  }
+  launch.argv = command_;
+  launch.program.clear();
+  launch.descriptors = {{STDIN_FILENO, Launch::kNull}};
+  return true;
 }
 
 absl::Status Preloader::StartProcess(Launch& launch) {
@@ -70,10 +105,10 @@ absl::Status Preloader::StartProcess(Launch& launch) {
   launch.environment[kSocketVariable] = "preloader";  // An import can reach no supervisor.
   roll_.OpenFor(launch);  // So that trainers are wrapped as in a worker.
   launch.linger = absl::InfiniteDuration();
-  descriptors_ = launch.descriptors;
+  if (!of_ranks_) descriptors_ = launch.descriptors;
   launch.descriptors[ends.second.fd()] = ends.second.fd();
-  launch.environment["_RELIGHT_PRELOAD"] =
-      absl::StrCat(ends.second.fd(), " ", imports_to_keep_, " ", record_path_);
+  launch.environment["_RELIGHT_PRELOAD"] = absl::StrCat(
+      ends.second.fd(), " ", imports_to_keep_, of_ranks_ ? " ranks " : " command ", record_path_);
   ASSIGN_OR_RETURN(tree_, ProcessTree::Start(loop_, launch, {}));
   channel_ = std::move(ends.first);
   messages_ = loop_.OnReadable(channel_.fd(), [this] { Read(); });
@@ -107,13 +142,20 @@ void Preloader::WatchMemory() {
   });
 }
 
-bool Preloader::Serve(Launch& launch, StopRequest& stop) {
+void Preloader::Hurry() {
   if (tree_ != nullptr && !std::exchange(hurried_, true)) {
     SendPacket(channel_.fd(), "hurry").IgnoreError();
+  }
+}
+
+bool Preloader::Serve(Launch& launch, StopRequest& stop) {
+  Hurry();
+  if (tree_ != nullptr && !std::exchange(awaited_, true)) {
     stop.Await([&] { return ready_ || tree_ == nullptr || stop.requested(); }, patience_);
   }
   if (stop.requested()) return false;  // Ctrl-C has ended the preloader too.
   if (!unsaid_.empty()) console_.Say(std::exchange(unsaid_, ""));
+  if (of_ranks_) launch.argv = command_;
   const auto [ours, added] = absl::c_mismatch(command_, launch.argv);
   if (!ready_ || ours != command_.end()) return false;
 
@@ -137,7 +179,7 @@ void Preloader::Dismiss(std::string why) {
   next_look_ = {};
   channel_ = Channel();
   relay_ = nullptr;
-  hurried_ = ready_ = false;
+  hurried_ = awaited_ = ready_ = false;
   absl::c_move(std::exchange(temporaries_, {}), std::back_inserter(left_by_dismissed_));
   if (tree_ == nullptr) return;
   tree_->SignalMain(SIGKILL);

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "proto/channel/channel.h"
@@ -21,20 +22,22 @@ namespace relight {
 // most one of them may live at a time. For the loop's thread.
 class Preloader {
  public:
-  Preloader(EventLoop& loop, Console& console, const std::vector<std::string>& command)
-      : loop_(loop), console_(console), command_(command) {}
+  // With no `command`, it is that of a launcher's ranks, and learns their command from the record.
+  Preloader(EventLoop& loop, Console& console, std::vector<std::string> command)
+      : loop_(loop), console_(console), of_ranks_(command.empty()), command_(std::move(command)) {}
 
   // Has a worker's launch record its imports, until a preloader has been started.
   void Record(Launch& launch);
-  // The worker trains, so what it imports from here on is of no use to a restart.
   void CloseRecord();
 
   bool is_wanted() const;
   // `launch` is the command's, as for a standby.
   void Start(Launch launch);
 
-  // Turns a worker's launch into a fork if it can, and says so. It runs the loop while the
-  // preloader ends its imports.
+  // A restart is due, so it no longer gives way.
+  void Hurry();
+  // Turns a worker's launch, or an empty one for the ranks' server, into a fork if it can, and says
+  // so. It runs the loop while the preloader ends its imports.
   bool Serve(Launch& launch, StopRequest& stop);
 
   // For the rest of the command. A worker that it has forked goes on.
@@ -43,6 +46,7 @@ class Preloader {
   bool ClearDismissed();
 
  private:
+  bool MakeLikeRank(Launch& launch);
   absl::Status StartProcess(Launch& launch);
   void Read();
   void WatchMemory();
@@ -50,7 +54,8 @@ class Preloader {
 
   EventLoop& loop_;
   Console& console_;
-  const std::vector<std::string>& command_;
+  const bool of_ranks_;
+  std::vector<std::string> command_;
 
   UniqueFd record_;
   std::string record_path_;
@@ -67,6 +72,7 @@ class Preloader {
   std::unique_ptr<OutputRelay> relay_;
   Channel channel_;
   bool hurried_ = false;
+  bool awaited_ = false;
   bool ready_ = false;
   std::vector<std::string> temporaries_;  // That its imports made, until a worker takes them over.
   EventLoop::Watch messages_;

@@ -5,11 +5,13 @@
 
 #include "absl/algorithm/container.h"
 #include "base/status_macros.h"
+#include "recovery/launch/python_startup.h"
 
 namespace relight {
 
 absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(EventLoop& loop, Console& console,
                                                       FileThread& files, Launch launch,
+                                                      std::optional<Launch> rank_server,
                                                       uint32_t& connections, bool standby) {
   std::shared_ptr<Worker> worker(new Worker(loop, console, files, connections, standby));
   Worker* const self = worker.get();
@@ -26,6 +28,8 @@ absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(EventLoop& loop, Console& 
   };
   ASSIGN_OR_RETURN(self->relay_, OutputRelay::Create(loop, console, launch, tap, standby));
 
+  if (rank_server) RETURN_IF_ERROR(self->StartRankServer(*std::move(rank_server), launch));
+
   // How long the rest may outlive the main process depends on why it ended: see KillAfter.
   launch.linger = absl::InfiniteDuration();
   ProcessTree::Callbacks callbacks;
@@ -37,6 +41,23 @@ absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(EventLoop& loop, Console& 
   callbacks.on_gone = [self](bool stuck) { self->OnGone(stuck); };
   ASSIGN_OR_RETURN(self->tree_, ProcessTree::Start(loop, launch, std::move(callbacks)));
   return worker;
+}
+
+absl::Status Worker::StartRankServer(Launch server, Launch& launch) {
+  // Only the server keeps it open, so a rank that finds none goes on as a plain process.
+  ASSIGN_OR_RETURN(const Listener listener, Listener::Create());
+  launch.environment[kRanksVariable] = listener.name();
+  server.descriptors[STDIN_FILENO] = listener.fd();
+  server.linger = absl::InfiniteDuration();
+  ASSIGN_OR_RETURN(
+      ranks_, ProcessTree::Start(loop_, server, {nullptr, [this](bool stuck) { OnGone(stuck); }}));
+  return absl::OkStatus();
+}
+
+TreeUsage Worker::Usage() const {
+  const TreeUsage own = tree_->Usage();
+  const TreeUsage ranks = ranks_ != nullptr ? ranks_->Usage() : TreeUsage();
+  return {own.cpu + ranks.cpu, own.io_bytes + ranks.io_bytes, own.processes + ranks.processes};
 }
 
 void Worker::Accept() {
@@ -170,12 +191,16 @@ void Worker::Kill() {
   deadline_ = {};
   killed_ns_ = MonotonicNanos();
   tree_->Kill();
+  if (ranks_ != nullptr) ranks_->Kill();
 }
 
 void Worker::OnGone(bool stuck) {
-  deadline_ = {};
-  new_connections_ = {};
-  CatchUp();
+  if (tree_->gone()) {
+    deadline_ = {};
+    new_connections_ = {};
+    if (!gone()) ranks_->Kill();
+  }
+  if (gone()) CatchUp();
   if (stuck) {
     console_.Say(
         "some of the command's processes are stuck in the kernel a minute after "

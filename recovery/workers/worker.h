@@ -24,9 +24,11 @@ namespace relight {
 // Its processes end with it. For the loop's thread.
 class Worker {
  public:
-  // `connections` counts the processes of all launches, and outlives them.
+  // `connections` counts the processes of all launches, and outlives them. A `rank_server` forks
+  // the ranks that the launch's launcher starts.
   static absl::StatusOr<std::shared_ptr<Worker>> Start(EventLoop& loop, Console& console,
                                                        FileThread& files, Launch launch,
+                                                       std::optional<Launch> rank_server,
                                                        uint32_t& connections, bool standby);
 
   // Takes in all the output that it has sent so far.
@@ -62,7 +64,10 @@ class Worker {
   bool killed() const { return killed_ns_ != kNever; }
   const std::optional<Exit>& exit() const { return tree_->exit(); }
   // Every process is reaped, or those left are stuck in the kernel.
-  bool gone() const { return tree_->gone(); }
+  bool gone() const { return tree_->gone() && (ranks_ == nullptr || ranks_->gone()); }
+  // Whether it, or its ranks, came from a preloader.
+  bool is_forked() const { return tree_->is_forked() || ranks_ != nullptr; }
+  TreeUsage Usage() const;
 
   RunOrder::Launch& runs() { return runs_; }
 
@@ -83,6 +88,7 @@ class Worker {
         connection_count_(connections),
         standby_(standby),
         log_(loop, files) {}
+  absl::Status StartRankServer(Launch server, Launch& launch);
   void Accept();
   absl::StatusOr<Connection*> FreeConnection();
   void ReadMessages();
@@ -106,6 +112,7 @@ class Worker {
   HeadAndTail last_output_{0, 16 << 10};
   std::unique_ptr<OutputRelay> relay_;
   std::unique_ptr<ProcessTree> tree_;
+  std::unique_ptr<ProcessTree> ranks_;  // Forked ones, whose stand-ins are in `tree_`.
   int64_t exit_ns_ = 0;
   int64_t killed_ns_ = kNever;
   absl::Duration kill_due_ = absl::InfiniteDuration();  // On the monotonic clock.

@@ -60,8 +60,18 @@ absl::StatusOr<Launch> WorkerSet::PrepareWorker(std::vector<std::string> command
       loop_, [&](auto done) { first_launch_.Prepare(launch, purpose, options_, done); });
 }
 
-absl::Status WorkerSet::StartWorker(const Launch& launch) {
-  ASSIGN_OR_RETURN(auto worker, Worker::Start(loop_, console_, files_, launch, connection_count_,
+std::optional<Launch> WorkerSet::UsePreloaders(Launch& launch, bool may_fork, StopRequest& stop) {
+  if (may_fork) ranks_preloader_.Hurry();
+  if (!may_fork || !preloader_.Serve(launch, stop)) preloader_.Record(launch);
+  Launch rank_server;
+  if (may_fork && ranks_preloader_.Serve(rank_server, stop)) return rank_server;
+  ranks_preloader_.Record(launch);
+  return std::nullopt;
+}
+
+absl::Status WorkerSet::StartWorker(const Launch& launch, std::optional<Launch> rank_server) {
+  ASSIGN_OR_RETURN(auto worker, Worker::Start(loop_, console_, files_, launch,
+                                              std::move(rank_server), connection_count_,
                                               /*standby=*/false));
   Retire(std::exchange(worker_, std::move(worker)));
   first_launch_.FollowProcesses([this] { return worker_->tree().main_pid(); });
@@ -70,8 +80,9 @@ absl::Status WorkerSet::StartWorker(const Launch& launch) {
 
 absl::Status WorkerSet::StartStandby(const absl::StatusOr<Launch>& launch) {
   RETURN_IF_ERROR(launch.status());
-  ASSIGN_OR_RETURN(standby_, Worker::Start(loop_, console_, files_, *launch, connection_count_,
-                                           /*standby=*/true));
+  ASSIGN_OR_RETURN(standby_,
+                   Worker::Start(loop_, console_, files_, *launch, std::nullopt, connection_count_,
+                                 /*standby=*/true));
   return absl::OkStatus();
 }
 
@@ -104,17 +115,30 @@ void WorkerSet::TendStandby(int next_attempt, bool may_start) {
                         });
 }
 
-void WorkerSet::TendPreloader() {
-  if (!preloader_.is_wanted()) return;
-  // A forked launcher could be so early that it joins another machine's old rendezvous.
-  if (worker_->SpansMachines() || MostMachines(invocation_.command) > 1) return preloader_.Forbid();
-  if (std::exchange(preloader_coming_, true)) return;
+void WorkerSet::CloseRecords() {
+  preloader_.CloseRecord();
+  ranks_preloader_.CloseRecord();
+}
+
+void WorkerSet::TendPreloaders() {
+  // Only machines whose ranks share a run wait for each other's old launchers to be gone.
+  if (worker_->SpansMachines() || MostMachines(invocation_.command) == 1) Tend(preloader_);
+  Tend(ranks_preloader_);
+}
+
+void WorkerSet::Tend(Preloader& preloader) {
+  if (!preloader.is_wanted() || std::exchange(preloader_coming_, true)) return;
   // No attempt has this number, so a module that reads it comes out differently there.
   first_launch_.Prepare(LaunchFor(invocation_.command, 0, false), FirstLaunch::kStandby, options_,
-                        [this](absl::StatusOr<Launch> launch) {
+                        [this, &preloader](absl::StatusOr<Launch> launch) {
                           preloader_coming_ = false;
-                          launch.ok() ? preloader_.Start(*std::move(launch)) : preloader_.Forbid();
+                          launch.ok() ? preloader.Start(*std::move(launch)) : preloader.Forbid();
                         });
+}
+
+void WorkerSet::ForbidForks() {
+  preloader_.Forbid();
+  ranks_preloader_.Forbid();
 }
 
 void WorkerSet::DoWithoutStandby(std::string_view obstacle) {
@@ -155,7 +179,7 @@ void WorkerSet::Clear() {
       worker_->KillAfter(absl::ZeroDuration());
     }
     return PredecessorsGone() && (worker_ == nullptr || worker_->gone()) &&
-           preloader_.ClearDismissed();
+           preloader_.ClearDismissed() && ranks_preloader_.ClearDismissed();
   });
 }
 

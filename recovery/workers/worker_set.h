@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,7 +28,8 @@ class WorkerSet {
         invocation_(invocation),
         options_(options),
         first_launch_(first_launch),
-        preloader_(loop, console, invocation.command) {}
+        preloader_(loop, console, invocation.command),
+        ranks_preloader_(loop, console, /*command=*/{}) {}
 
   void set_wandb_run_id(std::string id) { wandb_run_id_ = std::move(id); }
 
@@ -35,8 +37,12 @@ class WorkerSet {
   absl::StatusOr<Launch> PrepareWorker(std::vector<std::string> command, int attempt,
                                        bool uses_library);
 
+  // Makes `launch` a fork, or else has it record its imports. Likewise for its ranks, whose server
+  // it gives. It runs the loop.
+  std::optional<Launch> UsePreloaders(Launch& launch, bool may_fork, StopRequest& stop);
+
   // Either replaces the worker. The old one is kept until it is gone.
-  absl::Status StartWorker(const Launch& launch);
+  absl::Status StartWorker(const Launch& launch, std::optional<Launch> rank_server);
   void PromoteStandby();
 
   // Starts a standby, or sends it away, as the worker's reports and its own health require.
@@ -45,9 +51,12 @@ class WorkerSet {
   // For the rest of the command.
   void ForbidStandby();
 
-  // Starts the preloader, if it is wanted and does not run.
-  void TendPreloader();
-  Preloader& preloader() { return preloader_; }
+  // The worker trains, so what it imports from here on is of no use to a restart.
+  void CloseRecords();
+  // Starts each preloader that is wanted and does not run.
+  void TendPreloaders();
+  // For the rest of the command.
+  void ForbidForks();
 
   // Whether every launch but the worker and the standby is gone.
   bool PredecessorsGone();
@@ -62,6 +71,7 @@ class WorkerSet {
  private:
   Launch LaunchFor(std::vector<std::string> command, int attempt, bool uses_library) const;
   absl::Status StartStandby(const absl::StatusOr<Launch>& launch);
+  void Tend(Preloader& preloader);
   void DoWithoutStandby(std::string_view obstacle);
   void Retire(std::shared_ptr<Worker> worker);
 
@@ -73,6 +83,7 @@ class WorkerSet {
   const pb::Options& options_;
   FirstLaunch& first_launch_;
   Preloader preloader_;
+  Preloader ranks_preloader_;
   std::string wandb_run_id_;
   uint32_t connection_count_ = 0;
   std::shared_ptr<Worker> worker_;

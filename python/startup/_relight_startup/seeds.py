@@ -20,6 +20,7 @@ _SPREAD = 0x5851F42D4C957F2D14057B7EF767814F  # Any large odd number would do.
 of_the_run: int | None = None  # If this process was seeded.
 of_the_process: int | None = None
 in_training = False
+generators_seeded = 0  # How many new ones have had their seed from here.
 
 
 def _mixed(*parts: object) -> int:
@@ -48,8 +49,10 @@ class _Entropy:
 
     def for_caller(self, frame: Any) -> int | None:
         """It counts by caller and import, since a forked worker leaves out its imports' calls."""
+        global generators_seeded
         if in_training or os.getpid() != self._pid:
             return None
+        generators_seeded += 1
         caller: tuple[str, ...] = frame.f_globals.get("__name__", ""), frame.f_code.co_name
         while frame.f_back and frame.f_code.co_name != "<module>":
             frame = frame.f_back

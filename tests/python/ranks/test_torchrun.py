@@ -137,6 +137,7 @@ def test_the_example_learns_through_a_fault(tmp_path):
     expected = digests(example(jobs.forking(), "undisturbed").wait())
     output = example(jobs.TORCHRUN, "run", "--snapshot-every=5 --inject=kill@32:1").wait()
     assert faults(tmp_path / "run") == [(32, 1, "host", 30)]
+    assert not re.search("relight: .* imports", output), "the ranks were not forked with all theirs"
     assert len(expected) == 3
     assert digests(output) == expected
     assert float(output.partition("accuracy ")[2].split()[0]) > 0.9

@@ -31,6 +31,10 @@ def first_difference(theirs: Modules, ours: Modules, their_pid: int) -> str | No
     return next((f"{name}.{key}" for name, key, v in differences if v not in by_chance), None)
 
 
+def without_drawn(text: str) -> str:
+    return _DRAWN.sub("", text)
+
+
 def _is_bookkeeping(module: str, key: str) -> bool:
     is_cache = isinstance(describe.namespace(sys.modules[module]).get(key), dict)
     return key.startswith("__") or (is_cache and module.split(".")[0] in sys.stdlib_module_names)
@@ -47,7 +51,7 @@ def _alike(theirs: object, ours: object, their_pid: int) -> bool:
         return len(theirs) == len(ours) and all(_alike(a, b, their_pid) for a, b in pairs)
     if isinstance(theirs, str) and isinstance(ours, str):
         theirs = theirs.replace(str(their_pid), str(os.getpid()))
-        return _DRAWN.sub("", theirs) == _DRAWN.sub("", ours)
+        return without_drawn(theirs) == without_drawn(ours)
     if isinstance(theirs, int | float) and isinstance(ours, int | float):
         is_clock = isinstance(ours, float) and theirs < ours and abs(time.monotonic() - ours) < 60
         return (

@@ -35,8 +35,8 @@ def replace_settings(settings: Mapping[str, str]) -> dict[str, str]:
     return old
 
 
-def serve(supervisor: socket.socket, settings: Mapping[str, str]) -> None:
-    """Returns only in a worker, which has `settings` back."""
+def serve(supervisor: socket.socket, settings: Mapping[str, str]) -> bytes:
+    """Returns only in a worker, which has `settings` back. Gives the keeper's program."""
     sys.stdout.flush()
     sys.stderr.flush()
     while True:
@@ -45,7 +45,7 @@ def serve(supervisor: socket.socket, settings: Mapping[str, str]) -> None:
             os._exit(0)
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, os.WNOHANG)  # The last keeper.
-        if _fork() == 0:
+        if quietly() == 0:
             break
         for descriptor in descriptors:
             os.close(descriptor)
@@ -54,12 +54,24 @@ def serve(supervisor: socket.socket, settings: Mapping[str, str]) -> None:
     for word in request.split(b"\0")[:-1]:
         words[word[:1]].append(word[1:])
     replace_settings(settings)
-    _fork_below_keeper(words[b"k"][0], descriptors[0])
-    _take_descriptors(dict(zip(map(int, words[b"d"]), descriptors[1:], strict=True)))
+    below_keeper(words[b"k"][0], descriptors[0])
     variables = (word.partition(b"=") for word in words[b"e"])
-    change_environment({name: value if is_set else None for name, is_set, value in variables})
+    renew(
+        dict(zip(map(int, words[b"d"]), descriptors[1:], strict=True)),
+        {name: value if is_set else None for name, is_set, value in variables},
+        list(map(os.fsdecode, words[b"a"])),
+    )
+    return words[b"k"][0]
+
+
+def renew(
+    descriptors: Mapping[int, int], variables: Mapping[bytes, bytes | None], further: list[str]
+) -> None:
+    """Gives a fork what a new process would have of its own."""
+    _take_descriptors(descriptors)
+    change_environment(variables)
     for arguments in (sys.argv, sys.orig_argv):
-        arguments += map(os.fsdecode, words[b"a"])
+        arguments += further
     for entry in sys.path_importer_cache.keys() - _FIRST_PATH:
         del sys.path_importer_cache[entry]
     for module, name in pid_globals:
@@ -67,18 +79,18 @@ def serve(supervisor: socket.socket, settings: Mapping[str, str]) -> None:
     generators.seed_anew()
 
 
-def _fork() -> int:
+def quietly() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of jemalloc's thread.
         return os.fork()
 
 
-def _fork_below_keeper(program: bytes, keepers_socket: int) -> None:
+def below_keeper(program: bytes, keepers_socket: int) -> None:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
     keeper = os.getpid()
-    if worker := _fork():
+    if worker := quietly():
         _become_keeper(program, keepers_socket, worker)
     _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != keeper:

@@ -12,17 +12,18 @@ Its socket to the supervisor carries these packets:
 import atexit
 import contextlib
 import gc
-import marshal
 import os
 import select
 import socket
 import time
 from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO, NoReturn
+from typing import NoReturn
 
 from . import fork, preloaded, temporaries
-from .replay import Entry, Replay
+from .rank_replay import RankReplay
+from .rank_server import RankServer
+from .record import Record
+from .replay import Replay
 
 # An unprivileged process cannot take a nice value back, and its forks would train with it. So it
 # gives way by itself: it pauses this many times as long as it had to wait for a processor.
@@ -31,21 +32,30 @@ _LONGEST_PAUSE = 0.25
 _SHORTEST_WAIT = 0.01
 
 
-def serve(descriptor: str, limit: str, record: str) -> None:
-    """Returns only in a forked worker."""
+def serve(descriptor: str, limit: str, kind: str, path: str) -> None:
+    """Returns only in a forked worker or rank."""
+    server = None
+    if kind == "ranks":
+        # A launcher passes on none of the descriptors that the user's shell opened.
+        os.closerange(3, int(descriptor))
+        os.closerange(int(descriptor) + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        server = RankServer()
+    record = Record(path, int(os.environ["LOCAL_WORLD_SIZE"]) if server else 1)
     with socket.socket(fileno=int(descriptor)) as supervisor:
         supervisor.setblocking(True)
         supervisor.set_inheritable(False)
         own = fork.replace_settings({"comm": "relight-preload", "oom_score_adj": "1000"})
         atexit.register(gc.unfreeze)  # Or the files that a script leaves open are not flushed.
         with _in_the_background(), temporaries.noted(lambda p: supervisor.send(os.fsencode(p))):
-            _Importer(supervisor).follow(Path(record), int(limit))
+            _Importer(supervisor).follow(record, int(limit), of_ranks=bool(server))
         bring_back_temporaries = temporaries.copy()
         preloaded.note()
         gc.freeze()
         supervisor.send(b"ready")
-        fork.serve(supervisor, own)
+        keeper = fork.serve(supervisor, own)
     bring_back_temporaries()
+    if server:
+        server.serve(keeper, record.ranks())
 
 
 @contextlib.contextmanager
@@ -64,21 +74,16 @@ class _Importer:
         self._kept, self._name = 0, ""
         self._idle_time = _idle_time()
 
-    def follow(self, path: Path, limit: int) -> None:
+    def follow(self, record: Record, limit: int, of_ranks: bool) -> None:
         """Until a restart is due, since a script's later imports are still to be recorded."""
-        replay = Replay(self._give_up, self._give_way)
-        position, is_due = 0, False
+        replay = (RankReplay if of_ranks else Replay)(self._give_up, self._give_way)
+        is_due = False
         while True:
-            with path.open("rb") as record:
-                record.seek(position)
-                item = _next_item(record) if self._kept < limit else None
-                is_command, position = position == 0, record.tell() if item else position
-            if item and not is_command:
-                entry: Entry = marshal.loads(item)
-                self._name = entry["name"]
-                replay.repeat(entry)
+            if self._kept < limit and (entries := record.next_import()):
+                self._name = entries[0]["name"]
+                replay.repeat(entries)
                 self._kept += 1
-            elif not item:
+            else:
                 if is_due:
                     break
                 gc.collect()  # While no restart waits.
@@ -106,11 +111,3 @@ class _Importer:
 
 def _idle_time() -> float:
     return time.monotonic() - time.thread_time()
-
-
-def _next_item(record: BinaryIO) -> bytes | None:
-    """None if it is not whole yet."""
-    length = record.read(8)
-    size = int.from_bytes(length, "little")
-    item = record.read(size)
-    return item if len(length) == 8 and len(item) == size else None

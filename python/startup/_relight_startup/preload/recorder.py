@@ -1,7 +1,8 @@
 """The first worker's side: it writes down each outermost import of an installed module.
 
 The record is a file in the supervisor's memory. Each item in it is its length in 8 bytes, and then
-its bytes. The first is the command's words. The others are marshalled, one for each import.
+its bytes. The first is the command's words. The others are marshalled, one for each import. All of
+a machine's ranks write into one record, and each begins with its words.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import sys
 from _thread import get_ident
 
 from .. import seeds
-from . import describe, generators, loading, process_state
+from . import describe, generators, loading, process_state, ranks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,18 +25,40 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def start(path: str) -> None:
+def start(path: str) -> bool:
+    """Says whether this is the command's own process, which records."""
     try:
         with open(path, "rb") as record, open(f"/proc/{os.getppid()}/comm") as parent:
             command = os.fsdecode(record.read(int.from_bytes(record.read(8), "little"))).split("\0")
             is_main = parent.read() == "tree-keeper\n"
     except OSError:  # Behind a wrapper, /proc may be another's.
+        return False
+    if records := is_main and _was_started_as(command):
+        _observe(_Recorder(path, rank=""))
+    return records
+
+
+def start_in_rank(path: str) -> None:
+    words = [b"a" + os.fsencode(word) for word in sys.orig_argv]
+    words += [b"e%s=%s" % variable for variable in ranks.shared_environment().items()]
+    try:
+        if not os.readlink(path).startswith("/memfd:relight-imports"):
+            return  # The variable has travelled to another machine or container.
+        _append(path, b"\0".join(words))
+    except OSError:
         return
-    if is_main and _was_started_as(command):
-        recorder = _Recorder(path)
-        loading.observe(recorder.before, recorder.after)
-        # It holds objects of other modules, whose finalizers must run before those are torn down.
-        atexit.register(loading.stop_observing)
+    _observe(_Recorder(path, ranks.name()))
+
+
+def _observe(recorder: _Recorder) -> None:
+    loading.observe(recorder.before, recorder.after)
+    # It holds objects of other modules, whose finalizers must run before those are torn down.
+    atexit.register(loading.stop_observing)
+
+
+def _append(path: str, item: bytes) -> None:
+    with open(path, "ab") as record:
+        record.write(len(item).to_bytes(8, "little") + item)
 
 
 def _was_started_as(command: list[str]) -> bool:
@@ -61,8 +84,8 @@ def _unnoticed(work: Callable[[ModuleSpec], None], spec: ModuleSpec) -> None:
 
 
 class _Recorder:
-    def __init__(self, path: str) -> None:
-        self._path, self._main = path, (os.getpid(), get_ident())
+    def __init__(self, path: str, rank: str) -> None:
+        self._path, self._rank, self._main = path, rank, (os.getpid(), get_ident())
         self._environment = dict(os.environb)
         self._describer = describe.Describer()
         self._root: ModuleSpec | None = None  # Of the import under way.
@@ -127,10 +150,9 @@ class _Recorder:
             "by_other_threads": others,
             "objections": self._objections(spec),
             "pid": os.getpid(),
+            "rank": self._rank,
         }
-        item = marshal.dumps(entry)
-        with open(self._path, "ab") as record:
-            record.write(len(item).to_bytes(8, "little") + item)
+        _append(self._path, marshal.dumps(entry))
         self._root = None
 
     def _objections(self, spec: ModuleSpec) -> list[str]:

@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, NoReturn
@@ -44,16 +44,18 @@ class Replay:
         self._entry: Entry = {}
         self._drawn_from: dict[str, Any] = {}
 
-    def repeat(self, entry: Entry) -> None:
-        for objection in entry["objections"]:
+    def repeat(self, entries: Sequence[Entry]) -> None:
+        """One import, as each process that the forks stand for has recorded it."""
+        entry = entries[0]
+        for objection in (one for each in entries for one in each["objections"]):
             self._doubt(objection)
         if (entry["python"], entry["processors"]) != (sys.executable, os.sched_getaffinity(0)):
             self._doubt("it ran with another Python or on other processors")
-        self._assignments.note(entry["own_files"])
+        self._assignments.note(path for each in entries for path in each["own_files"])
         settings, holders = process_state.settings() | process_state.arithmetic(), _stream_holders()
         self._loaded, self._entry = [], entry
         with self._surroundings(entry):
-            self._drawn_from = entry["drawn_from"] if _is_repeated(entry["seeding"]) else {}
+            self._drawn_from = entry["drawn_from"] if is_repeated(entry["seeding"]) else {}
             generators.restore({n: s for n, s in self._drawn_from.items() if n in sys.modules})
             loading.observe(self._before, self._after)
             for name in [entry["name"], *entry["modules"]]:
@@ -64,8 +66,9 @@ class Replay:
         for name, count in _stream_holders().items():
             if count > holders[name] and entry["settings"][name] != settings[name]:
                 self._doubt(f"it keeps {name}, which the program has replaced")
-        self._check_modules(entry)
-        self._check_order(entry, settings)
+        self._check_modules(entries)
+        for each in entries:
+            self._check_order(each, settings)
 
     @contextlib.contextmanager
     def _surroundings(self, entry: Entry) -> Iterator[None]:
@@ -163,29 +166,30 @@ class Replay:
             if not self._drawn_from and generators.state(name) == state:  # It seeds that itself.
                 generators.after_imports.setdefault(None, {})[name] = state
 
-    def _check_modules(self, entry: Entry) -> None:
-        theirs = entry["modules"]
-        self._by_other_threads.update(entry["by_other_threads"])
-        for name in theirs.keys() - sys.modules.keys():
-            self._doubt(f"{name} cannot be imported ahead of the program")
+    def _check_modules(self, entries: Sequence[Entry]) -> None:
+        first = entries[0]
+        self._by_other_threads.update(name for each in entries for name in each["by_other_threads"])
         loaded = {name for name in self._loaded if name in sys.modules} - self._by_other_threads
-        for name in loaded - theirs.keys():
-            self._doubt(f"ahead of the program, it would import {name} too")
-        ours = {
-            name: held for name, held in self._describer.modules(theirs).items() if name in loaded
-        }
-        if differing := compare.first_difference(theirs, ours, entry["pid"]):
-            self._doubt(f"{differing} depends on what the program does before it")
+        described = self._describer.modules(first["modules"])
+        ours = {name: held for name, held in described.items() if name in loaded}
+        for entry in entries:
+            theirs = entry["modules"]
+            for name in theirs.keys() - sys.modules.keys():
+                self._doubt(f"{name} cannot be imported ahead of the program")
+            for name in loaded - theirs.keys():
+                self._doubt(f"ahead of the program, it would import {name} too")
+            if differing := compare.first_difference(theirs, ours, entry["pid"]):
+                self._doubt(f"{differing} depends on what the program does before it")
         pid = os.getpid()
         pid_globals.extend(
             (name, key)
             for name, held in ours.items()
             for key, value in held.items()
-            if value == pid and theirs[name].get(key) == entry["pid"]
+            if value == pid and first["modules"][name].get(key) == first["pid"]
         )
 
 
-def _is_repeated(seeding: tuple[str, int] | None) -> bool:
+def is_repeated(seeding: tuple[str, int] | None) -> bool:
     """Whether a restart is seeded in that way too."""
     if seeding and seeding[0] == "hook":
         return os.environ.get("_RELIGHT_SEEDS_SCRIPTS") != "0"
