@@ -283,15 +283,16 @@ class Run {
 
   // A shard that says where it lies, so that any number of ranks can load it.
   template <typename T>
-  void TrackShard(const std::string& name, T* data, Shard shard, uint32_t flags = 0) {
+  void TrackShard(const std::string& name, T* data, const Shard& shard, uint32_t flags = 0) {
     if constexpr (internal::DTypeOf<T>() >= 0) {
       TrackShard(name, data, static_cast<relight_dtype>(internal::DTypeOf<T>()), shard, flags);
     } else {
       internal::CheckStorable<T>();
-      shard.shape.push_back(sizeof(T));
-      shard.offset.push_back(0);
-      shard.whole_shape.push_back(sizeof(T));
-      TrackShard(name, data, RELIGHT_U8, shard, flags);
+      Shard bytes = shard;
+      bytes.shape.push_back(sizeof(T));
+      bytes.offset.push_back(0);
+      bytes.whole_shape.push_back(sizeof(T));
+      TrackShard(name, data, RELIGHT_U8, bytes, flags);
       ScanFloats<T>(name, flags);
     }
   }
