@@ -102,6 +102,7 @@ absl::StatusOr<std::string> CommitInPlace(FileSystem& fs, const Folder& target,
     Erase(fs, path).IgnoreError();
     return staged;
   }
+  RETURN_IF_ERROR(fs.SyncDir(ParentOf(path)));
   if (path != target.path) Erase(fs, target.path).IgnoreError();
   return path;
 }

@@ -71,6 +71,7 @@ absl::Status Move(FileSystem& fs, const std::string& from, const std::string& to
   const absl::Status taken = fs.Stat(to).status();
   if (!absl::IsNotFound(taken))
     return taken.ok() ? absl::AlreadyExistsError(to + " exists") : taken;
+  RETURN_IF_ERROR(fs.SyncDir(ParentOf(from)));  // It stands in until the copy is whole.
   absl::Status copied = CopyTree(fs, from, to);
   if (copied.ok()) return RemoveTree(fs, from);
   RemoveTree(fs, to).IgnoreError();

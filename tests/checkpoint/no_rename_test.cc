@@ -1,6 +1,7 @@
 // Mounts of buckets, as a run directory and as a mirror.
 #include <cerrno>
 
+#include "checkpoint/fs/traits.h"
 #include "tests/checkpoint/support/memory_file_system.h"
 #include "tests/checkpoint/support/run.h"
 
@@ -64,7 +65,8 @@ TEST_P(NoRename, PowerLossAtAnyOperationLeavesOldOrNew) {
       fired = left < 0;
       ASSERT_TRUE(fired || (saved && allowed > 0));
       fs.before = nullptr;
-      fs.LosePower(Luck::kRandom, random);
+      // In a bucket, a file that was not closed does not appear at all.
+      fs.LosePower(HoldsObjects(fs.MountOf("/")) ? Luck::kAllLost : Luck::kRandom, random);
 
       RunDir after(fs, "/run");
       const int64_t step = after.ResumedStep();
