@@ -12,7 +12,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/message.h"
@@ -25,7 +24,6 @@ namespace relight {
 namespace {
 
 constexpr char kSupervisorVariable[] = "_RELIGHT_LOCK_HOLDER";
-constexpr char kHeartbeatEnding[] = " heartbeat";  // Of a `pid_space`.
 
 // Nothing unless the process is alive.
 std::optional<uint64_t> StartTicks(int64_t pid) {
@@ -51,8 +49,8 @@ pb::LockHolder ThisProcess() {
   self.set_host(ValidUtf8(host));
   self.set_pid(getpid());
   self.set_pid_space(absl::StrCat(boot, " ", self.host(), " ",
-                                  NameOf(RealFileSystem().Resolve("/proc/self/ns/pid")),
-                                  kHeartbeatEnding));
+                                  NameOf(RealFileSystem().Resolve("/proc/self/ns/pid"))));
+  self.set_keeps_heartbeat(true);
   self.set_start_ticks(StartTicks(getpid()).value_or(0));
   return self;
 }
@@ -86,12 +84,7 @@ bool IsSameHolder(const pb::LockHolder& a, const pb::LockHolder& b) {
 }
 
 bool IsOnSameMachine(const pb::LockHolder& holder, const pb::LockHolder& self) {
-  return absl::StripSuffix(holder.pid_space(), kHeartbeatEnding) ==
-         absl::StripSuffix(self.pid_space(), kHeartbeatEnding);
-}
-
-bool KeepsHeartbeat(const pb::LockHolder& holder) {
-  return absl::EndsWith(holder.pid_space(), kHeartbeatEnding);
+  return holder.pid_space() == self.pid_space();
 }
 
 bool SeemsAlive(const pb::LockHolder& holder, const pb::LockHolder& self, absl::Duration silence) {

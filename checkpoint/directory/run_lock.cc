@@ -141,7 +141,7 @@ class RunLock::Claim {
 
   bool IsAlive(const pb::LockHolder& holder, const std::optional<pb::LockHolder>& before) const {
     if (IsOnSameMachine(holder, self_)) return SeemsAlive(holder, self_, silence_);
-    if (is_held() && locks_are_shared_ && !KeepsHeartbeat(holder)) return true;
+    if (is_held() && locks_are_shared_ && !holder.keeps_heartbeat()) return true;
     return !before || holder.heartbeat_unix_ms() != before->heartbeat_unix_ms();
   }
 
@@ -180,7 +180,7 @@ std::optional<pb::LockHolder> RunLock::Holder(FileSystem& fs, const std::string&
   const auto locked = fs.IsLocked(LockPath(dir, options));
   auto holder = ReadHolder(fs, LockPath(dir, options) + ".pb", 1);
   if (locked.value_or(false)) {
-    if (!holder || !KeepsHeartbeat(*holder) || IsOnLocalDisk(fs, dir))
+    if (!holder || !holder->keeps_heartbeat() || IsOnLocalDisk(fs, dir))
       return holder.value_or(pb::LockHolder());
   } else if (locked.ok() && LocksAreShared(fs, dir)) {
     return std::nullopt;

@@ -54,12 +54,13 @@ class Mounted final : public FileSystem {
 class Takeover : public ::testing::TestWithParam<const char*> {
  protected:
   // The file lock and the record of a machine named node7.
-  void LeaveLocked(absl::Time heartbeat, const std::string& pid_space = "elsewhere heartbeat") {
+  void LeaveLocked(absl::Time heartbeat, bool keeps_heartbeat = true) {
     Must(EnsureDirs(fs_, dir_));
     if (kept_ == nullptr) kept_ = Must(fs_.TryLock(dir_ + "/lock"));
     lost_.set_format_version(kFormatVersion);
     lost_.set_host("node7");
-    lost_.set_pid_space(pid_space);
+    lost_.set_pid_space("elsewhere");
+    lost_.set_keeps_heartbeat(keeps_heartbeat);
     lost_.set_heartbeat_unix_ms(absl::ToUnixMillis(heartbeat));
     Must(ReplaceFile(fs_, dir_ + "/lock.pb", EncodeRecord(lost_)));
   }
@@ -151,7 +152,7 @@ TEST_P(Takeover, NoLockIsTakenWhereSilenceSaysNothing) {
   LeaveLocked(long_ago_);
   Mounted local("ext4");
   EXPECT_CONTAINS(RunLock::Acquire(local, dir_).status().message(), "on node7");
-  LeaveLocked(long_ago_, "as release 0.1.0 has it");
+  LeaveLocked(long_ago_, /*keeps_heartbeat=*/false);
   Mounted shared("nfs4");
   EXPECT_CONTAINS(RunLock::Acquire(shared, dir_).status().message(), "on node7");
 }
