@@ -50,7 +50,6 @@ pb::LockHolder ThisProcess() {
   self.set_pid(getpid());
   self.set_pid_space(absl::StrCat(boot, " ", self.host(), " ",
                                   NameOf(RealFileSystem().Resolve("/proc/self/ns/pid"))));
-  self.set_keeps_heartbeat(true);
   self.set_start_ticks(StartTicks(getpid()).value_or(0));
   return self;
 }
@@ -87,9 +86,13 @@ bool IsOnSameMachine(const pb::LockHolder& holder, const pb::LockHolder& self) {
   return holder.pid_space() == self.pid_space();
 }
 
+bool IsRunning(const pb::LockHolder& holder) {
+  return StartTicks(holder.pid()) == holder.start_ticks();
+}
+
 bool SeemsAlive(const pb::LockHolder& holder, const pb::LockHolder& self, absl::Duration silence) {
   if (IsOnSameMachine(holder, self)) {
-    return holder.dir() == self.dir() && StartTicks(holder.pid()) == holder.start_ticks();
+    return holder.dir() == self.dir() && IsRunning(holder);
   }
   return absl::Now() - absl::FromUnixMillis(holder.heartbeat_unix_ms()) < silence;
 }

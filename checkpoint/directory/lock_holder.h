@@ -21,6 +21,8 @@ pb::LockHolder DescribeSelf(FileSystem& fs, const std::string& dir, const std::s
 bool IsSameHolder(const pb::LockHolder& a, const pb::LockHolder& b);
 // Whether `self` could see the process of `holder`.
 bool IsOnSameMachine(const pb::LockHolder& holder, const pb::LockHolder& self);
+// For a holder on this machine.
+bool IsRunning(const pb::LockHolder& holder);
 // As far as one look at its record tells.
 bool SeemsAlive(const pb::LockHolder& holder, const pb::LockHolder& self, absl::Duration silence);
 // kInUse, naming the holder unless that is empty.

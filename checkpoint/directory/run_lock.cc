@@ -79,6 +79,7 @@ class RunLock::Claim {
       return Unusable(ErrorKind::kStorage, dir_, lock_.status());
     }
     const bool needs_refresh = !is_local_ || !lock_.ok();
+    self_.set_keeps_heartbeat(needs_refresh);
     if (needs_refresh) RETURN_IF_ERROR(EndLastHolder());
 
     // With a lock that all can see, a full disk need not stop the run.
@@ -121,13 +122,14 @@ class RunLock::Claim {
     const absl::Time began = absl::Now();
     const std::optional<pb::LockHolder> first = ReadHolder(fs_, record_, 5);
     bool told = false;
-    for (auto holder = first;; holder = ReadHolder(fs_, record_, 5)) {
+    for (auto holder = first;; holder = ReadAgain(holder)) {
       if (is_alone()) return holder;
       if (holder && IsAlive(*holder, first)) return InUseError(dir_, *holder);
       // Its clock may be ahead of ours, or behind: against a file lock, ours must see a beat
       // missed.
       const absl::Duration watched = absl::Now() - began;
-      const bool is_silent = !holder || !SeemsAlive(*holder, self_, silence_) || watched > silence_;
+      const bool is_silent =
+          watched > silence_ || (holder ? !SeemsAlive(*holder, self_, silence_) : !is_held());
       if (is_silent && (watched > silence_ / 3 || !(is_held() || has_rival))) return holder;
       if (holder && watched > kRefreshInterval / 3 && !std::exchange(told, true)) {
         Say("waiting up to ", TimeWords(silence_), " to learn whether the run on ",
@@ -139,8 +141,17 @@ class RunLock::Claim {
     }
   }
 
+  // A heartbeat that stalls half-way leaves the record empty, and its writer is still the holder.
+  std::optional<pb::LockHolder> ReadAgain(const std::optional<pb::LockHolder>& before) const {
+    const std::optional<pb::LockHolder> now = ReadHolder(fs_, record_, 5);
+    return now || !fs_.Stat(record_).ok() ? now : before;
+  }
+
   bool IsAlive(const pb::LockHolder& holder, const std::optional<pb::LockHolder>& before) const {
-    if (IsOnSameMachine(holder, self_)) return SeemsAlive(holder, self_, silence_);
+    if (IsOnSameMachine(holder, self_)) {
+      // A file lock is not copied with its directory, so this is the same one by another path.
+      return is_held() ? IsRunning(holder) : SeemsAlive(holder, self_, silence_);
+    }
     if (is_held() && locks_are_shared_ && !holder.keeps_heartbeat()) return true;
     return !before || holder.heartbeat_unix_ms() != before->heartbeat_unix_ms();
   }
@@ -159,7 +170,7 @@ class RunLock::Claim {
   const std::string path_;
   const std::string record_;
   const absl::Duration silence_;
-  const pb::LockHolder self_;
+  pb::LockHolder self_;
   const bool is_local_;
   const bool locks_are_shared_;
   absl::StatusOr<std::unique_ptr<FileLock>> lock_;

@@ -148,6 +148,19 @@ TEST_P(Takeover, AHolderThatWakesUpWritesNothingEvenAfterItsSuccessorHasGone) {
   EXPECT_OK(Must(Acquire())->Refresh());  // As a notebook does with its next cell.
 }
 
+TEST_P(Takeover, AHolderOnTheDisksOwnMachinePromisesNoHeartbeat) {
+  Mounted local("ext4");
+  const auto lock = Must(RunLock::Acquire(local, dir_));
+  EXPECT_FALSE(RunLock::Holder(local, dir_).value().keeps_heartbeat());
+}
+
+TEST_P(Takeover, ALiveHolderKeepsItsLockUnderAnotherPath) {
+  const auto lock = Must(Acquire());
+  std::filesystem::rename(dir_, dir_ + "-moved");
+  const auto second = RunLock::Acquire(fs_, dir_ + "-moved", {"", 0, absl::Milliseconds(90)});
+  EXPECT_EQ(ErrorKindOf(second.status()), ErrorKind::kInUse);
+}
+
 TEST_P(Takeover, NoLockIsTakenWhereSilenceSaysNothing) {
   LeaveLocked(long_ago_);
   Mounted local("ext4");
