@@ -98,7 +98,7 @@ absl::Status SingleRankTiers::TakeWhatIsDue(pb::State& heading, Schedule::Need n
 }
 
 void SingleRankTiers::TellOfRareCheckpoints() {
-  constexpr double kRareSeconds = 300;
+  constexpr double kRareSeconds = 120;
   if (options_.checkpoint_every() > 0 || options_.checkpoint_seconds() > 0) return;
   const double seconds = pacing_.WriteSeconds(snapshots_.size());
   const double apart = seconds / pacing_.budget.rate();
