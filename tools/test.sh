@@ -44,7 +44,8 @@ lowest() {
 
 # bucket: runs the tests that need an S3 server.
 bucket() {
-  unshare --map-root-user --net true || { echo "SKIP bucket: no network namespaces" && return; }
+  unshare --map-root-user --net --pid --mount-proc --fork true ||
+    { echo "SKIP bucket: no network namespaces" && return; }
   tools/beside_s3.sh tests/python/run.sh -n 0 tests/python/bucket
 }
 

@@ -1,5 +1,8 @@
 #include "checkpoint/store/transfer.h"
 
+#include <utility>
+#include <vector>
+
 #include "base/status_macros.h"
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/reader.h"
@@ -30,19 +33,26 @@ absl::StatusOr<std::string> CopyTensors(FileSystem& fs, const Copy& copy, const 
   auto reader =
       manifest.ok() ? Reader::Open(fs, *std::move(manifest), copy.tensor_path) : manifest.status();
   RETURN_IF_ERROR(original = reader.status());
-  fs.CopyMode(copy.folder.path, ParentOf(path));
-  RETURN_IF_ERROR(CopyTensorFile(fs, *reader, copy.tensor_path, path, original));
-
+  // All are open before the first is sent, so that pruning cannot take a slow copy's later parts.
+  std::vector<std::pair<OpenedPart, std::string>> parts;
   for (int rank = 1; rank <= reader->manifest().parts_size(); ++rank) {
     auto part = OpenPart(fs, copy.folder.path, reader->manifest(), rank);
-    const auto record =
+    auto record =
         part.ok() ? ReadWholeFile(fs, part->manifest_path, kMaxRecordBytes) : part.status();
     RETURN_IF_ERROR(original = record.status());
-    const std::string folder = ParentOf(path);
-    RETURN_IF_ERROR(CopyTensorFile(fs, part->reader, copy.tensor_path,
+    parts.emplace_back(*std::move(part), *std::move(record));
+  }
+
+  const std::string folder = ParentOf(path);
+  fs.CopyMode(copy.folder.path, folder);
+  RETURN_IF_ERROR(CopyTensorFile(fs, *reader, copy.tensor_path, path, original));
+  int rank = 0;
+  for (auto& [part, record] : parts) {
+    ++rank;
+    RETURN_IF_ERROR(CopyTensorFile(fs, part.reader, copy.tensor_path,
                                    JoinPath(folder, TensorFileName(rank)), original));
     RETURN_IF_ERROR(
-        WriteManifest(fs, JoinPath(folder, PartManifestName(rank)), *record, /*read_back=*/true));
+        WriteManifest(fs, JoinPath(folder, PartManifestName(rank)), record, /*read_back=*/true));
   }
   return bytes;
 }

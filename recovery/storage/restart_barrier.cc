@@ -51,8 +51,8 @@ absl::Status CheckAllEnded(const RestartBarrier::Share& share) {
 
 }  // namespace
 
-void RestartBarrier::Pass() {
-  if (!share_) return;
+std::optional<bool> RestartBarrier::Pass() {
+  if (!share_) return std::nullopt;
   const Share share = *std::exchange(share_, std::nullopt);
   const int64_t began_ns = MonotonicNanos();
   const auto stopped = [this] { return stop_.requested(); };
@@ -62,9 +62,10 @@ void RestartBarrier::Pass() {
     files_.Call([share] { return CheckAllEnded(share); },
                 [answer](const absl::Status& status) { *answer = status; });
     stop_.Await([&] { return answer->has_value() || stopped(); }, kLimit - Since(began_ns));
-    if (*answer == absl::OkStatus()) return;
+    if (*answer == absl::OkStatus()) return true;
     stop_.Await(stopped, kPausePerMachine * share.ranks / share.ranks_here);
   }
+  return false;
 }
 
 }  // namespace relight

@@ -29,8 +29,9 @@ class RestartBarrier {
   void Note(Share share) { share_ = std::move(share); }
 
   // For when the noted job has no process left here. Runs the loop until the other machines have
-  // said the same, or for a few seconds, since a lost machine says nothing.
-  void Pass();
+  // said the same, or for a few seconds, since a lost machine says nothing. Gives whether
+  // all have, or nothing if no job was noted.
+  std::optional<bool> Pass();
 
  private:
   FileThread& files_;

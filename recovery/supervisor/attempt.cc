@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
+#include "recovery/launch/launchers.h"
 #include "recovery/policy/judge.h"
 #include "recovery/policy/messages.h"
 
@@ -61,7 +62,7 @@ absl::Status AttemptRunner::Start(const AttemptPlan& plan, bool from_standby) {
     terms.predecessor_alive = !workers_.PredecessorsGone();
   } else {
     workers_.Clear();
-    barrier_.Pass();
+    const std::optional<bool> others_ended = barrier_.Pass();
     ASSIGN_OR_RETURN(const ScriptResumer::Launch resume,
                      script_.BeginAttempt(plan.number, plan.from_older));
     event.mutable_launched()->set_checkpoint_file(ValidUtf8(resume.checkpoint));
@@ -71,7 +72,9 @@ absl::Status AttemptRunner::Start(const AttemptPlan& plan, bool from_standby) {
     if (plan.looks_for) {
       RETURN_IF_ERROR(diagnostics_.PrepareRerun(*plan.looks_for, launch));
     } else {
-      rank_server = workers_.UsePreloaders(launch, plan.may_fork, stop_);
+      // A forked launcher is so early that it would join an old rendezvous that is left.
+      const bool is_clear = others_ended.value_or(MostMachines(launch.argv) <= 1);
+      rank_server = workers_.UsePreloaders(launch, plan.may_fork && is_clear, stop_);
     }
     if (stop_.requested()) return absl::CancelledError("the run was stopped");
     RETURN_IF_ERROR(workers_.StartWorker(launch, std::move(rank_server)));

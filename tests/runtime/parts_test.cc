@@ -158,7 +158,8 @@ TEST(Tracking, RefusesWhatItCouldNotSave) {
     PointerInfo where;
     where.bytes_left = bytes_left;
     const absl::Status status = TrackedState().Track(
-        {sizeof(relight_tensor), "w", at, dtype, 0, shape.data(), shape.size()}, where);
+        {sizeof(relight_tensor), "w", at, dtype, 0, shape.data(), shape.size(), nullptr, nullptr},
+        where);
     EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMisuse);
     return std::string(status.message());
   };
@@ -175,7 +176,8 @@ TEST(Tracking, StoresTiedTensorsOnceAlsoAfterTheFirstIsUntracked) {
   const int64_t shape = 64;
   TrackedState tracked;
   for (const char* name : {"a", "b", "c"}) {
-    ASSERT_OK(tracked.Track({sizeof(relight_tensor), name, data, RELIGHT_F32, 0, &shape, 1}, {}));
+    ASSERT_OK(tracked.Track(
+        {sizeof(relight_tensor), name, data, RELIGHT_F32, 0, &shape, 1, nullptr, nullptr}, {}));
   }
   ASSERT_OK(tracked.Untrack("a"));
   ASSERT_OK(tracked.Gather());
