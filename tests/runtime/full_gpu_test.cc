@@ -18,7 +18,7 @@ class Overlap : public SupervisorTest {
 };
 
 TEST_F(Overlap, AnEntryThatChangesBeforeTheUpdateIsCopiedFirst) {
-  EXPECT_TRUE(HasUndisturbedBits(Run("buffer=10 gpu_fault=40"), "buffer=10"));
+  EXPECT_TRUE(HasUndisturbedBits(Run("buffer=10 lockstep gpu_fault=40"), "buffer=10"));
   EXPECT_GT(LastRestore().id().step(), 30);
   EXPECT_EQ(LastRestore().passed_over_size(), 0);
 }
@@ -30,28 +30,26 @@ TEST_F(Overlap, ThatEntryIsFoundAlsoWhileOthersKeepGrowing) {
 }
 
 TEST_F(Overlap, ASnapshotThatMayBeTornIsNeverCommitted) {
-  // The host waits for the GPU in each step, so that step 10 has a snapshot.
-  EXPECT_TRUE(HasUndisturbedBits(Run("buffer=10 host_us=3000 gpu_fault=11"), "buffer=10"));
+  EXPECT_TRUE(HasUndisturbedBits(Run("buffer=10 lockstep gpu_fault=11"), "buffer=10"));
   EXPECT_LT(LastRestore().id().step(), 10);
   EXPECT_EQ(LastRestore().passed_over_size(), 0);
 }
 
 TEST_F(Overlap, AnEntryThatIsChangedAndPutBackStillReachesTheDiskWhole) {
-  const Trained outcome = Run("swap --checkpoint-every=5 delay=20 gpu_fault=40");
+  const Trained outcome = Run("swap --checkpoint-every=5 lockstep save=15 gpu_fault=40");
   EXPECT_TRUE(HasUndisturbedBits(outcome, "swap"));
   EXPECT_GT(LastRestore().id().step(), 20);
 }
 
 TEST_F(Overlap, SpansTheStepsOfAnAccumulation) {
-  EXPECT_TRUE(HasUndisturbedBits(Run("accumulate=4 host_us=3000 gpu_fault=42"), "accumulate=4"));
+  EXPECT_TRUE(HasUndisturbedBits(Run("accumulate=4 lockstep gpu_fault=42"), "accumulate=4"));
   EXPECT_GE(LastRestore().id().step(), 36);
   EXPECT_LT(LastRestore().id().step(), 40) << "it counts only from the next update on";
 }
 
 class Rescue : public SupervisorTest {
  protected:
-  Rescue()
-      : SupervisorTest(std::string(kLarge) + "--host-slots=0 --snapshot-every=1 host_us=2000") {}
+  Rescue() : SupervisorTest(std::string(kLarge) + "--host-slots=0 --snapshot-every=1 lockstep") {}
 
   void ExpectRescued(int64_t step) const {
     EXPECT_TRUE(LastRestore().rescued());
@@ -62,7 +60,7 @@ class Rescue : public SupervisorTest {
 TEST_F(Rescue, RedoesNoStepHoweverTheTrainerReacts) {
   for (const std::string reaction : {"check", "exit", "abort", "throw", "ignore"}) {
     const Training training(std::string(kLarge) +
-                            "--host-slots=0 --snapshot-every=1 host_us=2000 steps=20");
+                            "--host-slots=0 --snapshot-every=1 lockstep steps=20");
     EXPECT_TRUE(training.HasUndisturbedBits(training.Run("gpu_fault=12 reaction=" + reaction)));
     EXPECT_THAT(training.Restores(), ElementsAre("device@12")) << reaction;
   }

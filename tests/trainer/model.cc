@@ -2,6 +2,7 @@
 // digests and tests/safety/release-0.1.0 depend on its entries and its arithmetic.
 //
 //   width=N, step_us=N, before_update=N    its size and pace
+//   lockstep                               the host never runs ahead of the GPU
 //   accumulate=N                           only each Nth step has an update
 //   buffer=STEP, swap, reweigh             writes before the update: see WriteEarly and Stir
 //   fault_validating=EPOCH                 between its inner loops
@@ -77,6 +78,7 @@ class HostModel : public Model {
   }
 
   void Step(int64_t input) override {
+    if (Has("lockstep")) Wait();
     WriteEarly();
     PlantGpuFaults(run_->step());
     if (Has("moments") && (moments_ == nullptr || input % Number("grow_every", 16) == 0)) {
