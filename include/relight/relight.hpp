@@ -221,8 +221,8 @@ struct Options {
 
 // One rank's piece of a tensor. `offset` is the index of its first element in the whole.
 struct Shard {
-  Shard(std::vector<int64_t> shape, std::vector<int64_t> offset, std::vector<int64_t> whole_shape)
-      : shape(std::move(shape)), offset(std::move(offset)), whole_shape(std::move(whole_shape)) {}
+  Shard(std::vector<int64_t> own, std::vector<int64_t> first, std::vector<int64_t> whole)
+      : shape(std::move(own)), offset(std::move(first)), whole_shape(std::move(whole)) {}
 
   std::vector<int64_t> shape;
   std::vector<int64_t> offset;
