@@ -17,7 +17,7 @@ struct Target {
 };
 
 // Exit code 64 if the path does not exist, and 65 if it holds no checkpoint.
-absl::StatusOr<Target> FindTarget(const std::string& path);
+absl::StatusOr<Target> FindTarget(const std::string& given);
 
 // The frozen sets of one rank's state. None for a frozen set itself.
 absl::StatusOr<std::vector<Reader>> OpenFrozenOf(const Target& target, const Candidate& candidate,

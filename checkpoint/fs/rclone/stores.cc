@@ -43,7 +43,7 @@ class AddressFileSystem final : public FileSystem {
 
   absl::Status MakeDir(const std::string& dir) override {
     if (!IsAddress(dir)) return local_.MakeDir(dir);
-    const absl::Status found = Stat(dir).status();
+    absl::Status found = Stat(dir).status();
     if (found.ok()) return absl::AlreadyExistsError(dir + " exists");
     if (!absl::IsNotFound(found)) return found;
     listings_.NoteMade(Resolve(dir));
