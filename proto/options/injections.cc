@@ -16,15 +16,16 @@ namespace relight {
 namespace {
 
 constexpr size_t kMaxInjections = 2000;  // They must fit in one Plan.
-constexpr std::array<std::string_view, 9> kKinds = {"illegal_address",
-                                                    "illegal_instruction",
-                                                    "misaligned_address",
-                                                    "device_assert",
-                                                    "oom",
-                                                    "hang",
-                                                    "nan",
-                                                    "segv",
-                                                    "kill"};
+constexpr std::array<std::string_view, 10> kKinds = {"illegal_address",
+                                                     "illegal_instruction",
+                                                     "misaligned_address",
+                                                     "device_assert",
+                                                     "oom",
+                                                     "hang",
+                                                     "nan",
+                                                     "flip",
+                                                     "segv",
+                                                     "kill"};
 
 absl::StatusOr<pb::Injection> ParseInjection(const std::string_view text) {
   const auto error = [&](const auto&... why) {

@@ -29,6 +29,8 @@ constexpr OptionSpec kOptions[] = {
     {"skip-budget", "N", kFailures, "Skip at most N steps that fault every time", 0, kMostCount},
     {"standby", "", kFailures, "Keep a second worker ready to take over"},
     {"diagnose", "", kFailures, "Run once, saving nothing, and name the kernel that faults"},
+    {"audit", "PERCENT", kFailures, "Run this share of the steps twice, and compare the bits", 0,
+     100},
     {"inject", "KIND@STEP,...", kFailures, "Cause real faults, as a drill"},
 
     {"grace", "SECONDS", kStopping, "How long a stop signal leaves for saving. Default: 25", 0.1,

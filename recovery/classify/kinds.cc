@@ -36,6 +36,12 @@ std::string_view AdviceFor(pb::FailureKind kind) {
     case pb::NON_FINITE:
       return "NaN or infinity appeared. Go back to an earlier state; if it comes back, lower the "
              "learning rate, clip gradients, prefer bfloat16 to float16, and check that batch.";
+    case pb::CORRUPTION:
+      return "A step gave other bits than its repeats did, with no error. Resume on another GPU. "
+             "If it comes back there, look for a race or a stray write with compute-sanitizer.";
+    case pb::BAD_STEP:
+      return "The trainer has rejected this step each time. Check its batch, lower the learning "
+             "rate, or let Relight leave it out with --skip-budget.";
     case pb::DEVICE_ASSERT:
       return "An assertion failed in a kernel, usually an index or a label out of range. It will "
              "fail again on the same data: check labels against the number of classes and token "
