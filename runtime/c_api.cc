@@ -177,9 +177,18 @@ Trainer::Hook HookOf(relight_hook_fn hook, void* user) {
   };
 }
 
-absl::StatusOr<const pb::State*> Peek(relight_run* run) {
-  ASSIGN_OR_RETURN(Restorer * restorer, run->run->Saved());
-  return restorer->Peek();
+void CheckOpenRunOnExit() {
+  if (IsARunOpen()) open_run.load()->run->CheckOnExit(/*may_call_trainer=*/true);
+}
+
+// As the loop begins, so that it runs before the destructors of all that is tracked.
+void WatchExit(const relight_run& run) {
+  if (!run.loop.is_interpreted() && run.run->auditor() == nullptr) std::atexit(CheckOpenRunOnExit);
+}
+
+absl::StatusOr<Auditor*> AuditorOf(relight_run* run) {
+  if (run->run->auditor() == nullptr) return MisuseError("an audit needs a loop that has begun");
+  return run->run->auditor();
 }
 
 void SuspendHangTimeout(int change) {
@@ -282,11 +291,11 @@ int relight_run_preview(const relight_run_options* options, const char** dir, co
 
 void relight_run_close(relight_run* run) {
   if (run == nullptr || run->inherited()) return;
+  relight::open_run = nullptr;
   if (const int code = Guarded([&] { return run->loop.Close(); })) {
     if (!relight::IsStop(code)) relight::SayText(relight::last_error);
     std::exit(code);  // Nobody else is left to act on it.
   }
-  relight::open_run = nullptr;
   delete run;
 }
 
@@ -348,7 +357,7 @@ int relight_untrack(relight_run* run, const char* name) {
 
 int relight_saved_count(relight_run* run, size_t* count) {
   return WithRun(run, {count}, [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const auto* saved, relight::Peek(run));
+    ASSIGN_OR_RETURN(const auto* saved, run->run->PeekSaved());
     *count = saved->entries_size();
     return absl::OkStatus();
   });
@@ -357,7 +366,7 @@ int relight_saved_count(relight_run* run, size_t* count) {
 int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry) {
   return WithRun(run, {entry}, [&]() -> absl::Status {
     RETURN_IF_ERROR(relight::Sized(entry, "relight_tensor").status());
-    ASSIGN_OR_RETURN(const auto* saved, relight::Peek(run));
+    ASSIGN_OR_RETURN(const auto* saved, run->run->PeekSaved());
     if (index >= static_cast<size_t>(saved->entries_size())) {
       return relight::MisuseError(absl::StrCat("there is no saved entry number ", index));
     }
@@ -384,8 +393,7 @@ int relight_saved_entry(relight_run* run, size_t index, relight_tensor* entry) {
 
 int relight_saved_read(relight_run* run, const char* name, void* data, size_t length) {
   return WithRun(run, {name, length == 0 ? name : data}, [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(relight::Restorer * restorer, run->run->Saved());
-    return restorer->ReadEntry(name, {static_cast<char*>(data), length});
+    return run->run->ReadSaved(name, {static_cast<char*>(data), length});
   });
 }
 
@@ -431,6 +439,7 @@ int relight_digest(relight_run* run, uint64_t* digest) {
 
 int relight_restore(relight_run* run, int64_t total_steps, int64_t* step, int* more) {
   return InLoop(run, {step, more}, [&] {
+    relight::WatchExit(*run);
     const relight::Loop::Next next = run->loop.FirstStep(total_steps);
     return relight::Give(next, run->loop.step(), step, more);
   });
@@ -455,6 +464,7 @@ int relight_leave_loop(relight_run* run, int mid_step) {
 
 int relight_next_epoch(relight_run* run, int64_t total_epochs, int64_t* epoch, int* more) {
   return InLoop(run, {epoch, more}, [&] {
+    relight::WatchExit(*run);
     return relight::Give(run->loop.NextEpoch(total_epochs), total_epochs, epoch, more);
   });
 }
@@ -505,6 +515,68 @@ int relight_metric(relight_run* run, const char* name, double value) {
     ASSIGN_OR_RETURN(const std::string checked, relight::Text(name, "a metric's name"));
     run->run->Metric(checked, value);
     return absl::OkStatus();
+  });
+}
+
+int relight_is_repeat() {
+  relight::Auditor* auditor =
+      relight::IsARunOpen() ? relight::open_run.load()->run->auditor() : nullptr;
+  return auditor != nullptr && auditor->is_repeat();
+}
+
+int relight_reject_step(const char* reason) {
+  return Guarded([&] {
+    if (!relight::IsARunOpen())
+      return relight::MisuseError("no run is open, so no step can be rejected");
+    return relight::open_run.load()->run->RejectStep(relight::ValidUtf8(reason ? reason : ""));
+  });
+}
+
+void relight_give_up() { relight::CheckOpenRunOnExit(); }
+
+int relight_audits(relight_run* run) {
+  return run != nullptr && run->run->auditor() != nullptr && run->run->auditor()->is_on();
+}
+
+int relight_audit_ignore(relight_run* run, const char* prefix) {
+  return WithRun(run, {prefix}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(relight::Auditor * auditor, relight::AuditorOf(run));
+    auditor->Ignore(prefix);
+    return absl::OkStatus();
+  });
+}
+
+int relight_audit_loss(relight_run* run, double loss) {
+  return WithRun(run, {}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(relight::Auditor * auditor, relight::AuditorOf(run));
+    auditor->NoteMetric("loss", loss);
+    return absl::OkStatus();
+  });
+}
+
+int relight_audit_begin(relight_run* run, int may_span, int* repeats) {
+  return WithRun(run, {repeats}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(*repeats, run->loop.BeginAudit(may_span != 0));
+    return absl::OkStatus();
+  });
+}
+
+int relight_audit_end(relight_run* run, int* goes_back) {
+  return WithRun(run, {goes_back}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(*goes_back, run->loop.EndAudit());
+    return absl::OkStatus();
+  });
+}
+
+int relight_audit_changed(relight_run* run, const char* prefix) {
+  relight::Auditor* auditor = run != nullptr ? run->run->auditor() : nullptr;
+  return auditor == nullptr || prefix == nullptr || auditor->HasChanged(prefix);
+}
+
+int relight_audit_go_back(relight_run* run) {
+  return WithRun(run, {}, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(relight::Auditor * auditor, relight::AuditorOf(run));
+    return auditor->GoBack();
   });
 }
 

@@ -55,6 +55,7 @@ struct Record {
     kBoundary,     // value: the seconds of that which passed before the step's first kernel.
     kFault,        // An illegal access begins. value: the share of its step that is done.
     kFaultSeen,    // Missing if Relight saw it first.
+    kRepeat,       // An audit runs this step again. Its time counts toward the next.
     kStandbyReady,
     kBallast,     // value: bytes.
     kDeviceCopy,  // value, from here on: seconds.

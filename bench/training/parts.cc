@@ -140,6 +140,32 @@ void Throughput(Bench& bench) {
                            {}});
 }
 
+// A GPU's pace drifts by more than the audit costs, so each run is compared with its own steps.
+void Audit(Bench& bench) {
+  Job job;
+  job.steps = 200 * (bench.quick ? 2 : 8);
+  const auto steps_of = [&](const char* percent) {
+    const Trial trial(bench.scratch, job, {{"RELIGHT_AUDIT", percent}});
+    Require(std::none_of(trial.journal().begin(), trial.journal().end(),
+                         [](const pb::Event& event) { return event.has_failed(); }),
+            "a clean run had a fault");
+    return std::pair(trial.Values(Record::kStep, 200), trial.Values(Record::kRepeat, 200).size());
+  };
+  const auto excess = [](const Samples& steps) { return PercentLost(Mean(steps), Median(steps)); };
+  const Samples plain = steps_of("0").first;
+  const auto [audited, repeats] = steps_of("0.5");
+  Require(repeats * 200 == static_cast<size_t>(job.steps - 200), "not 0.5% of the steps ran twice");
+  bench.figures.push_back(
+      {"Throughput lost to --audit 0.5, beyond protection",
+       {{excess(audited) - excess(plain)}, "%"},
+       AtMost(0.7),
+       Milliseconds({Mean(audited)}),
+       Milliseconds({Mean(plain)}),
+       absl::StrFormat(
+           "%d repeats in %d steps; mean against median step: %.2f%% with, %.2f%% without", repeats,
+           audited.size(), excess(audited), excess(plain))});
+}
+
 Figure Redone(const std::string& name, const Recoveries& recoveries, const Trial& trial,
               const Target& target) {
   const Samples steps = trial.Values(Record::kStep);
@@ -266,6 +292,7 @@ const std::vector<Part>& Parts() {
       {"calls", Calls},
       {"snapshot", Snapshot},
       {"throughput", Throughput},
+      {"audit", Audit},
       {"restart", Restart},
       {"standby", Standby},
       {"filled", FilledGpu},

@@ -151,7 +151,8 @@ void Tally::AddFailed(const pb::Event& event) {
   record.time = status_.timeline.now();
   lost_before_fault_ = status_.timeline.lost_steps();
   record.injected = std::exchange(injecting_, false);
-  recovering_ = failed.answer() != pb::Event::Failed::STOP;
+  recovering_ =
+      failed.answer() != pb::Event::Failed::STOP && failed.answer() != pb::Event::Failed::UNDONE;
   if (status_.step && failed.fault().step() >= 0) status_.step = failed.fault().step();
 }
 

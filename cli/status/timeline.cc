@@ -30,6 +30,7 @@ void Timeline::Add(const pb::Event& event) {
     case pb::Event::kMetric:
       return Reach(InRange(event.metric().step()));
     case pb::Event::kFailed:
+      if (event.failed().answer() == pb::Event::Failed::UNDONE) return;
       if (attempts_.back().steps) Reach(InRange(event.failed().fault().step()));
       attempts_.back().fault = event.failed().fault().kind();
       attempts_.back().ended = true;

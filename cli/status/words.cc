@@ -68,6 +68,7 @@ std::string FaultWords(const FaultRecord& record) {
 }
 
 std::string RecoveryWords(const FaultRecord& record) {
+  if (record.failed.answer() == pb::Event::Failed::UNDONE) return "undone by the audit";
   if (!record.restored) {
     return record.resumed_file.empty() ? "" : "resumed from " + record.resumed_file;
   }

@@ -265,6 +265,35 @@ int relight_save(relight_run* run);
 /* Records a measurement of the state that the next step boundary will see. */
 int relight_metric(relight_run* run, const char* name, double value);
 
+/* ---- Steps that go wrong with no error. For the training thread. ---- */
+
+/* Nonzero while --audit runs a step again. A repeat must change tracked state as the first run did,
+ * but may leave out its output. */
+int relight_is_repeat(void);
+
+/* Declares the step under way bad. The process ends, and the run goes back to an earlier state.
+ * Returns only on error. */
+int relight_reject_step(const char* reason);
+
+/* The trainer leaves its loop over an error of its own. If a NaN has appeared in tracked state,
+ * this does not return: that is the fault. An exit in mid-step needs no call. */
+void relight_give_up(void);
+
+/* For an interpreter, which marks the work of each step itself while relight_audits is nonzero.
+ * `*repeats` says that the step will run again, and `may_span` that the loop can go back over
+ * several steps. With `*goes_back`, the relight_saved functions describe the state to go back to.
+ * The caller gives that a place and calls relight_audit_go_back, which runs the restore hooks. */
+int relight_audits(relight_run* run);
+int relight_audit_begin(relight_run* run, int may_span, int* repeats);
+int relight_audit_end(relight_run* run, int* goes_back);
+/* Nonzero if an entry whose name begins with `prefix` differs from that state. */
+int relight_audit_changed(relight_run* run, const char* prefix);
+int relight_audit_go_back(relight_run* run);
+/* Has such entries put back, but not compared. */
+int relight_audit_ignore(relight_run* run, const char* prefix);
+/* Reports a loss to the audit alone. */
+int relight_audit_loss(relight_run* run, double loss);
+
 /* ---- Checks and scopes. Thread-safe, and usable with no run. ---- */
 
 typedef enum relight_api {

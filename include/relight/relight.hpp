@@ -63,6 +63,7 @@ inline std::terminate_handler previous_terminate_handler = nullptr;
 [[noreturn]] inline void Terminate() {
   if (stop_exit_code != 0) std::exit(stop_exit_code);  // As at a thread that is still joinable.
   relight_probe("an uncaught exception");
+  relight_give_up();
   try {
     if (std::current_exception()) throw;
   } catch (const Error& error) {
@@ -132,8 +133,8 @@ class Loop {
     bool operator!=(End) const { return loop->in_body_; }
   };
 
-  Loop(
-      Advance advance, std::function<int()> on_break, std::function<void()> on_exception = [] {})
+  Loop(Advance advance, std::function<int()> on_break,
+       std::function<void()> on_exception = relight_give_up)
       : advance_(std::move(advance)),
         on_break_(std::move(on_break)),
         on_exception_(std::move(on_exception)) {}
@@ -187,6 +188,17 @@ inline bool WillResume(const std::string& dir) {
 
 // Whether this process waits to take over. It may do a throwaway step to warm up before the loop.
 inline bool IsStandby() { return relight_is_standby() != 0; }
+
+// Whether --audit is running this step again. A repeat may leave out its output.
+inline bool IsRepeat() { return relight_is_repeat() != 0; }
+
+// Declares the step under way bad, as for a loss that is NaN. The run goes back to an earlier
+// state.
+[[noreturn]] inline void RejectStep(const std::string& reason = "") {
+  const int code = relight_reject_step(reason.c_str());
+  internal::ExitPlainlyOnUncaughtError();
+  throw Error(code, relight_last_error());
+}
 
 // While one lives, no silence counts as a hang.
 class NoHangTimeout {
@@ -380,8 +392,9 @@ class Run {
   // Optional, after tracking each destination that is made from Saved(). See relight_saved_move.
   void MoveSaved(const std::string& name) { Check(relight_saved_move(run_, name.c_str())); }
 
-  // Runs after saved state is restored, to rebuild what derives from it. When an epoch loop resumes
-  // mid-epoch it runs twice: before the epoch's first line, and before the batch.
+  // Runs after saved state is restored, to rebuild what derives from it, and before a repeat. When
+  // an epoch loop resumes mid-epoch it runs twice: before the epoch's first line, and before the
+  // batch.
   void OnRestore(std::function<void(int64_t step)> hook) {
     Check(relight_on_restore(run_, CallHook, &hooks_.emplace_back(Hook{this, std::move(hook)})));
   }
@@ -389,7 +402,7 @@ class Run {
   // another. Tracked engines of <random> are seeded anew by themselves; seed other generators here.
   bool IsNewRank() {
     const Ranks now = GetRanks();
-    return now.saved > 0 && now.own >= now.saved;
+    return now.saved > 0 && now.own >= now.saved && !IsRepeat();
   }
   // Runs in place of a step that --skip-budget leaves out, to move the data on.
   void OnSkip(std::function<void(int64_t step)> hook) {
@@ -526,7 +539,7 @@ class Run {
     if (!minimum_) return;
     OnRestore([this](int64_t) {
       const Ranks now = GetRanks();
-      if (now.count > now.saved) engines_.SetApart(now.own, now.saved, minimum_);
+      if (now.count > now.saved && !IsRepeat()) engines_.SetApart(now.own, now.saved, minimum_);
     });
   }
 

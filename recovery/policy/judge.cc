@@ -18,10 +18,6 @@ constexpr size_t kMaxTextBytes = 1000;
 constexpr absl::Duration kScriptStartUp = absl::Minutes(1);
 constexpr absl::Duration kOldestCredibleReport = absl::Minutes(1);
 
-std::string OneLine(std::string_view text) {
-  return ValidUtf8(Printable(text.substr(0, kMaxTextBytes)));
-}
-
 bool IsCrash(int signal) {
   return signal == SIGSEGV || signal == SIGABRT || signal == SIGBUS || signal == SIGILL ||
          signal == SIGFPE || signal == SIGTRAP || signal == SIGSYS;
@@ -112,6 +108,10 @@ RunResult EndOfTrainer(const AttemptOutcome& outcome) {
 
 }  // namespace
 
+std::string OneLine(std::string_view text) {
+  return ValidUtf8(Printable(text.substr(0, kMaxTextBytes)));
+}
+
 bool MayComeFromFork(const AttemptOutcome& outcome) {
   const TrainerReport& report = outcome.report;
   if (!outcome.forked || outcome.progressed || report.finished || report.fault || report.leaving ||
@@ -161,6 +161,7 @@ Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_dia
   if (outcome.from_standby && !report.restored) {
     return judged(Judgment::kStartAgain, "the standby could not take over; starting a new worker");
   }
+  if (Left(outcome, Leaving::NEEDS_RECHECK)) return judged(Judgment::kStartAgain);
   const bool needs_seed = Left(outcome, Leaving::NEEDS_OTHER_SEED);
   if (!std::exchange(free_restarts.for_seed, needs_seed) && needs_seed) {
     return judged(Judgment::kStartAgain, "starting the program again, with this run's seed");

@@ -41,6 +41,9 @@ Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_dia
 // not. The next launch must then be a plain one.
 bool MayComeFromFork(const AttemptOutcome& outcome);
 
+// A worker's words, fit for the console and the journal.
+std::string OneLine(std::string_view text);
+
 // Every field of the result is in range, whatever the worker sent.
 pb::Fault FaultOf(const AttemptOutcome& outcome, int64_t now_ns);
 

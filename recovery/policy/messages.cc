@@ -62,6 +62,7 @@ std::string DescribeRetry(const Decision& decision, const pb::Fault& fault) {
       decision.delay > absl::ZeroDuration() ? " in " + TimeWords(decision.delay) : "";
   switch (decision.action) {
     case Decision::kRestartFromOlder:
+      if (fault.kind() == pb::BAD_STEP) return "restarting from a state before that step";
       return absl::StrCat(fault.kind() == pb::USER_ERROR ? "it failed at once on its checkpoint"
                                                          : "no progress since the last failure",
                           "; restarting", when, " from older state, if there is any");
@@ -81,7 +82,8 @@ std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
     case Decision::kBadEnvironment:
       return "stopping: no restart can mend this environment";
     case Decision::kBadGpu:
-      return "stopping: the GPU failed its check";
+      return fault.kind() == pb::CORRUPTION ? "stopping: this GPU keeps corrupting steps"
+                                            : "stopping: the GPU failed its check";
     case Decision::kOutOfRestarts:
       return absl::StrCat("giving up after ", decision.state.restarts,
                           decision.state.restarts == 1 ? " restart" : " restarts",

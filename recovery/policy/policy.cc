@@ -15,7 +15,7 @@ constexpr std::array<absl::Duration, 3> kStorageWaits = {absl::Seconds(2), absl:
 bool MayBelongToAStep(pb::FailureKind kind) {
   return kind == pb::CONTEXT_FAULT || kind == pb::LIBRARY_FAILURE || kind == pb::HANG ||
          kind == pb::CRASH || kind == pb::KILLED || kind == pb::NON_FINITE ||
-         kind == pb::DEVICE_ASSERT;
+         kind == pb::DEVICE_ASSERT || kind == pb::BAD_STEP;
 }
 
 PolicyState Cleared(const PolicyState& state) { return PolicyState{state.restarts, state.doubts}; }
@@ -35,7 +35,7 @@ Decision::Action AfterFault(pb::FailureKind kind, PolicyState& state) {
 }
 
 Decision::Action Choose(const PolicyLimits& limits, const Failure& failure, PolicyState& state) {
-  if (failure.gpu_failed_check) return Decision::kBadGpu;
+  if (failure.gpu_is_bad) return Decision::kBadGpu;
   // Whatever ends a diagnostic rerun, the fault that led to it is what the user must hear of.
   if (failure.diagnostic && (!failure.progressed || failure.kind == pb::NO_FAILURE)) {
     return AfterDiagnostic(limits, failure);
@@ -49,6 +49,11 @@ Decision::Action Choose(const PolicyLimits& limits, const Failure& failure, Poli
       if (!std::exchange(state.tried_same_checkpoint, true)) return Decision::kRestart;
       return std::exchange(state.tried_older_checkpoint, true) ? Decision::kPassOn
                                                                : Decision::kRestartFromOlder;
+    case pb::BAD_STEP:
+      if (!failure.was_rejected_before && ++state.bad_steps <= 2)
+        return Decision::kRestartFromOlder;
+      return limits.skips_left > 0 && failure.step_can_be_skipped ? Decision::kSkipStep
+                                                                  : Decision::kGiveUp;
     case pb::DEVICE_OOM:
     case pb::HOST_OOM:
       return ++state.out_of_memory == 1 ? Decision::kRestart : Decision::kGiveUp;

@@ -23,7 +23,8 @@ struct Failure {
   bool doubtful = false;  // That progress may be none: a script soon failed, with no new file name.
   bool diagnostic = false;  // It was a diagnostic rerun.
   bool step_can_be_skipped = false;
-  bool gpu_failed_check = false;
+  bool gpu_is_bad = false;           // It failed its check, or keeps corrupting steps.
+  bool was_rejected_before = false;  // The trainer has rejected the same step twice in a row.
   // A script failed at once on a checkpoint of its own, and has an older one.
   bool suspect_checkpoint = false;
 };
@@ -34,6 +35,7 @@ struct PolicyState {
   int doubts = 0;  // Doubtful progress that was believed since the last that was sure.
   // The rest is cleared by progress and by a skip.
   int faults = 0;
+  int bad_steps = 0;
   int out_of_memory = 0;
   int storage_errors = 0;
   bool diagnosed = false;
@@ -64,7 +66,7 @@ struct Decision {
 };
 
 // No sequence of failures without progress or a skip gets more restarts than this.
-inline constexpr int kMostRestartsWithoutProgress = 13;
+inline constexpr int kMostRestartsWithoutProgress = 15;
 // Doubtful progress counts as progress this many times, until some is sure.
 inline constexpr int kMostDoubts = 5;
 

@@ -21,7 +21,9 @@ EarlierCommands EarlierCommands::Read(const std::string& dir) {
   reader
       .Read(/*may_grow=*/false,
             [&](const pb::Event& event) {
-              if (event.has_failed() || event.has_ended()) earlier.interrupted_job.reset();
+              const bool failed =
+                  event.has_failed() && event.failed().answer() != pb::Event::Failed::UNDONE;
+              if (failed || event.has_ended()) earlier.interrupted_job.reset();
               if (event.ended().provisional()) return;
               earlier.vanished = !event.has_ended() && (earlier.vanished || event.has_started());
               if (event.has_started()) accepted = earlier.last;

@@ -7,6 +7,8 @@
 #include "base/advice.h"
 #include "base/status_macros.h"
 #include "checkpoint/store/lineage.h"
+#include "recovery/classify/kinds.h"
+#include "recovery/policy/judge.h"
 #include "recovery/policy/messages.h"
 
 namespace relight {
@@ -78,6 +80,7 @@ bool LibraryRun::EndAttempt() {
   const auto& leaving = worker_->session().leaving;
   nothing_to_resume_ |= leaving && leaving->reason() == pb::FromWorker::Leaving::NEEDS_COLD_START;
   verify_first_ |= leaving && leaving->reason() == pb::FromWorker::Leaving::FOUND_DAMAGE;
+  if (leaving && leaving->has_recheck()) recheck_ = leaving->recheck();
   rescuer_.Forget();
   if (worker_->session().restored) {
     credit_ns_ = worker_->progress().credit_ns;
@@ -127,6 +130,10 @@ void LibraryRun::SendPlan(Connection& connection) {
   if (FaultIsAhead()) plan.set_furthest_step(furthest_step_);
   if (terms_.older_than) plan.set_older_than(*terms_.older_than);
   if (terms_.diagnose_until) plan.set_diagnose_until(*terms_.diagnose_until);
+  plan.set_corruptions(corruptions_);
+  *plan.mutable_recheck() = recheck_;
+  if (recheck_.results_size() > 0) plan.set_older_than(recheck_.step());
+  recheck_.clear_results();
   plan.set_verify_first(verify_first_);
   plan.set_no_rescue(gpu_distrusted_);
   plan.set_credit_ns(credit_ns_);
@@ -223,6 +230,20 @@ void LibraryRun::NoteFinished(const pb::FromWorker::Finished& finished) {
   if (!finished.has_id() && finished.left_early() && !run_.options().has_resume_step())
     mirror_.Request();
   saver_.NoteFinished();
+}
+
+void LibraryRun::NoteUndone(const pb::Fault& told) {
+  CountCorruption();
+  pb::Event event;
+  event.mutable_failed()->set_answer(pb::Event::Failed::UNDONE);
+  pb::Fault& fault = *event.mutable_failed()->mutable_fault();
+  fault.set_kind(pb::CORRUPTION);
+  fault.set_step(std::max<int64_t>(told.step(), 0));
+  fault.set_error(OneLine(told.error()));
+  if (told.has_rank()) fault.set_rank(told.rank());
+  fault.set_advice(std::string(AdviceFor(fault.kind())));
+  console_.Say(DescribeFault(fault), "\n", kUndone);
+  events_.Record(std::move(event));
 }
 
 void LibraryRun::SaveWhileHeldUp() {

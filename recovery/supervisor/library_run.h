@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "proto/corruption.h"
 #include "recovery/storage/mirror_scheduler.h"
 #include "recovery/storage/rescuer.h"
 #include "recovery/storage/saver.h"
@@ -38,6 +39,9 @@ class LibraryRun {
   void SendPlan(Connection& connection);
   void NoteRestored(const Connection& connection);
   void NoteFinished(const pb::FromWorker::Finished& finished);
+  void NoteUndone(const pb::Fault& told);
+  // Returns whether they are too many now.
+  bool CountCorruption() { return ++corruptions_ >= kMostCorruptions; }
   // For a stop: while the worker is held up in a step, has its newest snapshot written.
   void SaveWhileHeldUp();
   void StartLineage(const pb::Fork& fork, const Done& done);
@@ -97,6 +101,8 @@ class LibraryRun {
   bool no_host_slots_ = false;
   bool gpu_distrusted_ = false;
   // For the next Plan, from the last attempt.
+  int corruptions_ = 0;
+  pb::Recheck recheck_;
   bool verify_first_ = false;
   int64_t credit_ns_ = 0;
   int64_t write_ns_ = 0;

@@ -268,6 +268,8 @@ void RequestHandler::TakeNote(const Worker& worker, Connection& connection,
         library().NoteFinished(body.finished());
       }
       return;
+    case Body::kUndone:
+      return library().NoteUndone(body.undone());
     case Body::kMetric:
     case Body::kTiming:
       if (!worker.HasRanks() || worker.Trainers().front() == &connection) RecordMeasurement(body);

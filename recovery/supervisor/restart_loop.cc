@@ -95,7 +95,9 @@ AttemptPlan RestartLoop::PlanAttempt() {
   plan.may_fork = attempts_without_progress_ <= 1;
   plan.from_older = next_ == Decision::kRestartFromOlder;
   // A finished run's final state is never given up for a fault in the code after the loop.
-  if (plan.from_older && !after_loop_) plan.terms.older_than = resumed_step_;
+  if (plan.from_older && !after_loop_) {
+    plan.terms.older_than = fault_.kind() == pb::BAD_STEP ? fault_.step() : resumed_step_;
+  }
   if (next_ != Decision::kDiagnose) return plan;
   plan.looks_for = fault_.kind();
   if (attempt_ > 1) plan.time_limit = kRerunBaseLimit + kRerunSlowdown * lifetime_;
@@ -198,10 +200,12 @@ void RestartLoop::Assess(const AttemptOutcome& outcome, Failure& failure) {
         script_.CanTryOlder(lifetime_,
                             !run().options().diagnose() && !policy_.tried_older_checkpoint);
   }
+  failure.was_rejected_before = earlier.kind() == pb::BAD_STEP && earlier.step() == fault_.step();
+  if (failure.kind == pb::CORRUPTION) failure.gpu_is_bad = library().CountCorruption();
   if (failure.kind == pb::HARDWARE) {
     workers_.Clear();
     for (SupervisedRun& one : runs_.all()) one.library.DistrustGpu();
-    failure.gpu_failed_check = diagnostics_.GpuFailsCheck();
+    failure.gpu_is_bad = diagnostics_.GpuFailsCheck();
   }
 }
 

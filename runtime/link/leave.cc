@@ -71,6 +71,7 @@ pb::Fault MakeFault(pb::FailureKind kind, std::string error) {
 void ReportFault(pb::Fault fault) {
   if (fault.seen_monotonic_ns() == 0) fault.set_seen_monotonic_ns(MonotonicNanos());
   BlockUnlessFirstToExit();
+  const int exit_code = fault.kind() == pb::CORRUPTION ? kExitGpuUnhealthy : kExitGaveUp;
   if (Link* link = Link::Get().value_or(nullptr)) {
     const SharedProgress& progress = link->progress();
     if (fault.step() < 0 && progress.phase != SharedProgress::kStartingUp)
@@ -82,7 +83,7 @@ void ReportFault(pb::Fault fault) {
   } else {
     Say(fault.error());
   }
-  FlushAndExit(kExitGaveUp);
+  FlushAndExit(exit_code);
 }
 
 void AwaitRescueAfterFault(int release) { rescue_release = release; }
@@ -92,9 +93,15 @@ void BlockIfAwaitingRescue() {
 }
 
 void Leave(pb::FromWorker::Leaving::Reason reason) {
+  pb::FromWorker::Leaving leaving;
+  leaving.set_reason(reason);
+  Leave(leaving);
+}
+
+void Leave(const pb::FromWorker::Leaving& leaving) {
   BlockUnlessFirstToExit();
   pb::FromWorker note;
-  note.mutable_leaving()->set_reason(reason);
+  *note.mutable_leaving() = leaving;
   Link::Current()->Note(note);
   FlushAndExit(kExitStopped);
 }

@@ -21,6 +21,7 @@ void BlockIfAwaitingRescue();
 pb::Fault MakeFault(pb::FailureKind kind, std::string error);
 
 [[noreturn]] void Leave(pb::FromWorker::Leaving::Reason reason);
+[[noreturn]] void Leave(const pb::FromWorker::Leaving& leaving);
 
 // For a worker whose last state is committed. Gives the error that carries the stop out of the
 // program. However that exits, it is with this error's code, unless the stop is forgotten first.

@@ -16,6 +16,7 @@
 #include "checkpoint/directory/run_order.h"
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/store/history.h"
+#include "proto/corruption.h"
 #include "proto/options/options.h"
 #include "runtime/link/background_mirror.h"
 #include "runtime/link/link.h"
@@ -53,6 +54,7 @@ class StandaloneLink final : public Link {
       order_.NoteOver(launch_, *training_);
     if (note.finished().has_id()) AwaitExit(note.finished().id());
     if (note.restored().finished() && !options_.has_resume_step()) AwaitExit(note.restored().id());
+    if (note.has_undone()) Say(note.undone().error(), "\n", kUndone);
     if (note.has_fault()) {
       const pb::Fault& fault = note.fault();
       Say(fault.error(), fault.scope().empty() ? "" : ", in ", fault.scope(),

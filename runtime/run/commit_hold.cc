@@ -32,7 +32,9 @@ CommitHold::CommitHold(const Restorer& restorer, pb::ToWorker::Plan plan, const 
   const bool passes_left = left && (!restorer.source() || Newer(*left, restored));
   const int64_t passed_over =
       std::max(restorer.search().highest_step_passed_over(), passes_left ? left->step() : -1);
-  const bool goes_back = plan.has_older_than() && restored.step() < plan.older_than();
+  // An audit's second run only compares.
+  const bool goes_back = plan.has_older_than() && restored.step() < plan.older_than() &&
+                         plan.recheck().results_size() != 1;
   Reason reason = kNone;
   if (passes_left || passed_over > restored.step()) reason = kPassedOver;
   if (goes_back) reason = kRolledBack;

@@ -59,6 +59,32 @@ absl::StatusOr<bool> Loop::Judge() {
   return done;
 }
 
+absl::StatusOr<bool> Loop::BeginAudit(bool may_span) {
+  const bool in_step = !over_ && (kind_ == Kind::kSteps || in_batch_ || epoch_is_step_);
+  return in_step ? run_.auditor()->BeginStep(may_span) : false;
+}
+
+absl::StatusOr<bool> Loop::EndAudit() {
+  if (run_.auditor() == nullptr) return false;
+  RETURN_IF_ERROR(run_.trainer().EndStep());
+  return run_.auditor()->EndStep(/*adapts=*/is_interpreted_);
+}
+
+absl::StatusOr<bool> Loop::BeginStep() {
+  ASSIGN_OR_RETURN(const bool begun, run_.BeginStep());
+  if (begun && !is_interpreted_) {
+    RETURN_IF_ERROR(run_.auditor()->BeginStep(/*may_span=*/true).status());
+  }
+  return begun;
+}
+
+absl::StatusOr<bool> Loop::EndStep() {
+  RETURN_IF_ERROR(run_.trainer().EndStep());
+  ASSIGN_OR_RETURN(const bool again, is_interpreted_ ? false : EndAudit());
+  if (again) RETURN_IF_ERROR(run_.auditor()->GoBack());
+  return again;
+}
+
 Loop::Next Loop::FirstStep(int64_t total) {
   RETURN_IF_ERROR(Restore(Kind::kSteps, total));
   run_.ShowTotalSteps(total);
@@ -72,6 +98,8 @@ Loop::Next Loop::StepDone() {
   // A trainer that owns its loop may go on beyond what was its end.
   if (std::exchange(over_, false)) heading_.set_goal(total_ = 0);
   heading_.set_left_early(false);
+  ASSIGN_OR_RETURN(const bool again, EndStep());
+  if (again) return step();
   CountStep();
   return StartStep();
 }
@@ -79,7 +107,7 @@ Loop::Next Loop::StepDone() {
 Loop::Next Loop::StartStep() {
   for (; total_ == 0 || step() < total_; CountStep()) {
     RETURN_IF_ERROR(run_.Boundary(true));
-    ASSIGN_OR_RETURN(const bool begun, run_.BeginStep());
+    ASSIGN_OR_RETURN(const bool begun, BeginStep());
     if (!begun) continue;
     if (total_ == 0 && !run_.group().several() && !is_interpreted_) {
       RETURN_IF_ERROR(liveness_.Note(run_.tracked()));
@@ -103,7 +131,11 @@ Loop::Next Loop::NextEpoch(int64_t total) {
   if (over_) return std::nullopt;
   if (replaying_) return ReplayDiverged();
   if (in_batch_) RETURN_IF_ERROR(LeaveBatches());
-  if (inner_loops_ == 0) CountStep();  // With no inner loop, the epoch is the step.
+  if (inner_loops_ == 0) {  // With no inner loop, the epoch is the step.
+    ASSIGN_OR_RETURN(const bool again, EndStep());
+    if (again) return heading_.position().epoch();
+    CountStep();
+  }
   CountEpoch();
   return StartEpoch();
 }
@@ -149,7 +181,7 @@ Loop::Next Loop::StartEpoch() {
     RETURN_IF_ERROR(run_.Boundary(false));
     // Only where each epoch so far was one step can this one be taken for a step.
     epoch_is_step_ = epochs_are_steps && step() > 0 && step() == position.epoch();
-    ASSIGN_OR_RETURN(const bool begun, epoch_is_step_ ? run_.BeginStep() : true);
+    ASSIGN_OR_RETURN(const bool begun, epoch_is_step_ ? BeginStep() : true);
     if (begun) {
       RETURN_IF_ERROR(NoteOuterValues());
       return position.epoch();
@@ -177,6 +209,8 @@ Loop::Next Loop::NextBatch(int64_t total) {
   } else if (in_batch_ && total < 0) {
     position.set_batch(kAfterLastBatch);
   } else if (in_batch_) {
+    ASSIGN_OR_RETURN(const bool again, EndStep());
+    if (again) return position.batch();
     CountStep();
     position.set_batch(position.batch() + 1);
   } else {
@@ -188,7 +222,7 @@ Loop::Next Loop::NextBatch(int64_t total) {
   in_batch_ = false;
   while (position.batch() < total) {
     RETURN_IF_ERROR(run_.Boundary(true));
-    ASSIGN_OR_RETURN(in_batch_, run_.BeginStep());
+    ASSIGN_OR_RETURN(in_batch_, BeginStep());
     if (in_batch_) return position.batch();
     CountStep();
     position.set_batch(position.batch() + 1);
@@ -254,6 +288,7 @@ absl::Status Loop::Leave(bool mid_step) {
 absl::Status Loop::Close() {
   if (is_interpreted_ || failed_ || !run_.stop().ok()) return absl::OkStatus();
   if (over_) return run_.TakeRefusal();
+  run_.CheckOnExit(/*may_call_trainer=*/false);
   if (open_step_ != step()) return absl::OkStatus();
   if (liveness_.Holds(run_.tracked())) return End(/*left_early=*/true);
   Say("the loop was left at step ", step(),

@@ -28,6 +28,10 @@ class Loop {
   absl::Status LeaveBatches();
   void AbandonBatches();
 
+  // An interpreter's binding calls these around a step's work. For other trainers the loop does.
+  absl::StatusOr<bool> BeginAudit(bool may_span);
+  absl::StatusOr<bool> EndAudit();
+
   absl::Status Finish(bool mid_step);
   // The innermost loop was left, by a `break` or over an error.
   absl::Status Leave(bool mid_step);
@@ -35,6 +39,7 @@ class Loop {
   absl::Status Close();
 
   int64_t step() const { return heading_.id().step(); }
+  bool is_interpreted() const { return is_interpreted_; }
   int64_t inner_loops() const { return inner_loops_; }
   // -1 unless the epoch's code is running again.
   int64_t loop_to_reenter() const { return replaying_ ? heading_.position().loop() : -1; }
@@ -50,6 +55,9 @@ class Loop {
   absl::Status NoteOuterValues();
   absl::Status RecallOuterValues();
   absl::Status ReplayDiverged() const;
+  absl::StatusOr<bool> BeginStep();
+  // True if the heading has gone back, and its step has begun again.
+  absl::StatusOr<bool> EndStep();
   Next StartStep();
   Next StartEpoch();
   absl::Status EndBatches();

@@ -18,6 +18,7 @@
 #include "runtime/cuda/health.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/link/leave.h"
+#include "runtime/run/exit_check.h"
 #include "runtime/slots/room.h"
 #include "runtime/tiers/multi_rank_tiers.h"
 #include "runtime/tiers/single_rank_tiers.h"
@@ -100,6 +101,18 @@ absl::StatusOr<Restorer*> Run::Saved() {
   trainer_.checks().AskedWhatIsSaved();
   RETURN_IF_ERROR(MakeRestorer());
   return &*restorer_;
+}
+
+absl::StatusOr<const pb::State*> Run::PeekSaved() {
+  if (auditor_ && auditor_->target() != nullptr) return &auditor_->target()->state();
+  ASSIGN_OR_RETURN(Restorer * restorer, Saved());
+  return restorer->Peek();
+}
+
+absl::Status Run::ReadSaved(std::string_view name, absl::Span<char> into) {
+  if (auditor_ && auditor_->target() != nullptr) return auditor_->Read(name, into);
+  ASSIGN_OR_RETURN(Restorer * restorer, Saved());
+  return restorer->ReadEntry(name, into);
 }
 
 absl::Status Run::MakeRestorer() {
@@ -194,6 +207,9 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   start.adopted = std::move(plan_.slots());
   tiers_ = group_.several() ? MakeTiers<MultiRankTiers>(std::move(start))
                             : MakeTiers<SingleRankTiers>(std::move(start));
+  auditor_.emplace(link_, options(), *plan_, group_, trainer_, *metrics_, heading_,
+                   [this](int64_t step) { return Abandon(step); });
+  training_thread_ = std::this_thread::get_id();
   RETURN_IF_ERROR(trainer_.AfterLoad(source ? std::optional(saved.id().step()) : std::nullopt));
   ReportRestored(done);
   return absl::OkStatus();
@@ -266,6 +282,8 @@ absl::Status Run::RestoreAgain() {
 
 void Run::Metric(const std::string& name, double value) {
   if (!metrics_) return;  // A standby's rehearsal, or the like: it measures no state of this run.
+  if (auditor_ && auditor_->is_repeat() && auditor_->is_second_run()) return;
+  if (auditor_) auditor_->NoteMetric(name, value);
   metrics_->Record(name, value);
   pb::FromWorker note;
   note.mutable_metric()->set_name(name);
@@ -286,6 +304,12 @@ absl::StatusOr<bool> Run::NumberState() {
     if (id.step() > plan_->diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
     return false;
   }
+  if (auditor_->is_second_run()) {
+    // A new process must learn what the first run has kept.
+    id.set_lineage(CurrentLineage(plan_.history()));
+    if (!auditor_->is_repeat()) metrics_->NoteWhatIsKept();
+    return false;
+  }
   if (hold_.holds()) {
     if (!hold_.EndsAt(heading_, metrics_->is_best())) return false;
     RETURN_IF_ERROR(trainer_.device()->Synchronize());
@@ -296,6 +320,16 @@ absl::StatusOr<bool> Run::NumberState() {
   id.set_lineage(CurrentLineage(plan_.history()));
   metrics_->NoteWhatIsKept();
   return true;
+}
+
+absl::Status Run::Abandon(int64_t step) {
+  pb::Fork fork;
+  fork.set_step(step);
+  fork.set_reason("an audit's runs gave different bits");
+  RETURN_IF_ERROR(tiers_->AwaitAll());
+  RETURN_IF_ERROR(plan_.Begin(fork));
+  tiers_->ForgetAbandoned();
+  return absl::OkStatus();
 }
 
 absl::Status Run::Boundary(bool step_follows) {
@@ -312,6 +346,8 @@ absl::Status Run::Boundary(bool step_follows) {
   RETURN_IF_ERROR(trainer_.checks().AtBoundary(heading_));
   metrics_->WarnIfLate(progress.last_boundary_ns);
 
+  RETURN_IF_ERROR(auditor_->Settle(/*ended=*/false));
+
   BoundaryRequest request;
   request.after_update = trainer_.TakeAnnouncement();
   request.step_follows = step_follows && skipped_steps_.count(step) == 0;
@@ -319,7 +355,8 @@ absl::Status Run::Boundary(bool step_follows) {
   request.save = request.may_commit && std::exchange(save_wanted_, false);
   request.is_best = metrics_->is_best();
   ASSIGN_OR_RETURN(const std::optional<int> stop_signal, tiers_->AtBoundary(heading_, request));
-  metrics_->Clear();
+  // Those of the first run's last step await its boundary.
+  if (!(auditor_->is_repeat() && auditor_->is_second_run())) metrics_->Clear();
   if (!stop_signal) return absl::OkStatus();
   metrics_->WarnIfMissing();
   return Stop(*stop_signal);
@@ -354,11 +391,34 @@ absl::StatusOr<bool> Run::BeginStep() {
   return true;
 }
 
+bool Run::IsInLoop() const {
+  const uint32_t phase = link_.progress().phase;
+  return tiers_ && stop_.ok() &&
+         (phase == SharedProgress::kInStep || phase == SharedProgress::kBetweenLoops);
+}
+
+absl::Status Run::RejectStep(const std::string& reason) {
+  if (!IsInLoop()) return MisuseError("only a step within the loop can be rejected");
+  const int64_t step = heading_.id().step();
+  // A NaN in the state may come from an earlier step, which a diagnostic rerun would find.
+  if (!trainer_.device()->Capturing()) RETURN_IF_ERROR(trainer_.CheckFinite(step));
+  pb::Fault fault = MakeFault(pb::BAD_STEP, reason.empty() ? "the trainer rejected it" : reason);
+  fault.set_step(step);
+  ReportFault(std::move(fault));
+}
+
+void Run::CheckOnExit(bool may_call_trainer) {
+  // With no supervisor, nothing would come of it but to hide the trainer's own error.
+  if (!link_.supervised() || !IsInLoop() || std::this_thread::get_id() != training_thread_) return;
+  ReportIfNonFinite(tracked(), trainer_.gpu(), heading_.id().step(), may_call_trainer);
+}
+
 absl::Status Run::End() {
   if (trainer_.device()->Capturing()) return MisuseError("a run cannot finish during a capture");
   SharedProgress& progress = link_.progress();
   progress.host_step = heading_.id().step();
   Beat(progress, SharedProgress::kBetweenLoops);
+  RETURN_IF_ERROR(auditor_->Settle(/*ended=*/true));
   ASSIGN_OR_RETURN(const bool may_commit, NumberState());
   // The code after the loop would publish a state that a diagnostic rerun has not committed.
   if (plan_->has_diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
@@ -375,6 +435,7 @@ absl::Status Run::End() {
   link_.Note(note);
   has_final_state_ = true;
   tiers_->FreeGpuMemory();
+  auditor_->FreeCopy();
   trainer_.device()->LoopEnded();
   stop_signals_.reset();
   Beat(progress, SharedProgress::kAfterLoop);

@@ -7,9 +7,11 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <thread>
 
 #include "runtime/link/stop_signals.h"
 #include "runtime/run/attempt_plan.h"
+#include "runtime/run/auditor.h"
 #include "runtime/run/commit_hold.h"
 #include "runtime/run/metrics.h"
 #include "runtime/run/rescued_slot.h"
@@ -51,6 +53,9 @@ class Run {
 
   // Before Restore. A standby waits here until it takes over.
   absl::StatusOr<Restorer*> Saved();
+  // Like the Restorer's methods, but also for the state that an audit goes back to.
+  absl::StatusOr<const pb::State*> PeekSaved();
+  absl::Status ReadSaved(std::string_view name, absl::Span<char> into);
   // After Saved, for an entry that is tracked where it will be restored. See relight_saved_move.
   absl::Status MoveSaved(std::string_view name);
   // After Saved. Does not return unless the program began with the run's seed: the one in its saved
@@ -77,6 +82,12 @@ class Run {
   const absl::Status& stop() const { return stop_; }
   // After a Boundary: false if the step is one to skip, whose hooks have then run.
   absl::StatusOr<bool> BeginStep();
+  // Null before the restore.
+  Auditor* auditor() { return auditor_ ? &*auditor_ : nullptr; }
+  // Ends the process with a report, unless no step is under way.
+  absl::Status RejectStep(const std::string& reason);
+  // For a trainer that leaves its loop in mid-step. See ReportIfNonFinite.
+  void CheckOnExit(bool may_call_trainer);
   // The heading says whether it is finished or was left early.
   absl::Status End();
 
@@ -91,6 +102,8 @@ class Run {
   void ReportRestored(bool done);
   // What every boundary begins with. Says whether its state may be committed.
   absl::StatusOr<bool> NumberState();
+  absl::Status Abandon(int64_t step);
+  bool IsInLoop() const;
   absl::Status Stop(int signal);
   void AwaitDisk();
 
@@ -112,6 +125,8 @@ class Run {
   CommitHold hold_;
   std::optional<Metrics> metrics_;
   std::unique_ptr<Tiers> tiers_;
+  std::optional<Auditor> auditor_;
+  std::thread::id training_thread_;
   std::set<int64_t> skipped_steps_;
   std::multimap<int64_t, pb::Injection> injections_;  // By step, until they fire.
   pb::StateId last_boundary_;

@@ -83,10 +83,14 @@ absl::Status Trainer::Quiesce() {
   return device_->Synchronize();
 }
 
+absl::Status Trainer::Gather() {
+  RETURN_IF_ERROR(Quiesce());
+  return tracked_.Gather();
+}
+
 absl::StatusOr<uint64_t> Trainer::Digest() {
   if (device_->Capturing()) return MisuseError("no digest can be taken during a capture");
-  RETURN_IF_ERROR(Quiesce());
-  RETURN_IF_ERROR(tracked_.Gather());
+  RETURN_IF_ERROR(Gather());
   ASSIGN_OR_RETURN(const uint64_t changing, DigestOf(gpu(), tracked_.changing()));
   ASSIGN_OR_RETURN(const uint64_t frozen, DigestOf(gpu(), tracked_.frozen()));
   return changing + frozen;
@@ -143,11 +147,32 @@ absl::Status Trainer::CheckFinite(int64_t step) {
 }
 
 absl::Status Trainer::Inject(std::string_view kind) {
+  if (kind == "flip") return flips_ = true, absl::OkStatus();
   if (kind == "kill") raise(SIGKILL);
   if (kind == "segv") WriteToUnmappedMemory();
   RETURN_IF_ERROR(kind == "nan" ? WriteNan() : device_->Inject(kind));
   while (kind == "hang") pause();
   return absl::OkStatus();
+}
+
+// The lowest bit of the first number in the largest tensor, which most likely lasts.
+absl::Status Trainer::FlipBit() {
+  RETURN_IF_ERROR(Quiesce());
+  const StateView& view = tracked_.changing();
+  Region target;
+  for (int i = 0; i < view.size(); ++i) {
+    const bool is_tensor = view.state.entries(i).kind() == pb::Entry::TENSOR;
+    if (is_tensor && view.regions[i].bytes > target.bytes) target = view.regions[i];
+  }
+  if (target.bytes == 0) {
+    Say("warning: cannot inject flip: no tensor is tracked");
+    return absl::OkStatus();
+  }
+  char byte = 0;
+  target = {target.data, 1, target.on_gpu};
+  RETURN_IF_ERROR(CopyAndScan(gpu(), {{target, {&byte, 1}}}).status());
+  byte ^= 1;
+  return CopyAndScan(gpu(), {{{&byte, 1}, target}}).status();
 }
 
 // Into every watched tensor, since a step may overwrite some of them.

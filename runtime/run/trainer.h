@@ -32,6 +32,8 @@ class Trainer {
   void OnTrimCache(Hook hook) { trim_cache_ = std::move(hook); }
   const Hook& trim_cache() const { return trim_cache_; }
   absl::StatusOr<uint64_t> Digest();
+  // After it, all tracked bytes can be read, and nothing is queued on them.
+  absl::Status Gather();
 
   absl::Status BeforeUpdate();
   void Announce() { announces_updates_ = true; }
@@ -46,6 +48,8 @@ class Trainer {
   absl::Status CheckFinite(int64_t step);
   // Causes a real fault, of a kind that --inject takes. May not return.
   absl::Status Inject(std::string_view kind);
+  // A `flip` waits until here, since the step could round it away.
+  absl::Status EndStep() { return std::exchange(flips_, false) ? FlipBit() : absl::OkStatus(); }
 
   TrackedState& tracked() { return tracked_; }
   FrozenSet& frozen() { return frozen_; }
@@ -57,6 +61,7 @@ class Trainer {
   // After it, tracked memory is up to date and nothing is queued on it.
   absl::Status Quiesce();
   absl::Status WriteNan();
+  absl::Status FlipBit();
 
   const Group& group_;
   SharedProgress& progress_;
@@ -71,6 +76,7 @@ class Trainer {
   std::vector<Hook> on_skip_;
   Hook trim_cache_;
   bool announces_updates_ = false;
+  bool flips_ = false;
 };
 
 }  // namespace relight

@@ -24,14 +24,14 @@ std::string Beginnings(TrackedState& tracked) {
   return bytes;
 }
 
+}  // namespace
+
 bool IsMapped(const Region& region) {
   if (region.bytes == 0) return true;
   if (region.on_gpu) return Locate(region.data).value_or(PointerInfo()).on_gpu();
   const uintptr_t lead = reinterpret_cast<uintptr_t>(region.data) % getpagesize();
   return msync(region.data - lead, region.bytes + lead, MS_ASYNC) == 0;
 }
-
-}  // namespace
 
 absl::Status Liveness::Note(TrackedState& tracked) {
   version_ = 0;

@@ -11,6 +11,8 @@
 
 namespace relight {
 
+bool IsMapped(const Region& region);
+
 // For the training thread.
 class Liveness {
  public:

@@ -82,6 +82,11 @@ void Tiers::ForgetAbandoned() {
   table_.DiscardIf([&](const Slot& slot) { return IsAbandoned(history_, slot.state()); });
 }
 
+absl::Status Tiers::AwaitAll() {
+  TakeOver(/*wait=*/true);
+  return Drain();
+}
+
 absl::Status Tiers::Poll(int64_t step, const BoundaryRequest& request) {
   step_ = step;
   now_ns_ = MonotonicNanos();

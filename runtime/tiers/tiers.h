@@ -53,6 +53,8 @@ class Tiers {
   void FreeGpuMemory();
   // After the history has gained a fork.
   void ForgetAbandoned();
+  // Before a fork in mid-training: until no snapshot, copy or save is under way.
+  absl::Status AwaitAll();
 
  protected:
   virtual SlotPool::DeviceNeeds device_needs() const = 0;

@@ -15,6 +15,9 @@ import numpy as np
 import torch
 import torch._dynamo  # Every optimizer imports it, which takes seconds.
 from commands import STOPPED
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+import relight
 
 Trainer = Callable[[Path], Any]
 
@@ -99,3 +102,27 @@ def assert_plain_and_resumes(trainer: Callable[..., Any], dir: Path, stops: Iter
     plain = bits(to_the_end(lambda dir: trainer(dir, protect=False), dir / "plain"))
     assert bits(assert_resumes_exactly(trainer, dir, stops)) == plain
     return plain
+
+
+def assert_audit_undoes_flips(
+    trainer: Trainer, dir: Path, updates: Iterable[int], capfd: Any, **variables: object
+) -> None:
+    """After the first run of each of those optimizer's steps, the lowest bit of a weight flips."""
+    left, count = set(updates), [0]
+
+    def flip(optimizer: Any, *_: object) -> None:
+        count[0] += not relight.is_repeat()
+        if count[0] in left and not relight.is_repeat():
+            optimizer.param_groups[0]["params"][0].data.view(torch.int32).view(-1)[0] ^= 1
+
+    def faulty(dir: Path) -> Any:
+        register_optimizer_step_post_hook(flip)
+        return trainer(dir)
+
+    expected = to_the_end(trainer, dir / "undisturbed")
+    capfd.readouterr()
+    audited = to_the_end(faulty, dir / "audited", RELIGHT_AUDIT=100, **variables)
+    said = capfd.readouterr().err
+    assert "the trainer is deterministic" in said and "three results" not in said, said
+    assert said.count("gave other bits, in 'model/") == said.count("gave other") == len(left), said
+    assert bits(audited) == bits(expected)

@@ -15,7 +15,7 @@ DEVICES = [pytest.param(CPU, id="cpu"), pytest.param(GPU, id="gpu", marks=pytest
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_kind_of_state_resumes(tmp_path: Path, device: dict[str, str]) -> None:
-    run_tests_in("test_jax_state.py", 7, tmp_path, **device)
+    run_tests_in("test_jax_state.py", 8, tmp_path, **device)
 
 
 @pytest.mark.parametrize("device", DEVICES)

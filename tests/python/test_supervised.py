@@ -219,3 +219,12 @@ def test_on_a_side_stream_nothing_waits_and_a_resume_takes_no_more_memory(tmp_pa
     assert status(tmp_path / "run")["restarts"] == 1
     assert resumed[0] == digest
     assert int(resumed[1]) <= int(peak) + (4 << 20)  # One weight matrix takes 64 MiB.
+
+
+@pytest.mark.gpu
+def test_an_audit_undoes_a_flipped_bit_in_the_example_on_a_gpu(tmp_path: Path) -> None:
+    expected = example(tmp_path, "undisturbed", "cuda")
+    faults = {"RELIGHT_INJECT": "flip@0,flip@13", "RELIGHT_AUDIT": 100}
+    assert example(tmp_path, "audited", "cuda", **faults) == expected
+    found = [(fault["kind"], fault["step"]) for fault in status(tmp_path / "audited")["faults"]]
+    assert found == [("corruption", 0), ("corruption", 13)]

@@ -30,6 +30,13 @@ TEST(Faults, AUsersErrorIsPassedOnWithNoRestartAndItsStateIsSaved) {
   }
 }
 
+TEST(Faults, AllRanksRepeatAnAuditedStepAndTheOneThatDiffersIsNamed) {
+  const Job job;
+  EXPECT_TRUE(job.HasUndisturbedBits(job.Run("--audit=100 --inject=flip@22:2")));
+  EXPECT_EQ(job.Faults(), Words{"corruption@22:2"});
+  EXPECT_EQ(job.Attempts(), 1U);
+}
+
 TEST(Faults, AHangInOneRankEndsThemAll) {
   const Job job("--snapshot-every=5");
   EXPECT_TRUE(job.HasUndisturbedBits(job.Run("--hang-timeout=1.5 --inject=hang@22:1")));

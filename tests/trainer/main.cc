@@ -95,7 +95,7 @@ class Trainer {
 
   void Step(int64_t input) {
     const int64_t step = run_.step();
-    if (Has("chatty")) Mention("step", step);
+    if (Has("chatty")) Mention(IsRepeat() ? "repeat" : "step", step);
     log_ << step;
     if (At("omit", step)) return model_->Omit();
     if (untracked_steps_++ != step && Has("cannot_resume")) {

@@ -8,10 +8,12 @@
 //   fault_validating=EPOCH                 between its inner loops
 //   move_saved                             takes a rescued state entry by entry
 //   extra, frozen=N, moments=N, grow_every=N, layers=N, numbers, clock    more entries
-//   sparse, unseeded, random_base, forget=ENTRY             for `relight check` to find
+//   sparse, unseeded, noisy, random_base, forget=ENTRY      for `relight check` to find
 //   unsharded, apart, large=RANK, slow=RANK                 as one of several ranks
 //   table=rows|columns, table_rows=N, table_gap             shards with a place: see TrackTable
 //   gpu_fault, wild, damage_gpu, allocate, crash_in_snapshot      faults, each =STEP
+//   stray, stray_again, stray_layer        a finite write, once: in a step or its repeat, =STEP
+//   loss, spike=STEP, reject[_once]=STEP, guard=exit|throw       what it makes of its loss
 #include "tests/trainer/model.h"
 
 #include <algorithm>
@@ -84,6 +86,8 @@ class HostModel : public Model {
     if (Has("moments") && (moments_ == nullptr || input % Number("grow_every", 16) == 0)) {
       MakeMoments(moment_count_ + Number("moments"));
     }
+    WriteStray(run_->step());
+    if (Has("loss")) JudgeLoss(run_->step());
     Stir(input);
     clock_ = getpid();
     if (Has("numbers")) ChangeNumbers(input);
@@ -119,6 +123,27 @@ class HostModel : public Model {
  private:
   float* Floats(int64_t count) const {
     return static_cast<float*>(machine_.Allocate(count * sizeof(float)));
+  }
+
+  void WriteStray(int64_t step) {
+    if (OnceAt("stray", step) || (IsRepeat() && OnceAt("stray_again", step))) {
+      machine_.Queue([this] { weights_[1] += 1000; });
+    }
+    if (Has("noisy")) Stir(std::random_device()());
+    if (OnceAt("stray_layer", step)) machine_.Queue([this] { layers_[0][1] += 1; });
+  }
+
+  // The two weights stay equal unless something goes wrong.
+  void JudgeLoss(int64_t step) {
+    Wait();
+    const double loss =
+        (At("spike", step) ? 50 : 1) + std::abs(weights_[0] * 0 + weights_[1] - weights_[8]);
+    run_->Metric("loss", loss);
+    if (At("reject", step) || OnceAt("reject_once", step)) RejectStep("the loss is too high");
+    if (!std::isnan(loss) || !Has("guard")) return;
+    Print("loss is NaN");
+    if (Text("guard") == "exit") std::exit(1);
+    throw std::runtime_error("loss is NaN");
   }
 
   // As a forward pass may. The pause lets a copy that overlaps the step read what was written.

@@ -141,6 +141,12 @@ class Trainer {
   }
 
   void Step(int64_t step) {
+    if (IsRepeat()) {
+      Log(Record::kRepeat, step);
+      model_.LoadBatch(step);
+      model_.Forward();
+      return model_.BackwardAndUpdate(step, &*run_);
+    }
     StepEvents& events = EventsOf(step);
     events.begin.Queue(stream_);
     model_.LoadBatch(step);

@@ -157,6 +157,16 @@ _SIGNATURES = {
     "still_reads": (c_int, _RUN),
     "save": (c_int, _RUN),
     "metric": (c_int, _RUN, c_char_p, c_double),
+    "is_repeat": (c_int,),
+    "reject_step": (c_int, c_char_p),
+    "give_up": (None,),
+    "audits": (c_int, _RUN),
+    "audit_begin": (c_int, _RUN, c_int, POINTER(c_int)),
+    "audit_end": (c_int, _RUN, POINTER(c_int)),
+    "audit_changed": (c_int, _RUN, c_char_p),
+    "audit_go_back": (c_int, _RUN),
+    "audit_ignore": (c_int, _RUN, c_char_p),
+    "audit_loss": (c_int, _RUN, c_double),
     "probe": (None, c_char_p),
 }
 

@@ -90,6 +90,11 @@ def is_standby() -> bool:
     return bool(_abi.library().relight_is_standby())
 
 
+def is_repeat() -> bool:
+    """Whether --audit is running this step again. A repeat may leave out its output."""
+    return bool(_abi.library().relight_is_repeat())
+
+
 @contextlib.contextmanager
 def no_hang_timeout() -> Iterator[None]:
     """Within it, no silence counts as a hang."""

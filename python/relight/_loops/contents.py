@@ -1,8 +1,9 @@
 """All that a run saves: the trainer's keywords, run.state, and a root of Relight's own."""
 
+import contextlib
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._abi import process
@@ -111,6 +112,33 @@ class Contents:
         self.tracker.finish_restore()
         if self._training:
             self._training.after_restore()
+
+    def prepare_going_back(self, has_changed: Callable[[str], bool]) -> None:
+        """For an audit. A root that the step has left alone, such as a loader, is not loaded."""
+        self.tracker.read_saved([n for n in self.tracker.roots if n == INTERNAL or has_changed(n)])
+        if saved := self.tracker.saved.get("state"):
+            for name in vars(self.state).keys() - saved.tree["dict"].keys():
+                delattr(self.state, name)
+        self._saved = self.tracker.saved.pop(INTERNAL).tree["dict"]
+        self.tracker.prepare_restore(json.loads(self._saved["ties"]))
+
+    def finish_going_back(self) -> None:
+        """The place in the data stays, since the step gets the same batch again."""
+        assert self._saved is not None
+        self.tracker.finish_restore()
+        rng.restore(json.loads(self._saved["generators"]))
+        self.tracker.context.ticks += 1
+
+    def parameter_groups(self) -> str:
+        return dumps(self._training.regrouped()) if self._training else ""
+
+    @contextlib.contextmanager
+    def digesting(self) -> Iterator[None]:
+        self.for_digest = True
+        try:
+            yield
+        finally:
+            self.for_digest = False
 
     def before_step(self) -> None:
         if self._training:

@@ -1,4 +1,4 @@
-"""Makes `enumerate` and `tqdm` around a resumed loop count from where it stands.
+"""Makes `enumerate` and `tqdm` around a loop count from where a resume or an audit has put it.
 
 Both count by themselves and offer no way to be told, so their counts are set as a debugger would.
 """
@@ -44,10 +44,27 @@ def move_bars(done: int, total: int | None) -> None:
             bar.total = total
         if not bar.initial:  # Or the script has said where it stands.
             bar.n = bar.last_print_n = bar.initial = done
-            frame.f_locals.update(n=done, last_print_n=done)
-            if sys.version_info < (3, 13):
-                ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+            _set_locals(frame, n=done, last_print_n=done)
         bar.refresh()
+
+
+def _set_locals(frame: FrameType, **values: int) -> None:
+    frame.f_locals.update(values)
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+
+
+def take_back(count: int, enumerations: bool) -> bool:
+    """For items that a loop's generator gives again. Returns whether it met an enumeration."""
+    frames = _frames()
+    for frame in frames:
+        if _bar_of(frame) is not None and "last_print_n" in frame.f_locals:
+            _set_locals(frame, n=frame.f_locals["n"] - count)
+    everything = gc.get_objects() if enumerations else []
+    found = [e for e in everything if type(e) is enumerate and _runs_in(frames, e, _DEEPEST)]
+    for counter in found:
+        _advance(counter, -count)
+    return bool(found)
 
 
 def _runs_in(frames: list[FrameType], value: Any, depth: int) -> bool:

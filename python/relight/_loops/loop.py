@@ -10,6 +10,7 @@ from .._abi import Error
 from .._data.sources import UNKNOWN, Source, length_of
 from .._state.growth import Job
 from . import counters
+from .audit import Audit, copy_of
 from .batches import source_of
 from .contents import Contents
 from .handle import Handle
@@ -45,6 +46,7 @@ class Loop:
         self._tracker, self._position = contents.tracker, contents.position
         contents.before_update = self.before_update
         self._position.job = job
+        self.audit = Audit(handle, contents, self.call)
         self._method = ""  # Of Run, which began it.
         self._inner: tuple[int, Source] | None = None  # This epoch's latest, and its number.
         self._index, self._more = ctypes.c_int64(), ctypes.c_int()
@@ -94,9 +96,15 @@ class Loop:
             self._handle.pointer,
             self._out,
         )
+        audit, is_enumerated = self.audit, True
         while self._more.value:
+            if audit.is_on:
+                audit.begin(may_span=True)
             self._begin_step()
             yield self._index.value
+            while audit.is_on and (steps := self._goes_back()):
+                is_enumerated = counters.take_back(steps, is_enumerated)
+                yield self._handle.step
             if self.phase is Phase.FINISHED:
                 return
             self._after_call(step_done(run, index, more))
@@ -110,8 +118,12 @@ class Loop:
         while self._more.value:
             self._position.pass_outer_code(0, self.replaying)
             self._inner = None
+            is_audited = not self.audit.by_callback and self.audit.begin()
             self._contents.before_step()
-            yield self._index.value
+            yield (epoch := self._index.value)
+            while self._inner is None and not self.audit.by_callback and self._goes_back():
+                counters.take_back(1, is_audited)
+                yield epoch
             if self.phase is Phase.FINISHED:
                 return
             self._abandon_batches()
@@ -138,6 +150,8 @@ class Loop:
         return self._own_next_step()
 
     def step_done(self) -> int:
+        if self.audit.is_on and self._goes_back():
+            return self._handle.step
         self.call(self._library.relight_step_done, *self._out)
         return self._own_next_step()
 
@@ -177,12 +191,20 @@ class Loop:
         else:
             self._tracker.watch_donations()
         self.call(start, total, *self._out)
+        self.audit.start()
+
+    def _goes_back(self) -> int:
+        """After a step. Gives the number of steps that an audit has undone."""
+        done = self._handle.step + 1
+        goes_back = self.phase is Phase.TRAINING and self.audit.goes_back()
+        return done - self._handle.step if goes_back else 0
 
     def _begin_step(self) -> None:
         self._tracker.context.ticks += 1
         self._contents.before_step()
 
     def _own_next_step(self) -> int:
+        self.audit.begin(may_span=True)
         self._begin_step()
         self.phase = Phase.TRAINING if self._more.value else Phase.FINISHED
         return self._index.value
@@ -211,26 +233,36 @@ class Loop:
         counters.move_bars(done, length_of(source.data))
         if is_new:  # The search costs milliseconds, and a later epoch begins at 0.
             counters.move_enumerations(done)
+        audits, is_enumerated = self.audit.is_on and not self.audit.by_callback, True
         while self._more.value:
             while at <= self._index.value:  # More than once after a skipped step.
                 batch, at = next(batches, _END), at + 1
             if batch is _END:
                 self.call(next_batch, -1, *self._out)
                 return
+            kept = copy_of(batch) if audits and self.audit.begin() else None
             self._begin_step()
             yield batch
             del batch
+            while audits and self._inner is inner and self._goes_back():
+                is_enumerated = counters.take_back(1, is_enumerated)
+                yield copy_of(kept)
             if self._inner is not inner or self.phase is Phase.FINISHED:
                 return
             self._after_call(next_batch(run, source.total, index, more))
 
     def _refresh(self, step: int) -> None:
-        if self.phase is not Phase.RESTORING:
+        if self.phase is not Phase.RESTORING and not self.audit.is_going_back:
             self._tracker.follow()
             if self.phase is Phase.TRAINING and not self._contents.for_digest:
                 self._contents.check_snapshot()
 
     def _restored(self, step: int) -> None:
+        if self.audit.is_going_back:
+            self._contents.finish_going_back()
+            for hook in self.on_restore:
+                hook(step)
+            return
         self.phase, self.resumed = Phase.TRAINING, True
         self._contents.finish_restore()
         self._position.set_new_ranks_apart(self._handle.saved_ranks())

@@ -6,7 +6,7 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from .. import _abi
 from .._abi import process
@@ -37,6 +37,15 @@ def _join_ranks() -> "Ranks | None":
     from .._frameworks.torch.ranks import Ranks
 
     return Ranks()
+
+
+def reject_step(reason: str = "") -> NoReturn:
+    """Declares the step under way bad, as for a NaN loss. The run goes back to an earlier state."""
+    process.flush()
+    code = _abi.library().relight_reject_step(reason.encode(errors="replace"))
+    for run in _open_runs:
+        run._handle.fail(code)
+    raise _abi.Error("no run is open, so no step can be rejected")
 
 
 class Run:
@@ -92,6 +101,7 @@ class Run:
         try:
             if error is not None:
                 process.probe(error)
+                self._give_up(error)
                 if self._ranks is not None and isinstance(error, Exception):
                     # A launcher may print only the traceback of a rank that has lost its peer.
                     sys.stderr.write(f"[rank{self._ranks.rank}]: {type(error).__name__}: {error}\n")
@@ -103,13 +113,16 @@ class Run:
     def close(self) -> None:
         """Does what the end of a `with` statement does."""
         try:
-            if sys.exc_info()[1] is None:
+            if (error := sys.exc_info()[1]) is None:
                 self._leave_loop()
+            else:
+                self._give_up(error)
         finally:
             self._release()
 
     def _close_at_exit(self) -> None:
         if hasattr(sys, "last_value"):  # The program has ended with an exception.
+            self._give_up(sys.last_value)
             self._release()
         try:
             self.close()
@@ -119,6 +132,13 @@ class Run:
             process.say(str(error))
             process.flush()
             os._exit(error.exit_code)
+
+    def _give_up(self, error: BaseException | None) -> None:
+        """Does not return if tracked state has a NaN, which `error` is then likely about."""
+        is_ours = isinstance(error, _abi.Error | KeyboardInterrupt)
+        if self._handle.pointer and self._loop.phase is Phase.TRAINING and not is_ours:
+            process.flush()
+            self._library.relight_give_up()
 
     def _make_way_for(self, new: "Run") -> None:
         """A Run that is not in a `with` statement stays open after its loop, and would bar `new`."""
@@ -186,7 +206,7 @@ class Run:
         self._tracker.entries.add_stream(operator.index(handle))
 
     def on_restore(self, hook: Hook) -> Hook:
-        """Has `hook` called with the step after each restore, to rebuild what derives from it."""
+        """Has `hook` called with the step after a restore or before a repeat, to rebuild things."""
         self._loop.on_restore.append(hook)
         return hook
 
@@ -198,11 +218,8 @@ class Run:
     def digest(self) -> str:
         """A checksum over all tracked state, to compare runs. Waits for the GPU."""
         digest = ctypes.c_uint64()
-        self._contents.for_digest = True
-        try:
+        with self._contents.digesting():
             self._loop.call(self._library.relight_digest, digest)
-        finally:
-            self._contents.for_digest = False
         return f"{digest.value:016x}"
 
     # Loops

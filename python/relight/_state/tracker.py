@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from .. import _abi
@@ -165,8 +165,12 @@ class Tracker:
             self.flags.untrained |= _untrained(walk)
         self.forget()
         self.release()
-        forms = self.entries.saved()
-        for name in self.roots:
+        return self.read_saved(self.roots)
+
+    def read_saved(self, roots: Iterable[str]) -> bool:
+        """A restore then puts these roots back. Returns whether there is any saved state."""
+        forms, self.saved = self.entries.saved(), {}
+        for name in roots:
             if form := forms.get(blob_name(name)):
                 blob = self.entries.read(blob_name(name), form)
                 self.saved[name] = Saved.parse(name, blob, forms)

@@ -46,3 +46,13 @@ def test_illegal_accesses_and_a_kill_of_everything_change_no_bit(example, resume
     assert first == second, "two plain runs differ"
     assert digest == first
     assert {(fault["kind"], fault["tier"]) for fault in faults} == {("context_fault", "device")}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("example", ["lightning", "huggingface"])
+def test_an_audit_undoes_a_flipped_bit_in_an_unedited_script(example, tmp_path):
+    path = EXAMPLES / example / "train.py"
+    plain = Command(sys.executable, path, cwd=tmp_path)
+    output = protected(path, cwd=tmp_path, options="--dir run --audit 100 --inject flip@17").wait()
+    assert [(f["kind"], f["step"]) for f in faults_in(tmp_path / "run")] == [("corruption", 17)]
+    assert digest_in(output) == digest_in(plain.wait())

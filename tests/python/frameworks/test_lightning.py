@@ -440,3 +440,16 @@ def test_a_step_that_reads_the_loader_itself_is_refused(tmp_path):
 
     with refused(MISUSE, "dataloader_iter"):
         attempts.to_the_end(lambda dir: fit(dir, model=Reading), tmp_path / "run")
+
+
+@pytest.mark.lowest
+def test_an_audit_undoes_a_flipped_bit_and_repeats_no_log_or_save(tmp_path, capfd):
+    def saving(dir):
+        saver = callbacks.ModelCheckpoint(f"{dir}-saves", every_n_train_steps=2, save_top_k=-1)
+        options = {"accumulate_grad_batches": 2, "val_check_interval": 3, "log_every_n_steps": 1}
+        logger = lightning.pytorch.loggers.CSVLogger(f"{dir}-logs", version=0)
+        result = fit(dir, extra=[saver], enable_checkpointing=True, logger=logger, **options)
+        rows = Path(logger.log_dir, "metrics.csv").read_text()
+        return result, sorted(os.listdir(f"{dir}-saves")), rows
+
+    attempts.assert_audit_undoes_flips(saving, tmp_path, [1, 12], capfd)

@@ -336,3 +336,14 @@ def test_check_passes_a_stock_trainer_with_evaluation(tmp_path):
     said = Command(*command, cwd=tmp_path, TEST_WITHOUT=drills.UNUSED["huggingface"]).wait()
     assert "Passed" in said and "It ran the trainer to its end" in said
     assert [path.name for path in tmp_path.iterdir()] == ["train.py"]
+
+
+@pytest.mark.lowest
+def test_an_audit_undoes_a_flipped_bit_in_a_full_or_a_short_update(tmp_path, capfd):
+    class Beginning(Seeing):
+        def on_step_begin(self, args, state, control, **_):
+            torch.rand(1)
+
+    # An epoch's 13 batches make two updates of 5 and one of 3.
+    trainer = partial(train, gradient_accumulation_steps=5, extra=[Beginning])
+    attempts.assert_audit_undoes_flips(trainer, tmp_path, [1, 6], capfd)

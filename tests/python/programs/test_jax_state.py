@@ -189,3 +189,16 @@ def test_what_would_go_stale_or_be_garbled_is_refused(tmp_path: Path) -> None:
     with refused(MISUSE, "several devices"), Run(tmp_path / "spread") as run:
         run.state.w = jax.device_put(np.zeros(4), spread)
         run.restore(1)
+
+
+def test_an_audit_goes_back_over_donated_arrays(tmp_path: Path) -> None:
+    runs = []
+    with relight.Run(tmp_path / "run", options={"audit": 100}) as run:
+        run.state.tree = {"w": jnp.zeros(3)}
+        for step in run.steps(4):
+            runs.append(step)
+            run.state.tree = grow_in_place(run.state.tree)
+            if step == 2 and not relight.is_repeat():
+                run.state.tree = grow(run.state.tree)
+        assert run.state.tree["w"].tolist() == [15] * 3
+    assert runs == [0, 0, 1, 1, 2, 2, 2, 3, 3]

@@ -36,7 +36,7 @@ Failure RandomFailure(std::mt19937_64& random, Decision::Action previous) {
       std::uniform_int_distribution<int>(least, pb::USER_ERROR)(random));
   failure.step_can_be_skipped = random() % 2 == 0;
   failure.suspect_checkpoint = random() % 2 == 0;
-  failure.gpu_failed_check = failure.kind == pb::HARDWARE && random() % 4 == 0;
+  failure.gpu_is_bad = failure.kind == pb::HARDWARE && random() % 4 == 0;
   return failure;
 }
 
@@ -157,7 +157,7 @@ TEST(Policy, NoRandomHistoryRestartsForEverWithoutProgress) {
       ASSERT_LE(++restarts, limits.max_restarts.value_or(1000));
       ASSERT_LE(++streak, kMostRestartsWithoutProgress);
       ASSERT_LE(decision.delay, absl::Minutes(1));
-      ASSERT_FALSE(failure.gpu_failed_check);
+      ASSERT_FALSE(failure.gpu_is_bad);
       ASSERT_TRUE(limits.may_diagnose || decision.action != Decision::kDiagnose);
       longest_streak = std::max(longest_streak, streak);
       if (decision.action == Decision::kSkipStep) {

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch.utils.data import Subset
 
-from ..._abi.process import no_hang_timeout, say
+from ..._abi.process import is_repeat, no_hang_timeout, say
 from ..._frameworks.patching import replaced
+from ..._loops.audit import copy_of
 from .. import adapter
 from ..adapter import ENDLESS
+from ..losses import Losses
 from .fetcher import Fetcher, epoch_begins_a_pass, substituted
 from .notes import Notes
 from .state import TrainerState
@@ -80,12 +82,31 @@ class Fitting:
                 with (
                     substituted(loop, self._place),
                     replaced(loop.epoch_loop, run=self._run_batches),
+                    self._auditing(loop.epoch_loop.automatic_optimization),
+                    self._auditing(loop.epoch_loop.manual_optimization),
                 ):
                     self._run_epochs()
             state.logs.expect_repeated_rows()
             state.model_checkpoints.settle()
             loop._restarting = False
             loop.on_run_end()
+
+    def _auditing(self, optimization: Any) -> contextlib.AbstractContextManager[Any]:
+        """An audit repeats `training_step` and the update, and not the logs and saves around it."""
+        audit, optimize = self._run._loop.audit, optimization.run
+        losses = Losses(audit)
+
+        def run(*arguments: Any) -> Any:
+            *others, with_batch = arguments
+            kept = copy_of(with_batch) if audit.begin() else None
+            outputs = optimize(*arguments)
+            if audit.is_on and isinstance(outputs, dict):
+                losses.report(outputs.get("loss"))
+            while audit.goes_back():
+                outputs = optimize(*others, copy_of(kept))
+            return outputs
+
+        return replaced(optimization, run=run)
 
     def _track(self) -> None:
         trainer, run = self._trainer, self._run
@@ -97,6 +118,8 @@ class Fitting:
         )
         if (scaler := getattr(trainer.precision_plugin, "scaler", None)) is not None:
             run.track(scaler=scaler)
+        run._loop.audit.by_callback = True
+        run._loop.audit.ignored_roots.append("trainer")  # It may have times.
         run.allow_non_finite("trainer/*")
         run.rank_local("trainer/*", "splits/*")
         splits = _Splits(trainer)
@@ -108,7 +131,7 @@ class Fitting:
 
     def _forget_ckpt_path(self, step: int) -> None:
         """What was restored is later than any checkpoint that Lightning has begun to resume from."""
-        if step > 0 or self._place.in_epoch:
+        if (step > 0 or self._place.in_epoch) and not is_repeat():
             for loop in (self._loop, self._loop.epoch_loop, self._loop.epoch_loop.val_loop):
                 _end_restart(loop)
 

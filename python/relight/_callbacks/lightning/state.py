@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torchmetrics import Metric
 
+from ..._abi.process import is_repeat
 from ..adapter import refuse_lower_limits
 from .loggers import Logs
 from .model_checkpoints import ModelCheckpoints
@@ -15,6 +16,14 @@ from .reloads import Reloads
 _LOGGED_WITH = (
     "fx", "name", "prog_bar", "logger", "on_step", "on_epoch", "enable_graph", "add_dataloader_idx",
     "metric_attribute",
+)  # fmt: skip
+_OF_THE_BASES = tuple(
+    f"{package}.{module}"
+    for package in ("lightning.pytorch", "pytorch_lightning")
+    for module in ("core.", "callbacks.callback")
+)
+_WITHIN_AN_UPDATE = (
+    "on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad"
 )  # fmt: skip
 
 
@@ -28,7 +37,7 @@ def _counters(loop: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def _overrides(value: Any, method: str) -> bool:
     owner = getattr(getattr(type(value), method), "__module__", "")
-    return not owner.startswith(("lightning.pytorch.core.", "pytorch_lightning.core."))
+    return not owner.startswith(_OF_THE_BASES)
 
 
 class TrainerState:
@@ -74,25 +83,37 @@ class TrainerState:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        trainer, connector = self._trainer, self._trainer._logger_connector
-        vars(self.place).update({"before_draws": None, "reads_as_plain": False} | state["place"])
-        self.reloads.latest = state.get("reloads", {})
+        trainer = self._trainer
         for name, counter in self._counters.items():
             counter.load_state_dict(state["counters"][name])
-        self._epoch_loop._batches_that_stepped = state["logger_step"]
-        self.logs.put(state.get("rows"))
-        epochs = trainer.current_epoch + self.place.in_epoch
-        done = {"max_steps": trainer.global_step, "max_epochs": epochs}
-        refuse_lower_limits(state.get("limits"), self._limits(), done)
         trainer.should_stop = state["should_stop"]
-        connector._first_loop_iter = state["first_batch"]
-        connector._callback_metrics = state["callback_metrics"]
-        connector._progress_bar_metrics = state["progress_bar_metrics"]
+        if is_repeat():
+            for callback in trainer.callbacks:
+                saved = state["callbacks"].get(callback.state_key)
+                if saved and any(_overrides(callback, hook) for hook in _WITHIN_AN_UPDATE):
+                    callback.load_state_dict(saved)
+        else:
+            self._load_around_updates(state)
         self._log_again(state["logged"])
         for name, metric in self._metrics.items():
             for key, value in state["metrics"].get(name, {}).items():
                 setattr(metric, key, value)
             metric._computed = None
+        if state["added"]:
+            self._module.on_load_checkpoint(self._bare_checkpoint() | state["added"])
+
+    def _load_around_updates(self, state: dict[str, Any]) -> None:
+        trainer, connector = self._trainer, self._trainer._logger_connector
+        vars(self.place).update({"before_draws": None, "reads_as_plain": False} | state["place"])
+        self.reloads.latest = state.get("reloads", {})
+        self._epoch_loop._batches_that_stepped = state["logger_step"]
+        self.logs.put(state.get("rows"))
+        epochs = trainer.current_epoch + self.place.in_epoch
+        done = {"max_steps": trainer.global_step, "max_epochs": epochs}
+        refuse_lower_limits(state.get("limits"), self._limits(), done)
+        connector._first_loop_iter = state["first_batch"]
+        connector._callback_metrics = state["callback_metrics"]
+        connector._progress_bar_metrics = state["progress_bar_metrics"]
         for callback in trainer.callbacks:
             if saved := state["callbacks"].get(callback.state_key):
                 if callback in self._pathless and "dirpath" in saved:
@@ -101,8 +122,6 @@ class TrainerState:
         self.model_checkpoints.put(state.get("model_checkpoints", {}))
         if state["datamodule"] and trainer.datamodule is not None:
             trainer.datamodule.load_state_dict(state["datamodule"])
-        if state["added"]:
-            self._module.on_load_checkpoint(self._bare_checkpoint() | state["added"])
 
     def _limits(self) -> dict[str, float]:
         limits = {"max_steps": self._trainer.max_steps, "max_epochs": self._trainer.max_epochs}

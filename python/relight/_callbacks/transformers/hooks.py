@@ -12,12 +12,15 @@ from typing import Any
 
 import torch
 
-from ..._abi.process import no_hang_timeout
+from ..._abi.process import is_repeat, no_hang_timeout
+from ..._data.sources import length_of
 from ..._frameworks.patching import replaced
+from ..._loops.audit import copy_of
 from ..._loops.run import Run
 from ..adapter import Plan
+from ..losses import Losses
 from .best import BestModel
-from .stand_ins import EndlessEpochs, IdleLoader, ShortUpdate
+from .stand_ins import EndlessEpochs, IdleLoader, Update, out_of_reach
 from .training import Training
 
 _OF_THE_TRAINER = (
@@ -51,6 +54,8 @@ class Hooks:
         self._given = 0  # Batches, in the Trainer's present epoch.
         self._stopping = False  # Before the Trainer took that epoch for empty.
         self._update: dict[str, Any] = {}  # The latest.
+        self._kept: list[Any] = []  # Its batches, if it is audited.
+        self._repeats = False  # It is to run again.
 
         self._original: dict[str, Any] = {}
         handler = trainer.callback_handler
@@ -68,7 +73,11 @@ class Hooks:
     def set_initial_training_values(self, args: Any, _: IdleLoader, *more: Any) -> tuple[Any, ...]:
         values = self._original["set_initial_training_values"](args, self.loader.loader, *more)
         self._planned_epochs, self._per_epoch = values[:2]
-        return EndlessEpochs(values[0]), *values[1:]
+        # The batches of an epoch come before the number of steps, which is last.
+        *rest, batches, steps = values[1:]
+        if length_of(self.loader.loader) is not None:
+            batches = out_of_reach(batches)
+        return EndlessEpochs(values[0]), *rest, batches, steps
 
     def on_train_begin(self, args: Any, state: Any, control: Any) -> Any:
         self._setup.close()
@@ -82,6 +91,8 @@ class Hooks:
 
     def _open_run(self) -> Iterator[None]:
         self.run = self._open.enter_context(self._plan.open())
+        self._audit = self.run._loop.audit
+        self._audit.by_callback, self._losses = True, Losses(self._audit)
         if self._checkpoint is not None:
             self._original["_load_rng_state"](self._checkpoint)
         self._training = Training(
@@ -134,11 +145,22 @@ class Hooks:
             count = len(group) if last else accumulation
         batches, items = self._original["get_batch_samples"](iter(group), count, device)
         self._update["batches"] = len(batches)
-        if last and training.length not in (None, self._given) and self._given % accumulation:
-            batches = ShortUpdate(batches, args)
-        return batches, items
+        if batches and self._audit.is_on:
+            self._kept = copy_of(batches) if self._audit.begin() else []
+            self._loss_before = self._loss().clone()
+        is_short = training.length is not None and len(batches) < accumulation
+        return Update(batches, args, is_short, self._batches_again), items
+
+    def _batches_again(self) -> list[Any]:
+        repeats, self._repeats = self._repeats, False
+        return copy_of(self._kept) if repeats else []
 
     def on_step_end(self, args: Any, state: Any, control: Any) -> Any:
+        if self._audit.is_on and not is_repeat():
+            self._losses.report(self._loss() - self._loss_before)
+        self._repeats = self._audit.goes_back()
+        if self._repeats:  # What follows, such as an evaluation, comes after the last run alone.
+            return control
         training = self._training
         state.epoch = training.place.epoch + training.batches_done / training.batches_in_epoch
         return self._original["on_step_end"](args, state, control)
@@ -168,7 +190,7 @@ class Hooks:
     def _maybe_log_save_evaluate(
         self, loss: Any, grad_norm: Any, *more: Any, learning_rate: float | None = None
     ) -> None:
-        if self.run is None:
+        if self.run is None or self._repeats:
             return
         training, control = self._training, self._trainer.control
         original = self._original["_maybe_log_save_evaluate"]

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from transformers import PretrainedConfig, trainer_callback
 
+from ..._abi.process import is_repeat
 from ..._state.tree import SCALARS
 from .. import adapter
 from . import trl
@@ -99,21 +100,24 @@ class TrainerState:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         trainer, place = self._trainer, self._place
+        trl.put(trainer, state.get("trl", {}))
+        vars(trainer.state).update(state["progress"])
+        vars(trainer).update({name: state["sums"][name] for name in _SUMS})
+        self._loss().data = state["sums"]["_tr_loss"]
+        vars(trainer.control).update(state["control"])
+        for name, callback in self._callbacks():
+            for attribute, value in state["callbacks"].get(name, {}).items():
+                setattr(callback, attribute, value)
+        if is_repeat():  # An update changes no more than that.
+            return
         vars(place).update({"reads_as_plain": False} | state["place"])
         place.batches_ahead += place.updates * (place.accumulation - self._accumulation)
         place.accumulation = self._accumulation
         self.plan_steps()
         self._best.put(state.get("best", {"name": "", "files": {}}))
-        trl.put(trainer, state.get("trl", {}))
-        vars(trainer.state).update(state["progress"], log_history=json.loads(state["history"]))
-        vars(trainer).update({name: state["sums"][name] for name in _SUMS})
-        self._loss().data = state["sums"]["_tr_loss"]
         self.last_update = state.get("last_update", self.last_update)
-        vars(trainer.control).update(state["control"])
+        trainer.state.log_history = json.loads(state["history"])
         self._history = (len(trainer.state.log_history), state["history"])
-        for name, callback in self._callbacks():
-            for attribute, value in state["callbacks"].get(name, {}).items():
-                setattr(callback, attribute, value)
         if "exported" in state:  # The callbacks as of the Trainer's last checkpoint.
             trainer.state.stateful_callbacks.update(json.loads(state["exported"]))
         for path, settings in json.loads(state.get("configs", "{}")).items():

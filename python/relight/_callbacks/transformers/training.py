@@ -44,6 +44,7 @@ class Training:
             run.track(reference=trainer.ref_model)
         if trainer.accelerator.scaler is not None:
             run.track(scaler=trainer.accelerator.scaler)
+        run._loop.audit.ignored_roots.append("trainer")  # It has times.
         run.allow_non_finite("trainer/*")
         run.rank_local("trainer/*")
 
