@@ -9,15 +9,31 @@
 #include "absl/strings/str_split.h"
 
 namespace relight {
+namespace {
+
+// As in "2026-03-01T12:30:00".
+bool IsInTime(std::string_view text, size_t colon) {
+  const auto digit = [&](size_t at) { return at < text.size() && absl::ascii_isdigit(text[at]); };
+  return colon >= 2 && digit(colon - 2) && digit(colon - 1) && digit(colon + 1) &&
+         digit(colon + 2) && !digit(colon + 3);
+}
+
+// As "remote,key=" does. The value may hold a slash.
+bool BeginsWithSetting(std::string_view first_part) {
+  const size_t equals = first_part.find('=');
+  return equals != std::string_view::npos && first_part.find(',') < equals;
+}
+
+}  // namespace
 
 bool IsAddress(std::string_view path) {
   const std::string_view first = path.substr(0, path.find('/'));
-  const size_t colon = first.find(':');
-  const auto digit = [&](size_t at) { return at < first.size() && absl::ascii_isdigit(first[at]); };
-  // As in "2026-03-01T12:30:00".
-  const bool in_time = colon >= 2 && digit(colon - 2) && digit(colon - 1) && digit(colon + 1) &&
-                       digit(colon + 2) && !digit(colon + 3);
-  return colon != std::string_view::npos && !in_time;
+  const auto ends_remote = [&](size_t colon) {
+    return colon != std::string_view::npos && !IsInTime(path, colon);
+  };
+  return ends_remote(first.find(':')) ||
+         (BeginsWithSetting(first) &&
+          (ends_remote(path.find(':')) || ends_remote(path.rfind(':'))));
 }
 
 absl::Status CheckNoCredentials(std::string_view address) {

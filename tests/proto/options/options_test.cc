@@ -55,9 +55,12 @@ TEST(Options, OnlyAMirrorIsAnAddressAndThatHoldsNoCredentials) {
     EXPECT_EQ(resolve("mirror", text)->mirror(), text);
     EXPECT_EQ(ErrorKindOf(resolve("dir", text).status()), ErrorKind::kMisuse) << text;
   }
+  for (const std::string folder : {"lr=1,bs=2/a:b", "gpt,lr=1/2026-03-01T12:30:00"})
+    EXPECT_EQ(resolve("mirror", folder.c_str())->mirror(), "/work/" + folder);
   EXPECT_EQ(resolve("mirror", "s3://b//./run/")->mirror(), "s3://b/run");
-  for (const char* text : {":s3,secret_access_key=hush:b/run", "s3://id:hush/x@b/run",
-                           "https://host/b?sig=hush", "r2,token='a:hush':b"}) {
+  for (const char* text :
+       {":s3,secret_access_key=hush:b/run", "s3://id:hush/x@b/run", "https://host/b?sig=hush",
+        "r2,token='a:hush':b", "r2,key=a/hush:b", "r2,env_auth,key='/12:30/hush':b"}) {
     const absl::Status status = resolve("mirror", text).status();
     EXPECT_EQ(ErrorKindOf(status), ErrorKind::kMisuse) << text;
     EXPECT_EQ(status.message().find("hush"), std::string::npos) << text;
