@@ -1,7 +1,7 @@
 #include "checkpoint/fs/traits.h"
 
 #include "base/address.h"
-#include "checkpoint/fs/rclone/stores.h"
+#include "checkpoint/fs/rclone/features.h"
 
 namespace relight {
 namespace {
@@ -20,11 +20,12 @@ bool HoldsObjects(const Mount& mount) {
 bool UploadsLate(const Mount& mount) { return mount.is_fuse() && !UploadsAtClose(mount); }
 
 bool ConfirmsChecksums(const std::string& path) {
-  return IsAddress(path) && FeaturesOf(path).has_checksums;
+  return IsAddress(path) && FeaturesOf(path).value_or(RemoteFeatures()).has_checksums;
 }
 
 bool HasDailyLimit(FileSystem& fs, const std::string& path) {
-  return IsAddress(path) ? FeaturesOf(path).may_be_drive : fs.MountOf(path).type == "fuse.drive";
+  return IsAddress(path) ? FeaturesOf(path).value_or(RemoteFeatures()).may_be_drive
+                         : fs.MountOf(path).type == "fuse.drive";
 }
 
 }  // namespace relight

@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/fs/rclone/stores.h"
 #include "checkpoint/store/layout.h"
 #include "checkpoint/store/lineage.h"
 
@@ -28,6 +29,10 @@ absl::StatusOr<std::vector<HistoryFile>> ReadHistoryFiles(FileSystem& fs, const 
   ASSIGN_OR_RETURN(const auto subdirs, FindWithTwins(fs, root, kLineageSubdir));
   for (const std::string& subdir : subdirs) {
     ASSIGN_OR_RETURN(const auto names, ListIfPresent(fs, subdir));
+    std::vector<std::string> paths;
+    paths.reserve(names.size());
+    for (const std::string& name : names) paths.push_back(JoinPath(subdir, name));
+    ExpectReads(paths);
     for (const std::string& name : names) {
       const std::string plain = WithoutTwinMark(name);
       std::string_view stem = plain;

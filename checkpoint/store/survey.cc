@@ -13,6 +13,7 @@
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/fs/rclone/stores.h"
 #include "checkpoint/fs/traits.h"
 #include "checkpoint/store/lineage.h"
 
@@ -198,11 +199,14 @@ absl::StatusOr<std::vector<Folder>> ReadUnsettledFolders(FileSystem& fs, const s
 
 std::vector<Copy> FindCopies(FileSystem& fs, const std::vector<Folder>& folders) {
   std::map<std::string, std::vector<std::string>> tensor_files;
+  std::vector<std::string> manifests;
   for (const Folder& folder : folders) {
     if (folder.stage == Folder::kTrash) continue;
+    manifests.insert(manifests.end(), folder.manifests.begin(), folder.manifests.end());
     auto& paths = tensor_files[folder.name];
     paths.insert(paths.end(), folder.tensor_files.begin(), folder.tensor_files.end());
   }
+  ExpectReads(manifests);
 
   std::vector<Copy> copies;
   for (const Folder& folder : folders) {

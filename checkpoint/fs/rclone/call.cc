@@ -22,6 +22,12 @@ namespace {
 
 constexpr int kFolderNotFound = 3;  // rclone's exit codes.
 constexpr int kFileNotFound = 4;
+constexpr int kLookMs = 200;  // How often a wait looks whether it should end.
+constexpr char kTooLate[] = "the store did not answer in time";
+
+thread_local const std::atomic<bool>* cancel_flag = nullptr;
+
+bool IsCancelled() { return cancel_flag != nullptr && *cancel_flag; }
 
 std::vector<char*> Pointers(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -55,9 +61,11 @@ int Spawn(std::vector<std::string> words, const Variables& variables, const int 
 absl::StatusOr<std::unique_ptr<RcloneCall>> RcloneCall::Start(std::string_view action,
                                                               const std::string& address,
                                                               std::vector<std::string> words,
-                                                              const UniqueFd& input) {
+                                                              const UniqueFd& input,
+                                                              const std::string& target) {
   std::unique_ptr<RcloneCall> call(new RcloneCall);
   call->what_ = absl::StrCat("cannot ", action, " ", address, ": ");
+  if (IsCancelled()) return call->Error(kTooLate);
   call->variables_ = RcloneVariables(address);
   // The next pass tries again. rclone's own patience would keep a start waiting for minutes.
   call->variables_.insert({{"RCLONE_RETRIES", "1"},
@@ -66,6 +74,7 @@ absl::StatusOr<std::unique_ptr<RcloneCall>> RcloneCall::Start(std::string_view a
                            {"RCLONE_TIMEOUT", "2m"}});
   words.insert(words.begin(), {"rclone", "--ask-password=false", "--log-level=ERROR"});
   words.insert(words.end(), {"--", RcloneName(address)});
+  if (!target.empty()) words.push_back(target);
 
   int ends[2];
   call->complaints_.reset(memfd_create("rclone-errors", MFD_CLOEXEC));
@@ -73,6 +82,8 @@ absl::StatusOr<std::unique_ptr<RcloneCall>> RcloneCall::Start(std::string_view a
     return call->Error(std::strerror(errno));
   }
   call->socket_.reset(ends[0]);
+  const timeval look = absl::ToTimeval(absl::Milliseconds(kLookMs));
+  setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &look, sizeof look);
   const UniqueFd theirs(ends[1]);
   const int streams[] = {(input.valid() ? input : theirs).get(), theirs.get(),
                          call->complaints_.get()};
@@ -88,6 +99,8 @@ absl::StatusOr<std::unique_ptr<RcloneCall>> RcloneCall::Start(std::string_view a
   return call;
 }
 
+void RcloneCall::CancelWhile(const std::atomic<bool>& cancelled) { cancel_flag = &cancelled; }
+
 RcloneCall::~RcloneCall() {
   if (pid_ == 0) return;
   // If the program has reaped it for us, the number may be another process's by now.
@@ -98,8 +111,10 @@ RcloneCall::~RcloneCall() {
 
 absl::Status RcloneCall::Write(std::string_view bytes) {
   while (!bytes.empty()) {
+    if (IsCancelled()) return Error(kTooLate);
     const ssize_t sent =
         TEMP_FAILURE_RETRY(send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+    if (sent < 0 && errno == EAGAIN) continue;
     if (sent < 0) return Error(LastComplaint());
     bytes.remove_prefix(sent);
   }
@@ -109,9 +124,9 @@ absl::Status RcloneCall::Write(std::string_view bytes) {
 absl::StatusOr<size_t> RcloneCall::Read(absl::Span<char> into, absl::Time deadline) {
   size_t filled = 0;
   while (filled < into.size()) {
-    if (absl::Now() > deadline) return Error("the store did not answer in time");
+    if (absl::Now() > deadline || IsCancelled()) return Error(kTooLate);
     pollfd readable{socket_.get(), POLLIN, 0};
-    if (poll(&readable, 1, /*timeout=*/200) <= 0) continue;
+    if (poll(&readable, 1, kLookMs) <= 0) continue;
     const ssize_t got =
         TEMP_FAILURE_RETRY(read(socket_.get(), into.data() + filled, into.size() - filled));
     if (got <= 0) break;  // Its exit code tells why.

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -15,16 +16,22 @@
 
 namespace relight {
 
+// For a call that moves next to nothing. A start may be waiting for it.
+inline constexpr absl::Duration kAnswerLimit = absl::Seconds(20);
+
 // Its errors name the address and hold no credentials. Only rclone's own "not found" is NotFound.
 // A missing rclone has kind kEnvironment, and all else is Unavailable. Not thread-safe.
 class RcloneCall {
  public:
-  // Runs `rclone WORDS ADDRESS`. `action` completes "cannot ... ADDRESS". Without `input`, Write
-  // supplies that.
+  // Runs `rclone WORDS ADDRESS [TARGET]`. `action` completes "cannot ... ADDRESS". Without `input`,
+  // Write supplies that.
   static absl::StatusOr<std::unique_ptr<RcloneCall>> Start(std::string_view action,
                                                            const std::string& address,
                                                            std::vector<std::string> words,
-                                                           const UniqueFd& input = {});
+                                                           const UniqueFd& input = {},
+                                                           const std::string& target = "");
+  // This thread's calls fail while `cancelled` is set.
+  static void CancelWhile(const std::atomic<bool>& cancelled);
   // Kills it if it still runs.
   ~RcloneCall();
 

@@ -11,13 +11,12 @@
 #include "absl/time/clock.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/rclone/call.h"
+#include "checkpoint/fs/rclone/features.h"
 
 namespace relight {
 namespace {
 
 constexpr absl::Duration kGoodFor = absl::Seconds(10);
-// The first look at a store is at one small folder, and a start waits for it.
-constexpr absl::Duration kFirstLookLimit = absl::Seconds(20);
 constexpr absl::Duration kListingLimit = absl::Minutes(5);
 
 // The folder and the name in it. The top has no folder.
@@ -44,6 +43,18 @@ FileInfo Directory() {
   FileInfo info;
   info.is_directory = true;
   return info;
+}
+
+// For a folder that is not found. A bucket whose name is mistyped must not pass for an empty one.
+absl::Status CheckBucketExists(const std::string& dir) {
+  ASSIGN_OR_RETURN(const RemoteFeatures features, FeaturesOf(dir));
+  if (!features.has_buckets) return absl::OkStatus();
+  std::string bucket = TopOf(dir);
+  if (features.path_names_bucket)
+    bucket = dir.substr(0, dir.find('/', dir.find_first_not_of('/', bucket.size())));
+  absl::Status listed = CallRclone("list", bucket, {"lsf"}, kAnswerLimit).status();
+  if (!absl::IsNotFound(listed)) return listed;
+  return absl::UnavailableError("the bucket " + bucket + " does not exist. Create it first.");
 }
 
 }  // namespace
@@ -92,7 +103,7 @@ void Listings::NoteMade(const std::string& dir) {
   listings_[dir] = {absl::Now() + kGoodFor, {}};
   const auto [parent, name] = Split(dir);
   if (const auto above = listings_.find(parent); above != listings_.end()) {
-    above->second.entries[name] = {Directory(), {}};
+    above->second.entries[name] = {Directory(), {}, {}};
   }
 }
 
@@ -108,10 +119,25 @@ void Listings::NoteRemoved(const std::string& address) {
 
 void Listings::NoteChanged(const std::string& file) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  const std::string dir = Split(file).first;
-  if (const auto listing = listings_.find(dir); listing != listings_.end()) {
-    listing->second.good_until = absl::InfinitePast();
+  if (Entry* entry = Known(file)) entry->bytes.reset();
+  // A file brings its folders with it, so each listing above that lacks one is out of date too.
+  for (std::string below = file; !below.empty(); below = Split(below).first) {
+    const auto listing = listings_.find(Split(below).first);
+    if (listing != listings_.end() && (below == file || Known(below) == nullptr))
+      listing->second.good_until = absl::InfinitePast();
   }
+}
+
+void Listings::NoteDown(const std::string& address, absl::Time began, const absl::Status& why) {
+  const std::lock_guard<std::mutex> lock(failures_mutex_);
+  failures_[TopOf(address)] = {absl::Now() + (absl::Now() - began), why};
+}
+
+absl::Status Listings::CheckNotDown(const std::string& address) {
+  const std::lock_guard<std::mutex> lock(failures_mutex_);
+  const auto failure = failures_.find(TopOf(address));
+  const bool is_down = failure != failures_.end() && absl::Now() < failure->second.until;
+  return is_down ? failure->second.status : absl::OkStatus();
 }
 
 absl::StatusOr<Listings::Listing*> Listings::Get(const std::string& dir) {
@@ -142,14 +168,17 @@ absl::Status Listings::Fetch(const std::string& dir, bool with_all_below) {
   ASSIGN_OR_RETURN(const std::string lines, Ask(dir, with_all_below));
   std::map<std::string, Listing> found = {{dir, {}}};
   for (const std::string_view line : absl::StrSplit(lines, '\n', absl::SkipEmpty())) {
-    std::pair<std::string_view, std::string_view> fields =
-        absl::StrSplit(line, absl::MaxSplits(';', 1));
+    std::vector<std::string_view> fields = absl::StrSplit(line, absl::MaxSplits(';', 2));
+    if (fields.size() < 3) continue;
     FileInfo info;
-    info.is_directory = absl::ConsumeSuffix(&fields.second, "/");
-    if (info.is_directory || !absl::SimpleAtoi(fields.first, &info.size)) info.size = 0;
-    const std::string address = Below(dir, fields.second);
+    info.is_directory = absl::ConsumeSuffix(&fields[2], "/");
+    if (info.is_directory || !absl::SimpleAtoi(fields[0], &info.size)) info.size = 0;
+    const std::string address = Below(dir, fields[2]);
     const auto [parent, name] = Split(address);
-    found[parent].entries[name].info = info;
+    Entry& entry = found[parent].entries[name] = {info, std::string(fields[1]), {}};
+    Entry* before = Known(address);
+    if (before != nullptr && before->info.size == info.size && before->time == entry.time)
+      entry.bytes = std::exchange(before->bytes, std::nullopt);
     if (info.is_directory && with_all_below) found[address];
     made_.erase(parent);  // The store knows it now.
   }
@@ -165,25 +194,19 @@ absl::Status Listings::Fetch(const std::string& dir, bool with_all_below) {
 }
 
 absl::StatusOr<std::string> Listings::Ask(const std::string& dir, bool with_all_below) {
-  const std::string top = TopOf(dir);
+  RETURN_IF_ERROR(CheckNotDown(dir));
   const absl::Time began = absl::Now();
-  const auto failure = failures_.find(top);
-  if (failure != failures_.end() && began < failure->second.until) return failure->second.status;
-
-  std::vector<std::string> words = {"lsf", "--format=sp"};
+  // Any time but the server's would take a request for each file.
+  std::vector<std::string> words = {"lsf", "--format=stp", "--use-server-modtime"};
   if (with_all_below) words.insert(words.end(), {"--recursive", "--fast-list"});
   absl::StatusOr<std::string> lines =
-      CallRclone("list", dir, words, with_all_below ? kListingLimit : kFirstLookLimit);
+      CallRclone("list", dir, words, with_all_below ? kListingLimit : kAnswerLimit);
   if (absl::IsNotFound(lines.status())) {
-    // A bucket whose name is mistyped must not pass for an empty one.
-    if (!IsBucketAddress(dir)) return "";
-    lines = CallRclone("list", top, {"lsf"}, kFirstLookLimit);
-    if (lines.ok()) return "";
-    if (absl::IsNotFound(lines.status()))
-      lines = absl::UnavailableError("the bucket " + top + " does not exist. Create it first.");
+    const absl::Status exists = CheckBucketExists(dir);
+    if (exists.ok()) return "";
+    lines = exists;
   }
-  // Callers ask several times in a row, and should wait for a store that is down only once.
-  if (!lines.ok()) failures_[top] = {absl::Now() + (absl::Now() - began), lines.status()};
+  if (!lines.ok()) NoteDown(dir, began, lines.status());
   return lines;
 }
 

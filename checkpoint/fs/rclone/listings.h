@@ -23,7 +23,7 @@ class Listings {
   // As Stat, for what should be a file.
   absl::StatusOr<FileInfo> StatInFolder(const std::string& address);
 
-  // The bytes of a small file, which last as long as its folder's listing.
+  // The bytes of a small file, which last until a listing shows another size or time.
   std::optional<std::string> Bytes(const std::string& address);
   void KeepBytes(const std::string& address, std::string bytes);
 
@@ -33,9 +33,15 @@ class Listings {
   // The store is asked again, after a write that may or may not have arrived.
   void NoteChanged(const std::string& file);
 
+  // Callers ask several times in a row, and should wait for a store that is down only once. So its
+  // error is repeated for as long as the call that `began` took.
+  void NoteDown(const std::string& address, absl::Time began, const absl::Status& why);
+  absl::Status CheckNotDown(const std::string& address);
+
  private:
   struct Entry {
     FileInfo info;
+    std::string time;
     std::optional<std::string> bytes;
   };
   struct Listing {
@@ -57,6 +63,7 @@ class Listings {
   std::mutex mutex_;
   std::map<std::string, Listing> listings_;
   std::set<std::string> made_;
+  std::mutex failures_mutex_;
   std::map<std::string, Failure> failures_;  // By TopOf.
 };
 

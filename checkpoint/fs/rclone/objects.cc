@@ -3,9 +3,17 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <map>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "base/address.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/posix_files.h"
 #include "checkpoint/fs/rclone/call.h"
@@ -26,12 +34,34 @@ absl::Status WhyItEnded(Listings& listings, const std::string& address, const ab
   return absl::UnavailableError("the download of " + address + " ended early");
 }
 
+// Not valid if it cannot be made.
+UniqueFd FileHolding(std::string_view bytes) {
+  UniqueFd file(memfd_create("rclone-input", MFD_CLOEXEC));
+  const ssize_t written = pwrite(file.get(), bytes.data(), bytes.size(), 0);
+  return written == static_cast<ssize_t>(bytes.size()) ? std::move(file) : UniqueFd();
+}
+
+// Waits for a download of small files. One that is refused says nothing about the others.
+absl::StatusOr<std::string> AwaitSmall(Listings& listings, const std::string& address,
+                                       RcloneCall& call, size_t files, uint64_t bytes) {
+  constexpr uint64_t kLeastBytesInASecond = 20'000;
+  const absl::Duration limit = kAnswerLimit + absl::Seconds(std::min<uint64_t>(
+                                                  files / 2 + bytes / kLeastBytesInASecond, 280));
+  const absl::Time began = absl::Now();
+  absl::StatusOr<std::string> output = call.Finish(limit);
+  if (!output.ok() && absl::Now() - began >= limit)
+    listings.NoteDown(address, began, output.status());
+  return output;
+}
+
 // Its size may have changed since the listing, if it is a record that gets replaced.
 absl::StatusOr<std::string> FetchWhole(Listings& listings, const std::string& address,
                                        uint64_t listed_bytes) {
   if (listed_bytes == 0) return "";
   if (std::optional<std::string> kept = listings.Bytes(address)) return *std::move(kept);
-  absl::StatusOr<std::string> bytes = CallRclone("read", address, {"cat"});
+  RETURN_IF_ERROR(listings.CheckNotDown(address));
+  ASSIGN_OR_RETURN(const auto call, RcloneCall::Start("read", address, {"cat"}));
+  absl::StatusOr<std::string> bytes = AwaitSmall(listings, address, *call, 1, listed_bytes);
   if (!bytes.ok() || bytes->empty()) return WhyItEnded(listings, address, bytes.status());
   listings.KeepBytes(address, *bytes);
   return bytes;
@@ -109,9 +139,8 @@ class Upload final : public WritableFile {
   absl::Status SyncAndClose() override {
     if (!call_) {
       // From a stream, rclone would store half a record if this process were killed.
-      const UniqueFd whole(memfd_create("upload", MFD_CLOEXEC));
-      if (pwrite(whole.get(), held_.data(), held_.size(), 0) != static_cast<ssize_t>(held_.size()))
-        return ErrnoError("write", address_);
+      const UniqueFd whole = FileHolding(held_);
+      if (!whole.valid()) return ErrnoError("write", address_);
       ASSIGN_OR_RETURN(call_, Start(whole));
     }
     const absl::Status sent = call_->Finish().status();
@@ -146,6 +175,42 @@ absl::StatusOr<std::unique_ptr<ReadableFile>> OpenObject(Listings& listings,
   if (info.size > kSmallBytes) return std::make_unique<Download>(listings, address, info.size);
   ASSIGN_OR_RETURN(std::string bytes, FetchWhole(listings, address, info.size));
   return std::make_unique<Download>(listings, address, std::move(bytes));
+}
+
+void FetchTogether(Listings& listings, const std::vector<std::string>& addresses) {
+  std::map<std::string, uint64_t> sizes;
+  for (const std::string& address : addresses) {
+    const uint64_t size = listings.StatInFolder(address).value_or(FileInfo()).size;
+    if (size > 0 && size <= kSmallBytes && !listings.Bytes(address)) sizes[address] = size;
+  }
+  if (sizes.size() < 2) return;
+  std::string dir = sizes.begin()->first;
+  while (!absl::StartsWith(sizes.rbegin()->first, dir)) dir.pop_back();
+  dir.erase(dir.rfind('/') + 1);
+  if (dir.empty() || !listings.CheckNotDown(dir).ok()) return;
+
+  std::string names;
+  uint64_t total = 0;
+  for (const auto& [address, size] : sizes) {
+    absl::StrAppend(&names, address.substr(dir.size()), "\n");
+    total += size;
+  }
+  const UniqueFd input = FileHolding(names);
+  std::error_code ignored;
+  std::string folder = std::filesystem::temp_directory_path(ignored) / "relight-XXXXXX";
+  if (!input.valid() || mkdtemp(folder.data()) == nullptr) return;
+  if (const auto call = RcloneCall::Start(
+          "read", dir, {"copy", "--files-from-raw=-", "--no-traverse", "--transfers=16"}, input,
+          AsLocalPath(folder));
+      call.ok()) {
+    AwaitSmall(listings, dir, **call, sizes.size(), total).IgnoreError();
+  }
+  for (const auto& [address, size] : sizes) {
+    std::ifstream file(absl::StrCat(folder, "/", address.substr(dir.size())), std::ios::binary);
+    std::string bytes(std::istreambuf_iterator<char>(file), {});
+    if (bytes.size() == size) listings.KeepBytes(address, std::move(bytes));
+  }
+  std::filesystem::remove_all(folder, ignored);
 }
 
 absl::StatusOr<std::unique_ptr<WritableFile>> CreateObject(Listings& listings,

@@ -1,10 +1,5 @@
 #include "checkpoint/fs/rclone/stores.h"
 
-#include <map>
-#include <mutex>
-
-#include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "base/address.h"
 #include "base/status_macros.h"
 #include "checkpoint/fs/rclone/call.h"
@@ -111,20 +106,12 @@ absl::Status CopyObject(const std::string& from, const std::string& to) {
   return TheListings().StatInFolder(to).status();  // It also succeeds if `from` is gone.
 }
 
-RemoteFeatures FeaturesOf(const std::string& address) {
-  if (IsBucketAddress(address)) return {/*has_checksums=*/true, /*may_be_drive=*/false};
-  static std::mutex mutex;
-  static auto& known = *new std::map<std::string, RemoteFeatures>;
-  const std::lock_guard<std::mutex> lock(mutex);
-  const std::string top = TopOf(address);
-  if (known.count(top) > 0) return known[top];
-  const auto answer = CallRclone("ask about", top, {"backend", "features"}, absl::Seconds(20));
-  if (!answer.ok()) return {};
-  const std::string json = absl::StrReplaceAll(*answer, {{" ", ""}, {"\t", ""}, {"\n", ""}});
-  const auto says = [&](std::string_view text) { return absl::StrContains(json, text); };
-  // A remote that wraps another, to encrypt for instance, does not say which.
-  const bool hides_its_store = says(R"("UnWrap":true)") && !says(R"("BucketBased":true)");
-  return known[top] = {says(R"("Hashes":[")"), says(R"("String":"Googledrive)") || hides_its_store};
+void ExpectReads(const std::vector<std::string>& paths) {
+  if (!paths.empty() && IsAddress(paths[0])) FetchTogether(TheListings(), paths);
+}
+
+void CancelStoreCallsWhile(const std::atomic<bool>& cancelled) {
+  RcloneCall::CancelWhile(cancelled);
 }
 
 }  // namespace relight

@@ -1,8 +1,10 @@
 // Stores that have an address, reached through the rclone program.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "checkpoint/fs/file_system.h"
 
@@ -15,12 +17,11 @@ std::unique_ptr<FileSystem> WithAddresses(FileSystem& local);
 // Copies a file within its store, which needs no download where the store can do that itself.
 absl::Status CopyObject(const std::string& from, const std::string& to);
 
-struct RemoteFeatures {
-  bool has_checksums = false;
-  bool may_be_drive = true;
-};
+// Says that these small files of one store are about to be read. At an address one call of rclone
+// then fetches them all. The reads report any error.
+void ExpectReads(const std::vector<std::string>& paths);
 
-// Asks rclone once. While it cannot tell, the answer is the cautious one.
-RemoteFeatures FeaturesOf(const std::string& address);
+// From now on, this thread's calls to a store fail while `cancelled` is set.
+void CancelStoreCallsWhile(const std::atomic<bool>& cancelled);
 
 }  // namespace relight
