@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_record.h"
-#include "checkpoint/mirror/script_copies.h"
+#include "checkpoint/directory/unedited_runs.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
@@ -48,6 +48,13 @@ absl::Status CheckMirrorIsOurs(FileSystem& fs, const pb::Options& options,
                                                   OptionAdvice("allow-changes"), ".")));
 }
 
+absl::StatusOr<std::optional<pb::RunRecord>> ReadMirrorsRecord(FileSystem& fs,
+                                                               const pb::Options& options) {
+  if (options.mirror().empty()) return std::nullopt;
+  RETURN_IF_ERROR(CheckMirror(fs, options.dir(), options.mirror(), /*starting=*/true));
+  return ReadRunRecord(fs, options.mirror());
+}
+
 }  // namespace
 
 RunDirectory::RunDirectory(FileSystem& fs, pb::Options options, pb::History history,
@@ -77,18 +84,24 @@ absl::Status RunDirectory::CheckLock(bool anew) const {
 
 absl::StatusOr<RunDirectory::Admission> RunDirectory::Admit(pb::RunRecord command) {
   const std::string& dir = options_.dir();
-  const std::string& mirror = options_.mirror();
+  std::string mirror = options_.mirror();
   std::optional<pb::RunRecord> mirrored;
-  // What to do about a mirror that is out of reach, LoadHistory and SetAside decide.
-  if (!mirror.empty() && CheckMirror(fs_, dir, mirror, /*starting=*/true).ok()) {
-    ASSIGN_OR_RETURN(mirrored, ReadRunRecord(fs_, mirror));
+  if (const auto record = ReadMirrorsRecord(fs_, options_); record.ok()) {
+    mirrored = *record;
+  } else {
+    if (!ConcernsOneCopy(record.status())) return record.status();
+    ASSIGN_OR_RETURN(const bool has_own, HasCheckpoints(fs_, dir, ""));
+    if (!has_own) return UnreachableMirrorError(dir, record.status());
+    mirror.clear();  // It may be another experiment's, so nothing in it is adopted or disowned.
   }
-  if (mirrored) RETURN_IF_ERROR(CheckMirrorIsOurs(fs_, options_, command, *mirrored));
+  // The last command may have ended before it had carried out --fresh there.
+  if (mirrored && !Replaces(ReadHistory(fs_, dir, "").value_or(pb::History()), mirrored->run_id()))
+    RETURN_IF_ERROR(CheckMirrorIsOurs(fs_, options_, command, *mirrored));
   command_ = std::move(command);
 
   Admission admission;
   if (options_.fresh()) {
-    history_.set_run_id(NewRunId());
+    ASSIGN_OR_RETURN(history_, NameFreshRun(fs_, dir, mirror));
     return admission;
   }
   ASSIGN_OR_RETURN(history_, LoadHistory(fs_, dir, mirror));
@@ -110,13 +123,15 @@ absl::StatusOr<RunDirectory::Admission> RunDirectory::Admit(pb::RunRecord comman
   return admission;
 }
 
-absl::StatusOr<std::string> RunDirectory::StartOver() {
+absl::StatusOr<std::string> RunDirectory::StartOver(const std::string& unedited) {
   if (!options_.fresh()) return "";
-  ASSIGN_OR_RETURN(std::string aside,
-                   SetAside(fs_, options_.dir(), options_.mirror(), history_.run_id()));
-  if (!options_.mirror().empty()) RETURN_IF_ERROR(SetScriptCopiesAside(fs_, options_.mirror()));
-  ASSIGN_OR_RETURN(history_, LoadHistory(fs_, options_.dir(), options_.mirror()));
+  const std::string& dir = options_.dir();
+  // Or each repetition of an unedited script would leave its checkpoints behind.
+  const bool leaves_nothing = DiscardIfEnded(fs_, dir, unedited).value_or(false) &&
+                              !HasCheckpoints(fs_, dir, "").value_or(true);
+  ASSIGN_OR_RETURN(std::string aside, SetAside(fs_, dir, history_));
   options_.set_fresh(false);
+  if (leaves_nothing) return "";
   return aside;
 }
 
@@ -151,7 +166,15 @@ absl::Status RunDirectory::WriteCommand() {
 
 absl::Status RunDirectory::Prune() { return Store(fs_, options_.dir()).Prune(options_, history_); }
 
+void RunDirectory::DiscardEarlierResultInMirror() {
+  if (command_.unedited().empty() || history_.replaced_run_ids().empty()) return;
+  const auto record = ReadRunRecord(fs_, options_.mirror()).value_or(std::nullopt);
+  if (record && Replaces(history_, record->run_id()))
+    DiscardIfEnded(fs_, options_.mirror(), command_.unedited()).IgnoreError();
+}
+
 MirrorResult RunDirectory::UpdateMirror(MirrorHints hints) {
+  if (hints.thorough) DiscardEarlierResultInMirror();
   if (!command_.run_id().empty()) hints.record = command_;
   return MirrorPass(fs_, options_, history_, hints);
 }

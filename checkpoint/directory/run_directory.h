@@ -44,10 +44,11 @@ class RunDirectory {
   // interrupted saves. Under --fresh it only checks, and names the new run.
   absl::StatusOr<Admission> Admit(pb::RunRecord command);
 
-  // Carries out --fresh, if that is due. Gives the folder that now holds the old state, or "".
-  absl::StatusOr<std::string> StartOver();
-
-  // The next four need StartOver done, and do not touch the mirror.
+  // The next five do not touch the mirror, and each of the later ones needs the first done.
+  // Carries out --fresh, if that is due, and leaves the mirror's part to the next UpdateMirror.
+  // Gives the folder that now holds the old state, or "". With an `unedited` script's digest, that
+  // script's own earlier result is not kept.
+  absl::StatusOr<std::string> StartOver(const std::string& unedited = "");
   // Records the run as this command's, if there is room. Only the first call counts.
   void Begin();
   // Begins, and durably starts the next lineage with `fork`.
@@ -68,6 +69,7 @@ class RunDirectory {
 
  private:
   absl::Status WriteCommand();
+  void DiscardEarlierResultInMirror();
 
   FileSystem& fs_;
   pb::Options options_;

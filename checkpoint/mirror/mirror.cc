@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "base/address.h"
 #include "checkpoint/format/record.h"
+#include "checkpoint/fs/rclone/unfinished_uploads.h"
+#include "checkpoint/mirror/replaced_runs.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror_folder.h"
 #include "checkpoint/store/records.h"
@@ -25,12 +27,6 @@ bool HasCopyOf(const std::vector<Copy>& copies, const Copy& original) {
   });
 }
 
-uint64_t BytesOf(const pb::Manifest& summary) {
-  uint64_t bytes = summary.tensor_files(0).bytes();
-  for (const pb::Part& part : summary.parts()) bytes += part.tensor_file_bytes();
-  return bytes;
-}
-
 class Pass {
  public:
   Pass(FileSystem& fs, const pb::Options& options, const pb::History& history,
@@ -39,6 +35,7 @@ class Pass {
 
   MirrorResult Run() && {
     result_.status = Update();
+    if (result_.status.ok() && (hints_.thorough || hints_.last)) AbortKilledUploads();
     result_.status.Update(unreadable_);
     MeasureLag();
     return std::move(result_);
@@ -55,12 +52,17 @@ class Pass {
                  local_.end());
     RETURN_IF_ERROR(reached);
     RETURN_IF_ERROR(SurveyMirror());
+    // A store that takes writes but refuses reads may hold another run.
+    RETURN_IF_ERROR(ReadRunRecord(fs_, options_.mirror()).status());
     RETURN_IF_ERROR(WriteHistoryFile(fs_, options_.mirror(), history_).status());
-    RETURN_IF_ERROR(SendRunRecord());
+    // An old run that cannot be moved does not keep this one's checkpoints out.
+    const absl::Status set_aside = hints_.thorough ? SetOldRunsAside() : absl::OkStatus();
+    if (set_aside.ok()) RETURN_IF_ERROR(SendRunRecord());
 
     for (const Copy& copy : WantedLocalCopies()) {
       if (!HasCopyOf(mirrored_, copy)) RETURN_IF_ERROR(SendCheckpoint(copy));
     }
+    RETURN_IF_ERROR(set_aside);
     if (result_.copied > 0) RETURN_IF_ERROR(SurveyMirror());
     const auto anchor = absl::c_find_if(mirrored_, [&](const Copy& copy) {
       return Usable(copy) && (HasCopyOf(local_, copy) || WentStraightThere(copy.id));
@@ -73,6 +75,23 @@ class Pass {
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), options_.mirror()));
     return ApplyRetention(fs_, options_.mirror(), mirrored_,
                           {options_, history_, anchor->id, HasSpares()});
+  }
+
+  absl::Status SetOldRunsAside() {
+    ASSIGN_OR_RETURN(const std::string aside,
+                     SetReplacedRunsAside(fs_, options_.mirror(), history_));
+    if (aside.empty()) return absl::OkStatus();
+    result_.warnings.push_back("the mirror's old state is now in " + aside);
+    return SurveyMirror();
+  }
+
+  void AbortKilledUploads() const {
+    // Until the end, a save that met a full disk may be uploading beside this pass.
+    AbortUnfinishedUploads(
+        options_.mirror(),
+        {absl::StrCat(kCheckpointsSubdir, "/step-"), absl::StrCat(kFrozenSubdir, "/"),
+         absl::StrCat(kScriptsSubdir, "/copy-"), absl::StrCat(kSetAsideSubdir, "/")},
+        hints_.last ? absl::ZeroDuration() : absl::Hours(3));
   }
 
   absl::Status FindWhatIsSettled() {
@@ -143,11 +162,12 @@ class Pass {
     const std::string& mirror = options_.mirror();
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
     Transferred sent = TransferFrozen(fs_, FrozenIdsOf(*copy.summary), options_.dir(), mirror);
+    result_.sent_bytes += sent.sent_bytes;
     if (sent.status.ok()) {
       RETURN_IF_ERROR(SetStateAside(fs_, mirror, mirrored_, copy.id, history_));
       RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
       sent = Transfer(fs_, copy, mirror, kCheckpointsSubdir, CheckpointName(copy.id));
-      result_.sent_bytes += BytesOf(*copy.summary);
+      result_.sent_bytes += sent.sent_bytes;
     }
     if (sent.status.ok()) {
       ++result_.copied;

@@ -22,18 +22,20 @@ struct MirrorResult {
   int64_t lag_steps = 0;
   bool has_newest = false;  // Whatever else failed, it holds the newest state that there is.
   int copied = 0;
-  uint64_t sent_bytes = 0;  // With those of a copy that failed.
+  uint64_t sent_bytes = 0;  // Also of a copy that failed, as far as it got.
   std::vector<std::string> warnings;
 };
 
 struct MirrorHints {
-  // Also looks inside the old checkpoints that stay for good, which takes longer with each.
+  // Also looks inside the old checkpoints that stay for good, which takes longer with each, and
+  // sets aside the runs that this one has replaced.
   bool thorough = true;
   // The newest that the command has saved. A full disk may have sent it straight to the mirror.
   std::optional<pb::StateId> saved;
   std::optional<pb::RunRecord> record = std::nullopt;  // This command's, which that disk may lack.
   // The pass had to wait for its turn. It sends only the newest, and those that stay for good.
   bool paced = false;
+  bool last = false;  // The command saves nothing more.
 };
 
 // Brings `options.mirror` up to date with `options.dir`: lineages first, then checkpoints from the

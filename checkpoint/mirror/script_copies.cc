@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/record.h"
+#include "checkpoint/fs/rclone/stores.h"
 #include "checkpoint/store/layout.h"
 #include "checkpoint/store/move.h"
 #include "checkpoint/store/safe_writes.h"
@@ -133,6 +134,11 @@ const ScriptCopy* ScriptCopies::LastOf(const std::string& path) const {
 absl::StatusOr<ScriptCopies> ListScriptCopies(FileSystem& fs, const std::string& root) {
   const std::string subdir = JoinPath(root, kScriptsSubdir);
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ListIfPresent(fs, subdir));
+  std::vector<std::string> manifests;
+  for (const std::string& name : names) {
+    if (NumberOfCopy(name)) manifests.push_back(JoinPath(JoinPath(subdir, name), kManifestName));
+  }
+  ExpectReads(manifests);
   ScriptCopies copies{root, {}, {}};
   for (const std::string& name : names) {
     const std::optional<uint32_t> number = NumberOfCopy(name);
@@ -202,14 +208,20 @@ absl::Status PruneScriptCopies(FileSystem& fs, const ScriptCopies& copies,
   return absl::OkStatus();
 }
 
-absl::Status SetScriptCopiesAside(FileSystem& fs, const std::string& root) {
+absl::StatusOr<bool> HasScriptCopies(FileSystem& fs, const std::string& root) {
   const std::string subdir = JoinPath(root, kScriptsSubdir);
-  if (!fs.Stat(subdir).value_or(FileInfo()).is_directory) return absl::OkStatus();
-  // The user may have a folder of this name.
+  const absl::StatusOr<FileInfo> info = fs.Stat(subdir);
+  if (!info.ok() && !absl::IsNotFound(info.status())) return info.status();
+  if (!info.ok() || !info->is_directory) return false;
   ASSIGN_OR_RETURN(const std::vector<std::string> names, fs.List(subdir));
-  if (absl::c_none_of(names, NumberOfCopy)) return absl::OkStatus();
+  return absl::c_any_of(names, NumberOfCopy);
+}
+
+absl::Status SetScriptCopiesAside(FileSystem& fs, const std::string& root) {
+  ASSIGN_OR_RETURN(const bool has_any, HasScriptCopies(fs, root));
+  if (!has_any) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string aside, UnusedSetAsidePath(fs, root, "scripts-"));
-  return MoveDurably(fs, root, subdir, aside);
+  return MoveDurably(fs, root, JoinPath(root, kScriptsSubdir), aside);
 }
 
 }  // namespace relight

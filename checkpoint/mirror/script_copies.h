@@ -79,6 +79,9 @@ absl::StatusOr<bool> HoldsTheSame(FileSystem& fs, const ScriptCopy& copy,
 absl::Status PruneScriptCopies(FileSystem& fs, const ScriptCopies& copies,
                                absl::FunctionRef<bool(const ScriptCopy&)> stays);
 
+// The user may have a folder of that name too.
+absl::StatusOr<bool> HasScriptCopies(FileSystem& fs, const std::string& root);
+
 // Moves all copies, if there are any, into ROOT/set-aside/scripts-N.
 absl::Status SetScriptCopiesAside(FileSystem& fs, const std::string& root);
 

@@ -112,6 +112,22 @@ absl::StatusOr<std::string> Record(FileSystem& fs, const std::string& dir,
   return StorageError(path.status().message());
 }
 
+void Disown(const RunFiles& run_files, pb::History& fresh) {
+  for (const pb::History& old : run_files.Histories()) {
+    pb::History disowned;
+    *disowned.mutable_replaced_run_ids() = old.replaced_run_ids();
+    // Or an earlier try got this far.
+    if (old.run_id() != fresh.run_id()) disowned.add_replaced_run_ids(old.run_id());
+    MergeHistory(disowned, fresh);
+  }
+}
+
+// A mirror that can be read but not written does not stop the run. Each pass reports it.
+void SetUpMirror(FileSystem& fs, const RunFiles& run_files, const std::string& dir,
+                 const std::string& mirror) {
+  if (run_files.mirror_reached) PrepareMirror(fs, dir, mirror, /*starting=*/true).IgnoreError();
+}
+
 // A script may save into a folder called checkpoints, inside the run directory.
 bool IsAScriptsFolder(FileSystem& fs, const std::string& path) {
   const auto names = fs.List(path);
@@ -166,8 +182,7 @@ absl::StatusOr<pb::History> LoadHistory(FileSystem& fs, const std::string& dir,
   ASSIGN_OR_RETURN(pb::History history, MergedHistory(fs, run_files));
   if (history.run_id().empty()) history.set_run_id(NewRunId());
   RETURN_IF_ERROR(Record(fs, dir, history).status());
-  // A mirror that can be read but not written does not stop the run. Each pass reports it.
-  if (run_files.mirror_reached) PrepareMirror(fs, dir, mirror, /*starting=*/true).IgnoreError();
+  SetUpMirror(fs, run_files, dir, mirror);
   return history;
 }
 
@@ -194,27 +209,22 @@ absl::StatusOr<bool> HasCheckpoints(FileSystem& fs, const std::string& dir,
   return !run_files.copies.empty();
 }
 
-absl::StatusOr<std::string> SetAside(FileSystem& fs, const std::string& dir,
-                                     const std::string& mirror, const std::string& run_id) {
+absl::StatusOr<pb::History> NameFreshRun(FileSystem& fs, const std::string& dir,
+                                         const std::string& mirror) {
   ASSIGN_OR_RETURN(const RunFiles run_files, ReadRunFiles(fs, dir, mirror));
   pb::History fresh;
-  fresh.set_run_id(run_id);
-  for (const pb::History& old : run_files.Histories()) {
-    if (old.run_id() == run_id) continue;  // An earlier try got this far.
-    pb::History disowned;
-    *disowned.mutable_replaced_run_ids() = old.replaced_run_ids();
-    disowned.add_replaced_run_ids(old.run_id());
-    MergeHistory(disowned, fresh);
-  }
+  fresh.set_run_id(NewRunId());
+  Disown(run_files, fresh);
+  SetUpMirror(fs, run_files, dir, mirror);
+  return fresh;
+}
 
+absl::StatusOr<std::string> SetAside(FileSystem& fs, const std::string& dir, pb::History& fresh) {
+  ASSIGN_OR_RETURN(const RunFiles run_files, ReadRunFiles(fs, dir, ""));
+  Disown(run_files, fresh);
   // The new record comes first: with it, whatever an interruption leaves unmoved no longer counts.
   ASSIGN_OR_RETURN(const std::string record, Record(fs, dir, fresh));
-  ASSIGN_OR_RETURN(std::string aside, MoveAside(fs, dir, record));
-  if (!run_files.mirror_reached) return aside;
-  RETURN_IF_ERROR(PrepareMirror(fs, dir, mirror, /*starting=*/true));
-  ASSIGN_OR_RETURN(const std::string mirrored, Record(fs, mirror, fresh));
-  ASSIGN_OR_RETURN(std::string mirror_aside, MoveAside(fs, mirror, mirrored));
-  return aside.empty() ? mirror_aside : aside;
+  return MoveAside(fs, dir, record);
 }
 
 }  // namespace relight

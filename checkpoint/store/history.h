@@ -34,11 +34,14 @@ absl::StatusOr<bool> HasState(FileSystem& fs, const std::string& dir, const std:
 absl::StatusOr<bool> HasCheckpoints(FileSystem& fs, const std::string& dir,
                                     const std::string& mirror);
 
-// For --fresh: moves checkpoints, records and journal.jsonl into set-aside/N/, here and in the
-// mirror, and starts the run `run_id`, which disowns the old one. Call it before the journal is
-// opened. Gives the folder that now holds the old state, or "" if there was none.
-absl::StatusOr<std::string> SetAside(FileSystem& fs, const std::string& dir,
-                                     const std::string& mirror,
-                                     const std::string& run_id = NewRunId());
+// For --fresh: the history of a new run that disowns all runs here and in the mirror. Moves
+// nothing, but sets the mirror up.
+absl::StatusOr<pb::History> NameFreshRun(FileSystem& fs, const std::string& dir,
+                                         const std::string& mirror);
+
+// Starts the run `fresh`, which now also disowns what `dir` holds, and moves those checkpoints,
+// records and journal.jsonl into set-aside/N/. Call it before the journal is opened. Gives that
+// folder, or "" if there was nothing. The next mirror pass does the same in the mirror.
+absl::StatusOr<std::string> SetAside(FileSystem& fs, const std::string& dir, pb::History& fresh);
 
 }  // namespace relight

@@ -40,13 +40,13 @@ absl::Status CopyBytes(FileSystem& fs, const std::string& from, const std::strin
 absl::Status CopyTree(FileSystem& fs, const std::string& from, const std::string& to) {
   ASSIGN_OR_RETURN(const FileInfo info, fs.Stat(from));
   if (info.is_directory) {
-    RETURN_IF_ERROR(fs.MakeDir(to));
+    RETURN_IF_ERROR(EnsureDir(fs, to));
     fs.CopyMode(from, to);
     ASSIGN_OR_RETURN(const auto names, ListManifestsLast(fs, from));
     for (const std::string& name : names) {
       RETURN_IF_ERROR(CopyTree(fs, JoinPath(from, name), JoinPath(to, name)));
     }
-  } else {
+  } else if (const auto copy = fs.Stat(to); !copy.ok() || copy->size < info.size) {
     RETURN_IF_ERROR(IsAddress(from) ? CopyObject(from, to) : CopyBytes(fs, from, to));
   }
   return fs.SyncDir(ParentOf(to));
@@ -83,6 +83,20 @@ absl::Status MoveDurably(FileSystem& fs, const std::string& root, const std::str
   RETURN_IF_ERROR(EnsureDirsBelow(fs, root, ParentOf(to)));
   RETURN_IF_ERROR(Move(fs, from, to));
   RETURN_IF_ERROR(fs.SyncDir(ParentOf(to)));
+  return fs.SyncDir(ParentOf(from));
+}
+
+absl::Status CopyInto(FileSystem& fs, const std::string& root, const std::string& from,
+                      const std::string& to) {
+  RETURN_IF_ERROR(EnsureDirsBelow(fs, root, ParentOf(to)));
+  return CopyTree(fs, from, to);
+}
+
+absl::Status MoveInto(FileSystem& fs, const std::string& root, const std::string& from,
+                      const std::string& to) {
+  if (absl::IsNotFound(fs.Stat(to).status())) return MoveDurably(fs, root, from, to);
+  RETURN_IF_ERROR(CopyInto(fs, root, from, to));
+  RETURN_IF_ERROR(RemoveTree(fs, from));
   return fs.SyncDir(ParentOf(from));
 }
 

@@ -15,6 +15,13 @@ absl::Status Move(FileSystem& fs, const std::string& from, const std::string& to
 absl::Status MoveDurably(FileSystem& fs, const std::string& root, const std::string& from,
                          const std::string& to);
 
+// The next two go on from where an interrupted call has left `to`, and make the folders between
+// `root` and it.
+absl::Status CopyInto(FileSystem& fs, const std::string& root, const std::string& from,
+                      const std::string& to);
+absl::Status MoveInto(FileSystem& fs, const std::string& root, const std::string& from,
+                      const std::string& to);
+
 // Removes each manifest before the files beside it. Never follows a link. OK if `path` is gone.
 absl::Status RemoveTree(FileSystem& fs, const std::string& path);
 

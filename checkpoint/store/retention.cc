@@ -10,6 +10,7 @@
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/commit.h"
+#include "checkpoint/store/frozen_sets.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/move.h"
 #include "checkpoint/store/safe_writes.h"
@@ -148,32 +149,6 @@ Disposition DispositionOf(const Copy& copy, const pb::Kept& kept, const Retentio
                                                               : Disposition::kDeleted;
 }
 
-// A set that is newer than one of the saved checkpoint's may belong to a state still in memory.
-absl::Status RemoveUnusedFrozenSets(FileSystem& fs, const std::string& root,
-                                    const std::set<uint64_t>& current) {
-  ASSIGN_OR_RETURN(const std::vector<Copy> copies, Survey(fs, root, kCheckpointsSubdir));
-  std::set<uint64_t> used;
-  for (const Copy& copy : copies) {
-    if (!copy.summary) return absl::OkStatus();
-    used.merge(FrozenIdsOf(*copy.summary));
-  }
-  ASSIGN_OR_RETURN(const std::vector<Copy> sets, Survey(fs, root, kFrozenSubdir));
-  int64_t oldest_ms = INT64_MAX;
-  for (const uint64_t id : current) {
-    const auto found = absl::c_find_if(
-        sets, [&](const Copy& set) { return set.whole() && set.folder.name == FrozenName(id); });
-    if (found == sets.end()) return absl::OkStatus();
-    oldest_ms = std::min(oldest_ms, found->summary->written_unix_ms());
-  }
-  std::vector<bool> kept;
-  kept.reserve(sets.size());
-  for (const Copy& set : sets) {
-    kept.push_back(!set.summary || used.count(*ParseFrozenName(set.folder.name)) != 0 ||
-                   set.summary->written_unix_ms() >= oldest_ms);
-  }
-  return RemoveCopies(fs, sets, kept);
-}
-
 // Moves a checkpoint into a folder of set-aside/, which gets its frozen set too and so works as a
 // run directory.
 absl::Status SetCopyAside(FileSystem& fs, const std::string& root, const Copy& copy) {
@@ -252,25 +227,20 @@ absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
   }
   const pb::Kept rules = KeptBy(retention, copies);
   absl::Status status;
-  std::set<uint64_t> frozen_before;
-  std::set<uint64_t> current_frozen;
+  std::vector<bool> stays(copies.size());
   for (size_t i = 0; i < copies.size(); ++i) {
     const Copy& copy = copies[i];
     const Disposition disposition =
         kept[i] ? Disposition::kStays : DispositionOf(copy, rules, retention);
     kept[i] = disposition != Disposition::kDeleted;
     if (disposition == Disposition::kSetAside) status.Update(SetCopyAside(fs, root, copy));
-    if (!copy.summary) continue;
-    if (disposition != Disposition::kStays) frozen_before.merge(FrozenIdsOf(*copy.summary));
-    if (SameState(copy.id, retention.saved)) current_frozen = FrozenIdsOf(*copy.summary);
+    stays[i] = disposition == Disposition::kStays || copy.folder.is_link;
   }
   RETURN_IF_ERROR(RemoveCopies(fs, copies, kept));
   RETURN_IF_ERROR(Sweep(fs, root, kCheckpointsSubdir, retention.saved));
   RETURN_IF_ERROR(status);
-  if (current_frozen.empty() || absl::c_includes(current_frozen, frozen_before)) {
-    return absl::OkStatus();
-  }
-  return RemoveUnusedFrozenSets(fs, root, current_frozen);
+  if (retention.keeps_frozen_sets) return absl::OkStatus();
+  return RemoveUnusedFrozenSets(fs, root, copies, stays, retention.saved);
 }
 
 absl::Status DeleteUnlessKept(FileSystem& fs, const std::string& root, const std::string& run_id) {

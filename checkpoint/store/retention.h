@@ -16,6 +16,7 @@ struct Retention {
   pb::StateId saved;  // Just committed. It and all newer ones stay.
   // For a folder whose newest files may never arrive: older copies stay to fall back on.
   bool with_spares = false;
+  bool keeps_frozen_sets = false;
 };
 
 // Picks the checkpoints among `named` that stay for good and are older than all that can still
@@ -28,7 +29,7 @@ std::function<bool(const Folder&)> SettledAmong(FileSystem& fs, const std::vecto
 std::vector<bool> Wanted(const std::vector<Copy>& copies, const Retention& retention);
 
 // Deletes or sets aside the other checkpoints of `root` that `copies` lists, and deletes the frozen
-// sets that only they used.
+// sets that are then unused.
 absl::Status ApplyRetention(FileSystem& fs, const std::string& root,
                             const std::vector<Copy>& copies, const Retention& retention);
 

@@ -166,10 +166,16 @@ absl::StatusOr<bool> Store::MakeRoom(const pb::State& state, const pb::History& 
   for (const auto& [every, through] : state.kept().multiples()) {
     if (through == state.id().step()) options.set_keep_every(every);
   }
+  // The state that needs the room may have gone back to the sets of an older checkpoint.
+  const pb::State& last = last_whole->summary->state();
+  const bool has_other_sets = state.frozen_id() != last.frozen_id() ||
+                              state.own_frozen_id() != last.own_frozen_id() ||
+                              state.ranks() != last.ranks();
   // As few as will do go: the oldest first.
   for (int keep = static_cast<int>(copies.size()) - 1; keep > 0; --keep) {
     options.set_keep_last(keep);
-    const Retention retention{options, history, last_whole->id};
+    const Retention retention{options, history, last_whole->id, /*with_spares=*/false,
+                              has_other_sets};
     if (keep > 1 && absl::c_count(Wanted(copies, retention), false) == 0) continue;
     RETURN_IF_ERROR(ApplyRetention(fs_, dir_, copies, retention));
     ASSIGN_OR_RETURN(const std::vector<Copy> left, Survey(fs_, dir_, kCheckpointsSubdir));

@@ -14,6 +14,7 @@ namespace relight {
 struct Transferred {
   absl::Status status;
   bool original_is_damaged = false;  // Or gone. Otherwise the fault may pass.
+  uint64_t sent_bytes = 0;           // Of tensor files, as far as it got.
 };
 
 // `copy` must be whole, and `to_root` must exist.

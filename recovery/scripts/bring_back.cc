@@ -17,6 +17,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/fs/mounts.h"
+#include "checkpoint/mirror/replaced_runs.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/layout.h"
 #include "checkpoint/store/mirror_folder.h"
@@ -131,6 +132,16 @@ std::vector<ScriptCopy> CopiesThatCount(const std::string& glob, const Versions&
   return copies;
 }
 
+absl::StatusOr<ScriptCopies> ListCopiesOfRun(FileSystem& fs, const pb::Options& options,
+                                             const pb::History& history) {
+  ASSIGN_OR_RETURN(const bool replaced, ScriptCopiesAreReplaced(fs, options.mirror(), history));
+  ASSIGN_OR_RETURN(ScriptCopies all, replaced ? absl::StatusOr<ScriptCopies>(ScriptCopies())
+                                              : ListScriptCopies(fs, options.mirror()));
+  // A mount that dropped meanwhile looked empty, and the script would start over.
+  RETURN_IF_ERROR(CheckMirror(fs, options.dir(), options.mirror(), /*starting=*/true));
+  return all;
+}
+
 }  // namespace
 
 absl::Status RestoreScriptCopy(FileSystem& fs, const ScriptCopy& copy, const std::string& path) {
@@ -152,18 +163,16 @@ absl::Status RestoreScriptCopy(FileSystem& fs, const ScriptCopy& copy, const std
 }
 
 absl::StatusOr<ScriptMirrorReport> BringBackScriptCheckpoints(FileSystem& fs,
-                                                              const pb::Options& options) {
+                                                              const pb::Options& options,
+                                                              const pb::History& history) {
   ScriptMirrorReport report;
   ASSIGN_OR_RETURN(const Versions disowned, ReadScriptRecord(options.dir(), kDisownedRecord));
-  absl::StatusOr<ScriptCopies> all = ListScriptCopies(fs, options.mirror());
-  // A mount that dropped meanwhile looked empty, and the script would start over.
-  const absl::Status reached = CheckMirror(fs, options.dir(), options.mirror(), /*starting=*/true);
-  if (!reached.ok()) {
+  absl::StatusOr<ScriptCopies> all = ListCopiesOfRun(fs, options, history);
+  if (!all.ok()) {
     // With checkpoints of Relight's here, a run goes on without its mirror.
     if (HasCheckpoints(fs, options.dir(), "").value_or(false)) return report;
-    return UnreachableMirrorError(options.dir(), reached);
+    return UnreachableMirrorError(options.dir(), all.status());
   }
-  RETURN_IF_ERROR(all.status());
   const std::vector<ScriptCopy> copies =
       CopiesThatCount(options.checkpoints(), disowned, *std::move(all), report);
   ASSIGN_OR_RETURN(Plan plan, Compare(fs, options, disowned, copies));

@@ -88,12 +88,12 @@ absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply&
 
   RunDirectory directory(fs, options);
   ASSIGN_OR_RETURN(RunDirectory::Admission admission, directory.Admit(request.command()));
-  if (options.fresh()) return absl::OkStatus();
   *prepared.mutable_history() = directory.history();
+  if (options.fresh()) return absl::OkStatus();
   *prepared.mutable_earlier() = std::move(admission.earlier);
   for (const std::string& warning : admission.warnings) reply.add_notes(warning);
   if (options.checkpoints().empty() || options.mirror().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(fs, options));
+  ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(fs, options, directory.history()));
   for (const std::string& note : report.notes) reply.add_notes(note);
   for (const std::string& path : report.copied) {
     reply.add_notes(absl::StrCat("brought ", path, " back from ", options.mirror()));
@@ -110,27 +110,6 @@ pb::Place FindPlaceAndState(const pb::PlaceRequest& request) {
   return place;
 }
 
-absl::Status StartOver(const pb::HelperRequest::StartOver& request,
-                       pb::HelperReply::Prepared& prepared) {
-  pb::Options options = request.options();
-  options.set_fresh(true);
-  pb::History history;
-  history.set_run_id(request.run_id());
-  RunDirectory directory(RealFileSystem(), options, history);
-  // Or each repetition of an unedited script would leave its checkpoints behind.
-  bool was_over = false;
-  for (const std::string& root : {options.dir(), options.mirror()}) {
-    if (root.empty()) continue;
-    was_over |= DiscardIfEnded(RealFileSystem(), root, request.unedited()).value_or(false);
-  }
-  const bool keeps_some =
-      HasCheckpoints(RealFileSystem(), options.dir(), options.mirror()).value_or(true);
-  ASSIGN_OR_RETURN(const std::string aside, directory.StartOver());
-  if (!was_over || keeps_some) prepared.set_set_aside(aside);
-  *prepared.mutable_history() = directory.history();
-  return absl::OkStatus();
-}
-
 absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& reply) {
   pb::HelperReply::Mirrored& mirrored = *reply.mutable_mirrored();
   RunDirectory directory(RealFileSystem(), request.options(), request.history(), request.record());
@@ -138,6 +117,7 @@ absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& r
   MirrorHints hints;
   hints.thorough = request.thorough();
   hints.paced = request.paced();
+  hints.last = request.last();
   if (request.has_saved()) hints.saved = request.saved();
   const MirrorResult result = directory.UpdateMirror(hints);
   const auto pace = [&](uint64_t bytes) {
@@ -179,9 +159,8 @@ void PlanRerun(const pb::HelperRequest::PlanRerun& request, pb::HelperReply::Rer
 
 // Empty for a request that writes nothing there.
 std::string RunDirectoryOf(const pb::HelperRequest& request) {
-  for (const pb::Options* options :
-       {&request.save().options(), &request.prepare().options(), &request.start_over().options(),
-        &request.mirror().options(), &request.back_up().options()}) {
+  for (const pb::Options* options : {&request.save().options(), &request.prepare().options(),
+                                     &request.mirror().options(), &request.back_up().options()}) {
     if (!options->dir().empty()) return options->dir();
   }
   return "";
@@ -212,8 +191,6 @@ int ServeHelperRequest(const GpuJobs& jobs) {
     status = Prepare(request.prepare(), reply);
   } else if (request.has_find_place()) {
     *reply.mutable_place() = FindPlaceAndState(request.find_place());
-  } else if (request.has_start_over()) {
-    status = StartOver(request.start_over(), *reply.mutable_prepared());
   } else if (request.has_mirror()) {
     status = Mirror(request.mirror(), reply);
   } else if (request.has_fetch_earlier()) {

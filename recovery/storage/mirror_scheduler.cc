@@ -22,6 +22,18 @@ std::string Lag(const pb::HelperReply::Mirrored& mirrored) {
 
 }  // namespace
 
+MirrorScheduler::MirrorScheduler(EventLoop& loop, Console& console, StopRequest& stop,
+                                 const RunContext& run, EventSink& events)
+    : loop_(loop),
+      console_(console),
+      stop_(stop),
+      run_(run),
+      events_(events),
+      helper_(loop, console) {
+  // Until the mirror has heard of it, a new machine would resume the old run.
+  started_over_ = loop_.When([this] { return run_.has_started_over(); }, [this] { Request(); });
+}
+
 bool MirrorScheduler::enabled() const {
   return !run_.options().mirror().empty() && !run_.options().diagnose() && run_.machine() == 0;
 }

@@ -14,13 +14,7 @@ namespace relight {
 class MirrorScheduler {
  public:
   MirrorScheduler(EventLoop& loop, Console& console, StopRequest& stop, const RunContext& run,
-                  EventSink& events)
-      : loop_(loop),
-        console_(console),
-        stop_(stop),
-        run_(run),
-        events_(events),
-        helper_(loop, console) {}
+                  EventSink& events);
 
   // There is something new to copy. `saved` is the newest checkpoint, if that is the news.
   void Request(const std::optional<pb::StateId>& saved = std::nullopt);
@@ -46,6 +40,7 @@ class MirrorScheduler {
   const RunContext& run_;
   EventSink& events_;
   HelperCall helper_;
+  EventLoop::Watch started_over_;
   EventLoop::Watch retry_;
   EventLoop::Watch caught_up_;
   EventLoop::Watch turn_;

@@ -231,6 +231,8 @@ void RunContext::Prepare(pb::Options options, bool load_history,
       history_.Clear();
       history_.set_run_id(NewRunId());
     }
+    // Known by now, so that starting over need not wait for the mirror.
+    *history_.mutable_replaced_run_ids() = reply.prepared().history().replaced_run_ids();
   };
   const bool copies = !options.checkpoints().empty() && !options.mirror().empty();
   helper_.Ask(
@@ -240,22 +242,18 @@ void RunContext::Prepare(pb::Options options, bool load_history,
 
 void RunContext::StartOver(const pb::Options& options, const Done& done) {
   if (!starts_over_) return done(absl::OkStatus());
-  pb::HelperRequest request;
-  *request.mutable_start_over()->mutable_options() = options;
-  request.mutable_start_over()->set_run_id(history_.run_id());
-  request.mutable_start_over()->set_unedited(unedited_);
-  const auto adopt = [this, options](const pb::HelperReply& reply) {
-    if (!reply.prepared().set_aside().empty()) {
-      console_.Say("starting over; the old state is now in ", reply.prepared().set_aside());
-    }
-    history_ = reply.prepared().history();
+  pb::Options fresh = options;
+  fresh.set_fresh(true);
+  const auto directory = std::make_shared<RunDirectory>(RealFileSystem(), fresh, history_);
+  const auto adopt = [this, options, directory](const std::string& aside) {
+    if (!aside.empty()) console_.Say("starting over; the old state is now in ", aside);
+    history_ = directory->history();
     starts_over_ = false;
+    has_started_over_ = true;
     events_.Attach(options, options.dir());
   };
-  // A stop must not cut it short: the new run's first state is about to be saved.
-  helper_.Ask(
-      request, kListingLimit, [this] { return stop_.at_once(); },
-      WithValue(NamingTheRun(options, done), adopt));
+  files_.Call([directory, unedited = unedited_] { return directory->StartOver(unedited); },
+              WithValue(NamingTheRun(options, done), adopt));
 }
 
 void RunContext::AttachJournal() {

@@ -89,6 +89,7 @@ class RunContext {
   bool had_state() const { return had_state_; }
   // Whether --fresh has yet to be carried out. Until then the old run is as it was.
   bool starts_over() const { return starts_over_; }
+  bool has_started_over() const { return has_started_over_; }
   // This command's, once it has begun or ended. Otherwise null.
   const pb::RunRecord* record() const { return record_.run_id().empty() ? nullptr : &record_; }
   const pb::RunRecord& earlier_record() const { return earlier_record_; }
@@ -146,6 +147,7 @@ class RunContext {
   bool had_state_ = false;
   bool has_checkpoints_ = false;  // For --fresh to set aside.
   bool starts_over_ = false;
+  bool has_started_over_ = false;
   bool arguments_changed_ = false;
   pb::RunRecord record_;  // This command's, as its lowest rank gives it.
   int record_rank_ = 0;

@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -23,6 +25,8 @@
 
 namespace relight {
 namespace {
+
+constexpr absl::Duration kMirrorLimit = absl::Hours(3);  // As a supervisor's for one pass.
 
 std::string WorkingDir() {
   std::error_code ignored;
@@ -73,11 +77,11 @@ class StandaloneLink final : public Link {
     return directory_ ? directory_->CheckLock(anew) : absl::OkStatus();
   }
   void RunClosed() override {
-    mirror_.Finish();
+    FinishMirror();
     if (directory_) directory_->Unlock();
   }
   absl::Status ProgramEnded(bool well) override {
-    mirror_.Finish();
+    FinishMirror();
     bool mirrored = true;
     for (auto& [dir, ended] : std::exchange(ended_, {})) {
       if (!well) continue;
@@ -141,7 +145,7 @@ class StandaloneLink final : public Link {
     } else if (*training_ != opened_) {
       NoteFollowed();
     }
-    mirror_.Finish();
+    FinishMirror();
     auto directory = std::make_unique<RunDirectory>(fs_, options_);
     RETURN_IF_ERROR(directory->Lock({program_invocation_name}));
     pb::RunRecord command = DescribeCommand(options_, WorkingDir(), resume.origin());
@@ -152,6 +156,7 @@ class StandaloneLink final : public Link {
     has_mirrored_ = false;
     training_ = opened_;
     progress_.stop_signal = 0;
+    grace_ends_.reset();
     *plan.mutable_history() = directory_->history();
     plan.set_starts_over(options_.fresh());
     if (admission.earlier.has_origin()) *plan.mutable_origin() = admission.earlier.origin();
@@ -166,10 +171,12 @@ class StandaloneLink final : public Link {
     if (const auto ended = ended_.find(directory_->options().dir()); ended != ended_.end()) {
       ended->second.followed = true;
     }
-    mirror_.Finish();
+    FinishMirror();
     if (!directory_->Relock()) return;
-    if (directory_->NoteFollowed().ok() && has_mirrored_)
-      directory_->UpdateMirror({/*thorough=*/false, {}});
+    if (directory_->NoteFollowed().ok() && has_mirrored_) {
+      mirror_.Request(*directory_, std::nullopt);
+      FinishMirror();
+    }
     directory_->Unlock();
   }
 
@@ -181,9 +188,11 @@ class StandaloneLink final : public Link {
   }
 
   absl::Status Begin() {
+    const bool starts_over = directory_->options().fresh();
     ASSIGN_OR_RETURN(const std::string aside, directory_->StartOver());
     if (!aside.empty()) Say("the old state is now in ", aside);
     directory_->Begin();
+    if (starts_over) RequestMirror(std::nullopt);
     return absl::OkStatus();
   }
 
@@ -191,10 +200,27 @@ class StandaloneLink final : public Link {
     if (!CheckLock(/*anew=*/true).ok() || !Begin().ok()) return;
     const absl::Status pruned = directory_->Prune();
     if (!pruned.ok()) Say("could not remove old checkpoints: ", pruned.message());
+    RequestMirror(written);
+  }
+
+  void RequestMirror(const std::optional<pb::StateId>& saved) {
     if (directory_->options().mirror().empty()) return;
     has_mirrored_ = true;
     WatchExit();
-    mirror_.Request(*directory_, written);
+    mirror_.Request(*directory_, saved);
+  }
+
+  // Whoever pressed Ctrl-C can press it again.
+  absl::Duration TimeForMirror() {
+    const int signal = progress_.stop_signal;
+    if (signal == 0 || signal == SIGINT) return kMirrorLimit;
+    if (!grace_ends_) grace_ends_ = absl::Now() + absl::Seconds(options_.grace());
+    return std::max(*grace_ends_ - absl::Now(), absl::ZeroDuration());
+  }
+
+  void FinishMirror() {
+    const absl::Status finished = mirror_.Finish(TimeForMirror()).status;
+    if (absl::IsDeadlineExceeded(finished)) Say("the mirror is left behind: ", finished.message());
   }
 
   void WatchExit() {
@@ -216,13 +242,14 @@ class StandaloneLink final : public Link {
   }
 
   // False if the mirror lacks the final state.
-  static bool RecordEnd(Ended& ended) {
+  bool RecordEnd(Ended& ended) {
     RunDirectory& directory = ended.directory;
     if (!directory.Relock()) return true;
     if (ended.followed) directory.NoteFollowed().IgnoreError();
     directory.End(ended.state).IgnoreError();  // The mirror may still have room.
     if (directory.options().mirror().empty()) return true;
-    const MirrorResult mirrored = directory.UpdateMirror({/*thorough=*/true, ended.state});
+    mirror_.Request(directory, ended.state, /*last=*/true);
+    const MirrorResult mirrored = mirror_.Finish(TimeForMirror());
     if (!mirrored.has_newest) {
       Say("the mirror lacks the final state: ", mirrored.status.message(),
           "\nthe same command on this machine brings it up to date");
@@ -242,6 +269,7 @@ class StandaloneLink final : public Link {
   std::unique_ptr<RunDirectory> directory_;
   BackgroundMirror mirror_{fs_};
   bool has_mirrored_ = false;
+  std::optional<absl::Time> grace_ends_;
   bool watches_exit_ = false;
   std::map<std::string, Ended> ended_;  // By directory.
 };

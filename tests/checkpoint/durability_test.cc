@@ -191,7 +191,10 @@ TEST_P(Durability, SettingAsideHappensOrDoesNotAndLosesNothing) {
                       run.Advance(1);
                       Must(run.Mirror().status);
                     },
-                    [](RunDir& run) { return SetAside(run.fs, "/run", "/mirror").status(); },
+                    [](RunDir& run) {
+                      RETURN_IF_ERROR(run.StartOver().status());
+                      return run.Mirror().status;
+                    },
                     [&](RunDir& run, const absl::Status& status) {
                       ExpectOldOrNew(run.ResumedStep(), 1, -1, status);
                       int tensor_files = 0;
@@ -199,6 +202,9 @@ TEST_P(Durability, SettingAsideHappensOrDoesNotAndLosesNothing) {
                         tensor_files += absl::EndsWith(path, ".safetensors") ? 1 : 0;
                       }
                       EXPECT_EQ(tensor_files, 2);
+                      if (run.ResumedStep() == 1) return;
+                      Must(run.Mirror().status);
+                      EXPECT_EQ(Must(fs_.List("/mirror/checkpoints")).size(), 0);
                     }},
                    "/mirror");
 }

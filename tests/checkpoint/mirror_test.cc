@@ -4,6 +4,7 @@
 #include "checkpoint/fs/mounts.h"
 #include "checkpoint/mirror/pace.h"
 #include "checkpoint/store/mirror_folder.h"
+#include "checkpoint/store/parts.h"
 #include "tests/checkpoint/support/colab.h"
 #include "tests/checkpoint/support/run.h"
 
@@ -159,6 +160,64 @@ TEST_F(Mirror, ShowsHowFarItLagsWhenDriveIsFull) {
   EXPECT_CONTAINS(result.status.message(), "No space left");
   EXPECT_EQ(result.newest_mirrored.value().step(), 1);
   EXPECT_EQ(result.lag_steps, 7);
+  EXPECT_EQ(result.sent_bytes, 0);  // So the next try need not wait.
+}
+
+TEST_F(Mirror, FrozenSetsCountAgainstDrivesLimit) {
+  Sample frozen = SmallSample(Id(7));
+  Must(run_.store.SaveFrozen(7, frozen.state, frozen));
+  Sample sample = SmallSample(Id(1));
+  sample.state.set_frozen_id(7);
+  run_.SaveAndPrune(sample);
+  EXPECT_GT(run_.Mirror().sent_bytes,
+            colab_.disk.Bytes(File(kDir, 1, "rank-0.safetensors")).size());
+}
+
+TEST_F(Mirror, ACheckpointOfSeveralRanksArrivesEvenIfItIsPrunedOnItsWay) {
+  for (const int rank : {0, 1, 2}) {
+    Sample part = SmallSample(Id(1));
+    part.state.set_rank(rank);
+    part.state.set_ranks(3);
+    Must(Save(run_.store, run_.history, part));
+  }
+  Must(CommitParts(colab_, kDir, run_.history));
+  run_.options.set_keep_last(1);
+  bool pruned = false;
+  colab_.drive.before = [&](std::string_view operation, const std::string& path) {
+    const bool is_first = operation == "append" && absl::EndsWith(path, "rank-0.safetensors");
+    if (is_first && !std::exchange(pruned, true)) run_.Advance(2);
+    return absl::OkStatus();
+  };
+  EXPECT_EQ(run_.Mirror().copied, 1);
+  EXPECT_EQ(run_.LocalSteps(), StepList{2});
+  EXPECT_EQ(run_.MirroredSteps(), StepList{1});
+}
+
+TEST_F(Mirror, ANewRunIsMirroredBesideAnOldThatCannotBeSetAsideYet) {
+  const auto advance = [](RunDir& run, int step) {
+    Sample frozen = SmallSample(Id(7));
+    Must(run.store.SaveFrozen(7, frozen.state, frozen));
+    Sample sample = SmallSample(Id(step));
+    sample.state.set_frozen_id(7);
+    run.SaveAndPrune(sample);
+  };
+  advance(run_, 5);
+  Must(run_.Mirror().status);
+  Must(run_.StartOver());
+  advance(run_, 1);
+  colab_.drive.before = [](std::string_view operation, const std::string& path) {
+    const bool refuses = operation == "mkdir" && absl::StrContains(path, "set-aside");
+    return refuses ? absl::PermissionDeniedError(path) : absl::OkStatus();
+  };
+  const MirrorResult result = run_.Mirror();
+  EXPECT_TRUE(absl::IsPermissionDenied(result.status) && result.has_newest);
+  colab_.drive.before = nullptr;
+
+  colab_.Replace(Luck::kAllKept, random_);
+  RunDir next(colab_, kDir, kOnDrive);
+  Must(next.Mirror().status);
+  EXPECT_EQ(next.ResumedStep(), 1);
+  EXPECT_EQ(RunDir(colab_, JoinPath(kOnDrive, "set-aside/1")).ResumedStep(), 5);
 }
 
 TEST_F(Mirror, AnotherRunsMirrorIsRefused) {
@@ -185,7 +244,7 @@ TEST_F(Mirror, CarriesForksOver) {
 TEST_F(Mirror, AFreshStartDisownsItEvenWhileItIsAway) {
   AdvanceAndMirror(5);
   colab_.drive_state = Colab::Drive::kUnmounted;
-  Must(SetAside(colab_, kDir, kOnDrive));
+  Must(run_.StartOver());
   colab_.drive_state = Colab::Drive::kMounted;
   RunDir fresh(colab_, kDir, kOnDrive);
   EXPECT_EQ(fresh.ResumedStep(), -1);

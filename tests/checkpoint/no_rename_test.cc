@@ -43,9 +43,37 @@ TEST_P(NoRename, SavesPrunesMirrorsAndSetsAside) {
   EXPECT_LE(mirrored.size(), 4);
   EXPECT_EQ(RunDir(fs, "/new", "/mirror").ResumedStep(), 7);
 
-  const std::string aside = Must(SetAside(fs, "/run", "/mirror"));
+  const std::string aside = Must(run.StartOver());
   EXPECT_EQ(RunDir(fs, aside).ResumedStep(), 7);
   EXPECT_EQ(RunDir(fs, "/run", "/mirror").ResumedStep(), -1);
+}
+
+TEST_P(NoRename, SettingAsideInTheMirrorGoesOnAfterAKillAtAnyOperation) {
+  bool fired = true;
+  for (int allowed = 0; fired; ++allowed) {
+    BucketMount fs(GetParam());
+    RunDir run(fs, "/run", "/mirror");
+    for (const int step : {1, 2}) run.Advance(step);
+    Must(run.Mirror().status);
+    Must(run.StartOver());
+    int left = allowed;
+    fs.before = [&](std::string_view operation, const std::string&) {
+      left -= operation == "create" || operation == "append" || operation == "remove" ? 1 : 0;
+      return left < 0 ? absl::UnavailableError("killed") : absl::OkStatus();
+    };
+    const bool passed = run.Mirror().status.ok();
+    fired = left < 0;
+    ASSERT_TRUE(fired || (passed && allowed > 10));
+    fs.before = nullptr;
+
+    run.Advance(2);
+    Must(run.Mirror().status);
+    using Names = std::vector<std::string>;
+    ASSERT_EQ(Must(fs.List("/mirror/checkpoints")), Names{"step-000000002"}) << allowed;
+    const std::string aside = "/mirror/set-aside/" + Must(fs.List("/mirror/set-aside")).back();
+    EXPECT_EQ(RunDir(fs, aside).LocalSteps(), (StepList{2, 1})) << allowed;
+    EXPECT_EQ(RunDir(fs, aside).ResumedStep(), 2) << allowed;
+  }
 }
 
 TEST_P(NoRename, PowerLossAtAnyOperationLeavesOldOrNew) {

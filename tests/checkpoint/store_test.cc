@@ -2,6 +2,7 @@
 
 #include "absl/time/clock.h"
 #include "base/error.h"
+#include "checkpoint/store/parts.h"
 #include "tests/checkpoint/support/memory_file_system.h"
 #include "tests/checkpoint/support/run.h"
 
@@ -22,7 +23,6 @@ class OneRun : public ::testing::Test, protected MemoryFileSystem {
   void AdvanceWithFrozen(int step, uint64_t frozen_id) {
     Sample frozen = SmallSample(Id(static_cast<int64_t>(frozen_id)));
     if (!run_.store.HasFrozen(frozen_id)) {
-      absl::SleepFor(absl::Milliseconds(2));  // Sets are ordered by the millisecond of writing.
       Must(run_.store.SaveFrozen(frozen_id, frozen.state, frozen));
     }
     Sample sample = SmallSample(Id(step));
@@ -316,13 +316,53 @@ TEST_F(Frozen, GoesWithItsLastCheckpointButNotBeforeItsFirst) {
   EXPECT_TRUE(run_.store.HasFrozen(9));
 }
 
+TEST_F(Frozen, ThoseOfAnEarlierNumberOfRanksGoAlthoughTheCommonSetIsOlder) {
+  run_.options.set_keep_last(1);
+  Sample frozen = SmallSample(Id(7));
+  Must(run_.store.SaveFrozen(7, frozen.state, frozen));
+  int step = 0;
+  for (const int ranks : {4, 2}) {
+    ++step;
+    for (int rank = 0; rank < ranks; ++rank) {
+      Sample part = SmallSample(Id(step));
+      part.state.set_rank(rank);
+      part.state.set_ranks(ranks);
+      part.state.set_frozen_id(7);
+      part.state.set_own_frozen_id(10 * ranks + rank);
+      Must(run_.store.SaveFrozen(part.state.own_frozen_id(), frozen.state, frozen));
+      Must(Save(run_.store, run_.history, part));
+    }
+    Must(CommitParts(*this, "/run", run_.history));
+    Must(run_.store.Prune(run_.options, run_.history));
+  }
+  EXPECT_EQ(Must(List("/run/frozen")),
+            (std::vector<std::string>{FrozenName(7), FrozenName(20), FrozenName(21)}));
+}
+
+TEST_F(Frozen, ThoseThatNothingUsesGoOnceTheyAreOldFinishedOrNot) {
+  AdvanceWithFrozen(1, 7);
+  Must(Rename(Path(1), Path(1, "-good")));
+  Sample frozen = SmallSample(Id(8));
+  Must(run_.store.SaveFrozen(8, frozen.state, frozen));
+  const std::string partial = "/run/frozen/" + FrozenName(9) + ".partial";
+  Must(EnsureDir(*this, partial));
+  Must(WriteWholeFile(*this, partial + "/rank-0.safetensors", "half"));
+  for (const auto& [hours, left] : {std::pair(0, 3), std::pair(1, 1)}) {
+    Sample sample = SmallSample(Id(2 + hours));
+    sample.state.set_taken_unix_ms(absl::ToUnixMillis(absl::Now() + absl::Hours(hours)));
+    run_.SaveAndPrune(sample);
+    EXPECT_EQ(Must(List("/run/frozen")).size(), left);
+  }
+  EXPECT_TRUE(run_.store.HasFrozen(7));
+}
+
 TEST_F(Fresh, SetsTheOldRunAsideAsARunDirectory) {
-  EXPECT_EQ(Must(SetAside(*this, "/run", "")), "/run/set-aside/1");
+  EXPECT_EQ(Must(RunDir(*this, "/run").StartOver()), "/run/set-aside/1");
   RunDir second(*this, "/run");
   second.Fork(0);
   second.Advance(5);
   Must(WriteWholeFile(*this, "/run/journal.jsonl", "{}\n"));
-  EXPECT_EQ(Must(SetAside(*this, "/run", "")), "/run/set-aside/2");
+  EXPECT_EQ(Must(second.StartOver()), "/run/set-aside/2");
 
   RunDir third(*this, "/run");
   EXPECT_EQ(third.ResumedStep(), -1);
@@ -331,12 +371,13 @@ TEST_F(Fresh, SetsTheOldRunAsideAsARunDirectory) {
   EXPECT_EQ(Bytes("/run/set-aside/2/journal.jsonl"), "{}\n");
   EXPECT_EQ(RunDir(*this, "/run/set-aside/2").ResumedStep(), 5);
   Must(EnsureDir(*this, "/empty"));
-  EXPECT_EQ(Must(SetAside(*this, "/empty", "")), "");
+  pb::History fresh = Must(NameFreshRun(*this, "/empty", ""));
+  EXPECT_EQ(Must(SetAside(*this, "/empty", fresh)), "");
 }
 
 TEST_F(Fresh, AnOldCheckpointThatTurnsUpAgainNeitherCountsNorGoes) {
   run_.Advance(1);
-  Must(SetAside(*this, "/run", ""));
+  Must(run_.StartOver());
   Must(Rename("/run/set-aside/1/checkpoints", "/run/checkpoints"));
   const std::string old = Bytes(Path(1, "/manifest.pb"));
   RunDir fresh(*this, "/run");

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/mirror/replaced_runs.h"
 #include "tests/checkpoint/support/memory_file_system.h"
 #include "tests/checkpoint/support/sample.h"
 #include "tests/support/testing.h"
@@ -66,13 +67,19 @@ TEST_F(Directory, FreshMovesNothingUntilItStartsOverAndThenOnlyOnce) {
   fresh.Unlock();
   EXPECT_TRUE(fs_.Files() == before);
 
-  // As a helper process does it.
+  // As a supervisor does it.
   RunDirectory helper(fs_, fresh.options(), fresh.history());
+  fs_.before = [](std::string_view operation, const std::string& path) {
+    EXPECT_FALSE(IsWithin(path, "/mirror")) << "training waits to " << operation << " " << path;
+    return absl::OkStatus();
+  };
   EXPECT_EQ(Must(helper.StartOver()), "/home/run/set-aside/1");
+  helper.Begin();
+  fs_.before = nullptr;
+  Must(helper.UpdateMirror({}).status);
   EXPECT_EQ(helper.history().run_id(), fresh.history().run_id());
   EXPECT_NE(helper.history().run_id(), old_run);
   EXPECT_EQ(Must(fs_.List("/mirror/set-aside")), (std::vector<std::string>{"1", "scripts-1"}));
-  helper.Begin();
   EXPECT_EQ(Must(helper.StartOver()), "");
 }
 
@@ -84,7 +91,43 @@ TEST_F(Directory, FreshLeavesTheUsersOwnScriptsInTheMirror) {
   RunDirectory fresh(fs_, options_);
   Must(Admit(fresh));
   EXPECT_EQ(Must(fresh.StartOver()), "/home/run/set-aside/1");
+  Must(fresh.UpdateMirror({}).status);
   EXPECT_TRUE(fs_.Stat("/mirror/scripts/train.sh").ok());
+}
+
+TEST_F(Directory, TheNextCommandCompletesAFreshStartThatTheMirrorHasNotHeardOf) {
+  Train();
+  Must(EnsureDirs(fs_, "/mirror/scripts/copy-000001"));
+  Must(fs_.Rename("/home", "/lost"));
+  options_.set_fresh(true);
+  RunDirectory fresh(fs_, options_);
+  Must(Admit(fresh));
+  Must(fresh.StartOver());
+  fresh.Unlock();
+
+  options_.set_fresh(false);
+  RunDirectory next(fs_, options_);
+  EXPECT_FALSE(Must(Admit(next)).earlier.has_ended());
+  EXPECT_TRUE(Must(ScriptCopiesAreReplaced(fs_, "/mirror", next.history())));
+  Must(next.UpdateMirror({}).status);
+  EXPECT_FALSE(Must(ScriptCopiesAreReplaced(fs_, "/mirror", next.history())));
+  EXPECT_TRUE(fs_.Stat("/mirror/set-aside/1/checkpoints/step-000000007").ok());
+}
+
+TEST_F(Directory, AMirrorThatRefusesReadsStopsOnlyARunWithNoCheckpointAndIsNotWritten) {
+  Train();
+  fs_.before = [](std::string_view operation, const std::string& path) {
+    if (!IsWithin(path, "/mirror")) return absl::OkStatus();
+    EXPECT_NE(operation, "create") << path;
+    return operation == "open" ? absl::PermissionDeniedError(path) : absl::OkStatus();
+  };
+  RunDirectory next(fs_, options_);
+  EXPECT_EQ(Must(Admit(next)).earlier.ended().step(), 7);
+  next.Begin();
+  EXPECT_TRUE(absl::IsPermissionDenied(next.UpdateMirror({}).status));
+  options_.set_dir("/new/run");
+  RunDirectory elsewhere(fs_, options_);
+  EXPECT_EQ(ErrorKindOf(Admit(elsewhere).status()), ErrorKind::kEnvironment);
 }
 
 TEST_F(Directory, IsNotLockedAgainOnceAnotherCommandHasGoneBackInIt) {

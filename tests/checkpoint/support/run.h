@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/mirror/mirror.h"
 #include "checkpoint/store/history.h"
@@ -31,6 +32,12 @@ struct RunDir {
     pb::Fork fork;
     fork.set_step(step);
     history = Must(AppendFork(fs, options.dir(), history, fork));
+  }
+
+  // As --fresh does. The next Mirror does the rest.
+  absl::StatusOr<std::string> StartOver() {
+    ASSIGN_OR_RETURN(history, NameFreshRun(fs, options.dir(), options.mirror()));
+    return SetAside(fs, options.dir(), history);
   }
 
   MirrorResult Mirror() { return MirrorPass(fs, options, history); }

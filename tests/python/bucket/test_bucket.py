@@ -1,5 +1,6 @@
 """A mirror at an address, against a real S3 server. tools/beside_s3.sh supplies that."""
 
+import json
 import os
 import shutil
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 from commands import ENVIRONMENT, STOPPED, Command, protected, script, start, status
 from safetensors.numpy import load_file
-from wire import Wire, after, at_manifest
+from wire import Wire, after, at_copy, at_manifest, at_read
 
 import relight
 from relight import _abi
@@ -25,6 +26,7 @@ TRAINER = """
             if count == 0:
                 print("first step", step, flush=True)
             while step == 4 and pathlib.Path("wait").exists():
+                pathlib.Path("waits").touch()
                 time.sleep(0.02)
             weights += step
         pathlib.Path("trained").write_text(f"{weights.min()} {weights.max()}")
@@ -66,6 +68,18 @@ def checkpoint(step: int) -> list[str]:
     return [f"step-{step:09}/{name}" for name in ("manifest.pb", "rank-0.safetensors")]
 
 
+def unfinished_uploads(prefix: str, cwd: Path) -> list[str]:
+    listed = start("rclone", "backend", "list-multipart-uploads", f"local-s3:{prefix}", cwd=cwd)
+    return sorted(upload["Key"] for upload in json.loads(listed.stdout)["bucket"])
+
+
+def put_run(prefix: str, options: str, dir: Path) -> None:
+    """As a mirrored run would leave it, in far fewer calls."""
+    train(dir, options).wait(STOPPED)
+    only = "--include=/{checkpoints/**,lineage/**,run.pb}"
+    start("rclone", "copy", only, "run", f"local-s3:bucket/{prefix}", cwd=dir).wait()
+
+
 def test_a_new_machine_resumes_after_kills_in_mid_upload(tmp_path: Path, wire: Wire) -> None:
     address, size = "s3://bucket/killed", 12 * MB
     mirror = f"--mirror {address}/ --keep-last 1"
@@ -77,13 +91,24 @@ def test_a_new_machine_resumes_after_kills_in_mid_upload(tmp_path: Path, wire: W
         output = command.kill_everything() if trigger else command.wait(STOPPED)
         assert f"first step {2 if stop > 2 else 0}" in output
         shutil.rmtree(tmp_path / "run")
+    wire.stall(after(MB))
+    others = "killed/frozen-peas"
+    upload = (
+        f"head -c {size} /dev/zero | rclone rcat --s3-endpoint {wire.url} local-s3:bucket/{others}"
+    )
+    command = Command("sh", "-c", upload, cwd=tmp_path)
+    command.wait_for(lambda: wire.fired)
+    command.kill_everything()
     wire.mend()
     assert objects("killed/checkpoints") == checkpoint(2) + checkpoint(4)[1:]
+    ours = f"killed/checkpoints/{checkpoint(3)[1]}"
+    assert unfinished_uploads("bucket/killed", tmp_path) == [ours, others]
     assert "step 2" in cli("verify", address, cwd=tmp_path).wait()
 
     assert "first step 2" in train(tmp_path, mirror, size).wait()
     assert (tmp_path / "trained").read_text() == RESULT
     assert objects("killed/checkpoints") == checkpoint(6)
+    assert unfinished_uploads("bucket/killed", tmp_path) == [others]
     assert "up to date" in cli("status", "run", cwd=tmp_path).wait()
 
     assert "weights" in cli("inspect", f"{address}/checkpoints/step-000000006", cwd=tmp_path).wait()
@@ -114,6 +139,64 @@ def test_training_goes_on_through_an_outage_in_mid_upload(
     assert objects(f"outage-{supervised}/checkpoints") == checkpoint(3) + checkpoint(6)
 
 
+@pytest.mark.parametrize("supervised", [True, False])
+def test_a_store_that_stalls_holds_up_neither_a_fresh_start_nor_a_stop(
+    tmp_path: Path, wire: Wire, supervised: bool
+) -> None:
+    prefix = f"fresh-{supervised}"
+    front = [_abi.command(), "run", "--"] if supervised else []
+    words = [*front, sys.executable, script(tmp_path, TRAINER), 800]
+    mirror = f"s3://bucket/{prefix}"
+    put_run(prefix, "--stop-at-step 5", tmp_path)
+
+    (tmp_path / "wait").touch()
+    wire.stall(at_copy)
+    command = Command(*words, cwd=tmp_path, RELIGHT_MIRROR=mirror, RELIGHT_FRESH=1, RELIGHT_GRACE=1)
+    command.wait_for(lambda: wire.fired and (tmp_path / "waits").exists())
+    command.process.terminate()
+    if not supervised:  # A supervisor does not wait for the step.
+        (tmp_path / "wait").unlink()
+    assert "did not finish in time" in command.wait(STOPPED)
+
+    if supervised:
+        wire.mend()
+        (tmp_path / "wait").unlink()
+        Command(*words, cwd=tmp_path, RELIGHT_MIRROR=mirror, RELIGHT_KEEP_LAST=1).wait()
+        assert objects(f"{prefix}/set-aside/1/checkpoints") == checkpoint(5)
+        assert objects(f"{prefix}/checkpoints") == checkpoint(6)
+
+
+def test_a_start_fetches_manifests_together_and_outlasts_refused_reads(
+    tmp_path: Path, wire: Wire
+) -> None:
+    mirror = "--mirror s3://bucket/reads --keep-every 1"
+    put_run("reads", "--keep-every 1 --stop-at-step 3", tmp_path)
+    spy = tmp_path / "rclone"
+    spy.write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\nexec {shutil.which("rclone")} "$@"')
+    spy.chmod(0o755)
+    train(tmp_path, f"{mirror} --stop-at-step 4", PATH=f"{tmp_path}:{os.environ['PATH']}").wait(
+        STOPPED
+    )
+    calls = (tmp_path / "calls").read_text()
+    assert " copy " in calls and checkpoint(2)[0] not in calls
+
+    wire.refuse(at_read)
+    assert "first step 4" in train(tmp_path, mirror).wait(COULD_NOT_SAVE)
+    assert wire.fired and (tmp_path / "trained").read_text() == RESULT
+
+
+def test_the_later_runs_of_a_program_with_no_supervisor_are_mirrored(tmp_path: Path) -> None:
+    program = """
+        for name in "ba":  # At the exit, "a" is mirrored first.
+            with relight.Run(name) as run:
+                for step in run.steps(2):
+                    run.state.step = step
+    """
+    words = [sys.executable, script(tmp_path, program)]
+    Command(*words, cwd=tmp_path, RELIGHT_MIRROR="s3://bucket/two").wait()
+    assert objects("two/checkpoints") == objects("two/run-2/checkpoints") == checkpoint(2)
+
+
 def test_a_copy_that_is_damaged_on_its_way_does_not_count(tmp_path: Path, wire: Wire) -> None:
     wire.damage(after(MB))
     command = train(tmp_path, "--mirror s3://bucket/damaged", 6 * MB, RCLONE_LOW_LEVEL_RETRIES=1)
@@ -124,10 +207,13 @@ def test_a_copy_that_is_damaged_on_its_way_does_not_count(tmp_path: Path, wire: 
 def test_a_store_out_of_reach_is_not_taken_for_an_empty_one(tmp_path: Path, wire: Wire) -> None:
     wire.cut()
     direct = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9000"}
+    alias = {"RCLONE_CONFIG_ALIAS_TYPE": "alias", "RCLONE_CONFIG_ALIAS_REMOTE": "local-s3:bukcet"}
     for address, variables, cause in (
         ("s3://bucket/run", {"RCLONE_LOW_LEVEL_RETRIES": 1}, "cannot be reached"),
         ("s3://bucket/run", direct | {"AWS_SECRET_ACCESS_KEY": "made-up-wrong"}, "403"),
         ("s3://bukcet/run", direct, "does not exist"),
+        ("local-s3:bukcet/run", {}, "local-s3:bukcet does not exist"),
+        ("alias:run", alias, "does not exist"),
         ("unknown:run", {}, "config file"),
         ("gs://bucket/run", {"PATH": "/nowhere"}, "conda install"),
     ):

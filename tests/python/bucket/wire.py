@@ -1,4 +1,4 @@
-"""The way to the S3 server, on which a test can stall, cut or damage a request."""
+"""The way to the S3 server, on which a test can stall, cut, refuse or damage a request."""
 
 import contextlib
 import os
@@ -19,6 +19,14 @@ def at_manifest(piece: bytes, _: int) -> bool:
     return piece.startswith(b"PUT ") and b"manifest.pb" in piece.partition(b"\r\n")[0]
 
 
+def at_copy(piece: bytes, _: int) -> bool:
+    return piece.startswith(b"PUT ") and b"/set-aside/1/checkpoints/" in piece.partition(b"\r\n")[0]
+
+
+def at_read(piece: bytes, _: int) -> bool:
+    return piece.startswith(b"GET ") and b"x-id=GetObject" in piece.partition(b"\r\n")[0]
+
+
 class Wire:
     def __init__(self) -> None:
         self._server = urlsplit(os.environ["AWS_ENDPOINT_URL"])
@@ -33,6 +41,7 @@ class Wire:
         self._cut = threading.Event()
         self._stalls: Trigger | None = None
         self._damages: Trigger | None = None
+        self._refuses: Trigger | None = None
         self._sent = 0
         self.fired = False
 
@@ -44,6 +53,10 @@ class Wire:
     def damage(self, trigger: Trigger) -> None:
         self.mend()
         self._damages = trigger
+
+    def refuse(self, trigger: Trigger) -> None:
+        self.mend()
+        self._refuses = trigger
 
     def cut(self) -> None:
         """Drops what is stalled, and each new connection."""
@@ -64,6 +77,10 @@ class Wire:
                     self.fired = True
                     cut.wait()
                     break
+                if is_request and self._refuses and self._refuses(piece, self._sent):
+                    self.fired = True
+                    source.sendall(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+                    continue
                 if is_request and self._damages and self._damages(piece, self._sent):
                     self.fired = True
                     piece = piece[:-1] + bytes([piece[-1] ^ 1])
