@@ -16,11 +16,11 @@ namespace {
 
 constexpr absl::Duration kFirstLook = absl::Milliseconds(30);
 
-std::optional<uint32_t> GivenSeed() {
+std::optional<uint32_t> GivenSeed(const std::vector<std::string>& command) {
   const char* text = std::getenv(kSeedVariable);
   if (uint32_t seed = 0; text != nullptr && absl::SimpleAtoi(text, &seed)) return seed;
   // Each rank then has its own supervisor, and none can start its rank again to agree on a seed.
-  if (!RunsInsideRank()) return std::nullopt;
+  if (!RunsInsideRank(command)) return std::nullopt;
   const auto variable = [](const char* name) {
     return absl::NullSafeStringView(std::getenv(name));
   };
@@ -42,7 +42,8 @@ FirstLaunch::FirstLaunch(EventLoop& loop, FileThread& files, const Invocation& i
       files_(files),
       invocation_(invocation),
       code_(std::make_shared<StartedCode>(invocation.Runnable(), invocation.working_dir)),
-      seed_(std::make_shared<RunSeed>(invocation.command, invocation.working_dir, GivenSeed())),
+      seed_(std::make_shared<RunSeed>(invocation.command, invocation.working_dir,
+                                      GivenSeed(invocation.command))),
       inputs_(InheritedInput::AllOf(loop, invocation.command)) {}
 
 void FirstLaunch::Prepare(Launch launch, Purpose purpose, const pb::Options& options,

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "re2/re2.h"
 
 namespace relight {
 namespace {
@@ -17,6 +19,13 @@ int Most(std::string_view range) {
 }
 
 bool IsSet(const char* variable) { return std::getenv(variable) != nullptr; }
+
+// The word may be a whole line for a shell.
+bool NamesLauncher(const std::string& word) {
+  static constexpr LazyRE2 kLauncher = {
+      R"((?:^|[\s/])(?:torchrun|torch\.distributed\.(?:run|launch)|accelerate)(?:\s|$))"};
+  return RE2::PartialMatch(word, *kLauncher);
+}
 
 }  // namespace
 
@@ -34,9 +43,10 @@ int MostMachines(const std::vector<std::string>& command) {
   return most;
 }
 
-bool RunsInsideRank() {
+bool RunsInsideRank(const std::vector<std::string>& command) {
   // MPICH goes by MPI_LOCALRANKID, since srun may set PMI_RANK for a task that is no rank.
-  return IsSet("TORCHELASTIC_RUN_ID") || IsSet("OMPI_COMM_WORLD_RANK") || IsSet("MPI_LOCALRANKID");
+  const bool is_under_mpi = IsSet("OMPI_COMM_WORLD_RANK") || IsSet("MPI_LOCALRANKID");
+  return IsSet("TORCHELASTIC_RUN_ID") || (is_under_mpi && absl::c_none_of(command, NamesLauncher));
 }
 
 std::string SlurmStep() {
@@ -45,6 +55,10 @@ std::string SlurmStep() {
   for (const char* name : {"SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID"})
     absl::StrAppend(&step, absl::NullSafeStringView(std::getenv(name)), ".");
   return step;
+}
+
+std::string SlurmTask() {
+  return std::string(absl::NullSafeStringView(std::getenv("SLURM_PROCID")));
 }
 
 bool RunsInPod() { return IsSet("KUBERNETES_SERVICE_HOST"); }

@@ -10,10 +10,13 @@ namespace relight {
 int MostMachines(const std::vector<std::string>& command);
 
 // Whether torchrun, mpirun or mpiexec started this supervisor. None lets a rank join its job again.
-bool RunsInsideRank();
+// If `command` is a launcher itself, MPI has only started one on each machine, as srun does.
+bool RunsInsideRank(const std::vector<std::string>& command);
 
 // Names the `srun` that started this supervisor, the same on each machine. Empty if none did.
 std::string SlurmStep();
+// This supervisor's number within that step.
+std::string SlurmTask();
 
 // Whether this is a Kubernetes pod, where an out-of-memory kill ends every process.
 bool RunsInPod();

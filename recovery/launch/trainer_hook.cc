@@ -18,7 +18,8 @@ void ConfigureTrainerHook(const Invocation& invocation, const pb::Options& optio
   set(kRunsVariable, is_on, AbsolutePath(".relight", invocation.working_dir));
   set("_RELIGHT_HAS_DIR", invocation.Sets("dir"), "1");
   // Inside a rank, separate jobs may have the same seed.
-  set("_RELIGHT_SEEDS_SCRIPTS", options.lightning() || !RunsInsideRank(), seeds ? "1" : "0");
+  set("_RELIGHT_SEEDS_SCRIPTS", options.lightning() || !RunsInsideRank(invocation.command),
+      seeds ? "1" : "0");
 }
 
 }  // namespace relight

@@ -5,9 +5,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/status_macros.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "proto/json.h"
+#include "recovery/journal/journal.h"
 #include "recovery/launch/launchers.h"
 
 namespace relight {
@@ -24,6 +26,24 @@ constexpr size_t kMaxMessageBytes = 4000;
 // which no job has, and a random lower half that tells it from any earlier notice.
 uint64_t StartTag() { return Crc32c(SlurmStep()) | uint32_t{1} << 31; }
 
+// Names the step of Slurm in which this task last had a command that failed.
+std::string FailedStepPath(const std::string& notice_path) {
+  return absl::StrCat(ParentOf(notice_path), "/", kMachinesFolder, "/failed-task-", SlurmTask());
+}
+
+// If so, any notice with this step's tag is meant for this command, however old it is.
+bool IsFirstTryInStep(const std::string& notice_path) {
+  if (SlurmStep().empty()) return false;
+  const auto failed = ReadWholeFile(RealFileSystem(), FailedStepPath(notice_path), kMaxNoticeBytes);
+  return failed.ok() ? *failed != SlurmStep() : absl::IsNotFound(failed.status());
+}
+
+absl::Status NoteFailedStep(const std::string& notice_path) {
+  const std::string path = FailedStepPath(notice_path);
+  RETURN_IF_ERROR(EnsureDir(RealFileSystem(), ParentOf(path)));
+  return WriteWholeFile(RealFileSystem(), path, SlurmStep());
+}
+
 int Weight(const pb::FaultNotice& notice) {
   if (notice.exit_code() != 0) return 2;
   return notice.fault().kind() != pb::COMMUNICATION ? 1 : 0;
@@ -34,6 +54,8 @@ int Weight(const pb::FaultNotice& notice) {
 void OtherMachines::Expect(const std::string& dir) {
   path_ = JoinPath(dir, kNoticeName);
   expecting_since_ns_ = MonotonicNanos();
+  files_.Call([path = path_]() -> absl::StatusOr<bool> { return IsFirstTryInStep(path); },
+              WithValue([](const absl::Status&) {}, [this](bool is) { is_first_try_ = is; }));
   Look([this](const absl::Status&) { KeepLooking(); });
 }
 
@@ -65,9 +87,10 @@ void OtherMachines::Look(const Done& done) {
 void OtherMachines::Hear(const std::string& text) {
   pb::FaultNotice found;
   if (!FromJson(text, found).ok()) return;
-  // What was there before is of an earlier start. While a job trains, all its machines are there.
-  const bool is_of_this_start = expected() && found.job_id() >> 32 == StartTag() &&
-                                last_text_.value_or(text) != text &&
+  // Only a step of Slurm can show that what was there before is not of an earlier start.
+  const bool is_new = last_text_ ? *last_text_ != text : is_first_try_;
+  // While a job trains, all its machines are there.
+  const bool is_of_this_start = expected() && found.job_id() >> 32 == StartTag() && is_new &&
                                 (!following() || job_has_failed_);
   if (found.job_id() != job_id_ && !is_of_this_start) return;
   job_has_failed_ = true;
@@ -85,6 +108,8 @@ const std::optional<pb::FaultNotice>& OtherMachines::Ask(bool lost_peer) {
 
 void OtherMachines::Announce(pb::FaultNotice notice) {
   if (path_.empty()) return;
+  if (notice.exit_code() != 0 && !SlurmStep().empty())
+    files_.Post([path = path_] { NoteFailedStep(path).IgnoreError(); });
   if (!following()) {
     loop_.RunUntil(
         [this] { return notice_ || stop_.requested(); },
@@ -96,7 +121,7 @@ void OtherMachines::Announce(pb::FaultNotice notice) {
   notice.set_message(ValidUtf8(redactor_.Redact(notice.message()).substr(0, kMaxMessageBytes)));
   if (notice.has_fault())
     notice.mutable_fault()->set_error(redactor_.Redact(notice.fault().error()));
-  Write(path_, notice);
+  Write(notice);
 }
 
 void OtherMachines::AnnounceRefusal(const absl::Status& why, int exit_code) {
@@ -115,12 +140,16 @@ void OtherMachines::AnnounceLoss(const std::string& dir, uint64_t job_id) {
   notice.mutable_fault()->set_kind(pb::KILLED);
   notice.mutable_fault()->set_step(-1);
   notice.mutable_fault()->set_error("another machine of the job was lost, and has been replaced");
-  Write(JoinPath(dir, kNoticeName), notice);
+  path_ = JoinPath(dir, kNoticeName);
+  Look([this, notice](const absl::Status&) {
+    // Machines that start later have yet to read that the run has ended.
+    if (!notice_ || notice_->exit_code() == 0) Write(notice);
+  });
 }
 
-void OtherMachines::Write(const std::string& path, const pb::FaultNotice& notice) {
+void OtherMachines::Write(const pb::FaultNotice& notice) {
   announced_ = ToJson(notice) + "\n";
-  const auto write = [path, text = announced_] {
+  const auto write = [path = path_, text = announced_] {
     FileSystem& fs = RealFileSystem();
     const std::string draft = absl::StrCat(path, ".", std::random_device()());
     absl::Status written = WriteWholeFile(fs, draft, text);

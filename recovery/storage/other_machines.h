@@ -41,7 +41,7 @@ class OtherMachines {
   void AnnounceLoss(const std::string& dir, uint64_t job_id);
 
  private:
-  void Write(const std::string& path, const pb::FaultNotice& notice);
+  void Write(const pb::FaultNotice& notice);
   void Look(const Done& done);
   void Hear(const std::string& text);
   void KeepLooking();
@@ -55,6 +55,7 @@ class OtherMachines {
   std::optional<uint64_t> job_id_;
   bool job_has_failed_ = false;
   std::optional<int64_t> expecting_since_ns_;
+  bool is_first_try_ = false;             // Of this task, in its step of Slurm.
   std::optional<std::string> last_text_;  // Unset before the first look.
   std::string announced_;
   bool loss_announced_ = false;

@@ -223,7 +223,7 @@ void RestartLoop::MergeNotice(const AttemptOutcome& outcome, Failure& failure) {
 
 // Empty unless a new launch would wait for peers that never come.
 std::string RestartLoop::WhyNoPeers(const AttemptOutcome& outcome) const {
-  if (invocation_.uses_library && outcome.has_ranks && RunsInsideRank()) {
+  if (invocation_.uses_library && outcome.has_ranks && RunsInsideRank(invocation_.command)) {
     return "a rank cannot be restarted from inside its launcher. The same command continues the "
            "run; with `relight run --` before the launcher, it would go on by itself.";
   }

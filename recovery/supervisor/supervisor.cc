@@ -76,7 +76,8 @@ class Supervisor {
     ASSIGN_OR_RETURN(const pb::Options asked,
                      ResolveOptions(invocation_.settings, invocation_.working_dir));
     const bool has_peers = MostMachines(invocation_.command) > 1;
-    if (has_peers && !asked.dir().empty() && !RunsInsideRank()) machines_.Expect(asked.dir());
+    if (has_peers && !asked.dir().empty() && !RunsInsideRank(invocation_.command))
+      machines_.Expect(asked.dir());
     RETURN_IF_ERROR(script_.Create(asked));
     RETURN_IF_ERROR(RunToEnd(loop_, [this](const Done& done) { run().Configure({}, done); }));
     if (asked.dir().empty() && !invocation_.uses_library && has_peers) {

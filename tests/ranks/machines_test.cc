@@ -146,6 +146,37 @@ TEST_F(Machines, OneThatCannotStartEndsTheOtherButNotTheNextStart) {
   EXPECT_EQ(refused.exit_code, 64) << refused;
 }
 
+TEST_F(Machines, OneThatStartsAfterAnotherHasLeftHearsOfItInTheSameStepOnly) {
+  const auto run = [&](const char* step, const char* task, const Words& command) {
+    return job_.Execute(With({Built("bin/relight"), "run", "--dir", job_.dir(), "--"}, command),
+                        {{"SLURM_STEP_NUM_TASKS", "4"},
+                         {"SLURM_JOB_ID", "7"},
+                         {"SLURM_STEP_ID", step},
+                         {"SLURM_PROCID", task}});
+  };
+  EXPECT_EQ(run("0", "1", {"sh", "-c", "exit 3"}).exit_code, 3);
+  for (const char* task : {"0", "2"}) {
+    const Outcome late = run("0", task, {"sleep", "1000"});
+    EXPECT_EQ(late.exit_code, 3) << late;
+    EXPECT_CONTAINS(late.err, "another machine ended the run");
+  }
+
+  // A notice that was heard would end it at once.
+  const Words mended{"sleep", "0.3"};
+  for (const char* task : {"0", "1"}) EXPECT_EQ(run("0", task, mended).exit_code, 0);
+  EXPECT_EQ(run("1", "3", mended).exit_code, 0);
+}
+
+TEST_F(Machines, MpiMayStartALauncherOnEach) {
+  const Environment mpich{{"PMI_SIZE", "2"}, {"MPI_LOCALRANKID", "0"}};
+  const Words shell{Built("bin/relight"), "run", "--dir", job_.dir(), "--", "sh", "-c"};
+  machines_[0].emplace(With(shell, {": torchrun ; echo waiting; exec sleep 1000"}), mpich);
+  ASSERT_TRUE(machines_[0]->WaitForOutput("waiting"));
+  machines_[1].emplace(With(shell, {": /bin/torchrun ; exit 3"}), mpich);
+  const Outcome outcome = Wait();
+  EXPECT_EQ(outcome.exit_code, 3) << outcome;
+}
+
 TEST_P(Either, ASignalToOneStopsBothAtOneStep) {
   StartBoth("steps=1000 step_us=10000 save=2:0");
   AwaitCheckpoint();
