@@ -130,10 +130,19 @@ absl::StatusOr<std::unique_ptr<ReadableFile>> OpenPosixFile(const std::string& p
   return std::make_unique<PosixReadable>(std::move(fd), path, info.st_size);
 }
 
+int OpenOrCreate(const std::string& path, int flags) {
+  const auto try_once = [&] {
+    return TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CREAT, 0666));
+  };
+  const int fd = try_once();
+  // FUSE looks the name up and then creates it, and the other machine may come in between.
+  return fd < 0 && errno == EEXIST ? try_once() : fd;
+}
+
 absl::StatusOr<std::unique_ptr<WritableFile>> CreatePosixFile(const std::string& path,
                                                               uint64_t expected_bytes) {
-  constexpr int kFlags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW;
-  UniqueFd fd(TEMP_FAILURE_RETRY(open(path.c_str(), kFlags, 0666)));
+  constexpr int kFlags = O_WRONLY | O_TRUNC | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW;
+  UniqueFd fd(OpenOrCreate(path, kFlags));
   if (!fd.valid()) return ErrnoError("create", path);
   fcntl(fd.get(), F_SETFL, 0);
   if (expected_bytes >= kMinDirectBytes && !OnFuse(fd.get())) {

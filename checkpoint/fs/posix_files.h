@@ -12,6 +12,9 @@ namespace relight {
 // "cannot ACTION PATH: " and what errno says.
 absl::Status ErrnoError(std::string_view action, std::string_view path);
 
+// open with O_CREAT, also while another machine creates the same file. Sets errno as open does.
+int OpenOrCreate(const std::string& path, int flags);
+
 absl::StatusOr<std::unique_ptr<ReadableFile>> OpenPosixFile(const std::string& path);
 absl::StatusOr<std::unique_ptr<WritableFile>> CreatePosixFile(const std::string& path,
                                                               uint64_t expected_bytes);

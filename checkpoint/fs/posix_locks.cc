@@ -67,7 +67,7 @@ absl::Status NoLocks(const std::string& path) {
 absl::StatusOr<std::unique_ptr<FileLock>> TryPosixLock(const std::string& path) {
   const std::lock_guard<std::mutex> guard(Own().mutex);
   if (IsOwn(path)) return Held(path);
-  UniqueFd fd(TEMP_FAILURE_RETRY(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)));
+  UniqueFd fd(OpenOrCreate(path, O_RDWR | O_CLOEXEC));
   if (!fd.valid() && errno == EPERM) return NoLocks(path);  // Mountpoint writes a file only once.
   struct stat info{};
   if (!fd.valid() || fstat(fd.get(), &info) != 0) {

@@ -1,5 +1,7 @@
 // Preloaded, it plays a mount that misbehaves:
 // - with $NO_LOCKS, one that has no file locks;
+// - with $RIVAL, one on which another machine creates each lock file first, which is told on
+// stderr;
 // - with $FAILING_READS, one on which that many reads of each process fail, in the files whose
 //   paths hold $FAILING_PATH. Each failure is told on stderr;
 // - with $STALL, one on which writes to those files wait while the file "stall" exists. A write
@@ -60,6 +62,23 @@ ssize_t pread(int fd, void* into, size_t size, off_t offset) {
 
 ssize_t pread64(int fd, void* into, size_t size, off64_t offset) {
   return pread(fd, into, size, offset);
+}
+
+int open(const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = va_arg(rest, mode_t);
+  va_end(rest);
+  int (*next)(const char*, int, ...) = dlsym(RTLD_NEXT, "open");
+  const char* name = strrchr(path, '/');
+  if (getenv("RIVAL") == NULL || (flags & O_CREAT) == 0 || name == NULL ||
+      strcmp(name, "/lock") != 0 || access(path, F_OK) == 0) {
+    return next(path, flags, mode);
+  }
+  close(next(path, flags, mode));
+  fputs("a rival came first\n", stderr);
+  errno = EEXIST;
+  return -1;
 }
 
 int fcntl(int fd, int command, ...) {

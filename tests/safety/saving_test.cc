@@ -60,6 +60,15 @@ TEST(Stop, WritesTheNewestSnapshotBeforeItWaitsForTheStep) {
   EXPECT_FALSE(child.Ended());
 }
 
+TEST(Lock, AnotherMachineMayCreateItsFileAtTheSameMoment) {
+  const Training training("");
+  const Outcome outcome =
+      training.Start("", {{"LD_PRELOAD", Built("tests/safety/bad_mount.so")}, {"RIVAL", "1"}})
+          .Wait();
+  EXPECT_CONTAINS(outcome.err, "a rival came first");
+  EXPECT_EQ(outcome.exit_code, 0) << outcome;
+}
+
 TEST(Lock, ARunWithNoSupervisorStopsSavingOnceItHasLostIt) {
   const Training training("alone chatty steps=100000000 step_us=1000 --checkpoint-every=50");
   Child child =
