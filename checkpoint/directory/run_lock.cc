@@ -91,9 +91,12 @@ class RunLock::Claim {
       const auto holder = ReadHolder(fs_, record_, 5);
       if (holder && !IsSameHolder(*holder, self_)) return InUseError(dir_, *holder);
     }
-    if (is_held()) RETURN_IF_ERROR(ReplaceLockFile());
-    return std::unique_ptr<RunLock>(
+    const bool was_left_locked = is_held();
+    if (was_left_locked) RETURN_IF_ERROR(ReplaceLockFile());
+    std::unique_ptr<RunLock> made(
         new RunLock(fs_, record_, self_, lock_.ok() ? *std::move(lock_) : nullptr, needs_refresh));
+    made->was_left_locked_ = was_left_locked;
+    return made;
   }
 
  private:

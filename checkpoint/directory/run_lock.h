@@ -44,6 +44,8 @@ class RunLock {
   ~RunLock();
 
   bool needs_refresh() const { return guard_.has_value(); }
+  // Whether the last holder's machine was lost. A process that is killed lets go of its file lock.
+  bool was_left_locked() const { return was_left_locked_; }
   // kInUse once a refresh has found that another run took the directory over. Never blocks.
   absl::Status ownership() const { return lost_ ? loss_ : absl::OkStatus(); }
   // Refreshes now, and gives the ownership.
@@ -60,6 +62,7 @@ class RunLock {
   pb::LockHolder self_;
   std::unique_ptr<FileLock> lock_;
   std::optional<WriteGuard> guard_;
+  bool was_left_locked_ = false;
 
   std::mutex refreshing_;
   absl::Status loss_;  // Set once, before `lost_`.

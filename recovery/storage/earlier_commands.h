@@ -25,7 +25,7 @@ struct EarlierCommands {
   std::optional<pb::Event::Started> last;  // That was not refused.
   std::optional<pb::StateId> saved;
   bool ended_well = false;  // With exit 0, and nothing was saved since.
-  bool vanished = false;    // The last one was killed, or lost its machine.
+  bool vanished = false;    // The last one was killed, or lost its machine with no sign of that.
   std::multiset<InjectionKey> fired_injections;
 
   // What the last one had carried out when it was stopped or killed.

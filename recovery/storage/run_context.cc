@@ -55,6 +55,7 @@ struct RunContext::Found {
     machine = options.machine;
     if (machine != 0) RETURN_IF_ERROR(EnsureDirs(RealFileSystem(), HomeOf(dir, machine)));
     earlier = EarlierCommands::Read(HomeOf(dir, machine));
+    if (lock->was_left_locked()) earlier.vanished = false;
     return absl::OkStatus();
   }
 

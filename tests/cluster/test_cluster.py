@@ -24,6 +24,10 @@ PROGRAMS = {
 exec python -m torch.distributed.run "${@/#gpu/1}"
 """,
 }
+AFTER_THE_OTHERS_END = """#!/bin/bash
+until [[ $SLURM_NODEID == 1 ]] || grep -q 'task 1: Exited' log; do sleep 0.1; done
+exec "$RELIGHT_PREFIX/bin/relight" "$@"
+"""
 both_scripts = pytest.mark.parametrize("machines", [1, 2])
 
 
@@ -175,8 +179,12 @@ def test_a_power_cut(training: Training, machines: int) -> None:
     assert list(training.dir.glob("lock.taken-*"))
 
 
-def test_a_machine_that_cannot_start_ends_the_other(training: Training) -> None:
+@pytest.mark.parametrize("late", [False, True], ids=["together", "late"])
+def test_a_machine_that_cannot_start_ends_the_other(training: Training, late: bool) -> None:
     (training.folder / "broken-1").touch()
+    if late:
+        (training.folder / "relight").write_text(AFTER_THE_OTHERS_END)
+        (training.folder / "relight").chmod(0o755)
     job = training.submit(2)
     assert job.wait() == "FAILED"
     assert job["ExitCode"] == "3:0"
@@ -189,7 +197,8 @@ def test_a_machine_that_comes_back_changes_nothing(training: Training, slots: st
     def run(node: str) -> subprocess.Popen[bytes]:
         folder = training.folder if node == "node1" else training.folder.parent  # Where it hurries.
         relight = ("relight", "run", f"--dir={training.dir}", "--checkpoint-every=10", slots, "--")
-        command = ("env", "-C", folder, *relight, "python", TRAINER, training.dir)
+        as_a_pod = ("env", "-C", folder, "KUBERNETES_SERVICE_HOST=unused")
+        command = (*as_a_pod, *relight, "python", TRAINER, training.dir)
         return start(node, training.folder / "log", *command)
 
     def contents() -> dict[Path, bytes]:
@@ -206,4 +215,5 @@ def test_a_machine_that_comes_back_changes_nothing(training: Training, slots: st
         control("plug", "node1")
     assert first.wait() == 64
     assert contents() == before
+    assert "for want of memory" not in training.log()
     assert training.digests() == training.cluster.undisturbed(1)
