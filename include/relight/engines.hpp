@@ -25,15 +25,20 @@ class Engines {
  public:
   using Minimum = std::function<void(int64_t* values, size_t count)>;
 
+  // `peek` gives a number that stands for the next draws, and draws nothing.
+  void Add(const std::string& name, std::function<uint64_t()> peek,
+           std::function<void(std::seed_seq&)> seed) {
+    engines_[name] = {[peek = std::move(peek)] { return static_cast<int64_t>(peek() >> 1); },
+                      std::move(seed)};
+  }
   template <typename T>
   void Add(const std::string& name, T& engine) {
-    Engine& added = engines_[name];
-    added.peek = [&engine] {
+    const auto peek = [&engine] {
       T copy = engine;
       const uint64_t first = copy();
-      return static_cast<int64_t>((first * 0x9e3779b97f4a7c15 + copy()) >> 1);
+      return first * 0x9e3779b97f4a7c15 + copy();
     };
-    added.seed = [&engine](std::seed_seq& seeds) { engine.seed(seeds); };
+    Add(name, peek, [&engine](std::seed_seq& seeds) { engine.seed(seeds); });
   }
   void Remove(const std::string& name) { engines_.erase(name); }
 
@@ -65,7 +70,7 @@ class Engines {
 
  private:
   struct Engine {
-    std::function<int64_t()> peek;  // Stands for its next draws. Never negative.
+    std::function<int64_t()> peek;  // Never negative.
     std::function<void(std::seed_seq&)> seed;
     int64_t at_first = 0;
   };

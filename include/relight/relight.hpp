@@ -368,6 +368,12 @@ class Run {
     owner = {object, std::move(is_gone)};
   }
 
+  // For adapters: has a tracked generator seeded anew on a new rank, as an engine of <random> is.
+  void NoteGenerator(const std::string& name, std::function<uint64_t()> hash_of_state,
+                     std::function<void(std::seed_seq&)> seed) {
+    if (minimum_) engines_.Add(name, std::move(hash_of_state), std::move(seed));
+  }
+
   // Before the loop: the entries of the state that will be restored, so that their destinations can
   // be made. Empty in a new run.
   std::map<std::string, SavedEntry> Saved() {
@@ -399,7 +405,7 @@ class Run {
     Check(relight_on_restore(run_, CallHook, &hooks_.emplace_back(Hook{this, std::move(hook)})));
   }
   // From the restore hooks on: whether the saved job lacked this rank, which is then a copy of
-  // another. Tracked engines of <random> are seeded anew by themselves; seed other generators here.
+  // another. Tracked generators of <random> and LibTorch are seeded anew; seed any other here.
   bool IsNewRank() {
     const Ranks now = GetRanks();
     return now.saved > 0 && now.own >= now.saved && !IsRepeat();

@@ -26,6 +26,7 @@
 #include <memory>
 #include <mutex>
 #include <numeric>
+#include <random>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -287,6 +288,11 @@ inline void Track(Run& run, const std::string& name, const at::Generator& genera
   };
   run.Claim(name, generator.unsafeGetGeneratorImpl());
   run.Track(name, save, load);
+  auto seed = [generator = generator](std::seed_seq& seeds) mutable {
+    const std::lock_guard<std::mutex> lock(generator.mutex());
+    generator.set_current_seed(std::mt19937_64(seeds)());
+  };
+  run.NoteGenerator(name, [save]() mutable { return std::hash<std::string>()(save()); }, seed);
 }
 
 // LibTorch's default generators: the CPU's, and that of `device` if it is a GPU.

@@ -41,7 +41,8 @@ class Growth(NamedTuple):
         """
         restored = rng.states_of(generators)
         telling = restored if self.saved_ranks > 1 else seeded
-        own = {path: _checksum(telling.get(path)) for path in generators}
+        # A GPU that was not yet in use got its seed along with the CPU.
+        own = {path: _checksum(telling.get(path, telling.get("/torch"))) for path in generators}
         everyones = self.job.gather(own)
         apart = [p for p in own if any(each.get(p, own[p]) != own[p] for each in everyones)]
         if not self.is_new:

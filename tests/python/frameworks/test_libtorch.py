@@ -1,6 +1,7 @@
 """Compiling takes a quarter of a minute, so one program serves all cases."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("libtorch")
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    """The example, with tracked_twice.cpp behind it."""
+    """The example, with tracked_twice.cpp and new_ranks.cpp behind it."""
     folder, example, lib = (
         tmp_path_factory.mktemp("libtorch"),
         EXAMPLES / "libtorch",
@@ -23,7 +24,9 @@ def program(tmp_path_factory):
     torch = Command(sys.executable, example / "flags.py").wait().split()
     ours = [f"-I{REPOSITORY}/include", f"-L{lib}", f"-Wl,-rpath,{lib}", "-lrelight"]
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O0", "-Wall", "-Wextra"]
-    sources = ["-include", example / "train.cpp", Path(__file__).with_name("tracked_twice.cpp")]
+    here = Path(__file__).parent
+    sources = ["-include", example / "train.cpp", "-include", here / "new_ranks.cpp"]
+    sources.append(here / "tracked_twice.cpp")
     Command(*compiler, *sources, *torch, *ours, "-o", "train", cwd=folder).wait()
     return folder / "train"
 
@@ -55,6 +58,17 @@ def test_a_name_may_be_tracked_again_only_for_the_same_object(program, tmp_path)
     assert "modules: 'net/weight' is tracked twice" in said
     assert "tensors: 'w' is tracked twice" in said
     assert "moved: accepted" in said
+
+
+def test_a_new_rank_has_its_own_generators_seeded_anew(program, tmp_path):
+    def draws(ranks):
+        said = Command(_abi.command(), "run", "--", program, cwd=tmp_path, NEW_RANKS=ranks).wait()
+        return sorted(re.findall(r"rank \d own (\d+) common (\d+)", said))
+
+    [(own, common)] = draws(1)
+    owns, commons = zip(*draws(3), strict=True)
+    assert own in owns and len(set(owns)) == 3
+    assert commons == (common,) * 3
 
 
 @pytest.mark.gpu

@@ -1,7 +1,9 @@
 import itertools
+import os
 import types
 
 import jobs
+import pytest
 import torch
 from attempts import bits, to_the_end
 from commands import start
@@ -49,6 +51,31 @@ def test_fsdp_goes_on_with_any_number_of_ranks(tmp_path):
     assert bits(to_the_end(read, dir)) == bits(expected)
     assert start(_abi.command(), "export", "run", "out", cwd=tmp_path).returncode == 0
     assert bits(load_file(tmp_path / "out")) == bits(weights)
+
+
+@pytest.mark.gpu
+def test_more_ranks_on_a_gpu_get_their_shards_and_generators_of_their_own(tmp_path):
+    def wholes(seen, when):
+        return bits([torch.cat(each) for each in zip(*(one[when] for one in seen), strict=True)])
+
+    last = None
+    for ranks in (1, 2, 3):
+        jobs.supervised(
+            f"--stop-at-step={2 * ranks}",
+            *[
+                *jobs.TORCHRUN,
+                *jobs.alone(ranks),
+                jobs.RANK.with_name("on_gpu.py"),
+                tmp_path / "run",
+            ],
+            CUDA_VISIBLE_DEVICES=os.environ.get("CUDA_VISIBLE_DEVICES", "0"),
+        ).wait(75)
+        seen = [torch.load(tmp_path / f"seen-{rank}.pt") for rank in range(ranks)]
+        assert last in (None, wholes(seen, "first")), f"on {ranks} ranks"
+        last = wholes(seen, "last")
+        assert len(seen[0]["last"]) == 6, "the moments are missing"
+        draws = zip(*(each["draws"] for each in seen), strict=True)
+        assert [len(set(each)) for each in draws] == [ranks, ranks, 1]
 
 
 def test_a_piece_lies_where_pytorch_puts_it(monkeypatch):
