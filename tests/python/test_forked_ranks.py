@@ -167,3 +167,40 @@ def test_no_forked_rank_outlives_the_supervisor(job: Job) -> None:
     command.wait(-9)
     status = f"/proc/{os.readlink(job.dir / 'pid-2-1')}/status"
     Command("sh", "-c", f"while grep -qs State:.[RSD] {status}; do sleep 0.02; done").wait()
+
+
+# Rank 0 is one of two that agree with it, and the other seems to be on another machine.
+BESIDE_ANOTHER_MACHINE = """
+import os, time, types
+from relight._loops import run as module
+open("began-{RELIGHT_ATTEMPT}-{RANK}".format_map(os.environ), "w").close()
+if os.environ["RANK"] != "0" or os.environ["RELIGHT_ATTEMPT"] != "1":
+    time.sleep(600)
+agrees = relight._abi.MinimumFn(lambda *_: 0)
+module._join_ranks = lambda: types.SimpleNamespace(rank=0, size=2, minimum=agrees)
+run = relight.Run("run", options={"snapshot_every": 1})
+run._loop._position.job = None  # Or it would import PyTorch.
+for step in run.steps():
+    time.sleep(0.01)
+    if step > 2 and os.path.exists("go"):
+        os.kill(os.getpid(), 11)
+"""
+
+
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_ranks_are_forked_only_once_the_other_machines_launcher_is_gone(
+    job: Job, has_ended: bool
+) -> None:
+    words = [_abi.command(), "run", "--dir=run", "--", sys.executable, "launcher.py", "--nnodes=2"]
+    command = job.start("import first\n", *words, train=BESIDE_ANOTHER_MACHINE)
+    job.preloader(command)
+    if has_ended:
+        events = map(json.loads, (job.dir / "run/journal.jsonl").read_text().split("\n")[:-1])
+        [number] = [int(event["restored"]["job_id"]) for event in events if "restored" in event]
+        (job.dir / "run/machines/ended").mkdir(parents=True)
+        (job.dir / f"run/machines/ended/{number:x}-1-1").touch()
+    (job.dir / "go").touch()
+    command.wait_for(lambda: len(list(job.dir.glob("began-2-*"))) == 2)
+    command.process.kill()
+    command.wait(-9)
+    assert job.attempts("first").count(2) == (0 if has_ended else 2)
