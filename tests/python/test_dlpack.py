@@ -76,7 +76,7 @@ def test_what_cannot_come_back_is_refused(tmp_path: Path, value: Any, words: str
 
 def test_an_array_that_cannot_be_made_fails_the_restore(tmp_path: Path) -> None:
     def trainer(dir: Path, length: int = 2) -> None:
-        with relight.Run(dir, value=Foreign(np.ones(length))) as run:
+        with relight.Run(dir, value=[Foreign(np.ones(length))]) as run:
             list(run.steps(3))
 
     stop_at(1, trainer, tmp_path)

@@ -397,3 +397,13 @@ def test_less_common_modules_and_optimizers(tmp_path: Path, build: Any, optimize
         return model.state_dict(), optimizer.state_dict()
 
     assert_resumes_exactly(train, tmp_path, [1, 3])
+
+
+def test_a_lone_tensor_of_another_shape_is_refused_and_not_left_as_it_is(tmp_path: Path) -> None:
+    def train(dir: Path, size: int = 2) -> None:
+        with relight.Run(dir, total=torch.zeros(size)) as run:
+            list(run.steps(4))
+
+    stop_at(2, train, tmp_path)
+    with refused(MISMATCH, "total"):
+        to_the_end(lambda dir: train(dir, 3), tmp_path)

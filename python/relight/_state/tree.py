@@ -88,6 +88,8 @@ class Walk:
         handler = None if cls is list or cls is dict else self._handler(cls, path)
         if isinstance(handler, Kind):
             self.add(handler, (path,), (value,))
+            if self._in_place and not self._depth:  # Nothing holds it that could take another.
+                self.fixed.append(path)
             return array_text(path)
 
         self._depth += 1

@@ -13,7 +13,7 @@ from .protocol import Node
 from .root import Root
 from .tree import Walk, rebuild
 
-_REMEDY = "Give the model its final form before the loop."
+_REMEDY = "Give it its final form before the loop."
 
 
 def cannot_restore(path: str, why: str) -> _abi.Error:
@@ -82,7 +82,8 @@ class Trials:
 
 
 def _form(array: Any) -> str:
-    return f"{str(array.dtype).removeprefix('torch.')}{list(array.shape)}"
+    dtype, shape = getattr(array, "dtype", ""), getattr(array, "shape", ())  # DLPack needs neither.
+    return f"{str(dtype).removeprefix('torch.')}{list(shape)}"
 
 
 class ModelShapes:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..._abi import DTYPES
+from ..._abi import DTYPES, mismatch
 from ..._state.protocol import SMALL_ARRAY, Destination, Form, Kind, Live, Memory, Place, Unstorable
 from . import bnb, dtensors, gpu
 from .resharding import Moves, Whole
@@ -145,6 +145,16 @@ def _moved(form: Form, now: Whole) -> Form | None:
     return _as_piece(form._replace(details=details), now)
 
 
+def _cannot_move(form: Form, array: Any) -> bool:
+    """Whether its placements have changed to or from some with no place, such as Partial."""
+    then, now = _whole(form).layout, None
+    if dtensors.is_one(array):
+        now = dtensors.layout_of(dtensors.describe(array))
+    if (then and then.placements) == (now and now.placements):
+        return False
+    return bool(then and not form.place or now and dtensors.own_elements(now, array.shape) is None)
+
+
 def _new(form: Form) -> torch.Tensor:
     paged = form.details.get("paged")
     if (form.details["device"] != "cuda" and not paged) or not torch.cuda.is_available():
@@ -186,6 +196,8 @@ class _Tensor(Kind):
         return Memory(copy.data_ptr(), _form(array, _order(copy) or []), copy)
 
     def receive(self, form: Form, old: Any, *, reuse: bool, fixed: bool) -> Destination:
+        if not fixed and _cannot_move(form, old):
+            old, reuse = None, False
         piece = dtensors.piece(old)
         if reuse and piece is not old and not piece.numel() and self.expose(old).form == form:
             return Destination(0, form, lambda: old)  # Its shape need not be the form's.
@@ -256,6 +268,14 @@ class _Tensor(Kind):
             map(dtensors.is_one, live.arrays.values())
         ):
             return {}
+        for name in sorted(forms.keys() & live.fixed):
+            if _cannot_move(forms[name], array := live.arrays[name]):
+                had = forms[name].details.get("dtensor", {}).get("placements", [])
+                has = list(map(repr, getattr(array, "placements", ())))
+                raise mismatch(
+                    f"'{name}' was saved with the placements {had}, but the trainer's has {has}, "
+                    "and one cannot be made from the other. Shard the model as before."
+                )
         saved = {
             n: _whole(form) for n, form in forms.items() if form.place or not self.is_shard(form)
         }
