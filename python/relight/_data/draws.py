@@ -34,6 +34,10 @@ class Draws:
     def state(self) -> dict[str, Any]:
         return {"notes": self._notes, "reached": self._reached, "apart": self._apart}
 
+    def met_the_steps(self) -> bool:
+        """Whether what the data drew in this pass depends on what the steps did."""
+        return bool(self._notes)
+
     def isolate(self) -> None:
         """The whole pass draws as if no step came between its reads."""
         self._notes, self._reached, self._apart = {}, _FOREVER, []

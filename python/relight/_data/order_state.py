@@ -164,6 +164,10 @@ class OrderState:
         at_first = dict(sorted(self._at_first.items()))
         return {"began": began, "now": now, "lasting": lasting, "at_first": at_first}
 
+    def fits(self, state: Mapping[str, Any]) -> bool:
+        """Whether `adopt` finds a place for all of it. Other ranks may wrap the data otherwise."""
+        return all(path in self._began for path in state.get("now", ()))
+
     def adopt(self, state: Mapping[str, Any], under_way: bool) -> None:
         for path, now in state.get("now", {}).items():
             if path not in self._began:

@@ -41,6 +41,10 @@ class Source:
         """What must stay as it is, by the words that name it in a message."""
         return {"number of batches": length_of(self.data)}
 
+    def absorbs(self, state: Any) -> tuple[str, ...]:
+        """Those words of `describe` whose change is no obstacle to going on from `state`."""
+        return ()
+
     def state(self) -> Any:
         """What a new process needs beyond the batch's number, in this epoch or the next."""
         return None
@@ -75,6 +79,9 @@ class Wrapper(Source):
 
     def describe(self) -> dict[str, Any]:
         return self.inner.describe()
+
+    def absorbs(self, state: Any) -> tuple[str, ...]:
+        return self.inner.absorbs(state)
 
     def state(self) -> Any:
         return self.inner.state()

@@ -148,6 +148,8 @@ class Position:
             source.follow(earlier)
         now = self._describe(source)
         if (then := self._entered.get(loop) or self._described.pop(loop, None)) is not None:
+            if loop in self._unclaimed:
+                then = then | dict.fromkeys(source.absorbs(self._unclaimed[loop]))
             self._compare(loop, then, now, resumed, saved=earlier is None)
         self.sources[loop], self._entered[loop] = source, now
         if loop in self._unclaimed:

@@ -14,10 +14,11 @@ from ..._abi.process import say
 from ..._data import hf_streams, order_state
 from ..._data.sample_generators import SamplesOfAPass
 from ..._data.sources import Pass, Reread, Source, length_of, skip
-from ..._state import nodes
+from ..._state import nodes, rng
 from ..._state.rng import Generators
 from ..patching import replaced
-from . import accelerate, datasets, samplers, workers
+from . import accelerate, datasets, divided_streams, samplers, workers
+from .divided_streams import Division, Stage
 from .generators import GENERATOR
 from .worker_draws import WorkerDraws
 
@@ -291,6 +292,24 @@ class _StreamLoader(_Loader):
         self._earlier_passes: list[int] = []  # The same, of those that persistent workers recall.
         self._first_generator = GENERATOR.split(self._generator()) if self._persists else None
         self._behind = False  # This process's workers have not done those passes.
+        self._division = self._saved_division = self._find_division()
+        self._stages: list[Stage] = []  # Of this pass, before its present division.
+
+    def _find_division(self) -> Division | None:
+        # Persistent workers carry a stream's order from pass to pass, unless it is Hugging Face's.
+        carries = self._persists and hf_streams.within(self.base.dataset) is None
+        return (
+            None if carries or self._premade else divided_streams.division_of(self.data, _ranks())
+        )
+
+    def absorbs(self, state: Any) -> tuple[str, ...]:
+        saved, now = state.get("division"), self._division
+        if not saved or not now or not self.order_state.fits(state["carried"]):
+            return ()
+        divisions = [saved, *(division for division, _ in state["stages"])]
+        if not all(now.can_follow(Division(*each)) for each in divisions):
+            return ()
+        return ("number of ranks", "batch size", "number of samples")
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -307,6 +326,8 @@ class _StreamLoader(_Loader):
             "taken": self._taken,
             "earlier_passes": self._earlier_passes,
             "first_generator": self._first_generator,
+            "division": self._saved_division and list(self._saved_division),
+            "stages": [[list(division), steps] for division, steps in self._stages],
         }
 
     def adopt(self, state: Any, under_way: bool) -> None:
@@ -316,6 +337,9 @@ class _StreamLoader(_Loader):
         if under_way:
             self._size, self._earlier_sizes = state["size"], state["earlier_sizes"]
             self._taken = state["taken"]
+            if self.absorbs(state):
+                self._saved_division = Division(*state["division"])
+                self._stages = [Stage(Division(*each), steps) for each, steps in state["stages"]]
         if self._persists and state["first_generator"] and (under_way or self._passes):
             self._earlier_passes = state["earlier_passes"] + [state["taken"]] * (not under_way)
             self._first_generator, self._behind = state["first_generator"], True
@@ -334,6 +358,9 @@ class _StreamLoader(_Loader):
     def begin(self, first: int, pass_: Pass) -> Iterator[Any]:
         self._catch_up()
         self._taken, base = first, self.base
+        self._end_stage(first, pass_)
+        if self._stages and self._division:
+            return self._counted(self._after_stages(self._division, first, pass_))
         if self._size and base.batch_size and self._size != base.batch_size:
             done = sum(count for count, _ in self._earlier_sizes)
             self._earlier_sizes.append([first - done, self._size])
@@ -352,6 +379,42 @@ class _StreamLoader(_Loader):
         )
         with samplers.with_sampler(base, earlier):
             return self._counted(super().begin(first, pass_))
+
+    def _end_stage(self, first: int, pass_: Pass) -> None:
+        then, now = self._saved_division, self._division
+        self._saved_division = now
+        if not then or not now or then == now or not first:
+            return
+        if then.ranks == now.ranks == 1 and not self._stages:
+            return  # Its own batches can be read again.
+        if pass_.draws.met_the_steps() and hf_streams.within(self.base.dataset) is None:
+            pass_.refuse(
+                "other ranks read a stream that draws from the same generator as the steps"
+            )
+        if self._earlier_sizes and then.workers > 1:
+            pass_.refuse("the workers had read batches of several sizes")
+        self._stages += [Stage(then._replace(samples=size), n) for n, size in self._earlier_sizes]
+        self._stages.append(Stage(then, first - sum(steps for _, steps in self._stages)))
+        self._size, self._earlier_sizes = self.base.batch_size, []
+        pass_.draws.isolate()
+
+    def _after_stages(self, now: Division, first: int, pass_: Pass) -> Iterator[Any]:
+        began, rank = self._stages[0], divided_streams.own_rank()
+        is_split = divided_streams.BY_NODE in (began.division.kind, now.kind)
+        if self._head is not None and is_split and rank < began.division.ranks:
+            with rng.preserved():
+                list(self._comparing_the_first(divided_streams.first(self.base, began), pass_))
+        try:
+            batches = divided_streams.rest(self.data, self._stages, now, is_strict=True)
+        except divided_streams.WorkerRanOutError:
+            pass_.refuse("other ranks read the stream, and one of their workers had run out")
+            batches = divided_streams.rest(self.data, self._stages, now, is_strict=False)
+        if self._persists:
+            workers.start(self.base)
+        done = sum(steps for _, steps in self._stages)
+        if (left := divided_streams.steps_left(self._stages, now, self.base.drop_last)) is not None:
+            self.ahead = len(self.data) - done - left
+        return skip(batches, first - done, {**pass_.shared, **self.order_state.generators}, pass_)
 
     def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
         for batch in batches:
