@@ -108,6 +108,7 @@ std::string Diagnosis(const FaultRecord& record) {
   if (!fault.scope().empty()) where.push_back("scope " + fault.scope());
   if (!fault.kernel().empty()) where.push_back("kernel " + fault.kernel());
   if (!fault.source_location().empty()) where.push_back("at " + fault.source_location());
+  if (!fault.place().empty()) where.push_back("at " + fault.place());
   if (!fault.noticed_by().empty()) where.push_back("noticed by " + fault.noticed_by());
   std::string outcome = absl::FormatTime("%Y-%m-%d %H:%M:%S UTC",
                                          absl::FromUnixMillis(record.unix_ms), absl::UTCTimeZone());

@@ -39,6 +39,8 @@ Json FaultJson(const FaultRecord& record) {
       {"scope", OrNull(fault.scope())},
       {"kernel", OrNull(fault.kernel())},
       {"source_location", OrNull(fault.source_location())},
+      {"place", OrNull(fault.place())},
+      {"stacks_file", OrNull(fault.stacks_file())},
   };
 }
 

@@ -146,6 +146,8 @@ std::string StatusText(const RunStatus& status, absl::Time now) {
     absl::StrAppend(&text, "  ", Shown(FaultLine(status.faults[i], now)), "\n");
     const std::string& error = status.faults[i].failed.fault().error();
     if (!error.empty()) absl::StrAppend(&text, "    ", Shown(error), "\n");
+    const std::string& place = status.faults[i].failed.fault().place();
+    if (!place.empty()) absl::StrAppend(&text, "    at ", Shown(place), "\n");
   }
   return text;
 }

@@ -23,12 +23,12 @@ std::string_view AdviceFor(pb::FailureKind kind) {
              "restart all ranks. NCCL_DEBUG=INFO shows network trouble.";
     case pb::HANG:
       return "The run stopped making progress. Restart it; if it stops at the same place, see "
-             "where it waits with `py-spy dump` or gdb. If the pause was legitimate, raise the "
-             "timeout.";
+             "what it waits for there. `relight run` keeps each thread's stack beside its log. If "
+             "the pause was legitimate, raise the timeout.";
     case pb::CRASH:
-      return "Native code crashed. Restart; if it comes back, get a stack with "
-             "PYTHONFAULTHANDLER=1 or gdb, and run `relight doctor` to look for mismatched "
-             "libraries.";
+      return "Native code crashed. Restart; if it comes back, read the stack that `relight "
+             "run` keeps beside its log, or get one with gdb, and run `relight doctor` to look "
+             "for mismatched libraries.";
     case pb::KILLED:
       return "Something outside ended the process: a scheduler, a user or the kernel's "
              "out-of-memory killer. Check `dmesg` and the scheduler's records, then resume from "

@@ -26,4 +26,17 @@ HangLimits LimitsFor(const Pace& pace, std::optional<absl::Duration> timeout) {
   return {quiet, pace.place == Pace::kInStep ? std::max(absl::Hours(3), learned) : kNever};
 }
 
+void Patience::NoteFailure(bool hung, bool progressed, int64_t step) {
+  if (progressed) {
+    factor_ = 1;
+  } else if (hung) {
+    factor_ *= 4;
+    hung_step_ = step;
+  }
+}
+
+void Patience::NoteStepsDone(int64_t steps) {
+  if (steps > hung_step_) factor_ = 1;
+}
+
 }  // namespace relight

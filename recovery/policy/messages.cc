@@ -33,6 +33,10 @@ std::string DescribeFault(const pb::Fault& fault) {
   if (!fault.noticed_by().empty()) absl::StrAppend(&text, " (noticed by ", fault.noticed_by(), ")");
   if (!fault.kernel().empty()) absl::StrAppend(&text, "\nthe kernel is ", fault.kernel());
   if (!fault.source_location().empty()) absl::StrAppend(&text, ", at ", fault.source_location());
+  if (!fault.place().empty()) absl::StrAppend(&text, "\nit was at ", fault.place());
+  if (!fault.stacks_file().empty()) {
+    absl::StrAppend(&text, "\nthe stacks are in ", fault.stacks_file());
+  }
   return text;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <filesystem>
 #include <mutex>
 #include <system_error>
@@ -20,8 +21,8 @@ namespace {
 
 constexpr int kLogsKept = 50;
 
-std::string PathOf(const std::string& folder, int number) {
-  return absl::StrFormat("%s/attempt-%04d.log", folder, number);
+std::string PathOf(const std::string& folder, int number, std::string_view kind = "log") {
+  return absl::StrFormat("%s/attempt-%04d.%s", folder, number, kind);
 }
 
 int LastNumberIn(const std::string& folder) {
@@ -48,7 +49,11 @@ struct CappedLog::File {
     std::error_code ignored;
     std::filesystem::create_directories(folder, ignored);
     const int number = LastNumberIn(folder) + 1;
-    if (number > kLogsKept) std::filesystem::remove(PathOf(folder, number - kLogsKept), ignored);
+    for (const char* kind : {"log", "stacks"}) {
+      if (number <= kLogsKept) break;
+      std::filesystem::remove(PathOf(folder, number - kLogsKept, kind), ignored);
+    }
+    stacks_path = PathOf(folder, number, "stacks");
     fd.reset(open(PathOf(folder, number).c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
     file_bytes = flushed_bytes = 0;
     Write();
@@ -86,6 +91,7 @@ struct CappedLog::File {
   HeadAndTail kept{kHeadBytes, kTailBytes};
   std::atomic<bool> write_queued = false;
   UniqueFd fd;
+  std::string stacks_path;
   size_t file_bytes = 0;
   uint64_t flushed_bytes = 0;  // How much of the output the file accounts for.
 };
@@ -121,6 +127,15 @@ void CappedLog::Append(std::string_view bytes) {
 void CappedLog::Flush() {
   next_flush_ = {};
   if (!file_->write_queued.exchange(true)) files_.Post([file = file_] { file->Write(); });
+}
+
+absl::StatusOr<std::string> CappedLog::WriteStacks(std::string text) {
+  return files_.Wait([file = file_, text = std::move(text)]() -> absl::StatusOr<std::string> {
+    const std::string& path = file->stacks_path;
+    const UniqueFd fd(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+    if (write(fd.get(), text.data(), text.size()) < 0) return absl::ErrnoToStatus(errno, path);
+    return path;
+  });
 }
 
 std::string CappedLog::NewestIn(const std::string& folder) {

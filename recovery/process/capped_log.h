@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/status/statusor.h"
 #include "recovery/loop/file_thread.h"
 
 namespace relight {
@@ -29,6 +30,9 @@ class CappedLog {
   bool is_open() const { return !folder_.empty(); }
   void Append(std::string_view bytes);
   void Flush();
+  // Writes attempt-NNNN.stacks beside the open log, with which it goes. Gives its path. Runs the
+  // loop, so it is not for a callback.
+  absl::StatusOr<std::string> WriteStacks(std::string text);
 
   // Reads the disk.
   static std::string NewestIn(const std::string& folder);

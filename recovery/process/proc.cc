@@ -90,7 +90,8 @@ std::optional<Descendant> ReadStat(pid_t proc_id) {
   const std::vector<uint64_t> numbers = Numbers(std::string_view(text).substr(name_end + 2));
   if (numbers.size() < 20) return std::nullopt;
   const auto field = [&](int number) { return numbers[number - 3]; };  // As numbered in proc(5).
-  process.zombie = text[name_end + 2] == 'Z' && field(20) <= 1;        // No thread lives on.
+  process.state = text[name_end + 2];
+  process.zombie = process.state == 'Z' && field(20) <= 1;  // No thread lives on.
   process.own_cpu_ticks = field(14) + field(15);
   process.reaped_cpu_ticks = field(16) + field(17);
   process.start_ticks = field(22);
@@ -150,6 +151,35 @@ bool Descendant::Catches(int signal) const {
 
 bool Descendant::Ignores(int signal) const {
   return MaskHolds("\nSigIgn:", Read("status"), signal);
+}
+
+bool Descendant::Blocks(int signal) const { return MaskHolds("\nSigBlk:", Read("status"), signal); }
+
+bool Descendant::HasPending(int signal) const {
+  return MaskHolds("\nShdPnd:", Read("status"), signal);
+}
+
+bool Descendant::IsSuspended() const {
+  if (state == 'T' || state == 't') return true;
+  const std::string groups = Read("cgroup");
+  for (std::string_view line : absl::StrSplit(groups, '\n')) {
+    const std::vector<std::string_view> parts = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (parts.size() != 3) continue;
+    const auto says = [&](std::string_view root, std::string_view file, std::string_view word) {
+      return absl::StrContains(ReadAll(absl::StrCat("/sys/fs/cgroup", root, parts[2], file)), word);
+    };
+    if (parts[1].empty() && says("", "/cgroup.events", "frozen 1")) return true;
+    if (parts[1] == "freezer" && says("/freezer", "/freezer.state", "FROZEN")) return true;
+  }
+  return false;
+}
+
+std::vector<Descendant> Descendant::Threads() const {
+  std::vector<Descendant> threads;
+  for (int id : NumberedEntries(absl::StrCat("/proc/", proc_id, "/task").c_str())) {
+    if (const std::optional<Descendant> thread = ReadStat(id)) threads.push_back(*thread);
+  }
+  return threads;
 }
 
 std::vector<Descendant> Descendants() {

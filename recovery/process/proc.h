@@ -16,6 +16,7 @@ struct Descendant {
   pid_t proc_id = 0;  // Its name in /proc, which may belong to an outer PID namespace.
   pid_t parent = 0;
   bool zombie = false;
+  char state = '?';          // Of its main thread, as proc(5) lists them.
   uint64_t start_ticks = 0;  // With the pid, it names one process for good.
   uint64_t own_cpu_ticks = 0;
   uint64_t reaped_cpu_ticks = 0;  // Of the children that it has waited for.
@@ -29,6 +30,13 @@ struct Descendant {
   std::string Program() const;
   bool Catches(int signal) const;
   bool Ignores(int signal) const;
+  bool Blocks(int signal) const;
+  // Whether it was sent to the process as a whole, and no thread has taken it.
+  bool HasPending(int signal) const;
+  // Stopped by a signal or a debugger, or in a frozen cgroup.
+  bool IsSuspended() const;
+  // Only for reading: their `pid` is as /proc numbers them.
+  std::vector<Descendant> Threads() const;
 };
 
 // Parents come before their children.

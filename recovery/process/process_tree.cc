@@ -160,6 +160,15 @@ void ProcessTree::Kill() {
   StartPatience(absl::ZeroDuration());
 }
 
+std::vector<Descendant> ProcessTree::Processes() const {
+  std::vector<Descendant> live;
+  if (keeper_ == 0) return live;
+  for (const Descendant& process : TreeOf(keeper_)) {
+    if (process.pid != keeper_ && !process.zombie) live.push_back(process);
+  }
+  return live;
+}
+
 TreeUsage ProcessTree::Usage() const {
   TreeUsage usage;
   if (keeper_ == 0) return usage;

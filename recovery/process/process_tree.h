@@ -52,6 +52,8 @@ class ProcessTree {
   // those have ended, it does the same for what they left behind. Call it once.
   void AskToStop(int signal);
 
+  // The live ones, without the keeper. Parents come before their children.
+  std::vector<Descendant> Processes() const;
   TreeUsage Usage() const;
   // Whether the kernel's OOM killer has struck in this process's cgroup since Start.
   bool OomKillerFired() const;

@@ -104,7 +104,7 @@ void AttemptRunner::Watch(Watched& attempt) {
     worker.KillAfter(kNow);
   });
   hang_watch_.Restart();
-  loop_.RunUntil([&] {
+  const auto is_over = [&] {
     ServeWorkers(attempt);
     LookForHang(attempt);
     PassStopOn(attempt);
@@ -114,7 +114,11 @@ void AttemptRunner::Watch(Watched& attempt) {
     EndRanksTogether(attempt);
     if (library().rescuer().running() && !stop_.at_once()) return false;
     return worker.gone() || StandbyCanTakeOverNow(worker);
-  });
+  };
+  loop_.RunUntil([&] { return is_over() || attempt.hang; });
+  if (!attempt.hang) return;
+  worker.KillAsHung([this] { return stop_.requested(); });
+  loop_.RunUntil(is_over);
 }
 
 void AttemptRunner::ServeWorkers(const Watched& attempt) {
@@ -155,9 +159,7 @@ void AttemptRunner::LookForHang(Watched& attempt) {
   // Once it has trained, an unedited script may well wait for input, or serve.
   if (runs_.uses_library() && run().is_unedited() && worker.session().finished)
     return hang_watch_.Restart();
-  attempt.hang = runs_.uses_library() ? hang_watch_.CheckLibrary(worker, run().options())
-                                      : hang_watch_.CheckScript(worker, run().options());
-  if (attempt.hang) worker.KillAfter(kNow);
+  attempt.hang = hang_watch_.Check(worker, runs_.uses_library(), run().options());
 }
 
 void AttemptRunner::PassStopOn(Watched& attempt) {

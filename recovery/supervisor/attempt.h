@@ -38,7 +38,7 @@ class AttemptRunner {
         requests_(requests),
         machines_(machines),
         diagnostics_(diagnostics),
-        hang_watch_(loop),
+        hang_watch_(loop, console),
         barrier_(files, stop) {}
 
   // Runs the loop until the worker is gone; or until it reports a dead context, if a standby is

@@ -12,6 +12,7 @@
 #include "recovery/classify/damaged_file.h"
 #include "recovery/launch/launchers.h"
 #include "recovery/policy/messages.h"
+#include "recovery/supervisor/fault_place.h"
 
 namespace relight {
 namespace {
@@ -135,7 +136,8 @@ std::optional<RunResult> RestartLoop::AnswerFailure(const AttemptOutcome& outcom
   if (judgment.kind == Judgment::kFailed) Assess(outcome, failure);
   attempts_without_progress_ =
       outcome.progressed && !outcome.doubtful ? 1 : attempts_without_progress_ + 1;
-  if (failure.kind == pb::HANG && !outcome.progressed) attempts_.hang_watch().BeMorePatient();
+  attempts_.hang_watch().patience().NoteFailure(failure.kind == pb::HANG, outcome.progressed,
+                                                fault_.step());
 
   if (auto result = EndedElsewhere()) return result;
   const Decision decision = DecideOn(outcome, failure);
@@ -166,6 +168,7 @@ std::optional<RunResult> RestartLoop::AnswerFailure(const AttemptOutcome& outcom
 
 void RestartLoop::Assess(const AttemptOutcome& outcome, Failure& failure) {
   const pb::Fault earlier = std::exchange(fault_, FaultOf(outcome, MonotonicNanos()));
+  NamePlace(loop_, *workers_.worker(), invocation_.working_dir, fault_);
   if (outcome.spans_machines) MergeNotice(outcome, failure);
   lifetime_ = outcome.lifetime;
   after_loop_ = outcome.report.finished;

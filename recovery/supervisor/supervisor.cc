@@ -65,7 +65,7 @@ class Supervisor {
   void OnSignal(const Signal& signal) {
     if (IsStopSignal(signal.number)) return stop_.OnSignal(signal);
     if (signal.number == SIGCONT) {
-      attempts_.hang_watch().Restart();
+      attempts_.hang_watch().NotePause();
       first_launch_.NoteContinued();
     }
     workers_.FollowWindowSize();

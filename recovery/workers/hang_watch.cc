@@ -1,17 +1,18 @@
 #include "recovery/workers/hang_watch.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/message.h"
-#include "recovery/policy/hang.h"
 
 namespace relight {
 namespace {
 
 constexpr absl::Duration kSilenceAfterStickyError = absl::Seconds(20);
 constexpr absl::Duration kLongestLookInterval = absl::Seconds(5);
+constexpr absl::Duration kLongestDelay = absl::Seconds(2);  // Of a look on a busy machine.
 constexpr absl::Duration kLongestCredibleGap = absl::Hours(24);
 // Below these, a tree is only polling.
 constexpr double kBusyCpuShare = 0.05;
@@ -34,7 +35,6 @@ Pace PaceOf(const Worker& worker) {
   if (const std::optional<int64_t> done = worker.StepsDone()) {
     pace.place = in_step ? Pace::kInStep : Pace::kElsewhere;
     pace.steps_done = *done - worker.session().restored->id().step();
-    pace.longest_gap = absl::Nanoseconds(progress.longest_gap_ns.load());
   }
   return pace;
 }
@@ -43,68 +43,96 @@ Pace PaceOf(const Worker& worker) {
 
 void HangWatch::Restart() {
   wake_ = {};
-  moved_ns_ = MonotonicNanos();
+  looked_ns_ = MonotonicNanos();
+  NoteMovement();
+}
+
+void HangWatch::NotePause() {
+  paused_ns_ = MonotonicNanos();
+  Restart();
+}
+
+void HangWatch::NoteMovement() {
+  still_ = quiet_ = absl::ZeroDuration();
   usage_.reset();
 }
 
-std::optional<std::string> HangWatch::CheckScript(const Worker& worker,
-                                                  const pb::Options& options) {
-  absl::Duration limit = UsersTimeout(options).value_or(absl::InfiniteDuration());
-  if (limit == absl::ZeroDuration()) return std::nullopt;
-  if (worker.output().SawStickyError()) limit = std::min(limit, kSilenceAfterStickyError);
-  const absl::Duration silence = Since(std::max(moved_ns_, worker.relay().last_output_ns()));
-  if (silence >= limit) return absl::StrCat("no output for ", TimeWords(silence));
-  if (!wake_.active() || limit != wake_limit_) wake_ = loop_.After(limit - silence, [] {});
-  wake_limit_ = limit;
+std::optional<std::string> HangWatch::Check(const Worker& worker, bool uses_library,
+                                            const pb::Options& options) {
+  std::optional<absl::Duration> timeout = UsersTimeout(options);
+  if (timeout == absl::ZeroDuration()) return std::nullopt;
+  if (!uses_library && worker.output().SawStickyError()) {
+    timeout = std::min(timeout.value_or(absl::InfiniteDuration()), kSilenceAfterStickyError);
+  }
+  if (!uses_library && !timeout) return std::nullopt;
+  const absl::Duration interval = std::clamp(timeout.value_or(absl::InfiniteDuration()) / 4,
+                                             absl::Milliseconds(10), kLongestLookInterval);
+  if (wake_.active() && interval == interval_) return std::nullopt;
+  interval_ = interval;
+  wake_ = loop_.After(interval, [] {});
+
+  // A look that comes late shows that this process did not run, and the worker hardly did. Under a
+  // frozen cgroup or a paused machine, nothing else shows it.
+  const absl::Duration elapsed = Since(std::exchange(looked_ns_, MonotonicNanos()));
+  if (elapsed > interval + kLongestDelay) paused_ns_ = looked_ns_;
+  still_ += std::min(elapsed, interval);
+  quiet_ += std::min(elapsed, interval);
+
+  std::optional<std::string> hang =
+      uses_library ? CheckLibrary(worker, options) : CheckScript(worker, *timeout);
+  if (still_ < interval || !worker.IsPaused()) return hang;
+  if (!std::exchange(pause_told_, true)) {
+    console_.Say("the worker is stopped or in a debugger; that time does not count as a hang");
+  }
+  paused_ns_ = MonotonicNanos();
+  NoteMovement();
   return std::nullopt;
+}
+
+std::optional<std::string> HangWatch::CheckScript(const Worker& worker, absl::Duration limit) {
+  still_ = std::min(still_, Since(worker.relay().last_output_ns()));
+  if (still_ < limit) return std::nullopt;
+  return absl::StrCat("no output for ", TimeWords(still_));
 }
 
 std::optional<std::string> HangWatch::CheckLibrary(const Worker& worker,
                                                    const pb::Options& options) {
-  const std::optional<absl::Duration> timeout = UsersTimeout(options);
-  absl::Duration interval = kLongestLookInterval;
-  if (timeout > absl::ZeroDuration()) {
-    interval = std::clamp(*timeout / 4, absl::Milliseconds(10), interval);
-  }
-  if (wake_.active() && interval == wake_limit_) return std::nullopt;
-  wake_limit_ = interval;
-  wake_ = loop_.After(interval, [] {});
-
+  SharedProgress& progress = worker.progress();
+  // A step in which the job was paused says nothing of its pace.
+  const absl::Duration gap = absl::Nanoseconds(progress.longest_gap_ns.exchange(0));
+  const bool is_past_pause = paused_ns_ == 0 || std::get<0>(progress_seen_) > paused_ns_;
+  if (is_past_pause && gap < kLongestCredibleGap) longest_gap_ = std::max(longest_gap_, gap);
   Pace pace = PaceOf(worker);
-  if (pace.longest_gap < kLongestCredibleGap)
-    longest_gap_ = std::max(longest_gap_, pace.longest_gap);
   pace.longest_gap = longest_gap_;
-  const SharedProgress& progress = worker.progress();
+  if (pace.steps_done > 0) patience_.NoteStepsDone(worker.StepsDone().value_or(0));
+
   const auto now = std::make_tuple(progress.last_boundary_ns.load(), progress.steps_done.load(),
                                    progress.phase.load(), pace.suspended);
-  if (std::exchange(progress_seen_, now) != now) {
-    moved_ns_ = MonotonicNanos();
-    usage_.reset();
+  const int64_t present = MonotonicNanos();
+  const bool is_held_up = worker.relay().last_output_ns() >= present;  // By a blocked reader.
+  if (std::exchange(progress_seen_, now) != now || is_held_up) {
+    NoteMovement();
     return std::nullopt;
   }
-  if (const int64_t present = MonotonicNanos(); worker.relay().last_output_ns() >= present) {
-    moved_ns_ = present;  // A blocked reader is holding it up.
-  }
+  const std::optional<absl::Duration> timeout = UsersTimeout(options);
   HangLimits limits = LimitsFor(pace, timeout);
-  if (!timeout) limits = {limits.quiet * patience_, limits.busy * patience_};
+  if (!timeout) limits = {limits.quiet * patience_.factor(), limits.busy * patience_.factor()};
   // Nobody should wait long for an injected hang, though the host spins on its hung GPU.
   if (absl::StrContains(options.inject(), "hang@")) limits.busy = limits.quiet;
   if (limits.quiet < limits.busy) NoteActivity(worker);
-  if (Since(moved_ns_) < limits.busy && Since(std::max(moved_ns_, active_ns_)) < limits.quiet) {
-    return std::nullopt;
-  }
+  if (still_ < limits.busy && quiet_ < limits.quiet) return std::nullopt;
   return absl::StrCat(
       pace.place == Pace::kInStep ? "no step finished for " : "no sign of life for ",
-      TimeWords(Since(moved_ns_)));
+      TimeWords(still_));
 }
 
 void HangWatch::NoteActivity(const Worker& worker) {
   const TreeUsage usage = worker.Usage();
   if (usage_ && (usage.cpu - usage_->cpu > Since(usage_ns_) * kBusyCpuShare ||
                  usage.io_bytes > usage_->io_bytes + kBusyIoBytes)) {
-    active_ns_ = MonotonicNanos();
+    quiet_ = absl::ZeroDuration();
   }
-  active_ns_ = std::max(active_ns_, worker.relay().last_output_ns());
+  quiet_ = std::min(quiet_, Since(worker.relay().last_output_ns()));
   usage_ = usage;
   usage_ns_ = MonotonicNanos();
 }

@@ -1,11 +1,15 @@
 #include "recovery/workers/worker.h"
 
+#include <algorithm>
+#include <set>
 #include <tuple>
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "base/status_macros.h"
 #include "recovery/launch/python_startup.h"
+#include "recovery/stacks/request.h"
 
 namespace relight {
 
@@ -20,11 +24,12 @@ absl::StatusOr<std::shared_ptr<Worker>> Worker::Start(EventLoop& loop, Console& 
   self->new_connections_ = loop.OnReadable(self->listener_.fd(), [self] { self->Accept(); });
   launch.environment[kSocketVariable] = self->listener_.name();
   self->roll_.OpenFor(launch);
+  self->stack_file_.OpenFor(launch);
 
   const auto tap = [self](int stream, std::string_view bytes) {
     self->log_.Append(bytes);
     self->classifier_.Feed(stream, bytes);
-    if (self->connections_[0]->session().greeted) self->last_output_.Append(bytes);
+    self->last_output_.Append(bytes);
   };
   ASSIGN_OR_RETURN(self->relay_, OutputRelay::Create(loop, console, launch, tap, standby));
 
@@ -187,9 +192,65 @@ void Worker::KillAfter(absl::Duration delay) {
   deadline_ = loop_.After(delay, [this] { Kill(); });
 }
 
+std::vector<Descendant> Worker::Processes() const {
+  std::vector<Descendant> processes = tree_->Processes();
+  if (ranks_ != nullptr) absl::c_copy(ranks_->Processes(), std::back_inserter(processes));
+  return processes;
+}
+
+bool Worker::IsPaused() const {
+  // Where the trainers are known, a helper process that stays stopped is a hang like any other.
+  const auto counts = [&](const Descendant& process) {
+    return !connected() || process.state == 't' ||
+           absl::c_any_of(connections_, [&](const auto& one) { return one->pid() == process.pid; });
+  };
+  return stack_file_.ShowsPrompt() || absl::c_any_of(Processes(), [&](const Descendant& process) {
+           return counts(process) && process.IsSuspended();
+         });
+}
+
+void Worker::KillAsHung(const std::function<bool()>& cut_short) {
+  deadline_ = {};
+  killed_ns_ = std::min(killed_ns_, MonotonicNanos());
+  std::set<pid_t> with_library;
+  for (const auto& connection : connections_) {
+    if (connection->connected()) with_library.insert(connection->pid());
+  }
+  hung_stacks_ = RequestStacks(loop_, stack_file_, Processes(), with_library, cut_short);
+  for (ProcessStacks& process : hung_stacks_) AddProgress(process);
+  Kill();
+}
+
+void Worker::AddProgress(ProcessStacks& process) const {
+  for (const Connection* trainer : Trainers()) {
+    if (trainer->pid() != process.pid) continue;
+    if (HasRanks()) process.rank = trainer->session().rank;
+    process.step = trainer->StepsDone();
+    process.scope = ActiveScopes(trainer->progress());
+  }
+}
+
+std::vector<ProcessStacks> Worker::Stacks(bool crashed) const {
+  if (!hung_stacks_.empty()) return hung_stacks_;
+  if (!crashed && session().fault) return {};  // It aborted over what it had reported.
+  const bool is_known = Lead().session().restored || (exit() && exit()->signal != 0);
+  ProcessStacks trainer =
+      stack_file_.Read(Lead().session().restored ? Lead().pid() : tree_->main_pid());
+  if (!trainer.crashed() && crashed && (!is_known || Lead().session().finished)) {
+    if (auto crashes = stack_file_.Crashes(); !crashes.empty()) return crashes;
+  }
+  // A program that has enabled Python's fault handler itself gets that stack in its output.
+  if (crashed && trainer.python.empty() && absl::StrContains(last_output_.tail(), kPythonCrash)) {
+    ReadPythonStacks(last_output_.tail(), trainer);
+  }
+  if (!trainer.crashed()) return {};
+  AddProgress(trainer);
+  return {trainer};
+}
+
 void Worker::Kill() {
   deadline_ = {};
-  killed_ns_ = MonotonicNanos();
+  killed_ns_ = std::min(killed_ns_, MonotonicNanos());
   tree_->Kill();
   if (ranks_ != nullptr) ranks_->Kill();
 }
@@ -209,7 +270,8 @@ void Worker::OnGone(bool stuck) {
 }
 
 bool Worker::JustPrinted(std::string_view text) const {
-  return last_output_.tail().find(text) != std::string_view::npos;
+  return connections_[0]->session().greeted &&
+         last_output_.tail().find(text) != std::string_view::npos;
 }
 
 }  // namespace relight

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -16,6 +17,7 @@
 #include "recovery/process/head_and_tail.h"
 #include "recovery/process/output_relay.h"
 #include "recovery/process/process_tree.h"
+#include "recovery/stacks/stack_file.h"
 #include "recovery/workers/connection.h"
 #include "recovery/workers/roll.h"
 
@@ -40,6 +42,9 @@ class Worker {
   void TakeOver();
   // Kills the tree once `delay` has passed, unless an earlier call is due sooner.
   void KillAfter(absl::Duration delay);
+  // Collects its stacks first, unless `cut_short` holds. Runs the loop, so it is not for a
+  // callback.
+  void KillAsHung(const std::function<bool()>& cut_short);
 
   // Every process that has connected. Running the loop may add more.
   const std::vector<std::unique_ptr<Connection>>& connections() const { return connections_; }
@@ -53,6 +58,12 @@ class Worker {
   Connection& Lead() const;
   // All of the outcome that the launch itself can tell.
   AttemptOutcome Outcome() const;
+
+  // Those from KillAsHung, or else the trainer's if that crashed. If it is known to have `crashed`
+  // and its process is not known, those of any process that did.
+  std::vector<ProcessStacks> Stacks(bool crashed) const;
+  // Whether it waits at a debugger's prompt, or is stopped or frozen.
+  bool IsPaused() const;
 
   std::optional<int64_t> StepsDone() const { return Lead().StepsDone(); }
 
@@ -92,6 +103,8 @@ class Worker {
   void Accept();
   absl::StatusOr<Connection*> FreeConnection();
   void ReadMessages();
+  std::vector<Descendant> Processes() const;
+  void AddProgress(ProcessStacks& process) const;
   void Kill();
   void OnGone(bool stuck);
 
@@ -102,6 +115,8 @@ class Worker {
 
   Listener listener_;
   Roll roll_;
+  StackFile stack_file_;
+  std::vector<ProcessStacks> hung_stacks_;
   std::vector<std::unique_ptr<Connection>> connections_;  // Never empty.
   RunOrder::Launch runs_;
   bool outlived_wrapper_ = false;

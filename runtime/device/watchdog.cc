@@ -12,6 +12,7 @@
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/health.h"
 #include "runtime/link/leave.h"
+#include "runtime/link/native_stacks.h"
 
 namespace relight {
 namespace {
@@ -22,6 +23,7 @@ constexpr absl::Duration kRelaxedInterval = absl::Milliseconds(250);
 pid_t watched_process = 0;
 std::atomic<bool> exiting = false;
 std::mutex polling;  // The driver must not be shut down under a poll.
+struct sigaction earlier_abort_action;
 
 void ProbeAtExit() {
   if (getpid() != watched_process) return;
@@ -37,7 +39,7 @@ void DelayAbort(int number) {
     nanosleep(&delay, nullptr);
     BlockIfAwaitingRescue();
   }
-  std::signal(number, SIG_DFL);
+  sigaction(number, &earlier_abort_action, nullptr);
   raise(number);
 }
 
@@ -47,7 +49,9 @@ void WatchTheExits() {
   std::atexit(ProbeAtExit);
   struct sigaction present{};
   sigaction(SIGABRT, nullptr, &present);
-  if (present.sa_handler == SIG_DFL) std::signal(SIGABRT, DelayAbort);
+  if (!IsFatal(present)) return;
+  earlier_abort_action = present;
+  std::signal(SIGABRT, DelayAbort);
 }
 
 CUresult Poll(CUcontext context) {

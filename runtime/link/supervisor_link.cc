@@ -17,6 +17,7 @@
 #include "proto/channel/channel.h"
 #include "runtime/link/heartbeat.h"
 #include "runtime/link/link.h"
+#include "runtime/link/native_stacks.h"
 
 namespace relight {
 namespace {
@@ -44,6 +45,7 @@ class SupervisorLink final : public Link {
     progress_.CloseDescriptor();
     SupervisorLink::progress().exiting = 0;  // An earlier process of the command may have set it.
     on_exit(NoteExit, nullptr);
+    InstallStackWriters();
     StartThread("relight-link", [this] { Listen(); }).detach();
   }
 

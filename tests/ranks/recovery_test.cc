@@ -40,7 +40,7 @@ TEST(Faults, AllRanksRepeatAnAuditedStepAndTheOneThatDiffersIsNamed) {
 TEST(Faults, AHangInOneRankEndsThemAll) {
   const Job job("--snapshot-every=5");
   EXPECT_TRUE(job.HasUndisturbedBits(job.Run("--hang-timeout=1.5 --inject=hang@22:1")));
-  EXPECT_EQ(job.Faults(), Words{"hang@22"});
+  EXPECT_EQ(job.Faults(), Words{"hang@22:1"});
   EXPECT_EQ(job.Restores(), Words{"host@20"});
 }
 

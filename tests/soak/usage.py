@@ -41,7 +41,8 @@ def of_processes(supervisor: int, worker: int) -> Usage | None:
     before = processes.descendants()
     try:
         held = _descriptors(supervisor)
-        shared = [fd.stat().st_size for fd in held if os.readlink(fd).startswith("/memfd:")]
+        memory = re.compile("/memfd:(?!relight-stacks)")  # That one is sparse.
+        shared = [fd.stat().st_size for fd in held if memory.match(os.readlink(fd))]
     except FileNotFoundError:
         return None
     usage = {

@@ -4,11 +4,14 @@ The program may have a module named like one of the standard library's. So a wor
 what every interpreter has loaded by now.
 """
 
-from . import package, preload, trainers
+from . import package, preload, prompts, stacks, trainers
 
 
 def run() -> None:
     package.install()
+    stacks.install()
+    prompts.install()
     trainers.install()
     preload.run()
+    stacks.begin()
     trainers.begin()

@@ -198,5 +198,20 @@ TEST(Messages, ARescueIsNotCalledASnapshot) {
             "resumed at step 0 from the dead worker's own GPU memory");
 }
 
+TEST(Patience, GrowsWhileAHangComesBackAndEndsOnceTheRunIsPastIt) {
+  Patience patience;
+  patience.NoteFailure(/*hung=*/true, /*progressed=*/true, 20);
+  EXPECT_EQ(patience.factor(), 1);
+  patience.NoteFailure(true, false, 20);
+  patience.NoteFailure(true, false, 20);
+  patience.NoteStepsDone(20);
+  EXPECT_EQ(patience.factor(), 16);
+  patience.NoteStepsDone(21);
+  EXPECT_EQ(patience.factor(), 1);
+  patience.NoteFailure(true, false, 300);
+  patience.NoteFailure(false, true, 5);  // In the program's next run.
+  EXPECT_EQ(patience.factor(), 1);
+}
+
 }  // namespace
 }  // namespace relight
