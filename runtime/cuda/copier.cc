@@ -29,7 +29,16 @@ absl::StatusOr<Kernels> LoadKernels() {
   RETURN_IF_ERROR(CU(cuModuleGetFunction(&kernels.copy, module, "RelightCopy")));
   RETURN_IF_ERROR(CU(cuModuleGetFunction(&kernels.commit, module, "RelightCommit")));
   RETURN_IF_ERROR(CU(cuModuleGetFunction(&kernels.stamp, module, "RelightStamp")));
+  RETURN_IF_ERROR(CU(cuModuleGetFunction(&kernels.write, module, "RelightWrite")));
   return kernels;
+}
+
+absl::Status QueueWrite(const Kernels& kernels, CUdeviceptr word, uint64_t value, CUstream stream) {
+  const CUresult result =
+      cu().cuStreamWriteValue64(stream, word, value, CU_STREAM_WRITE_VALUE_DEFAULT);
+  // Not every GPU has 64-bit stream writes.
+  if (result == CUDA_ERROR_NOT_SUPPORTED) return Launch(kernels.write, 1, 1, stream, word, value);
+  return CheckDriverCall(result, "cuStreamWriteValue64");
 }
 
 absl::Status Copier::Reserve(size_t spans) {

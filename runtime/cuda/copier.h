@@ -13,9 +13,13 @@ struct Kernels {
   CUfunction copy = nullptr;
   CUfunction commit = nullptr;
   CUfunction stamp = nullptr;
+  CUfunction write = nullptr;
 };
 
 absl::StatusOr<Kernels> LoadKernels();
+
+// Writes a word in one piece, behind all that the stream wrote before. For any thread.
+absl::Status QueueWrite(const Kernels& kernels, CUdeviceptr word, uint64_t value, CUstream stream);
 
 // All that one Copier queues must be in one order, on one stream or several. For one thread.
 class Copier {

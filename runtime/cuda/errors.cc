@@ -57,6 +57,7 @@ constexpr struct {
     {900, 910, kHealthy},
     {911, 911, kDead},  // An external device failed.
     {912, 916, kHealthy},
+    {919, 919, kHealthy},  // The GPU fabric is not ready.
     {999, 999, kUnsure},
 };
 

@@ -189,4 +189,9 @@ extern "C" __global__ void __launch_bounds__(kCommitThreads)
 
 extern "C" __global__ void RelightStamp(uint64_t* time) { *time = Now(); }
 
+extern "C" __global__ void RelightWrite(volatile uint64_t* word, uint64_t value) {
+  __threadfence_system();
+  *word = value;
+}
+
 }  // namespace relight

@@ -106,7 +106,7 @@ class CudaDevice final : public Device {
 
   absl::Status MarkStepsDone(int64_t steps) override {
     const auto use = gpu_.Use();
-    return CU(cuStreamWriteValue64(stream_, steps_done_, steps, CU_STREAM_WRITE_VALUE_DEFAULT));
+    return QueueWrite(gpu_.kernels(), steps_done_, steps, stream_);
   }
 
   absl::Status QueueSnapshot(const SnapshotOrder& order) override {
@@ -151,8 +151,7 @@ class CudaDevice final : public Device {
     const uint64_t ticket = overlap_->ticket;
     overlap_.reset();
     RETURN_IF_ERROR(Order(gpu_.side_stream(), stream_));
-    RETURN_IF_ERROR(
-        CU(cuStreamWriteValue64(stream_, checked, ticket, CU_STREAM_WRITE_VALUE_DEFAULT)));
+    RETURN_IF_ERROR(QueueWrite(gpu_.kernels(), checked, ticket, stream_));
     return Release();
   }
 

@@ -135,8 +135,8 @@ absl::Status Slot::CopyFrom(const Slot& from, Gpu& gpu) {
   std::memcpy(RecordsOf(data()), RecordsOf(from.data()), source.entries * sizeof(EntryRecord));
   std::memcpy(data() + label_.state_offset, from.data() + source.state_offset, source.state_bytes);
   std::memcpy(data() + label_.host_area, from.data() + source.host_area, source.host_bytes);
-  RETURN_IF_ERROR(CU(cuStreamWriteValue64(stream, pin_.ForGpu(&header().commit.mark), label_.ticket,
-                                          CU_STREAM_WRITE_VALUE_DEFAULT)));
+  RETURN_IF_ERROR(
+      QueueWrite(gpu.kernels(), pin_.ForGpu(&header().commit.mark), label_.ticket, stream));
   AwaitIdle(stream, always);
   // The trainer's own check says more of a dead context, so the report is left to it.
   if (!IsMarked()) return absl::AbortedError("the copy to host memory was not committed");

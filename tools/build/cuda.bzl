@@ -73,7 +73,7 @@ def embedded_kernels(name, src, symbol, deps = [], **kwargs):
         srcs = [src],
         deps = deps,
         # A cubin also serves the later minor versions of its architecture.
-        flags = ["-fatbin"] + _gencode([75, 80, 90, 100, 120]),
+        flags = ["-fatbin", "-Wno-deprecated-gpu-targets"] + _gencode([60, 70, 75, 80, 90, 100, 120]),
         nvcc = KERNEL_NVCC,
         suffix = ".fatbin",
     )

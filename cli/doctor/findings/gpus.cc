@@ -135,6 +135,12 @@ void EvaluateGpus(const Facts& facts, Finding::Severity of_having_none, Report& 
                        CudaName(facts.driver().cuda_version()), "."));
   for (const Trial& trial : facts.trials()) {
     if (trial.kind() == Trial::KERNEL) EvaluateKernelTrial(trial, gpu);
+    if (trial.kind() == Trial::RUN && trial.result() == Trial::FAILED) {
+      Check(report, "relight")
+          .Problem(absl::StrCat("No Run can start on ", trial.subject(), ": ", trial.detail(), "."),
+                   "Use a GPU from sm_60 on, with driver 525 or later, or choose another with "
+                   "CUDA_VISIBLE_DEVICES.");
+    }
   }
 }
 

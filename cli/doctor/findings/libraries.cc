@@ -129,7 +129,9 @@ void EvaluateLibraries(const Facts& facts, Report& report) {
   }
   for (const Program& program : facts.programs()) EvaluateCudnnVersion(program, check);
   for (const Trial& trial : facts.trials()) {
-    if (trial.kind() != Trial::KERNEL) EvaluateTrial(trial, report);
+    if (trial.kind() == Trial::PRODUCT || trial.kind() == Trial::CONVOLUTION) {
+      EvaluateTrial(trial, report);
+    }
   }
 }
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/doctor/probes/probes.h"
 #include "cli/doctor/probes/vendor_library.h"
+#include "runtime/cuda/requirements.h"
 
 namespace relight {
 extern const unsigned char kDoctorKernel[];
@@ -79,7 +80,7 @@ absl::Status TryKernel(const VendorLibrary& driver, int index) {
 
   CUmodule module = nullptr;
   const absl::Status loaded = VENDOR_CALL(driver, cuModuleLoadData, &module, kDoctorKernel);
-  // A GPU or driver older than our kernel is not broken. The copies must do for it.
+  // A GPU or driver older than our kernel is not broken. The next trial reports it.
   for (const char* too_old : {"(200)", "(209)", "(221)", "(222)"}) {
     if (absl::StrContains(loaded.message(), too_old)) return ExpectOnGpu(driver, on_gpu, words);
   }
@@ -111,10 +112,17 @@ void ProbeGpus(const Request& /*request*/, Facts& facts) {
   about.set_error(std::string(ListGpus(*driver, facts).message()));
   if (!about.error().empty()) facts.clear_gpus();
   for (const Gpu& gpu : facts.gpus()) {
-    Trial& trial = *facts.add_trials();
-    trial.set_subject(
-        absl::StrCat("GPU ", gpu.index(), " (", gpu.name(), ", sm_", gpu.capability(), ")"));
-    RunTrial(facts, trial, [&] { return TryKernel(*driver, gpu.index()); });
+    const auto passes = [&](Trial::Kind kind, const std::function<absl::Status()>& work) {
+      Trial& trial = *facts.add_trials();
+      trial.set_kind(kind);
+      trial.set_subject(
+          absl::StrCat("GPU ", gpu.index(), " (", gpu.name(), ", sm_", gpu.capability(), ")"));
+      RunTrial(facts, trial, work);
+      return trial.result() == Trial::PASSED;
+    };
+    if (passes(Trial::KERNEL, [&] { return TryKernel(*driver, gpu.index()); })) {
+      passes(Trial::RUN, TryRequirements);
+    }
     VENDOR_CALL(*driver, cuDevicePrimaryCtxRelease, gpu.index()).IgnoreError();
   }
 }

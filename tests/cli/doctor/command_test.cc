@@ -68,6 +68,17 @@ TEST_F(Doctor, FailsABrokenGpu) {
   }
 }
 
+TEST_F(Doctor, PassesNoGpuOnWhichARunCannotStart) {
+  for (const auto& [ailment, part] : {std::pair("too_old", "CUDA error 209"),
+                                      {"no_mapping", "cannot map"},
+                                      {"lost_writes", "do not reach"}}) {
+    const auto [exit_code, report] = RunDoctor({"--gpu-only"}, With(ailment));
+    EXPECT_EQ(exit_code, 69) << ailment;
+    EXPECT_FINDING(report, "problem relight", part);
+  }
+  EXPECT_EQ(RunDoctor({"--gpu-only"}, With("no_stream_writes")).exit_code, 0) << "a kernel writes";
+}
+
 TEST_F(Doctor, OutlivesADriverThatHangs) {
   const auto [exit_code, report] = RunDoctor({"--gpu-only", "--time-limit", "1"}, With("hang"));
   EXPECT_EQ(exit_code, 69);

@@ -75,7 +75,8 @@ TEST(DeviceCode, PassesOverSourceFilesWithoutKernels) {
 
 TEST(DeviceCode, ReadsPastPaddingAndListsEqualUnitsOnce) {
   const std::string two = RealFatBinary() + std::string(24, '\0') + RealFatBinary();
-  EXPECT_EQ(Targets(Must(ReadBytes(ElfAround(two)))), "compute_75 sm_75 sm_80 sm_90 sm_100 sm_120");
+  EXPECT_EQ(Targets(Must(ReadBytes(ElfAround(two)))),
+            "sm_60 sm_70 compute_75 sm_75 sm_80 sm_90 sm_100 sm_120");
 }
 
 TEST(DeviceCode, APlainProgramHasNone) {
