@@ -12,8 +12,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/monotonic.h"
 #include "recovery/process/keeper.h"
 
 namespace relight {
@@ -80,6 +82,10 @@ std::vector<Descendant> WithProgramsBehindShells(std::vector<Descendant> roots,
   return roots;
 }
 
+bool IsBeingKilled(const Descendant& process) {
+  return !process.zombie && process.HasPending(SIGKILL);
+}
+
 Exit Killed(int signal) { return {128 + signal, signal, ""}; }
 
 }  // namespace
@@ -96,7 +102,8 @@ absl::StatusOr<std::unique_ptr<ProcessTree>> ProcessTree::Start(EventLoop& loop,
   tree->linger_ = launch.linger;
   tree->patience_ = launch.patience;
   tree->started_ticks_ = TicksSinceBoot();
-  tree->oom_kills_before_ = OomKills();
+  tree->oom_kills_ = OomKillDates(OomKills());
+  tree->WatchOomKills();
 
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
@@ -184,7 +191,16 @@ TreeUsage ProcessTree::Usage() const {
   return usage;
 }
 
-bool ProcessTree::OomKillerFired() const { return OomKills() > oom_kills_before_; }
+bool ProcessTree::OomKillerExplains(int64_t death_ns) const {
+  return oom_kills_.Explains(OomKills(), death_ns);
+}
+
+void ProcessTree::WatchOomKills() {
+  oom_kills_.Look(OomKills(), MonotonicNanos(), [this] {
+    return keeper_ != 0 && absl::c_any_of(TreeOf(keeper_), IsBeingKilled);
+  });
+  next_oom_look_ = loop_.After(OomKillDates::kLookInterval, [this] { WatchOomKills(); });
+}
 
 void ProcessTree::ReadReport() {
   const std::optional<KeeperMessage> report = KeeperMessage::Receive(socket_.get());
@@ -250,6 +266,7 @@ void ProcessTree::ReportGone(bool stuck) {
   gone_ = true;
   reports_ = {};
   next_sweep_ = {};
+  next_oom_look_ = {};
   out_of_patience_ = {};
   socket_.reset();
   LiveKeepers().erase(std::exchange(keeper_, 0));

@@ -15,6 +15,7 @@
 #include "base/unique_fd.h"
 #include "recovery/loop/event_loop.h"
 #include "recovery/process/launch.h"
+#include "recovery/process/oom_kills.h"
 #include "recovery/process/proc.h"
 
 namespace relight {
@@ -55,8 +56,8 @@ class ProcessTree {
   // The live ones, without the keeper. Parents come before their children.
   std::vector<Descendant> Processes() const;
   TreeUsage Usage() const;
-  // Whether the kernel's OOM killer has struck in this process's cgroup since Start.
-  bool OomKillerFired() const;
+  // Whether the kernel's OOM killer struck in this process's cgroup at about that time.
+  bool OomKillerExplains(int64_t death_ns) const;
 
   pid_t main_pid() const { return main_pid_; }  // 0 until the loop has heard of it.
   const std::optional<Exit>& exit() const { return exit_; }
@@ -67,6 +68,7 @@ class ProcessTree {
   ProcessTree(EventLoop& loop, Callbacks callbacks)
       : loop_(loop), callbacks_(std::move(callbacks)) {}
   void ReadReport();
+  void WatchOomKills();
   void SignalNextGroup(int signal);
   void KillStrays();
   void StartPatience(absl::Duration extra);
@@ -83,13 +85,14 @@ class ProcessTree {
   pid_t keeper_ = 0;
   pid_t main_pid_ = 0;
   uint64_t started_ticks_ = 0;
-  uint64_t oom_kills_before_ = 0;
+  OomKillDates oom_kills_;
   int start_errno_ = 0;
   std::optional<Exit> exit_;
   bool gone_ = false;
   bool main_asked_ = false;
   std::vector<Descendant> asked_;
   EventLoop::Watch next_asking_;
+  EventLoop::Watch next_oom_look_;
   EventLoop::Watch reports_;
   EventLoop::Watch next_sweep_;
   EventLoop::Watch out_of_patience_;

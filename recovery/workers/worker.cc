@@ -142,7 +142,6 @@ AttemptOutcome Worker::Outcome() const {
   outcome.exit = exit();
   outcome.launch_signal = exit() ? exit()->signal : 0;
   outcome.trainer_exit_code = trainer.exit_code;
-  outcome.oom_killer_fired = exit() && tree_->OomKillerFired();
   outcome.ended_ns = exit() ? exit_ns_ : MonotonicNanos();
   outcome.has_ranks = HasRanks();
   outcome.behind_wrapper = lead.session().greeted && lead.pid() != tree_->main_pid();
@@ -157,6 +156,9 @@ AttemptOutcome Worker::Outcome() const {
     outcome.ended_ns = trainer.closed_ns.value_or(outcome.ended_ns);
     outcome.vanished = !trainer.exit_code && trainer.left_ns == 0;
   }
+  const std::optional<int64_t> vanished_ns = outcome.vanished ? trainer.closed_ns : std::nullopt;
+  outcome.oom_killer_fired =
+      exit() && tree_->OomKillerExplains(vanished_ns.value_or(outcome.ended_ns));
   outcome.report = report;
   outcome.steps_done = lead.StepsDone();
   outcome.host_step = lead.progress().host_step;
