@@ -9,14 +9,14 @@
 #include <iostream>
 #include <memory>
 #include <string>
-#include <utility>
 
 #include "CLI/CLI.hpp"
 #include "absl/status/statusor.h"
-#include "absl/strings/match.h"
 #include "base/exit_code.h"
 #include "base/message.h"
+#include "base/status_macros.h"
 #include "cli/explain/saved_log.h"
+#include "cli/explain/text_check.h"
 #include "nlohmann/json.hpp"
 #include "recovery/classify/classifier.h"
 #include "zlib.h"
@@ -29,43 +29,35 @@ struct Arguments {
   bool json = false;
 };
 
-// Read as text, these would pass for logs with no failure.
-bool IsArchive(std::string_view head) {
-  for (const char* magic :
-       {"PK\x03\x04", "\xfd\x37zXZ", "\x28\xb5\x2f\xfd", "BZh91AY", "7z\xbc\xaf"}) {
-    if (absl::StartsWith(head, magic)) return true;
-  }
-  return false;
-}
-
 absl::StatusOr<Verdict> ExplainFile(const std::string& path) {
   const int fd = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC);
   // zlib passes on what is not gzip as it is.
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzdopen(fd, "rb"), gzclose);
   if (file == nullptr) return absl::UnknownError(std::strerror(errno));
   std::string buffer(size_t{1} << 16, '\0');
+  TextCheck check;
   const auto read = [&] {
-    return std::string_view(buffer.data(),
-                            std::max(gzread(file.get(), buffer.data(), buffer.size()), 0));
+    const std::string_view piece(buffer.data(),
+                                 std::max(gzread(file.get(), buffer.data(), buffer.size()), 0));
+    return check.Take(piece) ? piece : std::string_view();
   };
-  std::string_view first = read();
-  if (IsArchive(first)) return absl::UnknownError("it is an archive, not a log. Unpack it first");
   LogClassifier classifier;
-  absl::Status fed =
-      FeedSavedLog([&] { return first.empty() ? read() : std::exchange(first, {}); }, classifier);
+  absl::Status fed = FeedSavedLog(read, classifier);
   int error = Z_OK;
   gzerror(file.get(), &error);
   if (error == Z_ERRNO && errno == EISDIR) {
     return absl::UnknownError("it is a folder. Name a log, or use `relight status` on a run");
   }
   if (error == Z_ERRNO) return absl::UnknownError(std::strerror(errno));
+  Verdict verdict = classifier.Explain();
+  RETURN_IF_ERROR(check.Result(/*shows_failure=*/verdict.kind != pb::NO_FAILURE));
   if (!fed.ok() && !absl::IsDataLoss(fed)) return fed;
   if (error != Z_OK) {
     Say(path, " is damaged or cut short; only its beginning was read");
   } else if (!fed.ok()) {
     Say(path, " is damaged or cut short; some outputs may be missing");
   }
-  return classifier.Explain();
+  return verdict;
 }
 
 int Explain(const Arguments& arguments) {

@@ -20,7 +20,7 @@ struct Stream {
 Verdict ToVerdict(const std::optional<classify::Clue>& clue, pb::FailureKind otherwise) {
   if (!clue) return {otherwise, "", std::string(AdviceFor(otherwise))};
   return {clue->kind, Printable(ValidUtf8(clue->evidence)),
-          std::string(clue->advice.empty() ? AdviceFor(clue->kind) : clue->advice)};
+          std::string(clue->advice.empty() ? AdviceFor(clue->kind) : clue->advice), clue->passing};
 }
 
 }  // namespace

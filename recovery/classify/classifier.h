@@ -14,6 +14,7 @@ struct Verdict {
   pb::FailureKind kind = pb::NO_FAILURE;
   std::string evidence;  // The line that proves it: short, valid UTF-8, no control characters.
   std::string advice;
+  bool passing = false;  // It may be gone in a moment: a network's error, or a busy GPU.
 };
 
 // Reads the output of one attempt as it comes, in bounded memory. Not thread-safe.

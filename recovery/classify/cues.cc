@@ -12,19 +12,21 @@ std::string_view CuePattern(Cue cue) {
              R"(\bwandb: (?:[^E]|E[^R]|.*retry)|NCCL INFO [^\]]*$|driver shutting down|cudartUnloading|)"
              R"(CUDA_ERROR_DEINITIALIZED|Sending process \d+ closing signal|)"
              R"(pip's dependency resolver|ERROR: ld\.so: object|Error: +\d+\.\d+(?:$|[ ,%e])|)"
-             R"('MessageFactory' object has no attribute)";
+             R"('MessageFactory' object has no attribute|thrown while requesting)";
     case kHint:
       return R"(Search for .cuda|Compile with .TORCH_USE_CUDA_DSA|\[Hint: Please search|)"
              R"(\bif (?:you|this) (?:see|get|hit|encounter|experience|run into|causes|are \w+ing)|)"
              R"(\b(?:try|consider|by|or|recommend|suggest) (?:reducing|decreasing|lowering|retrying)|)"
              R"(\bto (?:avoid|prevent|work around) |\b(?:may|might|can|could) (?:cause|lead to|result in) |)"
-             R"(\bin case of )";
+             R"(\bin case of |some potential root causes|could be caused by a segm)";
     case kSource:
       return R"(^(?-i)(?:-*> *)?(?:\d+[ |\x80-\xff]+)?(?:raise [\w.]+(?:\(|$| from )|except [\w.(]|)"
              R"(assert [\w(]|(?:el)?if .* in (?:str|repr)\(|print\(|warnings\.warn\(|)"
              R"(logg(?:er|ing)\.\w+\(|throw std::))";
     case kFrame:
       return R"(File "[^"]*", line \d+, in \S+$)";
+    case kTraceback:
+      return R"(Traceback \(most recent call last\))";
     case kWarning:
       return R"((?-i)Warning(?::|\])|\bWARNING\b|\[warning\]|\bwarning: |\[WARN\]|)"
              R"(\bW (?:tensorflow|external)/|\bW\d{4} .*(?:\.cc|\.cpp|\.py):\d+\] .*(?i:error|failed|memory|traceback|exception))";
@@ -36,19 +38,25 @@ std::string_view CuePattern(Cue cue) {
     case kException:
       return R"((?-i)\w\.?(?:Error|Exception)(?::|$))";
     case kUncaught:
-      return R"(^(?-i)[\w.]+(?:Error|Exception): )";
+      return R"(^(?-i)[\w.]+(?:Error|Exception)(?:: |:?$))";
+    case kRefused:
+      return R"(\b4(?:0[0-79]|1\d|22)[ :,]+(?:Client Error|Bad Request|Unauthorized|Forbidden|)"
+             R"(Not Found|Proxy Auth)|(?:HTTP Error|(?:returned|Response) ?error|status|status.code)[ :=(]+40[0134]\b|)"
+             R"(certificate.verify.failed|Offline ?Mode|outgoing traffic has been disabled)";
+    case kLocalPipe:
+      return R"(multiprocess\w*/(?:connection|resource_sharer|reductions?|managers)\.py)";
     case kShared:
       return R"(SemLock|_share_f\w+_cpu|_new_shared|shm_open|multiprocessing/(?:synchronize|shared_memory|heap))";
     case kRetry:
       return R"(\bretrying\b|\bwill (?:retry|try again)|\btrying again|\bretry \d|\bskipping (?:\w+ )?(?:batch|step|sample|iteration)|)"
              R"(\b(?:reducing|halving|decreasing|lowering|trying) (?:the )?batch.size|\bfalling back|)"
-             R"(attempting to recover|\bcontinuing\b|\brecovered\b)";
+             R"(attempting to recover|trying to resume|\bcontinuing\b|\brecovered\b)";
     case kChain:
       return "During handling of the above exception|exception was the direct cause";
     case kIgnored:
       return R"(Exception ignored (?:in|on|while)|Error in atexit|--- Logging error ---)";
     case kMangled:
-      return R"(\\"|\\[nr][^"]|\xc2\xa0|\\_|\[(?:0|39)m)";
+      return R"(\\"|\\[nr][^"]|\\_|\[(?:0|39)m)";
     default:
       return "^relight: ";
   }

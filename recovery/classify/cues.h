@@ -13,16 +13,19 @@ enum Cue {
   kInfo,      // Likewise, unless it is an exception that a logger passed on.
   kSerious,   // The line is a failure, whatever its log level.
   kUncaught,  // An exception that begins the line, as Python prints it.
+  kRefused,   // A server's answer that will be the same next time.
   kQualifierCount,
 
   kSource = kQualifierCount,  // The line is source code.
   kFrame,                     // The next line is source code.
+  kTraceback,                 // Frames follow.
   kException,                 // An exception with its type.
   kRetry,                     // The program caught an error and goes on.
   kChain,                     // The next exception is a result of the last.
   kIgnored,                   // The next exception is one that Python ignored.
   kShared,                    // A frame in which "no space left" means shared memory.
-  kMangled,  // The line passed through JSON, Markdown, a browser or a tool that spells out ESC.
+  kLocalPipe,                 // A frame in which a lost connection is one to another process.
+  kMangled,  // The line passed through JSON, Markdown or a tool that spells out ESC.
   kOwnMessage,
   kCueCount,
 };

@@ -25,6 +25,9 @@ bool Explains(const Clue& warning, const Clue& failure) {
   if (warning.rank > Rank::kMention || warning.kind == pb::USER_ERROR ||
       failure.rank == Rank::kReported)
     return false;
+  if (warning.IsNetworkError())
+    return failure.kind == pb::USER_ERROR && failure.rank <= Rank::kExit;
+  if (warning.passing && failure.kind == pb::ENVIRONMENT) return failure.rank == Rank::kSymptom;
   if (warning.rank == Rank::kMention && failure.rank <= Rank::kAbort)
     return failure.kind != pb::KILLED;
   return failure.kind == pb::LIBRARY_FAILURE ||
@@ -32,20 +35,30 @@ bool Explains(const Clue& warning, const Clue& failure) {
           failure.rank == Rank::kAbort);
 }
 
-// Whether `later` is the better evidence, of two clues with the same kind and rank. Of two
+// Programs catch these all the time, and go on.
+bool IsOrdinaryException(const Clue& clue) {
+  return clue.rank == Rank::kFailure && (clue.kind == pb::USER_ERROR || clue.IsNetworkError());
+}
+
+// Whether only one of the two is kept.
+bool AreRivals(const Clue& a, const Clue& b) {
+  return (a.kind == b.kind && a.rank == b.rank) ||
+         (IsOrdinaryException(a) && IsOrdinaryException(b));
+}
+
+// Whether `later` is the better evidence, of two rivals. Of two
 // unrelated exceptions the first was caught, and of an abort's lines one has the message.
 bool SaysMore(const Clue& later) {
-  if (later.rank == Rank::kFailure) return later.kind == pb::USER_ERROR;
-  return later.rank == Rank::kAbort && absl::StrContains(later.evidence, "what():");
+  return IsOrdinaryException(later) ||
+         (later.rank == Rank::kAbort && absl::StrContains(later.evidence, "what():"));
 }
 
 }  // namespace
 
 void Findings::Add(Clue clue) {
   last_clue_ = now_;
-  const auto same = absl::c_find_if(findings_, [&](const Finding& finding) {
-    return finding.clue.kind == clue.kind && finding.clue.rank == clue.rank;
-  });
+  const auto same = absl::c_find_if(
+      findings_, [&](const Finding& finding) { return AreRivals(finding.clue, clue); });
   if (same == findings_.end()) {
     findings_.push_back({std::move(clue), now_.lines, now_});
   } else if (Survived(*same) || clue.rank == Rank::kMention) {
@@ -56,6 +69,13 @@ void Findings::Add(Clue clue) {
     if (SaysMore(clue)) same->clue = std::move(clue);
     same->clue.uncaught = uncaught;
   }
+}
+
+void Findings::TakeBack(uint64_t lines, const Clue& clue) {
+  const auto is_part = [&](const Finding& finding) {
+    return now_.lines - finding.first_line <= lines && finding.clue.rank <= clue.rank;
+  };
+  findings_.erase(std::remove_if(findings_.begin(), findings_.end(), is_part), findings_.end());
 }
 
 void Findings::AddReport(Clue report) {

@@ -18,7 +18,9 @@ struct Clue {
   std::string evidence;  // Bytes of any sort.
   std::string_view advice;
   bool uncaught = false;  // It was printed the way that a program's last words are.
+  bool passing = false;   // As in Signature.
 
+  bool IsNetworkError() const { return passing && kind == pb::STORAGE; }
   bool IsSticky() const {
     return rank >= Rank::kFatal && rank <= Rank::kHardware && kind != pb::ENVIRONMENT;
   }
@@ -30,6 +32,8 @@ struct Clue {
 class Findings {
  public:
   void Add(Clue clue);
+  // The last `lines` before this one were only the start of a line, which `clue` is about.
+  void TakeBack(uint64_t lines, const Clue& clue);
   void CountLine() { ++now_.lines; }
   void CountStep() { ++now_.steps; }
   // The program says that it caught the last error.

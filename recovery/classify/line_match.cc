@@ -8,6 +8,7 @@
 #include "absl/log/absl_check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "re2/set.h"
 
 namespace relight::classify {
@@ -49,9 +50,16 @@ const Patterns& AllPatterns() {
   return *kPatterns;
 }
 
+std::string_view WithoutRightBorder(std::string_view line) {
+  do {
+    line = absl::StripTrailingAsciiWhitespace(line);
+  } while (absl::ConsumeSuffix(&line, "│"));
+  return line;
+}
+
 }  // namespace
 
-LineMatch::LineMatch(std::string_view line) : line_(absl::StripTrailingAsciiWhitespace(line)) {
+LineMatch::LineMatch(std::string_view line) : line_(WithoutRightBorder(line)) {
   const RE2::Set& set = AllPatterns().set;
   if (set.Match(line_, nullptr)) set.Match(line_, &candidates_);  // Asking which ones allocates.
   absl::c_sort(candidates_);
@@ -118,6 +126,8 @@ std::optional<Clue> LineMatch::FindClue(size_t seam) const {
     const Signature signature = Signatures()[pattern - kCueCount];
     if (signature.kind == pb::NO_FAILURE) return std::nullopt;
     Clue clue{signature.kind, signature.rank, Excerpt(begin), signature.advice};
+    clue.passing = signature.passing;
+    if (clue.IsNetworkError() && Has(kRefused)) continue;
     clue.uncaught = Has(kException) || clue.rank >= Rank::kFatal ||
                     (clue.rank > Rank::kMention && clue.rank <= Rank::kFailure);
     if (clue.IsSticky()) return clue;  // Even as a warning: nothing survives these.

@@ -32,6 +32,18 @@ constexpr std::string_view kLaunchTimeout =
 constexpr std::string_view kNcclCuda =
     "A CUDA call failed inside NCCL. Rerun with NCCL_DEBUG=WARN to see which, and check free GPU "
     "memory and the driver with `relight doctor`.";
+constexpr std::string_view kNetwork =
+    "A server or the network failed, or did not answer in time. Check the address and the "
+    "connection, then resume. If it comes back often, keep a local copy of the data.";
+constexpr std::string_view kBusyGpu =
+    "The GPU was not available. Another process may hold it, or the MPS server or the fabric "
+    "manager may still be starting. Check nvidia-smi, then resume.";
+constexpr std::string_view kInternalAssert =
+    "A library failed a check of its own. Restart; if it comes back, search that library's bug "
+    "reports for the message, and try another version.";
+constexpr std::string_view kDeadChild =
+    "A child process died without a word. Look for a kill in `dmesg`, and run the work in the main "
+    "process (num_workers=0) to see any error.";
 constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C or SIGINT.";
 
 // A status given only by its number. Those below 100 are mostly from before CUDA 10.1.
@@ -43,10 +55,13 @@ constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C o
   R"()\b)"                                                                                          \
   R"(|cudaSuccess.{0,16}\((?:0 vs\. )?(?:)" numbers R"()(?: vs\. 0)?\))"
 
+// The kernel module's report. Under MIG the instance stands behind the GPU's address.
+#define XID(numbers) R"(NVRM: Xid ?(?:\([^)]*\))?: (?:)" numbers R"()\b)"
+
 // A process's end as launchers report it.
 #define SIGNAL(number, shell_code, name)                                                                          \
   R"((?:exitcode|exit code|return code|returncode|exit status|(?:exited|terminated) with code)[ :=]*(?:-)" number \
-  "|" shell_code R"()\b)"                                                                                         \
+  "|-" name "|" shell_code R"()\b|)" name R"(\(-\d+\)|signal \d+ \()" name R"(\)|<Signals\.)" name                \
   R"(|(?:died with|with signal|by signal|on signal|due to signal|caught signal|fatal signal|received signal))"    \
   R"([ :<]*(?:Signals\.)?(?:)" number "|" name R"()\b)"
 
@@ -54,6 +69,31 @@ constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C o
 #define SHELL_SAYS(words)                                                \
   R"((?-i)(?:^|: line \d+: +\d+ |\]\+? *(?:\d+ )?|tasks? [\d,-]+: |\d))" \
   "(?:" words R"()(?:$|  | \(core dumped\)|: \d+$| +python| +\./))"
+
+// The HTTP statuses after which a client should try again.
+#define HTTP_PASSING "(?:408|429|50[0234]|52[0-49])"
+
+// How clients and the system put a failed transfer.
+#define NETWORK_WORDS                                                                             \
+  "(?:" HTTP_PASSING                                                                              \
+  " (?:Server|Client) Error|HTTP[ _]?(?:error|status|code|"                                       \
+  R"(response|/[\d.]+|[ :=('])*)" HTTP_PASSING R"(\b|(?:status|response.code|returned error))"    \
+  R"([ _]?(?:code)?[ :=(]+)" HTTP_PASSING R"(\b|too many 5\d\d error|Bad Gateway|)"               \
+  "Service (?:Temporarily )?Unavailable|Gateway Time-?out|Too Many Requests|"                     \
+  R"(Internal Server Error|\((?:5\d\d|SlowDown|InternalError|RequestTimeout|ServiceUnavailable|)" \
+  R"(Throttling\w*)\) when calling|AWS Error (?:NETWORK_CONNECTION|SLOW_DOWN|INTERNAL_FAILURE|)"  \
+  "SERVICE_UNAVAILABLE|REQUEST_TIMEOUT)|connection (?:was )?(?:reset|refused|aborted|broken)|"    \
+  "(?:connection|read|operation|request|handshake|connect|error) timed out|Timeout was reached|"  \
+  "network is (?:unreachable|down)|no route to host|failure in name resolution|"                  \
+  "name or service not known|(?:could not|couldn't|unable to) resolve host|"                      \
+  "(?:could not|couldn't|cannot|failed to) connect to (?:host|server|the endpoint|'?http)|"       \
+  "server disconnected|remote end closed connection|max retries exceeded with url|"               \
+  R"(IncompleteRead\(|EOF occurred in violation|error (?:sending request|decoding response)|)"    \
+  R"(SSL: (?:SSLV3_ALERT_BAD|UNEXPECTED_EOF|DECRYPTION_FAILED)|libcurl code|)"                    \
+  "as the client has been closed|"                                                                \
+  "check your (?:internet )?connection|CAS service error|All (?:\\d+ )?retry attempts failed)"
+
+constexpr bool kPassing = true;
 
 constexpr Signature kSignatures[] = {
     // Lines that look worse than they are.
@@ -74,7 +114,7 @@ constexpr Signature kSignatures[] = {
      "fallen off the bus|GPU_IS_LOST|GPU is lost|unable to determine the device handle for GPU|"
      "GPU requires reset|RmInitAdapter failed"},
     {pb::HARDWARE, Rank::kHardware,
-     R"(NVRM: Xid.{0,24}: (?:48|62|64|74|79|94|95|119|120|140|143)\b|NVRM: Xid.* Fatal |SXid .*, Fatal)"},
+     XID("48|62|64|74|79|94|95|119|120|140|143|158|171|172") "|NVRM: Xid.* Fatal |SXid .*, Fatal"},
     {pb::HARDWARE, Rank::kHardware,
      R"(over nvlink or a hardware error|(?:cudaError|CUDA_ERROR_)Contained\b)"},
     {pb::HARDWARE, Rank::kHardware, CUDA_CODE("214|220|226")},
@@ -90,7 +130,8 @@ constexpr Signature kSignatures[] = {
     {pb::CONTEXT_FAULT, Rank::kFatal,
      "illegal memory access|illegal instruction was|unspecified launch failure|"
      "hardware stack error|invalid program counter|"
-     "operation not supported on global/shared address space"},
+     "operation not supported on global/shared address space|tensor memory not completely freed|"
+     "MPS client has been terminated|error has occurr?ed in external entity"},
     {pb::CONTEXT_FAULT, Rank::kFatal,
      R"((?:cuda|gpu|hip|error|failed).*(?:misaligned address(?:$|[^ ]| [^0])|illegal address))"
      R"(|^misaligned address$)"},
@@ -103,14 +144,15 @@ constexpr Signature kSignatures[] = {
      kLaunchTimeout},
     {pb::CONTEXT_FAULT, Rank::kFatal,
      R"(Invalid __(?:global|shared|local)__ (?:read|write|atomic)|CUDA Exception: Warp|)"
-     R"(CUDA_EXCEPTION_\d|NVRM: Xid.{0,24}: (?:13|31|43)\b|Memory access fault by GPU|)"
-     R"(cuda error: (?:an )?illegal instruction)"},
+     R"(CUDA_EXCEPTION_\d|Memory access fault by GPU|cuda error: (?:an )?illegal instruction|)" XID(
+         "13|31|43")},
     {pb::CONTEXT_FAULT, Rank::kFatal, CUDA_CODE("700|702|71[4-9]|721|810|911|7[3-7]")},
 
     // Code, driver and GPU do not fit together.
     {pb::ENVIRONMENT, Rank::kFatal,
      "no kernel image is available|No_?Kernel_?Image|NO_BINARY_FOR_GPU|invalid device function|"
-     "InvalidDeviceFunction|_STATUS_ARCH_MISMATCH|device kernel image is invalid|"
+     "InvalidDeviceFunction|_STATUS_(?:NOT_SUPPORTED_)?ARCH_MISMATCH|device kernel image is "
+     "invalid|"
      "unsupported gpu architecture|is not defined for option 'gpu-name'|"
      "invalid value for --gpu-architecture|has no device code compatible with|"
      R"(FATAL: kernel .* is for sm\d+|ptxas.* does not support (?:CC|sm_))",
@@ -120,11 +162,13 @@ constexpr Signature kSignatures[] = {
      "Unsupported_?Ptx_?Version|compiled with an unsupported toolchain|"
      R"(ptxas.*Unsupported \.version|System_?Driver_?Mismatch|Driver/library version mismatch|)"
      "unsupported display driver|forward compatibility was attempted|Compat_?Not_?Supported|"
-     "requires a newer driver|CallRequiresNewerDriver|unsatisfied condition: cuda",
+     "requires a newer driver|CallRequiresNewerDriver|unsatisfied condition: cuda|"
+     "not supported in the installed CUDA driver|NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER",
      kOldDriver},
     {pb::ENVIRONMENT, Rank::kFatal,
      "Loaded runtime CuDNN library|cuDNN version (?:incompatibility|mismatch)|"
-     R"(CUDNN_STATUS_\w*(?:VERSION_MISMATCH|LOADING_FAILED|PREREQUISITE_MISSING)|)"
+     R"(CUDNN_STATUS_\w*(?:VERSION_MISMATCH|LOADING_FAILED|PREREQUISITE_MISSING|)"
+     R"(INCOMPATIBLE_CUDART|SUBLIBRARY_UNAVAILABLE)|)"
      R"(could not (?:load|locate) (?:library |symbol )?(?:lib)?(?:cudnn|cublas|zlibwapi)|)"
      "unable to load any of .libcudnn|cannot load symbol cu(?:dnn|blas)",
      kBadLibrary},
@@ -144,7 +188,10 @@ constexpr Signature kSignatures[] = {
     {pb::HOST_OOM, Rank::kResource,
      R"((?:can't allocate|not enough) memory: you tried|DefaultCPUAllocator: .*memory|OOM when allocating.*device:CPU|)"
      R"(failed to alloc \d+ bytes on host|(?:could not|failed to) allocate pinned host|)"
-     R"(cudaHostAlloc.*out of memory|cudaMallocHost.*out of memory)"},
+     R"(cudaHostAlloc.*out of memory|cudaMallocHost.*out of memory|HOST_ALLOCATION_FAILED|)"
+     R"(LLVM ERROR: out of memory|Killed signal terminated program)"},
+    {pb::DEVICE_OOM, Rank::kResource,  // PyTorch asks NVML who has the memory that it did not get.
+     R"((?:NVML_SUCCESS|!handles_).*INTERNAL ASSERT FAILED.*CUDACachingAllocator)"},
     {pb::DEVICE_OOM, Rank::kResource,
      R"((?:cuda|gpu|hip|cupy|vram|MPS backend).*out[ _-]of[ _-]memory|out[ _-]of[ _-]memory.*(?:cuda|gpu|\.cu\b)|)"
      R"(^out of memory\.?$|out of (?:GPU|device|CUDA) memory)"},
@@ -187,10 +234,14 @@ constexpr Signature kSignatures[] = {
     {pb::DEVICE_OOM, Rank::kSymptom,
      R"(OutOfMemoryError\b|(?:Error|Exception|what\(\)|failed): .*out of memory|No executable batch size found)"},
     {pb::ENVIRONMENT, Rank::kSymptom,
+     R"(device(?:s|\(s\))? (?:is/are|is|are) busy or unavailable|MPS server is not ready|)"
+     "GPU fabric is not ready|(?:cudaError|CUDA_ERROR_)(?:Devices?_?Unavailable|"
+     R"(Mps_?Server_?Not_?Ready|\w*Fabric_?Not_?Ready)|)" CUDA_CODE("46|807|919"),
+     kBusyGpu, kPassing},
+    {pb::ENVIRONMENT, Rank::kSymptom,
      "no CUDA.capable device|No CUDA GPUs are available|(?:cudaError|CUDA_ERROR_)No_?Device|"
      "Found no NVIDIA driver|not compiled with CUDA enabled|"
-     R"(device(?:s|\(s\))? (?:is/are|is|are) busy or unavailable|)"
-     "(?:cudaError|CUDA_ERROR_)Devices?_?Unavailable|couldn't communicate with the NVIDIA driver|"
+     "couldn't communicate with the NVIDIA driver|"
      "Error: .*(?:CUDA unknown error|CUDA driver initialization failed|cudaGetDeviceCount|"
      R"(Unable to initialize backend '(?:cuda|gpu)|torch\.cuda\.is_available\(\) is False|no GPUs found)|)"
      "unknown error at .*THCGeneral|Cannot use GPU in CPU-only|Error at driver init|"
@@ -199,10 +250,11 @@ constexpr Signature kSignatures[] = {
      kNoGpu},
     {pb::ENVIRONMENT, Rank::kSymptom,
      R"(Error: .*(?:detected CUDA version .* mismatches|compiled with different CUDA|)"
-     R"(version of Cuda that does not match|libdevice not found|ptxas.*not found)|)"
+     R"(version of Cuda that does not match|ptxas.*not found)|libdevice not found at|)"
+     R"((?:NVML_SUCCESS|handle_\d).*INTERNAL ASSERT FAILED|)"
      R"(CUDA Setup failed despite|failed to open .*nvrtc-builtins|libcuda\.so cannot found|)"
      R"(Error: .*(?:CUDA_HOME environment|only supports Ampere|Couldn't invoke ptxas|ptxas too old)|)"
-     R"(Installed CUDA version .* does not match|DNN library is not found)",
+     R"(Installed CUDA version .* does not match.*unable to compile|DNN library is not found)",
      kBadLibrary},
     {pb::LIBRARY_FAILURE, Rank::kSymptom,
      R"((?:CUBLAS|CUDNN|CUSOLVER|CUSPARSE|CURAND|CUTENSOR)_STATUS_(?:[^S\W]|S[^U]|SU[^C])|)"
@@ -218,6 +270,10 @@ constexpr Signature kSignatures[] = {
     {pb::CONTEXT_FAULT, Rank::kSymptom,
      R"((?:cuda.*error.*:|cudaSuccess.*) +unknown error|(?:cudaError|CUDA_ERROR_)Unknown\b|Unexpected Event status: 1)"},
     {pb::CONTEXT_FAULT, Rank::kSymptom, CUDA_CODE("4|999")},
+    {pb::LIBRARY_FAILURE, Rank::kSymptom,
+     R"(INTERNAL ASSERT FAILED|RET_CHECK failure|please report a bug to PyTorch|)"
+     R"(Internal Triton PTX codegen error)",
+     kInternalAssert},
 
     // The program's own mistakes, where the usual advice or the neighbours below would mislead.
     {pb::ENVIRONMENT, Rank::kFailure,
@@ -255,7 +311,8 @@ constexpr Signature kSignatures[] = {
     {pb::COMMUNICATION, Rank::kLostPeer,
      R"(\bNCCL (?:error|failure|communicator was aborted|operations have failed)|)"
      R"(nccl(?:System|Remote|Internal)Error|NCCL operation .* failed|)"
-     R"(NCCL WARN .*(?:connection|completion|socket)|)"
+     R"(NCCL WARN .*(?:connection|completion|socket|catastrophic|fatal (?:event|error)|)"
+     R"((?:port|QP|CQ) error|ibv_(?:reg_mr|modify_qp|create_|post_|poll_|get_async)\w* failed)|)"
      R"(watchdog thread terminated with exc|detected by watchdog|remote process exited|unhandled system error|)"
      R"(possible application crash on rank|successfully reached monitoredBarrier|failed to recv, got 0 bytes|)"
      R"(Dist(?:Backend|Network|Store)Error\b|Rendezvous(?:Connection|Timeout|Closed)Error\b)"},
@@ -264,23 +321,55 @@ constexpr Signature kSignatures[] = {
      R"(connectFullMesh failed|(?:RuntimeError|what\(\)): +(?:Connection reset by peer|Broken pipe)|)"
      R"(HorovodInternalError|Horovod has been shut down|)"
      R"((?:coordination|distributed) service.*(?:error|unavailable|unhealthy)|)"
-     R"((?:UNAVAILABLE|UnavailableError): .*(?:socket closed|connect|heartbeat)|)"
+     R"(\b(?:UNAVAILABLE|UnavailableError): .*(?:socket closed|connect|heartbeat)|)"
      R"(DEADLINE_EXCEEDED: .*(?:barrier|GetKeyValue)|ORTE has lost communication)"},
 
+    // Servers and the network. Many tracebacks leave out an exception's module.
+    {pb::STORAGE, Rank::kFailure,
+     R"((?-i)(?:^|[ .\]])(?:\w*(?:Connection|Timeout)Error|(?:Read|Write|Connect|Pool)Timeout|)"
+     R"((?:ChunkedEncoding|MaxRetry|NameResolution|(?:Remote)?Protocol|Connect|Proxy|SSLEOF)Error|)"
+     R"((?:ServerDisconnected|Client(?:Connect\w+|Payload|OS)|ContentTooShort|RateLimit)Error|)"
+     R"((?:ConnectionClosed|ResponseStreaming|InternalServer|IncompleteRead|Transport)Error|)"
+     R"((?:ServiceRequest|ServiceResponse|Unavailable|DeadlineExceeded)Error|)"
+     R"(IncompleteRead|RemoteDisconnected|ServiceUnavailable|BadGateway|GatewayTimeout|)"
+     R"(TooManyRequests|DeadlineExceeded|http(?:x|core)\.(?:Read|Write)Error|gaierror|)"
+     R"(socket\.timeout|exceptions\.Timeout)(?::|$)|)"
+     R"(status = StatusCode\.(?:UNAVAILABLE|DEADLINE_EXCEEDED))",
+     kNetwork, kPassing},
+    // A process whose neighbour has died gets these too.
+    {pb::STORAGE, Rank::kLostPeer, R"(\bConnection(?:Reset|Refused|Aborted)Error(?::|$))", kNetwork,
+     kPassing},
+    {pb::STORAGE, Rank::kFailure,
+     R"((?:(?-i:Error|Exception)(?:\(\w+\))?|what\(\)):.*)" NETWORK_WORDS
+     R"(|Error: (?:UNAVAILABLE|DEADLINE_EXCEEDED): )"
+     R"(|Error: .*\bcurl\b.*exit (?:status )?(?:6|7|18|28|35|52|55|56|92)\b|)"
+     R"(Error: .*\bwget\b.*exit (?:status )?4\b|(?:ResponseError: |HttpError: .*, ))" HTTP_PASSING
+     "(?:,|$)",
+     kNetwork, kPassing},
+    // A reader of these programs' output then fails over data that is cut short.
+    {pb::STORAGE, Rank::kSymptom,
+     R"(^curl: \((?:[567]|1[68]|28|35|5[256]|92)\)|^curl: \(22\).* )" HTTP_PASSING
+     R"(\b|^wget: unable to resolve|^ERROR )" HTTP_PASSING
+     ": |^Read error (?:at byte|.* in headers)",
+     kNetwork, kPassing},
+
+    {pb::LIBRARY_FAILURE, Rank::kFailure,
+     R"((?-i)Error: (?:INTERNAL: |.*Check failed: .*Status::OK))", kInternalAssert},
+
     // Signals.
-    {pb::CRASH, Rank::kFailure, SIGNAL("(?:11|7|4|8)", "13[2569]", "SIG(?:SEGV|BUS|ILL|FPE)")},
+    {pb::CRASH, Rank::kFailure, SIGNAL("(?:11|7|4|8)", "13[2569]|245", "SIG(?:SEGV|BUS|ILL|FPE)")},
     {pb::CRASH, Rank::kFailure,
      SHELL_SAYS("Bus error|Illegal instruction|Floating point exception")},
     {pb::CRASH, Rank::kFailure,
      R"(segmentation fault|segfault (?:at|encountered)|SIGSEGV(?:\)| \(@| received)|)"
      R"((?:Fatal Python error|killed by signal): (?:Bus error|Illegal instr|Floating.point)|)"
-     R"(Windows fatal exception: access violation|0xC0000005|)"
+     R"(Windows fatal exception: access violation|0xC0000005|\b3221225477\b|-1073741819\b|)"
      R"(double free (?:or corruption|detected)|(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted|unaligned|memory corruption)|)"
      R"(corrupted (?:size vs|double-linked)|stack smashing detected|ERROR: AddressSanitizer)"},
     {pb::KILLED, Rank::kFailure,
      "CANCELLED AT .* DUE TO|job killed: walltime|TERM_RUNLIMIT|CPU time limit exceeded",
      kTimeLimit},
-    {pb::KILLED, Rank::kFailure, SIGNAL("9", "137", "SIGKILL")},
+    {pb::KILLED, Rank::kFailure, SIGNAL("9", "137|247", "SIGKILL")},
     {pb::KILLED, Rank::kFailure, SHELL_SAYS("Killed")},
     {pb::KILLED, Rank::kFailure, R"((?:zsh:|\] +\d+) killed  )"},
     {pb::KILLED, Rank::kFailure, "SignalException: Process|Received .* death signal"},
@@ -289,7 +378,7 @@ constexpr Signature kSignatures[] = {
     {pb::CRASH, Rank::kAbort,
      R"(terminate called (?:after|without|recursively)|what\(\):  |Assertion .*' failed|)"
      R"(Fatal Python error|killed by signal: Aborted|\(core dumped\)|SIGABRT (?:\(@|received)|)"
-     R"((?-i:\bF(?:\d{4})? .*Check failed|: F (?:tensorflow|external)/)|Check failure stack trace|)"
+     R"((?-i:\bF(?:\d{4})? .*Check failed|: F (?:tensorflow|external)/)|Check failure stack trace|GGML_ASSERT|)"
      R"(kernel (?:crashed while|appears to have died)|)"
      R"(session crashed for an unknown reason|DeadKernelError)"},
     {pb::KILLED, Rank::kAbort, SIGNAL("(?:15|1)", "143", "SIG(?:TERM|HUP)")},
@@ -299,9 +388,13 @@ constexpr Signature kSignatures[] = {
 
     // Wrappers around a failure that was, or will be, printed elsewhere.
     {pb::CRASH, Rank::kAbort,
-     R"(DataLoader worker .* exited unexpectedly|BrokenProcessPool: |TerminatedWorkerError: )"},
+     R"(DataLoader worker .* exited unexpectedly|BrokenProcessPool: |subprocesses has abruptly died|)"
+     R"((?:TerminatedWorker|WorkerLost|WorkerCrashed|ActorDied|EngineDead)Error: |KilledWorker: |)"
+     R"((?:actor|worker|process)\b.{0,40} died unexpectedly|A worker died or was killed)",
+     kDeadChild},
     {pb::USER_ERROR, Rank::kExit,
-     R"((?:ChildFailed|CalledProcess|PapermillExecution|CellExecution|RayTask|BrokenPipe|ConnectionReset|EOF)Error\b|)"
+     R"((?:ChildFailed|CalledProcess|PapermillExecution|CellExecution|RayTask|BrokenPipe|EOF)Error\b|)"
+     R"((?:TrainingFailed|Tune|Cancelled|_InactiveRpc)Error\b|Pin memory thread exited|ExceptionGroup: |)"
      R"(Process(?:Raised|Exited)Exception|Error: (?:Graph execution error|\d+ root error)|)"
      R"(Traceback \(most recent call last\)|^stack traceback:|Error executing job with overrides|)"
      R"((?:failed \(exitcode:|exits with return code =|(?:exited|finished|terminated) with (?:exit )?code|non-zero exit status) [1-9])"},
@@ -318,13 +411,17 @@ constexpr Signature kSignatures[] = {
      R"(can't open file '|: No module named |thread '.*' panicked at|FATAL Flags parsing error|)"
      R"(^\S*(?:bash|\.sh|/bin/sh): .*(?:No such file or directory|Permission denied|syntax error))"},
     {pb::USER_ERROR, Rank::kAbort, R"(\bCUDA error(?::| at | \d)|Check failed: )"},
+    {pb::STORAGE, Rank::kMention, NETWORK_WORDS, kNetwork, kPassing},
     {pb::USER_ERROR, Rank::kMention,
      R"(^(?:[\w./-]+: )?(?:(?:fatal )?error[:!\]]|fatal[: ]|(?-i:ERROR [(\[])) *[^\d\s=])"},
 };
 
 #undef CUDA_CODE
+#undef XID
 #undef SIGNAL
 #undef SHELL_SAYS
+#undef HTTP_PASSING
+#undef NETWORK_WORDS
 
 }  // namespace
 

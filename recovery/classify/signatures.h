@@ -31,6 +31,7 @@ struct Signature {
   // ^ also matches behind the line's timestamps and rank prefixes.
   std::string_view pattern;
   std::string_view advice = {};  // Empty where the kind's own will do.
+  bool passing = false;          // It may be gone in a moment: a network's error, or a busy GPU.
 };
 
 inline constexpr std::string_view kSharedMemoryAdvice =

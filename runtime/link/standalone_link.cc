@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/exit_code.h"
@@ -61,7 +62,8 @@ class StandaloneLink final : public Link {
     if (note.has_undone()) Say(note.undone().error(), "\n", kUndone);
     if (note.has_fault()) {
       const pb::Fault& fault = note.fault();
-      Say(fault.error(), fault.scope().empty() ? "" : ", in ", fault.scope(),
+      Say(absl::AsciiStrToLower(pb::FailureKind_Name(fault.kind())), ": ", fault.error(),
+          fault.scope().empty() ? "" : ", in ", fault.scope(),
           fault.noticed_by().empty() ? "" : ", noticed by ", fault.noticed_by(),
           "\nrun the command again to resume from the last checkpoint");
     }

@@ -45,10 +45,23 @@ TEST_F(Explain, ReadsTheLogOfASupervisedRun) {
   EXPECT_CONTAINS(explained("exit 3"), "kind:     user_error");
 }
 
+TEST_F(Explain, ReadsALogWithAHoleInIt) {
+  WriteFile(dir_ / "log", std::string(100'000, '\0') + "step 9\nKilled\n");
+  EXPECT_CONTAINS(Shell("$relight explain log").out, "kind:     killed");
+}
+
 TEST_F(Explain, NamesWhatItCannotRead) {
   WriteFile(dir_ / "logs.zip", "PK\x03\x04");
-  for (const auto& [file, reason] :
-       {std::pair("missing", "No such file"), {".", "folder"}, {"logs.zip", "archive"}}) {
+  WriteFile(dir_ / "zeros", std::string(4096, '\0'));
+  std::string bytes;
+  for (int i = 0; i < 4096; ++i) bytes += static_cast<char>(i * 37);
+  WriteFile(dir_ / "weights", bytes);
+  for (const auto& [file, reason] : {std::pair("missing", "No such file"),
+                                     {".", "folder"},
+                                     {"logs.zip", "archive"},
+                                     {"zeros", "not text"},
+                                     {"weights", "not text"},
+                                     {"/bin/sh", "not text"}}) {
     const Outcome outcome = Shell(absl::StrCat("$relight explain ", file));
     EXPECT_EQ(outcome.exit_code, 64);
     EXPECT_EQ(outcome.out, "");

@@ -84,6 +84,59 @@ TEST(RootCause, AMessageMayBeWrappedAnywhere) {
   }
 }
 
+TEST(RootCause, OnlyTheRestOfAWrappedWarningIsPassedOver) {
+  const std::string warning = "train.py:12: UserWarning: a plan failed, and another one is\n";
+  EXPECT_EQ(KindOf(warning + "tried in its place. The status that the library gave was th\n" +
+                   "is: CUDNN_STATUS_NOT_SUPPORTED\n"),
+            "none");
+  EXPECT_EQ(KindOf(warning + " 90%|██████████████████  | 9/10 [00:01<00:00]\nKilled\n"), "killed");
+}
+
+TEST(RootCause, ListedSourceAndVariablesAreNotErrors) {
+  for (const char* listing : {"     12     note = 'an illegal memory access'\n",
+                              "│ ❱ 12 │   check(ok, 'CUDA out of memory')  │\n",
+                              "│ │ last = 'Segmentation fault' │ │\n"}) {
+    EXPECT_EQ(KindOf(absl::StrCat("Traceback (most recent call last)\n", listing, "KeyError: 1")),
+              "user_error")
+        << listing;
+  }
+  EXPECT_EQ(KindOf("╭─ Traceback (most recent call last) ─╮\n"
+                   "│ │ RuntimeError: CUDA error: an illegal memory │ │\n"
+                   "│ │ access was encountered                      │ │\n"),
+            "context_fault");
+}
+
+TEST(RootCause, ANetworksErrorCountsWhereItEndedTheProgram) {
+  const std::string gateway = kHead + "HTTPError: 502 Server Error: Bad Gateway for url: a\n";
+  const std::string missing = kHead + "HTTPError: 404 Client Error: Not Found for url: a\n";
+  const std::string then = "During handling of the above exception, another exception occurred:\n";
+  EXPECT_EQ(KindOf(kKeyError + gateway), "storage");
+  EXPECT_EQ(KindOf(kKeyError + then + gateway), "storage");
+  EXPECT_EQ(KindOf(gateway + then + kKeyError), "storage");
+  EXPECT_EQ(KindOf(gateway + kLostPeer +
+                   "torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\n=====\n"),
+            "storage");
+  EXPECT_EQ(KindOf("  | ExceptionGroup: unhandled errors (1 sub-exception)\n"
+                   "    | httpx.ConnectTimeout: timed out\n"),
+            "storage");
+  EXPECT_EQ(KindOf("curl: (18) transfer closed\n" + kHead + "tarfile.ReadError: truncated\n"),
+            "storage");
+  EXPECT_EQ(KindOf(gateway + kKeyError), "user_error");
+  EXPECT_EQ(KindOf(gateway + then + missing), "user_error");
+  EXPECT_EQ(KindOf(missing + then + kHead + "OSError: We couldn't connect to 'https://a'\n"),
+            "user_error");
+  EXPECT_EQ(KindOf(kKeyError + "Exception ignored in atexit callback\n" + gateway), "user_error");
+}
+
+TEST(RootCause, AConnectionToADeadChildIsNoNetworksError) {
+  const std::string reset = "ConnectionResetError: [Errno 104] Connection reset by peer\n";
+  const std::string pipe = kHead + "  File \"multiprocessing/connection.py\", line 3, in _recv\n";
+  const std::string died = "RuntimeError: DataLoader worker (pid(s) 8) exited unexpectedly\n";
+  EXPECT_EQ(KindOf(kKeyError + kHead + reset), "user_error");
+  EXPECT_EQ(KindOf(pipe + reset + died), "crash");
+  EXPECT_EQ(KindOf(pipe + "FileNotFoundError: [Errno 2] No such file\n" + died), "crash");
+}
+
 TEST(RootCause, AKnownFailureIsTheUsersIfNothingElseShows) {
   const std::string log = "ERROR: no such model\nbye\nnow\n";
   EXPECT_EQ(KindOf(log), "none");
@@ -108,6 +161,10 @@ TEST(OwnMessages, ARefusalIsAFailure) {
   EXPECT_EQ(KindOf("relight: run has checkpoints, but none that verifies:\n"), "user_error");
   EXPECT_EQ(KindOf("relight: run has no checkpoint of step 25; it has 20\n"), "user_error");
   EXPECT_EQ(KindOf("relight: passed over step-9: it belongs to run 'a'\n"), "none");
+  EXPECT_EQ(KindOf("relight: cannot run 'nope': No such file or directory\n"), "user_error");
+  EXPECT_EQ(KindOf("relight: could not save the newest state: it is full\n"), "storage");
+  EXPECT_EQ(KindOf("relight: a new wording\nrelight: failed with step 8 saved after 2 s\n"),
+            "user_error");
 }
 
 TEST(DamagedFile, IsNotBlamedForMistakesInTheCode) {

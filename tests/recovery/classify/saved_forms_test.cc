@@ -3,6 +3,7 @@
 #include <random>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cli/explain/saved_log.h"
@@ -20,6 +21,32 @@ Form EachLine(const std::string& before, const std::string& after = "\n") {
     std::string saved;
     for (std::string_view line : absl::StrSplit(log, '\n'))
       absl::StrAppend(&saved, before, line, after);
+    return saved;
+  };
+}
+
+// As a terminal cuts lines, or with `at_spaces` as a formatter cuts an exception's message.
+Form Wrapped(size_t width, bool at_spaces) {
+  return [=](const std::string& log) {
+    std::string saved;
+    size_t columns = 0;
+    size_t space = std::string::npos;
+    bool is_message = false;
+    for (const char byte : log) {
+      if (byte == '\n') {
+        columns = 0;
+        space = std::string::npos;
+        is_message = false;
+      } else if ((byte & 0xc0) != 0x80 && ++columns > width && (is_message || !at_spaces)) {
+        const size_t cut = at_spaces && space != std::string::npos ? space + 1 : saved.size();
+        columns = saved.size() - cut + 1;
+        saved.insert(cut, "\n");
+        space = std::string::npos;
+      }
+      if (byte == ' ') space = saved.size();
+      saved += byte;
+      is_message |= absl::EndsWith(saved, "Error: ");
+    }
     return saved;
   };
 }
@@ -98,6 +125,9 @@ const std::map<std::string, Form>& Forms() {
       {"mpirun ranks", EachLine("[1,3]<stderr>:")},
       {"Markdown quote", EachLine("> ")},
       {"Markdown fence", [](auto& log) { return "It stops here:\n\n```text\n" + log + "```\n"; }},
+      {"no-break spaces", [](auto& log) { return absl::StrReplaceAll(log, {{" ", "\u00a0"}}); }},
+      {"narrow ones", [](auto& log) { return absl::StrReplaceAll(log, {{" ", "\u202f"}}); }},
+      {"those of Latin-1", [](auto& log) { return absl::StrReplaceAll(log, {{": ", ":\xa0"}}); }},
       {"Markdown escapes", [](auto& log) { return absl::StrReplaceAll(log, {{"_", "\\_"}}); }},
       {"Docker JSON",
        [](auto& log) {
@@ -136,7 +166,7 @@ std::string KindOfSaved(std::string_view saved) { return KindName(Explained(save
 
 TEST(SavedForms, EveryLogKeepsItsKindInEveryForm) {
   const auto samples = Table("logs/expected.tsv");
-  ASSERT_GE(samples.size(), 65);
+  ASSERT_GE(samples.size(), 85);
   const std::string harmless = Data("logs/harmless-lines.txt");
   for (const auto& [file, kinds] : samples) {
     const std::string log = Data("logs/" + file);
@@ -149,6 +179,19 @@ TEST(SavedForms, EveryLogKeepsItsKindInEveryForm) {
             << verdict.evidence;
         EXPECT_NE(verdict.evidence, "");
         EXPECT_EQ(verdict.evidence, ValidUtf8(verdict.evidence));
+      }
+    }
+  }
+}
+
+TEST(SavedForms, EveryLogKeepsItsKindWhenWrapped) {
+  for (const auto& [file, kinds] : Table("logs/expected.tsv")) {
+    const std::vector<std::string> accepted = absl::StrSplit(kinds, ',');
+    for (const size_t width : {80, 100, 120}) {
+      for (const bool at_spaces : {false, true}) {
+        const Verdict verdict = Explained(Wrapped(width, at_spaces)(Data("logs/" + file)));
+        EXPECT_TRUE(absl::c_linear_search(accepted, KindName(verdict.kind)))
+            << file << ", " << width << ", " << at_spaces << ": " << verdict.evidence;
       }
     }
   }

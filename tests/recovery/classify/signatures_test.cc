@@ -14,6 +14,17 @@ TEST(Signatures, EachWordingGetsItsKind) {
   }
 }
 
+TEST(Signatures, OnlyANetworksErrorsAndABusyGpuMayPass) {
+  for (const auto& [kind, line] : Table("passing.tsv")) {
+    const Verdict verdict = Fed(line).Explain();
+    EXPECT_EQ(KindName(verdict.kind), kind) << line;
+    EXPECT_TRUE(verdict.passing) << line;
+  }
+  for (const auto& [kind, line] : Table("wordings.tsv")) {
+    EXPECT_FALSE(Fed(line).ExplainFailure().passing) << line;
+  }
+}
+
 TEST(Signatures, HarmlessWordingsDoNotChangeAFailure) {
   for (const auto& [kind, line] : Table("wordings.tsv")) {
     if (kind != "none") continue;
@@ -23,7 +34,8 @@ TEST(Signatures, HarmlessWordingsDoNotChangeAFailure) {
 }
 
 TEST(Signatures, EachHasAWording) {
-  const auto wordings = Table("wordings.tsv");
+  auto wordings = Table("wordings.tsv");
+  for (const auto& row : Table("passing.tsv")) wordings.push_back(row);
   for (const classify::Signature& signature : classify::Signatures()) {
     const RE2 pattern(signature.pattern, classify::PatternOptions());
     EXPECT_TRUE(absl::c_any_of(wordings, [&](const auto& row) {
