@@ -39,7 +39,7 @@ int FatalSignal(const Exit& exit) {
   return signal == SIGKILL || IsCrash(signal) ? signal : 0;
 }
 
-Verdict FromExit(const AttemptOutcome& outcome) {
+Verdict FromExitAndOutput(const AttemptOutcome& outcome) {
   const Exit exit = outcome.exit.value_or(Exit{128 + SIGKILL, SIGKILL, ""});
   const int signal = FatalSignal(exit);
   if (!exit.start_error.empty()) return Plain(pb::USER_ERROR, exit.start_error);
@@ -75,6 +75,27 @@ Verdict FromExit(const AttemptOutcome& outcome) {
   return verdict;
 }
 
+bool FailedAtStartUp(const AttemptOutcome& outcome) {
+  if (outcome.progressed) return false;
+  return outcome.uses_library ? outcome.steps_done.value_or(0) == 0
+                              : outcome.lifetime <= kScriptStartUp;
+}
+
+bool IsCppException(std::string_view evidence) {
+  return absl::StrContains(evidence, "what():") ||
+         absl::StrContains(evidence, "terminate called after throwing");
+}
+
+Verdict FromExit(const AttemptOutcome& outcome) {
+  Verdict verdict = FromExitAndOutput(outcome);
+  // It ends in SIGABRT, but is what a traceback is to Python.
+  if (verdict.kind == pb::CRASH && FailedAtStartUp(outcome) &&
+      IsCppException(outcome.explained.evidence)) {
+    return Plain(pb::USER_ERROR, outcome.explained.evidence);
+  }
+  return verdict;
+}
+
 bool Left(const AttemptOutcome& outcome, Leaving::Reason reason) {
   return outcome.report.leaving && outcome.report.leaving->reason() == reason;
 }
@@ -88,6 +109,8 @@ bool ExitedWell(const AttemptOutcome& outcome) {
 
 bool Refused(const AttemptOutcome& outcome) {
   if (!outcome.report.refusal || outcome.report.fault || outcome.hang) return false;
+  const Verdict& printed = outcome.explained_as_failure;
+  if (printed.passing && printed.kind == pb::ENVIRONMENT) return false;  // The GPU was busy.
   if (!outcome.report.restored) return !outcome.from_standby;
   // A trainer may have caught the error, and crashed much later.
   return outcome.exit && FatalSignal(*outcome.exit) == 0 &&
@@ -185,6 +208,10 @@ Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_dia
                                     : "the fault did not come back in the diagnostic rerun");
   }
   return judged(Judgment::kFailed);
+}
+
+bool MayPass(const AttemptOutcome& outcome) {
+  return !outcome.report.fault && FromExit(outcome).passing;
 }
 
 pb::Fault FaultOf(const AttemptOutcome& outcome, int64_t now_ns) {

@@ -44,6 +44,9 @@ bool MayComeFromFork(const AttemptOutcome& outcome);
 // A worker's words, fit for the console and the journal.
 std::string OneLine(std::string_view text);
 
+// Whether the attempt failed over a network's error or a busy GPU.
+bool MayPass(const AttemptOutcome& outcome);
+
 // Every field of the result is in range, whatever the worker sent.
 pb::Fault FaultOf(const AttemptOutcome& outcome, int64_t now_ns);
 

@@ -82,9 +82,11 @@ std::string DescribeRetry(const Decision& decision, const pb::Fault& fault) {
 
 std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
                         int attempts_without_progress) {
+  if (decision.before_progress) return "not restarting, since the run has made no progress yet";
   switch (decision.action) {
     case Decision::kBadEnvironment:
-      return "stopping: no restart can mend this environment";
+      return decision.state.waits > 0 ? "stopping: waiting has not mended this environment"
+                                      : "stopping: no restart can mend this environment";
     case Decision::kBadGpu:
       return fault.kind() == pb::CORRUPTION ? "stopping: this GPU keeps corrupting steps"
                                             : "stopping: the GPU failed its check";

@@ -18,7 +18,14 @@ bool MayBelongToAStep(pb::FailureKind kind) {
          kind == pb::DEVICE_ASSERT || kind == pb::BAD_STEP;
 }
 
-PolicyState Cleared(const PolicyState& state) { return PolicyState{state.restarts, state.doubts}; }
+PolicyState Cleared(const PolicyState& state) {
+  return PolicyState{state.restarts, state.doubts, state.has_progressed};
+}
+
+// Before any progress, an error that could pass is more likely a wrong address or setting.
+bool IsWaitedOut(const Failure& failure, const PolicyState& state) {
+  return failure.passing ? state.has_progressed || failure.had_state : failure.kind == pb::STORAGE;
+}
 
 Decision::Action AfterDiagnostic(const PolicyLimits& limits, const Failure& failure) {
   if (failure.kind == pb::NO_FAILURE) return Decision::kRestart;
@@ -40,6 +47,12 @@ Decision::Action Choose(const PolicyLimits& limits, const Failure& failure, Poli
   if (failure.diagnostic && (!failure.progressed || failure.kind == pb::NO_FAILURE)) {
     return AfterDiagnostic(limits, failure);
   }
+  if (limits.may_restart && IsWaitedOut(failure, state) &&
+      state.waits < static_cast<int>(kStorageWaits.size())) {
+    ++state.waits;
+    state.tried_older_checkpoint = false;  // It may have cut another one short.
+    return Decision::kRestart;
+  }
   if (failure.kind == pb::ENVIRONMENT) return Decision::kBadEnvironment;
   if (!limits.may_restart) return Decision::kPassOn;
   switch (failure.kind) {
@@ -58,9 +71,7 @@ Decision::Action Choose(const PolicyLimits& limits, const Failure& failure, Poli
     case pb::HOST_OOM:
       return ++state.out_of_memory == 1 ? Decision::kRestart : Decision::kGiveUp;
     case pb::STORAGE:
-      state.tried_older_checkpoint = false;  // It may have cut another one short.
-      return ++state.storage_errors <= static_cast<int>(kStorageWaits.size()) ? Decision::kRestart
-                                                                              : Decision::kGiveUp;
+      return IsWaitedOut(failure, state) ? Decision::kGiveUp : Decision::kPassOn;
     default:
       return AfterFault(failure.kind, state);
   }
@@ -76,13 +87,10 @@ Decision::Action WithinLimits(Decision::Action retry, const PolicyLimits& limits
   return retry == Decision::kDiagnose && !limits.may_diagnose ? Decision::kGiveUp : retry;
 }
 
-absl::Duration BackOff(pb::FailureKind kind, const PolicyState& state) {
-  if (kind == pb::STORAGE && state.storage_errors > 0) {
-    return kStorageWaits.at(state.storage_errors - 1);
-  }
-  const int failures =
-      std::max(state.faults + state.out_of_memory + state.storage_errors, state.doubts);
-  if (failures <= 1 || kind == pb::NO_FAILURE) return absl::ZeroDuration();
+absl::Duration BackOff(const Failure& failure, const PolicyState& state) {
+  if (IsWaitedOut(failure, state) && state.waits > 0) return kStorageWaits.at(state.waits - 1);
+  const int failures = std::max(state.faults + state.out_of_memory + state.waits, state.doubts);
+  if (failures <= 1 || failure.kind == pb::NO_FAILURE) return absl::ZeroDuration();
   return kFirstBackOff * (1 << (failures - 2));
 }
 
@@ -92,16 +100,18 @@ Decision Decide(const PolicyLimits& limits, PolicyState state, Failure failure) 
   if (failure.doubtful && state.doubts == kMostDoubts) failure.progressed = false;
   if (failure.progressed) {
     state = Cleared(state);
+    state.has_progressed = true;
     state.doubts = failure.doubtful ? state.doubts + 1 : 0;
   }
   Decision decision;
+  decision.before_progress = limits.may_restart && failure.passing && !IsWaitedOut(failure, state);
   decision.action = Choose(limits, failure, state);
   if (!decision.ends_run()) decision.action = WithinLimits(decision.action, limits, failure, state);
   if (!decision.ends_run()) {
     if (decision.action == Decision::kSkipStep) state = Cleared(state);
     state.diagnosed |= decision.action == Decision::kDiagnose;
     ++state.restarts;
-    decision.delay = BackOff(failure.kind, state);
+    decision.delay = BackOff(failure, state);
   }
   decision.state = state;
   return decision;

@@ -21,6 +21,8 @@ struct Failure {
   pb::FailureKind kind = pb::NO_FAILURE;
   bool progressed = false;  // The attempt got further than any before it.
   bool doubtful = false;  // That progress may be none: a script soon failed, with no new file name.
+  bool passing = false;   // A network's error, or a GPU that is busy.
+  bool had_state = false;   // An earlier command made progress.
   bool diagnostic = false;  // It was a diagnostic rerun.
   bool step_can_be_skipped = false;
   bool gpu_is_bad = false;           // It failed its check, or keeps corrupting steps.
@@ -33,11 +35,12 @@ struct Failure {
 struct PolicyState {
   int restarts = 0;
   int doubts = 0;  // Doubtful progress that was believed since the last that was sure.
+  bool has_progressed = false;
   // The rest is cleared by progress and by a skip.
   int faults = 0;
   int bad_steps = 0;
   int out_of_memory = 0;
-  int storage_errors = 0;
+  int waits = 0;  // For storage, or for an error to pass.
   bool diagnosed = false;
   bool tried_same_checkpoint = false;
   bool tried_older_checkpoint = false;
@@ -61,8 +64,9 @@ struct Decision {
   bool ends_run() const { return action >= kPassOn; }
 
   Action action = kGiveUp;
-  absl::Duration delay;  // Before the next attempt.
-  PolicyState state;     // For the next call.
+  bool before_progress = false;  // After progress this failure would have been retried.
+  absl::Duration delay;          // Before the next attempt.
+  PolicyState state;             // For the next call.
 };
 
 // No sequence of failures without progress or a skip gets more restarts than this.

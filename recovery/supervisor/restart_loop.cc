@@ -169,6 +169,8 @@ std::optional<RunResult> RestartLoop::AnswerFailure(const AttemptOutcome& outcom
 void RestartLoop::Assess(const AttemptOutcome& outcome, Failure& failure) {
   const pb::Fault earlier = std::exchange(fault_, FaultOf(outcome, MonotonicNanos()));
   NamePlace(loop_, *workers_.worker(), invocation_.working_dir, fault_);
+  failure.passing = MayPass(outcome);
+  failure.had_state = run().had_state() || script_.has_resumed();
   if (outcome.spans_machines) MergeNotice(outcome, failure);
   lifetime_ = outcome.lifetime;
   after_loop_ = outcome.report.finished;
@@ -221,6 +223,8 @@ void RestartLoop::MergeNotice(const AttemptOutcome& outcome, Failure& failure) {
   const int64_t seen_ns = fault_.seen_monotonic_ns();  // Its clock is not ours.
   fault_ = notice->fault();
   fault_.set_seen_monotonic_ns(seen_ns);
+  // That machine goes on, which after a fault of this kind it does only to wait for its GPU.
+  failure.passing = fault_.kind() == pb::ENVIRONMENT && notice->exit_code() == 0;
   if (notice->has_progressed()) failure.progressed = notice->progressed();
 }
 

@@ -37,6 +37,7 @@ class SupervisedScript {
   // recorded, it is busy and so is the RunContext.
   void BeginRunIfWritten();
   bool busy() const { return busy_; }
+  bool has_resumed() const { return !checkpoint_.empty(); }
   // Adds the script's progress.
   absl::Status EndAttempt(AttemptOutcome& outcome);
 

@@ -46,6 +46,28 @@ def test_the_example_survives_an_illegal_access_on_a_gpu(tmp_path: Path) -> None
     assert (fault["kind"], fault["step"], fault["tier"]) == ("context_fault", 13, "device")
 
 
+STREAMING = """
+    import os, urllib.error
+    relight.supervise()
+    totals = {"sum": 0}
+    with relight.Run("run", totals=totals) as run:
+        for step in run.steps(9):
+            attempt = os.environ["RELIGHT_ATTEMPT"]
+            if (attempt, step) == ("1", 3):
+                raise urllib.error.HTTPError("address", 502, "Bad Gateway", {}, None)
+            if (attempt, step) == ("2", 6):
+                raise ConnectionResetError(104, "Connection reset by peer")
+            totals["sum"] += step
+    print(totals["sum"])
+"""
+
+
+def test_a_networks_errors_in_the_loop_are_waited_out(tmp_path: Path) -> None:
+    assert python(script(tmp_path, STREAMING), cwd=tmp_path).stdout == "36\n"
+    faults = status(tmp_path / "run")["faults"]
+    assert [(fault["kind"], fault["step"]) for fault in faults] == [("storage", 3), ("storage", 6)]
+
+
 # The worker waits until the standby has rehearsed, and then faults by itself.
 REHEARSED = """
     import os, sys, time

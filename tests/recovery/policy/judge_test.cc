@@ -123,6 +123,32 @@ TEST_F(Judging, AForkEarnsAFreeRestartOnlyBeforeProgressAndWithNoFault) {
   EXPECT_GT(free, 0);
 }
 
+TEST(Judge, ACppExceptionIsTheUsersErrorOnlyAtStartUp) {
+  AttemptOutcome outcome;
+  outcome.exit = Exit{128 + SIGABRT, SIGABRT, ""};
+  outcome.explained = outcome.explained_as_failure = {pb::CRASH, "what():  no such file", ""};
+  for (const bool uses_library : {false, true}) {
+    outcome.uses_library = uses_library;
+    EXPECT_EQ(FaultOf(outcome, kNow).kind(), pb::USER_ERROR);
+  }
+  outcome.steps_done = 20;
+  EXPECT_EQ(FaultOf(outcome, kNow).kind(), pb::CRASH);
+  outcome.steps_done.reset();
+  outcome.explained.evidence = "double free or corruption";
+  EXPECT_EQ(FaultOf(outcome, kNow).kind(), pb::CRASH);
+}
+
+TEST(Judge, ABusyGpuIsNoRefusal) {
+  AttemptOutcome outcome;
+  outcome.uses_library = true;
+  outcome.exit = Exit{70, 0, ""};
+  outcome.report.refusal.emplace().set_exit_code(70);
+  EXPECT_EQ(Judge(outcome, false, false, {}).kind, Judgment::kEnded);
+  outcome.explained_as_failure = {pb::ENVIRONMENT, "CUDA error 46", "", /*passing=*/true};
+  EXPECT_EQ(Judge(outcome, false, false, {}).kind, Judgment::kFailed);
+  EXPECT_TRUE(MayPass(outcome));
+}
+
 TEST_F(Judging, NothingIsStartedAfterAStop) {
   for (int round = 0; round < kRounds; ++round) {
     const AttemptOutcome outcome = SomeOutcome();

@@ -37,6 +37,8 @@ Failure RandomFailure(std::mt19937_64& random, Decision::Action previous) {
   failure.step_can_be_skipped = random() % 2 == 0;
   failure.suspect_checkpoint = random() % 2 == 0;
   failure.gpu_is_bad = failure.kind == pb::HARDWARE && random() % 4 == 0;
+  failure.passing =
+      (failure.kind == pb::STORAGE || failure.kind == pb::ENVIRONMENT) && random() % 2 == 0;
   return failure;
 }
 
@@ -57,6 +59,30 @@ TEST(Policy, GivesTheOtherKindsTheirOwnAnswers) {
                                            Decision::kRestart, Decision::kGiveUp}));
   EXPECT_EQ(Answers(pb::ENVIRONMENT), Actions{Decision::kBadEnvironment});
   EXPECT_EQ(Answers(pb::USER_ERROR), Actions{Decision::kPassOn});
+}
+
+TEST(Policy, WaitsForAnErrorToPassOnlyAfterProgress) {
+  for (const auto kind : {pb::STORAGE, pb::ENVIRONMENT}) {
+    Failure failure;
+    failure.kind = kind;
+    failure.passing = true;
+    EXPECT_TRUE(Decide({}, {}, failure).ends_run());
+    Decision decision;
+    failure.progressed = true;
+    for (int i = 0; i < 100; ++i) {
+      decision = Decide({}, decision.state, failure);
+      ASSERT_EQ(decision.action, Decision::kRestart);
+      ASSERT_EQ(decision.delay, absl::Seconds(2));
+    }
+    failure.progressed = false;
+    for (const int seconds : {6, 20}) {
+      decision = Decide({}, decision.state, failure);
+      EXPECT_EQ(decision.delay, absl::Seconds(seconds));
+    }
+    EXPECT_TRUE(Decide({}, decision.state, failure).ends_run());
+    failure.had_state = true;
+    EXPECT_EQ(Decide({}, {}, failure).action, Decision::kRestart);
+  }
 }
 
 TEST(Policy, KeepsToTheUsersLimits) {

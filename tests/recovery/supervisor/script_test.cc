@@ -94,6 +94,23 @@ TEST_F(Script, AUserErrorIsNeverRestartedAndKeepsItsCode) {
   EXPECT_CONTAINS(outcome.err, "relight: user_error: ValueError: shapes differ");
 }
 
+TEST_F(Script, AnErrorThatMayPassIsRetriedOnlyAfterProgress) {
+  const Words options = {"--checkpoints", "out/*.pt"};
+  const std::string busy = Printing("CUDA error 46");
+  EXPECT_EXIT_CODE(RunScript(options, busy), 78);
+  EXPECT_EXIT_CODE(RunScript(options, Printing("HTTPError: 502 Server Error")), 1);
+  EXPECT_EQ(Answers(), (std::vector{Failed::STOP, Failed::STOP}));
+  EXPECT_EXIT_CODE(RunScript(options, OnlyAtFirst("mkdir out; echo 1 >out/1.pt; " + busy)), 0);
+  EXPECT_EQ(Answers().back(), Failed::RESTART);
+  EXPECT_EQ(LastFault().kind(), pb::ENVIRONMENT);
+}
+
+TEST_F(Script, ACppExceptionAtStartUpIsRunOnce) {
+  EXPECT_EXIT_CODE(
+      RunScript(kResumable, "ulimit -c 0; echo '  what():  no data' >&2; kill -ABRT $$"), 134);
+  EXPECT_EQ(Attempts(), 1);
+}
+
 TEST_F(Script, ABadEnvironmentStopsAtOnce) {
   const Outcome outcome = RunScript(
       kResumable, Printing("CUDA error: no kernel image is available for execution on the device"));
