@@ -57,6 +57,7 @@ struct Wordings {
   const RE2 failed{R"((?:failed|gave up)(?: (?:at|with) step \d+.*)? after \d)", PatternOptions()};
   const RE2 going_on{
       "restarting|.*; (?:restarting|starting|trying a new)|resum(?:ed at step|ing from)|"
+      "going on from|"
       "started again|skipping step|.*(?:run|training) (?:in .* )?(?:has|is) already finished",
       PatternOptions()};
   const RE2 note{R"((?:no|cannot|could not|the|a|running|doctor:|warning:) )", PatternOptions()};

@@ -1,5 +1,6 @@
 // `relight explain` must read back what the supervisor says.
 #include "absl/strings/str_replace.h"
+#include "proto/corruption.h"
 #include "recovery/classify/classifier.h"
 #include "recovery/policy/messages.h"
 #include "recovery/policy/run_result.h"
@@ -64,6 +65,7 @@ TEST(RoundTrip, ARestoreShowsNoFailureAndAStopDoes) {
     restored.set_tier(tier);
     EXPECT_EQ(ReadBack("crash: it died\n" + DescribeRestore(restored, "run")), pb::NO_FAILURE);
   }
+  EXPECT_EQ(ReadBack(std::string("corruption at step 3: w differs\n") + kUndone), pb::NO_FAILURE);
   EXPECT_EQ(ReadBack(kWillOnlyExplain), pb::NO_FAILURE);
   EXPECT_EQ(ReadBack(RunResult::Stopped("SIGTERM", false).message), pb::KILLED);
 }
