@@ -49,7 +49,10 @@ pid_t Launch(const std::string& folder, const std::map<std::string, std::string>
 std::string Await(pid_t pid, const Job& job, const std::string& folder) {
   int status = 0;
   bool ended = false;
-  const bool in_time = Within(kSpareSeconds + job.faults * job.fault_seconds, [&] {
+  constexpr double kMostStepSeconds = 0.1;
+  const double planned =
+      job.faults > 0 ? job.faults * job.fault_seconds : job.steps * kMostStepSeconds;
+  const bool in_time = Within(kSpareSeconds + planned, [&] {
     ended = waitpid(pid, &status, WNOHANG) == pid;
     return ended || (!job.to_the_end && !ReadRecords(folder, Record::kDone).empty());
   });

@@ -268,7 +268,7 @@ int relight_metric(relight_run* run, const char* name, double value);
 /* ---- Steps that go wrong with no error. For the training thread. ---- */
 
 /* Nonzero while --audit runs a step again. A repeat must change tracked state as the first run did,
- * but may leave out its output. */
+ * but may leave out its output. Also nonzero in the restore hooks of an audit. */
 int relight_is_repeat(void);
 
 /* Declares the step under way bad. The process ends, and the run goes back to an earlier state.

@@ -38,10 +38,11 @@ std::string_view AdviceFor(pb::FailureKind kind) {
              "learning rate, clip gradients, prefer bfloat16 to float16, and check that batch.";
     case pb::CORRUPTION:
       return "A step gave other bits than its repeats did, with no error. Resume on another GPU. "
-             "If it comes back there, look for a race or a stray write with compute-sanitizer.";
+             "If it comes back there, look for a race or a stray write with compute-sanitizer, "
+             "and for state that a step changes but that is not tracked.";
     case pb::BAD_STEP:
       return "The trainer has rejected this step each time. Check its batch, lower the learning "
-             "rate, or let Relight leave it out with --skip-budget.";
+             "rate, or give --skip-budget, which leaves out a step that is rejected in its body.";
     case pb::DEVICE_ASSERT:
       return "An assertion failed in a kernel, usually an index or a label out of range. It will "
              "fail again on the same data: check labels against the number of classes and token "

@@ -88,8 +88,9 @@ std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
       return decision.state.waits > 0 ? "stopping: waiting has not mended this environment"
                                       : "stopping: no restart can mend this environment";
     case Decision::kBadGpu:
-      return fault.kind() == pb::CORRUPTION ? "stopping: this GPU keeps corrupting steps"
-                                            : "stopping: the GPU failed its check";
+      return fault.kind() == pb::CORRUPTION
+                 ? "stopping: steps keep being corrupted on this hardware"
+                 : "stopping: the GPU failed its check";
     case Decision::kOutOfRestarts:
       return absl::StrCat("giving up after ", decision.state.restarts,
                           decision.state.restarts == 1 ? " restart" : " restarts",

@@ -16,6 +16,7 @@ constexpr size_t kMostChanges = 64;
 // A jump is this many times the largest recent change, which counts as at least this share.
 constexpr double kFirstBar = 3;
 constexpr double kLeastChange = 0.05;
+constexpr int kJumpsUntilNanIsUsual = 3;
 
 }  // namespace
 
@@ -37,7 +38,8 @@ std::optional<std::string> LossJumps::Add(const std::string& name, double value)
   if (changes.size() >= kLeastChanges) {
     const double usual =
         std::max(*std::max_element(changes.begin(), changes.end()), kLeastChange * std::abs(*last));
-    is_high = !std::isfinite(value) || (usual > 0 && value - *last > (kFirstBar + count_) * usual);
+    is_high = std::isfinite(value) ? usual > 0 && value - *last > (kFirstBar + count_) * usual
+                                   : count_ < kJumpsUntilNanIsUsual;
   }
   if (is_high && !was_high) {
     return absl::StrFormat("'%s' jumped from %.4g to %.4g", name, *last, value);

@@ -196,7 +196,7 @@ bool StateCopy::Fits(TrackedState& tracked) const {
 
 bool StateCopy::HasChanged(std::string_view prefix, const NamedDigests& now) const {
   uint64_t difference = 0;
-  for (const auto& [name, digest] : now) {
+  for (const auto& [name, digest, is_tensor] : now) {
     if (absl::StartsWith(name, prefix)) difference += digest;
   }
   for (const auto& [name, copied] : by_name_) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "base/error.h"
 #include "base/message.h"
@@ -39,8 +40,7 @@ absl::Status FaultIfDamaged(const absl::Status& status) {
 }  // namespace
 
 Auditor::Auditor(Link& link, const pb::Options& options, const pb::ToWorker::Plan& plan,
-                 const Group& group, Trainer& trainer, Metrics& metrics, pb::State& heading,
-                 Abandon abandon)
+                 const Group& group, Trainer& trainer, Metrics& metrics, pb::State& heading)
     : link_(link),
       options_(options),
       plan_(plan),
@@ -48,7 +48,6 @@ Auditor::Auditor(Link& link, const pb::Options& options, const pb::ToWorker::Pla
       trainer_(trainer),
       metrics_(metrics),
       heading_(heading),
-      abandon_(std::move(abandon)),
       percent_(plan.has_diagnose_until() ? 0 : options.audit()),
       jumps_(plan.recheck().earlier_jumps()),
       corruptions_(plan.corruptions()),
@@ -59,18 +58,23 @@ Auditor::Auditor(Link& link, const pb::Options& options, const pb::ToWorker::Pla
 }
 
 void Auditor::NoteMetric(const std::string& name, double value) {
-  if (!is_on() || open_step_ != step() || is_repeat()) return;
+  if (!is_on() || open_step_ != step() || went_back()) return;
   if (auto jump = jumps_.Add(name, value); jump && !jump_) jump_ = ValidUtf8(*jump);
 }
 
-absl::Status Auditor::Settle(bool ended) {
+void Auditor::Settle(bool ended) {
   open_step_.reset();
   goes_back_ = false;
-  if (!audit_ || (!ended && step() <= audit_->recheck.step())) return absl::OkStatus();
+  if (!audit_ || (!ended && step() <= audit_->recheck.step())) return;
   // The first run went on where this one has ended, and its states would win a restore.
-  const bool is_outrun = is_second_run() && step() <= audit_->recheck.step();
-  const int64_t first_step = std::exchange(audit_, std::nullopt)->first_step;
-  return is_outrun ? abandon_(first_step) : absl::OkStatus();
+  if (is_second_run() && step() <= audit_->recheck.step()) fork_ = audit_->first_step;
+  audit_.reset();
+}
+
+void Auditor::WarnIfCutShort() const {
+  if (!is_second_run() || audit_->recheck.jump().empty()) return;
+  Say("warning: audit: the stop has cut the repeat short, so the steps from ", audit_->first_step,
+      " on are saved unchecked.");
 }
 
 absl::StatusOr<bool> Auditor::BeginStep(bool may_span) {
@@ -126,7 +130,7 @@ absl::StatusOr<bool> Auditor::EndStep(bool adapts) {
   ASSIGN_OR_RETURN(latest_, DigestEntries(trainer_.tracked(), trainer_.gpu()));
   NamedDigests compared;
   absl::c_copy_if(latest_, std::back_inserter(compared), [this](const auto& entry) {
-    return absl::c_none_of(ignored_, [&](auto& one) { return absl::StartsWith(entry.first, one); });
+    return absl::c_none_of(ignored_, [&](auto& one) { return absl::StartsWith(entry.name, one); });
   });
   *recheck.add_results() = ResultOf(compared);
   const int runs = recheck.results_size();
@@ -154,13 +158,15 @@ absl::StatusOr<bool> Auditor::RunAgain(bool adapts) {
   pb::Recheck& recheck = audit_->recheck;
   goes_back_ = group_.First(!CanGoBackInProcess() || !(adapts || copy_.Fits(trainer_.tracked()))) ==
                group_.size();
-  if (goes_back_) return true;
   const bool is_for_jump = !recheck.jump().empty() && is_proven_ && !group_.several();
+  if (is_for_jump && recheck.results_size() == 1) {
+    const char* restart = CanRestart() ? "restarting to run the last steps again"
+                                       : "only a restart could run the last steps again";
+    Say("audit: ", recheck.jump(), " by step ", step(), "; ",
+        goes_back_ ? "running " + Steps() + " again" : restart);
+  }
+  if (goes_back_) return true;
   if (is_for_jump && CanRestart()) {
-    if (recheck.results_size() == 1) {
-      Say("audit: ", recheck.jump(), " by step ", step(),
-          "; restarting to run the last steps again");
-    }
     for (pb::Recheck::Result& result : *recheck.mutable_results()) FitIntoMessage(result);
     recheck.set_earlier_jumps(jumps_.count());
     pb::FromWorker::Leaving leaving;
@@ -168,12 +174,7 @@ absl::StatusOr<bool> Auditor::RunAgain(bool adapts) {
     *leaving.mutable_recheck() = recheck;
     Leave(leaving);
   }
-  if (is_for_jump) {
-    Say("audit: ", recheck.jump(), " by step ", step(),
-        ", which only a restart could run again. It is not audited.");
-  } else {
-    NoteMiss("the steps keep changing which entries are tracked");
-  }
+  if (!is_for_jump) NoteMiss("the steps keep changing which entries are tracked");
   audit_.reset();
   return false;
 }
@@ -189,7 +190,7 @@ absl::Status Auditor::GoBack() {
   RETURN_IF_ERROR(trainer_.Gather());
   const int64_t first_step = audit_->first_step;
   if (!is_second_run()) {
-    if (first_step < step()) RETURN_IF_ERROR(abandon_(first_step));
+    if (first_step < step()) fork_ = first_step;
     metrics_.GoBackTo(*copied_heading_);
     *heading_.mutable_kept() = copied_heading_->kept();
   }
@@ -200,18 +201,22 @@ absl::Status Auditor::GoBack() {
   RETURN_IF_ERROR(trainer_.device()->MarkStepsDone(first_step));
   audit_->went_back = true;
   open_step_ = first_step;
+  is_going_back_ = true;
+  const absl::Cleanup hooks_end = [this] { is_going_back_ = false; };
   return trainer_.AfterLoad(first_step);
 }
 
 void Auditor::Conclude(const NamedDigests& digests) {
   const pb::Recheck& recheck = audit_->recheck;
   const pb::Recheck::Result& last = *recheck.results().rbegin();
-  int64_t agrees[] = {AreEqual(last, recheck.results(0)), AreEqual(last, recheck.results(1))};
+  // With the first run; with the second; and entry by entry with one of them.
+  int64_t agrees[] = {AreEqual(last, recheck.results(0)), AreEqual(last, recheck.results(1)),
+                      IsMadeOf(last, recheck.results(0), recheck.results(1))};
   group_.Minimum(agrees);
   misses_ = 0;
-  if (recheck.results_size() == 2) {
+  if (recheck.results_size() == 2 || (agrees[0] != 0 && IsGuardToBlame(digests))) {
     if (!recheck.jump().empty()) {
-      Say("audit: ", recheck.jump(), ", and ", Steps(),
+      Say("audit: ", Steps(),
           " gave the same bits again. The data is the cause, not the hardware.");
     }
     if (proofs_left_ > 0 && --proofs_left_ == 0 && !std::exchange(is_proven_, true) &&
@@ -219,7 +224,7 @@ void Auditor::Conclude(const NamedDigests& digests) {
       Tell(absl::StrCat("audit: the trainer is deterministic. ", percent_,
                         "% of its steps run twice."));
     }
-  } else if (agrees[0] != 0 || agrees[1] != 0) {
+  } else if (agrees[0] != 0 || agrees[1] != 0 || agrees[2] != 0) {
     ReportCorruption(digests, recheck.results(agrees[0] != 0 ? 1 : 0));
   } else {
     ReportNoAgreement(digests);
@@ -227,6 +232,20 @@ void Auditor::Conclude(const NamedDigests& digests) {
   // A new copy, so that the next jump does not run the same steps once more.
   if (audit_->first_step < step()) proofs_left_ = std::max(proofs_left_, 1);
   audit_.reset();
+}
+
+// As when it leaves out an evaluation, whose loader draws a seed.
+bool Auditor::IsGuardToBlame(const NamedDigests& digests) {
+  const pb::Recheck::Result& repeat = audit_->recheck.results(1);
+  if (audit_->by_restart || group_.First(TensorsDiffer(digests, repeat)) < group_.size())
+    return false;
+  if (!std::exchange(told_of_guard_, true)) {
+    Tell(absl::StrCat("warning: audit: the repeat of ", Steps(), " differs in ",
+                      Differences(digests, repeat),
+                      ", and in no tensor. It may leave out code that "
+                      "draws or counts. Such a step runs a third time, and that result counts."));
+  }
+  return true;
 }
 
 void Auditor::ReportCorruption(const NamedDigests& digests, const pb::Recheck::Result& wrong) {
@@ -255,8 +274,10 @@ void Auditor::ReportNoAgreement(const NamedDigests& digests) {
     Tell(absl::StrCat("audit: ", what, ". A restart changes this trainer's bits, so the cause of ",
                       "the jump is not known."));
   } else if (!is_proven_) {
-    TurnOff(absl::StrCat("the trainer is not deterministic: ", what,
-                         ". Use deterministic kernels, and track all that a step changes"));
+    TurnOff(
+        absl::StrCat("the trainer is not deterministic: ", what,
+                     ". Use deterministic kernels, and track all that a step changes: what is not "
+                     "tracked has now moved on three times"));
   } else if (proofs_left_ > 0) {
     TurnOff(absl::StrCat(what, ". The trainer is no longer deterministic, or the GPU is failing"));
   } else {

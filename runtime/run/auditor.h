@@ -1,9 +1,9 @@
 // Runs steps again and compares their bits, as --audit asks.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/audit/choice.h"
@@ -15,7 +15,7 @@
 namespace relight {
 
 // The second run of a step commits nothing. If it differs from the first, a third takes the first's
-// place, and must equal one of the two.
+// place, and each of its entries must be as in one of the two.
 //
 // A jump of the loss shows too late to copy the state for it. Its audit begins at the last copy,
 // or, if the loop cannot go back that far, at a saved state in a new process.
@@ -23,13 +23,9 @@ namespace relight {
 // All ranks make the same calls, from their training threads.
 class Auditor {
  public:
-  // Starts a lineage without the states beyond a step.
-  using Abandon = std::function<absl::Status(int64_t step)>;
-
   // After the restore.
   Auditor(Link& link, const pb::Options& options, const pb::ToWorker::Plan& plan,
-          const Group& group, Trainer& trainer, Metrics& metrics, pb::State& heading,
-          Abandon abandon);
+          const Group& group, Trainer& trainer, Metrics& metrics, pb::State& heading);
 
   bool is_on() const { return percent_ > 0; }
   // Entries whose names begin so are put back, but not compared.
@@ -50,13 +46,16 @@ class Auditor {
   bool HasChanged(std::string_view prefix) const { return copy_.HasChanged(prefix, latest_); }
   absl::Status Read(std::string_view name, absl::Span<char> into) const;
 
-  // Whether this process has run the step under way before.
-  bool is_repeat() const { return audit_ && audit_->went_back; }
+  // What the trainer is told. A third run is none, since it takes the first's place.
+  bool is_repeat() const { return is_going_back_ || (went_back() && is_second_run()); }
   // Whether that is only to compare its result, which is committed already.
   bool is_second_run() const { return audit_ && audit_->recheck.results_size() == 1; }
 
   // At a boundary, and where the loop has `ended`: gives up an audit whose step was left out.
-  absl::Status Settle(bool ended);
+  void Settle(bool ended);
+  // Given once: the step beyond which the first run's states must not count.
+  std::optional<int64_t> TakeFork() { return std::exchange(fork_, std::nullopt); }
+  void WarnIfCutShort() const;
   void FreeCopy();
 
  private:
@@ -72,12 +71,14 @@ class Auditor {
   bool CanRestart() const;
   absl::StatusOr<bool> RunAgain(bool adapts);
   void Conclude(const NamedDigests& digests);
+  bool IsGuardToBlame(const NamedDigests& digests);
   void ReportCorruption(const NamedDigests& digests, const pb::Recheck::Result& wrong);
   void ReportNoAgreement(const NamedDigests& digests);
   void NoteMiss(std::string_view why);
   void TurnOff(std::string_view why);
   std::string Steps() const;
   void Tell(const std::string& text) const;
+  bool went_back() const { return audit_ && audit_->went_back; }
   int64_t step() const { return heading_.id().step(); }
 
   Link& link_;
@@ -87,7 +88,6 @@ class Auditor {
   Trainer& trainer_;
   Metrics& metrics_;
   pb::State& heading_;
-  const Abandon abandon_;
   const int64_t first_step_ = step();
   double percent_;
   std::vector<std::string> ignored_;
@@ -105,8 +105,11 @@ class Auditor {
   bool may_span_ = false;
   std::optional<std::string> jump_;  // In the open step.
   std::optional<Audit> audit_;
+  std::optional<int64_t> fork_;
   NamedDigests latest_;
   bool goes_back_ = false;
+  bool is_going_back_ = false;  // In the restore hooks.
+  bool told_of_guard_ = false;
 };
 
 }  // namespace relight

@@ -1,7 +1,9 @@
 #include "runtime/run/exit_check.h"
 
+#include <algorithm>
 #include <vector>
 
+#include "checkpoint/format/entries.h"
 #include "runtime/cuda/health.h"
 #include "runtime/state/liveness.h"
 #include "runtime/state/transfer.h"
@@ -20,8 +22,15 @@ void ReportIfNonFinite(TrackedState& tracked, Gpu* gpu, int64_t step, bool may_c
   std::vector<Move> looks(view.size());
   for (int i = 0; i < view.size(); ++i) {
     const bool is_current = may_call_trainer || view.state.entries(i).kind() != pb::Entry::BLOB;
-    const Region& region = view.regions[i];
-    if (region.watched && is_current && IsMapped(region)) looks[i].from = region;
+    Region region = view.regions[i];
+    if (!region.watched || !is_current || !IsMapped(region)) continue;
+    // If it was freed, it begins with the allocator's addresses, which are NaN in short types.
+    if (!may_call_trainer && !region.on_gpu && DTypeSize(view.state.entries(i).dtype()) < 4) {
+      const uint64_t skipped = std::min<uint64_t>(region.bytes, 32);
+      region.data += skipped;
+      region.bytes -= skipped;
+    }
+    looks[i].from = region;
   }
   const std::vector<Scan> scans = CopyAndScan(gpu, looks).value_or(std::vector<Scan>());
   for (size_t i = 0; i < scans.size(); ++i) {

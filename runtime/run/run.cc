@@ -207,8 +207,7 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
   start.adopted = std::move(plan_.slots());
   tiers_ = group_.several() ? MakeTiers<MultiRankTiers>(std::move(start))
                             : MakeTiers<SingleRankTiers>(std::move(start));
-  auditor_.emplace(link_, options(), *plan_, group_, trainer_, *metrics_, heading_,
-                   [this](int64_t step) { return Abandon(step); });
+  auditor_.emplace(link_, options(), *plan_, group_, trainer_, *metrics_, heading_);
   training_thread_ = std::this_thread::get_id();
   RETURN_IF_ERROR(trainer_.AfterLoad(source ? std::optional(saved.id().step()) : std::nullopt));
   ReportRestored(done);
@@ -282,7 +281,7 @@ absl::Status Run::RestoreAgain() {
 
 void Run::Metric(const std::string& name, double value) {
   if (!metrics_) return;  // A standby's rehearsal, or the like: it measures no state of this run.
-  if (auditor_ && auditor_->is_repeat() && auditor_->is_second_run()) return;
+  if (auditor_ && auditor_->is_repeat()) return;
   if (auditor_) auditor_->NoteMetric(name, value);
   metrics_->Record(name, value);
   pb::FromWorker note;
@@ -317,6 +316,7 @@ absl::StatusOr<bool> Run::NumberState() {
     tiers_->ForgetAbandoned();
     hold_ = CommitHold();
   }
+  if (const auto step = auditor_->TakeFork()) RETURN_IF_ERROR(Abandon(*step));
   id.set_lineage(CurrentLineage(plan_.history()));
   metrics_->NoteWhatIsKept();
   return true;
@@ -329,6 +329,7 @@ absl::Status Run::Abandon(int64_t step) {
   RETURN_IF_ERROR(tiers_->AwaitAll());
   RETURN_IF_ERROR(plan_.Begin(fork));
   tiers_->ForgetAbandoned();
+  save_wanted_ = true;  // All that was on disk may be beyond that step.
   return absl::OkStatus();
 }
 
@@ -339,14 +340,14 @@ absl::Status Run::Boundary(bool step_follows) {
   Beat(progress, step_follows ? SharedProgress::kInStep : SharedProgress::kBetweenLoops);
   if (!stop_signals_) stop_signals_.emplace();
   heading_.set_finished(false);
-  has_final_state_ = false;
+  has_final_state_ = checked_on_exit_ = false;
   restorer_.reset();  // It holds its checkpoint open.
   RETURN_IF_ERROR(rescued_.Free());
   if (trainer_.device()->Capturing()) return absl::OkStatus();
   RETURN_IF_ERROR(trainer_.checks().AtBoundary(heading_));
   metrics_->WarnIfLate(progress.last_boundary_ns);
 
-  RETURN_IF_ERROR(auditor_->Settle(/*ended=*/false));
+  auditor_->Settle(/*ended=*/false);
 
   BoundaryRequest request;
   request.after_update = trainer_.TakeAnnouncement();
@@ -356,9 +357,10 @@ absl::Status Run::Boundary(bool step_follows) {
   request.is_best = metrics_->is_best();
   ASSIGN_OR_RETURN(const std::optional<int> stop_signal, tiers_->AtBoundary(heading_, request));
   // Those of the first run's last step await its boundary.
-  if (!(auditor_->is_repeat() && auditor_->is_second_run())) metrics_->Clear();
+  if (!auditor_->is_repeat()) metrics_->Clear();
   if (!stop_signal) return absl::OkStatus();
   metrics_->WarnIfMissing();
+  auditor_->WarnIfCutShort();
   return Stop(*stop_signal);
 }
 
@@ -410,6 +412,8 @@ absl::Status Run::RejectStep(const std::string& reason) {
 void Run::CheckOnExit(bool may_call_trainer) {
   // With no supervisor, nothing would come of it but to hide the trainer's own error.
   if (!link_.supervised() || !IsInLoop() || std::this_thread::get_id() != training_thread_) return;
+  // A second look, as the run is closed, could only meet memory that has been freed since.
+  if (std::exchange(checked_on_exit_, true)) return;
   ReportIfNonFinite(tracked(), trainer_.gpu(), heading_.id().step(), may_call_trainer);
 }
 
@@ -418,7 +422,7 @@ absl::Status Run::End() {
   SharedProgress& progress = link_.progress();
   progress.host_step = heading_.id().step();
   Beat(progress, SharedProgress::kBetweenLoops);
-  RETURN_IF_ERROR(auditor_->Settle(/*ended=*/true));
+  auditor_->Settle(/*ended=*/true);
   ASSIGN_OR_RETURN(const bool may_commit, NumberState());
   // The code after the loop would publish a state that a diagnostic rerun has not committed.
   if (plan_->has_diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);

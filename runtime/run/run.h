@@ -130,6 +130,7 @@ class Run {
   std::set<int64_t> skipped_steps_;
   std::multimap<int64_t, pb::Injection> injections_;  // By step, until they fire.
   pb::StateId last_boundary_;
+  bool checked_on_exit_ = false;
   bool save_wanted_ = false;
   bool has_final_state_ = false;  // That the supervisor is writing.
   std::optional<StopSignals> stop_signals_;

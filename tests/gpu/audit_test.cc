@@ -22,7 +22,7 @@ TEST_F(Audit, RepeatsEveryKindOfEntry) {
   UndoesFlips("managed pinned odd tied frozen two_streams");
 }
 
-TEST_F(Audit, TenThousandCleanStepsRaiseNoAlarm) {
+TEST_F(Audit, TenThousandCleanStepsRaiseNoAlarmAlone) {
   const Outcome outcome = Run("--audit=100 --snapshot-every=0 steps=10000");
   ExpectFinished(outcome, "steps=10000");
   EXPECT_CONTAINS(outcome.err, "the trainer is deterministic");

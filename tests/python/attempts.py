@@ -109,10 +109,13 @@ def assert_audit_undoes_flips(
 ) -> None:
     """After the first run of each of those optimizer's steps, the lowest bit of a weight flips."""
     left, count = set(updates), [0]
+    flips = len(left)
 
     def flip(optimizer: Any, *_: object) -> None:
         count[0] += not relight.is_repeat()
         if count[0] in left and not relight.is_repeat():
+            left.remove(count[0])
+            count[0] -= 1  # The third run counts again.
             optimizer.param_groups[0]["params"][0].data.view(torch.int32).view(-1)[0] ^= 1
 
     def faulty(dir: Path) -> Any:
@@ -124,5 +127,5 @@ def assert_audit_undoes_flips(
     audited = to_the_end(faulty, dir / "audited", RELIGHT_AUDIT=100, **variables)
     said = capfd.readouterr().err
     assert "the trainer is deterministic" in said and "three results" not in said, said
-    assert said.count("gave other bits, in 'model/") == said.count("gave other") == len(left), said
+    assert said.count("gave other bits, in 'model/") == said.count("gave other") == flips, said
     assert bits(audited) == bits(expected)

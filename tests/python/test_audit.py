@@ -27,7 +27,7 @@ def train(dir, loop):
     model = torch.nn.Sequential(*layers)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.9)
-    logged, bar = [], partial(tqdm.tqdm, file=io.StringIO())
+    logged, bar = {}, partial(tqdm.tqdm, file=io.StringIO())
 
     def step(number, batch):
         batch *= 2  # A repeat must get the batch as it was.
@@ -39,13 +39,15 @@ def train(dir, loop):
             schedule.step()
         run.state.total = getattr(run.state, "total", 0) + loss.item()
         if not relight.is_repeat():
-            logged.append((run.step, number))
+            logged[run.step] = number, model[0].weight.detach().clone()
+            if number == 3:
+                torch.rand(1)  # As an evaluation's loader would.
 
     with relight.Run(dir, model=model, optimizer=optimizer, schedule=schedule) as run:
         if loop == "steps":
             for number in (shown := bar(run.steps(12))):
                 step(number, torch.randn(3, 4))
-            logged.append(shown.n)
+            logged["bar"] = shown.n
         elif loop == "own":
             number = run.restore(12)
             while not run.finished:
@@ -64,7 +66,17 @@ def train(dir, loop):
 
 @pytest.mark.parametrize("loop", ["steps", "own", "epochs", "batches", "stateful"])
 def test_a_flipped_bit_is_undone_in_each_loop(loop, tmp_path, capfd):
-    attempts.assert_audit_undoes_flips(partial(train, loop=loop), tmp_path, [1, 6], capfd)
+    attempts.assert_audit_undoes_flips(partial(train, loop=loop), tmp_path, [1, 5], capfd)
+
+
+def test_a_batch_that_is_tracked_state_is_trained_and_not_its_copy(tmp_path):
+    clients = [{"weights": torch.zeros(2), "rounds": 0} for _ in range(3)]
+    with relight.Run(tmp_path / "run", clients=clients, options={"audit": 100}) as run:
+        for _ in run.epochs(2):
+            for client in run.batches(clients):
+                client["weights"] += 1
+                client["rounds"] += 1
+    assert [(each["weights"].tolist(), each["rounds"]) for each in clients] == [([2, 2], 2)] * 3
 
 
 TRAINER = """

@@ -66,7 +66,7 @@ TEST(Audit, TurnsItselfOffForATrainerThatIsNotDeterministic) {
   const Trained trained = training.Run("--audit=100");
   EXPECT_EXIT_CODE(trained, 0);
   EXPECT_CONTAINS(trained.err, "the audit is off, since the trainer is not deterministic");
-  EXPECT_EQ(Count(trained.out, "repeat "), 2U);
+  EXPECT_EQ(Count(trained.out, "repeat "), 1U);
   EXPECT_EQ(training.Faults(), Words());
 }
 
@@ -100,6 +100,15 @@ TEST(Audit, AJumpOfTheLossIsTracedToTheDataOrUndone) {
     EXPECT_EQ(by_fault.Checkpoints(), Steps({10, 20, 30, 40, 50, 60}));
     EXPECT_TRUE(by_fault.HasUndisturbedBits(strayed));
   }
+}
+
+TEST(Audit, AKillInAThirdRunFindsStateThoughAllOlderCheckpointsWerePruned) {
+  const Training training("loss --keep-last=1 --checkpoint-every=1 --audit=0.001 step_us=5000");
+  const Trained trained = training.Run("stray=44 kill_third=10");
+  EXPECT_TRUE(training.Planted("kill_third"));
+  EXPECT_GT(training.LastRestore().id().step(), 2);
+  EXPECT_LE(training.LastRestore().id().step(), 10);
+  EXPECT_TRUE(training.HasUndisturbedBits(trained));
 }
 
 TEST(RejectedStep, RunsAgainFromAnEarlierStateAndIsSkippedIfItComesAgain) {

@@ -13,6 +13,7 @@
 //   table=rows|columns, table_rows=N, table_gap             shards with a place: see TrackTable
 //   gpu_fault, wild, damage_gpu, allocate, crash_in_snapshot      faults, each =STEP
 //   stray, stray_again, stray_layer        a finite write, once: in a step or its repeat, =STEP
+//   kill_third=STEP                        in that step's third run
 //   loss, spike=STEP, reject[_once]=STEP, guard=exit|throw       what it makes of its loss
 #include "tests/trainer/model.h"
 
@@ -129,6 +130,7 @@ class HostModel : public Model {
     if (OnceAt("stray", step) || (IsRepeat() && OnceAt("stray_again", step))) {
       machine_.Queue([this] { weights_[1] += 1000; });
     }
+    if (At("kill_third", step) && ++visits_ == 3 && FirstTime("kill_third")) raise(SIGKILL);
     if (Has("noisy")) Stir(std::random_device()());
     if (OnceAt("stray_layer", step)) machine_.Queue([this] { layers_[0][1] += 1; });
   }
@@ -136,8 +138,7 @@ class HostModel : public Model {
   // The two weights stay equal unless something goes wrong.
   void JudgeLoss(int64_t step) {
     Wait();
-    const double loss =
-        (At("spike", step) ? 50 : 1) + std::abs(weights_[0] * 0 + weights_[1] - weights_[8]);
+    const double loss = (At("spike", step) ? 50 : 1) + std::abs(weights_[1] - weights_[8]);
     run_->Metric("loss", loss);
     if (At("reject", step) || OnceAt("reject_once", step)) RejectStep("the loss is too high");
     if (!std::isnan(loss) || !Has("guard")) return;
@@ -274,6 +275,7 @@ class HostModel : public Model {
   float* base_ = nullptr;
   float* buffer_ = nullptr;
   float swapped_ = 0;
+  int visits_ = 0;
   std::vector<float*> layers_;
   std::vector<double> vector_ = std::vector<double>(3);
   float array_[2][2] = {};

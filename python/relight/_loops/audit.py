@@ -4,19 +4,12 @@ import contextlib
 import copy
 import ctypes
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .contents import Contents
 from .handle import Handle
 
 T = TypeVar("T")
-
-
-def copy_of(value: T) -> T:
-    """A step may change its batch in place. What cannot be copied is most likely not changed."""
-    with contextlib.suppress(Exception):
-        return copy.deepcopy(value)
-    return value
 
 
 class Audit:
@@ -47,6 +40,19 @@ class Audit:
         if self._answer.value:
             self._groups = self._contents.parameter_groups()
         return bool(self._answer.value)
+
+    def copy_of(self, batch: T) -> T:
+        """A step may change its batch in place. What is tracked is put back, and not copied."""
+        tracked: dict[int, Any] = {}
+        left = [root.get() for root in self._contents.tracker.trainers_roots()]
+        while left:
+            if id(value := left.pop()) not in tracked:
+                tracked[id(value)] = value
+                if isinstance(value, dict | list | tuple):
+                    left += value.values() if isinstance(value, dict) else value
+        with contextlib.suppress(Exception):  # What cannot be copied is most likely not changed.
+            return copy.deepcopy(batch, tracked)
+        return batch
 
     def report_loss(self, loss: float) -> None:
         self._call(self._library.relight_audit_loss, loss)

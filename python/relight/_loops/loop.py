@@ -10,7 +10,7 @@ from .._abi import Error
 from .._data.sources import UNKNOWN, Source, length_of
 from .._state.growth import Job
 from . import counters
-from .audit import Audit, copy_of
+from .audit import Audit
 from .batches import source_of
 from .contents import Contents
 from .handle import Handle
@@ -240,13 +240,13 @@ class Loop:
             if batch is _END:
                 self.call(next_batch, -1, *self._out)
                 return
-            kept = copy_of(batch) if audits and self.audit.begin() else None
+            kept = self.audit.copy_of(batch) if audits and self.audit.begin() else None
             self._begin_step()
             yield batch
             del batch
             while audits and self._inner is inner and self._goes_back():
                 is_enumerated = counters.take_back(1, is_enumerated)
-                yield copy_of(kept)
+                yield self.audit.copy_of(kept)
             if self._inner is not inner or self.phase is Phase.FINISHED:
                 return
             self._after_call(next_batch(run, source.total, index, more))

@@ -8,7 +8,6 @@ from torch.utils.data import Subset
 
 from ..._abi.process import is_repeat, no_hang_timeout, say
 from ..._frameworks.patching import replaced
-from ..._loops.audit import copy_of
 from .. import adapter
 from ..adapter import ENDLESS
 from ..losses import Losses
@@ -98,12 +97,12 @@ class Fitting:
 
         def run(*arguments: Any) -> Any:
             *others, with_batch = arguments
-            kept = copy_of(with_batch) if audit.begin() else None
+            kept = audit.copy_of(with_batch) if audit.begin() else None
             outputs = optimize(*arguments)
             if audit.is_on and isinstance(outputs, dict):
                 losses.report(outputs.get("loss"))
             while audit.goes_back():
-                outputs = optimize(*others, copy_of(kept))
+                outputs = optimize(*others, audit.copy_of(kept))
             return outputs
 
         return replaced(optimization, run=run)

@@ -15,7 +15,6 @@ import torch
 from ..._abi.process import is_repeat, no_hang_timeout
 from ..._data.sources import length_of
 from ..._frameworks.patching import replaced
-from ..._loops.audit import copy_of
 from ..._loops.run import Run
 from ..adapter import Plan
 from ..losses import Losses
@@ -146,14 +145,14 @@ class Hooks:
         batches, items = self._original["get_batch_samples"](iter(group), count, device)
         self._update["batches"] = len(batches)
         if batches and self._audit.is_on:
-            self._kept = copy_of(batches) if self._audit.begin() else []
+            self._kept = self._audit.copy_of(batches) if self._audit.begin() else []
             self._loss_before = self._loss().clone()
         is_short = training.length is not None and len(batches) < accumulation
         return Update(batches, args, is_short, self._batches_again), items
 
     def _batches_again(self) -> list[Any]:
         repeats, self._repeats = self._repeats, False
-        return copy_of(self._kept) if repeats else []
+        return self._audit.copy_of(self._kept) if repeats else []
 
     def on_step_end(self, args: Any, state: Any, control: Any) -> Any:
         if self._audit.is_on and not is_repeat():
