@@ -17,6 +17,7 @@ namespace {
 constexpr size_t kMostPlacesNamed = 3;
 
 using Frames = std::vector<Frame>;
+using Threads = std::vector<ThreadStack>;
 
 bool IsUsers(const Frame& frame) {
   static const LazyRE2 kOthersFile = {
@@ -45,10 +46,13 @@ bool Calls(const Frames& frames, const RE2& pattern) {
                      [&](const Frame& one) { return RE2::PartialMatch(FrameText(one), pattern); });
 }
 
+constexpr char kWaitsForThread[] =
+    R"(/threading\.py:\d+ in join$|/futures/_base\.py:\d+ in result$|std::thread::join|pthread_join)";
+
 bool WaitsForChild(const Frames& frames) {
   static const LazyRE2 kWaits = {
-      R"(/(threading|process|spawn)\.py:\d+ in join$|/subprocess\.py:\d+ in (wait|communicate)$|)"
-      R"(/futures/_base\.py:\d+ in result$|std::thread::join|pthread_join|^waitpid)"};
+      R"(/(process|spawn)\.py:\d+ in join$|/subprocess\.py:\d+ in (wait|communicate)$|)"
+      R"(/futures/_base\.py:\d+ in result$|^waitpid)"};
   return Calls(frames, *kWaits);
 }
 
@@ -59,36 +63,50 @@ bool WaitsForPeers(const ProcessStacks& process) {
          (!process.native.empty() && Calls(process.native[0].frames, *kWaits));
 }
 
-// The thread that crashed. Otherwise the first in the user's code that does not wait for another.
-const Frames* MostTelling(const std::vector<const ProcessStacks*>& processes) {
-  const Frames* best = nullptr;
+// By their first thread: the one that crashed, or else a main one in the user's code that does not
+// wait for a child.
+const Threads* MostTelling(const std::vector<const ProcessStacks*>& processes) {
+  const Threads* best = nullptr;
   std::tuple<bool, bool, bool> best_merit;
   for (const ProcessStacks* process : processes) {
-    for (const auto* threads : {&process->python, &process->native}) {
-      for (const auto& [id, crashed, frames] : *threads) {
-        if (frames.empty()) continue;
-        const std::tuple merit(crashed, UsersFrame(frames) != frames.end(), !WaitsForChild(frames));
-        if (best != nullptr && merit <= best_merit) continue;
-        best = &frames;
-        best_merit = merit;
-      }
+    for (const Threads* threads : {&process->python, &process->native}) {
+      if (threads->empty() || threads->front().frames.empty()) continue;
+      const auto& [id, crashed, frames] = threads->front();
+      const std::tuple merit(crashed, UsersFrame(frames) != frames.end(), !WaitsForChild(frames));
+      if (best != nullptr && merit <= best_merit) continue;
+      best = threads;
+      best_merit = merit;
     }
   }
   return best;
 }
 
-std::string PlaceAmong(const std::vector<const ProcessStacks*>& processes,
-                       std::string_view folder) {
-  const Frames* frames = MostTelling(processes);
-  if (frames == nullptr) return "";
-  const auto users = UsersFrame(*frames);
-  if (users == frames->end()) return FrameText(frames->front(), folder);
+std::string PlaceIn(const Frames& frames, std::string_view folder) {
+  const auto users = UsersFrame(frames);
+  if (users == frames.end()) return FrameText(frames.front(), folder);
   static const LazyRE2 kSaysLittle = {R"(|_[a-z_]*[a-z]|<.*>|.*(wrap|decorat).*|inner)"};
   const auto called =
-      std::find_if(std::make_reverse_iterator(users), frames->rend(),
+      std::find_if(std::make_reverse_iterator(users), frames.rend(),
                    [](const Frame& one) { return !RE2::FullMatch(one.function, *kSaysLittle); });
   return absl::StrCat(FrameText(*users, folder),
-                      called == frames->rend() ? "" : ", calling " + called->function);
+                      called == frames.rend() ? "" : ", calling " + called->function);
+}
+
+std::string PlaceAmong(const std::vector<const ProcessStacks*>& processes,
+                       std::string_view folder) {
+  const Threads* threads = MostTelling(processes);
+  if (threads == nullptr) return "";
+  const ThreadStack& first = threads->front();
+  std::vector<std::string> places = {PlaceIn(first.frames, folder)};
+  // Nothing shows which thread it waits for, and which one is only idle.
+  static const LazyRE2 kJoins = {kWaitsForThread};
+  const bool waits = !first.crashed && Calls(first.frames, *kJoins);
+  for (const auto& [id, crashed, frames] : *threads) {
+    if (!waits || UsersFrame(frames) == frames.end() || places.size() > kMostPlacesNamed) continue;
+    const std::string place = PlaceIn(frames, folder);
+    if (!absl::c_linear_search(places, place)) places.push_back(place);
+  }
+  return absl::StrJoin(places, ", with a thread at ");
 }
 
 // The innermost line of Python, without its folder. That of native code changes as a rank polls.
@@ -144,7 +162,7 @@ std::vector<Group> GroupsOf(const std::map<int, const ProcessStacks*>& ranks,
 
 bool IsUsersModule(std::string_view path) {
   static const LazyRE2 kOthers = {
-      R"(^\?$|^linux-vdso|^(/usr)?/lib|/(site|dist)-packages/|/lib-dynload/|/python[\d.]*$|)"
+      R"(^\?$|^linux-vdso|^(/usr)?/lib(64)?/|/(site|dist)-packages/|/lib-dynload/|/python[\d.]*$|)"
       R"(/lib(c|m|pthread|stdc\+\+|gcc_s|gomp|ffi|[at]san|python[\d.]*|relight|mpi\w*|open-\w+|)"
       R"(cuda|cudart|cublas\w*|cudnn\w*|nccl|torch\w*|c10\w*)\.so[^/]*$)"};
   return !RE2::PartialMatch(path, *kOthers);

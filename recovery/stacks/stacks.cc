@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "re2/re2.h"
@@ -15,6 +17,12 @@ namespace {
 void PutMostTellingFirst(std::vector<ThreadStack>& threads, std::string_view main_id) {
   std::stable_partition(threads.begin(), threads.end(),
                         [&](const ThreadStack& one) { return one.crashed || one.id == main_id; });
+}
+
+// Python writes a character beyond ASCII as its number.
+std::string Unescaped(const std::string& name) {
+  std::string text;
+  return absl::CUnescape(absl::StrReplaceAll(name, {{"\\x", "\\u00"}}), &text) ? text : name;
 }
 
 void AppendThreads(std::string_view kind, const std::vector<ThreadStack>& threads,
@@ -52,7 +60,12 @@ void ReadPythonStacks(std::string_view text, ProcessStacks& process) {
       in_thread = true;
     } else if (in_thread && RE2::PartialMatch(line, *kFrame, &frame.file, &word, &frame.function)) {
       if (!absl::SimpleAtoi(word, &frame.line)) frame.line = 0;
+      frame.file = Unescaped(frame.file);
+      frame.function = Unescaped(frame.function);
       threads.back().frames.push_back(std::move(frame));
+    } else if (line == "..." && !threads.empty()) {
+      threads.push_back({"main, which Python has left out with others", false, {}});
+      in_thread = false;
     } else if (!absl::StrContains(line, "  Garbage-collecting")) {
       in_thread = false;  // In a program's output, an ordinary traceback may follow.
     }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+import os
 import sys
 
 from . import imports, stacks
@@ -34,6 +36,9 @@ def _wrap(module: Any) -> None:
 
     @sys.modules["functools"].wraps(original)  # type: ignore[untyped-decorator]
     def wrapper(self: Any, *arguments: Any, **named: Any) -> Any:
+        # A console in the background, unlike a debugger, lets the program run on.
+        if method == "interact" and _thread.get_native_id() != os.getpid():
+            return original(self, *arguments, **named)
         _waiting.append(self)
         stacks.mark_prompt(True)
         try:

@@ -58,7 +58,7 @@ def mark_prompt(waits: bool) -> None:
 def _choose_descriptor() -> None:
     """So high that a program which closes it does not get the number back for a file of its own."""
     global _descriptor
-    _descriptor = min(os.sysconf("SC_OPEN_MAX"), 1024) - 1
+    _descriptor = min(os.sysconf("SC_OPEN_MAX"), 16384) - 1
     while os.path.lexists(f"/proc/self/fd/{_descriptor}"):
         _descriptor -= 1
     if _handles_requests:

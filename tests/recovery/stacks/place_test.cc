@@ -36,6 +36,26 @@ TEST(Place, IsTheUsersInnermostLine) {
   EXPECT_EQ(PlaceOf(Ranks({"noise"}), "/job").text, "");
 }
 
+TEST(Place, NamesOtherThreadsOnlyIfTheMainOneWaitsForAThread) {
+  const auto beside_idle = [](const std::string& innermost) {
+    return PlaceOf(Ranks({absl::StrCat(R"(Thread 0x02 (most recent call first):
+  File "/job/donn\xe9es/\u8bad.py", line 8 in beat
+
+Thread 0x01 (most recent call first):
+  File "/usr/lib/python3.12/)",
+                                       innermost, R"(
+  File "/job/train.py", line 9 in <module>
+)")
+                              .c_str()}),
+                   "/job")
+        .text;
+  };
+  EXPECT_EQ(beside_idle(R"(subprocess.py", line 5 in wait)"),
+            "train.py:9 in <module>, calling wait");
+  EXPECT_EQ(beside_idle(R"(threading.py", line 5 in join)"),
+            "train.py:9 in <module>, calling join, with a thread at données/训.py:8 in beat");
+}
+
 TEST(Place, IsNotInTheLauncher) {
   auto processes = Ranks({R"(Thread 0x01 (most recent call first):
   File "/env/site-packages/torch/distributed/run.py", line 900 in main
