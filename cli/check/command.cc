@@ -22,6 +22,7 @@
 #include "cli/check/compare.h"
 #include "cli/check/interruptions.h"
 #include "cli/check/trials.h"
+#include "cli/typed_values.h"
 #include "recovery/overlay/scratch_folder.h"
 
 namespace relight {
@@ -296,6 +297,7 @@ const Command kCheck(30, [](CLI::App& app, int& exit_code) {
       "check --steps 100 -- python train.py");
   command.add_option("--steps", options->steps, "How many steps each run does. Default: 30")
       ->type_name("N")
+      ->transform(ReadWith(ParseWholeNumber))
       ->check(CLI::Range(Interruptions::kFewestSteps, int64_t{1'000'000'000}).description(""));
   command.add_option("--ignore", options->ignore, "Let this entry differ; may be repeated")
       ->type_name("NAME")
@@ -304,6 +306,7 @@ const Command kCheck(30, [](CLI::App& app, int& exit_code) {
       .add_option("--start-timeout", options->start_seconds,
                   "How long the trainer may take to reach its loop. Default: 120")
       ->type_name("SECONDS")
+      ->transform(ReadWith(ParseSeconds))
       ->check(CLI::Range(1, 1'000'000'000).description(""));
   command.add_flag("--keep", options->keep, "Keep the scratch run directories, with their logs");
   // As an ordinary list of CLI11's, a word such as [1,2] would be split up.

@@ -11,6 +11,7 @@
 #include "cli/doctor/findings/report.h"
 #include "cli/doctor/gather.h"
 #include "cli/doctor/probes/probes.h"
+#include "cli/typed_values.h"
 #include "proto/json.h"
 #include "recovery/loop/signals.h"
 
@@ -73,6 +74,7 @@ void AddDoctor(CLI::App& app, int& exit_code) {
       ->excludes(python, dir, words);
   command.add_option("--time-limit", flags->time_limit, "For each check (default: 60)")
       ->type_name("SECONDS")
+      ->transform(ReadWith(ParseSeconds))
       ->check(CLI::Range(1, 86400).description(""));
   command.callback([flags, &exit_code] { exit_code = RunDoctor(*flags); });
 }

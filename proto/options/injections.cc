@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/status_macros.h"
+#include "proto/options/values.h"
 
 namespace relight {
 namespace {
@@ -39,11 +40,10 @@ absl::StatusOr<pb::Injection> ParseInjection(const std::string_view text) {
       absl::StrSplit(place, absl::MaxSplits(':', 1));
   const bool marked_step = absl::ConsumeSuffix(&step_and_rank.first, "!");
 
-  int64_t step = 0;
+  const int64_t step = ParseWholeNumber(step_and_rank.first).value_or(-1);
   int rank = 0;
-  if (!absl::SimpleAtoi(step_and_rank.first, &step) || step < 0 ||
-      (absl::StrContains(place, ':') &&
-       (!absl::SimpleAtoi(step_and_rank.second, &rank) || rank < 0))) {
+  if (step < 0 || (absl::StrContains(place, ':') &&
+                   (!absl::SimpleAtoi(step_and_rank.second, &rank) || rank < 0))) {
     return error("is not KIND@STEP, KIND@STEP! or KIND@STEP:RANK");
   }
   if (!absl::c_linear_search(kKinds, kind)) {

@@ -1,25 +1,23 @@
 #include "proto/options/options.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "absl/time/time.h"
 #include "base/address.h"
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "proto/json.h"
 #include "proto/options/folders.h"
 #include "proto/options/injections.h"
+#include "proto/options/values.h"
 
 namespace relight {
 namespace {
@@ -73,30 +71,34 @@ absl::Status CheckRange(const OptionSpec& spec, double number) {
 }
 
 absl::StatusOr<double> ParseReal(const OptionSpec& spec, std::string_view text) {
-  double number = 0;
-  if (!absl::SimpleAtod(text, &number) || std::isnan(number)) {
-    if (spec.value != "SECONDS") return Invalid("it must be a number");
-    absl::Duration duration;
-    if (!absl::ParseDuration(text, &duration)) {
-      return Invalid("it must be a number of seconds, or a time such as 1h30m");
-    }
-    number = absl::ToDoubleSeconds(duration);
-  }
+  if (spec.value == "PERCENT") text = absl::StripSuffix(absl::StripAsciiWhitespace(text), "%");
+  ASSIGN_OR_RETURN(const double number,
+                   spec.value == "SECONDS" ? ParseSeconds(text) : ParseNumber(text));
   RETURN_IF_ERROR(CheckRange(spec, number));
   return number;
 }
 
 bool NamesFolder(std::string_view option) { return option == "dir" || option == "mirror"; }
 
-absl::Status CheckText(std::string_view name, const std::string& text) {
-  if (ValidUtf8(text) != text) return Invalid("it must be UTF-8 text");
-  if (NamesFolder(name)) return CheckFolderName(text, /*may_be_address=*/name == "mirror");
-  if (name == "inject") return ParseInjections(text).status();
-  if (name == "keep-best" && !text.empty() &&
-      (text.size() <= 4 || !(absl::EndsWith(text, ":min") || absl::EndsWith(text, ":max")))) {
+// "loss:min" for "loss: MIN".
+absl::StatusOr<std::string> ParseKeepBest(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  const std::string_view name = absl::StripAsciiWhitespace(text.substr(0, colon));
+  const std::string end = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.substr(colon + 1)));
+  if (colon == text.npos || name.empty() || (end != "min" && end != "max")) {
     return Invalid("it must be NAME:min or NAME:max");
   }
-  return absl::OkStatus();
+  return absl::StrCat(name, ":", end);
+}
+
+absl::StatusOr<std::string> ParseText(std::string_view name, const std::string& text) {
+  if (ValidUtf8(text) != text) return Invalid("it must be UTF-8 text");
+  if (name == "keep-best" && !text.empty()) return ParseKeepBest(text);
+  if (name == "inject") RETURN_IF_ERROR(ParseInjections(text).status());
+  if (NamesFolder(name)) {
+    RETURN_IF_ERROR(CheckFolderName(text, /*may_be_address=*/name == "mirror"));
+  }
+  return text;
 }
 
 absl::Status SetOption(const OptionSpec& spec, const std::string& text, pb::Options& options) {
@@ -105,10 +107,7 @@ absl::Status SetOption(const OptionSpec& spec, const std::string& text, pb::Opti
   const auto& reflection = *pb::Options::GetReflection();
   switch (field->cpp_type()) {
     case FieldDescriptor::CPPTYPE_BOOL: {
-      bool on = absl::EqualsIgnoreCase(text, "on");
-      if (!on && !absl::EqualsIgnoreCase(text, "off") && !absl::SimpleAtob(text, &on)) {
-        return Invalid("it must be 1 or 0");
-      }
+      ASSIGN_OR_RETURN(const bool on, ParseSwitch(text));
       reflection.SetBool(&options, field, on);
       break;
     }
@@ -117,13 +116,13 @@ absl::Status SetOption(const OptionSpec& spec, const std::string& text, pb::Opti
       reflection.SetDouble(&options, field, number);
       break;
     }
-    case FieldDescriptor::CPPTYPE_STRING:
-      RETURN_IF_ERROR(CheckText(spec.name, text));
-      reflection.SetString(&options, field, text);
+    case FieldDescriptor::CPPTYPE_STRING: {
+      ASSIGN_OR_RETURN(const std::string value, ParseText(spec.name, text));
+      reflection.SetString(&options, field, value);
       break;
+    }
     default: {
-      int64_t number = 0;
-      if (!absl::SimpleAtoi(text, &number)) return Invalid("it must be a whole number");
+      ASSIGN_OR_RETURN(const int64_t number, ParseWholeNumber(text));
       RETURN_IF_ERROR(CheckRange(spec, static_cast<double>(number)));
       if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT32) {
         reflection.SetInt32(&options, field, static_cast<int32_t>(number));

@@ -29,6 +29,42 @@ TEST(Options, TheTableNamesEveryField) {
   }
 }
 
+absl::StatusOr<pb::Options> Resolve(const char* name, const char* text) {
+  return ResolveOptions({{}, {{name, text}}, {}}, "/");
+}
+
+TEST(Options, TimesAreReadAsPeopleTypeThem) {
+  const std::pair<const char*, double> times[] = {
+      {"1e3", 1000},      {"10min", 600},           {" 10 Minutes\r", 600},
+      {"1d", 86400},      {"1.5h", 5400},           {"1h 30m", 5400},
+      {"1h30m15s", 5415}, {"500ms", 0.5},           {"1 hour, 5 sec", 3605},
+      {"1w", 604800},     {"4:00:00", 14400},       {"48:30:01", 174601},
+      {"1-12", 129600},   {"1-00:30", 88200},       {"2-01:00:05", 176405},
+      {"0:00:01.5", 1.5}, {"1 day, 2:00:00", 93600}};
+  for (const auto& [text, seconds] : times) {
+    EXPECT_EQ(test::Must(Resolve("time-limit", text)).time_limit(), seconds) << text;
+  }
+  for (const char* text : {"", "4:00", "1h30", "1,5h", "1,500", "-5m", "1h-5m", "1mo", "h",
+                           "1:99:00", "1:2:3:4", "1-", "::", "1h 4:00", "infh", "1e-3h5"}) {
+    EXPECT_EQ(ErrorKindOf(Resolve("time-limit", text).status()), ErrorKind::kMisuse) << text;
+  }
+  EXPECT_CONTAINS(Resolve("grace", "4:30").status().message(), "4h30m or 4m30s");
+}
+
+TEST(Options, NumbersAndWordsAreReadAsPeopleTypeThem) {
+  for (const char* text : {"1500", "1.5e3", "1500.0", "1500.000000", "1_500", "1.5K", "+1500 "}) {
+    EXPECT_EQ(test::Must(Resolve("keep-every", text)).keep_every(), 1500) << text;
+  }
+  for (const char* text : {"", "k", "1.5", "1.000", "1,000", "10m", "1e-3", "1e30", "inf", "nan"}) {
+    EXPECT_EQ(ErrorKindOf(Resolve("keep-every", text).status()), ErrorKind::kMisuse) << text;
+  }
+  EXPECT_EQ(test::Must(Resolve("overhead-percent", "2.5%")).overhead_percent(), 2.5);
+  EXPECT_TRUE(test::Must(Resolve("standby", "True\r")).standby());
+  EXPECT_EQ(test::Must(Resolve("keep-best", "val:Loss: MIN")).keep_best(), "val:Loss:min");
+  EXPECT_FALSE(Resolve("keep-best", "min").ok());
+  EXPECT_EQ(test::Must(ParseInjections("nan@1e3"))[0].step(), 1000);
+}
+
 TEST(Options, AMistakeIsNamedAsItWasSpelled) {
   const std::pair<SettingLayers, const char*> cases[] = {
       {{{{"max-restarts", "-1"}}, {}, {}}, "--max-restarts cannot be '-1': it must be at least 0"},
