@@ -27,15 +27,12 @@
 #include "relight/addresses.hpp"
 #include "relight/engines.hpp"
 #include "relight/relight.h"
+#include "relight/shape.hpp"
 #include "relight/unwind.hpp"
 
 struct CUstream_st;
 struct __half;         // NOLINT(*-reserved-identifier)
 struct __nv_bfloat16;  // NOLINT(*-reserved-identifier)
-
-// A dtype is no flag.
-int operator|(relight_dtype, decltype(RELIGHT_FROZEN)) = delete;
-int operator|(decltype(RELIGHT_FROZEN), relight_dtype) = delete;
 
 namespace relight {
 
@@ -96,7 +93,8 @@ constexpr int32_t DTypeOf() {  // -1 if T is no number.
   if constexpr (std::is_same_v<T, double>) return RELIGHT_F64;
   if constexpr (std::is_same_v<T, __half>) return RELIGHT_F16;
   if constexpr (std::is_same_v<T, __nv_bfloat16>) return RELIGHT_BF16;
-  if constexpr (std::is_integral_v<T> && sizeof(T) <= 8) {
+  if constexpr (std::is_integral_v<T>) {
+    if (sizeof(T) > 8) return -1;
     const int32_t is_signed = std::is_signed_v<T> ? 1 : 0;
     return std::is_same_v<T, bool> ? RELIGHT_BOOL : 2 * __builtin_ctz(sizeof(T)) + is_signed;
   }
@@ -114,11 +112,25 @@ inline constexpr int32_t kFloatsIn<std::array<T, kCount>> = kFloatsIn<T>;
 template <typename T>
 inline constexpr int32_t kFloatsIn<std::complex<T>> = kFloatsIn<T>;
 
+// Gives false after its one message, so that the caller can leave out what would add more.
 template <typename T>
-constexpr void CheckStorable() {
-  static_assert(std::is_trivially_copyable_v<T>, "give Track a save and a load function");
-  static_assert(!HoldsAddress<T>(),
-                "this would save an address. Track what it points at, with a pointer and a shape");
+constexpr bool CheckStorable() {
+  if constexpr (std::is_const_v<T>) {
+    static_assert(kNever<T>, "a restore must be able to write it, so it cannot be const");
+  } else if constexpr (DTypeOf<T>() >= 0) {  // NOLINT(bugprone-branch-clone): T may be incomplete.
+    return true;
+  } else if constexpr (std::is_void_v<T>) {
+    static_assert(kNever<T>, "a void* needs a dtype, such as RELIGHT_F32, before its shape");
+  } else if constexpr (!std::is_trivially_copyable_v<T>) {
+    static_assert(kNever<T>, "give Track a save and a load function");
+  } else if constexpr (HoldsAddress<T>()) {
+    static_assert(
+        kNever<T>,
+        "this would save an address. Track what it points at, with a pointer and a shape");
+  } else {
+    return true;
+  }
+  return false;
 }
 
 // A range of indices for a range-for. It must be looped over once, where it is made.
@@ -173,7 +185,8 @@ class Loop {
 
 }  // namespace internal
 
-// Call it first in main. Returns only in a worker; a no-op under `relight run`.
+// Call it first in main. Returns only in a worker; a no-op under `relight run`. Under a debugger or
+// a profiler, or with RELIGHT_SUPERVISE=0, it says so and returns: the program runs in place.
 inline void Supervise(int argc, char** argv) {
   internal::ThrowIfFailed(relight_supervise(argc, argv));
   internal::ExitPlainlyOnUncaughtError();
@@ -231,16 +244,6 @@ struct Options {
   }
 };
 
-// One rank's piece of a tensor. `offset` is the index of its first element in the whole.
-struct Shard {
-  Shard(std::vector<int64_t> own, std::vector<int64_t> first, std::vector<int64_t> whole)
-      : shape(std::move(own)), offset(std::move(first)), whole_shape(std::move(whole)) {}
-
-  std::vector<int64_t> shape;
-  std::vector<int64_t> offset;
-  std::vector<int64_t> whole_shape;
-};
-
 struct SavedEntry {
   relight_dtype dtype;
   std::vector<int64_t> shape;
@@ -268,38 +271,53 @@ class Run {
   // A tensor in device, managed or host memory. In the loop, call it again when the address or
   // shape changes.
   template <typename T>
-  void Track(const std::string& name, T* data, const std::vector<int64_t>& shape,
-             uint32_t flags = 0) {
-    if constexpr (internal::DTypeOf<T>() >= 0) {
+  void Track(const std::string& name, T* data, const internal::Shape& shape, uint32_t flags = 0) {
+    if constexpr (!internal::CheckStorable<T>()) {
+      return;
+    } else if constexpr (internal::DTypeOf<T>() >= 0) {
       Track(name, data, static_cast<relight_dtype>(internal::DTypeOf<T>()), shape, flags);
     } else {
-      internal::CheckStorable<T>();
-      std::vector<int64_t> bytes = shape;
+      internal::Shape bytes = shape;
       bytes.push_back(sizeof(T));
       Track(name, data, RELIGHT_U8, bytes, flags);
       ScanFloats<T>(name, flags);
     }
   }
-  void Track(const std::string& name, void* data, relight_dtype dtype,
-             const std::vector<int64_t>& shape, uint32_t flags = 0) {
+  void Track(const std::string& name, void* data, relight_dtype dtype, const internal::Shape& shape,
+             uint32_t flags = 0) {
     const relight_tensor tensor{sizeof tensor, name.c_str(), data,    dtype,  flags,
                                 shape.data(),  shape.size(), nullptr, nullptr};
     Check(relight_track(run_, &tensor));
   }
   template <typename T>
-  void Track(const std::string&, T*, const std::vector<int64_t>&, relight_dtype) {
-    static_assert(std::is_same_v<T, T*>, "A dtype is no flag. The dtype comes before the shape");
+  void Track(const std::string&, T*, const internal::Shape&, relight_dtype) {
+    static_assert(internal::kNever<T>, "A dtype is no flag. The dtype comes before the shape");
   }
-  void Track(const std::string&, void*, relight_dtype, const std::vector<int64_t>&,
+  void Track(const std::string&, void*, relight_dtype, const internal::Shape&,
              relight_dtype) = delete;
+
+  // The same with a count for the shape. Flags are then given by name, or `rows, columns` would
+  // pass for a count and flags.
+  template <typename T, typename Count, typename Flags = internal::Flags,
+            typename = std::enable_if_t<internal::kIsCount<Count> && internal::kIsFlags<Flags>>>
+  void Track(const std::string& name, T* data, const Count& count, Flags flags = {}) {
+    Track(name, data, internal::Shape{count}, flags);
+  }
+  template <typename Count, typename Flags = internal::Flags,
+            typename = std::enable_if_t<internal::kIsCount<Count> && internal::kIsFlags<Flags>>>
+  void Track(const std::string& name, void* data, relight_dtype dtype, const Count& count,
+             Flags flags = {}) {
+    Track(name, data, dtype, internal::Shape{count}, flags);
+  }
 
   // A shard that says where it lies, so that any number of ranks can load it.
   template <typename T>
   void TrackShard(const std::string& name, T* data, const Shard& shard, uint32_t flags = 0) {
-    if constexpr (internal::DTypeOf<T>() >= 0) {
+    if constexpr (!internal::CheckStorable<T>()) {
+      return;
+    } else if constexpr (internal::DTypeOf<T>() >= 0) {
       TrackShard(name, data, static_cast<relight_dtype>(internal::DTypeOf<T>()), shard, flags);
     } else {
-      internal::CheckStorable<T>();
       Shard bytes = shard;
       bytes.shape.push_back(sizeof(T));
       bytes.offset.push_back(0);
@@ -335,7 +353,7 @@ class Run {
   }
   // The same with RELIGHT_ALLOW_NON_FINITE. A template, so that a shape is never taken for it.
   template <typename T, typename Flag,
-            typename = std::enable_if_t<std::is_same_v<Flag, decltype(RELIGHT_FROZEN)>>>
+            typename = std::enable_if_t<std::is_same_v<Flag, internal::Flag>>>
   void Track(const std::string& name, T& value, Flag flag) {
     if (flag != RELIGHT_ALLOW_NON_FINITE) {
       throw Error(64, "cannot track '" + name + "': that flag needs a pointer and a shape");
@@ -352,6 +370,10 @@ class Run {
     };
     TrackBlob(name, std::move(keep_and_view), std::move(load));
   }
+
+  // Being const, it is the worst match for any call.
+  void Track(internal::Anything, internal::WrongCall, internal::Anything = {},
+             internal::Anything = {}, internal::Anything = {}) const {}
 
   void Untrack(const std::string& name) {
     Check(relight_untrack(run_, name.c_str()));
@@ -441,6 +463,14 @@ class Run {
   internal::Loop Batches(int64_t total) {
     return {Advancing(relight_next_batch, total), Leaving(),
             [this] { relight_abandon_batches(run_); }};
+  }
+  // For data of unknown length. `fetch` runs first in each step, and says whether that batch
+  // exists.
+  internal::Loop BatchesWhile(std::function<bool(int64_t batch)> fetch) {
+    auto advance = [next = Advancing(relight_next_batch, INT64_MAX),
+                    end = Advancing(relight_next_batch, -1), fetch = std::move(fetch)](
+                       int64_t& batch) { return next(batch) && (fetch(batch) || end(batch)); };
+    return {advance, Leaving(), [this] { relight_abandon_batches(run_); }};
   }
 
   // For a trainer that owns its loop. Both give the step to do next.
@@ -610,8 +640,7 @@ class Run {
 
   template <typename T>
   void TrackVariable(const std::string& name, T& value, uint32_t flags) {
-    static_assert(!std::is_const_v<T>, "a restore must be able to write it");
-    Track(name, &value, {}, RELIGHT_PLAIN_VALUE);
+    if constexpr (internal::CheckStorable<T>()) Track(name, &value, {}, RELIGHT_PLAIN_VALUE);
     if constexpr (internal::kIsEngine<T>) {
       if (minimum_) engines_.Add(name, value);
     }
@@ -620,7 +649,11 @@ class Run {
   }
   template <typename T>
   void TrackVariable(const std::string& name, std::vector<T>& values, uint32_t flags) {
-    TrackResizable(name, values);
+    if constexpr (std::is_same_v<T, bool>) {
+      static_assert(internal::kNever<T>, "use a std::vector<char>, which has bytes to save");
+    } else if constexpr (internal::CheckStorable<T>()) {
+      TrackResizable(name, values);
+    }
     ScanFloats<T>(name, flags);
   }
   void TrackVariable(const std::string& name, std::string& text, uint32_t /*flags*/) {
@@ -630,7 +663,6 @@ class Run {
   template <typename Container>
   void TrackResizable(const std::string& name, Container& values) {
     using Element = typename Container::value_type;
-    internal::CheckStorable<Element>();
     Claim(name, &values);
     auto save = [&values] {
       return std::string_view(reinterpret_cast<const char*>(values.data()),

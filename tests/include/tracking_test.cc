@@ -21,6 +21,29 @@ std::string Refusal(const std::function<void(Run&)>& trainer) {
   return "";
 }
 
+TEST(Tracking, EachWayToWriteAShapeMeansThatShape) {
+  float data[7] = {};
+  enum : uint8_t { kRows = 2 };
+  const size_t columns = 3;
+  const std::vector<size_t> sizes = {2, 3};
+  const auto expect = [&](const std::string& shape, const auto& track) {
+    const auto trainer = [&](relight::Run& run) {
+      track(run);
+      for ([[maybe_unused]] const int64_t step : run.Steps(2)) run.Track("w", data, {7});
+    };
+    EXPECT_CONTAINS(Refusal(trainer), "'w' went from F32" + shape);
+  };
+  expect("[2,3]", [&](relight::Run& run) { run.Track("w", data, {kRows, columns}); });
+  expect("[2,3]", [&](relight::Run& run) { run.Track("w", data, sizes); });
+  expect("[2,3]", [&](relight::Run& run) { run.Track("w", data, std::array<int, 2>{2, 3}); });
+  expect("[2,3]", [&](relight::Run& run) { run.Track("w", data, {sizes.begin(), sizes.end()}); });
+  expect("[2,3]", [&](relight::Run& run) { run.Track("w", data, {{2, 3}}); });
+  expect("[3]", [&](relight::Run& run) { run.Track("w", data, {columns}); });
+  expect("[3]", [&](relight::Run& run) { run.Track("w", data, columns); });
+  expect("[3]", [&](relight::Run& run) { run.Track("w", data, 3, RELIGHT_ALLOW_NON_FINITE); });
+  expect("[3]", [&](relight::Run& run) { run.Track("w", data, RELIGHT_F32, 3U); });
+}
+
 TEST(Tracking, ANameIsRefusedASecondThingBeforeTheLoop) {
   float layers[2][4] = {};
   std::vector<int> lists[2];

@@ -37,6 +37,18 @@ REFUSED = [
     'Net v; run.Track("", v)',
     'run.Track("", w, {4}, RELIGHT_F8_E4M3)',
     'run.Track("", w, RELIGHT_F32, {4}, RELIGHT_I32)',
+    # A wrong call is reported once for each type of data, so each of these has its own.
+    'short* v = 0; run.Track("", v, 3, 4)',
+    'long* v = 0; run.Track("", v, RELIGHT_FROZEN | RELIGHT_REPLICATED)',
+    'double* v = 0; run.Track("", v, {1e3})',
+    'unsigned* v = 0; run.Track("", v, RELIGHT_I32)',
+    'std::vector<float> v; run.Track("", v, {v.size()})',
+    'run.Track("", 5)',
+    'void* v = w; run.Track("", v, {4})',
+    'const float* v = w; run.Track("", v, 4)',
+    'std::vector<bool> v; run.Track("", v)',
+    'std::map<int, int> v; run.Track("", v)',
+    'std::vector<std::string> v; run.Track("", v)',
 ]
 ACCEPTED = [
     'run.Track("", w); run.Track("", w, {4}); run.Track("", w, RELIGHT_ALLOW_NON_FINITE)',
@@ -44,6 +56,10 @@ ACCEPTED = [
     'run.Track("", w, {4}, RELIGHT_FROZEN); run.Track("", w, {4}, RELIGHT_FROZEN | 1U)',
     'std::array<std::array<double, 2>, 3> v; run.Track("", v)',
     'std::vector<Totals> v; run.Track("", v)',
+    'size_t n = 2; run.Track("", w, {n, 2}); run.Track("", w, RELIGHT_F32, n, RELIGHT_FROZEN)',
+    'auto flags = RELIGHT_FROZEN | RELIGHT_REPLICATED; flags |= 1; run.Track("", w, {4}, flags)',
+    'size_t n = 4; run.TrackShard("", w, {{n}, {0}, std::vector<unsigned>{4}})',
+    '__half* v = 0; run.Track("", v, 4)',
     'Mixed v; run.Track("", v)',
     'Matrix v; run.Track("", v)',
     'std::normal_distribution<float> v; run.Track("", v)',
@@ -72,5 +88,6 @@ def test_addresses_and_misplaced_dtypes_do_not_compile(tmp_path: Path) -> None:
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stderr
     blamed = sorted({int(number) for number in re.findall(r"^case(\d+):1:", said, re.MULTILINE)})
     assert [cases[number] for number in blamed] == REFUSED, said
-    assert "warning" not in said
+    assert "warning" not in said and "candidate" not in said
+    assert said.count("error: ") == len(REFUSED), said
     assert "would save an address" in said and "The dtype comes before the shape" in said
