@@ -20,6 +20,7 @@
 #include "relight/relight.h"
 #include "runtime/cuda/health.h"
 #include "runtime/cuda/scopes.h"
+#include "runtime/link/in_place.h"
 #include "runtime/link/leave.h"
 #include "runtime/link/supervise.h"
 #include "runtime/run/loop.h"
@@ -210,6 +211,14 @@ const char* relight_last_error() { return relight::last_error.c_str(); }
 
 int relight_supervise(int argc, char* const* argv) {
   return Guarded([&] { return relight::Supervise(argc, argv); });
+}
+
+int relight_choose_in_place(const char* tool, int* in_place) {
+  return Guarded([&]() -> absl::Status {
+    if (in_place == nullptr) return relight::MisuseError("an argument is null");
+    ASSIGN_OR_RETURN(*in_place, relight::ChooseInPlace(absl::NullSafeStringView(tool)));
+    return absl::OkStatus();
+  });
 }
 
 int relight_will_resume(const char* dir, int* resumes) {

@@ -24,8 +24,13 @@ const char* relight_last_error(void);
 /* ---- The process ---- */
 
 /* Turns this process into a supervisor that runs the same command as its worker. Returns only in
- * a worker, or on error. Call it first in main, before CUDA is touched. */
+ * a worker, or on error. Call it first in main, before CUDA is touched. Under a debugger or a
+ * profiler, or with RELIGHT_SUPERVISE=0, it says so and returns: the program runs in place. */
 int relight_supervise(int argc, char* const* argv);
+
+/* For an interpreter that starts its own supervisor: makes that same choice. `tool` names a
+ * debugger or a profiler that only the interpreter can see. It may be NULL. */
+int relight_choose_in_place(const char* tool, int* in_place);
 
 /* Whether a run in `dir` will resume from saved state. Callable before the run is opened. */
 int relight_will_resume(const char* dir, int* resumes);
@@ -301,7 +306,11 @@ typedef enum relight_api {
   RELIGHT_API_CUDA_DRIVER = 1,
   RELIGHT_API_CUBLAS = 2,
   RELIGHT_API_CUDNN = 3,
-  RELIGHT_API_NCCL = 4
+  RELIGHT_API_NCCL = 4,
+  RELIGHT_API_CURAND = 5,
+  RELIGHT_API_CUFFT = 6,
+  RELIGHT_API_CUSPARSE = 7,
+  RELIGHT_API_CUSOLVER = 8
 } relight_api;
 
 /* Judges a call's failure, without synchronizing. Does not return if the context is dead. Otherwise

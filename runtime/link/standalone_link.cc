@@ -22,6 +22,7 @@
 #include "proto/corruption.h"
 #include "proto/options/options.h"
 #include "runtime/link/background_mirror.h"
+#include "runtime/link/in_place.h"
 #include "runtime/link/link.h"
 
 namespace relight {
@@ -141,10 +142,10 @@ class StandaloneLink final : public Link {
   }
 
   absl::Status Plan(const pb::FromWorker::Resume& resume, pb::ToWorker::Plan& plan) {
-    if (!training_) {
+    if (!training_ && !RunsInPlace()) {
       Say("no supervisor: this run keeps checkpoints, but will not restart or inject faults. Call "
           "relight::Supervise or relight.supervise first, or start it with `relight run`.");
-    } else if (*training_ != opened_) {
+    } else if (training_ && *training_ != opened_) {
       NoteFollowed();
     }
     FinishMirror();

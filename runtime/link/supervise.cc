@@ -20,6 +20,7 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "proto/channel/channel.h"
+#include "runtime/link/in_place.h"
 #include "runtime/link/link.h"
 
 namespace relight {
@@ -120,6 +121,8 @@ absl::Status Supervise(int argc, char* const* argv) {
   if (const char* socket = std::getenv(kSocketVariable); socket != nullptr && *socket != '\0') {
     return Link::Get().status();
   }
+  ASSIGN_OR_RETURN(const bool in_place, ChooseInPlace(/*known_tool=*/""));
+  if (in_place) return absl::OkStatus();
 
   const bool is_mains = IsMains(argv);
   const auto words = is_mains ? start->arguments : std::vector<std::string>(argv, argv + argc);

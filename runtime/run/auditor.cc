@@ -110,7 +110,8 @@ absl::StatusOr<bool> Auditor::TakeCopy() {
 }
 
 absl::StatusOr<bool> Auditor::EndStep(bool adapts) {
-  if (std::exchange(open_step_, std::nullopt) != step() || !is_on()) return false;
+  // Compared as an optional, it would show in the user's valgrind as a read of undefined bytes.
+  if (std::exchange(open_step_, std::nullopt).value_or(-1) != step() || !is_on()) return false;
   if (trainer_.device()->Capturing()) return false;
   // Ranks would have to tell each other of a jump in every step.
   if (jump_ && is_proven_ && !audit_ && !group_.several()) {

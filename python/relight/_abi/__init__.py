@@ -107,6 +107,7 @@ HookFn = ctypes.CFUNCTYPE(c_int, c_void_p, c_int64)
 _RUN = c_void_p
 _SIGNATURES = {
     "last_error": (c_char_p,),
+    "choose_in_place": (c_int, c_char_p, POINTER(c_int)),
     "supervise": (c_int, c_int, POINTER(c_char_p)),
     "will_resume": (c_int, c_char_p, POINTER(c_int)),
     "is_standby": (c_int,),

@@ -11,10 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from .. import _abi
+from .._abi import process
 from .._state import rng
-from . import imports
-
-_VARIABLE = "_RELIGHT_SEED"  # By the supervisor.
+from . import imports, in_place
 
 
 class Default(enum.Enum):
@@ -28,7 +27,7 @@ _is_drawn = False
 def use(seed: int | Default | None) -> None:
     global _used, _is_drawn
     _is_drawn = isinstance(seed, Default)
-    _used = int(os.environ[_VARIABLE]) if isinstance(seed, Default) else seed
+    _used = int(os.environ[in_place.SEED_VARIABLE]) if isinstance(seed, Default) else seed
     if _used is not None:
         random.seed(_used)
         for name in rng.MODULES:
@@ -67,6 +66,8 @@ def settle(run: ctypes.c_void_p, own_state: dict[str, Any] | None) -> None:
     """Returns only if the program began with the seed of the run whose saved state this is."""
     if _is_drawn:
         saved = -1 if own_state is None else own_state.get("seed", 0)  # Once all runs had 0.
+        if not process.is_supervised() and saved not in (-1, None, _used):
+            in_place.start_again(run, saved)
         _abi.check(
             _abi.library().relight_settle_seed(run, _used, _used if saved is None else saved)
         )

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from .._abi import PACKAGE
+from .._launch import in_place
 from .._launch.imports import STANDARD_LIBRARY, loaded_files
 from .._notebook import cells, identity
 from .._notebook.identity import Identity
@@ -24,7 +25,7 @@ def _of_the_script(cell: int | None) -> Identity | None:
     """Each cell may `%run` another."""
     if sys.argv[:1] == ["-c"] and "-c" in sys.orig_argv and cell is None:
         return sys.orig_argv[sys.orig_argv.index("-c") + 1], tuple(sys.argv[1:])
-    if (script := getattr(sys.modules.get("__main__"), "__file__", None)) is not None:
+    if script := in_place.script or getattr(sys.modules.get("__main__"), "__file__", None):
         with contextlib.suppress(OSError):  # A program on stdin has no file.
             return _checksum(Path(script)), tuple(sys.argv[1:])
     return None
