@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "relight/relight.h"
@@ -34,10 +35,10 @@
 #define RELIGHT_HAS_NCCL 1
 #endif
 
-// Checks a cudaError_t, CUresult, cublasStatus_t, cudnnStatus_t or ncclResult_t. It never
-// synchronizes, and is safe during graph capture. If the call failed and the context is dead, the
-// process reports the fault and ends, and its successor resumes. If the context is healthy, it
-// throws CudaError.
+// Checks a status of CUDA's runtime or driver, cuBLAS, cuDNN, NCCL, cuRAND, cuFFT, cuSPARSE or
+// cuSOLVER. It never synchronizes, and is safe during graph capture. If the call failed and the
+// context is dead, the process reports the fault and ends, and its successor resumes. If the
+// context is healthy, it throws CudaError.
 #define RELIGHT_CHECK(...) ::relight::internal::Check((__VA_ARGS__), #__VA_ARGS__)
 
 namespace relight {
@@ -106,10 +107,34 @@ inline void Failed(ncclResult_t status, const char* call, Site site) {
 }
 #endif
 
+// These four are known by an enumerator, so that only a trainer that uses them has their headers.
+template <typename Status, decltype(Status::CURAND_STATUS_SUCCESS)* = nullptr>
+void Failed(Status status, const char* call, Site site) {
+  throw Judge(RELIGHT_API_CURAND, status, nullptr, call, site);
+}
+template <typename Status, decltype(Status::CUFFT_SUCCESS)* = nullptr>
+void Failed(Status status, const char* call, Site site) {
+  throw Judge(RELIGHT_API_CUFFT, status, nullptr, call, site);
+}
+template <typename Status, decltype(Status::CUSPARSE_STATUS_SUCCESS)* = nullptr>
+void Failed(Status status, const char* call, Site site) {
+  throw Judge(RELIGHT_API_CUSPARSE, status, nullptr, call, site);
+}
+template <typename Status, decltype(Status::CUSOLVER_STATUS_SUCCESS)* = nullptr>
+void Failed(Status status, const char* call, Site site) {
+  throw Judge(RELIGHT_API_CUSOLVER, status, nullptr, call, site);
+}
+
+template <typename T>
+using Checkable = std::is_void<decltype(Failed(std::declval<T>(), "", Site()))>;
+
 template <typename Status>
 inline void Check(Status status, const char* call, Site site = Site()) {
-  if (__builtin_expect(status != Status{}, 0))
-    Failed(status, call, site);  // All five succeed as 0.
+  if constexpr (Is<Checkable, Status>::value) {
+    if (__builtin_expect(status != Status{}, 0)) Failed(status, call, site);  // All succeed as 0.
+  } else {
+    static_assert(kNever<Status>, "RELIGHT_CHECK takes a status of CUDA or one of its libraries");
+  }
 }
 
 // While one lives, this thread may allocate although a graph is being captured.

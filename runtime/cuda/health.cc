@@ -7,6 +7,7 @@
 #include "proto/json.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/errors.h"
+#include "runtime/cuda/libraries.h"
 #include "runtime/cuda/scopes.h"
 #include "runtime/link/leave.h"
 
@@ -87,12 +88,9 @@ std::string JudgeFailure(relight_api api, int status, const char* name, std::str
     Probe(call);  // A library's status is a symptom.
   }
   if (is_cuda && name == nullptr) return absl::StrCat(DescribeCudaError(status), " in ", call);
-  const char* source = is_cuda                     ? "CUDA"
-                       : api == RELIGHT_API_CUBLAS ? "cuBLAS"
-                       : api == RELIGHT_API_CUDNN  ? "cuDNN"
-                                                   : "NCCL";
-  return absl::StrCat(source, " error ", status, name == nullptr ? "" : ": ",
-                      name == nullptr ? "" : name, " in ", call);
+  const std::string named = name != nullptr ? name : StatusName(api, status);
+  return absl::StrCat(LibraryName(api), " error ", status, named.empty() ? "" : ": ", named, " in ",
+                      call);
 }
 
 }  // namespace relight

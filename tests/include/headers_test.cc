@@ -3,6 +3,15 @@
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
 
+// After cuda.hpp, which must not need them. A small toolkit has none of them.
+#if __has_include(<cufft.h>) && __has_include(<curand.h>) && __has_include(<cusolverDn.h>)
+#include <cufft.h>
+#include <curand.h>
+#include <cusolverDn.h>
+#include <cusparse.h>
+#define HAS_MATH_LIBRARIES 1
+#endif
+
 namespace relight::test {
 namespace {
 
@@ -35,6 +44,23 @@ TEST(Check, HarmlessFailureOfEachApiIsThrownWithItsCallAndLine) {
 #ifdef RELIGHT_HAS_NCCL
   ExpectOrdinaryError(ncclInvalidArgument, RELIGHT_API_NCCL, "invalid argument");
   RELIGHT_CHECK(ncclInProgress);
+#endif
+}
+
+TEST(Check, NamesTheStatusesOfTheMathLibraries) {
+#ifdef HAS_MATH_LIBRARIES
+#define EXPECT_NAMED(api, status) ExpectOrdinaryError(status, RELIGHT_API_##api, ": " #status " in")
+  EXPECT_NAMED(CURAND, CURAND_STATUS_DOUBLE_PRECISION_REQUIRED);
+  EXPECT_NAMED(CURAND, CURAND_STATUS_ARCH_MISMATCH);
+  EXPECT_NAMED(CURAND, CURAND_STATUS_INTERNAL_ERROR);
+  EXPECT_NAMED(CUFFT, CUFFT_ALLOC_FAILED);
+  EXPECT_NAMED(CUFFT, CUFFT_NOT_SUPPORTED);
+  EXPECT_NAMED(CUSPARSE, CUSPARSE_STATUS_INSUFFICIENT_RESOURCES);
+  EXPECT_NAMED(CUSOLVER, CUSOLVER_STATUS_INVALID_LICENSE);
+  ExpectOrdinaryError(CUSOLVER_STATUS_IRS_OUT_OF_RANGE, RELIGHT_API_CUSOLVER,
+                      "cuSOLVER error 22 in");
+#else
+  GTEST_SKIP() << "this toolkit lacks their headers";
 #endif
 }
 
