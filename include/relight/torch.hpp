@@ -17,6 +17,7 @@
 #include <torch/optim/adamw.h>
 #include <torch/optim/rmsprop.h>
 #include <torch/optim/schedulers/lr_scheduler.h>
+#include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
 #include <torch/optim/sgd.h>
 
 #include <algorithm>
@@ -210,6 +211,35 @@ struct SchedulerAccess : torch::optim::LRScheduler {
   static auto& StepCount(LRScheduler& of) { return of.*&SchedulerAccess::step_count_; }
 };
 
+// ReduceLROnPlateauScheduler's state is private, and it has no way to save it. C++ lets an explicit
+// instantiation name private members.
+using Plateau = torch::optim::ReduceLROnPlateauScheduler;
+inline void TrackPlateau(Run& run, const std::string& name, Plateau& scheduler);
+template <auto kBest, auto kBadEpochs, auto kCooldown, auto kEpoch>
+struct PlateauAccess {
+  friend void TrackPlateau(Run& run, const std::string& name, Plateau& scheduler) {
+    run.Track(name + "/best", scheduler.*kBest);
+    run.Track(name + "/num_bad_epochs", scheduler.*kBadEpochs);
+    run.Track(name + "/cooldown_counter", scheduler.*kCooldown);
+    run.Track(name + "/last_epoch", scheduler.*kEpoch);
+  }
+};
+template struct PlateauAccess<&Plateau::best, &Plateau::num_bad_epochs, &Plateau::cooldown_counter,
+                              &Plateau::last_epoch>;
+
+inline std::string StateOf(at::Generator generator) {
+  const std::lock_guard<std::mutex> lock(generator.mutex());
+  const at::Tensor state = generator.get_state();
+  return {static_cast<const char*>(state.data_ptr()), state.nbytes()};
+}
+
+inline void SetState(at::Generator generator, std::string_view bytes) {
+  const at::Tensor state = at::empty({static_cast<int64_t>(bytes.size())}, at::kByte);
+  std::memcpy(state.data_ptr(), bytes.data(), bytes.size());
+  const std::lock_guard<std::mutex> lock(generator.mutex());
+  generator.set_state(state);
+}
+
 }  // namespace internal
 
 // A tensor that the loop changes in place. `flags` are those of Run::Track.
@@ -273,26 +303,23 @@ inline void Track(Run& run, const std::string& name, torch::optim::LRScheduler& 
   run.Track(name, internal::SchedulerAccess::StepCount(scheduler));
 }
 
+// Its best metric so far, and how long it has waited.
+inline void Track(Run& run, const std::string& name,
+                  torch::optim::ReduceLROnPlateauScheduler& scheduler) {
+  internal::TrackPlateau(run, name, scheduler);
+}
+
 // A generator. Reading its state does not wait for the GPU.
 inline void Track(Run& run, const std::string& name, const at::Generator& generator) {
-  auto save = [generator = generator]() mutable {
-    const std::lock_guard<std::mutex> lock(generator.mutex());
-    const at::Tensor state = generator.get_state();
-    return std::string(static_cast<const char*>(state.data_ptr()), state.nbytes());
-  };
-  auto load = [generator = generator](std::string_view bytes) mutable {
-    const at::Tensor state = at::empty({static_cast<int64_t>(bytes.size())}, at::kByte);
-    std::memcpy(state.data_ptr(), bytes.data(), bytes.size());
-    const std::lock_guard<std::mutex> lock(generator.mutex());
-    generator.set_state(state);
-  };
+  auto save = [generator] { return internal::StateOf(generator); };
+  auto load = [generator](std::string_view bytes) { internal::SetState(generator, bytes); };
   run.Claim(name, generator.unsafeGetGeneratorImpl());
   run.Track(name, save, load);
   auto seed = [generator = generator](std::seed_seq& seeds) mutable {
     const std::lock_guard<std::mutex> lock(generator.mutex());
     generator.set_current_seed(std::mt19937_64(seeds)());
   };
-  run.NoteGenerator(name, [save]() mutable { return std::hash<std::string>()(save()); }, seed);
+  run.NoteGenerator(name, [save] { return std::hash<std::string>()(save()); }, seed);
 }
 
 // LibTorch's default generators: the CPU's, and that of `device` if it is a GPU.

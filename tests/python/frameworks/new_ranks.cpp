@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 
 #include "relight/torch.hpp"
 
@@ -61,6 +62,6 @@ bool ForkAllAndExit(int ranks) {
 }
 
 [[maybe_unused]] const bool kForked =
-    std::getenv("NEW_RANKS") != nullptr && ForkAllAndExit(std::atoi(std::getenv("NEW_RANKS")));
+    std::getenv("NEW_RANKS") != nullptr && ForkAllAndExit(std::stoi(std::getenv("NEW_RANKS")));
 
 }  // namespace new_ranks

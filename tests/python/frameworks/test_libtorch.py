@@ -15,7 +15,7 @@ pytestmark = pytest.mark.xdist_group("libtorch")
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    """The example, with tracked_twice.cpp and new_ranks.cpp behind it."""
+    """The example, with the programs of this folder behind it."""
     folder, example, lib = (
         tmp_path_factory.mktemp("libtorch"),
         EXAMPLES / "libtorch",
@@ -26,7 +26,7 @@ def program(tmp_path_factory):
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O0", "-Wall", "-Wextra"]
     here = Path(__file__).parent
     sources = ["-include", example / "train.cpp", "-include", here / "new_ranks.cpp"]
-    sources.append(here / "tracked_twice.cpp")
+    sources += ["-include", here / "data_loader.cpp", here / "tracked_twice.cpp"]
     Command(*compiler, *sources, *torch, *ours, "-o", "train", cwd=folder).wait()
     return folder / "train"
 
@@ -51,6 +51,18 @@ def test_the_example_ends_with_the_same_bits_with_every_optimizer(program):
     faults_change_no_bit(program, "cpu", "adamw", inject, undisturbed=2)
     for optimizer in ("adam", "sgd", "rmsprop", "adagrad"):
         faults_change_no_bit(program, "cpu", optimizer, "illegal_address@29")
+
+
+@pytest.mark.parametrize(("loop", "workers"), [("epochs", 0), ("epochs", 2), ("steps", 0)])
+def test_a_loader_and_a_plateau_scheduler_resume_as_a_plain_loop(program, tmp_path, loop, workers):
+    def digest(*words, **variables):
+        variables |= {"LOADER_LOOP": loop, "WORKERS": workers}
+        return digest_in(Command(*words, program, cwd=tmp_path, **variables).wait())
+
+    # Within and beyond what the workers read ahead, at an epoch's last batch, and at its first.
+    options = ["--snapshot-every=1", "--audit=30", "--inject=segv@10,segv@22,segv@31,segv@40"]
+    assert digest(_abi.command(), "run", *options, "--") == digest(PLAIN=1)
+    assert [fault["resumed_step"] > 0 for fault in faults_in(tmp_path / "run")] == [True] * 4
 
 
 def test_a_name_may_be_tracked_again_only_for_the_same_object(program, tmp_path):
