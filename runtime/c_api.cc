@@ -1,4 +1,6 @@
 // The C ABI: checks what callers pass, and turns each Status into a code and a message.
+#include "runtime/c_api.h"
+
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -63,13 +65,17 @@ int Fail(int code, std::string_view message) {
 }
 
 template <typename Function>
-int Guarded(Function function) {
-  absl::Status status;
+absl::Status StatusOf(Function function) {
   try {
-    status = function();
+    return function();
   } catch (const std::bad_alloc&) {
-    status = absl::ResourceExhaustedError("out of memory (std::bad_alloc)");
+    return absl::ResourceExhaustedError("out of memory (std::bad_alloc)");
   }
+}
+
+template <typename Function>
+int Guarded(Function function) {
+  const absl::Status status = StatusOf(function);
   return status.ok() ? 0 : Fail(ExitCodeFor(status, 1), status.message());
 }
 
@@ -80,7 +86,7 @@ int WithRun(relight_run* run, std::initializer_list<const void*> needed, Functio
     if (run == nullptr || std::count(needed.begin(), needed.end(), nullptr) > 0) {
       return MisuseError("an argument is null");
     }
-    if (run->inherited()) return MisuseError("a run cannot be used in a forked child");
+    RETURN_IF_ERROR(RunOf(run).status());
     return function();
   });
 }
@@ -100,17 +106,6 @@ int InLoop(relight_run* run, std::initializer_list<const void*> needed, Function
 // Whether the loop's scope is left by a forked child, or on the way out after a stop.
 bool IsOnlyUnwinding(const relight_run* run) {
   return run != nullptr && (run->inherited() || !run->run->stop().ok());
-}
-
-// Reads a struct of an older or a newer release.
-template <typename Struct>
-absl::StatusOr<Struct> Sized(const Struct* given, const char* name) {
-  if (given == nullptr || given->size < sizeof(size_t) + sizeof(void*)) {
-    return MisuseError(absl::StrCat("set the size of ", name, " to its sizeof"));
-  }
-  Struct copy{};
-  std::memcpy(&copy, given, std::min(given->size, sizeof copy));
-  return copy;
 }
 
 absl::StatusOr<std::string> Text(const char* text, const char* what) {
@@ -200,6 +195,20 @@ void SuspendHangTimeout(int change) {
 }
 
 }  // namespace
+
+int CodeOf(absl::FunctionRef<absl::Status()> call, int otherwise) {
+  const absl::Status status = StatusOf(call);
+  if (status.ok()) return 0;
+  last_error = status.message();
+  return ExitCodeFor(status, otherwise);
+}
+
+absl::StatusOr<Run*> RunOf(relight_run* run) {
+  if (run == nullptr) return MisuseError("an argument is null");
+  if (run->inherited()) return MisuseError("a run cannot be used in a forked child");
+  return run->run.get();
+}
+
 }  // namespace relight
 
 using relight::Guarded;

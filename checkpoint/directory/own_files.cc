@@ -26,8 +26,9 @@ std::string OwnNames() {
   const std::string files =
       AnyOf({kJournalName, kRunRecordName, kMirrorRecordName, kMirrorMarkerName, "before-fresh.pb",
              "seed", "report.html", "reproduce.sh", "last-fault.json"});
-  const std::string folders = AnyOf({kFrozenSubdir, kLineageSubdir, kPartsSubdir, kSetAsideSubdir,
-                                     kBackupsSubdir, kEarlierSubdir, "machines", "diagnosis"});
+  const std::string folders =
+      AnyOf({kFrozenSubdir, kLineageSubdir, kPartsSubdir, kSetAsideSubdir, kBackupsSubdir,
+             kEarlierSubdir, "machines", "diagnosis", "tracked-logs"});
   // A script may well have folders of its own with the last three names.
   return absl::StrCat(
       "(?s)(?:", files, R"(|script-\w+\.pb|)", kLockName, R"((?:-\d+)?(?:\.pb)?)(?:\.partial)?|)",

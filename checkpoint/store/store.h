@@ -53,6 +53,8 @@ class Store {
   // `dir` must exist for a save. `mirror` may be empty.
   Store(FileSystem& fs, std::string dir, std::string mirror = "");
 
+  const std::string& dir() const { return dir_; }
+
   // On OK the checkpoint survives power loss, and its directory is returned. On error the partial
   // files are gone, older checkpoints are untouched, and the call can be repeated with a new
   // source. I/O errors carry kind kStorage. Replaces a checkpoint with the same id. The state's

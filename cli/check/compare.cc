@@ -7,8 +7,8 @@
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
+#include "checkpoint/reading/verified.h"
 #include "cli/checkpoints/numbers.h"
-#include "cli/checkpoints/verified.h"
 
 namespace relight {
 namespace {

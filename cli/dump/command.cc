@@ -11,10 +11,10 @@
 #include "CLI/CLI.hpp"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
+#include "checkpoint/reading/joined.h"
+#include "checkpoint/reading/verified.h"
 #include "cli/checkpoints/inspection.h"
-#include "cli/checkpoints/joined.h"
-#include "cli/checkpoints/target.h"
-#include "cli/checkpoints/verified.h"
+#include "cli/checkpoints/messages.h"
 #include "nlohmann/json.hpp"
 
 namespace relight {

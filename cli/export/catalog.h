@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cli/checkpoints/joined.h"
+#include "checkpoint/reading/joined.h"
 
 namespace relight {
 

@@ -20,7 +20,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/fs/files.h"
-#include "cli/checkpoints/target.h"
+#include "cli/checkpoints/messages.h"
 #include "cli/export/whole_tensor.h"
 #include "nlohmann/json.hpp"
 

@@ -9,8 +9,9 @@
 #include "base/message.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/format/manifest.h"
+#include "checkpoint/reading/target.h"
 #include "cli/checkpoints/inspection.h"
-#include "cli/checkpoints/target.h"
+#include "cli/checkpoints/messages.h"
 
 namespace relight {
 namespace {

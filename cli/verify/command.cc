@@ -10,8 +10,9 @@
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/reading/target.h"
 #include "checkpoint/store/parts.h"
-#include "cli/checkpoints/target.h"
+#include "cli/checkpoints/messages.h"
 
 namespace relight {
 namespace {

@@ -11,6 +11,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -298,6 +299,43 @@ int relight_audit_go_back(relight_run* run);
 int relight_audit_ignore(relight_run* run, const char* prefix);
 /* Reports a loss to the audit alone. */
 int relight_audit_loss(relight_run* run, double loss);
+
+/* ---- Logs that go back with the state, and so hold each step's lines once. ---- */
+
+typedef struct relight_log relight_log;
+
+/* Before the loop. What is written until then is the header, which a resume leaves out. Opening
+ * the same path again, even in the loop, gives another handle to the same log. */
+int relight_log_open(relight_run* run, const char* path, relight_log** log);
+/* Thread-safe. It needs no flush. */
+int relight_log_write(relight_log* log, const void* data, size_t length);
+/* A stream for fprintf, which closes with `log`. NULL if there is no memory for one. */
+FILE* relight_log_file(relight_log* log);
+/* Before or after the run is closed. */
+void relight_log_close(relight_log* log);
+
+/* ---- Reading a checkpoint. It needs no run, and changes no file. One thread at a time. ---- */
+
+typedef struct relight_checkpoint relight_checkpoint;
+
+/* `path` is a checkpoint's folder, or a run directory, a mirror or an address. Of those, the newest
+ * checkpoint that verifies is opened. */
+int relight_checkpoint_open(const char* path, relight_checkpoint** checkpoint);
+void relight_checkpoint_close(relight_checkpoint* checkpoint);
+
+/* The number of steps that were done. */
+int64_t relight_checkpoint_step(const relight_checkpoint* checkpoint);
+
+/* The entries, by name. Shards are described as their whole, and a blob as RELIGHT_U8. `data` is
+ * NULL; the rest is valid until the checkpoint is closed. */
+size_t relight_checkpoint_count(const relight_checkpoint* checkpoint);
+int relight_checkpoint_entry(const relight_checkpoint* checkpoint, size_t index,
+                             relight_tensor* entry);
+
+/* Fills host or GPU memory, and waits for that. The dtype must be the entry's, and so must the
+ * shape, unless it is only the number of elements. Of a blob, only the size counts. With a whole
+ * shape and an offset, that shard is read. */
+int relight_checkpoint_read(relight_checkpoint* checkpoint, const relight_tensor* into);
 
 /* ---- Checks and scopes. Thread-safe, and usable with no run. ---- */
 

@@ -192,7 +192,7 @@ inline void Supervise(int argc, char** argv) {
   internal::ExitPlainlyOnUncaughtError();
 }
 
-// Whether a Run in `dir` will resume from saved state. Ask before truncating a log.
+// Whether a Run in `dir` will resume from saved state. For a log, see log.hpp.
 inline bool WillResume(const std::string& dir) {
   int resumes = 0;
   internal::ThrowIfFailed(relight_will_resume(dir.c_str(), &resumes));
@@ -498,6 +498,9 @@ class Run {
   }
   // Whether such a loop has nothing left to do.
   bool finished() const { return finished_; }
+
+  // For the C ABI.
+  relight_run* handle() { return run_; }
 
   int64_t step() const { return relight_step(run_); }
 

@@ -61,19 +61,29 @@ absl::StatusOr<bool> Loop::Judge() {
 
 absl::StatusOr<bool> Loop::BeginAudit(bool may_span) {
   const bool in_step = !over_ && (kind_ == Kind::kSteps || in_batch_ || epoch_is_step_);
-  return in_step ? run_.auditor()->BeginStep(may_span) : false;
+  return in_step ? BeginAuditOfStep(may_span) : false;
+}
+
+absl::StatusOr<bool> Loop::BeginAuditOfStep(bool may_span) {
+  ASSIGN_OR_RETURN(const bool copied, run_.auditor()->BeginStep(may_span));
+  if (copied) run_.logs().Remember();
+  return copied;
 }
 
 absl::StatusOr<bool> Loop::EndAudit() {
   if (run_.auditor() == nullptr) return false;
   RETURN_IF_ERROR(run_.trainer().EndStep());
-  return run_.auditor()->EndStep(/*adapts=*/is_interpreted_);
+  Auditor& auditor = *run_.auditor();
+  run_.logs().StepEnded(auditor.is_second_run());  // The audit may go on in another process.
+  absl::StatusOr<bool> goes_back = auditor.EndStep(/*adapts=*/is_interpreted_);
+  run_.logs().StepEnded(auditor.is_second_run());
+  return goes_back;
 }
 
 absl::StatusOr<bool> Loop::BeginStep() {
   ASSIGN_OR_RETURN(const bool begun, run_.BeginStep());
   if (begun && !is_interpreted_) {
-    RETURN_IF_ERROR(run_.auditor()->BeginStep(/*may_span=*/true).status());
+    RETURN_IF_ERROR(BeginAuditOfStep(/*may_span=*/true).status());
   }
   return begun;
 }

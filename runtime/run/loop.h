@@ -56,6 +56,7 @@ class Loop {
   absl::Status RecallOuterValues();
   absl::Status ReplayDiverged() const;
   absl::StatusOr<bool> BeginStep();
+  absl::StatusOr<bool> BeginAuditOfStep(bool may_span);
   // True if the heading has gone back, and its step has begun again.
   absl::StatusOr<bool> EndStep();
   Next StartStep();

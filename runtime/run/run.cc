@@ -60,6 +60,10 @@ Run::Run(Link& link, const RunSpec& spec, pb::ToWorker::Opened opened)
     : link_(link), spec_(spec), opened_(std::move(opened)) {
   if (opened_.has_state() || was_standby_) trainer_.checks().AllowMoves();
   link.progress().left_ns = 0;
+  trainer_.OnRestore([this](int64_t) {
+    logs_.WentBack(auditor_->is_second_run());
+    return absl::OkStatus();
+  });
 }
 
 Run::~Run() {
@@ -209,6 +213,9 @@ absl::Status Run::Restore(const std::function<absl::StatusOr<bool>()>& judge) {
                             : MakeTiers<SingleRankTiers>(std::move(start));
   auditor_.emplace(link_, options(), *plan_, group_, trainer_, *metrics_, heading_);
   training_thread_ = std::this_thread::get_id();
+  RETURN_IF_ERROR(group_.AllOk(
+      logs_.Restore(source ? &saved : nullptr, heading_.run_id(), auditor_->is_second_run())));
+  if (done) RETURN_IF_ERROR(CommitLogs(!hold_.holds()));
   RETURN_IF_ERROR(trainer_.AfterLoad(source ? std::optional(saved.id().step()) : std::nullopt));
   ReportRestored(done);
   return absl::OkStatus();
@@ -333,6 +340,14 @@ absl::Status Run::Abandon(int64_t step) {
   return absl::OkStatus();
 }
 
+absl::Status Run::CommitLogs(bool may_commit) {
+  if (logs_.empty()) return absl::OkStatus();
+  logs_.StepEnded(auditor_->is_second_run());
+  if (!may_commit) return absl::OkStatus();
+  if (plan_->predecessor_alive()) link_.PredecessorGone(true);
+  return logs_.Commit(heading_);
+}
+
 absl::Status Run::Boundary(bool step_follows) {
   SharedProgress& progress = link_.progress();
   const int64_t step = heading_.id().step();
@@ -353,6 +368,7 @@ absl::Status Run::Boundary(bool step_follows) {
   request.after_update = trainer_.TakeAnnouncement();
   request.step_follows = step_follows && skipped_steps_.count(step) == 0;
   ASSIGN_OR_RETURN(request.may_commit, NumberState());
+  RETURN_IF_ERROR(CommitLogs(request.may_commit));
   request.save = request.may_commit && std::exchange(save_wanted_, false);
   request.is_best = metrics_->is_best();
   ASSIGN_OR_RETURN(const std::optional<int> stop_signal, tiers_->AtBoundary(heading_, request));
@@ -427,6 +443,7 @@ absl::Status Run::End() {
   // The code after the loop would publish a state that a diagnostic rerun has not committed.
   if (plan_->has_diagnose_until()) Leave(pb::FromWorker::Leaving::NOT_REPRODUCED);
   RETURN_IF_ERROR(TakeRefusal());
+  RETURN_IF_ERROR(CommitLogs(may_commit));
   metrics_->WarnIfMissing();
   ASSIGN_OR_RETURN(const int stop_signal, tiers_->AtEnd(heading_, may_commit));
   metrics_->Clear();

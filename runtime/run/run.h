@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "runtime/link/stop_signals.h"
+#include "runtime/logs/logs.h"
 #include "runtime/run/attempt_plan.h"
 #include "runtime/run/auditor.h"
 #include "runtime/run/commit_hold.h"
@@ -48,6 +49,7 @@ class Run {
   const Group& group() const { return group_; }
   // Of the restored state. 0 if there is none.
   int saved_ranks() const { return saved_ranks_; }
+  Logs& logs() { return logs_; }
   Trainer& trainer() { return trainer_; }
   TrackedState& tracked() { return trainer_.tracked(); }
 
@@ -103,6 +105,7 @@ class Run {
   // What every boundary begins with. Says whether its state may be committed.
   absl::StatusOr<bool> NumberState();
   absl::Status Abandon(int64_t step);
+  absl::Status CommitLogs(bool may_commit);
   bool IsInLoop() const;
   absl::Status Stop(int signal);
   void AwaitDisk();
@@ -117,6 +120,7 @@ class Run {
   Trainer trainer_{spec_.stream, store_, group_, link_.progress(), heading_};
   AttemptPlan plan_{link_, opened_, group_, heading_};
   RescuedSlot rescued_{link_};
+  Logs logs_{options().dir(), group_.rank()};
   std::optional<Restorer> restorer_;  // Until the first boundary.
   uint64_t gpu_bytes_at_start_ = 0;
 

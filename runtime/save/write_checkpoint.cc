@@ -12,6 +12,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/snapshot/checksum.h"
 #include "runtime/cuda/memory/pin.h"
+#include "runtime/logs/logs.h"
 #include "runtime/state/gpu_staging.h"
 #include "runtime/state/transfer.h"
 
@@ -118,6 +119,7 @@ absl::Status WriteCheckpoint(Store& store, const pb::History& history, StateView
   if (gethostname(host, sizeof host - 1) == 0) environment["host"] = host;
 
   if (view.state.ranks() > 1) CutToPart(view);
+  SyncLogs(store.dir(), view.state);
 
   const auto survive = SurviveFileSizeLimit();
   ViewSource source(view, gpu);

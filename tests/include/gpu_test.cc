@@ -1,4 +1,5 @@
 // relight::Stream on a GPU, from a plain C++ compiler.
+#include "relight/checkpoint.hpp"
 #include "relight/cuda.hpp"
 #include "tests/support/child.h"
 #include "tests/support/testing.h"
@@ -35,6 +36,20 @@ TEST_F(StreamOnGpu, LaunchConvertsArgumentsToTheKernelsParameters) {
   stream.Launch(Fill(), {size_t{2}, 2}, values_, kCount, 7);
   stream.Launch(Fill(), {dim3(1), dim3(32), 64}, values_, short{1}, 0.5);
   EXPECT_EQ(Values(stream), (std::vector<float>{0.5, 7, 7, 7}));
+}
+
+TEST_F(StreamOnGpu, ACheckpointIsReadOverWhatWasQueuedBefore) {
+  const ScratchDir dir;
+  std::vector<float> saved = {1, 2, 3, 4};
+  {
+    relight::Run run(dir.path());
+    run.Track("values", saved.data(), {kCount});
+    for (const int64_t step : run.Steps(2)) saved[step] += 10;
+  }
+  const Stream stream;
+  stream.Launch(Fill(), {1, kCount}, values_, kCount, 2);
+  Checkpoint(dir.path()).Read("values", values_, kCount);
+  EXPECT_EQ(Values(stream), saved);
 }
 
 TEST_F(StreamOnGpu, BadLaunchAndFailedAllocationLeaveItUsable) {

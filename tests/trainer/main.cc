@@ -6,19 +6,23 @@
 //   alone, ranks=N                       with no supervisor; as a job (see peers.h)
 //   around=catch|exit|thread|hang        what a clean stop must unwind
 //   chatty, quiet, announce, log         what else it prints
-//   save, best, omit, break, give_up     what it does in a step, each =STEP
+//   csv=PATH, one_csv                    a tracked log, with the rank after its name unless
+//   `one_csv` save, best, omit, break, give_up     what it does in a step, each =STEP
 //   meanwhile=CODE                       shell code for step 3 of the first attempt
 //   sum                                  prints a sum of its gain instead: see StartUp
 #include <dlfcn.h>
 #include <sched.h>
 
 #include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <fstream>
 #include <iostream>
+#include <optional>
 #include <sstream>
 #include <thread>
 
+#include "relight/log.hpp"
 #include "tests/trainer/faults.h"
 #include "tests/trainer/peers.h"
 
@@ -43,9 +47,14 @@ class Trainer {
       if (Number("die_restoring_in") == AttemptNumber()) std::_Exit(5);
       Mention("restored", step);
     });
+    if (Has("csv")) {
+      const bool per_rank = Has("ranks") && !Has("one_csv");
+      csv_.emplace(run_, Text("csv") + (per_rank ? std::to_string(own_rank) : "")) << "header\n";
+    }
     if (Has("ask_late")) WillResume(dir);
     if (!IsStandby()) return;
     model_->Step(1);
+    WriteRow("warm-up", 0);
     model_->Wait();
     std::ofstream("standby.partial") << getpid();
     std::rename("standby.partial", "standby");
@@ -71,6 +80,7 @@ class Trainer {
       }
     }
     Mention("after the loop at", run_.step());
+    WriteRow("end", run_.step());
     if (OnceAt("crash_after", run_.step())) raise(SIGSEGV);
     if (Has("ranks")) Mention("collectives", collectives_);
     Print(Has("sum") ? std::to_string(sum_) : "digest " + model_->Digest());
@@ -93,10 +103,18 @@ class Trainer {
     return options;
   }
 
+  // In both ways, and with a time that no second run repeats.
+  void WriteRow(const char* what, int64_t number) {
+    if (!csv_) return;
+    std::fprintf(csv_->file(), "%s %d", what, static_cast<int>(number));
+    *csv_ << ',' << std::chrono::steady_clock::now().time_since_epoch().count() << '\n';
+  }
+
   void Step(int64_t input) {
     const int64_t step = run_.step();
     if (Has("chatty")) Mention(IsRepeat() ? "repeat" : "step", step);
     log_ << step;
+    WriteRow("step", step);
     if (At("omit", step)) return model_->Omit();
     if (untracked_steps_++ != step && Has("cannot_resume")) {
       std::fputs("index out of range\n", stderr);
@@ -118,8 +136,10 @@ class Trainer {
   void TrainInEpochs() {
     for (const int64_t epoch : run_.Epochs(Number("epochs", 6))) {
       model_->Stir(1);
+      WriteRow("epoch", epoch);
       for (const int64_t batch : run_.Batches(7)) Step(epoch * 100 + batch);
       model_->Stir(2);
+      WriteRow("half", epoch);
       for (const int64_t batch : run_.Batches(5)) {
         Step(epoch * 100 + 50 + batch);
         if (batch == 2) break;
@@ -151,6 +171,7 @@ class Trainer {
 
   const int gain_;
   std::ofstream log_ = OpenLog();
+  std::optional<Log> csv_;
   int sum_ = 0;
   int epochs_begun_ = 0;
   int shard_ = 0;

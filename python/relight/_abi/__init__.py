@@ -168,6 +168,9 @@ _SIGNATURES = {
     "audit_go_back": (c_int, _RUN),
     "audit_ignore": (c_int, _RUN, c_char_p),
     "audit_loss": (c_int, _RUN, c_double),
+    "log_open": (c_int, _RUN, c_char_p, POINTER(c_void_p)),
+    "log_write": (c_int, c_void_p, c_char_p, c_size_t),
+    "log_close": (None, c_void_p),
     "probe": (None, c_char_p),
 }
 

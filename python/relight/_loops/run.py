@@ -6,7 +6,7 @@ import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO, TypeVar, cast, overload
 
 from .. import _abi
 from .._abi import process
@@ -19,6 +19,7 @@ from .._state.tree import refuse_unstorable
 from . import stop
 from .contents import Contents, State
 from .handle import Handle
+from .log import Log
 from .loop import Loop, Phase
 
 if TYPE_CHECKING:
@@ -204,6 +205,15 @@ class Run:
         """Names another CUDA stream that writes tracked state: a stream object or its handle."""
         handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
         self._tracker.entries.add_stream(operator.index(handle))
+
+    def open_log(self, path: str | os.PathLike[str]) -> TextIO:
+        """A text file that holds each step's lines once. Open it before the loop.
+
+        What is written until the loop is the header, which a resume leaves out.
+        """
+        if not self._handle.pointer:
+            self._handle.fail(_abi.USAGE)
+        return cast(TextIO, Log(self._handle.pointer, path))
 
     def on_restore(self, hook: Hook) -> Hook:
         """Has `hook` called with the step after a restore or before a repeat, to rebuild things."""

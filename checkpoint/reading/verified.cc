@@ -1,11 +1,11 @@
-#include "cli/checkpoints/verified.h"
+#include "checkpoint/reading/verified.h"
 
 #include <utility>
 
 #include "base/message.h"
 #include "base/status_macros.h"
+#include "checkpoint/reading/target.h"
 #include "checkpoint/store/parts.h"
-#include "cli/checkpoints/target.h"
 
 namespace relight {
 namespace {
@@ -41,19 +41,28 @@ absl::StatusOr<std::vector<RankReaders>> OpenRanks(const Target& target,
   return ranks;
 }
 
+// A run that trains may have pruned what was listed.
+bool HasMovedOn(const std::string& path, const Target& listed) {
+  const absl::StatusOr<Target> now = FindTarget(path);
+  return now.ok() && now->candidates[0].path != listed.candidates[0].path;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<RankReaders>> OpenNewestVerified(const std::string& path) {
-  ASSIGN_OR_RETURN(const Target target, FindTarget(path));
-  absl::Status problem;
-  for (const Candidate& candidate : target.candidates) {
-    if (!problem.ok()) Say("passed over: ", problem.message());
-    auto ranks = OpenRanks(target, candidate);
-    if (ranks.ok()) return ranks;
-    problem = ranks.status();
-    if (absl::IsUnavailable(problem)) break;  // It may be whole, so an older one is no answer.
+  constexpr int kMostListings = 20;
+  for (int listings = 1;; ++listings) {
+    ASSIGN_OR_RETURN(const Target target, FindTarget(path));
+    auto ranks = OpenRanks(target, target.candidates[0]);
+    if (!ranks.ok() && listings < kMostListings && HasMovedOn(path, target)) continue;
+    for (size_t next = 1; !ranks.ok() && next < target.candidates.size(); ++next) {
+      // It may be whole, so an older one is no answer.
+      if (absl::IsUnavailable(ranks.status())) break;
+      Say("passed over: ", ranks.status().message());
+      ranks = OpenRanks(target, target.candidates[next]);
+    }
+    return ranks;
   }
-  return problem;
 }
 
 bool IsShard(const RankReaders& rank, const pb::Entry& entry) {

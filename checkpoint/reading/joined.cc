@@ -1,4 +1,4 @@
-#include "cli/checkpoints/joined.h"
+#include "checkpoint/reading/joined.h"
 
 #include <iterator>
 
@@ -18,17 +18,22 @@ bool IsComplete(const JoinedTensor& tensor) {
 
 absl::StatusOr<std::string> JoinedTensor::Read() const {
   std::string whole(ByteSize(entry), '\0');
-  const auto sink = [&](int, uint64_t offset, std::string_view bytes) {
-    bytes.copy(whole.data() + offset, bytes.size());
+  RETURN_IF_ERROR(Read(*ShardOf(entry, 1), whole.data()));
+  return whole;
+}
+
+absl::Status JoinedTensor::Read(const Shard& wanted, char* into) const {
+  const auto sink = [into](int, uint64_t offset, std::string_view bytes) {
+    bytes.copy(into + offset, bytes.size());
     return absl::OkStatus();
   };
-  Assembly assembly(*ShardOf(entry, 1));
+  Assembly assembly(wanted);
   for (const Piece& piece : pieces) {
     Staging staging;
     RETURN_IF_ERROR(
         ReadStretches(*piece.reader, {{piece.index, assembly.Take(piece.shard)}}, sink, staging));
   }
-  return whole;
+  return absl::OkStatus();
 }
 
 std::map<std::string, JoinedTensor> JoinShards(std::vector<RankReaders>& ranks) {

@@ -1,12 +1,9 @@
-#include "cli/checkpoints/target.h"
-
-#include <iostream>
+#include "checkpoint/reading/target.h"
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "base/address.h"
 #include "base/error.h"
-#include "base/exit_code.h"
 #include "base/message.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/manifest.h"
@@ -108,17 +105,6 @@ absl::StatusOr<std::vector<Reader>> OpenFrozenOf(const Target& target, const Can
     sets.push_back(*std::move(frozen));
   }
   return sets;
-}
-
-int Complain(const absl::Status& status) {
-  Say(status.message());
-  return ExitCodeFor(status, absl::IsUnavailable(status) ? kExitEnvironment : kExitBadCheckpoint);
-}
-
-int Flushed(int exit_code) {
-  if (std::cout.flush() || exit_code != 0) return exit_code;
-  Say("cannot write to standard output.");
-  return kExitCouldNotSave;
 }
 
 }  // namespace relight

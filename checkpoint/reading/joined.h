@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "checkpoint/format/shards.h"
-#include "cli/checkpoints/verified.h"
+#include "checkpoint/reading/verified.h"
 
 namespace relight {
 
@@ -21,6 +21,8 @@ struct JoinedTensor {
   std::vector<Piece> pieces;
 
   absl::StatusOr<std::string> Read() const;
+  // `into` must have room for `wanted`, which is a shard of this whole.
+  absl::Status Read(const Shard& wanted, char* into) const;
 };
 
 // By name, the tensors whose shards leave no gap. The result points into `ranks`.
