@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "base/address.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/rclone/unfinished_uploads.h"
@@ -18,6 +19,9 @@
 
 namespace relight {
 namespace {
+
+// A new checkpoint has to wait for the pass, so each moves only a part of a large old run.
+constexpr absl::Duration kTimeForOldRuns = absl::Seconds(3);
 
 // By the manifest's checksum: a state that was saved again has to be copied again.
 bool HasCopyOf(const std::vector<Copy>& copies, const Copy& original) {
@@ -44,7 +48,10 @@ class Pass {
  private:
   absl::Status Update() {
     const absl::Status reached = PrepareMirror(fs_, options_.dir(), options_.mirror());
-    if (reached.ok() && !hints_.thorough) RETURN_IF_ERROR(FindWhatIsSettled());
+    // An old run's checkpoints have the same names as this one's.
+    const bool has_old_runs =
+        reached.ok() && HasReplacedRuns(fs_, options_.mirror(), history_).value_or(true);
+    if (reached.ok() && !hints_.thorough && !has_old_runs) RETURN_IF_ERROR(FindWhatIsSettled());
     ASSIGN_OR_RETURN(local_, Survey(fs_, options_.dir(), kCheckpointsSubdir, settled_));
     NoteUnreadable(local_);
     local_.erase(std::remove_if(local_.begin(), local_.end(),
@@ -55,15 +62,26 @@ class Pass {
     // A store that takes writes but refuses reads may hold another run.
     RETURN_IF_ERROR(ReadRunRecord(fs_, options_.mirror()).status());
     RETURN_IF_ERROR(WriteHistoryFile(fs_, options_.mirror(), history_).status());
-    // An old run that cannot be moved does not keep this one's checkpoints out.
-    const absl::Status set_aside = hints_.thorough ? SetOldRunsAside() : absl::OkStatus();
-    if (set_aside.ok()) RETURN_IF_ERROR(SendRunRecord());
+    RETURN_IF_ERROR(PrepareForNewRecord(fs_, options_.mirror(), history_));
+    RETURN_IF_ERROR(SendRunRecord());
 
     for (const Copy& copy : WantedLocalCopies()) {
       if (!HasCopyOf(mirrored_, copy)) RETURN_IF_ERROR(SendCheckpoint(copy));
     }
-    RETURN_IF_ERROR(set_aside);
-    if (result_.copied > 0) RETURN_IF_ERROR(SurveyMirror());
+    const bool moves =
+        !IsStop() && (has_old_runs || absl::c_any_of(mirrored_, [&](const Copy& copy) {
+                        return IsReplaced(copy);
+                      }));
+    absl::Status status = moves ? SetOldRunsAside() : absl::OkStatus();
+    if (result_.copied > 0 || moves) RETURN_IF_ERROR(SurveyMirror());
+    status.Update(Prune());
+    // If there is a script's checkpoint to send, that comes first.
+    if (options_.checkpoints().empty() && !IsStop())
+      status.Update(NoteAside(SetReplacedScriptCopiesAside(fs_, options_.mirror(), history_)));
+    return status;
+  }
+
+  absl::Status Prune() {
     const auto anchor = absl::c_find_if(mirrored_, [&](const Copy& copy) {
       return Usable(copy) && (HasCopyOf(local_, copy) || WentStraightThere(copy.id));
     });
@@ -78,11 +96,31 @@ class Pass {
   }
 
   absl::Status SetOldRunsAside() {
-    ASSIGN_OR_RETURN(const std::string aside,
-                     SetReplacedRunsAside(fs_, options_.mirror(), history_));
-    if (aside.empty()) return absl::OkStatus();
-    result_.warnings.push_back("the mirror's old state is now in " + aside);
-    return SurveyMirror();
+    const absl::Time deadline =
+        hints_.last ? absl::InfiniteFuture() : absl::Now() + kTimeForOldRuns;
+    return NoteAside(SetReplacedRunsAside(fs_, options_.mirror(), history_, deadline));
+  }
+
+  absl::Status NoteAside(const absl::StatusOr<std::string>& aside) {
+    if (aside.ok() && !aside->empty())
+      result_.warnings.push_back("the mirror's old state is now in " + *aside);
+    return aside.status();
+  }
+
+  // The last pass of a run that will go on. Time may be short, and the next command can tidy up.
+  bool IsStop() const { return hints_.last && !(hints_.record && hints_.record->has_ended()); }
+
+  bool IsReplaced(const Copy& copy) const {
+    return copy.summary && Replaces(history_, copy.summary->state().run_id());
+  }
+
+  // If that fails, or at a stop, the new copy gets a twin's name.
+  void FreeName(const std::string& name) {
+    const auto is_in_the_way = [&](const Copy& copy) {
+      return IsReplaced(copy) && copy.folder.name == name;
+    };
+    if (!IsStop() && absl::c_any_of(mirrored_, is_in_the_way))
+      SetReplacedCheckpointAside(fs_, options_.mirror(), history_, name).IgnoreError();
   }
 
   void AbortKilledUploads() const {
@@ -161,6 +199,7 @@ class Pass {
   absl::Status SendCheckpoint(const Copy& copy) {
     const std::string& mirror = options_.mirror();
     RETURN_IF_ERROR(CheckMirror(fs_, options_.dir(), mirror));
+    FreeName(CheckpointName(copy.id));
     Transferred sent = TransferFrozen(fs_, FrozenIdsOf(*copy.summary), options_.dir(), mirror);
     result_.sent_bytes += sent.sent_bytes;
     if (sent.status.ok()) {

@@ -6,10 +6,16 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/status_macros.h"
+#include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
+#include "checkpoint/mirror/replaced_mark.h"
 #include "checkpoint/mirror/script_copies.h"
 #include "checkpoint/store/frozen_sets.h"
 #include "checkpoint/store/lineage.h"
@@ -21,141 +27,224 @@
 namespace relight {
 namespace {
 
-using Paths = std::vector<std::string>;
+// The run's name comes from a file, so it must not steer the path.
+std::string AsideOf(const std::string& mirror, const std::string& run_id) {
+  return JoinPath(JoinPath(mirror, kSetAsideSubdir), absl::StrFormat("%08x", Crc32c(run_id)));
+}
 
-absl::StatusOr<Paths> ReplacedLineageFiles(FileSystem& fs, const std::string& mirror,
-                                           const pb::History& history) {
+std::string PathAside(const std::string& mirror, const std::string& run_id,
+                      const std::string& path) {
+  return JoinPath(AsideOf(mirror, run_id), path.substr(JoinPath(mirror, "").size()));
+}
+
+absl::Status MoveAside(FileSystem& fs, const std::string& mirror, const std::string& run_id,
+                       const std::string& path) {
+  return MoveInto(fs, mirror, path, PathAside(mirror, run_id, path));
+}
+
+absl::StatusOr<std::vector<HistoryFile>> ReplacedLineages(FileSystem& fs, const std::string& mirror,
+                                                          const pb::History& history) {
+  std::vector<HistoryFile> replaced;
+  if (history.replaced_run_ids().empty()) return replaced;
   ASSIGN_OR_RETURN(const std::vector<HistoryFile> files, ReadHistoryFiles(fs, mirror));
-  Paths paths;
   for (const HistoryFile& file : files) {
-    if (file.history.ok() && Replaces(history, file.history->run_id())) paths.push_back(file.path);
+    if (file.history.ok() && Replaces(history, file.history->run_id())) replaced.push_back(file);
   }
-  return paths;
+  return replaced;
 }
 
-absl::Status CheckReadable(const Copy& copy) {
-  return ErrorKindOf(copy.problem) == ErrorKind::kUnavailable ? copy.problem : absl::OkStatus();
-}
+const std::string& RunOf(const Copy& copy) { return copy.summary->state().run_id(); }
 
-// The new run may have some here already, as when its disk was full.
-struct SortedCheckpoints {
-  Paths old_folders;
-  std::optional<int64_t> last_old_ms;  // When the last of those was written, if one can be read.
-  std::set<uint64_t> old_sets;
-  std::set<uint64_t> new_sets;
-};
-
-absl::StatusOr<SortedCheckpoints> SortCheckpoints(FileSystem& fs, const std::string& mirror,
-                                                  const pb::History& history) {
-  ASSIGN_OR_RETURN(const std::vector<Folder> folders, ReadAllCheckpointFolders(fs, mirror));
-  SortedCheckpoints sorted;
-  std::set<std::string> new_folders;
-  for (const Copy& copy : FindCopies(fs, folders)) {
-    RETURN_IF_ERROR(CheckReadable(copy));
-    if (!copy.summary) continue;
-    if (Replaces(history, copy.summary->state().run_id())) {
-      sorted.old_sets.merge(FrozenIdsOf(*copy.summary));
-      sorted.last_old_ms =
-          std::max(sorted.last_old_ms.value_or(0), copy.summary->written_unix_ms());
-    } else {
-      sorted.new_sets.merge(FrozenIdsOf(*copy.summary));
-      new_folders.insert({copy.folder.path, ParentOf(copy.tensor_path)});
-    }
-  }
-  for (const Folder& folder : folders) {
-    if (new_folders.count(folder.path) == 0) sorted.old_folders.push_back(folder.path);
-  }
-  return sorted;
-}
-
-struct Aside {
-  std::string run;
-  std::string scripts;
-
-  std::string PathFor(const std::string& mirror, const std::string& path) const {
-    return JoinPath(run, path.substr(JoinPath(mirror, "").size()));
-  }
-};
-
-// Where an interrupted call has put a copy of one of `lineage_files`, or else a new place.
-absl::StatusOr<Aside> FindAside(FileSystem& fs, const std::string& mirror,
-                                const Paths& lineage_files) {
-  const std::string dir = JoinPath(mirror, kSetAsideSubdir);
-  ASSIGN_OR_RETURN(const auto taken, ListIfPresent(fs, dir));
-  for (int number = 1;; ++number) {
-    Aside aside{absl::StrCat(dir, "/", number), absl::StrCat(dir, "/scripts-", number)};
-    if (!absl::c_linear_search(taken, NameOf(aside.run))) {
-      if (!absl::c_linear_search(taken, NameOf(aside.scripts))) return aside;
-      continue;
-    }
-    for (const std::string& file : lineage_files) {
-      absl::Status found = fs.Stat(aside.PathFor(mirror, file)).status();
-      if (found.ok()) return aside;
-      if (!absl::IsNotFound(found)) return found;
-    }
-  }
-}
-
-absl::Status SetFrozenSetsAside(FileSystem& fs, const std::string& mirror, const Aside& aside,
-                                const SortedCheckpoints& checkpoints) {
-  ASSIGN_OR_RETURN(const std::vector<Copy> sets, Survey(fs, mirror, kFrozenSubdir));
-  std::set<std::string> done;
-  for (const Copy& set : sets) {
-    RETURN_IF_ERROR(CheckReadable(set));
-    const uint64_t id = ParseFrozenName(set.folder.name).value_or(0);
-    const bool is_needed = checkpoints.new_sets.count(id) != 0 ||
-                           (set.summary && set.summary->written_unix_ms() >
-                                               checkpoints.last_old_ms.value_or(INT64_MAX));
-    if (is_needed && checkpoints.old_sets.count(id) == 0) continue;
-    for (const std::string& path : {set.folder.path, ParentOf(set.tensor_path)}) {
-      if (!done.insert(path).second) continue;
-      RETURN_IF_ERROR(
-          (is_needed ? CopyInto : MoveInto)(fs, mirror, path, aside.PathFor(mirror, path)));
-    }
+absl::Status CheckReadable(const std::vector<Copy>& copies) {
+  for (const Copy& copy : copies) {
+    if (ErrorKindOf(copy.problem) == ErrorKind::kUnavailable) return copy.problem;
   }
   return absl::OkStatus();
 }
 
+// The mirror's checkpoints, which may be those of several runs.
+class Checkpoints {
+ public:
+  Checkpoints(FileSystem& fs, const std::string& mirror, const pb::History& history)
+      : fs_(fs), mirror_(mirror), history_(history) {}
+
+  absl::Status Read() {
+    ASSIGN_OR_RETURN(folders_, ReadAllCheckpointFolders(fs_, mirror_));
+    const std::vector<Copy> copies = FindCopies(fs_, folders_);
+    RETURN_IF_ERROR(CheckReadable(copies));
+    for (auto copy = copies.rbegin(); copy != copies.rend(); ++copy) {
+      if (!copy->summary) continue;
+      copies_.push_back(*copy);
+      if (!Replaces(history_, RunOf(*copy)))
+        done_.insert({copy->folder.path, ParentOf(copy->tensor_path)});
+    }
+    ASSIGN_OR_RETURN(sets_, Survey(fs_, mirror_, kFrozenSubdir));
+    return CheckReadable(sets_);
+  }
+
+  // Those with a manifest, oldest first.
+  const std::vector<Copy>& copies() const { return copies_; }
+  bool IsDue(const Copy& copy) const { return done_.count(copy.folder.path) == 0; }
+
+  absl::Status SetAside(const Copy& copy) {
+    // These go first: retention deletes a set that no checkpoint beside it needs.
+    for (const Copy& set : sets_) {
+      const uint64_t id = ParseFrozenName(set.folder.name).value_or(0);
+      if (set.folder.manifests.empty() || FrozenIdsOf(*copy.summary).count(id) == 0) continue;
+      for (const std::string& path : {set.folder.path, ParentOf(set.tensor_path)}) {
+        const std::string to = PathAside(mirror_, RunOf(copy), path);
+        if (!done_.insert(to).second) continue;
+        RETURN_IF_ERROR(
+            (IsOnlyFor(RunOf(copy), set, id) ? MoveInto : CopyInto)(fs_, mirror_, path, to));
+      }
+    }
+    for (const std::string& path : {copy.folder.path, ParentOf(copy.tensor_path)}) {
+      if (done_.insert(path).second) RETURN_IF_ERROR(MoveAside(fs_, mirror_, RunOf(copy), path));
+    }
+    return absl::OkStatus();
+  }
+
+  // The folders that name no run would pass for damaged checkpoints of the new one.
+  absl::Status ClearTheRest(const std::vector<HistoryFile>& lineages) {
+    for (const Folder& folder : folders_) {
+      if (done_.count(folder.path) != 0) continue;
+      const auto has_it = [&](const HistoryFile& file) {
+        const std::string to = PathAside(mirror_, file.history->run_id(), folder.path);
+        return !ReadFolder(fs_, to).manifests.empty();
+      };
+      // A move removes the manifest first.
+      const bool was_moved =
+          folder.manifests.empty() && !folder.has_other_files && absl::c_any_of(lineages, has_it);
+      RETURN_IF_ERROR(was_moved
+                          ? RemoveTree(fs_, folder.path)
+                          : MoveAside(fs_, mirror_, lineages[0].history->run_id(), folder.path));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  // A set that is newer than the run's checkpoints may be for one that is on its way.
+  bool IsOnlyFor(const std::string& run_id, const Copy& set, uint64_t id) const {
+    int64_t last_ms = 0;
+    for (const Copy& copy : copies_) {
+      if (RunOf(copy) == run_id) {
+        last_ms = std::max(last_ms, copy.summary->written_unix_ms());
+      } else if (FrozenIdsOf(*copy.summary).count(id) != 0) {
+        return false;
+      }
+    }
+    return !set.summary || set.summary->written_unix_ms() <= last_ms;
+  }
+
+  FileSystem& fs_;
+  const std::string& mirror_;
+  const pb::History& history_;
+  std::vector<Folder> folders_;
+  std::vector<Copy> copies_;
+  std::vector<Copy> sets_;
+  std::set<std::string> done_;  // Checkpoints that have moved or stay, and the sets' new paths.
+};
+
+absl::Status MarkScriptCopies(FileSystem& fs, const std::string& mirror,
+                              const std::string& run_id) {
+  ASSIGN_OR_RETURN(const bool has_any, HasScriptCopies(fs, mirror));
+  if (!has_any) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const ScriptCopies copies, ListScriptCopies(fs, mirror));
+  std::vector<std::string> dirs = copies.unfinished;
+  for (const ScriptCopy& copy : copies.finished) dirs.push_back(copy.dir);
+  for (const std::string& dir : dirs)
+    RETURN_IF_ERROR(WriteWholeFile(fs, absl::StrCat(dir, kReplacedMarkEnding), run_id));
+  return fs.SyncDir(JoinPath(mirror, kScriptsSubdir));
+}
+
 }  // namespace
+
+absl::StatusOr<bool> HasReplacedRuns(FileSystem& fs, const std::string& mirror,
+                                     const pb::History& history) {
+  ASSIGN_OR_RETURN(const auto lineages, ReplacedLineages(fs, mirror, history));
+  return !lineages.empty();
+}
 
 absl::StatusOr<bool> ScriptCopiesAreReplaced(FileSystem& fs, const std::string& mirror,
                                              const pb::History& history) {
-  if (history.replaced_run_ids().empty()) return false;
-  ASSIGN_OR_RETURN(const Paths lineage_files, ReplacedLineageFiles(fs, mirror, history));
-  if (lineage_files.empty()) return false;
-  // Drive may bring a file back. The new run's record is sent only once all is aside.
+  ASSIGN_OR_RETURN(const bool has_any, HasReplacedRuns(fs, mirror, history));
+  if (!has_any) return false;
+  // The new run's record is sent once the old copies are marked, and before any of its own.
   ASSIGN_OR_RETURN(const auto record, ReadRunRecord(fs, mirror));
   return !record || record->run_id() != history.run_id();
 }
 
-absl::StatusOr<std::string> SetReplacedRunsAside(FileSystem& fs, const std::string& mirror,
-                                                 const pb::History& history) {
-  if (history.replaced_run_ids().empty()) return "";
-  ASSIGN_OR_RETURN(const Paths lineage_files, ReplacedLineageFiles(fs, mirror, history));
-  ASSIGN_OR_RETURN(const SortedCheckpoints checkpoints, SortCheckpoints(fs, mirror, history));
-  if (lineage_files.empty() && !checkpoints.last_old_ms) return "";
-  ASSIGN_OR_RETURN(const bool with_records, ScriptCopiesAreReplaced(fs, mirror, history));
-  ASSIGN_OR_RETURN(const bool has_scripts, HasScriptCopies(fs, mirror));
-  ASSIGN_OR_RETURN(const Aside aside, FindAside(fs, mirror, lineage_files));
+absl::Status PrepareForNewRecord(FileSystem& fs, const std::string& mirror,
+                                 const pb::History& history) {
+  ASSIGN_OR_RETURN(const auto lineages, ReplacedLineages(fs, mirror, history));
+  if (lineages.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto record, ReadRunRecord(fs, mirror));
+  if (!record) return MarkScriptCopies(fs, mirror, lineages[0].history->run_id());
+  if (record->run_id() == history.run_id()) return absl::OkStatus();
+  // The old run resumes without it. The new one needs its own, to keep other experiments out.
+  const std::string path = JoinPath(mirror, kRunRecordName);
+  CopyInto(fs, mirror, path, PathAside(mirror, record->run_id(), path)).IgnoreError();
+  return MarkScriptCopies(fs, mirror, record->run_id());
+}
 
-  // The lineage files are copied first and removed last, so they tell the next call where to go on.
-  for (const std::string& file : lineage_files)
-    RETURN_IF_ERROR(CopyInto(fs, mirror, file, aside.PathFor(mirror, file)));
-  RETURN_IF_ERROR(SetFrozenSetsAside(fs, mirror, aside, checkpoints));
-  Paths paths = checkpoints.old_folders;
-  if (with_records) {
-    if (has_scripts)
-      RETURN_IF_ERROR(MoveInto(fs, mirror, JoinPath(mirror, kScriptsSubdir), aside.scripts));
-    for (const char* name : {kJournalName, kRunRecordName}) {
-      ASSIGN_OR_RETURN(const Paths found, FindWithTwins(fs, mirror, name));
-      paths.insert(paths.end(), found.begin(), found.end());
-    }
+absl::Status SetReplacedCheckpointAside(FileSystem& fs, const std::string& mirror,
+                                        const pb::History& history, const std::string& name) {
+  Checkpoints checkpoints(fs, mirror, history);
+  RETURN_IF_ERROR(checkpoints.Read());
+  for (const Copy& copy : checkpoints.copies()) {
+    if (copy.folder.name == name && checkpoints.IsDue(copy))
+      RETURN_IF_ERROR(checkpoints.SetAside(copy));
   }
-  paths.insert(paths.end(), lineage_files.begin(), lineage_files.end());
-  for (const std::string& path : paths)
-    RETURN_IF_ERROR(MoveInto(fs, mirror, path, aside.PathFor(mirror, path)));
-  if (!checkpoints.old_folders.empty()) return aside.run;
-  return with_records && has_scripts ? aside.scripts : "";
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> SetReplacedRunsAside(FileSystem& fs, const std::string& mirror,
+                                                 const pb::History& history, absl::Time deadline) {
+  ASSIGN_OR_RETURN(const auto lineages, ReplacedLineages(fs, mirror, history));
+  Checkpoints checkpoints(fs, mirror, history);
+  RETURN_IF_ERROR(checkpoints.Read());
+  std::string aside;
+  for (const Copy& copy : checkpoints.copies()) {
+    if (!checkpoints.IsDue(copy)) continue;
+    if (!aside.empty() && absl::Now() > deadline) return "";
+    RETURN_IF_ERROR(checkpoints.SetAside(copy));
+    aside = AsideOf(mirror, RunOf(copy));
+  }
+  if (lineages.empty()) return aside;
+
+  RETURN_IF_ERROR(checkpoints.ClearTheRest(lineages));
+  ASSIGN_OR_RETURN(const auto journals, FindWithTwins(fs, mirror, kJournalName));
+  for (const std::string& path : journals)
+    RETURN_IF_ERROR(MoveAside(fs, mirror, lineages[0].history->run_id(), path));
+  for (const HistoryFile& file : lineages) {
+    const std::string folder = AsideOf(mirror, file.history->run_id());
+    RETURN_IF_ERROR(MoveAside(fs, mirror, file.history->run_id(), file.path));
+    if (aside.empty() && fs.Stat(JoinPath(folder, kCheckpointsSubdir)).ok()) aside = folder;
+  }
+  return aside;
+}
+
+absl::StatusOr<std::string> SetReplacedScriptCopiesAside(FileSystem& fs, const std::string& mirror,
+                                                         const pb::History& history) {
+  if (history.replaced_run_ids().empty()) return "";
+  ASSIGN_OR_RETURN(const bool has_any, HasScriptCopies(fs, mirror));
+  if (!has_any) return "";
+  const std::string subdir = JoinPath(mirror, kScriptsSubdir);
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, fs.List(subdir));
+  std::string aside;
+  for (const std::string& name : names) {
+    std::string_view copy = name;
+    if (!absl::StartsWith(copy, "copy-") || !absl::ConsumeSuffix(&copy, kReplacedMarkEnding))
+      continue;
+    const std::string mark = JoinPath(subdir, name);
+    if (absl::c_linear_search(names, copy)) {
+      ASSIGN_OR_RETURN(const std::string run_id, ReadWholeFile(fs, mark, kMaxRecordBytes));
+      RETURN_IF_ERROR(MoveAside(fs, mirror, run_id, JoinPath(subdir, copy)));
+      aside = AsideOf(mirror, run_id);
+    }
+    RETURN_IF_ERROR(RemoveTree(fs, mark));
+  }
+  return aside;
 }
 
 }  // namespace relight

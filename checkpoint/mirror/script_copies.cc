@@ -14,6 +14,7 @@
 #include "checkpoint/format/manifest.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/rclone/stores.h"
+#include "checkpoint/mirror/replaced_mark.h"
 #include "checkpoint/store/layout.h"
 #include "checkpoint/store/move.h"
 #include "checkpoint/store/safe_writes.h"
@@ -23,8 +24,10 @@ namespace {
 
 constexpr uint64_t kPieceBytes = 1 << 20;
 
+// Also of its mark, which must not come to stand for a later copy.
 std::optional<uint32_t> NumberOfCopy(std::string_view name) {
   uint32_t number = 0;
+  absl::ConsumeSuffix(&name, kReplacedMarkEnding);
   if (!absl::ConsumePrefix(&name, "copy-") || !absl::SimpleAtoi(name, &number)) return std::nullopt;
   return number;
 }
@@ -134,9 +137,14 @@ const ScriptCopy* ScriptCopies::LastOf(const std::string& path) const {
 absl::StatusOr<ScriptCopies> ListScriptCopies(FileSystem& fs, const std::string& root) {
   const std::string subdir = JoinPath(root, kScriptsSubdir);
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ListIfPresent(fs, subdir));
+  const auto is_replaced = [&](const std::string& name) {
+    return absl::EndsWith(name, kReplacedMarkEnding) ||
+           absl::c_linear_search(names, absl::StrCat(name, kReplacedMarkEnding));
+  };
   std::vector<std::string> manifests;
   for (const std::string& name : names) {
-    if (NumberOfCopy(name)) manifests.push_back(JoinPath(JoinPath(subdir, name), kManifestName));
+    if (NumberOfCopy(name) && !is_replaced(name))
+      manifests.push_back(JoinPath(JoinPath(subdir, name), kManifestName));
   }
   ExpectReads(manifests);
   ScriptCopies copies{root, {}, {}};
@@ -144,6 +152,7 @@ absl::StatusOr<ScriptCopies> ListScriptCopies(FileSystem& fs, const std::string&
     const std::optional<uint32_t> number = NumberOfCopy(name);
     if (!number) continue;
     copies.last_number = std::max<int64_t>(copies.last_number, *number);
+    if (is_replaced(name)) continue;
     absl::StatusOr<ScriptCopy> copy = ReadCopy(fs, JoinPath(subdir, name));
     if (copy.ok()) {
       copies.finished.insert(copies.finished.begin(), *std::move(copy));

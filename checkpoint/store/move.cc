@@ -4,9 +4,11 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "base/address.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/manifest.h"
+#include "checkpoint/format/record.h"
 #include "checkpoint/fs/block_io.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/fs/rclone/stores.h"
@@ -37,19 +39,47 @@ absl::Status CopyBytes(FileSystem& fs, const std::string& from, const std::strin
   });
 }
 
-absl::Status CopyTree(FileSystem& fs, const std::string& from, const std::string& to) {
+// With `is_copy`, `to` is known to be a copy of `from`, so only what it lacks is written.
+absl::Status CopyTree(FileSystem& fs, const std::string& from, const std::string& to,
+                      bool is_copy = false) {
   ASSIGN_OR_RETURN(const FileInfo info, fs.Stat(from));
   if (info.is_directory) {
     RETURN_IF_ERROR(EnsureDir(fs, to));
     fs.CopyMode(from, to);
     ASSIGN_OR_RETURN(const auto names, ListManifestsLast(fs, from));
     for (const std::string& name : names) {
-      RETURN_IF_ERROR(CopyTree(fs, JoinPath(from, name), JoinPath(to, name)));
+      RETURN_IF_ERROR(CopyTree(fs, JoinPath(from, name), JoinPath(to, name), is_copy));
     }
-  } else if (const auto copy = fs.Stat(to); !copy.ok() || copy->size < info.size) {
+  } else if (const auto copy = fs.Stat(to); !is_copy || !copy.ok() || copy->size != info.size) {
     RETURN_IF_ERROR(IsAddress(from) ? CopyObject(from, to) : CopyBytes(fs, from, to));
   }
   return fs.SyncDir(ParentOf(to));
+}
+
+// A file's bytes, or a folder's manifest, which is written last and has the rest's checksums.
+absl::StatusOr<std::string> ReadIdentity(FileSystem& fs, const std::string& path) {
+  ASSIGN_OR_RETURN(const FileInfo info, fs.Stat(path));
+  if (!info.is_directory) return ReadWholeFile(fs, path, kMaxRecordBytes);
+  ASSIGN_OR_RETURN(const auto names, ListManifestsLast(fs, path));
+  if (names.empty() || WithoutTwinMark(names.back()) != kManifestName) return "";
+  return ReadWholeFile(fs, JoinPath(path, names.back()), kMaxRecordBytes);
+}
+
+struct Place {
+  std::string path;
+  enum { kFree, kCutShort, kCopied } state;
+};
+
+// `to`, or a twin's name if something other than a copy of `from` has that.
+absl::StatusOr<Place> FindPlace(FileSystem& fs, const std::string& from, const std::string& to) {
+  for (int number = 0;; ++number) {
+    const std::string path = JoinPath(ParentOf(to), TwinName(NameOf(to), number));
+    if (absl::IsNotFound(fs.Stat(path).status())) return Place{path, Place::kFree};
+    ASSIGN_OR_RETURN(const std::string original, ReadIdentity(fs, from));
+    ASSIGN_OR_RETURN(const std::string there, ReadIdentity(fs, path));
+    if (!there.empty() && there == original) return Place{path, Place::kCopied};
+    if (absl::StartsWith(original, there)) return Place{path, Place::kCutShort};
+  }
 }
 
 absl::Status RemoveTreeOn(const Mount& mount, FileSystem& fs, const std::string& path) {
@@ -89,13 +119,15 @@ absl::Status MoveDurably(FileSystem& fs, const std::string& root, const std::str
 absl::Status CopyInto(FileSystem& fs, const std::string& root, const std::string& from,
                       const std::string& to) {
   RETURN_IF_ERROR(EnsureDirsBelow(fs, root, ParentOf(to)));
-  return CopyTree(fs, from, to);
+  ASSIGN_OR_RETURN(const Place place, FindPlace(fs, from, to));
+  return CopyTree(fs, from, place.path, place.state == Place::kCopied);
 }
 
 absl::Status MoveInto(FileSystem& fs, const std::string& root, const std::string& from,
                       const std::string& to) {
-  if (absl::IsNotFound(fs.Stat(to).status())) return MoveDurably(fs, root, from, to);
-  RETURN_IF_ERROR(CopyInto(fs, root, from, to));
+  ASSIGN_OR_RETURN(const Place place, FindPlace(fs, from, to));
+  if (place.state == Place::kFree) return MoveDurably(fs, root, from, place.path);
+  RETURN_IF_ERROR(CopyTree(fs, from, place.path, place.state == Place::kCopied));
   RETURN_IF_ERROR(RemoveTree(fs, from));
   return fs.SyncDir(ParentOf(from));
 }

@@ -32,7 +32,8 @@ void StopRequest::Configure(const pb::Options& options) {
   if (options.time_limit() > 0) limit = std::min(limit, absl::Seconds(options.time_limit()));
   const absl::Duration ahead = std::min(grace_, limit / 2);
   time_limit_ = loop_.After(limit - ahead - Since(started_ns_), [this, ahead] {
-    if (requested()) return;
+    if (signal_ != 0) return;
+    cause_.clear();  // A stop at a step had no deadline until now.
     grace_ = ahead;
     console_.Say("the time limit is near: stopping");
     Request(SIGTERM, "the time limit");
@@ -44,7 +45,8 @@ void StopRequest::OnSignal(const Signal& signal) {
     if (interrupted_ns_ == 0) interrupted_ns_ = MonotonicNanos();
     at_once_ |= Since(interrupted_ns_) > kSameInterrupt;
   }
-  if (requested()) return;
+  if (signal_ != 0) return;
+  cause_.clear();  // A stop at a step had no deadline until now.
   command_has_signal_ = signal.from_terminal;
   Request(signal.number, SignalName(signal.number));
   console_.Say(cause_, ": stopping",
@@ -66,7 +68,7 @@ absl::Duration StopRequest::grace_left() const {
 
 absl::Duration StopRequest::time_for_last_work() const {
   if (interrupted()) return absl::InfiniteDuration();
-  return std::max(std::min(grace_left(), grace_), kLeastTimeForLastWork);
+  return std::max(signal_ != 0 ? grace_left() : grace_, kLeastTimeForLastWork);
 }
 
 bool StopRequest::Await(const std::function<bool()>& done, absl::Duration limit) {

@@ -75,7 +75,8 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
   if (wanted.empty()) return report;
 
   ASSIGN_OR_RETURN(ScriptCopies copies, ListScriptCopies(fs, options.mirror()));
-  RETURN_IF_ERROR(PruneScriptCopies(fs, copies, [](const ScriptCopy&) { return true; }));
+  // A store that refuses to delete still gets the copies. Prune reports it.
+  PruneScriptCopies(fs, copies, [](const ScriptCopy&) { return true; }).IgnoreError();
   // A full disk needs the mirror most.
   NoteAsMirrored(options.dir(), copies, wanted).IgnoreError();
   // The newest goes first, since the machine may go at any moment.

@@ -14,8 +14,10 @@
 #include "checkpoint/directory/run_directory.h"
 #include "checkpoint/directory/unedited_runs.h"
 #include "checkpoint/mirror/pace.h"
+#include "checkpoint/mirror/replaced_runs.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
+#include "checkpoint/store/records.h"
 #include "checkpoint/store/survey.h"
 #include "proto/helper/helper.pb.h"
 #include "recovery/diagnosis/diagnosis.h"
@@ -110,6 +112,21 @@ pb::Place FindPlaceAndState(const pb::PlaceRequest& request) {
   return place;
 }
 
+// A script's copies name no run, so the mirror's record must say whose they are. With that, an old
+// run that cannot be moved does not keep them out.
+absl::Status CheckScriptMaySend(const pb::HelperRequest::Mirror& request,
+                                const absl::Status& pass) {
+  if (ErrorKindOf(pass) == ErrorKind::kMismatched) return pass;
+  const std::string& mirror = request.options().mirror();
+  if (!pass.ok()) {
+    const auto record = ReadRunRecord(RealFileSystem(), mirror).value_or(std::nullopt);
+    return record && record->run_id() == request.history().run_id() ? absl::OkStatus() : pass;
+  }
+  ASSIGN_OR_RETURN(const bool replaced,
+                   ScriptCopiesAreReplaced(RealFileSystem(), mirror, request.history()));
+  return replaced ? absl::UnavailableError(mirror + " has no record of this run yet") : pass;
+}
+
 absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& reply) {
   pb::HelperReply::Mirrored& mirrored = *reply.mutable_mirrored();
   RunDirectory directory(RealFileSystem(), request.options(), request.history(), request.record());
@@ -129,8 +146,10 @@ absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& r
   for (const std::string& warning : result.warnings) reply.add_notes(warning);
   if (result.newest_mirrored) mirrored.set_step(result.newest_mirrored->step());
   mirrored.set_lag_steps(result.lag_steps);
-  if (!result.status.ok() || request.options().checkpoints().empty()) return result.status;
+  if (request.options().checkpoints().empty()) return result.status;
 
+  mirrored.set_has_newest(false);
+  RETURN_IF_ERROR(CheckScriptMaySend(request, result.status));
   const absl::Duration settle = request.last() ? absl::ZeroDuration() : kSettleTime;
   ASSIGN_OR_RETURN(
       const ScriptMirrorReport report,
@@ -139,6 +158,12 @@ absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& r
   mirrored.set_files(static_cast<int64_t>(report.copied.size()));
   mirrored.set_matches(report.matches);
   mirrored.set_waiting(report.waiting);
+  mirrored.set_has_newest(result.has_newest);
+  RETURN_IF_ERROR(result.status);
+  ASSIGN_OR_RETURN(const std::string aside,
+                   SetReplacedScriptCopiesAside(RealFileSystem(), request.options().mirror(),
+                                                request.history()));
+  if (!aside.empty()) reply.add_notes("the mirror's old copies are now in " + aside);
   return absl::OkStatus();
 }
 

@@ -136,8 +136,9 @@ absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl
     record_is_new = false;
   }
   const auto await_pass = [&] {
-    // A stop request that comes meanwhile brings its own, shorter limit.
-    if (!stop_.requested()) stop_.Await([&] { return idle() || stop_.requested(); });
+    // Only a signal or the time limit, also one that comes meanwhile, shortens the pass's own
+    // limit.
+    stop_.Await([&] { return idle() || stop_.signal() != 0; });
     if (stop_.Await(idle, limit)) return;
     error_ = "the last copy did not finish in time";
     latest_.set_has_newest(false);
@@ -151,7 +152,7 @@ absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl
   if (error_.empty() && has_passed_ && !latest_.has_newest()) {
     error_ = "the newest checkpoint could not be copied";
   }
-  if (!error_.empty() && latest_.has_newest() && !has_glob) {
+  if (!error_.empty() && latest_.has_newest()) {
     console_.Say("the mirror has the newest checkpoint, but is not in order: ", error_);
   } else if (!error_.empty()) {
     const std::string message =

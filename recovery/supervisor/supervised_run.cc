@@ -46,7 +46,10 @@ void SupervisedRun::FinishMirror(bool uses_library, bool record_is_new, RunResul
   if (stop_.at_once() || context.is_abandoned()) return;
   const absl::Status mirrored =
       mirror.Finish(uses_library, record_is_new, stop_.time_for_last_work());
-  if (result.state == Ended::FINISHED && !mirrored.ok()) result = RunResult::Failed(mirrored);
+  const bool stopped_at_step =
+      result.state == Ended::STOPPED && stop_.requested() && stop_.signal() == 0;
+  if ((result.state == Ended::FINISHED || stopped_at_step) && !mirrored.ok())
+    result = RunResult::Failed(mirrored);
 }
 
 void SupervisedRun::FlushAtEnd(RunResult& result) {

@@ -217,7 +217,30 @@ TEST_F(Mirror, ANewRunIsMirroredBesideAnOldThatCannotBeSetAsideYet) {
   RunDir next(colab_, kDir, kOnDrive);
   Must(next.Mirror().status);
   EXPECT_EQ(next.ResumedStep(), 1);
-  EXPECT_EQ(RunDir(colab_, JoinPath(kOnDrive, "set-aside/1")).ResumedStep(), 5);
+  const std::string aside = JoinPath(kOnDrive, "set-aside");
+  EXPECT_EQ(RunDir(colab_, JoinPath(aside, Must(colab_.List(aside)).at(0))).ResumedStep(), 5);
+}
+
+TEST_F(Mirror, TheNewRunGoesFirstAndAStopMovesNothing) {
+  for (int step = 1; step <= 3; ++step) AdvanceAndMirror(step);
+  Must(run_.StartOver());
+  run_.Advance(2);
+  MirrorHints stop;
+  stop.last = true;
+  EXPECT_TRUE(MirrorPass(colab_, run_.options, run_.history, stop).has_newest);
+  EXPECT_FALSE(colab_.Stat(JoinPath(kOnDrive, "set-aside")).ok());
+  EXPECT_EQ(RunDir(colab_, "/content/elsewhere", kOnDrive).ResumedStep(), 2);
+
+  run_.Advance(4);
+  bool is_sent = false;
+  colab_.drive.before = [&](std::string_view operation, const std::string& path) {
+    is_sent |= operation == "create" && absl::StrContains(path, "step-000000004");
+    EXPECT_TRUE(is_sent || !absl::StrContains(path, "set-aside")) << operation << " " << path;
+    return absl::OkStatus();
+  };
+  Must(run_.Mirror().status);
+  colab_.drive.before = nullptr;
+  EXPECT_EQ(Must(colab_.List(JoinPath(kOnDrive, "checkpoints"))).size(), 2U);
 }
 
 TEST_F(Mirror, AnotherRunsMirrorIsRefused) {

@@ -1,6 +1,8 @@
 // Mounts of buckets, as a run directory and as a mirror.
 #include <cerrno>
+#include <set>
 
+#include "absl/strings/match.h"
 #include "checkpoint/fs/traits.h"
 #include "tests/checkpoint/support/memory_file_system.h"
 #include "tests/checkpoint/support/run.h"
@@ -74,6 +76,33 @@ TEST_P(NoRename, SettingAsideInTheMirrorGoesOnAfterAKillAtAnyOperation) {
     EXPECT_EQ(RunDir(fs, aside).LocalSteps(), (StepList{2, 1})) << allowed;
     EXPECT_EQ(RunDir(fs, aside).ResumedStep(), 2) << allowed;
   }
+}
+
+TEST_P(NoRename, TwoReplacedRunsWithTheSameStepBothStayWhole) {
+  BucketMount fs(GetParam());
+  RunDir run(fs, "/run", "/mirror");
+  run.Advance(5);
+  Must(run.Mirror().status);
+  std::set<std::string> runs = {run.history.run_id()};
+  Must(run.StartOver());
+  runs.insert(run.history.run_id());
+  run.Advance(5);
+  fs.before = [](std::string_view operation, const std::string& path) {
+    const bool refuses =
+        operation == "remove" && IsWithin(path, "/mirror/lineage") && absl::EndsWith(path, ".pb");
+    return refuses ? absl::PermissionDeniedError(path) : absl::OkStatus();
+  };
+  EXPECT_TRUE(absl::IsPermissionDenied(run.Mirror().status));
+  fs.before = nullptr;
+  Must(run.StartOver());
+  Must(run.Mirror().status);
+
+  for (const std::string& name : Must(fs.List("/mirror/set-aside"))) {
+    RunDir aside(fs, "/mirror/set-aside/" + name);
+    EXPECT_EQ(aside.ResumedStep(), 5);
+    runs.erase(aside.history.run_id());
+  }
+  EXPECT_TRUE(runs.empty());
 }
 
 TEST_P(NoRename, PowerLossAtAnyOperationLeavesOldOrNew) {

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/error.h"
@@ -169,7 +170,10 @@ std::string RcloneCall::LastComplaint() const {
   // Past "2026/03/01 12:30:00 ERROR : ".
   const size_t level = line.find(": ");
   if (absl::ascii_isdigit(line[0]) && level != line.npos) line.remove_prefix(level + 2);
-  return "rclone: " + WithoutCredentials(line, variables_);
+  const bool is_refused =
+      absl::StrContains(line, "Forbidden") || absl::StrContains(line, "StatusCode: 403");
+  return absl::StrCat("rclone: ", WithoutCredentials(line, variables_),
+                      is_refused ? " (check the credentials, and what they may do there)" : "");
 }
 
 absl::StatusOr<std::string> CallRclone(std::string_view action, const std::string& address,

@@ -4,6 +4,8 @@
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/mirror/replaced_runs.h"
+#include "checkpoint/mirror/script_copies.h"
+#include "checkpoint/store/records.h"
 #include "tests/checkpoint/support/memory_file_system.h"
 #include "tests/checkpoint/support/sample.h"
 #include "tests/support/testing.h"
@@ -34,6 +36,10 @@ class Directory : public ::testing::Test {
     Must(directory.UpdateMirror({/*thorough=*/true, Id(7)}).status);
     directory.Unlock();
     return directory;
+  }
+
+  std::string AsideInMirror() {
+    return "/mirror/set-aside/" + Must(fs_.List("/mirror/set-aside")).at(0);
   }
 
   MemoryFileSystem fs_;
@@ -79,7 +85,8 @@ TEST_F(Directory, FreshMovesNothingUntilItStartsOverAndThenOnlyOnce) {
   Must(helper.UpdateMirror({}).status);
   EXPECT_EQ(helper.history().run_id(), fresh.history().run_id());
   EXPECT_NE(helper.history().run_id(), old_run);
-  EXPECT_EQ(Must(fs_.List("/mirror/set-aside")), (std::vector<std::string>{"1", "scripts-1"}));
+  EXPECT_EQ(Must(fs_.List(AsideInMirror())),
+            (std::vector<std::string>{"checkpoints", "lineage", "run.pb", "scripts"}));
   EXPECT_EQ(Must(helper.StartOver()), "");
 }
 
@@ -111,7 +118,31 @@ TEST_F(Directory, TheNextCommandCompletesAFreshStartThatTheMirrorHasNotHeardOf) 
   EXPECT_TRUE(Must(ScriptCopiesAreReplaced(fs_, "/mirror", next.history())));
   Must(next.UpdateMirror({}).status);
   EXPECT_FALSE(Must(ScriptCopiesAreReplaced(fs_, "/mirror", next.history())));
-  EXPECT_TRUE(fs_.Stat("/mirror/set-aside/1/checkpoints/step-000000007").ok());
+  EXPECT_TRUE(fs_.Stat(AsideInMirror() + "/checkpoints/step-000000007").ok());
+}
+
+TEST_F(Directory, AFreshRunOwnsTheMirrorThoughNothingThereCanMove) {
+  Train();
+  Must(EnsureDirs(fs_, "/mirror/scripts/copy-000001"));
+  options_.set_fresh(true);
+  RunDirectory fresh(fs_, options_);
+  Must(Admit(fresh));
+  Must(fresh.StartOver());
+  fresh.Begin();
+  fs_.before = [](std::string_view, const std::string& path) {
+    return IsWithin(path, "/mirror/set-aside") ? absl::PermissionDeniedError(path)
+                                               : absl::OkStatus();
+  };
+  EXPECT_TRUE(absl::IsPermissionDenied(fresh.UpdateMirror({}).status));
+  EXPECT_EQ(Must(ReadRunRecord(fs_, "/mirror")).value().run_id(), fresh.history().run_id());
+  EXPECT_FALSE(Must(ScriptCopiesAreReplaced(fs_, "/mirror", fresh.history())));
+  const ScriptCopies copies = Must(ListScriptCopies(fs_, "/mirror"));
+  EXPECT_TRUE(copies.unfinished.empty() && copies.last_number == 1);
+
+  options_.set_fresh(false);
+  options_.set_dir("/home/other");
+  RunDirectory other(fs_, options_);
+  EXPECT_EQ(ErrorKindOf(Admit(other, 2).status()), ErrorKind::kMismatched);
 }
 
 TEST_F(Directory, AMirrorThatRefusesReadsStopsOnlyARunWithNoCheckpointAndIsNotWritten) {

@@ -54,8 +54,8 @@ def train(dir: Path, options: str, size: int = 800, **variables: object) -> Comm
     return protected(program, size, cwd=dir, options=f"--dir run {options}", **variables)
 
 
-def cli(*words: object, cwd: Path) -> Command:
-    return start(_abi.command(), *words, cwd=cwd)
+def cli(*words: object, cwd: Path, **variables: object) -> Command:
+    return start(_abi.command(), *words, cwd=cwd, **variables)
 
 
 def objects(prefix: str) -> list[str]:
@@ -66,6 +66,13 @@ def objects(prefix: str) -> list[str]:
 
 def checkpoint(step: int) -> list[str]:
     return [f"step-{step:09}/{name}" for name in ("manifest.pb", "rank-0.safetensors")]
+
+
+def spy_on_rclone(folder: Path, line: str) -> str:
+    """A PATH on which rclone first runs this line of shell."""
+    (folder / "rclone").write_text(f'#!/bin/sh\n{line}\nexec {shutil.which("rclone")} "$@"')
+    (folder / "rclone").chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
 
 
 def unfinished_uploads(prefix: str, cwd: Path) -> list[str]:
@@ -162,7 +169,8 @@ def test_a_store_that_stalls_holds_up_neither_a_fresh_start_nor_a_stop(
         wire.mend()
         (tmp_path / "wait").unlink()
         Command(*words, cwd=tmp_path, RELIGHT_MIRROR=mirror, RELIGHT_KEEP_LAST=1).wait()
-        assert objects(f"{prefix}/set-aside/1/checkpoints") == checkpoint(5)
+        aside = [name.partition("/checkpoints/")[2] for name in objects(f"{prefix}/set-aside")]
+        assert list(filter(None, aside)) == checkpoint(5)
         assert objects(f"{prefix}/checkpoints") == checkpoint(6)
 
 
@@ -171,12 +179,8 @@ def test_a_start_fetches_manifests_together_and_outlasts_refused_reads(
 ) -> None:
     mirror = "--mirror s3://bucket/reads --keep-every 1"
     put_run("reads", "--keep-every 1 --stop-at-step 3", tmp_path)
-    spy = tmp_path / "rclone"
-    spy.write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\nexec {shutil.which("rclone")} "$@"')
-    spy.chmod(0o755)
-    train(tmp_path, f"{mirror} --stop-at-step 4", PATH=f"{tmp_path}:{os.environ['PATH']}").wait(
-        STOPPED
-    )
+    path = spy_on_rclone(tmp_path, f'echo "$*" >>{tmp_path}/calls')
+    train(tmp_path, f"{mirror} --stop-at-step 4", PATH=path).wait(STOPPED)
     calls = (tmp_path / "calls").read_text()
     assert " copy " in calls and checkpoint(2)[0] not in calls
 
@@ -239,7 +243,26 @@ def test_a_scripts_files_come_back_and_are_set_aside(tmp_path: Path) -> None:
         assert done.returncode == 0 and done.stdout.strip() == lines
         shutil.rmtree(tmp_path / "run")
         (tmp_path / "epoch:last.pt").unlink()
-    assert len(objects("script/set-aside/scripts-1")) == 4 and len(objects("script/scripts")) == 2
+    assert sum("/scripts/" in name for name in objects("script/set-aside")) == 4
+    assert len(objects("script/scripts")) == 2
+
+
+def test_a_fresh_script_is_mirrored_by_credentials_that_cannot_delete(tmp_path: Path) -> None:
+    (tmp_path / "count.sh").write_text("echo $WORD >>last.pt; cat last.pt")
+    words = ["run", "--dir", "run", "--mirror", "local-s3:bucket/kept", "--checkpoints", "*.pt"]
+    path = spy_on_rclone(tmp_path, 'case "$*" in *delete*) touch refused; exit 1;; esac')
+    for more, word, lines in (([], "a", "a"), (["--fresh"], "b", "b"), ([], "c", "b c")):
+        done = cli(*words, *more, "--", "sh", "count.sh", cwd=tmp_path, PATH=path, WORD=word)
+        assert done.stdout.split() == lines.split()
+        shutil.rmtree(tmp_path / "run")
+        (tmp_path / "last.pt").unlink()
+    assert (tmp_path / "refused").exists()
+
+
+def test_a_stop_at_a_step_waits_beyond_the_grace_period(tmp_path: Path) -> None:
+    path = spy_on_rclone(tmp_path, 'case "$*" in *rank-0.safetensors*) sleep 4; exit 1;; esac')
+    words = "--mirror s3://bucket/slow --stop-at-step 1 --grace 2"
+    assert "in time" not in train(tmp_path, words, PATH=path).wait(COULD_NOT_SAVE)
 
 
 def test_a_mount_is_pruned_and_not_called_up_to_date(tmp_path: Path) -> None:

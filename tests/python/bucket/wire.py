@@ -20,7 +20,8 @@ def at_manifest(piece: bytes, _: int) -> bool:
 
 
 def at_copy(piece: bytes, _: int) -> bool:
-    return piece.startswith(b"PUT ") and b"/set-aside/1/checkpoints/" in piece.partition(b"\r\n")[0]
+    line = piece.partition(b"\r\n")[0]
+    return line.startswith(b"PUT ") and b"/set-aside/" in line and b"/checkpoints/" in line
 
 
 def at_read(piece: bytes, _: int) -> bool:
