@@ -149,12 +149,15 @@ void Audit(Bench& bench) {
     Require(std::none_of(trial.journal().begin(), trial.journal().end(),
                          [](const pb::Event& event) { return event.has_failed(); }),
             "a clean run had a fault");
-    return std::pair(trial.Values(Record::kStep, 200), trial.Values(Record::kRepeat, 200).size());
+    const std::vector<Record>& repeats = trial.records(Record::kRepeat);
+    return std::pair(trial.Values(Record::kStep, 200),
+                     std::count_if(repeats.begin(), repeats.end(),
+                                   [](const Record& repeat) { return repeat.step >= 200; }));
   };
   const auto excess = [](const Samples& steps) { return PercentLost(Mean(steps), Median(steps)); };
   const Samples plain = steps_of("0").first;
   const auto [audited, repeats] = steps_of("0.5");
-  Require(repeats * 200 == static_cast<size_t>(job.steps - 200), "not 0.5% of the steps ran twice");
+  Require(repeats * 200 == job.steps - 200, "not 0.5% of the steps ran twice");
   bench.figures.push_back(
       {"Throughput lost to --audit 0.5, beyond protection",
        {{excess(audited) - excess(plain)}, "%"},

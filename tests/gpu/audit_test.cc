@@ -23,7 +23,7 @@ TEST_F(Audit, RepeatsEveryKindOfEntry) {
 }
 
 TEST_F(Audit, TenThousandCleanStepsRaiseNoAlarmAlone) {
-  const Outcome outcome = Run("--audit=100 --snapshot-every=0 steps=10000");
+  const Outcome outcome = Run("--audit=100 --snapshot-every=0 steps=10000 step_us=0");
   ExpectFinished(outcome, "steps=10000");
   EXPECT_CONTAINS(outcome.err, "the trainer is deterministic");
   EXPECT_LACKS(outcome.err, "three");

@@ -198,7 +198,7 @@ def test_an_audit_goes_back_over_donated_arrays(tmp_path: Path) -> None:
         for step in run.steps(4):
             runs.append(step)
             run.state.tree = grow_in_place(run.state.tree)
-            if step == 2 and not relight.is_repeat():
+            if step == 2 and runs.count(2) == 1:
                 run.state.tree = grow(run.state.tree)
         assert run.state.tree["w"].tolist() == [15] * 3
     assert runs == [0, 0, 1, 1, 2, 2, 2, 3, 3]
