@@ -83,7 +83,8 @@ class IoQueue {
 
 namespace {
 
-// One each for the disk, the checksums and the caller.
+// One each for the disk, the checksums and the caller. More buffers, other block sizes and several
+// requests at once measured no faster.
 constexpr size_t kBuffers = 3;
 
 uint64_t AlignDown(uint64_t offset) { return offset - offset % kDirectAlignment; }

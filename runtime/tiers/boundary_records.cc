@@ -119,6 +119,8 @@ absl::Status BoundaryRecords::Provide(Gpu& gpu, const Order& order) {
   return MakeSlots(gpu, order.for_rescue || release_.valid(), reserve);
 }
 
+// Training waits for the sums. Summing beside the step measured no cheaper, and could vouch for an
+// entry that the step has changed.
 absl::Status BoundaryRecords::Take(Gpu& gpu, const Order& order) {
   absl::Status ready = Provide(gpu, order);
   const SnapshotSize size = snapshots_.RecordSize(allocations_);

@@ -1,4 +1,4 @@
-"""The blocks of code in the README, CONTRIBUTING.md and docs/."""
+"""The pages of the manual, and their blocks of code."""
 
 import re
 import subprocess
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")])
 
 
 class Sample(NamedTuple):
@@ -19,7 +20,7 @@ class Sample(NamedTuple):
 
 def samples(language: str) -> list[Sample]:
     found = []
-    for page in sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]):
+    for page in PAGES:
         text = page.read_text()
         for block in re.finditer(r"^```(\w*)\n(.*?)^```$", text, re.MULTILINE | re.DOTALL):
             if block[1] == language:

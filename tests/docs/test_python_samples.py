@@ -18,7 +18,16 @@ from manual import REPOSITORY, output_of, samples
 import relight
 from relight import _abi
 
-RUN_PAGES = {"README.md", "colab.md", "format.md", "jax.md", "python.md", "restarts.md"}
+RUN_PAGES = {
+    "README.md",
+    "audit.md",
+    "colab.md",
+    "format.md",
+    "jax.md",
+    "python.md",
+    "restarts.md",
+    "runs.md",
+}
 MODULES = {"jax", "relight"}
 OWNERS = {"relight": relight, "run": relight.Run}
 

@@ -25,3 +25,10 @@ def test_the_commands_parse_and_their_flags_and_targets_exist(page):
         assert set(re.findall(r"--[\w-]+", rest.partition(" -- ")[0])) <= flags_of(subcommand)
     targets = re.findall(r"^([\w-]+):", (REPOSITORY / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r"\bmake ([a-z][\w-]*)", bare)) <= set(targets)
+
+
+def test_the_reference_has_each_flag_and_no_other():
+    reference = (REPOSITORY / "docs/reference.md").read_text().partition("\n## Environment")[0]
+    subcommands = re.findall(r"^  ([a-z]+)  ", output_of(_abi.command(), "--help"), re.MULTILINE)
+    flags = set().union(*map(flags_of, subcommands)) - {"--help"}
+    assert set(re.findall(r"--[a-z][\w-]*", reference)) == flags

@@ -5,7 +5,7 @@ import sys
 
 from .. import _abi
 
-# docs/frameworks.md states them, and tools/setup/lowest.txt has them tested.
+# docs/limits.md states them, and tools/setup/lowest.txt has them tested.
 LOWEST = {
     "accelerate": "1.3",
     "peft": "0.14",

@@ -14,7 +14,7 @@ from relight._callbacks.versions import LOWEST, too_old
 @pytest.mark.quick
 @pytest.mark.lowest
 def test_the_lowest_versions_are_stated_and_tested(pytestconfig):
-    manual = (REPOSITORY / "docs/frameworks.md").read_text()
+    manual = (REPOSITORY / "docs/limits.md").read_text()
     rows = re.findall(r"^\| (`.*`) \| ([\d.]+) \|", manual, re.MULTILINE)
     assert {name.strip("`"): v for names, v in rows for name in names.split(", ")} == LOWEST
 
