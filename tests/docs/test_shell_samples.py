@@ -13,7 +13,8 @@ from relight import _abi
 def flags_of(subcommand: str) -> set[str]:
     """Also fails for a subcommand that does not exist, which would get the main help."""
     assert re.search(rf"^ +{subcommand} ", output_of(_abi.command(), "--help"), re.MULTILINE)
-    return set(re.findall(r"--[\w-]+", output_of(_abi.command(), subcommand, "--help")))
+    options = output_of(_abi.command(), subcommand, "--help").partition("\nExample")[0]
+    return set(re.findall(r"--[\w-]+", options))
 
 
 @pytest.mark.parametrize("page", sorted({sample.page for sample in samples("sh")}))
