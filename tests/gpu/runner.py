@@ -111,6 +111,13 @@ def test_the_sanitizer_finds_nothing(name, tmp_path):
     assert code == 0 and "[       OK ]" in said and "ERROR SUMMARY: 0 errors" in said, said[-2000:]
 
 
+def test_the_sanitizer_at_its_defaults_finds_nothing_in_a_trainer(tmp_path):
+    words = ["compute-sanitizer", "tests/trainer/trainer_cuda", "steps=20", f"dir={tmp_path}/run"]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=120, check=True)
+    assert "runs in place" in done.stderr
+    assert "digest" in done.stdout and "ERROR SUMMARY: 0 errors" in done.stdout, done.stdout[:2000]
+
+
 def test_the_sanitizer_sees_into_a_worker(tmp_path):
     _, said = run("tests/gpu:Injection.IllegalAddress", tmp_path, 120, SANITIZER)
     assert "Invalid __global__" in said
