@@ -5,6 +5,9 @@
 
 namespace relight::classify {
 
+// The HTTP statuses that the same request will get again.
+#define HTTP_REFUSED "(?:40[1-79]|41[0-7]|422|451|50[15])"
+
 std::string_view CuePattern(Cue cue) {
   switch (cue) {
     case kHarmless:
@@ -39,10 +42,20 @@ std::string_view CuePattern(Cue cue) {
       return R"((?-i)\w\.?(?:Error|Exception)(?::|$))";
     case kUncaught:
       return R"(^(?-i)[\w.]+(?:Error|Exception)(?:: |:?$))";
-    case kRefused:
-      return R"(\b4(?:0[0-79]|1\d|22)[ :,]+(?:Client Error|Bad Request|Unauthorized|Forbidden|)"
-             R"(Not Found|Proxy Auth)|(?:HTTP Error|(?:returned|Response) ?error|status|status.code)[ :=(]+40[0134]\b|)"
+    case kRefused:  // aiohttp also gives 400 to an answer that is cut short.
+      return R"(\b(?:400|)" HTTP_REFUSED
+             R"()[ :,]+(?:(?:Client|Server) Error|Bad Request|Not Found|)"
+             R"(Not Implemented|Proxy Auth)|(?:HTTP Error|(?:returned|Response) ?error|status|status.code)[ :=(]+400\b|)"
+             R"((?:error|status|code|response|returned|\bHTTP(?:/[\d.]+)?)[ :=(\['"]+)" HTTP_REFUSED
+             R"((?:$|[^\w.]|\.$|\. )|(?-i:[ '"(](?:Unauthori[sz]ed|Forbidden)\b)|Access ?Denied|)"
+             R"(too many )" HTTP_REFUSED
+             R"( error|(?:GatedRepo|RepositoryNotFound|RevisionNotFound)Error|)"
              R"(certificate.verify.failed|Offline ?Mode|outgoing traffic has been disabled)";
+    case kBug:  // Libraries turn a failed transfer into a KeyError or a ValueError on purpose.
+      return R"(^(?-i)(?:Name|UnboundLocal|Attribute|Type|Index|ZeroDivision|Recursion|Syntax|)"
+             R"(Indentation|Import|ModuleNotFound)Error(?::|$))";
+    case kLocalWait:
+      return R"((?:concurrent/futures/_base|multiprocess\w*/pool)\.py", line \d+, in (?:result|as_completed|get|next)$)";
     case kLocalPipe:
       return R"(multiprocess\w*/(?:connection|resource_sharer|reductions?|managers)\.py)";
     case kShared:
@@ -61,6 +74,8 @@ std::string_view CuePattern(Cue cue) {
       return "^relight: ";
   }
 }
+
+#undef HTTP_REFUSED
 
 std::string_view WithoutPrefixes(std::string_view line) {
   static const RE2* const kPrefix =

@@ -14,6 +14,7 @@ enum Cue {
   kSerious,   // The line is a failure, whatever its log level.
   kUncaught,  // An exception that begins the line, as Python prints it.
   kRefused,   // A server's answer that will be the same next time.
+  kBug,       // An exception that only a mistake in the code raises.
   kQualifierCount,
 
   kSource = kQualifierCount,  // The line is source code.
@@ -25,6 +26,7 @@ enum Cue {
   kIgnored,                   // The next exception is one that Python ignored.
   kShared,                    // A frame in which "no space left" means shared memory.
   kLocalPipe,                 // A frame in which a lost connection is one to another process.
+  kLocalWait,                 // A frame in which a timeout is that of a thread or a process.
   kMangled,  // The line passed through JSON, Markdown or a tool that spells out ESC.
   kOwnMessage,
   kCueCount,

@@ -127,7 +127,7 @@ std::optional<Clue> LineMatch::FindClue(size_t seam) const {
     if (signature.kind == pb::NO_FAILURE) return std::nullopt;
     Clue clue{signature.kind, signature.rank, Excerpt(begin), signature.advice};
     clue.passing = signature.passing;
-    if (clue.IsNetworkError() && Has(kRefused)) continue;
+    if (clue.IsNetworkError() && (Has(kRefused) || Has(kBug))) continue;
     clue.uncaught = Has(kException) || clue.rank >= Rank::kFatal ||
                     (clue.rank > Rank::kMention && clue.rank <= Rank::kFailure);
     if (clue.IsSticky()) return clue;  // Even as a warning: nothing survives these.

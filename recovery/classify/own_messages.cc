@@ -1,6 +1,7 @@
 #include "recovery/classify/own_messages.h"
 
 #include <deque>
+#include <optional>
 #include <string>
 
 #include "absl/strings/ascii.h"
@@ -79,7 +80,11 @@ void ReadOwnMessage(const LineMatch& match, Findings& findings) {
   pb::FailureKind kind = pb::NO_FAILURE;
   if (RE2::Consume(&rest, kWordings->report, &name) &&
       pb::FailureKind_Parse(absl::AsciiStrToUpper(name), &kind)) {
-    return findings.AddReport({kind, Rank::kReported, match.Excerpt(0), {}, true});
+    // The kind's own advice is not for an error that may pass.
+    const std::optional<Clue> quoted = match.FindClue();
+    const bool passing = quoted && quoted->kind == kind && quoted->passing;
+    return findings.AddReport({kind, Rank::kReported, match.Excerpt(0),
+                               passing ? quoted->advice : std::string_view(), true});
   }
   for (size_t i = 0; i < std::size(kEndings); ++i) {
     if (!RE2::PartialMatch(message, kWordings->endings[i])) continue;

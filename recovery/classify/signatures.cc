@@ -37,7 +37,7 @@ constexpr std::string_view kNetwork =
     "connection, then resume. If it comes back often, keep a local copy of the data.";
 constexpr std::string_view kBusyGpu =
     "The GPU was not available. Another process may hold it, or the MPS server or the fabric "
-    "manager may still be starting. Check nvidia-smi, then resume.";
+    "manager may still be starting. Repeat the command once nvidia-smi shows that it is free.";
 constexpr std::string_view kInternalAssert =
     "A library failed a check of its own. Restart; if it comes back, search that library's bug "
     "reports for the message, and try another version.";
@@ -70,27 +70,32 @@ constexpr std::string_view kInterrupted = "The run was interrupted with Ctrl-C o
   R"((?-i)(?:^|: line \d+: +\d+ |\]\+? *(?:\d+ )?|tasks? [\d,-]+: |\d))" \
   "(?:" words R"()(?:$|  | \(core dumped\)|: \d+$| +python| +\./))"
 
-// The HTTP statuses after which a client should try again.
-#define HTTP_PASSING "(?:408|429|50[0234]|52[0-49])"
+// The HTTP statuses after which a client should try again. Those from 520 on are proxies'.
+#define HTTP_PASSING R"((?:408|429|50[0234]|52\d|530|59[89]))"
 
 // How clients and the system put a failed transfer.
-#define NETWORK_WORDS                                                                             \
-  "(?:" HTTP_PASSING                                                                              \
-  " (?:Server|Client) Error|HTTP[ _]?(?:error|status|code|"                                       \
-  R"(response|/[\d.]+|[ :=('])*)" HTTP_PASSING R"(\b|(?:status|response.code|returned error))"    \
-  R"([ _]?(?:code)?[ :=(]+)" HTTP_PASSING R"(\b|too many 5\d\d error|Bad Gateway|)"               \
-  "Service (?:Temporarily )?Unavailable|Gateway Time-?out|Too Many Requests|"                     \
-  R"(Internal Server Error|\((?:5\d\d|SlowDown|InternalError|RequestTimeout|ServiceUnavailable|)" \
-  R"(Throttling\w*)\) when calling|AWS Error (?:NETWORK_CONNECTION|SLOW_DOWN|INTERNAL_FAILURE|)"  \
-  "SERVICE_UNAVAILABLE|REQUEST_TIMEOUT)|connection (?:was )?(?:reset|refused|aborted|broken)|"    \
-  "(?:connection|read|operation|request|handshake|connect|error) timed out|Timeout was reached|"  \
-  "network is (?:unreachable|down)|no route to host|failure in name resolution|"                  \
-  "name or service not known|(?:could not|couldn't|unable to) resolve host|"                      \
-  "(?:could not|couldn't|cannot|failed to) connect to (?:host|server|the endpoint|'?http)|"       \
-  "server disconnected|remote end closed connection|max retries exceeded with url|"               \
-  R"(IncompleteRead\(|EOF occurred in violation|error (?:sending request|decoding response)|)"    \
-  R"(SSL: (?:SSLV3_ALERT_BAD|UNEXPECTED_EOF|DECRYPTION_FAILED)|libcurl code|)"                    \
-  "as the client has been closed|"                                                                \
+#define NETWORK_WORDS                                                                            \
+  "(?:" HTTP_PASSING                                                                             \
+  " (?:Server|Client) Error|HTTP[ _]?(?:error|status|code|"                                      \
+  R"(response|/[\d.]+|[ :=('])*)" HTTP_PASSING R"(\b|(?:status|response.code|returned error))"   \
+  R"([ _]?(?:code)?[ :=(]+)" HTTP_PASSING R"(\b|too many )" HTTP_PASSING                         \
+  " error|Bad Gateway|"                                                                          \
+  R"(\(error )" HTTP_PASSING R"([:)]|<Response \[)" HTTP_PASSING R"(\]|\b)" HTTP_PASSING         \
+  " != 200|"                                                                                     \
+  "Service (?:Temporarily )?Unavailable|Gateway Time-?out|Too Many Requests|"                    \
+  R"(Internal Server Error|\((?:)" HTTP_PASSING                                                  \
+  R"(|SlowDown|InternalError|RequestTimeout|ServiceUnavailable|)"                                \
+  R"(Throttling\w*)\) when calling|AWS Error (?:NETWORK_CONNECTION|SLOW_DOWN|INTERNAL_FAILURE|)" \
+  "SERVICE_UNAVAILABLE|REQUEST_TIMEOUT)|connection (?:was )?(?:reset|refused|aborted|broken)|"   \
+  R"((?:connection|read|operation|request|handshake|connect(?:\(\))?|error) timed out|)"         \
+  "Timeout was reached|context deadline exceeded|"                                               \
+  "network is (?:unreachable|down)|no route to host|failure in name resolution|"                 \
+  "name or service not known|(?:could not|couldn't|unable to) resolve host|"                     \
+  "(?:could not|couldn't|cannot|failed to) connect to (?:host|server|the endpoint|'?http)|"      \
+  "server disconnected|remote end closed connection|max retries exceeded with url|"              \
+  R"(IncompleteRead\(|EOF occurred in violation|error (?:sending request|decoding response)|)"   \
+  R"(SSL: (?:SSLV3_ALERT_BAD|UNEXPECTED_EOF|DECRYPTION_FAILED)|libcurl code|)"                   \
+  "as the client has been closed|"                                                               \
   "check your (?:internet )?connection|CAS service error|All (?:\\d+ )?retry attempts failed)"
 
 constexpr bool kPassing = true;
@@ -119,11 +124,12 @@ constexpr Signature kSignatures[] = {
      R"(over nvlink or a hardware error|(?:cudaError|CUDA_ERROR_)Contained\b)"},
     {pb::HARDWARE, Rank::kHardware, CUDA_CODE("214|220|226")},
 
-    // Assertions in kernels. A host's assert() closes its quote with ', a kernel's with `.
+    // Assertions in kernels. Paddle's have no coordinates.
     {pb::DEVICE_ASSERT, Rank::kAssert,
      R"(device.side assert(?:ion)? (?:was )?triggered|(?:cudaError|CUDA_ERROR_)Assert\b)"},
     {pb::DEVICE_ASSERT, Rank::kAssert,
-     R"(Assertion `.*` failed|^Kernel error:$|block\W+\[[\d, ]+\]\W+thread\W+\[[\d, ]+\])"},
+     R"(block\W+\[[\d, ]+\]\W+thread\W+\[[\d, ]+\]|^Kernel error:$|Device-side assertion `|)"
+     R"((?:\.cuh?(?:\.h)?:\d+.*|\bError: \S+:\d+ )Assertion `.*` failed)"},
     {pb::DEVICE_ASSERT, Rank::kAssert, CUDA_CODE("710|59")},
 
     // Sticky errors.
@@ -274,6 +280,13 @@ constexpr Signature kSignatures[] = {
      R"(INTERNAL ASSERT FAILED|RET_CHECK failure|please report a bug to PyTorch|)"
      R"(Internal Triton PTX codegen error)",
      kInternalAssert},
+    // The C library's assert() closes its quote with ', and begins with the program's name.
+    {pb::LIBRARY_FAILURE, Rank::kSymptom,
+     R"(\.(?:c|cc|[ch]pp|cxx|h):\d+.*Assertion `.*` failed|)"
+     R"((?:\bpython[\d.]*|\bpt_\w+|\wError): \S+:\d+: .*Assertion `.*' failed)",
+     kInternalAssert},
+    // Many threads print at once, so a kernel's may have lost the start of its line.
+    {pb::DEVICE_ASSERT, Rank::kAssert, "(?-i)Assertion `.*` failed"},
 
     // The program's own mistakes, where the usual advice or the neighbours below would mislead.
     {pb::ENVIRONMENT, Rank::kFailure,
@@ -297,6 +310,9 @@ constexpr Signature kSignatures[] = {
      "Duplicate GPU detected|ncclInvalid(?:Usage|Argument)|NCCL error.*invalid (?:usage|argument)|"
      "Error: .*address already in use|shapes cannot be multiplied|must match the size of tensor|"
      "invalid configuration argument|too many resources requested|invalid device ordinal"},
+    {pb::USER_ERROR, Rank::kFailure,
+     R"(\b(?:multiprocess\w*|billiard|concurrent\.futures|ray)\.[\w.]*TimeoutError(?::|$))",
+     kLocalTimeoutAdvice},
 
     // Peers.
     {pb::HANG, Rank::kFailure,
@@ -306,6 +322,7 @@ constexpr Signature kSignatures[] = {
      R"(collective operation timeout|Timed out waiting \d+ms for (?:send|recv)|)"
      R"(Timed out (?:initializing process group|after \d+ seconds waiting for clients)|)"
      R"(failed to pass monitoredBarrier|client socket has timed out|wait timeout after \d+ms|)"
+     R"((?:RuntimeError|what\(\)): +connect\(\) timed out|)"  // PyTorch's store.
      R"((?:Error|what\(\)): +Socket Timeout|Termination timeout for .* exceeded)"},
     {pb::COMMUNICATION, Rank::kLostPeer, "unhandled cuda error|ncclUnhandledCudaError", kNcclCuda},
     {pb::COMMUNICATION, Rank::kLostPeer,
@@ -341,7 +358,8 @@ constexpr Signature kSignatures[] = {
      kPassing},
     {pb::STORAGE, Rank::kFailure,
      R"((?:(?-i:Error|Exception)(?:\(\w+\))?|what\(\)):.*)" NETWORK_WORDS
-     R"(|Error: (?:UNAVAILABLE|DEADLINE_EXCEEDED): )"
+     R"(|Error: (?:UNAVAILABLE|DEADLINE_EXCEEDED): |\bCommError: .*\btimed? ?out\b)"
+     R"(|Error: (?:Error communicating|Couldn't communicate) with (?:wandb process|backend))"
      R"(|Error: .*\bcurl\b.*exit (?:status )?(?:6|7|18|28|35|52|55|56|92)\b|)"
      R"(Error: .*\bwget\b.*exit (?:status )?4\b|(?:ResponseError: |HttpError: .*, ))" HTTP_PASSING
      "(?:,|$)",
@@ -412,6 +430,8 @@ constexpr Signature kSignatures[] = {
      R"(^\S*(?:bash|\.sh|/bin/sh): .*(?:No such file or directory|Permission denied|syntax error))"},
     {pb::USER_ERROR, Rank::kAbort, R"(\bCUDA error(?::| at | \d)|Check failed: )"},
     {pb::STORAGE, Rank::kMention, NETWORK_WORDS, kNetwork, kPassing},
+    {pb::USER_ERROR, Rank::kMention, R"(^(?-i)ERROR [45]\d\d: )"},  // wget was refused.
+    {pb::LIBRARY_FAILURE, Rank::kMention, "^(?-i)INTERNAL: ", kInternalAssert},
     {pb::USER_ERROR, Rank::kMention,
      R"(^(?:[\w./-]+: )?(?:(?:fatal )?error[:!\]]|fatal[: ]|(?-i:ERROR [(\[])) *[^\d\s=])"},
 };

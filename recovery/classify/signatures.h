@@ -38,6 +38,10 @@ inline constexpr std::string_view kSharedMemoryAdvice =
     "Shared memory ran out. Enlarge /dev/shm (docker run --shm-size or --ipc=host), or use fewer "
     "loader workers.";
 
+inline constexpr std::string_view kLocalTimeoutAdvice =
+    "A process or thread of the program did not answer in time. Run its work in the main process "
+    "to see any error, or raise the program's timeout.";
+
 // Patterns match bytes and ignore case.
 RE2::Options PatternOptions();
 

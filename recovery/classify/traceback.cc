@@ -8,6 +8,7 @@ namespace relight::classify {
 namespace {
 
 constexpr uint64_t kLinesOfFrame = 4;
+constexpr uint64_t kLinesOfLastFrame = 2;
 constexpr uint64_t kLinesOfMessage = 12;
 constexpr uint64_t kLinesOfTraceback = 400;
 
@@ -26,6 +27,7 @@ bool IsLostConnection(const Clue& clue) {
 bool Traceback::Shows(const LineMatch& match, uint64_t number) {
   if (match.Has(kShared)) shared_memory_until_ = number + kLinesOfFrame;
   if (match.Has(kLocalPipe)) local_pipe_until_ = number + kLinesOfFrame;
+  if (match.Has(kLocalWait)) local_wait_until_ = number + kLinesOfLastFrame;
   if (match.Has(kChain) || match.Has(kIgnored)) {
     next_exception_ = match.Has(kChain) ? NextException::kChained : NextException::kIgnored;
     next_exception_until_ = number + kLinesOfTraceback;
@@ -53,6 +55,9 @@ std::optional<Clue> Traceback::Weigh(Clue clue, const LineMatch& match, uint64_t
   if (number <= local_pipe_until_ && IsLostConnection(clue)) {  // The other process knows why.
     clue = {pb::USER_ERROR, Rank::kExit, clue.evidence, {}, true};
   }
+  if (number <= local_wait_until_ && absl::StartsWith(match.body(), "TimeoutError")) {
+    clue = {pb::USER_ERROR, Rank::kFailure, clue.evidence, kLocalTimeoutAdvice, true};
+  }
   // A server's answer may quote errors of its own.
   if (clue.kind == pb::USER_ERROR && number <= network_message_until_ && !match.Has(kUncaught)) {
     return std::nullopt;
@@ -63,6 +68,10 @@ std::optional<Clue> Traceback::Weigh(Clue clue, const LineMatch& match, uint64_t
 
   const bool follows = number <= next_exception_until_;
   const bool was_refused = follows && was_refused_;
+  const bool was_network = follows && was_network_;
+  if (match.Has(kException) || clue.IsNetworkError()) {
+    was_network_ = was_network || clue.IsNetworkError();
+  }
   if (match.Has(kException)) {
     next_exception_until_ = 0;
     was_refused_ = was_refused || match.Has(kRefused);
@@ -72,9 +81,9 @@ std::optional<Clue> Traceback::Weigh(Clue clue, const LineMatch& match, uint64_t
   if (next_exception_ == NextException::kIgnored || (was_refused && clue.passing)) {
     return std::nullopt;
   }
-  if (clue.kind == pb::USER_ERROR && !match.Has(kRefused)) {
-    clue.rank = std::min(clue.rank, Rank::kAbort);
-  }
+  // The program meant to survive the network's error, and a bug in its handler ended it.
+  const bool is_cause = match.Has(kRefused) || (was_network && match.Has(kBug));
+  if (clue.kind == pb::USER_ERROR && !is_cause) clue.rank = std::min(clue.rank, Rank::kAbort);
   return clue;
 }
 

@@ -27,10 +27,12 @@ class Traceback {
   uint64_t frames_until_ = 0;
   uint64_t shared_memory_until_ = 0;
   uint64_t local_pipe_until_ = 0;
+  uint64_t local_wait_until_ = 0;
   uint64_t network_message_until_ = 0;
   NextException next_exception_ = NextException::kChained;
   uint64_t next_exception_until_ = 0;
   bool was_refused_ = false;  // An exception of this chain was a server's refusal.
+  bool was_network_ = false;  // One was a network's error.
 };
 
 }  // namespace relight::classify

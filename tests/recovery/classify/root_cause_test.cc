@@ -128,6 +128,32 @@ TEST(RootCause, ANetworksErrorCountsWhereItEndedTheProgram) {
   EXPECT_EQ(KindOf(kKeyError + "Exception ignored in atexit callback\n" + gateway), "user_error");
 }
 
+TEST(RootCause, ABugInTheHandlerOfANetworksErrorIsTheCause) {
+  const std::string then =
+      "\nDuring handling of the above exception, another exception occurred:\n\n" + kHead;
+  for (const char* network : {"HTTPError: 502 Server Error: Bad Gateway\n", "httpx.ReadTimeout\n",
+                              "ConnectionResetError: [Errno 104] Connection reset by peer\n"}) {
+    const std::string caught = absl::StrCat(kHead, network, then);
+    const std::string wrapped = absl::StrCat(caught, "RuntimeError: no shard\n", then);
+    for (const char* bug : {"NameError: name 'time' is not defined", "TypeError: not callable",
+                            "AttributeError: 'Loader' object has no attribute 'retry'"}) {
+      EXPECT_EQ(Fed(caught + bug).Explain().evidence, bug) << network;
+      EXPECT_EQ(Fed(wrapped + bug).Explain().evidence, bug) << network;
+      EXPECT_FALSE(Fed(caught + bug).ExplainFailure().passing) << network << bug;
+      EXPECT_EQ(Fed(absl::StrCat(kKeyError, then, bug)).Explain().evidence, "KeyError: 'mask'");
+    }
+    EXPECT_TRUE(Fed(caught + "RuntimeError: no shard\n").Explain().passing) << network;
+  }
+}
+
+TEST(RootCause, TheFrameTellsAPoolsTimeoutFromANetworks) {
+  const auto raised_in = [](std::string_view frame) {
+    return absl::StrCat(kHead, "  File \"/lib/", frame, "\n    raise error\nTimeoutError\n");
+  };
+  EXPECT_EQ(KindOf(raised_in("concurrent/futures/_base.py\", line 4, in result")), "user_error");
+  EXPECT_EQ(KindOf(raised_in("asyncio/timeouts.py\", line 4, in __aexit__")), "storage");
+}
+
 TEST(RootCause, AConnectionToADeadChildIsNoNetworksError) {
   const std::string reset = "ConnectionResetError: [Errno 104] Connection reset by peer\n";
   const std::string pipe = kHead + "  File \"multiprocessing/connection.py\", line 3, in _recv\n";
@@ -155,6 +181,11 @@ TEST(OwnMessages, AnUncaughtCudaErrorCountsAndANoteDoesNot) {
   EXPECT_EQ(KindOf("relight: NCCL error 2: unhandled system error in f()"), "communication");
   EXPECT_EQ(KindOf("relight: CUDA error 1: cudaErrorInvalidValue (invalid argument) in f()"),
             "user_error");
+}
+
+TEST(OwnMessages, AVerdictOnABusyGpuKeepsItsAdvice) {
+  EXPECT_EQ(Fed("relight: environment: CUDA error 46\n").Explain().advice,
+            Fed("CUDA error 46\n").Explain().advice);
 }
 
 TEST(OwnMessages, ARefusalIsAFailure) {
