@@ -8,6 +8,10 @@
 namespace relight {
 namespace {
 
+constexpr char kMightStartOver[] =
+    "not restarting, since a command that starts over could overwrite its own checkpoints. Say how "
+    "it resumes (--checkpoints, --resume-args) or give --max-restarts.";
+
 std::string_view Source(const pb::Event::Restored& restored) {
   if (restored.rescued()) return "the dead worker's own GPU memory";
   switch (restored.tier()) {
@@ -82,11 +86,15 @@ std::string DescribeRetry(const Decision& decision, const pb::Fault& fault) {
 
 std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
                         int attempts_without_progress) {
-  if (decision.before_progress) return "not restarting, since the run has made no progress yet";
+  if (decision.before_progress) {
+    return "not restarting: this error may pass, but is waited out only once the run has made "
+           "progress";
+  }
   switch (decision.action) {
     case Decision::kBadEnvironment:
+      if (!decision.passing) return "stopping: no restart can mend this environment";
       return decision.state.waits > 0 ? "stopping: waiting has not mended this environment"
-                                      : "stopping: no restart can mend this environment";
+                                      : kMightStartOver;
     case Decision::kBadGpu:
       return fault.kind() == pb::CORRUPTION
                  ? "stopping: steps keep being corrupted on this hardware"
@@ -101,11 +109,7 @@ std::string DescribeEnd(const Decision& decision, const pb::Fault& fault,
                               ? absl::StrCat(" without getting past step ", fault.step())
                               : " without progress");
     default:
-      return fault.kind() == pb::USER_ERROR
-                 ? "not restarting"
-                 : "not restarting, since a command that starts over could overwrite its own "
-                   "checkpoints. Say how it resumes (--checkpoints, --resume-args) or give "
-                   "--max-restarts.";
+      return fault.kind() == pb::USER_ERROR ? "not restarting" : kMightStartOver;
   }
 }
 

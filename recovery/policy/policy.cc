@@ -105,6 +105,7 @@ Decision Decide(const PolicyLimits& limits, PolicyState state, Failure failure) 
   }
   Decision decision;
   decision.before_progress = limits.may_restart && failure.passing && !IsWaitedOut(failure, state);
+  decision.passing = failure.passing;
   decision.action = Choose(limits, failure, state);
   if (!decision.ends_run()) decision.action = WithinLimits(decision.action, limits, failure, state);
   if (!decision.ends_run()) {

@@ -20,8 +20,8 @@ struct Failure {
   // NO_FAILURE: a diagnostic rerun did not reproduce the fault.
   pb::FailureKind kind = pb::NO_FAILURE;
   bool progressed = false;  // The attempt got further than any before it.
-  bool doubtful = false;  // That progress may be none: a script soon failed, with no new file name.
-  bool passing = false;   // A network's error, or a GPU that is busy.
+  bool doubtful = false;    // That progress may be none: the same state may have been saved again.
+  bool passing = false;     // A network's error, or a GPU that is busy.
   bool had_state = false;   // An earlier command made progress.
   bool diagnostic = false;  // It was a diagnostic rerun.
   bool step_can_be_skipped = false;
@@ -65,6 +65,7 @@ struct Decision {
 
   Action action = kGiveUp;
   bool before_progress = false;  // After progress this failure would have been retried.
+  bool passing = false;          // As in Failure.
   absl::Duration delay;          // Before the next attempt.
   PolicyState state;             // For the next call.
 };

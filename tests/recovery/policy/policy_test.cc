@@ -224,6 +224,16 @@ TEST(Messages, ARescueIsNotCalledASnapshot) {
             "resumed at step 0 from the dead worker's own GPU memory");
 }
 
+TEST(Messages, SayWhyABusyGpuIsNotWaitedFor) {
+  Failure busy;
+  busy.kind = pb::ENVIRONMENT;
+  busy.passing = true;
+  EXPECT_CONTAINS(DescribeEnd(Decide({}, {}, busy), {}, 1), "only once the run has made progress");
+  EXPECT_CONTAINS(DescribeEnd(Decide({false, std::nullopt}, {}, busy), {}, 1), "starts over");
+  busy.passing = false;
+  EXPECT_CONTAINS(DescribeEnd(Decide({}, {}, busy), {}, 1), "no restart can mend");
+}
+
 TEST(Patience, GrowsWhileAHangComesBackAndEndsOnceTheRunIsPastIt) {
   Patience patience;
   patience.NoteFailure(/*hung=*/true, /*progressed=*/true, 20);
