@@ -1,8 +1,12 @@
 #include "recovery/scripts/script_run.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/advice.h"
@@ -22,6 +26,22 @@ bool IsInSeries(const ScriptCheckpoint& checkpoint, const std::vector<ScriptChec
   const std::string& path = checkpoint.path;
   return all.size() > 2 &&
          path.find_first_of("0123456789", path.rfind('/') + 1) != std::string::npos;
+}
+
+// Whether the digits of `path` spell a moment of the last `span`. Such a name is new at each save,
+// with or without a step in between.
+bool HoldsRecentTime(const std::string& path, absl::Duration span) {
+  std::string digits;
+  absl::c_copy_if(path, std::back_inserter(digits), absl::ascii_isdigit);
+  const absl::Time now = absl::Now();
+  for (const absl::TimeZone zone : {absl::LocalTimeZone(), absl::UTCTimeZone()}) {
+    for (absl::Time time = now - span; time <= now + absl::Seconds(1); time += absl::Seconds(1)) {
+      for (const char* format : {"%s", "%H%M%S", "%d%H%M"}) {
+        if (absl::StrContains(digits, absl::FormatTime(format, time, zone))) return true;
+      }
+    }
+  }
+  return false;
 }
 
 // Times that Relight has not seen come about may be those of a `cp -r`.
@@ -81,6 +101,9 @@ void ScriptRun::Look() {
   std::vector<ScriptCheckpoint> found = resumer_.Find();
   resumer_.KnowOrder(found);
   has_written_ |= !found.empty() && !absl::c_linear_search(at_start_, found.front());
+  if (!found.empty() && !absl::c_linear_search(before_, found.front())) {
+    first_save_ = std::min(first_save_, absl::Now());
+  }
   if (record_dir_.empty() || found.empty() || found == recorded_) return;
   if (WriteScriptRecord(record_dir_, kWrittenRecord, found).ok()) recorded_ = std::move(found);
 }
@@ -117,6 +140,7 @@ ScriptResumer::Launch ScriptRun::BeginAttempt(const std::vector<std::string>& co
                                               bool older) {
   Look();
   before_ = resumer_.Find();
+  first_save_ = absl::InfiniteFuture();
   for (const ScriptCheckpoint& checkpoint : before_) seen_.insert(checkpoint.path);
   fell_back_ = older && resumer_.FallBack();
   ScriptResumer::Launch launch = resumer_.Prepare(command, attempt);
@@ -128,9 +152,9 @@ bool ScriptRun::EndAttempt() {
   Look();
   const std::vector<ScriptCheckpoint> after = resumer_.Find();
   std::vector<ScriptCheckpoint> written;
-  wrote_new_name_ = false;
+  new_names_.clear();
   for (const ScriptCheckpoint& checkpoint : after) {
-    wrote_new_name_ |= seen_.count(checkpoint.path) == 0;
+    if (seen_.count(checkpoint.path) == 0) new_names_.push_back(checkpoint.path);
     const auto is_it = [&](const ScriptCheckpoint& other) { return other.IsSameFile(checkpoint); };
     if (absl::c_none_of(before_, is_it) && absl::c_none_of(written, is_it)) {
       written.push_back(checkpoint);
@@ -144,7 +168,16 @@ bool ScriptRun::EndAttempt() {
 }
 
 bool ScriptRun::OnlyRewrote(absl::Duration lifetime) const {
-  return lifetime < kTimeToLoad && !wrote_new_name_;
+  return lifetime < kTimeToLoad &&
+         absl::c_all_of(
+             new_names_,
+             [](const std::string& path) { return HoldsRecentTime(path, kTimeToLoad); });
+}
+
+bool ScriptRun::SavedOnlyAtItsEnd() const {
+  std::set<std::string> series;
+  for (const std::string& path : new_names_) series.insert(NumberedName(path).series);
+  return series.size() == new_names_.size() && absl::Now() - first_save_ < kTimeToLoad;
 }
 
 bool ScriptRun::CheckpointIsSuspect(absl::Duration lifetime) const {

@@ -46,9 +46,11 @@ class ScriptRun {
 
   // The rest is about the attempt that has just ended, after `lifetime`.
 
-  // Whether it was short and wrote only names that were there before. So does a script that starts
-  // over each time, or saves as it fails.
+  // Whether it was short and wrote only names that were there before, or that hold the time. So
+  // does a script that starts over each time, or saves as it fails.
   bool OnlyRewrote(absl::Duration lifetime) const;
+  // Whether it saved just once, shortly before its end, under whatever names.
+  bool SavedOnlyAtItsEnd() const;
   // Whether it may have failed to load its checkpoint.
   bool CheckpointIsSuspect(absl::Duration lifetime) const;
   bool HasOlder() const;
@@ -68,7 +70,8 @@ class ScriptRun {
   std::vector<ScriptCheckpoint> at_start_;
   std::vector<ScriptCheckpoint> given_up_;
   bool fell_back_ = false;
-  bool wrote_new_name_ = false;
+  std::vector<std::string> new_names_;
+  absl::Time first_save_ = absl::InfiniteFuture();  // When the attempt's first was seen.
   std::vector<ScriptCheckpoint> before_;
   std::set<std::string> seen_;
   std::set<std::string> reached_;  // The newest at the end of each attempt.

@@ -8,6 +8,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/fs/files.h"
+#include "recovery/policy/judge.h"
 #include "recovery/scripts/script_origin.h"
 
 namespace relight {
@@ -125,14 +126,17 @@ void SupervisedScript::BeginRunIfWritten() {
 
 absl::Status SupervisedScript::EndAttempt(AttemptOutcome& outcome) {
   struct Seen {
-    bool progressed, only_rewrote, has_written;
+    bool progressed, only_rewrote, saved_only_at_end, has_written;
   };
   const auto end = [lifetime = outcome.lifetime](ScriptRun& script) {
-    return Seen{script.EndAttempt(), script.OnlyRewrote(lifetime), script.has_written()};
+    return Seen{script.EndAttempt(), script.OnlyRewrote(lifetime), script.SavedOnlyAtItsEnd(),
+                script.has_written()};
   };
   ASSIGN_OR_RETURN(const Seen seen, Ask<Seen>(end));
   outcome.progressed = seen.progressed;
-  outcome.doubtful = seen.progressed && seen.only_rewrote;
+  // A client may take minutes to give up on a dead server, and the script then saves.
+  outcome.doubtful =
+      seen.progressed && (seen.only_rewrote || (seen.saved_only_at_end && MayPass(outcome)));
   has_written_ = seen.has_written;
   BeginRunIfWritten();
   loop_.RunUntil([this] { return !busy_; });

@@ -2,8 +2,10 @@
 
 #include <cstdlib>
 
+#include "absl/time/clock.h"
 #include "base/error.h"
 #include "recovery/scripts/glob.h"
+#include "recovery/scripts/script_run.h"
 #include "recovery/scripts/will_not_resume.h"
 #include "tests/recovery/scripts/fixture.h"
 
@@ -12,6 +14,34 @@ namespace {
 
 using Find = ScriptTest;
 using Resume = ScriptTest;
+
+class Attempt : public ScriptTest {
+ protected:
+  ScriptRun AfterSaving(const Strings& names) {
+    pb::Options options;
+    options.set_checkpoints("*.pt");
+    ScriptRun script = ScriptRun::Create(options).value();
+    script.BeginAttempt({"train"}, 1, /*older=*/false);
+    for (const std::string& name : names) Save(name, ++minute_);
+    EXPECT_TRUE(script.EndAttempt());
+    return script;
+  }
+
+  int minute_ = 0;
+};
+
+TEST_F(Attempt, ANameThatHoldsTheTimeProvesNoProgress) {
+  for (const char* format : {"%s.pt", "%Y%m%d-%H%M%S.pt", "%H:%M:%E6S.pt", "%F_%H-%M.pt"}) {
+    const std::string name = absl::FormatTime(format, absl::Now(), absl::LocalTimeZone());
+    EXPECT_TRUE(AfterSaving({name}).OnlyRewrote(absl::Seconds(5))) << name;
+  }
+  EXPECT_FALSE(AfterSaving({"step-1200.pt"}).OnlyRewrote(absl::Seconds(5)));
+}
+
+TEST_F(Attempt, OneSaveMayHaveSeveralFilesButNotTwoOfASeries) {
+  EXPECT_TRUE(AfterSaving({"model-1.pt", "adam-1.pt"}).SavedOnlyAtItsEnd());
+  EXPECT_FALSE(AfterSaving({"model-2.pt", "model-3.pt"}).SavedOnlyAtItsEnd());
+}
 
 TEST_F(Find, TimeDecidesAndThenTheNumber) {
   for (const char* name : {"s9.pt", "s100.pt", "s010.pt"}) Save(name, 1);

@@ -227,6 +227,16 @@ TEST_F(Script, OneThatOnlyRewritesItsFilesBacksOffAndGivesUp) {
   EXPECT_GT(Events(pb::Event::kFailed).at(3).failed().delay_seconds(), 0);
 }
 
+// A second doubt in a row is the first to cost a wait. That doubts end a run is the policy's test.
+TEST_F(Script, WhatItSavesAsItFailsIsDoubtfulProgress) {
+  RunScript({"--checkpoints", "*.pt"}, "case $RELIGHT_ATTEMPT in 1) echo 1 >crash.pt; " +
+                                           Printing("HTTPError: 502 Server Error") +
+                                           ";; 2) echo 2 >$(date +%s).pt; " + kFault + ";; esac");
+  const auto failures = Events(pb::Event::kFailed);
+  ASSERT_EQ(failures.size(), 2U);
+  EXPECT_GT(failures[1].failed().delay_seconds(), 0);
+}
+
 TEST_F(Script, AShapeErrorIsNotBlamedOnTheCheckpoint) {
   WriteFile(folder_ / "out/1.pt", "1");
   WriteFile(folder_ / "out/2.pt", "2");
