@@ -14,6 +14,10 @@ constexpr char kResetOrMove[] =
     "another.";
 constexpr char kGetAGpu[] =
     "To use one, move to a machine with an NVIDIA GPU. On Colab: Runtime > Change runtime type.";
+constexpr char kWaitOrChoose[] =
+    "Wait for the processes that `nvidia-smi` lists, or choose another GPU with "
+    "CUDA_VISIBLE_DEVICES.";
+constexpr char kUpdateDriver[] = "The driver is too old for Relight. Update it.";
 constexpr size_t kMaxProcessesShown = 8;
 
 // Errors of cuInit that lie in the installation, not in the GPU.
@@ -59,13 +63,46 @@ void ExplainAbsence(const Driver& driver, Finding::Severity severity, Report& re
   }
 }
 
+const char* FixForRunError(std::string_view error) {
+  constexpr std::pair<const char*, const char*> kFixes[] = {
+      {"CUDA error 209",
+       "Relight has no kernels for this GPU. Use one from sm_60 on; CUDA_VISIBLE_DEVICES chooses "
+       "among several."},
+      {"needs an NVIDIA driver", kUpdateDriver},
+      {"CUDA error 200", kUpdateDriver},
+      {"CUDA error 218", kUpdateDriver},
+      {"CUDA error 222", kUpdateDriver},
+      {"CUDA error 221",
+       "The driver's PTX compiler, libnvidia-ptxjitcompiler.so, is missing. Install the whole "
+       "driver."},
+      {"host memory",
+       "Relight needs the GPU to write to pinned host memory. Check `ulimit -l` and the IOMMU's "
+       "settings, or move to another machine."},
+  };
+  for (const auto& [part, fix] : kFixes) {
+    if (absl::StrContains(error, part)) return fix;
+  }
+  return kResetOrMove;
+}
+
+void EvaluateRunTrial(const Trial& trial, const Check& relight) {
+  if (trial.result() == Trial::BUSY) {
+    relight.Warning(
+        absl::StrCat("There is no room for a Run on ", trial.subject(), ": ", trial.detail(), "."),
+        kWaitOrChoose);
+  } else if (trial.result() == Trial::FAILED) {
+    relight.Problem(
+        absl::StrCat("No Run can start on ", trial.subject(), ": ", trial.detail(), "."),
+        FixForRunError(trial.detail()));
+  }
+}
+
 void EvaluateKernelTrial(const Trial& trial, const Check& gpu) {
   if (trial.result() == Trial::PASSED) {
     gpu.Ok(trial.subject() + " works.");
   } else if (trial.result() == Trial::BUSY) {
     gpu.Warning(absl::StrCat(trial.subject(), " could not be tried: ", trial.detail(), "."),
-                "Wait for the processes that `nvidia-smi` lists, or choose another GPU with "
-                "CUDA_VISIBLE_DEVICES.");
+                kWaitOrChoose);
   } else {
     gpu.Problem(absl::StrCat(trial.subject(), " failed to run a kernel: ", trial.detail(), "."),
                 kResetOrMove);
@@ -135,12 +172,7 @@ void EvaluateGpus(const Facts& facts, Finding::Severity of_having_none, Report& 
                        CudaName(facts.driver().cuda_version()), "."));
   for (const Trial& trial : facts.trials()) {
     if (trial.kind() == Trial::KERNEL) EvaluateKernelTrial(trial, gpu);
-    if (trial.kind() == Trial::RUN && trial.result() == Trial::FAILED) {
-      Check(report, "relight")
-          .Problem(absl::StrCat("No Run can start on ", trial.subject(), ": ", trial.detail(), "."),
-                   "Use a GPU from sm_60 on, with driver 525 or later, or choose another with "
-                   "CUDA_VISIBLE_DEVICES.");
-    }
+    if (trial.kind() == Trial::RUN) EvaluateRunTrial(trial, Check(report, "relight"));
   }
 }
 

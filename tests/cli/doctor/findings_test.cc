@@ -60,6 +60,17 @@ TEST(Targets, FollowCudasRulesOfCompatibility) {
   }
 }
 
+TEST(Evaluate, FitsItsAdviceToWhyNoRunCanStart) {
+  const auto failing = [](const std::string& detail) {
+    return OnT4("trials { kind: RUN result: FAILED detail: '" + detail + "' }");
+  };
+  EXPECT_FINDING(failing("CUDA error 209"), "problem relight", "sm_60");
+  EXPECT_FINDING(failing("CUDA error 222"), "problem relight", "driver is too old");
+  EXPECT_FINDING(failing("it cannot map host memory"), "problem relight", "pinned");
+  EXPECT_FINDING(failing("CUDA error 999"), "problem relight", "Reset the GPU");
+  EXPECT_FINDING(OnT4("trials { kind: RUN result: BUSY }"), "warning relight", "Wait for");
+}
+
 TEST(Evaluate, SaysWhyThereIsNoGpu) {
   EXPECT_FINDING(Evaluated(""), "warning gpu", "no NVIDIA driver");
   EXPECT_FINDING(Evaluated("driver { card_on_bus: true }"), "warning gpu", "--gpus all");
