@@ -132,6 +132,16 @@ TEST(Faults, AStepToKeepSurvivesAHostSlotThatCannotBePinned) {
   EXPECT_EQ(training.Checkpoints(), (Steps{15, 30, 45, 60})) << trained;
 }
 
+TEST(Faults, AGpuWithoutStreamWritesCountsItsStepsAndCommitsItsCopies) {
+  const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=1");
+  const Trained trained = training.Run(
+      "", {{"FAKE_GPU_FAULT", "no_stream_writes"}, {"RELIGHT_INJECT", "illegal_address@50"}});
+  EXPECT_CONTAINS(trained.err, "no stream writes");
+  EXPECT_EQ(training.Faults(), Words{"context_fault@50"}) << trained;
+  EXPECT_EQ(training.Checkpoints(), (Steps{15, 30, 45, 60})) << trained;
+  EXPECT_EQ(trained.digest, training.Undisturbed(""));
+}
+
 TEST(Faults, ASaveOnDemandIsNotMetByThatOfAnOlderState) {
   const Training training("gpu --snapshot-every=15 --keep-every=15 --keep-last=9");
   const Trained trained = training.Run("delay=15 save=16", {{"FAKE_GPU_FAULT", "cannot_pin"}});

@@ -5,6 +5,7 @@
 //   kill_after_copy   the same, once a snapshot is copied to host memory and before it knows that
 //   fault_after_copy  the context dies at that moment
 //   cannot_pin        a background thread cannot pin memory
+//   no_stream_writes  the GPU has no 64-bit stream writes, and says so once on standard error
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -166,6 +167,13 @@ bool Planted(std::string_view fault) {
          std::getenv("RELIGHT_ATTEMPT") == std::string_view("1");
 }
 
+CUresult WriteWideValue(CUstream stream, CUdeviceptr address, uint64_t value, unsigned flags) {
+  if (!Planted("no_stream_writes")) return WriteValue(stream, address, value, flags);
+  static std::atomic<bool> said = false;
+  if (!said.exchange(true)) std::fputs("no stream writes\n", stderr);
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 bool InBackground() { return syscall(SYS_gettid) != getpid(); }
 
 std::atomic<bool> has_snapshot = false;
@@ -314,7 +322,7 @@ const std::map<std::string, void*>& Functions() {
       {"cuStreamSynchronize", Entry(Synchronize)},
       {"cuStreamWaitEvent", Entry([](CUstream stream) { return Gpu().Queue(stream, [] {}); })},
       {"cuStreamWriteValue32", Entry(WriteValue<uint32_t>)},
-      {"cuStreamWriteValue64", Entry(WriteValue<uint64_t>)},
+      {"cuStreamWriteValue64", Entry(WriteWideValue)},
       {"cuThreadExchangeStreamCaptureMode", Entry(Succeed)},
   };
   return functions;

@@ -88,6 +88,11 @@ std::function<void()> BindKernel(const char* name, void** arguments) {
       if (Reach(time, 8)) *time = MonotonicNanos();
     };
   }
+  if (kernel == "RelightWrite") {
+    return [word = Argument<uint64_t*>(arguments, 0), value = Argument<uint64_t>(arguments, 1)] {
+      if (Reach(word, 8)) __atomic_store_n(word, value, __ATOMIC_RELEASE);
+    };
+  }
   CUresult error = CUDA_SUCCESS;
   if (kernel == "RelightInjectedWrite") {
     const bool aligned = Argument<uint64_t>(arguments, 0) % 4 == 0;
