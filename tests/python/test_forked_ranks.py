@@ -17,6 +17,8 @@ LAUNCHER = """
 import os, signal, subprocess, sys, time
 attempt = os.environ["RELIGHT_ATTEMPT"]
 ranks = []
+for number in (signal.SIGHUP, signal.SIGINT):
+    signal.signal(number, signal.default_int_handler)
 for rank in "01":
     variables = {"RANK": rank, "LOCAL_RANK": rank, "LOCAL_WORLD_SIZE": "2", "MASTER_PORT": attempt}
     variables |= {"THREADS": "1", "ONLY_THE_LAUNCHERS": None}
@@ -63,7 +65,7 @@ def job(tmp_path: Path) -> Job:
 def restart(job: Job, text: str, preloaders: int = 1, **variables: object) -> list[list[object]]:
     """Gives each rank's result in each attempt."""
     words = [_abi.command(), "run", "--", sys.executable, "launcher.py"]
-    shell = ["sh", "-c", 'exec "$@" <launcher.py 7<launcher.py', "sh"]
+    shell = ["sh", "-c", 'trap "" HUP INT; exec "$@" <launcher.py 7<launcher.py', "sh"]
     variables["ONLY_THE_LAUNCHERS"] = 1
     job.crash(job.start(text, *shell, *words, train=TRAIN, **variables), preloaders)
     outputs = [[job.dir / f"out-{attempt}-{rank}" for rank in (0, 1)] for attempt in (1, 2)]
@@ -73,7 +75,7 @@ def restart(job: Job, text: str, preloaders: int = 1, **variables: object) -> li
 def test_a_forked_rank_is_like_a_new_one(job: Job) -> None:
     text = """
         relight.supervise()
-        import first, os, sys
+        import first, os, signal, sys
         def lines(file, *names):
             with open(f"/proc/self/{file}") as opened:
                 return [line for line in opened if line.startswith(names)]
@@ -87,6 +89,7 @@ def test_a_forked_rank_is_like_a_new_one(job: Job) -> None:
             "process": [lines("status", "Name", "SigBlk", "SigIgn"), lines("limits", "")],
             "priority": [os.sched_getscheduler(0), lines("oom_score_adj", "")],
             "leads": os.getsid(0) == os.getpid(),
+            "interrupt": repr(signal.getsignal(signal.SIGINT)),
             "imported": first.THREADS,
         }
     """

@@ -22,6 +22,7 @@ class RankServer:
 
     def __init__(self) -> None:
         self._circumstances = ranks.circumstances()
+        self._ignored_signals = ranks.ignored_signals()
 
     def serve(self, keeper: bytes, recorded: Collection[str]) -> None:
         """Returns only in a rank. The listening socket is standard input."""
@@ -57,7 +58,15 @@ class RankServer:
         unset = dict.fromkeys(filter(ranks.is_given_to_each, os.environb))
         further = request["command"][len(sys.orig_argv) :]
         fork.renew(dict(enumerate(descriptors)), unset | request["variables"], further)
+        self._ignore_only(request["ignored_signals"])
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _ignore_only(self, ignored: set[int]) -> None:
+        """Under nohup, torchrun's ranks do not ignore what the command does."""
+        for number in ignored ^ self._ignored_signals:
+            default = signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
+            if signal.getsignal(number) in (signal.SIG_IGN, default):  # Or an import has set it.
+                signal.signal(number, signal.SIG_IGN if number in ignored else default)
 
     def _difference(self, request: Mapping[str, Any], recorded: Collection[str]) -> str | None:
         if request["rank"] not in recorded:

@@ -11,7 +11,7 @@ DIFFERING = frozenset(
     b"RANK LOCAL_RANK GROUP_RANK ROLE_RANK MASTER_ADDR MASTER_PORT TORCHELASTIC_RUN_ID "
     b"TORCHELASTIC_ERROR_FILE TORCHELASTIC_RESTART_COUNT".split()
 )
-_INHERITED = ("Umask", "Uid", "Gid", "Groups", "SigBlk", "SigIgn", "Cap", "NoNewPrivs", "Seccomp")
+_INHERITED = ("Umask", "Uid", "Gid", "Groups", "SigBlk", "Cap", "NoNewPrivs", "Seccomp")
 
 
 def is_launched() -> bool:
@@ -49,6 +49,11 @@ def circumstances() -> dict[str, object]:
         "user, umask or signal mask": [s for s in _lines("status") if s.startswith(_INHERITED)],
         "namespace": {ns: os.readlink(f"/proc/self/ns/{ns}") for ns in ("mnt", "pid", "ipc")},
     }
+
+
+def ignored_signals() -> set[int]:
+    signal = sys.modules["_signal"]
+    return {each for each in signal.valid_signals() if signal.getsignal(each) == signal.SIG_IGN}
 
 
 def _lines(file: str) -> list[str]:

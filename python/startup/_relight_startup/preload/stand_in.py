@@ -36,6 +36,7 @@ def run(server: str) -> None:
             "command": sys.orig_argv,
             "circumstances": ranks.circumstances(),
             "variables": {k: v for k, v in os.environb.items() if ranks.is_given_to_each(k)},
+            "ignored_signals": ranks.ignored_signals(),
             "open_files": resource.getrlimit(resource.RLIMIT_NOFILE),
         }
         connection.connect("\0" + server)
