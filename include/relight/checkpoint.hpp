@@ -1,7 +1,7 @@
 // Reads a checkpoint with no Run, as for inference or to start another run from it.
 //
 //   relight::Checkpoint checkpoint("runs/mnist");
-//   checkpoint.Read("weights", weights, rows * columns);
+//   checkpoint.Read("weights", weights, {rows, columns});
 #ifndef RELIGHT_CHECKPOINT_HPP_
 #define RELIGHT_CHECKPOINT_HPP_
 
@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "relight/relight.hpp"
@@ -44,19 +45,36 @@ class Checkpoint {
   // Shards are listed as their whole.
   const std::map<std::string, Entry>& entries() const { return entries_; }
 
-  // A tensor of `count` elements, into device, managed or host memory.
+  // A tensor, into device, managed or host memory. Its shape is given as to Run::Track, or only
+  // the number of its elements.
   template <typename T>
-  void Read(const std::string& name, T* data, size_t count) {
-    if constexpr (internal::DTypeOf<T>() >= 0) {
-      Read(name, data, static_cast<relight_dtype>(internal::DTypeOf<T>()), count);
+  void Read(const std::string& name, T* data, const internal::Shape& shape) {
+    if constexpr (!internal::CheckStorable<T>()) {
+      return;
+    } else if constexpr (internal::DTypeOf<T>() >= 0) {
+      Read(name, data, static_cast<relight_dtype>(internal::DTypeOf<T>()), shape);
     } else {
-      internal::CheckStorable<T>();
-      Read(name, data, RELIGHT_U8, count * sizeof(T));
+      internal::Shape bytes = shape;
+      if (bytes.size() == 1) {
+        bytes[0] *= static_cast<int64_t>(sizeof(T));
+      } else {
+        bytes.push_back(sizeof(T));
+      }
+      Read(name, data, RELIGHT_U8, bytes);
     }
   }
-  void Read(const std::string& name, void* data, relight_dtype dtype, size_t count) {
-    const auto length = static_cast<int64_t>(count);
-    Fill({sizeof(relight_tensor), name.c_str(), data, dtype, 0, &length, 1, nullptr, nullptr});
+  void Read(const std::string& name, void* data, relight_dtype dtype,
+            const internal::Shape& shape) {
+    Fill({sizeof(relight_tensor), name.c_str(), data, dtype, 0, shape.data(), shape.size(), nullptr,
+          nullptr});
+  }
+  template <typename T, typename Count, typename = std::enable_if_t<internal::kIsCount<Count>>>
+  void Read(const std::string& name, T* data, const Count& count) {
+    Read(name, data, internal::Shape{count});
+  }
+  template <typename Count, typename = std::enable_if_t<internal::kIsCount<Count>>>
+  void Read(const std::string& name, void* data, relight_dtype dtype, const Count& count) {
+    Read(name, data, dtype, internal::Shape{count});
   }
 
   // One piece of a tensor, however many ranks saved it.
@@ -75,9 +93,16 @@ class Checkpoint {
           shard.whole_shape.data(), shard.offset.data()});
   }
 
-  // A plain variable; or a vector or string, which gets the entry's length.
+  // A plain variable or an array; or a vector or string, which gets the entry's length.
   template <typename T>
   void Read(const std::string& name, T& value) {
+    using Element = std::remove_all_extents_t<T>;
+    if constexpr (std::is_array_v<T> && internal::DTypeOf<Element>() >= 0) {
+      // Tracked as a variable, it was saved as bytes.
+      if (!IsBytes(name)) {
+        return Read(name, reinterpret_cast<Element*>(&value), sizeof(T) / sizeof(Element));
+      }
+    }
     Read(name, &value, 1);
   }
   template <typename T>
@@ -91,6 +116,11 @@ class Checkpoint {
     void operator()(relight_checkpoint* open) const { relight_checkpoint_close(open); }
   };
 
+  bool IsBytes(const std::string& name) const {
+    const auto found = entries_.find(name);
+    return found != entries_.end() && found->second.dtype == RELIGHT_U8;
+  }
+
   void Fill(const relight_tensor& into) {
     internal::ThrowIfFailed(relight_checkpoint_read(handle_.get(), &into));
   }
@@ -99,8 +129,8 @@ class Checkpoint {
   void ReadResizing(const std::string& name, Container& values) {
     Container read;
     if (const auto found = entries_.find(name); found != entries_.end()) {
-      const bool is_bytes = found->second.dtype == RELIGHT_U8;
-      read.resize(found->second.count / (is_bytes ? sizeof(typename Container::value_type) : 1));
+      read.resize(found->second.count /
+                  (IsBytes(name) ? sizeof(typename Container::value_type) : 1));
     }
     Read(name, read.data(), read.size());
     values.assign(read.begin(), read.end());

@@ -71,6 +71,15 @@ TEST(Checkpoint, GivesEachKindOfEntryAndRefusesAnotherForm) {
   EXPECT_EQ(losses, std::vector<double>(4, 0.5));
   EXPECT_EQ(note, "a note");
 
+  float weights[2][3] = {};
+  checkpoint.Read("weights", weights);
+  EXPECT_EQ(weights[1][0], 1);
+  const size_t rows = 2;
+  tied.assign(6, 0);
+  checkpoint.Read("weights", tied.data(), {rows, 3});
+  EXPECT_EQ(tied[3], 1);
+  EXPECT_CONTAINS(Refusal([&] { checkpoint.Read("weights", tied.data(), {3, rows}); }),
+                  "it is F32[2,3], not F32[3,2]");
   EXPECT_CONTAINS(Refusal([&] { checkpoint.Read("weights", tied.data(), 5); }),
                   "it is F32[2,3], not F32[5]");
   EXPECT_CONTAINS(Refusal([&] { checkpoint.Read("base", tied); }), "it is I32[2], not F32[2]");
