@@ -78,6 +78,19 @@ absl::StatusOr<double> ParseReal(const OptionSpec& spec, std::string_view text) 
   return number;
 }
 
+// "--checkpoint-every 10min" means another option.
+absl::StatusOr<int64_t> ParseCount(const OptionSpec& spec, std::string_view text) {
+  absl::StatusOr<int64_t> count = ParseWholeNumber(text);
+  const char* in_time = spec.name == "checkpoint-every" ? "checkpoint-seconds"
+                        : spec.name == "stop-at-step"   ? "time-limit"
+                                                        : nullptr;
+  if (in_time == nullptr || count.ok() || ParseNumber(text).ok() || !ParseSeconds(text).ok()) {
+    return count;
+  }
+  return Invalid("it counts steps, such as 5000, 5e3 or 5k. For a time, use ",
+                 OptionAdvice(in_time, "SECONDS"));
+}
+
 bool NamesFolder(std::string_view option) { return option == "dir" || option == "mirror"; }
 
 // "loss:min" for "loss: MIN".
@@ -122,7 +135,7 @@ absl::Status SetOption(const OptionSpec& spec, const std::string& text, pb::Opti
       break;
     }
     default: {
-      ASSIGN_OR_RETURN(const int64_t number, ParseWholeNumber(text));
+      ASSIGN_OR_RETURN(const int64_t number, ParseCount(spec, text));
       RETURN_IF_ERROR(CheckRange(spec, static_cast<double>(number)));
       if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT32) {
         reflection.SetInt32(&options, field, static_cast<int32_t>(number));

@@ -49,6 +49,7 @@ TEST(Options, TimesAreReadAsPeopleTypeThem) {
     EXPECT_EQ(ErrorKindOf(Resolve("time-limit", text).status()), ErrorKind::kMisuse) << text;
   }
   EXPECT_CONTAINS(Resolve("grace", "4:30").status().message(), "4h30m or 4m30s");
+  EXPECT_CONTAINS(Resolve("checkpoint-every", "10min").status().message(), "For a time");
 }
 
 TEST(Options, NumbersAndWordsAreReadAsPeopleTypeThem) {
