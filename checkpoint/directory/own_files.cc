@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checkpoint/store/layout.h"
+#include "checkpoint/store/log_folder.h"
 #include "re2/re2.h"
 
 namespace relight {
@@ -28,7 +29,7 @@ std::string OwnNames() {
              "seed", "report.html", "reproduce.sh", "last-fault.json"});
   const std::string folders =
       AnyOf({kFrozenSubdir, kLineageSubdir, kPartsSubdir, kSetAsideSubdir, kBackupsSubdir,
-             kEarlierSubdir, "machines", "diagnosis", "tracked-logs"});
+             kEarlierSubdir, "machines", "diagnosis", kTrackedLogsSubdir});
   // A script may well have folders of its own with the last three names.
   return absl::StrCat(
       "(?s)(?:", files, R"(|script-\w+\.pb|)", kLockName, R"((?:-\d+)?(?:\.pb)?)(?:\.partial)?|)",

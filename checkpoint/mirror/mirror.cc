@@ -9,6 +9,7 @@
 #include "base/address.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/rclone/unfinished_uploads.h"
+#include "checkpoint/mirror/log_copies.h"
 #include "checkpoint/mirror/replaced_runs.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror_folder.h"
@@ -65,7 +66,9 @@ class Pass {
     RETURN_IF_ERROR(PrepareForNewRecord(fs_, options_.mirror(), history_));
     RETURN_IF_ERROR(SendRunRecord());
 
-    for (const Copy& copy : WantedLocalCopies()) {
+    const std::vector<Copy> wanted = WantedLocalCopies();
+    const absl::Status logs_sent = SendLogs(wanted);  // A failure must not hold up a checkpoint.
+    for (const Copy& copy : wanted) {
       if (!HasCopyOf(mirrored_, copy)) RETURN_IF_ERROR(SendCheckpoint(copy));
     }
     const bool moves =
@@ -75,10 +78,24 @@ class Pass {
     absl::Status status = moves ? SetOldRunsAside() : absl::OkStatus();
     if (result_.copied > 0 || moves) RETURN_IF_ERROR(SurveyMirror());
     status.Update(Prune());
+    status.Update(logs_sent);
     // If there is a script's checkpoint to send, that comes first.
     if (options_.checkpoints().empty() && !IsStop())
       status.Update(NoteAside(SetReplacedScriptCopiesAside(fs_, options_.mirror(), history_)));
     return status;
+  }
+
+  // Before the checkpoints, so that each finds its lines there.
+  absl::Status SendLogs(const std::vector<Copy>& wanted) const {
+    // The logs here lack the lines of a state that another machine has sent.
+    const auto is_from_elsewhere = [&](const Copy& copy) {
+      return Usable(copy) && (local_.empty() || Newer(copy.id, local_.front().id)) &&
+             (!hints_.saved || Newer(copy.id, *hints_.saved));
+    };
+    if (absl::c_any_of(mirrored_, is_from_elsewhere)) return absl::OkStatus();
+    const auto is_there = [&](const Copy& copy) { return HasCopyOf(mirrored_, copy); };
+    return SendLogCopies(fs_, options_, history_.run_id(),
+                         /*only_longer=*/absl::c_all_of(wanted, is_there));
   }
 
   absl::Status Prune() {

@@ -11,6 +11,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/store/lineage.h"
+#include "checkpoint/store/log_folder.h"
 #include "checkpoint/store/mirror_folder.h"
 #include "checkpoint/store/move.h"
 #include "checkpoint/store/records.h"
@@ -142,7 +143,7 @@ absl::StatusOr<std::string> MoveAside(FileSystem& fs, const std::string& root,
                                       const std::string& kept) {
   std::vector<std::string> paths;
   for (const std::string_view name :
-       {kCheckpointsSubdir, kFrozenSubdir, kJournalName, kRunRecordName}) {
+       {kCheckpointsSubdir, kFrozenSubdir, kTrackedLogsSubdir, kJournalName, kRunRecordName}) {
     ASSIGN_OR_RETURN(const auto found, FindWithTwins(fs, root, name));
     for (const std::string& path : found) {
       if (name != kCheckpointsSubdir || !IsAScriptsFolder(fs, path)) paths.push_back(path);

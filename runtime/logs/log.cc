@@ -1,5 +1,8 @@
 #include "runtime/logs/log.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/error.h"
@@ -10,6 +13,13 @@ namespace relight {
 namespace {
 
 constexpr absl::Duration kBetweenTries = absl::Seconds(10);
+constexpr size_t kMostUnwrittenInMark = 128 << 10;  // Every snapshot carries them.
+
+// Whether a text with the end `found` is all that `saved` does not carry itself.
+bool Completes(LogEnd found, const LogMark& saved) {
+  found.Add(saved.unwritten);
+  return found == saved.end;
+}
 
 }  // namespace
 
@@ -18,6 +28,7 @@ absl::Status Log::Write(std::string_view text) {
     return MisuseError(absl::StrCat("a forked child cannot write to the log ", path()));
   }
   const std::lock_guard lock(mutex_);
+  if (successor_) return successor_->Write(text);
   if (discards_) return absl::OkStatus();
   pending_ += text;
   end_.Add(text);
@@ -38,35 +49,61 @@ void Log::Finish() {
     if (const absl::Status opened = Reopen(); !opened.ok()) Failed(opened);
   }
   WritePending();
+  if (retry_at_ && !pending_.empty()) {
+    Say("warning: the run ends without the last ", FormatBytes(pending_.size()), " of ", path(),
+        ".");
+  }
 }
 
-absl::Status Log::Restore(const std::string& copy_path, std::optional<LogEnd> saved, bool resumes) {
+void Log::HandOver(std::shared_ptr<Log> successor) {
+  if (getpid() != owner_) return;
   const std::lock_guard lock(mutex_);
-  if (resumes) source_ = LogFiles::Source::kNeither;
-  if (!saved) return absl::OkStatus();
+  WritePending();
+  is_live_ = false;
+  files_.Close();
+  successor_ = std::move(successor);
+}
+
+absl::StatusOr<bool> Log::RestoreFromFiles(const std::string& copy_path, const LogMark& saved) {
+  const std::lock_guard lock(mutex_);
   for (const auto source : {LogFiles::Source::kCopy, LogFiles::Source::kTrainersFile}) {
     const std::string& file = source == LogFiles::Source::kCopy ? copy_path : path();
-    ASSIGN_OR_RETURN(const LogEnd found, MeasureLog(file, saved->bytes));
-    if (found == *saved) {
-      source_ = source;
-      written_ = found.bytes;
-      end_ = found;
-      pending_.clear();
-      return absl::OkStatus();
-    }
+    ASSIGN_OR_RETURN(const LogEnd found,
+                     MeasureLog(file, saved.end.bytes - saved.unwritten.size()));
+    if (!Completes(found, saved)) continue;
+    source_ = source;
+    written_ = found.bytes;
+    pending_ = saved.unwritten;
+    end_ = saved.end;
+    return true;
   }
-  Say("warning: the earlier lines of ", path(), " are neither there nor in the run directory. ",
-      "The log begins anew at this step.");
-  return absl::OkStatus();
+  return false;
 }
 
-absl::StatusOr<LogEnd> Log::Commit(const std::string& copy_path) {
+bool Log::RestoreFromText(std::string text, const LogMark& saved) {
+  const std::lock_guard lock(mutex_);
+  text.resize(std::min<uint64_t>(text.size(), saved.end.bytes - saved.unwritten.size()));
+  LogEnd found;
+  found.Add(text);
+  if (!Completes(found, saved)) return false;
+  pending_ = std::move(text) + saved.unwritten;
+  end_ = saved.end;
+  return true;
+}
+
+void Log::BeginAnew() {
+  const std::lock_guard lock(mutex_);
+  source_ = LogFiles::Source::kNeither;
+}
+
+absl::Status Log::Commit(const std::string& copy_path) {
   const std::lock_guard lock(mutex_);
   if (!is_live_ && (!retry_at_ || absl::Now() >= *retry_at_)) {
     const bool is_first = copy_path_.empty();
     copy_path_ = copy_path;
     if (const absl::Status opened = Reopen(); !opened.ok()) {
-      if (is_first) {
+      // A full disk is no reason to stop training.
+      if (is_first && !absl::IsResourceExhausted(opened)) {
         copy_path_.clear();
         return Escalate(opened, ErrorKind::kEnvironment, "cannot write the log " + path() + ": ");
       }
@@ -74,7 +111,17 @@ absl::StatusOr<LogEnd> Log::Commit(const std::string& copy_path) {
     }
   }
   WritePending();
-  return end_;
+  return absl::OkStatus();
+}
+
+LogMark Log::Mark() {
+  const std::lock_guard lock(mutex_);
+  return {end_, pending_.size() <= kMostUnwrittenInMark ? pending_ : ""};
+}
+
+bool Log::FitsInMark() {
+  const std::lock_guard lock(mutex_);
+  return pending_.size() <= kMostUnwrittenInMark / 2;  // Other threads may write meanwhile.
 }
 
 void Log::Remember() {
@@ -107,11 +154,7 @@ void Log::WritePending() {
 
 absl::Status Log::Reopen() {
   RETURN_IF_ERROR(files_.Open());
-  // A full disk is no reason to stop training.
-  if (const absl::Status reset = files_.Reset(copy_path_, source_, written_); !reset.ok()) {
-    Failed(reset);
-    return absl::OkStatus();
-  }
+  RETURN_IF_ERROR(files_.Reset(copy_path_, source_, written_));
   source_ = LogFiles::Source::kCopy;
   is_live_ = true;
   return absl::OkStatus();

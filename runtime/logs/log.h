@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -11,6 +12,16 @@
 #include "runtime/logs/log_files.h"
 
 namespace relight {
+
+// What a state knows of a log.
+struct LogMark {
+  LogEnd end;
+  std::string unwritten;  // The last of those bytes, if no file had them yet.
+
+  bool operator==(const LogMark& other) const {
+    return end == other.end && unwritten == other.unwritten;
+  }
+};
 
 // Text waits in memory until Commit, so a process that commits no state changes no file. After
 // that, each line is written at once. Thread-safe.
@@ -25,11 +36,21 @@ class Log {
   // The same as its run closes, and mends a file that was removed or changed meanwhile. Later,
   // another run may have it.
   void Finish();
+  // After that, for a later run with the same file. A notebook's logger may still hold this one.
+  void HandOver(std::shared_ptr<Log> successor);
 
-  // Only reads. What was written so far is the header, which a log with a `saved` end has already.
-  absl::Status Restore(const std::string& copy_path, std::optional<LogEnd> saved, bool resumes);
-  // Makes the files hold the text so far, and gives its end.
-  absl::StatusOr<LogEnd> Commit(const std::string& copy_path);
+  // These three only read. What was written so far is the header, which a saved log has already.
+  // The first two say whether they have found the saved text.
+  absl::StatusOr<bool> RestoreFromFiles(const std::string& copy_path, const LogMark& saved);
+  bool RestoreFromText(std::string text, const LogMark& saved);
+  // For a run that resumes without that text.
+  void BeginAnew();
+
+  // Makes the files hold the text so far.
+  absl::Status Commit(const std::string& copy_path);
+  LogMark Mark();
+  // Whether a mark has room for all that no file has.
+  bool FitsInMark();
 
   void Remember();
   // To the last Remember.
@@ -43,6 +64,7 @@ class Log {
 
   const pid_t owner_ = getpid();
   std::mutex mutex_;
+  std::shared_ptr<Log> successor_;
   LogFiles files_;
   std::string copy_path_;
   LogFiles::Source source_ = LogFiles::Source::kCopy;

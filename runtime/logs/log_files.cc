@@ -103,6 +103,11 @@ absl::Status LogFiles::Open() {
                                 ". Give each run and each rank a file of its own."));
 }
 
+void LogFiles::Close() {
+  file_.reset();
+  copy_.reset();
+}
+
 absl::Status LogFiles::Reset(const std::string& copy_path, Source source, uint64_t bytes) {
   FileSystem& fs = RealFileSystem();
   ASSIGN_OR_RETURN(const struct stat info, StatOf(file_));

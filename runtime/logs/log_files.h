@@ -39,6 +39,7 @@ class LogFiles {
 
   // Opens and locks the trainer's file, which may have been replaced since the last time.
   absl::Status Open();
+  void Close();
   // After Open: makes both files the first `bytes` of `source`.
   absl::Status Reset(const std::string& copy_path, Source source, uint64_t bytes);
   absl::Status Append(std::string_view bytes);

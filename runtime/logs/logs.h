@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "proto/options.pb.h"
 #include "proto/state.pb.h"
 #include "runtime/logs/log.h"
 
@@ -14,7 +15,8 @@ namespace relight {
 // For the training thread.
 class Logs {
  public:
-  Logs(std::string dir, int rank) : dir_(std::move(dir)), rank_(rank) {}
+  Logs(const pb::Options& options, int rank, bool is_supervised)
+      : options_(options), rank_(rank), is_supervised_(is_supervised) {}
   Logs(const Logs&) = delete;
   Logs& operator=(const Logs&) = delete;
   ~Logs();
@@ -25,8 +27,11 @@ class Logs {
 
   // `saved` is null for a run's beginning. An audit's `second_run` keeps the lines of the first.
   absl::Status Restore(const pb::State* saved, const std::string& run_id, bool second_run);
-  // Before a state is committed: writes the logs, and notes their ends in it.
-  absl::Status Commit(pb::State& heading);
+  // Before a state is committed: writes the logs, and notes their ends in it. Unless it
+  // `may_write`, the state gets the new lines instead.
+  absl::Status Commit(pb::State& heading, bool may_write);
+  // Whether a state has room for those.
+  bool CanWait() const;
 
   // Where an audit copies the state.
   void Remember();
@@ -39,12 +44,17 @@ class Logs {
   struct Named {
     std::string name;
     std::shared_ptr<Log> log;
-    std::optional<LogEnd> noted;
+    std::optional<LogMark> noted;
     std::string copy_path;
   };
 
-  const std::string dir_;
+  absl::Status Resume(const Named& one, const pb::State& saved, const std::string& run_id) const;
+  absl::StatusOr<bool> RestoreFromMirror(const Named& one, const std::string& run_id,
+                                         const LogMark& saved) const;
+
+  const pb::Options& options_;
   const int rank_;
+  const bool is_supervised_;
   std::vector<Named> logs_;
   bool is_restored_ = false;
 };

@@ -340,12 +340,13 @@ absl::Status Run::Abandon(int64_t step) {
   return absl::OkStatus();
 }
 
-absl::Status Run::CommitLogs(bool may_commit) {
+absl::Status Run::CommitLogs(bool may_commit, bool may_lag) {
   if (logs_.empty()) return absl::OkStatus();
   logs_.StepEnded(auditor_->is_second_run());
   if (!may_commit) return absl::OkStatus();
-  if (plan_->predecessor_alive()) link_.PredecessorGone(true);
-  return logs_.Commit(heading_);
+  const bool may_write =
+      !plan_->predecessor_alive() || link_.PredecessorGone(/*wait=*/!may_lag || !logs_.CanWait());
+  return logs_.Commit(heading_, may_write);
 }
 
 absl::Status Run::Boundary(bool step_follows) {
@@ -368,13 +369,15 @@ absl::Status Run::Boundary(bool step_follows) {
   request.after_update = trainer_.TakeAnnouncement();
   request.step_follows = step_follows && skipped_steps_.count(step) == 0;
   ASSIGN_OR_RETURN(request.may_commit, NumberState());
-  RETURN_IF_ERROR(CommitLogs(request.may_commit));
+  // An audit that restarts finds the first run's lines in the files.
+  RETURN_IF_ERROR(CommitLogs(request.may_commit, /*may_lag=*/!auditor_->is_on()));
   request.save = request.may_commit && std::exchange(save_wanted_, false);
   request.is_best = metrics_->is_best();
   ASSIGN_OR_RETURN(const std::optional<int> stop_signal, tiers_->AtBoundary(heading_, request));
   // Those of the first run's last step await its boundary.
   if (!auditor_->is_repeat()) metrics_->Clear();
   if (!stop_signal) return absl::OkStatus();
+  RETURN_IF_ERROR(CommitLogs(request.may_commit));
   metrics_->WarnIfMissing();
   auditor_->WarnIfCutShort();
   return Stop(*stop_signal);

@@ -105,7 +105,8 @@ class Run {
   // What every boundary begins with. Says whether its state may be committed.
   absl::StatusOr<bool> NumberState();
   absl::Status Abandon(int64_t step);
-  absl::Status CommitLogs(bool may_commit);
+  // With `may_lag`, it does not wait for the worker before this one to let go of the files.
+  absl::Status CommitLogs(bool may_commit, bool may_lag = false);
   bool IsInLoop() const;
   absl::Status Stop(int signal);
   void AwaitDisk();
@@ -120,7 +121,7 @@ class Run {
   Trainer trainer_{spec_.stream, store_, group_, link_.progress(), heading_};
   AttemptPlan plan_{link_, opened_, group_, heading_};
   RescuedSlot rescued_{link_};
-  Logs logs_{options().dir(), group_.rank()};
+  Logs logs_{options(), group_.rank(), link_.supervised()};
   std::optional<Restorer> restorer_;  // Until the first boundary.
   uint64_t gpu_bytes_at_start_ = 0;
 

@@ -60,3 +60,14 @@ def test_a_log_refuses_misuse_and_outlasts_its_removal(tmp_path):
         log.write("more")
     with refused(MISUSE, "closed"):
         run.open_log(path)
+
+
+def test_a_log_that_a_notebook_has_kept_writes_for_the_next_run(tmp_path):
+    path, kept = tmp_path / "log", None
+    for total in 2, 4, 6:
+        with relight.Run(tmp_path / "run") as run:
+            opened = run.open_log(path)
+            kept = kept or opened  # As logging.basicConfig keeps its first stream.
+            for step in run.steps(total):
+                print(step, file=kept)
+    assert path.read_text().split() == list("012345")

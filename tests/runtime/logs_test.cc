@@ -106,6 +106,8 @@ TEST(Logs, FollowAChosenStepALongerRunAndAFreshOneOnlyOnceThatHasTrained) {
   EXPECT_EXIT_CODE(training.Run("--fresh=1 steps=10 --inject=kill@5"), 0);
   EXPECT_EQ(Rows(training), AllRows(10));
   EXPECT_EQ(Rows(training, "log.csv.1"), AllRows(40));
+  EXPECT_EXIT_CODE(training.Run("dir=run/set-aside/1 csv=old/log.csv steps=50"), 0);
+  EXPECT_EQ(Rows(training, "old/log.csv"), AllRows(50));
 }
 
 TEST(Logs, ComeBackFromTheirCopyAndKeepWhatOthersWrote) {
@@ -146,6 +148,73 @@ TEST(Logs, GoOnFromTheTrainersFileOrSayThatLinesAreLost) {
   EXPECT_CONTAINS(training.Run().err, "The log begins anew");
   EXPECT_EQ(Rows(training), "header\n" + StepRows(40, 60) + "end 60\n");
   EXPECT_EQ(Text(training, "log.csv.1"), "header\n");
+}
+
+TEST(Logs, ComeBackFromTheMirrorOnANewMachine) {
+  const Training training("csv=run/log.csv --mirror=mirror");
+  EXPECT_EXIT_CODE(training.Run("--stop-at-step=30"), 75);
+  EXPECT_EXIT_CODE(training.Run("--stop-at-step=40"), 75);
+  // The same length, with other times.
+  EXPECT_EXIT_CODE(training.Run("--resume-step=30 --stop-at-step=40"), 75);
+  const std::string before = Text(training, "run/log.csv");
+  std::filesystem::remove_all(training.dir());
+  EXPECT_EXIT_CODE(training.Run("--inject=kill@45"), 0);
+  EXPECT_EQ(training.Restores()[0], "mirror@40");
+  EXPECT_EQ(Rows(training, "run/log.csv"), AllRows());
+  EXPECT_EQ(Text(training, "run/log.csv").substr(0, before.size()), before);
+}
+
+TEST(Logs, OfAnOutdatedMachineLeaveTheMirrorsAlone) {
+  const Training training("csv=run/log.csv --mirror=mirror");
+  const std::string first = training.Beside("first-machine");
+  EXPECT_EXIT_CODE(training.Run("--stop-at-step=20"), 75);
+  EXPECT_NE(training.Run("--inject=kill@50 --max-restarts=0 --mirror=none").exit_code, 0);
+  std::filesystem::remove_all(training.dir() + "/checkpoints");
+  std::filesystem::rename(training.dir(), first);
+  EXPECT_EXIT_CODE(training.Run("--stop-at-step=30"), 75);
+  std::filesystem::remove_all(training.dir());
+  std::filesystem::rename(first, training.dir());
+  EXPECT_EXIT_CODE(training.Run(), 0);
+  EXPECT_EQ(training.Restores().back(), "mirror@30");
+  EXPECT_EQ(Rows(training, "run/log.csv"), AllRows());
+}
+
+TEST(Logs, LoseNoLineToFaultsWhileTheDiskIsFull) {
+  const Training training("csv=log.csv --snapshot-every=4");
+  EXPECT_EXIT_CODE(training.Run("--stop-at-step=20"), 75);
+  const std::filesystem::path copy =
+      std::filesystem::directory_iterator(training.dir() + "/tracked-logs")->path() / "log.csv";
+  std::filesystem::remove(copy);
+  std::filesystem::create_symlink("/dev/full", copy);
+  const Trained full = training.Run("--inject=kill@30 --stop-at-step=40");
+  EXPECT_EXIT_CODE(full, 75);
+  EXPECT_CONTAINS(full.err, "No space left");
+  EXPECT_EQ(training.Faults().size(), 1U);
+  std::filesystem::remove(copy);
+  EXPECT_EXIT_CODE(training.Run(), 0);
+  EXPECT_TRUE(HasOnly(training, AllRows()));
+}
+
+TEST(Logs, GoOnBehindALinkThatLedNowhereAtFirst) {
+  const Training training("csv=log.csv --snapshot-every=4");
+  std::filesystem::create_symlink("elsewhere", training.Beside("log.csv"));
+  EXPECT_EXIT_CODE(training.Run("--inject=kill@30"), 0);
+  EXPECT_EQ(training.Faults().size(), 1U);
+  EXPECT_EQ(Rows(training, "elsewhere"), AllRows());
+}
+
+TEST(Logs, MayGoToTheNullDeviceButNotWhereNoLineCanBeTakenBack) {
+  const Training training("steps=5");
+  EXPECT_EXIT_CODE(training.Run("csv=/dev/null dir=other"), 0);
+  for (const char* words : {"csv=/dev/stdout", "csv=/dev/stdout alone", "csv=~/log", "csv=new/"}) {
+    const Trained refused = training.Run(words);
+    EXPECT_EXIT_CODE(refused, 64);
+    EXPECT_CONTAINS(refused.err, "cannot track the log");
+  }
+  const Trained shared = training.Run("csv=log.csv earlier=first earlier_steps=5");
+  EXPECT_EXIT_CODE(shared, 64);
+  EXPECT_CONTAINS(shared.err, "Give each run a file of its own");
+  EXPECT_TRUE(HasOnly(training, AllRows(5)));
 }
 
 TEST(Logs, EachRankHasItsOwn) {

@@ -6,8 +6,8 @@
 //   alone, ranks=N                       with no supervisor; as a job (see peers.h)
 //   around=catch|exit|thread|hang        what a clean stop must unwind
 //   chatty, quiet, announce, log         what else it prints
-//   csv=PATH, one_csv                    a tracked log, with the rank after its name unless
-//   `one_csv` save, best, omit, break, give_up     what it does in a step, each =STEP
+//   csv=PATH, one_csv                    a tracked log for each rank, or one for all
+//   save, best, omit, break, give_up     what it does in a step, each =STEP
 //   meanwhile=CODE                       shell code for step 3 of the first attempt
 //   sum                                  prints a sum of its gain instead: see StartUp
 #include <dlfcn.h>
