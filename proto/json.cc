@@ -54,13 +54,14 @@ ordered_json Object(const Message& message) {
   ordered_json object = ordered_json::object();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const Field* field = message.GetDescriptor()->field(i);
+    const std::string name(field->name());
     if (field->is_repeated()) {
-      ordered_json& all = object[field->name()] = ordered_json::array();
+      ordered_json& all = object[name] = ordered_json::array();
       for (int index = 0; index < reflection.FieldSize(message, field); ++index) {
         all.push_back(Value(message, field, index));
       }
     } else if (!field->has_presence() || reflection.HasField(message, field)) {
-      object[field->name()] = Value(message, field, 0);
+      object[name] = Value(message, field, 0);
     }
   }
   return object;

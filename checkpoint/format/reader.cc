@@ -33,7 +33,7 @@ absl::StatusOr<Reader> Reader::Open(FileSystem& fs, const std::string& manifest_
                                     const std::string& tensor_path) {
   // Each entry has several small objects, which an arena makes and frees much faster.
   const auto arena = std::make_shared<google::protobuf::Arena>();
-  auto* manifest = google::protobuf::Arena::CreateMessage<pb::Manifest>(arena.get());
+  auto* manifest = pb::Manifest::default_instance().New(arena.get());
   ASSIGN_OR_RETURN(const std::string bytes,
                    relight::ReadWholeFile(fs, manifest_path, kMaxRecordBytes));
   RETURN_IF_ERROR(DecodeManifest(bytes, manifest_path, *manifest));

@@ -6,7 +6,6 @@
 #include "checkpoint/format/wire.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
-#include "google/protobuf/stubs/logging.h"
 
 namespace relight {
 namespace {
@@ -70,9 +69,8 @@ absl::Status DecodeRecord(std::string_view bytes, std::string_view path,
   if (const absl::Status counted = CheckFieldCounts(body, *record.GetDescriptor()); !counted.ok()) {
     return damaged(counted.message());
   }
-  const google::protobuf::LogSilencer quiet;
   if (!record.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-    return damaged("it is not a " + record.GetTypeName());
+    return damaged(absl::StrCat("it is not a ", record.GetTypeName()));
   }
   return absl::OkStatus();
 }

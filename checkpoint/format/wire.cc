@@ -144,11 +144,12 @@ absl::StatusOr<std::string> WithoutFields(std::string_view message, const Descri
       kept += before.substr(0, before.size() - message.size());
       continue;
     }
-    google::protobuf::UnknownFieldSet shorter;
-    ASSIGN_OR_RETURN(*shorter.AddLengthDelimited(known->number()),
+    ASSIGN_OR_RETURN(const std::string contents,
                      WithoutFields(field.contents, *known->message_type(), fields));
+    google::protobuf::UnknownFieldSet shorter;
+    shorter.AddLengthDelimited(known->number(), contents);
     std::string bytes;
-    shorter.SerializeToString(&bytes);
+    if (!shorter.SerializeToString(&bytes)) return NotAMessage();
     kept += bytes;
   }
   return kept;

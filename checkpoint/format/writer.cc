@@ -1,6 +1,7 @@
 #include "checkpoint/format/writer.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -136,7 +137,8 @@ absl::StatusOr<std::string> Writer::Write(Source& source, WritableFile& file) &&
   for (const int index : in_file_) {
     const uint64_t size = ByteSize(manifest_.state().entries(index));
     auto& checksums = *manifest_.mutable_locations(index)->mutable_crc32c();
-    checksums.Resize(static_cast<int>(ChunkCount(size)), 0);
+    const std::vector<uint32_t> zeros(ChunkCount(size));
+    checksums.Assign(zeros.begin(), zeros.end());
     uint64_t offset = 0;
     for (uint32_t& checksum : checksums) {
       ASSIGN_OR_RETURN(const auto room,

@@ -81,8 +81,7 @@ absl::Status Channel::Send(const google::protobuf::MessageLite& message,
                            const std::vector<int>& descriptors) const {
   const bool fit = descriptors.size() <= kMaxDescriptors;
   std::string bytes(1, fit ? kPlain : kIndirect);
-  message.AppendToString(&bytes);
-  if (bytes.size() > kMaxMessageBytes) {
+  if (!message.AppendToString(&bytes) || bytes.size() > kMaxMessageBytes) {
     return absl::InvalidArgumentError(absl::StrCat(message.GetTypeName(), " is too large to send"));
   }
   if (fit) return SendPacket(fd(), std::move(bytes), descriptors);

@@ -8,6 +8,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "base/error.h"
 #include "base/monotonic.h"
 #include "base/status_macros.h"
 #include "checkpoint/format/entries.h"
@@ -86,8 +87,10 @@ absl::Status Snapshotter::Gather(pb::State& heading, bool may_skip) {
   began_ns = MonotonicNanos() - spent_ns;
   RETURN_IF_ERROR(tracked_.Gather());
   // Two messages in a row read as one.
-  heading.SerializeToString(&description_);
-  tracked_.changing().state.AppendToString(&description_);
+  if (!heading.SerializeToString(&description_) ||
+      !tracked_.changing().state.AppendToString(&description_)) {
+    return MisuseError("the description of the tracked state is beyond Protobuf's limit of 2 GiB");
+  }
   size_ = tracked_.size();
   size_.state_bytes = description_.size();
   gather_seconds_ = Seconds(began_ns, MonotonicNanos());
