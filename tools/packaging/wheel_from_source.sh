@@ -4,6 +4,7 @@
 set -euo pipefail
 out=$(realpath -m "$1")
 cd "$(dirname "$0")/../.."
+LIBRARY_ONLY=1
 # shellcheck source=tools/setup/common.sh
 source tools/setup/common.sh
 # shellcheck source=tools/setup/toolchain.sh

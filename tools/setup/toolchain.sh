@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Finds or installs Bazel, a compiler, CUDA, Open MPI and the sources of the dependencies. Sets
-# $bazel (a command) and $bazel_flags. Source common.sh first.
+# $bazel (a command) and $bazel_flags. Source common.sh first. With $LIBRARY_ONLY set, it asks for
+# no more than the library and the command need: no cuBLAS, cuDNN, NCCL or MPI.
 # shellcheck disable=SC2034,SC2154 # Variables pass between the sourced files.
 
 official_bazel() {
@@ -18,13 +19,16 @@ debian_sources() {
     say "Debian's sources are not available; taking the upstream archives"
 }
 
-# Prints the installed toolkit's folder, if it has all that the examples need.
+# Prints the installed toolkit's folder, if it has all that this build needs.
 installed_cuda() {
   local root=${CUDA_HOME:-/usr/local/cuda}
-  [[ -x $root/bin/nvcc && -f $root/include/cublas_v2.h ]] || return 0
-  [[ -f $root/include/cudnn.h || -f /usr/include/cudnn.h ||
-    -f /usr/include/x86_64-linux-gnu/cudnn.h ]] && echo "$root"
-  return 0
+  [[ -x $root/bin/nvcc ]] || return 0
+  if [[ -z ${LIBRARY_ONLY:-} ]]; then
+    [[ -f $root/include/cublas_v2.h ]] || return 0
+    [[ -f $root/include/cudnn.h || -f /usr/include/cudnn.h ||
+      -f /usr/include/x86_64-linux-gnu/cudnn.h ]] || return 0
+  fi
+  echo "$root"
 }
 
 [[ $(uname -sm) == "Linux x86_64" ]] || die "Relight builds on x86-64 Linux, not on $(uname -sm)"
@@ -40,18 +44,22 @@ if [[ -n $(find_conda) ]]; then
   # The library's own kernels come from CUDA 12, so that they load on its drivers too.
   conda_env nvcc12 cuda-version=12.8 cuda-nvcc-impl cuda-cudart-dev
   kernel_cuda=$env
-  if [[ -z $cuda ]]; then
-    conda_env cuda cuda-version=12.8 cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static \
-      libcublas-dev cudnn=9 nccl
-    cuda=$env
+  if [[ -n ${LIBRARY_ONLY:-} ]]; then
+    cuda=$kernel_cuda
+    mpi=
+  else
+    if [[ -z $cuda ]]; then
+      conda_env cuda cuda-version=12.8 cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static \
+        libcublas-dev cudnn=9 nccl
+      cuda=$env
+    fi
+    # What is built against 4.1 also runs with 5. The "external" builds are empty.
+    conda_env openmpi 'openmpi=4.1.6=h*'
+    mpi=$env
   fi
-
-  # What is built against 4.1 also runs with 5. The "external" builds are empty.
-  conda_env openmpi 'openmpi=4.1.6=h*'
-  mpi=$env
 else
-  [[ -n $cuda ]] || die "found no CUDA toolkit with cuBLAS and cuDNN. Set CUDA_HOME, or install" \
-    "micromamba, mamba or conda and one will be fetched"
+  [[ -n $cuda ]] || die "found no CUDA toolkit. It needs cuBLAS and cuDNN, unless LIBRARY_ONLY=1." \
+    "Set CUDA_HOME, or install micromamba, mamba or conda and one will be fetched"
   command -v g++ >/dev/null || die "found no g++. Install it, or micromamba, mamba or conda"
   once "$cache/bazel-7.7.1" official_bazel "$cache/bazel-7.7.1"
   bazel=("$cache/bazel-7.7.1/bazel" --output_user_root="$cache/bazel-output")

@@ -1,7 +1,6 @@
 // A cuBLAS product and a cuDNN convolution on the first GPU. The inputs are small integers, so the
-// right result is exact in any order of summation, also in TF32.
-#include <cublas_v2.h>
-#include <cudnn.h>
+// right result is exact in any order of summation, also in TF32. The libraries' functions are
+// declared here, so that the command builds without their headers.
 #include <link.h>
 
 #include <filesystem>
@@ -12,6 +11,27 @@
 
 namespace relight::doctor {
 namespace {
+
+using Handle = void*;  // Of a library, or a descriptor.
+
+// Constants of the libraries' enums.
+constexpr int kNoTranspose = 0;
+constexpr int kNchw = 0;
+constexpr int kFloat = 0;
+constexpr int kCrossCorrelation = 1;
+constexpr int kImplicitGemm = 0;
+
+using Sgemm = int(Handle, int transpose_a, int transpose_b, int m, int n, int k, const float* alpha,
+                  const float* a, int stride_a, const float* b, int stride_b, const float* beta,
+                  float* c, int stride_c);
+using SetTensor = int(Handle, int layout, int type, int n, int c, int h, int w);
+using SetFilter = int(Handle, int type, int layout, int k, int c, int h, int w);
+using SetConvolution = int(Handle, int pad_h, int pad_w, int stride_h, int stride_w, int dilation_h,
+                           int dilation_w, int mode, int type);
+using ConvolutionForward = int(Handle, const void* alpha, Handle input, const void* x,
+                               Handle filter, const void* w, Handle convolution, int algorithm,
+                               void* workspace, size_t workspace_bytes, const void* beta,
+                               Handle output, void* y);
 
 constexpr float kOne = 1;
 constexpr float kZero = 0;
@@ -24,6 +44,12 @@ std::vector<float> SmallIntegers(size_t count, size_t period) {
   return values;
 }
 
+absl::StatusOr<Handle> Create(const VendorLibrary& library, const char* function) {
+  Handle handle = nullptr;
+  RETURN_IF_ERROR(library.Call<int(Handle*)>(function, &handle));
+  return handle;
+}
+
 absl::Status Multiply(const VendorLibrary& driver, const VendorLibrary& cublas) {
   constexpr int kSide = 128;
   const std::vector<float> a = SmallIntegers(kSide * kSide, 7);
@@ -33,10 +59,10 @@ absl::Status Multiply(const VendorLibrary& driver, const VendorLibrary& cublas) 
   ASSIGN_OR_RETURN(float* gpu_b, Upload(driver, b));
   ASSIGN_OR_RETURN(float* gpu_c, Upload(driver, c));
 
-  cublasHandle_t handle = nullptr;
-  RETURN_IF_ERROR(VENDOR_CALL(cublas, cublasCreate, &handle));
-  RETURN_IF_ERROR(VENDOR_CALL(cublas, cublasSgemm, handle, CUBLAS_OP_N, CUBLAS_OP_N, kSide, kSide,
-                              kSide, &kOne, gpu_a, kSide, gpu_b, kSide, &kZero, gpu_c, kSide));
+  ASSIGN_OR_RETURN(Handle handle, Create(cublas, "cublasCreate_v2"));
+  RETURN_IF_ERROR(cublas.Call<Sgemm>("cublasSgemm_v2", handle, kNoTranspose, kNoTranspose, kSide,
+                                     kSide, kSide, &kOne, gpu_a, kSide, gpu_b, kSide, &kZero, gpu_c,
+                                     kSide));
   for (int i = 0; i < kSide * kSide; ++i) {
     for (int k = 0; k < kSide; ++k) c[i] += a[k * kSide + i % kSide] * b[i / kSide * kSide + k];
   }
@@ -63,11 +89,10 @@ std::vector<float> ConvolveOnCpu(const std::vector<float>& x, const std::vector<
   return y;
 }
 
-absl::StatusOr<cudnnTensorDescriptor_t> DescribeImage(const VendorLibrary& cudnn, int side) {
-  cudnnTensorDescriptor_t image = nullptr;
-  RETURN_IF_ERROR(VENDOR_CALL(cudnn, cudnnCreateTensorDescriptor, &image));
-  RETURN_IF_ERROR(VENDOR_CALL(cudnn, cudnnSetTensor4dDescriptor, image, CUDNN_TENSOR_NCHW,
-                              CUDNN_DATA_FLOAT, 1, kChannels, side, side));
+absl::StatusOr<Handle> DescribeImage(const VendorLibrary& cudnn, int side) {
+  ASSIGN_OR_RETURN(Handle image, Create(cudnn, "cudnnCreateTensorDescriptor"));
+  RETURN_IF_ERROR(cudnn.Call<SetTensor>("cudnnSetTensor4dDescriptor", image, kNchw, kFloat, 1,
+                                        kChannels, side, side));
   return image;
 }
 
@@ -81,21 +106,18 @@ absl::Status Convolve(const VendorLibrary& driver, const VendorLibrary& cudnn) {
   ASSIGN_OR_RETURN(float* gpu_y, Upload(driver, std::vector<float>(y.size())));
   ASSIGN_OR_RETURN(char* gpu_workspace, Upload(driver, workspace));
 
-  cudnnHandle_t handle = nullptr;
-  cudnnFilterDescriptor_t filter = nullptr;
-  cudnnConvolutionDescriptor_t convolution = nullptr;
-  RETURN_IF_ERROR(VENDOR_CALL(cudnn, cudnnCreate, &handle));
-  ASSIGN_OR_RETURN(auto* const input, DescribeImage(cudnn, kIn));
-  ASSIGN_OR_RETURN(auto* const output, DescribeImage(cudnn, kOut));
-  RETURN_IF_ERROR(VENDOR_CALL(cudnn, cudnnCreateFilterDescriptor, &filter));
-  RETURN_IF_ERROR(VENDOR_CALL(cudnn, cudnnSetFilter4dDescriptor, filter, CUDNN_DATA_FLOAT,
-                              CUDNN_TENSOR_NCHW, kChannels, kChannels, kFilter, kFilter));
-  RETURN_IF_ERROR(VENDOR_CALL(cudnn, cudnnCreateConvolutionDescriptor, &convolution));
-  RETURN_IF_ERROR(VENDOR_CALL(cudnn, cudnnSetConvolution2dDescriptor, convolution, 0, 0, 1, 1, 1, 1,
-                              CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
-  RETURN_IF_ERROR(VENDOR_CALL(cudnn, cudnnConvolutionForward, handle, &kOne, input, gpu_x, filter,
-                              gpu_w, convolution, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
-                              gpu_workspace, workspace.size(), &kZero, output, gpu_y));
+  ASSIGN_OR_RETURN(Handle handle, Create(cudnn, "cudnnCreate"));
+  ASSIGN_OR_RETURN(Handle input, DescribeImage(cudnn, kIn));
+  ASSIGN_OR_RETURN(Handle output, DescribeImage(cudnn, kOut));
+  ASSIGN_OR_RETURN(Handle filter, Create(cudnn, "cudnnCreateFilterDescriptor"));
+  RETURN_IF_ERROR(cudnn.Call<SetFilter>("cudnnSetFilter4dDescriptor", filter, kFloat, kNchw,
+                                        kChannels, kChannels, kFilter, kFilter));
+  ASSIGN_OR_RETURN(Handle convolution, Create(cudnn, "cudnnCreateConvolutionDescriptor"));
+  RETURN_IF_ERROR(cudnn.Call<SetConvolution>("cudnnSetConvolution2dDescriptor", convolution, 0, 0,
+                                             1, 1, 1, 1, kCrossCorrelation, kFloat));
+  RETURN_IF_ERROR(cudnn.Call<ConvolutionForward>(
+      "cudnnConvolutionForward", handle, &kOne, input, gpu_x, filter, gpu_w, convolution,
+      kImplicitGemm, gpu_workspace, workspace.size(), &kZero, output, gpu_y));
   return ExpectOnGpu(driver, gpu_y, y);
 }
 
