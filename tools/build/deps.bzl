@@ -3,7 +3,6 @@
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 load(":cuda_toolkit.bzl", "cuda_toolkit")
 load(":mpi.bzl", "open_mpi")
-load(":stand_ins.bzl", "rule_set_stand_ins")
 
 def _archive_impl(ctx):
     attr = ctx.attr
@@ -66,7 +65,6 @@ _RE2_ABSEIL = [
 # buildifier: disable=unnamed-macro
 def relight_deps():
     """Declares every repository that Relight needs."""
-    rule_set_stand_ins()
     maybe(cuda_toolkit, name = "local_cuda", variable = "CUDA_HOME")
     maybe(cuda_toolkit, name = "kernel_cuda", variable = "KERNEL_CUDA_HOME")
     maybe(open_mpi, name = "local_mpi")

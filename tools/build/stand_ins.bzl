@@ -1,4 +1,7 @@
-"""Tiny stand-ins for the rule sets that Bazel 7 would download even for plain C++."""
+"""Tiny stand-ins for the rule sets that Bazel 7 would download even for plain C++.
+
+They are for Relight's own workspace alone. In a consumer's, they would empty every `py_test`.
+"""
 
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 
