@@ -10,8 +10,10 @@ source tools/setup/toolchain.sh
 if [[ -n $(find_conda) ]]; then
   conda_env lint clang-tools=22.1.0 clang-22=22.1.0 buildifier=8.5.1 shellcheck=0.11.0 ruff mypy
   PATH=$env/bin:$PATH
+  conda_env workflows actionlint=1.7.12
+  PATH=$PATH:$env/bin
 fi
-for tool in clang-format clang-tidy buildifier shellcheck ruff mypy; do
+for tool in clang-format clang-tidy buildifier shellcheck ruff mypy actionlint; do
   command -v $tool >/dev/null || die "found no $tool. Install it, or micromamba, mamba or conda"
 done
 
@@ -39,6 +41,7 @@ each "$cpp" clang-format --dry-run -Werror
 each "$starlark" buildifier -mode=check -lint=warn \
   -warnings=-native-cc-binary,-native-cc-library,-native-cc-test,-native-cc-common,-native-cc-info,-function-docstring-args,-function-docstring-return,-function-docstring-header
 each '(\.sh|\.sbatch|^tools/bazel|^\.ci/run)$' shellcheck -x
+each '^\.github/workflows/' actionlint
 each '\.py$' ruff check -q --no-cache
 each '\.py$' ruff format -q --check --no-cache
 each '^(cli|tools)/.*\.py$' mypy --strict --cache-dir=/dev/null --no-error-summary
