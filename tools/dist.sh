@@ -1,6 +1,7 @@
 #!/bin/bash
 # Usage: dist.sh [DIR]. Fills DIR/relight/{bin,include,lib,share}, which works wherever it is moved,
 # and packs it into a tarball and a Python wheel beside it. DIR is dist/ by default.
+# LIBRARY_ONLY=1 leaves out the example and the benchmarks, which need cuBLAS and cuDNN.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=tools/setup/common.sh
@@ -10,6 +11,7 @@ source tools/packaging/tree.sh
 
 extras=(examples/fashion_mnist/fashion_mnist examples/fashion_mnist/libfashion_mnist_cuda.so
   bench/checkpoint/checkpoint_bench bench/training/training_bench)
+[[ -z ${LIBRARY_ONLY:-} ]] || extras=()
 mapfile -t labels < <(labels_of "${product[@]}" "${extras[@]}")
 tools/bazel build "${labels[@]}"
 
@@ -21,6 +23,7 @@ copy_python python/startup "$root/lib/python"
 copy_python python/relight "$root/lib/python/relight"
 install -D -m 644 -t "$root/include/relight" include/relight/*.h*
 install -D -m 644 -t "$root/share/doc/relight" LICENSE NOTICE
+install -m 644 tools/packaging/fetched.cmake "$root/CMakeLists.txt"
 
 version=$("$root/bin/relight" --version | grep -oE '[0-9]+(\.[0-9]+)+')
 for file in lib/pkgconfig/relight.pc lib/cmake/relight/relight-config{,-version}.cmake; do

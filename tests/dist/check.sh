@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: check.sh [--all | CASE...]. Checks what `make dist` ships, as docs/install.md says to use
 # it, outside the checkout. Prints a PASS, SKIP or FAIL line for each case. --all adds the slow
-# ones, of which two build the commit at HEAD from source. $PACKAGES may name a folder
+# ones, of which three build the commit at HEAD from source. $PACKAGES may name a folder
 # that already holds the tarball and the wheel.
 set -uo pipefail
 cd "$(dirname "$0")/../.." || exit
