@@ -149,7 +149,7 @@ the_packages_build_without_cudnn() {
   git clone -q "$checkout" source
   echo "startup --batch --output_base=$PWD.base" >source/user.bazelrc
   make -C source dist LIBRARY_ONLY=1
-  grep -x 'HAS_MPI = False' "$PWD.base/external/local_mpi/defs.bzl"
+  [[ ! -e $PWD.base/external/local_mpi ]]
   ls "$PWD.base"/external/{local,kernel}_cuda/include >headers.txt
   grep -x cuda.h headers.txt
   if grep cublas headers.txt; then exit 1; fi
