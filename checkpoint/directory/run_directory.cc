@@ -8,6 +8,7 @@
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/directory/unedited_runs.h"
+#include "checkpoint/mirror/replaced_runs.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/history.h"
 #include "checkpoint/store/lineage.h"
@@ -94,8 +95,9 @@ absl::StatusOr<RunDirectory::Admission> RunDirectory::Admit(pb::RunRecord comman
     if (!has_own) return UnreachableMirrorError(dir, record.status());
     mirror.clear();  // It may be another experiment's, so nothing in it is adopted or disowned.
   }
+  const pb::History own = ReadHistory(fs_, dir, "").value_or(pb::History());
   // The last command may have ended before it had carried out --fresh there.
-  if (mirrored && !Replaces(ReadHistory(fs_, dir, "").value_or(pb::History()), mirrored->run_id()))
+  if (mirrored && !Replaces(own, mirrored->run_id()))
     RETURN_IF_ERROR(CheckMirrorIsOurs(fs_, options_, command, *mirrored));
   command_ = std::move(command);
 
@@ -105,6 +107,12 @@ absl::StatusOr<RunDirectory::Admission> RunDirectory::Admit(pb::RunRecord comman
     return admission;
   }
   ASSIGN_OR_RETURN(history_, LoadHistory(fs_, dir, mirror));
+  if (Replaces(history_, own.run_id())) {
+    admission.warnings.push_back(absl::StrCat(
+        "another command has started over in ", mirror, " with ", OptionAdvice("fresh"),
+        ". This one continues the new run, and the old run's checkpoints here no longer count."));
+    SetReplacedCheckpointsAside(fs_, dir, history_).IgnoreError();
+  }
   for (const char* subdir : {kCheckpointsSubdir, kFrozenSubdir})
     Sweep(fs_, dir, subdir).IgnoreError();
   ASSIGN_OR_RETURN(const std::optional<pb::RunRecord> local, ReadRunRecord(fs_, dir));

@@ -21,9 +21,6 @@
 namespace relight {
 namespace {
 
-// A new checkpoint has to wait for the pass, so each moves only a part of a large old run.
-constexpr absl::Duration kTimeForOldRuns = absl::Seconds(3);
-
 // By the manifest's checksum: a state that was saved again has to be copied again.
 bool HasCopyOf(const std::vector<Copy>& copies, const Copy& original) {
   return std::any_of(copies.begin(), copies.end(), [&](const Copy& copy) {
@@ -40,7 +37,7 @@ class Pass {
 
   MirrorResult Run() && {
     result_.status = Update();
-    if (result_.status.ok() && (hints_.thorough || hints_.last)) AbortKilledUploads();
+    if (result_.status.ok() && (hints_.thorough || hints_.last) && !IsStop()) AbortKilledUploads();
     result_.status.Update(unreadable_);
     MeasureLag();
     return std::move(result_);
@@ -59,6 +56,7 @@ class Pass {
                                 [&](const Copy& copy) { return !Usable(copy); }),
                  local_.end());
     RETURN_IF_ERROR(reached);
+    RETURN_IF_ERROR(CheckNotReplaced(fs_, options_.mirror(), history_));
     RETURN_IF_ERROR(SurveyMirror());
     // A store that takes writes but refuses reads may hold another run.
     RETURN_IF_ERROR(ReadRunRecord(fs_, options_.mirror()).status());
@@ -71,17 +69,15 @@ class Pass {
     for (const Copy& copy : wanted) {
       if (!HasCopyOf(mirrored_, copy)) RETURN_IF_ERROR(SendCheckpoint(copy));
     }
-    const bool moves =
-        !IsStop() && (has_old_runs || absl::c_any_of(mirrored_, [&](const Copy& copy) {
-                        return IsReplaced(copy);
-                      }));
-    absl::Status status = moves ? SetOldRunsAside() : absl::OkStatus();
+    const auto is_replaced = [&](const Copy& copy) { return IsReplaced(copy); };
+    const bool moves = !IsStop() && (has_old_runs || absl::c_any_of(mirrored_, is_replaced));
+    absl::Status status = moves ? MoveWith(SetReplacedRunsAside) : absl::OkStatus();
     if (result_.copied > 0 || moves) RETURN_IF_ERROR(SurveyMirror());
     status.Update(Prune());
     status.Update(logs_sent);
     // If there is a script's checkpoint to send, that comes first.
     if (options_.checkpoints().empty() && !IsStop())
-      status.Update(NoteAside(SetReplacedScriptCopiesAside(fs_, options_.mirror(), history_)));
+      status.Update(MoveWith(SetReplacedScriptCopiesAside));
     return status;
   }
 
@@ -112,16 +108,12 @@ class Pass {
                           {options_, history_, anchor->id, HasSpares()});
   }
 
-  absl::Status SetOldRunsAside() {
-    const absl::Time deadline =
-        hints_.last ? absl::InfiniteFuture() : absl::Now() + kTimeForOldRuns;
-    return NoteAside(SetReplacedRunsAside(fs_, options_.mirror(), history_, deadline));
-  }
-
-  absl::Status NoteAside(const absl::StatusOr<std::string>& aside) {
-    if (aside.ok() && !aside->empty())
-      result_.warnings.push_back("the mirror's old state is now in " + *aside);
-    return aside.status();
+  absl::Status MoveWith(decltype(SetReplacedRunsAside) set_aside) {
+    const absl::Time deadline = absl::Now() + TimeForMoving(hints_.last);
+    ASSIGN_OR_RETURN(const std::string aside,
+                     set_aside(fs_, options_.mirror(), history_, deadline));
+    if (!aside.empty()) result_.warnings.push_back("the mirror's old state is now in " + aside);
+    return absl::OkStatus();
   }
 
   // The last pass of a run that will go on. Time may be short, and the next command can tidy up.
@@ -137,7 +129,7 @@ class Pass {
       return IsReplaced(copy) && copy.folder.name == name;
     };
     if (!IsStop() && absl::c_any_of(mirrored_, is_in_the_way))
-      SetReplacedCheckpointAside(fs_, options_.mirror(), history_, name).IgnoreError();
+      SetReplacedCheckpointsAside(fs_, options_.mirror(), history_, name).IgnoreError();
   }
 
   void AbortKilledUploads() const {

@@ -11,8 +11,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "base/advice.h"
 #include "base/error.h"
 #include "base/status_macros.h"
+#include "checkpoint/format/manifest.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/mirror/replaced_mark.h"
@@ -21,6 +23,7 @@
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/move.h"
 #include "checkpoint/store/records.h"
+#include "checkpoint/store/safe_writes.h"
 #include "checkpoint/store/survey.h"
 #include "checkpoint/store/transfer.h"
 
@@ -40,6 +43,28 @@ std::string PathAside(const std::string& mirror, const std::string& run_id,
 absl::Status MoveAside(FileSystem& fs, const std::string& mirror, const std::string& run_id,
                        const std::string& path) {
   return MoveInto(fs, mirror, path, PathAside(mirror, run_id, path));
+}
+
+// On some mounts a file is emptied before it is removed.
+bool HasLostManifest(FileSystem& fs, const Folder& folder) {
+  const auto is_empty = [&](const std::string& path) {
+    const absl::StatusOr<FileInfo> info = fs.Stat(path);
+    return info.ok() && info->size == 0;
+  };
+  return folder.problem.ok() && absl::c_all_of(folder.manifests, is_empty);
+}
+
+bool IsWhole(FileSystem& fs, const std::string& path) {
+  const std::vector<Copy> copies = FindCopies(fs, {ReadFolder(fs, path)});
+  return !copies.empty() && copies.front().whole();
+}
+
+// Whether `path` is what a killed move has left. A move removes the manifest first.
+bool WasMoved(FileSystem& fs, const std::string& mirror, const std::string& run_id,
+              const std::string& path) {
+  const std::string manifest = JoinPath(PathAside(mirror, run_id, path), kManifestName);
+  return HasLostManifest(fs, ReadFolder(fs, path)) &&
+         fs.Stat(manifest).value_or(FileInfo()).size > 0;
 }
 
 absl::StatusOr<std::vector<HistoryFile>> ReplacedLineages(FileSystem& fs, const std::string& mirror,
@@ -90,12 +115,14 @@ class Checkpoints {
     // These go first: retention deletes a set that no checkpoint beside it needs.
     for (const Copy& set : sets_) {
       const uint64_t id = ParseFrozenName(set.folder.name).value_or(0);
-      if (set.folder.manifests.empty() || FrozenIdsOf(*copy.summary).count(id) == 0) continue;
+      if (FrozenIdsOf(*copy.summary).count(id) == 0 || HasLostManifest(fs_, set.folder)) continue;
+      const bool moves = IsOnlyFor(RunOf(copy), set, id);
+      // The new run may have sent it again, with a manifest of its own.
+      if (!moves && IsWhole(fs_, PathAside(mirror_, RunOf(copy), set.folder.path))) continue;
       for (const std::string& path : {set.folder.path, ParentOf(set.tensor_path)}) {
         const std::string to = PathAside(mirror_, RunOf(copy), path);
-        if (!done_.insert(to).second) continue;
-        RETURN_IF_ERROR(
-            (IsOnlyFor(RunOf(copy), set, id) ? MoveInto : CopyInto)(fs_, mirror_, path, to));
+        if (done_.insert(to).second)
+          RETURN_IF_ERROR((moves ? MoveInto : CopyInto)(fs_, mirror_, path, to));
       }
     }
     for (const std::string& path : {copy.folder.path, ParentOf(copy.tensor_path)}) {
@@ -109,13 +136,9 @@ class Checkpoints {
     for (const Folder& folder : folders_) {
       if (done_.count(folder.path) != 0) continue;
       const auto has_it = [&](const HistoryFile& file) {
-        const std::string to = PathAside(mirror_, file.history->run_id(), folder.path);
-        return !ReadFolder(fs_, to).manifests.empty();
+        return WasMoved(fs_, mirror_, file.history->run_id(), folder.path);
       };
-      // A move removes the manifest first.
-      const bool was_moved =
-          folder.manifests.empty() && !folder.has_other_files && absl::c_any_of(lineages, has_it);
-      RETURN_IF_ERROR(was_moved
+      RETURN_IF_ERROR(!folder.has_other_files && absl::c_any_of(lineages, has_it)
                           ? RemoveTree(fs_, folder.path)
                           : MoveAside(fs_, mirror_, lineages[0].history->run_id(), folder.path));
     }
@@ -145,19 +168,36 @@ class Checkpoints {
   std::set<std::string> done_;  // Checkpoints that have moved or stay, and the sets' new paths.
 };
 
-absl::Status MarkScriptCopies(FileSystem& fs, const std::string& mirror,
+absl::Status MarkScriptCopies(FileSystem& fs, const std::string& mirror, const pb::History& history,
                               const std::string& run_id) {
   ASSIGN_OR_RETURN(const bool has_any, HasScriptCopies(fs, mirror));
   if (!has_any) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const ScriptCopies copies, ListScriptCopies(fs, mirror));
-  std::vector<std::string> dirs = copies.unfinished;
-  for (const ScriptCopy& copy : copies.finished) dirs.push_back(copy.dir);
-  for (const std::string& dir : dirs)
-    RETURN_IF_ERROR(WriteWholeFile(fs, absl::StrCat(dir, kReplacedMarkEnding), run_id));
-  return fs.SyncDir(JoinPath(mirror, kScriptsSubdir));
+  const std::string subdir = JoinPath(mirror, kScriptsSubdir);
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, fs.List(subdir));
+  for (const std::string& name : names) {
+    if (!absl::StartsWith(name, "copy-") || absl::StrContains(name, '.')) continue;
+    const std::string mark = JoinPath(subdir, absl::StrCat(name, kReplacedMarkEnding));
+    const absl::StatusOr<std::string> marked = ReadWholeFile(fs, mark, kMaxRecordBytes);
+    if (!absl::IsNotFound(marked.status())) RETURN_IF_ERROR(marked.status());
+    // A mark that names no run was cut short.
+    if (!marked.ok() || !Replaces(history, *marked)) RETURN_IF_ERROR(ReplaceFile(fs, mark, run_id));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
+
+absl::Status CheckNotReplaced(FileSystem& fs, const std::string& mirror,
+                              const pb::History& history) {
+  ASSIGN_OR_RETURN(const std::vector<HistoryFile> files, ReadHistoryFiles(fs, mirror));
+  const auto replaces_it = [&](const HistoryFile& file) {
+    return file.history.ok() && Replaces(*file.history, history.run_id());
+  };
+  if (absl::c_none_of(files, replaces_it)) return absl::OkStatus();
+  return MismatchError(absl::StrCat("another command has replaced this run in ", mirror, " with ",
+                                    OptionAdvice("fresh"),
+                                    ". To keep this run, give it a mirror of its own."));
+}
 
 absl::StatusOr<bool> HasReplacedRuns(FileSystem& fs, const std::string& mirror,
                                      const pb::History& history) {
@@ -179,20 +219,20 @@ absl::Status PrepareForNewRecord(FileSystem& fs, const std::string& mirror,
   ASSIGN_OR_RETURN(const auto lineages, ReplacedLineages(fs, mirror, history));
   if (lineages.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto record, ReadRunRecord(fs, mirror));
-  if (!record) return MarkScriptCopies(fs, mirror, lineages[0].history->run_id());
+  if (!record) return MarkScriptCopies(fs, mirror, history, lineages[0].history->run_id());
   if (record->run_id() == history.run_id()) return absl::OkStatus();
   // The old run resumes without it. The new one needs its own, to keep other experiments out.
-  const std::string path = JoinPath(mirror, kRunRecordName);
-  CopyInto(fs, mirror, path, PathAside(mirror, record->run_id(), path)).IgnoreError();
-  return MarkScriptCopies(fs, mirror, record->run_id());
+  const std::string aside = AsideOf(mirror, record->run_id());
+  if (EnsureDirsBelow(fs, mirror, aside).ok()) WriteRunRecord(fs, aside, *record).IgnoreError();
+  return MarkScriptCopies(fs, mirror, history, record->run_id());
 }
 
-absl::Status SetReplacedCheckpointAside(FileSystem& fs, const std::string& mirror,
-                                        const pb::History& history, const std::string& name) {
-  Checkpoints checkpoints(fs, mirror, history);
+absl::Status SetReplacedCheckpointsAside(FileSystem& fs, const std::string& root,
+                                         const pb::History& history, const std::string& name) {
+  Checkpoints checkpoints(fs, root, history);
   RETURN_IF_ERROR(checkpoints.Read());
   for (const Copy& copy : checkpoints.copies()) {
-    if (copy.folder.name == name && checkpoints.IsDue(copy))
+    if ((name.empty() || copy.folder.name == name) && checkpoints.IsDue(copy))
       RETURN_IF_ERROR(checkpoints.SetAside(copy));
   }
   return absl::OkStatus();
@@ -225,7 +265,8 @@ absl::StatusOr<std::string> SetReplacedRunsAside(FileSystem& fs, const std::stri
 }
 
 absl::StatusOr<std::string> SetReplacedScriptCopiesAside(FileSystem& fs, const std::string& mirror,
-                                                         const pb::History& history) {
+                                                         const pb::History& history,
+                                                         absl::Time deadline) {
   if (history.replaced_run_ids().empty()) return "";
   ASSIGN_OR_RETURN(const bool has_any, HasScriptCopies(fs, mirror));
   if (!has_any) return "";
@@ -238,8 +279,11 @@ absl::StatusOr<std::string> SetReplacedScriptCopiesAside(FileSystem& fs, const s
       continue;
     const std::string mark = JoinPath(subdir, name);
     if (absl::c_linear_search(names, copy)) {
+      if (!aside.empty() && absl::Now() > deadline) return "";
       ASSIGN_OR_RETURN(const std::string run_id, ReadWholeFile(fs, mark, kMaxRecordBytes));
-      RETURN_IF_ERROR(MoveAside(fs, mirror, run_id, JoinPath(subdir, copy)));
+      const std::string path = JoinPath(subdir, copy);
+      RETURN_IF_ERROR(WasMoved(fs, mirror, run_id, path) ? RemoveTree(fs, path)
+                                                         : MoveAside(fs, mirror, run_id, path));
       aside = AsideOf(mirror, run_id);
     }
     RETURN_IF_ERROR(RemoveTree(fs, mark));

@@ -11,6 +11,10 @@
 
 namespace relight {
 
+// kMismatched if the mirror knows of a run that has replaced this one.
+absl::Status CheckNotReplaced(FileSystem& fs, const std::string& mirror,
+                              const pb::History& history);
+
 // Whether the mirror still has the lineages of such a run, which move last.
 absl::StatusOr<bool> HasReplacedRuns(FileSystem& fs, const std::string& mirror,
                                      const pb::History& history);
@@ -23,17 +27,23 @@ absl::StatusOr<bool> ScriptCopiesAreReplaced(FileSystem& fs, const std::string& 
 absl::Status PrepareForNewRecord(FileSystem& fs, const std::string& mirror,
                                  const pb::History& history);
 
-// Moves the checkpoints that have this name.
-absl::Status SetReplacedCheckpointAside(FileSystem& fs, const std::string& mirror,
-                                        const pb::History& history, const std::string& name);
+// Moves only checkpoints: those of this name, or else all. `root` may be a run directory too.
+absl::Status SetReplacedCheckpointsAside(FileSystem& fs, const std::string& root,
+                                         const pb::History& history, const std::string& name = "");
+
+// A new checkpoint has to wait for the pass, so only the last pass moves all of a large old run.
+inline absl::Duration TimeForMoving(bool is_last_pass) {
+  return is_last_pass ? absl::InfiniteDuration() : absl::Seconds(3);
+}
 
 // Moves checkpoints, lowest step first: at least one, and more until `deadline`. Once all have
 // moved, gives a folder that has some. Otherwise "".
 absl::StatusOr<std::string> SetReplacedRunsAside(FileSystem& fs, const std::string& mirror,
                                                  const pb::History& history, absl::Time deadline);
 
-// Moves the marked copies. Gives a folder that it has moved one into, or "".
+// The same for the marked copies of a script's checkpoints.
 absl::StatusOr<std::string> SetReplacedScriptCopiesAside(FileSystem& fs, const std::string& mirror,
-                                                         const pb::History& history);
+                                                         const pb::History& history,
+                                                         absl::Time deadline);
 
 }  // namespace relight

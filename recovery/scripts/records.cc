@@ -41,4 +41,11 @@ absl::StatusOr<std::vector<ScriptCheckpoint>> ReadScriptRecord(const std::string
   return checkpoints;
 }
 
+absl::Status DisownWrittenScriptCheckpoints(const std::string& run_dir) {
+  ASSIGN_OR_RETURN(auto disowned, ReadScriptRecord(run_dir, kDisownedRecord));
+  ASSIGN_OR_RETURN(const auto written, ReadScriptRecord(run_dir, kWrittenRecord));
+  disowned.insert(disowned.end(), written.begin(), written.end());
+  return WriteScriptRecord(run_dir, kDisownedRecord, disowned);
+}
+
 }  // namespace relight

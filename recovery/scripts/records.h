@@ -24,4 +24,7 @@ absl::Status WriteScriptRecord(const std::string& run_dir, std::string_view reco
 absl::StatusOr<std::vector<ScriptCheckpoint>> ReadScriptRecord(const std::string& run_dir,
                                                                std::string_view record);
 
+// For a --fresh on another machine: those that the script was last seen with no longer count.
+absl::Status DisownWrittenScriptCheckpoints(const std::string& run_dir);
+
 }  // namespace relight

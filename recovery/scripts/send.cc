@@ -101,7 +101,7 @@ absl::StatusOr<ScriptMirrorReport> MirrorScriptCheckpoints(FileSystem& fs,
   }
   const int spare =
       std::max(options.keep_last(), 2) - in_series[NumberedName(wanted[0].path).series];
-  RETURN_IF_ERROR(Prune(fs, options, wanted, spare));
+  report.pruned = Prune(fs, options, wanted, spare);
   return report;
 }
 

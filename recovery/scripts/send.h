@@ -15,6 +15,7 @@ struct ScriptMirrorReport {
   int matches = 0;                  // Local checkpoints. Zero: there is nothing to mirror.
   int waiting = 0;                  // Those left for a later pass because they are still changing.
   uint64_t sent_bytes = 0;
+  absl::Status pruned;  // Why older copies are still there. The new ones count all the same.
   std::vector<std::string> notes;  // For Say(): which copies were passed over, and why.
 };
 

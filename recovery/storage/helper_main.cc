@@ -24,6 +24,7 @@
 #include "recovery/process/helper.h"
 #include "recovery/scripts/backups.h"
 #include "recovery/scripts/bring_back.h"
+#include "recovery/scripts/records.h"
 #include "recovery/scripts/send.h"
 
 namespace relight {
@@ -88,6 +89,7 @@ absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply&
     return FindHistory(options, *prepared.mutable_history());
   }
 
+  const pb::History own = ReadHistory(fs, options.dir(), "").value_or(pb::History());
   RunDirectory directory(fs, options);
   ASSIGN_OR_RETURN(RunDirectory::Admission admission, directory.Admit(request.command()));
   *prepared.mutable_history() = directory.history();
@@ -95,6 +97,8 @@ absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply&
   *prepared.mutable_earlier() = std::move(admission.earlier);
   for (const std::string& warning : admission.warnings) reply.add_notes(warning);
   if (options.checkpoints().empty() || options.mirror().empty()) return absl::OkStatus();
+  if (Replaces(directory.history(), own.run_id()))
+    RETURN_IF_ERROR(DisownWrittenScriptCheckpoints(options.dir()));
   ASSIGN_OR_RETURN(const auto report, BringBackScriptCheckpoints(fs, options, directory.history()));
   for (const std::string& note : report.notes) reply.add_notes(note);
   for (const std::string& path : report.copied) {
@@ -160,10 +164,13 @@ absl::Status Mirror(const pb::HelperRequest::Mirror& request, pb::HelperReply& r
   mirrored.set_waiting(report.waiting);
   mirrored.set_has_newest(result.has_newest);
   RETURN_IF_ERROR(result.status);
-  ASSIGN_OR_RETURN(const std::string aside,
-                   SetReplacedScriptCopiesAside(RealFileSystem(), request.options().mirror(),
-                                                request.history()));
-  if (!aside.empty()) reply.add_notes("the mirror's old copies are now in " + aside);
+  RETURN_IF_ERROR(report.pruned);
+  if (request.last() && !request.record().has_ended()) return absl::OkStatus();  // A stop.
+  ASSIGN_OR_RETURN(
+      const std::string aside,
+      SetReplacedScriptCopiesAside(RealFileSystem(), request.options().mirror(), request.history(),
+                                   absl::Now() + TimeForMoving(request.last())));
+  if (!aside.empty()) reply.add_notes("the mirror's old state is now in " + aside);
   return absl::OkStatus();
 }
 

@@ -47,7 +47,9 @@ void MirrorScheduler::Request(const std::optional<pb::StateId>& saved) {
 
 void MirrorScheduler::StartPassInItsTurn() {
   paced_ |= awaits_turn_;
-  if (!awaits_turn_ || hurries_) StartPass(/*last=*/false);
+  // After a stop signal there is no time to tidy up. A script's files may still be changing.
+  const bool last = stop_.signal() != 0 && run_.options().checkpoints().empty();
+  if (!awaits_turn_ || hurries_) StartPass(last);
 }
 
 void MirrorScheduler::NoteScriptFiles(uint64_t signature) {
@@ -136,8 +138,7 @@ absl::Status MirrorScheduler::Finish(bool uses_library, bool record_is_new, absl
     record_is_new = false;
   }
   const auto await_pass = [&] {
-    // Only a signal or the time limit, also one that comes meanwhile, shortens the pass's own
-    // limit.
+    // Only a signal or the time limit, even a late one, shortens the pass's own limit.
     stop_.Await([&] { return idle() || stop_.signal() != 0; });
     if (stop_.Await(idle, limit)) return;
     error_ = "the last copy did not finish in time";

@@ -210,7 +210,7 @@ class StandaloneLink final : public Link {
     if (directory_->options().mirror().empty()) return;
     has_mirrored_ = true;
     WatchExit();
-    mirror_.Request(*directory_, saved);
+    mirror_.Request(*directory_, saved, /*last=*/progress_.stop_signal != 0);
   }
 
   // Whoever pressed Ctrl-C can press it again.
@@ -222,8 +222,10 @@ class StandaloneLink final : public Link {
   }
 
   void FinishMirror() {
-    const absl::Status finished = mirror_.Finish(TimeForMirror()).status;
-    if (absl::IsDeadlineExceeded(finished)) Say("the mirror is left behind: ", finished.message());
+    const MirrorResult result = mirror_.Finish(TimeForMirror());
+    const bool was_last = progress_.stop_signal != 0 || absl::IsDeadlineExceeded(result.status);
+    if (was_last && !result.status.ok() && !result.has_newest)
+      Say("the mirror is left behind: ", result.status.message());
   }
 
   void WatchExit() {

@@ -193,18 +193,33 @@ TEST_F(Mirror, ACheckpointOfSeveralRanksArrivesEvenIfItIsPrunedOnItsWay) {
   EXPECT_EQ(run_.MirroredSteps(), StepList{1});
 }
 
-TEST_F(Mirror, ANewRunIsMirroredBesideAnOldThatCannotBeSetAsideYet) {
-  const auto advance = [](RunDir& run, int step) {
-    Sample frozen = SmallSample(Id(7));
-    Must(run.store.SaveFrozen(7, frozen.state, frozen));
-    Sample sample = SmallSample(Id(step));
-    sample.state.set_frozen_id(7);
-    run.SaveAndPrune(sample);
-  };
-  advance(run_, 5);
+void AdvanceWithFrozenSet(RunDir& run, int step) {
+  Sample frozen = SmallSample(Id(7));
+  frozen.state.set_run_id(run.history.run_id());
+  Must(run.store.SaveFrozen(7, frozen.state, frozen));
+  Sample sample = SmallSample(Id(step));
+  sample.state.set_frozen_id(7);
+  run.SaveAndPrune(sample);
+}
+
+TEST_F(Mirror, AFrozenSetThatBothRunsUseIsSetAsideOnce) {
+  for (const int step : {1, 2}) AdvanceWithFrozenSet(run_, step);
   Must(run_.Mirror().status);
   Must(run_.StartOver());
-  advance(run_, 1);
+  AdvanceWithFrozenSet(run_, 1);
+  Must(run_.Mirror().status);
+  const std::string all = JoinPath(kOnDrive, "set-aside");
+  const std::string aside = JoinPath(all, Must(colab_.List(all)).at(0));
+  for (const std::string& root : {aside, std::string(kOnDrive)})
+    EXPECT_EQ(Must(colab_.List(JoinPath(root, "frozen"))).size(), 1U) << root;
+  EXPECT_EQ(RunDir(colab_, aside).ResumedStep(), 2);
+}
+
+TEST_F(Mirror, ANewRunIsMirroredBesideAnOldThatCannotBeSetAsideYet) {
+  AdvanceWithFrozenSet(run_, 5);
+  Must(run_.Mirror().status);
+  Must(run_.StartOver());
+  AdvanceWithFrozenSet(run_, 1);
   colab_.drive.before = [](std::string_view operation, const std::string& path) {
     const bool refuses = operation == "mkdir" && absl::StrContains(path, "set-aside");
     return refuses ? absl::PermissionDeniedError(path) : absl::OkStatus();
@@ -241,6 +256,19 @@ TEST_F(Mirror, TheNewRunGoesFirstAndAStopMovesNothing) {
   Must(run_.Mirror().status);
   colab_.drive.before = nullptr;
   EXPECT_EQ(Must(colab_.List(JoinPath(kOnDrive, "checkpoints"))).size(), 2U);
+}
+
+TEST_F(Mirror, ARunThatWasReplacedElsewhereSendsNothingMore) {
+  AdvanceAndMirror(1);
+  RunDir fresh(colab_, "/content/elsewhere", kOnDrive);
+  Must(fresh.StartOver());
+  Must(fresh.Mirror().status);
+
+  run_.Advance(2);
+  const MirrorResult result = run_.Mirror();
+  EXPECT_EQ(ErrorKindOf(result.status), ErrorKind::kMismatched);
+  EXPECT_FALSE(result.has_newest);
+  EXPECT_TRUE(Must(colab_.List(JoinPath(kOnDrive, "checkpoints"))).empty());
 }
 
 TEST_F(Mirror, AnotherRunsMirrorIsRefused) {

@@ -78,6 +78,37 @@ TEST_P(NoRename, SettingAsideInTheMirrorGoesOnAfterAKillAtAnyOperation) {
   }
 }
 
+TEST_P(NoRename, AScriptsCopyIsSetAsideOnceAfterAKillAtAnyOperation) {
+  bool fired = true;
+  for (int allowed = 0; fired; ++allowed) {
+    BucketMount fs(GetParam());
+    RunDir run(fs, "/run", "/mirror");
+    Must(run.Mirror().status);
+    Must(EnsureDirs(fs, "/mirror/scripts/copy-000001/files"));
+    Must(WriteWholeFile(fs, "/mirror/scripts/copy-000001/files/last.pt", "weights"));
+    Must(WriteWholeFile(fs, "/mirror/scripts/copy-000001/manifest.pb", "sums"));
+    Must(run.StartOver());
+    int left = allowed;
+    fs.before = [&](std::string_view operation, const std::string&) {
+      left -= operation == "create" || operation == "append" || operation == "remove" ? 1 : 0;
+      return left < 0 ? absl::UnavailableError("killed") : absl::OkStatus();
+    };
+    const bool passed = run.Mirror().status.ok();
+    fired = left < 0;
+    ASSERT_TRUE(fired || (passed && allowed > 10));
+    fs.before = nullptr;
+
+    Must(run.Mirror().status);
+    using Names = std::vector<std::string>;
+    EXPECT_EQ(Must(fs.List("/mirror/scripts")), Names{}) << allowed;
+    const Names runs = Must(fs.List("/mirror/set-aside"));
+    ASSERT_EQ(runs.size(), 1U) << allowed;
+    const std::string scripts = "/mirror/set-aside/" + runs[0] + "/scripts";
+    EXPECT_EQ(Must(fs.List(scripts)), Names{"copy-000001"}) << allowed;
+    EXPECT_EQ(fs.Bytes(scripts + "/copy-000001/files/last.pt"), "weights") << allowed;
+  }
+}
+
 TEST_P(NoRename, TwoReplacedRunsWithTheSameStepBothStayWhole) {
   BucketMount fs(GetParam());
   RunDir run(fs, "/run", "/mirror");
@@ -87,9 +118,8 @@ TEST_P(NoRename, TwoReplacedRunsWithTheSameStepBothStayWhole) {
   Must(run.StartOver());
   runs.insert(run.history.run_id());
   run.Advance(5);
-  fs.before = [](std::string_view operation, const std::string& path) {
-    const bool refuses =
-        operation == "remove" && IsWithin(path, "/mirror/lineage") && absl::EndsWith(path, ".pb");
+  fs.before = [](std::string_view, const std::string& path) {
+    const bool refuses = IsWithin(path, "/mirror/set-aside") && absl::StrContains(path, "/lineage");
     return refuses ? absl::PermissionDeniedError(path) : absl::OkStatus();
   };
   EXPECT_TRUE(absl::IsPermissionDenied(run.Mirror().status));

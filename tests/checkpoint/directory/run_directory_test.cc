@@ -121,6 +121,27 @@ TEST_F(Directory, TheNextCommandCompletesAFreshStartThatTheMirrorHasNotHeardOf) 
   EXPECT_TRUE(fs_.Stat(AsideInMirror() + "/checkpoints/step-000000007").ok());
 }
 
+TEST_F(Directory, AMachineThatMissedAFreshStartSaysSoAndSetsItsCheckpointsAside) {
+  Train();
+  Must(fs_.Rename("/home", "/away"));
+  options_.set_fresh(true);
+  RunDirectory fresh(fs_, options_);
+  Must(Admit(fresh));
+  Must(fresh.StartOver());
+  fresh.Begin();
+  Must(fresh.UpdateMirror({}).status);
+  fresh.Unlock();
+  Must(fs_.Rename("/home", "/lost"));
+  Must(fs_.Rename("/away", "/home"));
+
+  options_.set_fresh(false);
+  RunDirectory back(fs_, options_);
+  EXPECT_CONTAINS(Must(Admit(back)).warnings.at(0), "started over");
+  EXPECT_EQ(back.history().run_id(), fresh.history().run_id());
+  const std::string aside = "/home/run/set-aside/" + NameOf(AsideInMirror());
+  EXPECT_TRUE(fs_.Stat(aside + "/checkpoints/step-000000007/manifest.pb").ok());
+}
+
 TEST_F(Directory, AFreshRunOwnsTheMirrorThoughNothingThereCanMove) {
   Train();
   Must(EnsureDirs(fs_, "/mirror/scripts/copy-000001"));

@@ -253,7 +253,7 @@ def test_a_fresh_script_is_mirrored_by_credentials_that_cannot_delete(tmp_path: 
     path = spy_on_rclone(tmp_path, 'case "$*" in *delete*) touch refused; exit 1;; esac')
     for more, word, lines in (([], "a", "a"), (["--fresh"], "b", "b"), ([], "c", "b c")):
         done = cli(*words, *more, "--", "sh", "count.sh", cwd=tmp_path, PATH=path, WORD=word)
-        assert done.stdout.split() == lines.split()
+        assert done.returncode == 0 and done.stdout.split() == lines.split()
         shutil.rmtree(tmp_path / "run")
         (tmp_path / "last.pt").unlink()
     assert (tmp_path / "refused").exists()

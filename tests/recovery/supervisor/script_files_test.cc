@@ -117,6 +117,24 @@ TEST_F(WholeRuns, FreshThatSavesNothingAbandonsNothing) {
   EXPECT_EQ(Train("10", flags, {{"STEPS", "4"}}).out, "13\n");
 }
 
+TEST_F(WholeRuns, AMachineThatMissedAFreshStartDropsItsOldFilesAndSaysSo) {
+  const auto run = [&](const char* script, const char* flag) {
+    return RunScript({"--mirror", "m", "--checkpoints", "out/*", "--resume-args", "{latest}", flag},
+                     script);
+  };
+  const auto swap_machines = [&] {
+    Execute({"sh", "-c", "mkdir here; mv run out here; mv away/* .; rm -rf away; mv here away"});
+  };
+  run("mkdir out; echo old >out/9.pt", "--keep-last=3");
+  swap_machines();
+  EXPECT_EXIT_CODE(run("mkdir out; echo new >out/1.pt", "--fresh"), 0);
+  swap_machines();
+  const Outcome back = run("cat $1", "--keep-last=3");
+  EXPECT_EQ(back.out, "new\n");
+  EXPECT_CONTAINS(back.err, "started over");
+  EXPECT_EQ(Execute({"sh", "-c", "cat m/scripts/*/files/*"}).out, "new\n");
+}
+
 TEST_F(ScriptFiles, FreshLeavesAScriptsFolderInTheRunDirectory) {
   WriteFile(folder_ / "run/checkpoints/7.pt", "7");
   EXPECT_EXIT_CODE(
