@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from attempts import assert_resumes_exactly, bits, forked, stop_at, to_the_end
-from commands import MISMATCH, STOPPED, refused
+from commands import MISMATCH, MISUSE, STOPPED, refused
 from torch.utils import data
 
 import relight
@@ -221,3 +221,20 @@ def test_data_that_has_shrunk_is_refused(tmp_path: Path) -> None:
     stop_at(2, trainer_over(lambda: iter("abc")), tmp_path)
     with refused(MISMATCH, "batch 2.* 1"):
         to_the_end(trainer_over(lambda: iter("a")), tmp_path)
+
+
+def test_a_loader_as_a_keyword_is_pointed_to_batches(tmp_path: Path) -> None:
+    with refused(MISUSE, r"'loader'.*run\.batches\(loader\)"):
+        to_the_end(lambda dir: relight.Run(dir, loader=data.DataLoader(Augmented())), tmp_path)
+
+
+def test_a_loader_that_is_also_a_keyword_is_refused_before_it_trains(tmp_path: Path) -> None:
+    def train(dir: Path) -> None:
+        loader = stateful(Augmented(), shuffle=True)
+        with relight.Run(dir, rows=loader) as run:
+            for _ in run.epochs(1):
+                run.batches(loader)
+
+    stateful([])
+    with refused(MISUSE, "Leave rows= out"):
+        to_the_end(train, tmp_path)

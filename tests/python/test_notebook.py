@@ -128,6 +128,12 @@ twice + 1
     shown = kernel.succeed("print(summed, twice, _, where != os.getpid(), 'lock' in dir())")
     assert shown == "45 90 91 True False\n"
     assert [fault["step"] for fault in status(kernel.cwd / "magic")["faults"]] == [5]
+    assert "a Run stays in its process" in kernel.succeed("""%%relight
+with relight.Run("own") as run:
+    for run.state.last in run.steps(2): pass
+last = run.state.last
+""")
+    assert kernel.succeed("print(last)") == "1\n"
     kernel.succeed("%%relight twice\nsummed = twice = 0")
     assert kernel.succeed("print(summed, twice)") == "45 0\n"
     failed = kernel.run("%%relight\nsteps / 0")

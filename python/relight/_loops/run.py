@@ -15,7 +15,7 @@ from .._notebook.colab import warn_unless_mirrored
 from .._state import handlers
 from .._state.protocol import Kind
 from .._state.tracker import refuse_if_stale
-from .._state.tree import refuse_unstorable
+from .._state.tree import is_data_loader, refuse_unstorable
 from . import stop
 from .contents import Contents, State
 from .handle import Handle
@@ -84,6 +84,7 @@ class Run:
         self._handle = Handle(given)
         self._contents = Contents(self._handle)
         self._tracker = self._contents.tracker
+        self._loader_names: dict[int, str] = {}
         self._loop = Loop(self._handle, self._contents, ranks)
         atexit.register(self._close_at_exit)
         _open_runs.append(self)
@@ -94,6 +95,11 @@ class Run:
         except BaseException:
             self._release()
             raise
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Run stays in its process. To keep a value of run.state, assign it to a name."
+        )
 
     def __enter__(self) -> "Run":  # noqa: PYI034
         return self
@@ -177,6 +183,8 @@ class Run:
             refuse_unstorable(value, name)
             refuse_if_stale(name, value)
             self._tracker.add(name, lambda value=value: value)  # type: ignore[misc]
+            if is_data_loader(type(value)):
+                self._loader_names[id(value)] = name
         self._contents.after_tracking()
 
     def freeze(self, arrays: Iterable[Any]) -> None:
@@ -263,6 +271,9 @@ class Run:
     def batches(self, data: Iterable[T]) -> Iterator[T]: ...
     def batches(self, data: int | Iterable[Any]) -> Iterator[Any]:
         """Within `epochs`, yields the rest of a loader, an iterable or a count, as steps."""
+        if name := self._loader_names.get(id(data)):
+            # Restoring it twice would draw another shuffle.
+            raise _abi.Error(f"run.batches keeps this loader's position. Leave {name}= out of Run.")
         return self._loop.batches(data)
 
     def restore(self, total: int | None = None) -> int:

@@ -7,6 +7,7 @@ In the JSON, scalars and lists stand for themselves. Every object is one of
 
 import itertools
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from json.encoder import encode_basestring_ascii as quoted
 from typing import Any, NamedTuple
@@ -39,6 +40,10 @@ def dict_text(items: Iterable[tuple[str, str]]) -> str:
 
 def unstorable(path: str, why: object) -> Error:
     return Error(f"cannot store '{path}': {why}")
+
+
+def is_data_loader(cls: type) -> bool:
+    return issubclass(cls, getattr(sys.modules.get("torch.utils.data"), "DataLoader", ()))
 
 
 class Context:
@@ -107,6 +112,12 @@ class Walk:
     def _handler(self, cls: type, path: str) -> Kind | Node:
         if found := handlers.handler(cls):
             return found
+        if is_data_loader(cls):
+            raise unstorable(
+                path,
+                "it is a DataLoader. Leave it out here, and loop over run.batches(loader), which "
+                "keeps its position.",
+            )
         raise unstorable(
             path,
             f"it is a {cls.__module__}.{cls.__qualname__}, and Relight pickles nothing. Give the "
