@@ -12,13 +12,12 @@ if spec is None or spec.origin is None:
     sys.exit(f"{sys.executable} has no PyTorch")
 package = Path(spec.origin).parent
 
-include = package / "include"
-if not (include / "ATen").is_dir():
-    include = Path(sys.prefix, "include")  # Where conda keeps the headers.
+# conda keeps the library and the headers outside the package, and links to the library.
+lib = (package / "lib/libtorch.so").resolve().parent
+include = lib.parent / "include"
 flags = ["-isystem", include, "-isystem", include / "torch/csrc/api/include"]
 
 if "--compile-only" not in sys.argv:
-    lib = (package / "lib/libtorch.so").resolve().parent
     # Nothing names a symbol of the CUDA back end, which registers itself as it is loaded.
     flags += [f"-L{lib}", f"-Wl,-rpath,{lib}", "-Wl,--no-as-needed,--allow-shlib-undefined"]
     flags += ["-ltorch", "-ltorch_cpu", "-lc10"]
