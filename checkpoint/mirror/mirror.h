@@ -27,8 +27,7 @@ struct MirrorResult {
 };
 
 struct MirrorHints {
-  // Also looks inside the old checkpoints that stay for good, which takes longer with each, and
-  // sets aside the runs that this one has replaced.
+  // Also looks inside the old checkpoints that stay for good, which takes longer with each.
   bool thorough = true;
   // The newest that the command has saved. A full disk may have sent it straight to the mirror.
   std::optional<pb::StateId> saved;
