@@ -180,6 +180,7 @@ absl::Status Export(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const std::vector<Planned> plan, Plan(ranks, selection));
   RETURN_IF_ERROR(WriteAndName(ranks, plan, out));
 
+  WarnIfLeftEarly(readers[0][0].state());
   const std::string others = Others(ranks[0], selection);
   Say("wrote ", selection.empty() ? "every tensor" : Quoted(selection), " of step ",
       readers[0][0].state().id().step(), " to ", out, ".",

@@ -89,6 +89,7 @@ int Inspect(const std::string& path, bool json) {
   const absl::Status status = ReadRows(*target, candidate, inspection);
   (json ? PrintJson : PrintText)(inspection, std::cout);
   std::cout.flush();
+  WarnIfLeftEarly(inspection.manifest.state());
   return status.ok() ? 0 : Complain(status);
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "base/address.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/places.h"
@@ -157,8 +158,13 @@ void MergeFaults(std::vector<FaultRecord> more, int machine, std::vector<FaultRe
 }
 
 absl::Status CheckIsFolder(FileSystem& fs, const std::string& dir) {
-  ASSIGN_OR_RETURN(const FileInfo info, fs.Stat(dir));
-  if (info.is_directory) return absl::OkStatus();
+  const absl::StatusOr<FileInfo> info = fs.Stat(dir);
+  if (const std::string_view given = absl::StripPrefix(dir, "./"); !info.ok() && IsAddress(given)) {
+    return absl::NotFoundError(
+        "give a run directory here. For a mirror's address, use relight inspect.");
+  }
+  RETURN_IF_ERROR(info.status());
+  if (info->is_directory) return absl::OkStatus();
   return absl::NotFoundError(
       absl::StrCat(dir, " is a file. Give the run directory, which holds ", kJournalName, "."));
 }

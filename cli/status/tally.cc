@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/exit_code.h"
+
 namespace relight {
 namespace {
 
@@ -60,10 +62,7 @@ void Tally::Add(const pb::Event& event) {
       injecting_ = true;
       return;
     case pb::Event::kEnded:
-      status_.ended = event.ended();
-      if (event.ended().has_step()) status_.step = event.ended().step();
-      recovering_ = false;
-      return;
+      return AddEnded(event.ended());
     default:
       return;
   }
@@ -93,7 +92,17 @@ void Tally::AddStarted(const pb::Event::Started& started) {
   }
 }
 
+void Tally::AddEnded(const pb::Event::Ended& ended) {
+  recovering_ = false;
+  // A command that was refused has left the run as it was.
+  const bool is_untouched = finished_ && ended.exit_code() == kExitBadCheckpoint;
+  status_.ended = is_untouched ? *finished_ : ended;
+  finished_ = status_.ended->state() == pb::Event::Ended::FINISHED ? status_.ended : std::nullopt;
+  if (status_.ended->has_step()) status_.step = status_.ended->step();
+}
+
 void Tally::AddRestored(const pb::Event::Restored& restored) {
+  finished_.reset();
   status_.step = restored.id().step();
   EndCostOfAttempt();  // A run that is opened again in one attempt counts from 0 too.
   if (!status_.first_restored) status_.first_restored = restored;
@@ -134,6 +143,7 @@ void Tally::EndCostOfAttempt() {
 void Tally::AddSaved(const pb::Event& event) {
   const pb::Event::Saved& saved = event.saved();
   if (!saved.has_id()) return;
+  finished_.reset();
   saved_step_ = saved.id().step();
   status_.step = std::max(status_.step, saved_step_);
   save_error_.clear();

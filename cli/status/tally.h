@@ -30,6 +30,7 @@ class Tally {
 
   void BeginCommand();
   void AddStarted(const pb::Event::Started& started);
+  void AddEnded(const pb::Event::Ended& ended);
   void AddRestored(const pb::Event::Restored& restored);
   void AddSnapshots(const pb::Event& event);
   void AddCost(const pb::Event& event);
@@ -44,7 +45,8 @@ class Tally {
   bool recovering_ = false;  // The last fault has yet to be resumed from.
   std::optional<int64_t> saved_step_;
   std::string save_error_;
-  Cost earlier_cost_;  // Of the command's attempts before `costed_attempt_`.
+  std::optional<pb::Event::Ended> finished_;  // Until the run is restored or saved again.
+  Cost earlier_cost_;                         // Of the command's attempts before `costed_attempt_`.
   Cost attempt_cost_;
   int costed_attempt_ = 0;
 };

@@ -12,7 +12,7 @@ constexpr double kMostCount = 1e9;
 constexpr double kMostSeconds = 1e9;
 
 constexpr OptionSpec kOptions[] = {
-    {"dir", "DIR", kRun, "The run directory. Default: the program's own, or .relight/NAME"},
+    {"dir", "DIR", kRun, "The run directory. Default: the program's own, or .relight/NAME-HASH"},
     {"mirror", "DIR", kRun, "Copy checkpoints here too, or to s3://..., and resume from there"},
     {"fresh", "", kRun, "Set the old state aside and start over"},
     {"resume-step", "STEP", kRun, "Resume from this step's checkpoint, abandoning later ones"},

@@ -234,6 +234,7 @@ void LibraryRun::NoteFinished(const pb::FromWorker::Finished& finished) {
 
 void LibraryRun::NoteUndone(const pb::Fault& told) {
   CountCorruption();
+  ++undone_;
   pb::Event event;
   event.mutable_failed()->set_answer(pb::Event::Failed::UNDONE);
   pb::Fault& fault = *event.mutable_failed()->mutable_fault();

@@ -40,6 +40,7 @@ class LibraryRun {
   void NoteRestored(const Connection& connection);
   void NoteFinished(const pb::FromWorker::Finished& finished);
   void NoteUndone(const pb::Fault& told);
+  int undone() const { return undone_; }
   // Returns whether they are too many now.
   bool CountCorruption() { return ++corruptions_ >= kMostCorruptions; }
   // For a stop: while the worker is held up in a step, has its newest snapshot written.
@@ -102,6 +103,7 @@ class LibraryRun {
   bool gpu_distrusted_ = false;
   // For the next Plan, from the last attempt.
   int corruptions_ = 0;
+  int undone_ = 0;  // Those of them that needed no restart.
   pb::Recheck recheck_;
   bool verify_first_ = false;
   int64_t credit_ns_ = 0;

@@ -199,6 +199,12 @@ void ProgramRuns::NoteFault(int64_t seen_ns) {
   current().library.NoteFault(seen_ns);
 }
 
+int ProgramRuns::faults() const {
+  int faults = faults_;
+  for (const SupervisedRun& run : runs_) faults += run.library.undone();
+  return faults;
+}
+
 void ProgramRuns::NotePredecessorGone() {
   terms_.predecessor_alive = false;
   current().library.NotePredecessorGone();

@@ -54,7 +54,7 @@ class ProgramRuns {
   // The next attempt's terms are for the current run.
   void NoteFault(int64_t seen_ns);
   void NotePredecessorGone();
-  int faults() const { return faults_; }
+  int faults() const;
 
  private:
   void FindPlace(int number, const pb::PlaceRequest& request, bool with_state,

@@ -179,7 +179,7 @@ class Supervisor {
     if (finished->left_early()) {
       result.message =
           "the loop was left early, so the same command goes on from a whole step before that. "
-          "To end a run for good, call finish.";
+          "To end a run for good, call Finish(true), or finish(mid_step=True) in Python.";
     }
     if (finished->has_id()) run().NoteEnded(finished->id());
     return finished->has_id();

@@ -135,6 +135,15 @@ TEST_F(Tools, InspectShowsEntriesShapesValuesAndEnvironment) {
   EXPECT_LACKS(outcome.out, "\x1b");
 }
 
+TEST_F(Tools, AStateFromTheMiddleOfAStepIsNamedAsSuch) {
+  EXPECT_LACKS(Relight({"inspect", dir_}).err, "left its loop");
+  Sample left = SmallSample(Id(3));
+  left.state.set_left_early(true);
+  run_.SaveAndPrune(left);
+  EXPECT_CONTAINS(Relight({"inspect", dir_}).err, "left its loop");
+  EXPECT_CONTAINS(Relight({"export", dir_, scratch_ / "out"}).err, "left its loop");
+}
+
 TEST_F(Tools, InspectsJsonHasExactNumbers) {
   const std::string json = Relight({"inspect", "--json", dir_}).out;
   for (

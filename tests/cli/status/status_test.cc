@@ -98,6 +98,12 @@ TEST_F(Status, AStoppedRunThatIsContinuedHasNotRestarted) {
   EXPECT_TRUE(Has(Read("drive"), R"({"state":"unknown","step":8,"checkpoints":[8]})"));
 }
 
+TEST_F(Status, ARefusedCommandLeavesARunFinished) {
+  ASSERT_EQ(Train({}).Wait().exit_code, 0);
+  ASSERT_EQ(Train({}, "width=3").Wait().exit_code, 65);
+  EXPECT_TRUE(Has(Read(), R"({"state":"finished","step":20,"exit_code":0})"));
+}
+
 TEST_F(Status, AFailedRunIsNotOneThatGaveUp) {
   ASSERT_EQ(Train({}, "exit=5").Wait().exit_code, 3);
   const Json failed = Read();
@@ -361,6 +367,7 @@ TEST_F(Status, WhatIsNoRunDirectoryIsNamedAndLeftAlone) {
     EXPECT_CONTAINS(outcome.err, path);
   }
   EXPECT_TRUE(std::filesystem::is_empty(home_ / "empty"));
+  EXPECT_CONTAINS(Relight({"status", "no-such-remote:run"}).Wait().err, "relight inspect");
 }
 
 }  // namespace
