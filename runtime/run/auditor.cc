@@ -220,8 +220,9 @@ void Auditor::Conclude(const NamedDigests& digests) {
       Say("audit: ", Steps(),
           " gave the same bits again. The data is the cause, not the hardware.");
     }
-    if (proofs_left_ > 0 && --proofs_left_ == 0 && !std::exchange(is_proven_, true) &&
-        !plan_.restarted()) {
+    const bool is_last_proof = proofs_left_ == 1;
+    proofs_left_ = std::max(proofs_left_ - 1, 0);
+    if (is_last_proof && !std::exchange(is_proven_, true) && !plan_.restarted()) {
       Tell(absl::StrCat("audit: the trainer is deterministic. ", percent_,
                         "% of its steps run twice."));
     }
