@@ -14,7 +14,9 @@
 
 namespace {
 
-int* volatile nowhere = nullptr;
+// Not a null pointer, which UBSan would report.
+const int kConstant = 0;
+int* volatile read_only = const_cast<int*>(&kConstant);
 volatile bool goes_deeper = true;
 
 int Recurse() { return goes_deeper ? Recurse() + 1 : 0; }  // NOLINT(misc-no-recursion)
@@ -25,7 +27,7 @@ void Idle() {
 
 void Fail(const std::string& how) {
   if (how == "hang") AT_THIS_LINE(pause());
-  if (how == "segv" || how == "handled") AT_THIS_LINE(*nowhere = 1);
+  if (how == "segv" || how == "handled") AT_THIS_LINE(*read_only = 1);
   if (how == "abort") AT_THIS_LINE(std::abort());
   if (how == "overflow") Recurse();
   if (how == "stop") AT_THIS_LINE(raise(SIGSTOP));
