@@ -25,7 +25,8 @@ watch() {
   # Under ASan, GoogleTest's other way to start a death test misjudges which way the stack grows.
   export GTEST_DEATH_TEST_USE_FORK=1
   # GCC 13's runtime can misread a loaded library's thread-local block, and crash in the leak check.
-  ASAN_OPTIONS=$common:detect_leaks=$leaks:intercept_tls_get_addr=0 \
+  # Some tests preload a library of their own, which then comes before the runtime.
+  ASAN_OPTIONS=$common:detect_leaks=$leaks:intercept_tls_get_addr=0:verify_asan_link_order=0 \
     LSAN_OPTIONS=suppressions=$reports/leaks.txt:print_suppressions=0 \
     UBSAN_OPTIONS=$common:print_stacktrace=1 \
     TSAN_OPTIONS=$common:suppressions=$reports/threads.txt:exitcode=0:die_after_fork=0:atexit_sleep_ms=0 \

@@ -254,11 +254,12 @@ TEST(Faults, ADeadContextIsFoundWhateverTheTrainerDoesAboutIt) {
     const pb::Fault fault = training.LastFault();
     EXPECT_EQ(fault.step(), 20);
     EXPECT_EQ(fault.scope(), "forward/attention");
-    // On a busy machine the watchdog may be first, or too late for an abort.
+    // On a busy machine one of Relight's threads may be first, or too late for an abort.
     if (fault.kind() == pb::CRASH && reaction == std::string("abort")) continue;
     EXPECT_EQ(fault.kind(), pb::CONTEXT_FAULT) << trained;
     EXPECT_TRUE(Contains(fault.noticed_by(), noticed_by) ||
-                Contains(fault.noticed_by(), "watchdog"));
+                Contains(fault.noticed_by(), "watchdog") ||
+                Contains(fault.noticed_by(), "Relight's"));
   }
 }
 
