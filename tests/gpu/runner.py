@@ -96,8 +96,8 @@ def complaint(said: str) -> str:
 def test_case(name, tmp_path):
     if time.time() > int(os.environ["GPU_DEADLINE"]):
         pytest.fail("not run: the time for the tests is over", pytrace=False)
-    # The QLoRA cases import TRL five times.
-    factor = 9 if "qlora" in name else 3 if SLOW.search(name) else 1
+    # These import a trainer's framework several times.
+    factor = 9 if re.search("qlora|kill_of_everything", name) else 3 if SLOW.search(name) else 1
     code, said = run(name, tmp_path, factor * int(os.environ["GPU_CASE_SECONDS"]))
     if code == 0 and re.search(r"^(\[  SKIPPED \]|1 skipped)", said, re.MULTILINE):
         pytest.skip(name)
