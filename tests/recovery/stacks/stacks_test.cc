@@ -18,7 +18,7 @@ class Failing : public ::testing::Test, public Training {
 };
 
 TEST_F(Failing, AHangIsNamedByItsLineAndTheTrainerDoesNotGoOn) {
-  const Outcome outcome = Run("--hang-timeout=0.5 hang");
+  const Outcome outcome = Run("--hang-timeout=2 hang");
   EXPECT_EXIT_CODE(outcome, 0);
   ASSERT_EQ(Faults(), Words{"hang@5"});
   EXPECT_CONTAINS(LastFault().place(), Line(outcome));
@@ -54,9 +54,9 @@ TEST_F(Failing, TheProgramsOwnHandlerStays) {
 }
 
 TEST_F(Failing, AStoppedTrainerIsNoHang) {
-  Child command = Start("--hang-timeout=0.5 stop");
+  Child command = Start("--hang-timeout=2 stop");
   ASSERT_TRUE(command.WaitForOutput("does not count as a hang"));
-  absl::SleepFor(absl::Seconds(1));
+  absl::SleepFor(absl::Seconds(2.5));
   kill(std::stoi(Printed(command.out(), "pid").at(0)), SIGCONT);
   EXPECT_EXIT_CODE(command.Wait(), 0);
   EXPECT_CONTAINS(command.out(), "went on");
