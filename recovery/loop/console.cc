@@ -1,32 +1,17 @@
 #include "recovery/loop/console.h"
 
-#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <utility>
 
 #include "absl/strings/str_split.h"
 #include "base/message.h"
+#include "base/write_all.h"
 #include "recovery/loop/signals.h"
 
 namespace relight {
 namespace {
-
-absl::Status WriteAll(int fd, std::string_view bytes) {
-  while (!bytes.empty()) {
-    if (const ssize_t written = write(fd, bytes.data(), bytes.size()); written >= 0) {
-      bytes.remove_prefix(written);
-    } else if (errno == EAGAIN || errno == EINTR) {
-      pollfd room{fd, POLLOUT, 0};
-      poll(&room, 1, -1);
-    } else {
-      return absl::ErrnoToStatus(errno, "write");
-    }
-  }
-  return absl::OkStatus();
-}
 
 bool LeadToSamePlace(int one, int other) {
   struct stat a{};

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/message.h"
 #include "base/status_macros.h"
+#include "base/write_all.h"
 #include "checkpoint/fs/files.h"
 
 namespace relight {
@@ -29,15 +30,6 @@ absl::StatusOr<struct stat> StatOf(const UniqueFd& file) {
   struct stat info{};
   RETURN_IF_ERROR(Checked(fstat(file.get(), &info) == 0, "fstat"));
   return info;
-}
-
-absl::Status WriteAll(const UniqueFd& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t done = write(file.get(), bytes.data(), bytes.size());
-    RETURN_IF_ERROR(Checked(done >= 0 || errno == EINTR, "write"));
-    bytes.remove_prefix(std::max<ssize_t>(done, 0));
-  }
-  return absl::OkStatus();
 }
 
 // Up to `end`, or to the file's own.
@@ -70,7 +62,8 @@ absl::Status Refill(const UniqueFd& to, uint64_t kept, const UniqueFd& from, uin
   if (static_cast<uint64_t>(info.st_size) != kept) {
     RETURN_IF_ERROR(Checked(ftruncate(to.get(), kept) == 0, "truncate"));
   }
-  return ReadPieces(from, kept, end, [&](std::string_view piece) { return WriteAll(to, piece); });
+  return ReadPieces(from, kept, end,
+                    [&](std::string_view piece) { return WriteAll(to.get(), piece); });
 }
 
 }  // namespace
@@ -152,8 +145,8 @@ absl::Status LogFiles::SetAside(uint64_t bytes) {
 }
 
 absl::Status LogFiles::Append(std::string_view bytes) {
-  RETURN_IF_ERROR(WriteAll(copy_, bytes));
-  return WriteAll(file_, bytes);
+  RETURN_IF_ERROR(WriteAll(copy_.get(), bytes));
+  return WriteAll(file_.get(), bytes);
 }
 
 bool LogFiles::IsUntouched(uint64_t bytes) const {
