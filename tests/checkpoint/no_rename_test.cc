@@ -50,6 +50,19 @@ TEST_P(NoRename, SavesPrunesMirrorsAndSetsAside) {
   EXPECT_EQ(RunDir(fs, "/run", "/mirror").ResumedStep(), -1);
 }
 
+// A pass is killed after `allowed` changes. Says whether it made so many.
+bool MirrorUntilKilled(BucketMount& fs, RunDir& run, int allowed) {
+  int left = allowed;
+  fs.before = [&](std::string_view operation, const std::string&) {
+    left -= operation == "create" || operation == "append" || operation == "remove" ? 1 : 0;
+    return left < 0 ? absl::UnavailableError("killed") : absl::OkStatus();
+  };
+  const bool passed = run.Mirror().status.ok();
+  fs.before = nullptr;
+  EXPECT_TRUE(left < 0 || (passed && allowed > 10));
+  return left < 0;
+}
+
 TEST_P(NoRename, SettingAsideInTheMirrorGoesOnAfterAKillAtAnyOperation) {
   bool fired = true;
   for (int allowed = 0; fired; ++allowed) {
@@ -58,15 +71,7 @@ TEST_P(NoRename, SettingAsideInTheMirrorGoesOnAfterAKillAtAnyOperation) {
     for (const int step : {1, 2}) run.Advance(step);
     Must(run.Mirror().status);
     Must(run.StartOver());
-    int left = allowed;
-    fs.before = [&](std::string_view operation, const std::string&) {
-      left -= operation == "create" || operation == "append" || operation == "remove" ? 1 : 0;
-      return left < 0 ? absl::UnavailableError("killed") : absl::OkStatus();
-    };
-    const bool passed = run.Mirror().status.ok();
-    fired = left < 0;
-    ASSERT_TRUE(fired || (passed && allowed > 10));
-    fs.before = nullptr;
+    fired = MirrorUntilKilled(fs, run, allowed);
 
     run.Advance(2);
     Must(run.Mirror().status);
@@ -88,15 +93,7 @@ TEST_P(NoRename, AScriptsCopyIsSetAsideOnceAfterAKillAtAnyOperation) {
     Must(WriteWholeFile(fs, "/mirror/scripts/copy-000001/files/last.pt", "weights"));
     Must(WriteWholeFile(fs, "/mirror/scripts/copy-000001/manifest.pb", "sums"));
     Must(run.StartOver());
-    int left = allowed;
-    fs.before = [&](std::string_view operation, const std::string&) {
-      left -= operation == "create" || operation == "append" || operation == "remove" ? 1 : 0;
-      return left < 0 ? absl::UnavailableError("killed") : absl::OkStatus();
-    };
-    const bool passed = run.Mirror().status.ok();
-    fired = left < 0;
-    ASSERT_TRUE(fired || (passed && allowed > 10));
-    fs.before = nullptr;
+    fired = MirrorUntilKilled(fs, run, allowed);
 
     Must(run.Mirror().status);
     using Names = std::vector<std::string>;
