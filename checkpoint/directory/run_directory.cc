@@ -8,9 +8,11 @@
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_record.h"
 #include "checkpoint/directory/unedited_runs.h"
+#include "checkpoint/fs/files.h"
 #include "checkpoint/mirror/replaced_runs.h"
 #include "checkpoint/store/commit.h"
 #include "checkpoint/store/history.h"
+#include "checkpoint/store/layout.h"
 #include "checkpoint/store/lineage.h"
 #include "checkpoint/store/mirror_folder.h"
 #include "checkpoint/store/parts.h"
@@ -81,6 +83,19 @@ bool RunDirectory::IsUnchanged() const {
 absl::Status RunDirectory::CheckLock(bool anew) const {
   if (lock_ == nullptr) return absl::OkStatus();
   return anew ? lock_->Refresh() : lock_->ownership();
+}
+
+absl::StatusOr<pb::RunRecord> RunDirectory::FindUnfinishedElsewhere(
+    const pb::RunRecord& command) const {
+  const std::string& dir = options_.dir();
+  if (fs_.Stat(JoinPath(dir, kRunRecordName)).ok() || HasCheckpoints(fs_, dir, "").value_or(true))
+    return pb::RunRecord();
+  const auto record = ReadMirrorsRecord(fs_, options_);
+  if (!record.ok() && ConcernsOneCopy(record.status()))
+    return UnreachableMirrorError(dir, record.status());
+  RETURN_IF_ERROR(record.status());
+  const pb::RunRecord last = record->value_or(pb::RunRecord());
+  return !last.has_ended() && HasRunsDirectory(fs_, command, last) ? last : pb::RunRecord();
 }
 
 absl::StatusOr<RunDirectory::Admission> RunDirectory::Admit(pb::RunRecord command) {

@@ -1,6 +1,8 @@
 #include "recovery/storage/earlier_commands.h"
 
+#include "absl/strings/str_cat.h"
 #include "base/exit_code.h"
+#include "checkpoint/store/layout.h"
 #include "recovery/journal/reader.h"
 
 namespace relight {
@@ -59,6 +61,11 @@ EarlierCommands EarlierCommands::Read(const std::string& dir) {
             })
       .IgnoreError();
   return earlier;
+}
+
+std::string EarlierCommands::Sources(const std::string& dir) const {
+  return absl::StrCat(dir, "/", kJournalName, mirrors_record.empty() ? "" : " and ",
+                      mirrors_record);
 }
 
 }  // namespace relight

@@ -21,6 +21,8 @@ InjectionKey KeyOf(const Injection& injection) {
 
 struct EarlierCommands {
   static EarlierCommands Read(const std::string& dir);
+  // The files that say what was carried out, for a message.
+  std::string Sources(const std::string& dir) const;
 
   std::optional<pb::Event::Started> last;  // That was not refused.
   std::optional<pb::StateId> saved;
@@ -31,6 +33,7 @@ struct EarlierCommands {
   // What the last one had carried out when it was stopped or killed.
   bool fresh = false;
   std::optional<int64_t> resume_step;
+  std::string mirrors_record;  // Its path, if it has stood in for the journal on a new machine.
 
   // The job of several machines that it was killed in the middle of.
   std::optional<uint64_t> interrupted_job;

@@ -107,6 +107,13 @@ absl::Status Prepare(const pb::HelperRequest::Prepare& request, pb::HelperReply&
   return absl::OkStatus();
 }
 
+absl::Status FindUnfinished(const pb::HelperRequest::Prepare& request, pb::HelperReply& reply) {
+  const RunDirectory directory(RealFileSystem(), request.options());
+  ASSIGN_OR_RETURN(*reply.mutable_unfinished(),
+                   directory.FindUnfinishedElsewhere(request.command()));
+  return absl::OkStatus();
+}
+
 pb::Place FindPlaceAndState(const pb::PlaceRequest& request) {
   pb::Place place = FindPlace(RealFileSystem(), request, absl::Now());
   const pb::Options options = Placed(request.options(), place);
@@ -223,6 +230,8 @@ int ServeHelperRequest(const GpuJobs& jobs) {
     status = Prepare(request.prepare(), reply);
   } else if (request.has_find_place()) {
     *reply.mutable_place() = FindPlaceAndState(request.find_place());
+  } else if (request.has_find_unfinished()) {
+    status = FindUnfinished(request.find_unfinished(), reply);
   } else if (request.has_mirror()) {
     status = Mirror(request.mirror(), reply);
   } else if (request.has_fetch_earlier()) {

@@ -30,6 +30,12 @@ Done NamingTheRun(const pb::Options& options, Done done) {
   };
 }
 
+pb::Origin ArgumentsOf(std::vector<std::string> command) {
+  command.erase(command.begin());                            // One program goes by many paths.
+  for (std::string& word : command) word = ValidUtf8(word);  // As in the journal.
+  return MakeOrigin(0, command);
+}
+
 }  // namespace
 
 // What the file thread finds in a directory.
@@ -114,7 +120,8 @@ void RunContext::Configure(const Settings& code, const Done& done) {
   const auto digest = code.find(kUneditedSetting);
   const bool turns_unedited = !admitted_ && !is_unedited() && digest != code.end();
   if (turns_unedited) unedited_ = digest->second;
-  const bool opens = (is_another || turns_unedited) && !options->dir().empty();
+  const bool gains_step = !admitted_ && options->has_resume_step() && !options_.has_resume_step();
+  const bool opens = (is_another || turns_unedited || gains_step) && !options->dir().empty();
   opens ? Open(*options, adopt) : adopt(absl::OkStatus());
 }
 
@@ -148,12 +155,34 @@ void RunContext::Open(const pb::Options& options, const Done& done) {
     return is_new ? found->Lock(options.dir(), command[0], most_machines) : absl::OkStatus();
   };
   InOrder({[this, look](const Done& next) { files_.Call(look, next); },
+           [this, options, found](const Done& next) { RecallFromMirror(options, *found, next); },
            [this, options, found](const Done& next) { Enter(options, *found, next); }},
           [this, found, done](const absl::Status& status) {
             // Letting go of a lock that is not kept touches the disk.
             files_.Post([found] { found->lock = nullptr; });
             done(status);
           });
+}
+
+void RunContext::RecallFromMirror(const pb::Options& options, Found& found, const Done& done) {
+  const bool is_held = found.lock == nullptr;
+  const bool acts_once = options.fresh() || options.has_resume_step();
+  if (!acts_once || options.mirror().empty() || (is_held ? machine_ : found.machine) != 0)
+    return done(absl::OkStatus());
+  pb::HelperRequest request;
+  *request.mutable_find_unfinished()->mutable_options() = options;
+  *request.mutable_find_unfinished()->mutable_command() = Describe(options, {});
+  const auto adopt = [this, &earlier = is_held ? earlier_ : found.earlier,
+                      mirror = options.mirror()](const pb::HelperReply& reply) {
+    const pb::RunRecord& last = reply.unfinished();
+    earlier.fresh |= last.has_fresh() && !DiffersFrom(last.fresh());
+    if (last.has_resume_step()) earlier.resume_step = last.resume_step();
+    if (last.has_fresh() || last.has_resume_step())
+      earlier.mirrors_record = JoinPath(mirror, kRunRecordName);
+  };
+  helper_.Ask(
+      request, kListingLimit, [this] { return stop_.requested(); },
+      WithValue(NamingTheRun(options, done), adopt));
 }
 
 void RunContext::Enter(const pb::Options& options, const Found& found, const Done& done) {
@@ -169,7 +198,7 @@ void RunContext::Enter(const pb::Options& options, const Found& found, const Don
   if (repeats_fresh) {
     console_.Say("the last command carried out ", OptionAdvice("fresh"),
                  " and was interrupted, so this one continues it. To start over again, delete ",
-                 options.dir(), "/", kJournalName);
+                 earlier.Sources(options.dir()));
   }
   starts_over_ = fresh && machine_ == 0;
 
@@ -205,22 +234,28 @@ void RunContext::Enter(const pb::Options& options, const Found& found, const Don
           take_over);
 }
 
+pb::RunRecord RunContext::Describe(const pb::Options& options, const pb::Origin& origin) const {
+  pb::RunRecord record = DescribeCommand(options, invocation_.working_dir, origin);
+  record.set_unedited(unedited_);
+  record.set_called(called_);
+  // That directory is named after the arguments, which may change.
+  if (options.dir() == default_dir_) record.set_name(options.checkpoints());
+  // The record is written once the command has trained, which is when these are carried out.
+  if (options.fresh()) *record.mutable_fresh() = ArgumentsOf(invocation_.command);
+  if (options.has_resume_step()) record.set_resume_step(options.resume_step());
+  return record;
+}
+
 void RunContext::Prepare(pb::Options options, bool load_history,
                          const std::optional<pb::Origin>& origin, const Done& done) {
+  if (origin) record_ = Describe(options, *origin);
   if (machine_ == 0) options.set_fresh(starts_over_);
   pb::HelperRequest request;
   *request.mutable_prepare()->mutable_options() = options;
   request.mutable_prepare()->set_load_history(load_history);
   request.mutable_prepare()->set_read_only(machine_ != 0);
   if (!origin) request.mutable_prepare()->set_unedited(unedited_);
-  if (origin) {
-    record_ = DescribeCommand(options, invocation_.working_dir, *origin);
-    record_.set_unedited(unedited_);
-    record_.set_called(called_);
-    // That directory is named after the arguments, which may change.
-    if (options.dir() == default_dir_) record_.set_name(options.checkpoints());
-    *request.mutable_prepare()->mutable_command() = record_;
-  }
+  if (origin) *request.mutable_prepare()->mutable_command() = record_;
   const auto adopt = [this, has_origin = origin.has_value()](const pb::HelperReply& reply) {
     starts_over_ |= reply.prepared().starts_over();
     had_state_ = reply.prepared().has_state();
@@ -413,15 +448,16 @@ void RunContext::DescribeEarlier(pb::ToWorker::Plan& plan) const {
   }
 }
 
+bool RunContext::DiffersFrom(const pb::Origin& arguments) const {
+  // A launcher's arguments differ between machines, and between allocations.
+  return MostMachines(invocation_.command) <= 1 &&
+         CompareOrigins(arguments, ArgumentsOf(invocation_.command)).arguments;
+}
+
 bool RunContext::ArgumentsChanged(const EarlierCommands& earlier) const {
   if (!earlier.last || earlier.last->command().empty()) return false;
-  // A launcher's arguments differ between machines, and between allocations.
-  if (MostMachines(invocation_.command) > 1) return false;
-  // The first word is left out: one program goes by many paths.
   const auto& before = earlier.last->command();
-  const std::vector<std::string>& now = invocation_.command;
-  const auto same = [](const std::string& a, const std::string& b) { return a == ValidUtf8(b); };
-  return !std::equal(before.begin() + 1, before.end(), now.begin() + 1, now.end(), same);
+  return DiffersFrom(ArgumentsOf({before.begin(), before.end()}));
 }
 
 bool RunContext::MustSpareMemory() const { return earlier_.vanished && RunsInPod(); }

@@ -112,11 +112,15 @@ class RunContext {
 
   absl::Status CheckChange(const Settings& code, const pb::Options& options) const;
   void Open(const pb::Options& options, const Done& done);
+  // On a new machine, learns from the mirror what the journal would have said.
+  void RecallFromMirror(const pb::Options& options, Found& found, const Done& done);
   void Enter(const pb::Options& options, const Found& found, const Done& done);
+  pb::RunRecord Describe(const pb::Options& options, const pb::Origin& origin) const;
   void Prepare(pb::Options options, bool load_history, const std::optional<pb::Origin>& origin,
                const Done& done);
   void StartOver(const pb::Options& options, const Done& done);
   std::shared_ptr<RunDirectory> Directory() const;
+  bool DiffersFrom(const pb::Origin& arguments) const;
   bool ArgumentsChanged(const EarlierCommands& earlier) const;
   void WakeForLostLock();
 

@@ -143,7 +143,7 @@ void LibraryRun::SendPlan(Connection& connection) {
     console_.Say("the last command carried out ",
                  OptionAdvice("resume-step", absl::StrCat(options.resume_step())),
                  " and was interrupted, so this one continues it. To go back again, delete ",
-                 run_.home(), "/", kJournalName);
+                 run_.earlier().Sources(run_.home()));
   }
   if (goes_back()) plan.set_resume_step(options.resume_step());
   for (pb::Injection& injection : run_.PendingInjections(session.rank, session.ranks)) {

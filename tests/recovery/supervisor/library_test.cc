@@ -87,6 +87,47 @@ TEST_F(Library, AFinishedRunSaysSoAndFreshStartsOverOnce) {
   EXPECT_TRUE(Exists(folder_ / "run/set-aside"));
 }
 
+TEST_F(Library, WhatActsOnceDoesNotActAgainOnANewMachine) {
+  EXPECT_EXIT_CODE(Run("--mirror=m --keep-every=5"), 0);
+  for (const std::string once : {"--fresh=1", "--resume-step=5"}) {
+    const Words command = Command("--mirror=m --keep-every=5 " + once);
+    const auto on_a_new_machine = [&](const Environment& variables) {
+      std::filesystem::remove_all(dir());
+      return Execute(command, variables);
+    };
+    EXPECT_EXIT_CODE(on_a_new_machine({{"RELIGHT_STOP_AT_STEP", "20"}}), 75);
+    EXPECT_EXIT_CODE(on_a_new_machine({{"RELIGHT_STOP_AT_STEP", "30"}}), 75);
+    EXPECT_EQ(Restores(), Words{"mirror@20"}) << once;
+    EXPECT_TRUE(HasUndisturbedBits(on_a_new_machine({})));
+    EXPECT_EQ(Restores(), Words{"mirror@30"}) << once;
+    // The run has finished, so it acts again.
+    EXPECT_TRUE(HasUndisturbedBits(on_a_new_machine({})));
+    EXPECT_EQ(Restores(), once == "--fresh=1" ? Words{} : Words{"mirror@5"});
+  }
+}
+
+TEST_F(Library, WhatActsOnceDoesNotActAgainAfterANewMachineFailedToStart) {
+  EXPECT_EXIT_CODE(Run("--mirror=m --keep-every=5"), 0);
+  for (const std::string once : {"--fresh=1", "--resume-step=5"}) {
+    // The command opens the directory before it hears of the mirror.
+    const Words flags = {once.substr(0, once.find("=1"))};
+    const Words command = Relight(flags, Command("--mirror=m --keep-every=5"));
+    EXPECT_EXIT_CODE(Execute(command, {{"RELIGHT_STOP_AT_STEP", "20"}}), 75);
+    std::filesystem::remove_all(dir());
+    EXPECT_EXIT_CODE(Execute(Relight(flags, {"./typo"})), 127);
+    const Outcome outcome = Execute(command);
+    EXPECT_TRUE(HasUndisturbedBits(outcome));
+    EXPECT_EQ(Restores(), Words{"mirror@20"}) << once;
+    EXPECT_CONTAINS(outcome.err, "m/run.pb");
+  }
+}
+
+TEST_F(Library, AnotherExperimentsFreshDoesNotJoinAnInterruptedRun) {
+  const Words command = Command("--mirror=m --fresh=1");
+  EXPECT_EXIT_CODE(Execute(command, {{"RELIGHT_STOP_AT_STEP", "20"}}), 75);
+  EXPECT_EXIT_CODE(Execute(command, {{"RELIGHT_DIR", "other"}}), 65);
+}
+
 TEST_F(Library, AnInjectionFiresOncePerRunDirectory) {
   const Environment drill = {{"RELIGHT_INJECT", "segv@5"}};
   EXPECT_EXIT_CODE(Execute(Command("--max-restarts=0"), drill), 70);

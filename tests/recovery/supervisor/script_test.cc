@@ -286,6 +286,17 @@ TEST_F(Script, ARepeatedFreshContinuesAfterAStopUnlessTheArgumentsChanged) {
   EXPECT_EQ(RunScript(flags, kNextCheckpoint).out, "wrote 1\n");
 }
 
+TEST_F(Script, ARepeatedFreshContinuesOnANewMachineUnlessTheArgumentsChanged) {
+  const Words flags = With(kResumable, {"--fresh", "--mirror", "m"});
+  const auto on_a_new_machine = [&](const std::string& script) {
+    for (const char* local : {"run", "out"}) std::filesystem::remove_all(folder_ / local);
+    return RunScript(flags, script).out;
+  };
+  EXPECT_EQ(on_a_new_machine(kNextCheckpoint + "kill $$"), "wrote 1\n");
+  EXPECT_EQ(on_a_new_machine(kNextCheckpoint + "kill $$"), "wrote 2\n");
+  EXPECT_EQ(on_a_new_machine(kNextCheckpoint), "wrote 1\n");
+}
+
 TEST_F(Script, WithoutAGlobTheResumeArgumentsStartAtTheSecondAttempt) {
   EXPECT_EQ(RunScript({"--resume-args", "--go 'o n'"}, "echo \"$#$2\"; " + OnlyAtFirst(kFault)).out,
             "0\n2o n\n");
