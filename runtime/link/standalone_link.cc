@@ -82,6 +82,7 @@ class StandaloneLink final : public Link {
   void RunClosed() override {
     FinishMirror();
     if (directory_) directory_->Unlock();
+    has_open_run_ = false;
   }
   absl::Status ProgramEnded(bool well) override {
     FinishMirror();
@@ -130,6 +131,7 @@ class StandaloneLink final : public Link {
     if (!open.preview()) {
       if (run == order_.size() && place->in_dir() > 1) Say("this run is kept in ", options.dir());
       order_.NoteOpened(launch_, run, open, /*process=*/0, asked, *place);
+      has_open_run_ = true;
       opened_ = run;
       options_ = options;
       called_ = request.called();
@@ -242,8 +244,13 @@ class StandaloneLink final : public Link {
 
   static void AtExit(int exit_code, void* link) {
     if (link != Current()) return;  // A forked child has no link.
+    auto& self = *static_cast<StandaloneLink*>(link);
     // The handlers that are left still run.
-    if (!Current()->ProgramEnded(/*well=*/exit_code == 0).ok()) std::exit(kExitCouldNotSave);
+    if (!self.ProgramEnded(/*well=*/exit_code == 0).ok()) std::exit(kExitCouldNotSave);
+    if (self.has_open_run_) return;
+    // Or valgrind takes Protobuf's tagged pointers for leaks.
+    self.directory_.reset();
+    self.options_ = pb::Options();
   }
 
   // False if the mirror lacks the final state.
@@ -266,6 +273,7 @@ class StandaloneLink final : public Link {
   FileSystem& fs_ = RealFileSystem();
   RunOrder order_{WorkingDir()};
   RunOrder::Launch launch_;
+  bool has_open_run_ = false;
   // Of the latest Open that was no preview.
   int opened_ = 0;
   pb::Options options_;
