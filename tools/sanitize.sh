@@ -15,8 +15,8 @@ watch() {
   common+=:handle_abort=0:allocator_may_return_null=1
   # The test trainers and the doctor's probes keep their tensors to the end.
   printf 'leak:%s\n' Machine::Allocate Model::Allocate doctor::Upload >"$reports/leaks.txt"
-  # Open MPI's handler for a crash allocates memory.
-  echo signal:opal_backtrace_print >"$reports/threads.txt"
+  # Open MPI's handler for a crash allocates memory. A fault ends a worker with no join.
+  printf '%s\n' signal:opal_backtrace_print thread:relight::Overlap >"$reports/threads.txt"
   # The leak check needs a /proc that matches the PID namespace, which these cases take away.
   [[ ${TEST_TARGET:-} != *//tests/recovery/process:* ]] || leaks=0
   # Open MPI leaks, in plug-ins that are unloaded by then and so have no names to suppress.

@@ -41,16 +41,20 @@ std::string_view Target(const char* link, std::array<char, PATH_MAX>& buffer) {
   return {buffer.data(), size < 0 ? 0 : static_cast<size_t>(size)};
 }
 
-// For one thread at a time. Its buffers are static, since a signal's stack may be small.
+// Its buffers are static, since a signal's stack may be small.
 class StackWriter {
  public:
   // The file stays open, as the process is about to end.
   static void WriteThisThread(std::string_view note) {
     static StackWriter writer;
-    if (writer.fd_ < 0 && !writer.Open()) return;
-    writer.frames_ = 0;
-    writer.Write("Thread ", ThreadId(), note, "\n");
-    _Unwind_Backtrace(OnFrame, &writer);
+    // A crash may come during a request. Its time limit covers this wait.
+    while (writer.in_use_.exchange(true)) poll(nullptr, 0, 1);
+    if (writer.fd_ >= 0 || writer.Open()) {
+      writer.frames_ = 0;
+      writer.Write("Thread ", ThreadId(), note, "\n");
+      _Unwind_Backtrace(OnFrame, &writer);
+    }
+    writer.in_use_ = false;
   }
 
  private:
@@ -105,6 +109,7 @@ class StackWriter {
     return 0;
   }
 
+  std::atomic<bool> in_use_ = false;
   int fd_ = -1;
   int frames_ = 0;
   uintptr_t address_ = 0;

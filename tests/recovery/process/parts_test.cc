@@ -183,8 +183,9 @@ TEST_F(Process, ALogThatOpensLateHasTheOutputFromItsStart) {
 }
 
 TEST_F(Process, ABlockedReaderIsNoSilence) {
-  const Pipe unread = Must(Pipe::Plain());
-  Console console(loop_, unread.theirs.get(), unread.theirs.get());
+  Pipe unread = Must(Pipe::Plain());
+  const int out = unread.theirs.release();  // The blocked write outlives this test.
+  Console console(loop_, out, out);
   Launch launch = Script("exec yes");
   const auto relay = Must(OutputRelay::Create(loop_, console, launch, nullptr));
   const auto tree = Must(ProcessTree::Start(loop_, launch, {}));

@@ -44,6 +44,9 @@ TEST_F(Failing, ACrashIsNamedByItsLineAndKeepsItsSignal) {
 }
 
 TEST_F(Failing, AnOverflowOfTheStackIsNamed) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "under TSan, no stack is written after an overflow";
+#endif
   EXPECT_EXIT_CODE(Run("overflow"), 0);
   EXPECT_CONTAINS(LastFault().place(), "Recurse");
 }
