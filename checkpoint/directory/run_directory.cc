@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/status_macros.h"
 #include "checkpoint/directory/run_record.h"
-#include "checkpoint/directory/unedited_runs.h"
 #include "checkpoint/fs/files.h"
 #include "checkpoint/mirror/replaced_runs.h"
 #include "checkpoint/store/commit.h"
@@ -146,12 +145,10 @@ absl::StatusOr<RunDirectory::Admission> RunDirectory::Admit(pb::RunRecord comman
   return admission;
 }
 
-absl::StatusOr<std::string> RunDirectory::StartOver(const std::string& unedited) {
+absl::StatusOr<std::string> RunDirectory::StartOver(bool is_unedited) {
   if (!options_.fresh()) return "";
   const std::string& dir = options_.dir();
-  // Or each repetition of an unedited script would leave its checkpoints behind.
-  const bool leaves_nothing = DiscardIfEnded(fs_, dir, unedited).value_or(false) &&
-                              !HasCheckpoints(fs_, dir, "").value_or(true);
+  const bool leaves_nothing = is_unedited && !HasCheckpoints(fs_, dir, "").value_or(true);
   ASSIGN_OR_RETURN(std::string aside, SetAside(fs_, dir, history_));
   options_.set_fresh(false);
   if (leaves_nothing) return "";
@@ -189,15 +186,7 @@ absl::Status RunDirectory::WriteCommand() {
 
 absl::Status RunDirectory::Prune() { return Store(fs_, options_.dir()).Prune(options_, history_); }
 
-void RunDirectory::DiscardEarlierResultInMirror() {
-  if (command_.unedited().empty() || history_.replaced_run_ids().empty()) return;
-  const auto record = ReadRunRecord(fs_, options_.mirror()).value_or(std::nullopt);
-  if (record && Replaces(history_, record->run_id()))
-    DiscardIfEnded(fs_, options_.mirror(), command_.unedited()).IgnoreError();
-}
-
 MirrorResult RunDirectory::UpdateMirror(MirrorHints hints) {
-  if (hints.thorough) DiscardEarlierResultInMirror();
   if (!command_.run_id().empty()) hints.record = command_;
   return MirrorPass(fs_, options_, history_, hints);
 }

@@ -50,9 +50,9 @@ class RunDirectory {
 
   // The next five do not touch the mirror, and each of the later ones needs the first done.
   // Carries out --fresh, if that is due, and leaves the mirror's part to the next UpdateMirror.
-  // Gives the folder that now holds the old state, or "". With an `unedited` script's digest, that
-  // script's own earlier result is not kept.
-  absl::StatusOr<std::string> StartOver(const std::string& unedited = "");
+  // Gives the folder that now holds the old state, or "". An unedited script starts over unasked,
+  // so for that it names only a folder with checkpoints.
+  absl::StatusOr<std::string> StartOver(bool is_unedited = false);
   // Records the run as this command's, if there is room. Only the first call counts.
   void Begin();
   // Begins, and durably starts the next lineage with `fork`.
@@ -73,7 +73,6 @@ class RunDirectory {
 
  private:
   absl::Status WriteCommand();
-  void DiscardEarlierResultInMirror();
 
   FileSystem& fs_;
   pb::Options options_;

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
-#include "base/status_macros.h"
 #include "checkpoint/store/records.h"
 #include "checkpoint/store/retention.h"
 
@@ -27,13 +26,11 @@ bool MustStartOver(FileSystem& fs, const pb::Options& options, const std::string
   return !records.empty() && absl::c_none_of(records, goes_on);
 }
 
-absl::StatusOr<bool> DiscardIfEnded(FileSystem& fs, const std::string& root,
-                                    const std::string& digest) {
+absl::Status DiscardIfEnded(FileSystem& fs, const std::string& root, const std::string& digest) {
   const std::optional<pb::RunRecord> record = ReadRunRecord(fs, root).value_or(std::nullopt);
   if (digest.empty() || !record || record->unedited() != digest || !record->has_ended())
-    return false;
-  RETURN_IF_ERROR(DeleteUnlessKept(fs, root, record->run_id()));
-  return true;
+    return absl::OkStatus();
+  return DeleteUnlessKept(fs, root, record->run_id());
 }
 
 }  // namespace relight

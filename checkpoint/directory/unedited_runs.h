@@ -13,8 +13,7 @@ namespace relight {
 bool MustStartOver(FileSystem& fs, const pb::Options& options, const std::string& digest);
 
 // If `root` holds a run of this digest that has ended, deletes the checkpoints that no option has
-// kept. Says whether it was such a run.
-absl::StatusOr<bool> DiscardIfEnded(FileSystem& fs, const std::string& root,
-                                    const std::string& digest);
+// kept.
+absl::Status DiscardIfEnded(FileSystem& fs, const std::string& root, const std::string& digest);
 
 }  // namespace relight

@@ -288,7 +288,7 @@ void RunContext::StartOver(const pb::Options& options, const Done& done) {
     has_started_over_ = true;
     events_.Attach(options, options.dir());
   };
-  files_.Call([directory, unedited = unedited_] { return directory->StartOver(unedited); },
+  files_.Call([directory, unedited = is_unedited()] { return directory->StartOver(unedited); },
               WithValue(NamingTheRun(options, done), adopt));
 }
 

@@ -60,11 +60,11 @@ def test_a_run_lasts_until_its_command_exits_0(tmp_path, monkeypatch):
     assert len(set(commands.drawn[-3:])) == 3
 
 
-def test_a_named_directory_keeps_unfinished_runs_and_the_last_result(tmp_path, monkeypatch):
+def test_a_named_directory_keeps_unfinished_runs_and_all_results(tmp_path, monkeypatch):
     commands = Commands(tmp_path, monkeypatch, "--dir=run --mirror=mirror")
     commands.stop("a")
     assert [commands.run("b"), commands.run("b")] == [6, 6]
-    assert commands.checkpoints("run") == commands.checkpoints("mirror") == ["4", "6"]
+    assert commands.checkpoints("run") == commands.checkpoints("mirror") == ["4", "6", "6"]
     assert commands.drawn[0] != commands.drawn[1]
     assert [commands.run("a"), commands.run("d")] == [2, 6]
     for root in ("run", "mirror"):  # Another script's result is not deleted.
@@ -80,6 +80,14 @@ def test_a_mirror_says_on_a_new_machine_whether_the_run_has_ended(tmp_path, monk
     for steps in (2, 6):
         (tmp_path / ".relight").rename(tmp_path / f"lost-{steps}")
         assert commands.run("a") == steps
+
+
+def test_training_anew_keeps_the_mirrors_only_copy_of_the_last_result(tmp_path, monkeypatch):
+    commands = Commands(tmp_path, monkeypatch, "--mirror=mirror")
+    assert commands.run("a") == 6
+    assert commands.checkpoints(".") == ["6"]
+    commands.stop("a")
+    assert commands.checkpoints("mirror") == ["4", "6"]
 
 
 TWO_RUNS = """
