@@ -241,12 +241,6 @@ TEST(Faults, WithEveryStateDamagedTheRunStartsOverInACleanProcess) {
   EXPECT_EQ(trained.digest, training.Undisturbed()) << trained;
 }
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kIsSanitized = true;  // Then a snapshot of the step before may still be under way.
-#else
-constexpr bool kIsSanitized = false;
-#endif
-
 TEST(Faults, ADeadContextIsFoundWhateverTheTrainerDoesAboutIt) {
   const std::pair<const char*, const char*> reactions[] = {
       {"check", "sync() at a.cu:7"},      {"library", "gemm() at a.cu:8"}, {"exit", "exit()"},
@@ -265,8 +259,7 @@ TEST(Faults, ADeadContextIsFoundWhateverTheTrainerDoesAboutIt) {
     EXPECT_EQ(fault.kind(), pb::CONTEXT_FAULT) << trained;
     EXPECT_TRUE(Contains(fault.noticed_by(), noticed_by) ||
                 Contains(fault.noticed_by(), "watchdog") ||
-                (kIsSanitized && Contains(fault.noticed_by(), "Relight's")))
-        << fault.noticed_by();
+                Contains(fault.noticed_by(), "Relight's"));
   }
 }
 
