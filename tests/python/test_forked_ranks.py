@@ -179,6 +179,9 @@ from relight._loops import run as module
 open("began-{RELIGHT_ATTEMPT}-{RANK}".format_map(os.environ), "w").close()
 if os.environ["RANK"] != "0" or os.environ["RELIGHT_ATTEMPT"] != "1":
     time.sleep(600)
+# A real agreement waits for rank 1 too. The first step closes the record of its imports.
+while not os.path.exists("began-1-1"):
+    time.sleep(0.01)
 agrees = relight._abi.MinimumFn(lambda *_: 0)
 module._join_ranks = lambda: types.SimpleNamespace(rank=0, size=2, minimum=agrees)
 run = relight.Run("run", options={"snapshot_every": 1})
