@@ -50,11 +50,35 @@ absl::Status CheckMirrorIsOurs(FileSystem& fs, const pb::Options& options,
                                                   OptionAdvice("allow-changes"), ".")));
 }
 
-absl::StatusOr<std::optional<pb::RunRecord>> ReadMirrorsRecord(FileSystem& fs,
-                                                               const pb::Options& options) {
-  if (options.mirror().empty()) return std::nullopt;
-  RETURN_IF_ERROR(CheckMirror(fs, options.dir(), options.mirror(), /*starting=*/true));
-  return ReadRunRecord(fs, options.mirror());
+struct ReachedMirror {
+  // Empty if it cannot be reached. It may be another experiment's, so nothing in it is then adopted
+  // or disowned.
+  std::string path;
+  std::optional<pb::RunRecord> record;
+};
+
+// Only a directory with checkpoints of its own can do without its mirror.
+absl::StatusOr<ReachedMirror> ReachMirror(FileSystem& fs, const pb::Options& options) {
+  if (options.mirror().empty()) return ReachedMirror();
+  const absl::Status mounted = CheckMirror(fs, options.dir(), options.mirror(), /*starting=*/true);
+  const auto record = mounted.ok() ? ReadRunRecord(fs, options.mirror()) : mounted;
+  if (record.ok()) return ReachedMirror{options.mirror(), *record};
+  if (!ConcernsOneCopy(record.status())) return record.status();
+  ASSIGN_OR_RETURN(const bool has_own, HasCheckpoints(fs, options.dir(), ""));
+  if (!has_own) return UnreachableMirrorError(options.dir(), record.status());
+  return ReachedMirror();
+}
+
+bool AreOfOneLineage(const pb::History& one, const pb::History& other) {
+  return one.run_id() == other.run_id() && CurrentLineage(one) == CurrentLineage(other);
+}
+
+// Whether nothing has trained in `dir`, or another machine has since started over or gone back.
+bool IsBehindMirror(FileSystem& fs, const std::string& dir, const std::string& mirror) {
+  if (!fs.Stat(JoinPath(dir, kRunRecordName)).ok() && !HasCheckpoints(fs, dir, "").value_or(true))
+    return true;
+  const pb::History own = ReadHistory(fs, dir, "").value_or(pb::History());
+  return !AreOfOneLineage(own, ReadHistory(fs, dir, mirror).value_or(own));
 }
 
 }  // namespace
@@ -75,8 +99,7 @@ bool RunDirectory::Relock() { return IsUnchanged() && Lock({}).ok(); }
 
 bool RunDirectory::IsUnchanged() const {
   const absl::StatusOr<pb::History> now = ReadHistory(fs_, options_.dir(), "");
-  return now.ok() && now->run_id() == history_.run_id() &&
-         CurrentLineage(*now) == CurrentLineage(history_);
+  return now.ok() && AreOfOneLineage(*now, history_);
 }
 
 absl::Status RunDirectory::CheckLock(bool anew) const {
@@ -86,29 +109,19 @@ absl::Status RunDirectory::CheckLock(bool anew) const {
 
 absl::StatusOr<pb::RunRecord> RunDirectory::FindUnfinishedElsewhere(
     const pb::RunRecord& command) const {
-  const std::string& dir = options_.dir();
-  if (fs_.Stat(JoinPath(dir, kRunRecordName)).ok() || HasCheckpoints(fs_, dir, "").value_or(true))
+  ASSIGN_OR_RETURN(const ReachedMirror mirror, ReachMirror(fs_, options_));
+  if (!mirror.record || mirror.record->has_ended() ||
+      !HasRunsDirectory(fs_, command, *mirror.record) ||
+      !IsBehindMirror(fs_, options_.dir(), mirror.path)) {
     return pb::RunRecord();
-  const auto record = ReadMirrorsRecord(fs_, options_);
-  if (!record.ok() && ConcernsOneCopy(record.status()))
-    return UnreachableMirrorError(dir, record.status());
-  RETURN_IF_ERROR(record.status());
-  const pb::RunRecord last = record->value_or(pb::RunRecord());
-  return !last.has_ended() && HasRunsDirectory(fs_, command, last) ? last : pb::RunRecord();
+  }
+  return *mirror.record;
 }
 
 absl::StatusOr<RunDirectory::Admission> RunDirectory::Admit(pb::RunRecord command) {
   const std::string& dir = options_.dir();
-  std::string mirror = options_.mirror();
-  std::optional<pb::RunRecord> mirrored;
-  if (const auto record = ReadMirrorsRecord(fs_, options_); record.ok()) {
-    mirrored = *record;
-  } else {
-    if (!ConcernsOneCopy(record.status())) return record.status();
-    ASSIGN_OR_RETURN(const bool has_own, HasCheckpoints(fs_, dir, ""));
-    if (!has_own) return UnreachableMirrorError(dir, record.status());
-    mirror.clear();  // It may be another experiment's, so nothing in it is adopted or disowned.
-  }
+  ASSIGN_OR_RETURN(const ReachedMirror reached, ReachMirror(fs_, options_));
+  const auto& [mirror, mirrored] = reached;
   const pb::History own = ReadHistory(fs_, dir, "").value_or(pb::History());
   // The last command may have ended before it had carried out --fresh there.
   if (mirrored && !Replaces(own, mirrored->run_id()))
@@ -131,7 +144,7 @@ absl::StatusOr<RunDirectory::Admission> RunDirectory::Admit(pb::RunRecord comman
     Sweep(fs_, dir, subdir).IgnoreError();
   ASSIGN_OR_RETURN(const std::optional<pb::RunRecord> local, ReadRunRecord(fs_, dir));
   // Another machine may have ended the run since.
-  for (const auto& record : {local, std::as_const(mirrored)}) {
+  for (const auto& record : {local, mirrored}) {
     if (!record || record->run_id() != history_.run_id()) continue;
     if (admission.earlier.run_id().empty() || Newer(record->ended(), admission.earlier.ended())) {
       admission.earlier = *record;

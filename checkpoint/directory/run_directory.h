@@ -39,8 +39,9 @@ class RunDirectory {
   // kInUse once another run has taken the directory over. Only `anew` looks at the disk.
   absl::Status CheckLock(bool anew) const;
 
-  // On a new machine, where nothing has trained in the directory: the mirror's last command, if it
-  // was of this run and did not end with exit 0. Otherwise an empty record.
+  // Where nothing has trained in the directory, or another machine has since started over or gone
+  // back: the mirror's last command, if it was of this run and did not end with exit 0. Otherwise
+  // an empty record.
   absl::StatusOr<pb::RunRecord> FindUnfinishedElsewhere(const pb::RunRecord& command) const;
 
   // For a command that is about to train. kMismatched if the mirror is another experiment's, and

@@ -33,7 +33,7 @@ struct EarlierCommands {
   // What the last one had carried out when it was stopped or killed.
   bool fresh = false;
   std::optional<int64_t> resume_step;
-  std::string mirrors_record;  // Its path, if it has stood in for the journal on a new machine.
+  std::string mirrors_record;  // Its path, if it knows more than this machine's journal.
 
   // The job of several machines that it was killed in the middle of.
   std::optional<uint64_t> interrupted_job;

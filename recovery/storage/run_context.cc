@@ -175,7 +175,10 @@ void RunContext::RecallFromMirror(const pb::Options& options, Found& found, cons
   const auto adopt = [this, &earlier = is_held ? earlier_ : found.earlier,
                       mirror = options.mirror()](const pb::HelperReply& reply) {
     const pb::RunRecord& last = reply.unfinished();
-    earlier.fresh |= last.has_fresh() && !DiffersFrom(last.fresh());
+    if (last.has_fresh() && !DiffersFrom(last.fresh())) {
+      earlier.fresh = true;
+      earlier.last.reset();  // The arguments in this machine's journal are an older command's.
+    }
     if (last.has_resume_step()) earlier.resume_step = last.resume_step();
     if (last.has_fresh() || last.has_resume_step())
       earlier.mirrors_record = JoinPath(mirror, kRunRecordName);

@@ -106,6 +106,32 @@ TEST_F(Library, WhatActsOnceDoesNotActAgainOnANewMachine) {
   }
 }
 
+TEST_F(Library, WhatActsOnceDoesNotActAgainOnAMachineWithAnOlderDirectory) {
+  for (const std::string once : {"--fresh=1", "--resume-step=5"}) {
+    std::filesystem::remove_all(dir());
+    std::filesystem::remove_all(folder_ / "m");
+    EXPECT_EXIT_CODE(Run("--mirror=m --keep-every=5"), 0);
+    std::filesystem::rename(dir(), folder_ / "older");
+    const Words command = Command("--mirror=m --keep-every=5 " + once);
+    EXPECT_EXIT_CODE(Execute(command, {{"RELIGHT_STOP_AT_STEP", "20"}}), 75);
+    std::filesystem::remove_all(dir());
+    std::filesystem::rename(folder_ / "older", dir());
+    EXPECT_EXIT_CODE(Execute(command, {{"RELIGHT_STOP_AT_STEP", "30"}}), 75);
+    EXPECT_TRUE(HasUndisturbedBits(Execute(command)));
+    EXPECT_EQ(Restores(), (Words{"mirror@20", "disk@30"})) << once;
+  }
+}
+
+TEST_F(Library, AProgramsResumeStepActsOnceWithTheCommandsMirror) {
+  const Words flags = {"--dir", dir(), "--mirror", "m", "--keep-every", "5"};
+  EXPECT_EXIT_CODE(Execute(Relight(flags, Command(""))), 0);
+  const Words command = Relight(flags, Command("--resume-step=5"));
+  EXPECT_EXIT_CODE(Execute(command, {{"RELIGHT_STOP_AT_STEP", "20"}}), 75);
+  std::filesystem::remove_all(dir());
+  EXPECT_TRUE(HasUndisturbedBits(Execute(command)));
+  EXPECT_EQ(Restores(), Words{"mirror@20"});
+}
+
 TEST_F(Library, WhatActsOnceDoesNotActAgainAfterANewMachineFailedToStart) {
   EXPECT_EXIT_CODE(Run("--mirror=m --keep-every=5"), 0);
   for (const std::string once : {"--fresh=1", "--resume-step=5"}) {

@@ -297,6 +297,23 @@ TEST_F(Script, ARepeatedFreshContinuesOnANewMachineUnlessTheArgumentsChanged) {
   EXPECT_EQ(on_a_new_machine(kNextCheckpoint), "wrote 1\n");
 }
 
+TEST_F(Script, ARepeatedFreshContinuesOnAMachineWithAnOlderRun) {
+  const Words flags = With(kResumable, {"--mirror", "m"});
+  EXPECT_EQ(RunScript(flags, kNextCheckpoint).out, "wrote 1\n");
+  for (const std::string local : {"run", "out"})
+    std::filesystem::rename(folder_ / local, folder_ / ("older-" + local));
+  const auto requeued = [&] {
+    return RunScript(With(flags, {"--fresh"}), kNextCheckpoint + "kill $$").out;
+  };
+  EXPECT_EQ(requeued(), "wrote 1\n");
+  EXPECT_EQ(requeued(), "wrote 2\n");
+  for (const std::string local : {"run", "out"}) {
+    std::filesystem::remove_all(folder_ / local);
+    std::filesystem::rename(folder_ / ("older-" + local), folder_ / local);
+  }
+  EXPECT_EQ(requeued(), "wrote 3\n");
+}
+
 TEST_F(Script, WithoutAGlobTheResumeArgumentsStartAtTheSecondAttempt) {
   EXPECT_EQ(RunScript({"--resume-args", "--go 'o n'"}, "echo \"$#$2\"; " + OnlyAtFirst(kFault)).out,
             "0\n2o n\n");
