@@ -8,7 +8,6 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "base/advice.h"
@@ -32,7 +31,7 @@ namespace {
 
 // The run's name comes from a file, so it must not steer the path.
 std::string AsideOf(const std::string& mirror, const std::string& run_id) {
-  return JoinPath(JoinPath(mirror, kSetAsideSubdir), absl::StrFormat("%08x", Crc32c(run_id)));
+  return JoinPath(JoinPath(mirror, kSetAsideSubdir), RunTag(run_id));
 }
 
 std::string PathAside(const std::string& mirror, const std::string& run_id,

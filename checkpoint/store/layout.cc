@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "base/status_macros.h"
+#include "checkpoint/fs/crc32c.h"
 #include "checkpoint/fs/files.h"
 
 namespace relight {
@@ -40,6 +41,8 @@ std::optional<pb::StateId> ParseCheckpointName(std::string_view name) {
   // Any other spelling is somebody else's.
   return CheckpointName(id) == name ? std::optional(id) : std::nullopt;
 }
+
+std::string RunTag(std::string_view run_id) { return absl::StrFormat("%08x", Crc32c(run_id)); }
 
 std::string FrozenName(uint64_t frozen_id) { return absl::StrFormat("%016x", frozen_id); }
 

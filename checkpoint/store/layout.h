@@ -34,6 +34,9 @@ inline constexpr std::string_view kTrashEnding = ".trash";
 std::string CheckpointName(const pb::StateId& id);
 std::optional<pb::StateId> ParseCheckpointName(std::string_view name);
 
+// Stands for a run in a path. The run's name comes from a file, so it must not steer the path.
+std::string RunTag(std::string_view run_id);
+
 std::string FrozenName(uint64_t frozen_id);
 std::optional<uint64_t> ParseFrozenName(std::string_view name);
 

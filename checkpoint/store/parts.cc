@@ -23,16 +23,12 @@ namespace {
 // Of one job. More would mean that some rank never writes.
 constexpr int kMostIncompleteSets = 4;
 
-std::string RunTag(const pb::History& history) {
-  return absl::StrFormat("%08x", Crc32c(history.run_id()));
-}
-
 std::string SetName(const pb::StateId& id, int ranks, uint64_t job_id, std::string_view run_tag) {
   return absl::StrFormat("%s.%d.%016x.%s", CheckpointName(id), ranks, job_id, run_tag);
 }
 
 bool Counts(const PartSet& set, const pb::History& history) {
-  return NameOf(set.path) == SetName(set.id, set.ranks, set.job_id, RunTag(history)) &&
+  return NameOf(set.path) == SetName(set.id, set.ranks, set.job_id, RunTag(history.run_id())) &&
          !IsAbandoned(history, set.id);
 }
 
@@ -135,8 +131,8 @@ absl::StatusOr<std::vector<PartSet>> ListPartSets(FileSystem& fs, const std::str
 absl::Status WritePart(FileSystem& fs, const std::string& root, const pb::State& state,
                        const pb::History& history, Source& source) {
   const std::string subdir = JoinPath(root, kPartsSubdir);
-  const std::string folder =
-      JoinPath(subdir, SetName(state.id(), state.ranks(), state.job_id(), RunTag(history)));
+  const std::string folder = JoinPath(
+      subdir, SetName(state.id(), state.ranks(), state.job_id(), RunTag(history.run_id())));
   const std::string manifest_path = JoinPath(folder, PartManifestName(state.rank()));
   const std::string tensor_path = JoinPath(folder, TensorFileName(state.rank()));
   if (fs.Stat(manifest_path).ok()) return absl::OkStatus();

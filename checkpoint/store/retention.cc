@@ -5,7 +5,7 @@
 #include <set>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "checkpoint/format/record.h"
 #include "checkpoint/fs/files.h"
@@ -154,9 +154,8 @@ Disposition DispositionOf(const Copy& copy, const pb::Kept& kept, const Retentio
 absl::Status SetCopyAside(FileSystem& fs, const std::string& root, const Copy& copy) {
   if (copy.folder.is_link) return absl::OkStatus();
   const pb::State& state = copy.summary->state();
-  const std::string aside =
-      JoinPath(JoinPath(root, kSetAsideSubdir),
-               absl::StrFormat("%08x-l%d", Crc32c(state.run_id()), copy.id.lineage()));
+  const std::string aside = JoinPath(JoinPath(root, kSetAsideSubdir),
+                                     absl::StrCat(RunTag(state.run_id()), "-l", copy.id.lineage()));
   RETURN_IF_ERROR(EnsureDirsBelow(fs, root, aside));
   const Transferred frozen = TransferFrozen(fs, FrozenIdsOf(*copy.summary), root, aside);
   if (!frozen.original_is_damaged) RETURN_IF_ERROR(frozen.status);
