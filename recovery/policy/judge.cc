@@ -117,6 +117,17 @@ bool Refused(const AttemptOutcome& outcome) {
          !(outcome.has_ranks && outcome.vanished);
 }
 
+// A worker with no slot writes its last state itself, so no flush will find that it is missing.
+bool CouldNotSave(const AttemptOutcome& outcome) {
+  return Refused(outcome) && !outcome.report.leaving &&
+         outcome.report.refusal->exit_code() == kExitCouldNotSave;
+}
+
+RunResult RefusalOf(const TrainerReport& report) {
+  const int code = report.refusal->exit_code();
+  return {Ended::FAILED, code > 0 && code < 256 ? code : 1, report.refusal->message()};
+}
+
 // For a command that has exited 0, as a pipe to `tee` does whatever became of the trainer.
 RunResult EndOfTrainer(const AttemptOutcome& outcome) {
   const std::optional<int64_t> done = outcome.steps_done;
@@ -160,8 +171,8 @@ Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_dia
   const bool exited_well = ExitedWell(outcome);
   if (stop_requested || stop_signal != 0) {
     // A script that exits 0 after a signal has saved, not finished.
-    return exited_well && report.finished ? ended(RunResult::Finished())
-                                          : judged(Judgment::kStopped);
+    if (exited_well && report.finished) return ended(RunResult::Finished());
+    return CouldNotSave(outcome) ? ended(RefusalOf(report)) : judged(Judgment::kStopped);
   }
   const bool met_no_fault = exited_well || Left(outcome, Leaving::NOT_REPRODUCED);
   if (only_diagnoses && met_no_fault) {
@@ -175,10 +186,7 @@ Judgment Judge(const AttemptOutcome& outcome, bool stop_requested, bool only_dia
     return judged(Judgment::kStartAgain,
                   "that worker had its imports done ahead; trying a new one");
   }
-  if (!exited_well && Refused(outcome)) {
-    const int code = report.refusal->exit_code();
-    return ended({Ended::FAILED, code > 0 && code < 256 ? code : 1, report.refusal->message()});
-  }
+  if (!exited_well && Refused(outcome)) return ended(RefusalOf(report));
 
   // Whatever kept a standby from resuming, a new process may manage.
   if (outcome.from_standby && !report.restored) {

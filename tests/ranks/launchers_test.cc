@@ -70,6 +70,17 @@ TEST_F(Mpirun, AUsersErrorIsPassedOnWithNoRestart) {
   EXPECT_EQ(job.Faults(), Words{"user_error@22:1"});
 }
 
+TEST_F(Mpirun, AStopThatRanksCannotWriteExits74) {
+  const Training job("steps=1000000000 --host-slots=0", OverMpi());
+  Child child = job.Start("step_us=10000");
+  ASSERT_TRUE(
+      Eventually([&] { return child.Ended() || !job.Events(pb::Event::kProgress).empty(); }));
+  WriteFile(job.dir() + "/parts", "in the way");
+  child.Signal(SIGTERM);
+  EXPECT_EQ(child.Wait().exit_code, 74) << child.err();
+  EXPECT_CONTAINS(job.LastEnd().message(), "run/parts");
+}
+
 TEST_F(Mpirun, SigtermStopsEveryRankAtOneStep) {
   const Training job("steps=1000", OverMpi());
   Child child = job.Start("step_us=10000 save=2:0");

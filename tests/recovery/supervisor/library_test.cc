@@ -287,6 +287,20 @@ TEST_F(Library, AFailedSaveDoesNotStopTrainingButAFailedFinalSaveExits74) {
   EXPECT_EQ(LastEnd().step(), 20);
 }
 
+TEST_F(Library, AStopThatCannotSaveExits74WhoeverWrites) {
+  for (const std::string slots : {"", "--host-slots=0"}) {
+    for (const char* file : {"run", "paused", "go"}) std::filesystem::remove_all(folder_ / file);
+    Child child = Start("pause=30 steps=1000000000 " + slots);
+    ASSERT_TRUE(Pauses(child));
+    WriteFile(folder_ / "run/checkpoints", "in the way");
+    child.Signal(SIGTERM);
+    Go();
+    const Outcome outcome = child.Wait();
+    EXPECT_EXIT_CODE(outcome, 74);
+    EXPECT_CONTAINS(LastEnd().message(), "run/checkpoints");
+  }
+}
+
 TEST_F(Library, AFailedSaveIsRetried) {
   Child child = Start("pause=30");
   ASSERT_TRUE(Pauses(child));
