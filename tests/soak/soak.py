@@ -46,6 +46,7 @@ class Soak:
         self._trainer = built / device.trainer
         self._rng = random.Random(seed)
         self._measure_shared = measure_shared
+        self._scheduled: set[tuple[str, int]] = set()
         self._damaged: set[Path] = set()
         self._unproven_damage: tuple[str, Path | None] | None = None
         self._standby_killed_in = 0  # An attempt gets one standby.
@@ -126,7 +127,10 @@ class Soak:
         step, drills = self._newest_step(), []
         for kind in kinds:
             step += self._rng.randint(self._device.margin, self._device.margin + 30)
+            while (kind, step) in self._scheduled:  # A drill fires once in a run directory.
+                step += 1
             drills.append((kind, step))
+        self._scheduled.update(drills)
         return drills
 
     def _options(self, round: Round, drills: list[tuple[str, int]]) -> list[str]:
